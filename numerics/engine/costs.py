@@ -29,7 +29,7 @@ def engine_seconds(network: Network, plan: Plan, density: float) -> float:
     first_layer = (
         (rollouts * min(len(plan.steps), steps * batch_size / network.sizes[1] + 1) + 1) * first * len(plan.shares)
     )
-    return stepping + (first_layer + _evaluated_examples(plan) * (weights - first + 10 * units)) * 0.08e-9
+    return stepping + (first_layer + _evaluated_examples(plan) * (weights - first + 15 * units)) * 0.055e-9
 
 
 def torch_seconds(network: Network, plan: Plan, threads: int) -> float:

@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 LANES = 8
 """Values in one vector."""
+PAIR = 2 * LANES
+"""Values in two vectors."""
 QUAD = 4
 """Vectors in one quad."""
 TILE = 64

@@ -1,8 +1,8 @@
 """Vectors of float32 as a numba type, so that a kernel reads like scalar code and runs in SIMD registers.
 
 Layer sizes are known only at run time, where LLVM's own vectoriser keeps nothing in registers across short loops.
-LLVM lowers these vectors to whatever the processor has. `singles`, `lanes`, `quads` and `tiles` point into a float32
-array and index it by 1, 8, 32 and 64 values; `pointer + n` moves by n elements. Nothing checks bounds.
+LLVM lowers these vectors to whatever the processor has. `singles`, `lanes`, `pairs`, `quads` and `tiles` point into a
+float32 array and index it by 1, 8, 16, 32 and 64 values; `pointer + n` moves by n elements. Nothing checks bounds.
 In arithmetic a number or a narrower vector is repeated to fill the wider one.
 """
 
@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from numerics.engine.compiling import intrinsic
-from numerics.engine.layout import LANES, QUAD, TILE
+from numerics.engine.layout import LANES, PAIR, QUAD, TILE
 
 FLOAT, INT = ir.FloatType(), ir.IntType(32)
 
@@ -170,6 +170,7 @@ def _view_as(result: Any) -> Any:
 
 singles = _view_as(types.CPointer(types.float32))
 lanes = _view_as(VectorPointer(LANES))
+pairs = _view_as(VectorPointer(PAIR))
 quads = _view_as(VectorPointer(QUAD * LANES))
 tiles = _view_as(VectorPointer(TILE))
 

@@ -1,4 +1,4 @@
-"""A sparse vector times a dense matrix, the one product that the kernels for wide networks are made of."""
+"""A sparse vector times a dense matrix, the product that the steps of wide networks are made of."""
 
 from typing import Any
 

@@ -3,13 +3,14 @@
 The losses are found a tile of 64 examples at a time, with the examples in the lanes. The first layer is never
 multiplied out again. Steps on examples b with deltas δ change a unit's pre-activation on x by Σ δ_b·⟨x_b, x⟩, where
 the inner products are shared by all networks and a ReLU's δ_b is mostly zero. A stage of many steps uses the change
-of the weights instead. Either way the change is a sparse combination of the rows of a `basis`.
+of the weights instead. Either way the change is a combination of the rows of a `basis`.
 """
 
 from typing import Any
 
 from numerics.engine.activations import RELU
 from numerics.engine.compiling import helper, inlined, kernel
+from numerics.engine.dense import add_combinations
 from numerics.engine.instructions import at_least, flush_denormals, largest_size, restore_float_mode
 from numerics.engine.layout import LANES, QUAD, TILE
 from numerics.engine.nonlinear import activate, apply_loss
@@ -88,11 +89,23 @@ def descend(
 
 
 @helper
-def _add_combination(result: Any, factors: Any, vectors: int, basis: Any, indices: Any) -> None:
-    total = result[0]
-    for entry in range(list_nonzero(lanes(factors), vectors, indices)):
-        total += factors[indices[entry]] * basis[indices[entry]]
-    result[0] = total
+def _combine(results: Any, count: int, factors: Any, stride: int, vectors: int, basis: Any, lists: Any) -> None:
+    """Add to each of `count` tiles the combination of the basis that its row of the factors gives.
+
+    One more row marks the columns that the others share. If it marks none, they are too sparse to gain by sharing.
+    """
+    rows, entries = integers(lists[0]), integers(lists[1])
+    shared = list_nonzero(lanes(shifted(factors, count * stride)), vectors, entries)
+    if shared:
+        for row in range(count):
+            rows[row] = row
+        add_combinations(results, rows, count, factors, (stride, 1), basis, entries, shared)
+        return
+    for row in range(count):
+        total, own = results[row], shifted(factors, row * stride)
+        for entry in range(list_nonzero(lanes(own), vectors, entries)):
+            total += own[entries[entry]] * basis[entries[entry]]
+        results[row] = total
 
 
 @inlined
@@ -118,27 +131,28 @@ def _tile_outputs(shape: Any, activation: int, bias_inputs: Any, upper: Any, fir
         skipping = activation == RELU and layer < len(shape) - 2
         for i in range(vectors):
             lanes(bounds)[i] = bias_inputs[layer] * lanes(matrix)[units * vectors + i]
-        count = 0
-        for entry in range(computed):
-            unit = candidates[entry]
-            below[unit] = at_least(source[unit], 0.0) if activation == RELU else source[unit]
-            peak = largest_size(below[unit])
-            if peak != 0 or activation != RELU:
-                living[count] = unit
-                count += 1
-                if skipping:
-                    _bound_units(lanes(bounds), vectors, lanes(matrix) + unit * vectors, peak)
-        if activation != RELU:
+        if activation == RELU:
+            count = 0
+            for entry in range(computed):
+                unit = candidates[entry]
+                below[unit] = at_least(source[unit], 0.0)
+                peak = largest_size(below[unit])
+                if peak != 0:
+                    living[count] = unit
+                    count += 1
+                    if skipping:
+                        _bound_units(lanes(bounds), vectors, lanes(matrix) + unit * vectors, peak)
+        else:
+            count = units
+            for unit in range(units):
+                below[unit], living[unit] = source[unit], unit
             activate(activation, quads(below), quads(above), units * (TILE // (QUAD * LANES)))
         computed = 0
         for unit in range(shape[layer + 1, UNITS]):
             if not (skipping and bounds[unit] <= 0):
-                above[unit] = bias_inputs[layer] * matrix[units * stride + unit]
-                total = above[unit]
-                for entry in range(count):
-                    total += matrix[living[entry] * stride + unit] * below[living[entry]]
-                above[unit], candidates[computed] = total, unit
+                above[unit], candidates[computed] = bias_inputs[layer] * matrix[units * stride + unit], unit
                 computed += 1
+        add_combinations(above, candidates, computed, matrix, (1, stride), below, living, count)
         source = above
     return above
 
@@ -181,15 +195,15 @@ def add_losses(
 
     `inputs`, `targets` and the first pre-activations `initial` are (tiles, columns, TILE). The first-layer units of
     all networks follow one another in `initial` and `changes`. `uppers` has the other layers after each stage.
+    `drawn`, and each network's part of `changes`, end with the extra row that `_combine` reads.
     """
     mode = flush_denormals()
     activation, loss = codes
-    first, indices = tiles(work[0]), integers(lists[0])
+    first, draws, features, columns = tiles(work[0]), len(drawn) - 1, drawn.shape[1], changes.shape[1]
     for tile in range(len(inputs)):
-        for draw in range(len(drawn)):
+        for draw in range(draws):
             tiles(products)[draw] = 0.0
-            factors, vectors = singles(drawn[draw]), drawn.shape[1] // LANES
-            _add_combination(tiles(products) + draw, factors, vectors, tiles(inputs[tile]), indices)
+        _combine(tiles(products), draws, singles(drawn), features, features // LANES, tiles(inputs[tile]), lists)
         offset = 0
         for network in range(len(shapes)):
             shape = shapes[network]
@@ -198,9 +212,8 @@ def add_losses(
             for stage in range(len(stages)):
                 first_draw = stages[stage, FIRST_DRAW]
                 basis = tiles(inputs[tile]) if first_draw < 0 else tiles(products) + first_draw
-                for unit in range(shape[1, UNITS]):
-                    factors = shifted(singles(changes[offset + unit]), stages[stage, COLUMN])
-                    _add_combination(first + unit, factors, stages[stage, LENGTH], basis, indices)
+                factors = shifted(singles(changes[offset + network]), stages[stage, COLUMN])
+                _combine(first, shape[1, UNITS], factors, columns, stages[stage, LENGTH], basis, lists)
                 upper = singles(uppers[network, stage])
                 outputs = _tile_outputs(shape, activation, bias_inputs, upper, first, work, lists)
                 totals[network, stage] += _tile_loss(

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numerics.engine import wide_rollout_kernels
+from numerics.engine.dense import BLOCK
 from numerics.engine.layout import LANES, QUAD, TILE, Singles, aligned_zeros, round_up
 from numerics.engine.network import Examples, Layers, Network, Plan
 from numerics.engine.passes import with_bias_input
@@ -17,6 +18,8 @@ from numerics.engine.wide_passes import FIRST_VECTOR
 
 # Networks are taken together until they hold this many values.
 _GROUP_VALUES = 2**25
+# Above this, multiplying by the zeros too, in blocks, is faster than skipping them.
+_LEAST_DENSITY = 0.5
 
 
 class _Stage(NamedTuple):
@@ -65,6 +68,14 @@ def _tiled(columns: Singles) -> Singles:
     return tiled
 
 
+def _store(rows: Singles, factors: Singles) -> None:
+    """Fill the rows with the factors, and the one left over with marks on the columns in use, if those are dense."""
+    used = factors != 0
+    shared = used.any(axis=0)
+    dense = np.count_nonzero(used) > _LEAST_DENSITY * round_up(len(factors), BLOCK) * np.count_nonzero(shared)
+    rows[:-1], rows[-1] = factors, shared & dense
+
+
 class _Descent:
     """One network, without its first layer's dead ReLUs, that starts each rollout from the same weights."""
 
@@ -100,11 +111,11 @@ class _Group:
         self._members, self._stages, self._bias_input = members, stages, network.bias_inputs[0]
         columns, widest = round_up(stages[-1].columns.stop, LANES), max(network.sizes[1:])
         ends = np.cumsum([member.width for member in members])
-        self._units = [slice(begin, end) for begin, end in pairwise((0, *ends))]
-        self._changes = aligned_zeros(ends[-1], columns)
+        self._changes = aligned_zeros(ends[-1] + len(members), columns)
+        self._own_changes = np.split(self._changes, np.cumsum([member.width + 1 for member in members[:-1]]))
         self._uppers = aligned_zeros(len(members), len(stages), max(len(member.upper) for member in members))
         self._table, draws = _stage_table(stages)
-        self._drawn = aligned_zeros(draws, round_up(network.sizes[0] + 1, LANES))
+        self._drawn = aligned_zeros(draws + 1, round_up(network.sizes[0] + 1, LANES))
         self._products = aligned_zeros(draws, TILE)
         initial = aligned_zeros(len(data.inputs), ends[-1], TILE)
         self._arguments = (
@@ -112,7 +123,7 @@ class _Group:
             network.codes,
             np.array(network.bias_inputs, np.float32),
             aligned_zeros(4, widest, TILE),
-            np.zeros((2, max(columns, widest, self._drawn.shape[1]) + LANES), np.int32),
+            np.zeros((2, max(columns, widest, draws, self._drawn.shape[1]) + LANES), np.int32),
             aligned_zeros(4, network.sizes[-1], QUAD * LANES),
             *data,
             np.concatenate([member.initial[: len(initial)] for member in members], axis=1, out=initial),
@@ -123,18 +134,16 @@ class _Group:
         for member, uppers in zip(self._members, self._uppers, strict=True):
             member.restart()
             uppers[0, : len(member.upper)] = member.upper
-        return self._losses(np.array([[0, 0, -1]], np.int64), self._drawn[:0])
+        return self._losses(np.array([[0, 0, -1]], np.int64), self._drawn[-1:])
 
     def rollout(self, examples: Examples, batches: NDArray[np.int64], lr: float) -> NDArray[np.float64]:
-        for member, units, uppers in zip(self._members, self._units, self._uppers, strict=True):
+        for member, changes, uppers in zip(self._members, self._own_changes, self._uppers, strict=True):
             member.restart()
             for stage, upper in zip(self._stages, uppers, strict=True):
-                self._changes[units, stage.columns] = member.take_stage(
-                    examples, batches[stage.steps], lr, stage.low_rank
-                )
+                _store(changes[:, stage.columns], member.take_stage(examples, batches[stage.steps], lr, stage.low_rank))
                 upper[: len(member.upper)] = member.upper
         rows = [row for stage in self._stages if stage.low_rank for row in batches[stage.steps].flat]
-        self._drawn[:, : examples.inputs.shape[1] + 1] = with_bias_input(examples.inputs[rows], self._bias_input)
+        _store(self._drawn[:, : examples.inputs.shape[1] + 1], with_bias_input(examples.inputs[rows], self._bias_input))
         return self._losses(self._table, self._drawn)
 
     def _losses(self, stages: NDArray[np.int64], drawn: Singles) -> NDArray[np.float64]:

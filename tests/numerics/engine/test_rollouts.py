@@ -46,6 +46,17 @@ def test_any_shape_and_batch_size(family, sizes, activation, batch_size):
     assert_follows_torch(family, random_problem(sizes, activation, "mse"), plan)
 
 
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_multiplying_in_blocks_changes_no_digit(monkeypatch, activation):
+    network, parameters, examples = problem = random_problem((20, 13, 7, 3), activation, "mse", networks=2)
+    found = []
+    for density in (0, 1):
+        monkeypatch.setattr("numerics.engine.wide_rollouts._LEAST_DENSITY", density)
+        found.append(wide_rollouts(network, network.split(parameters), examples, random_plan()))
+    np.testing.assert_array_equal(*found)
+    np.testing.assert_allclose(found[0], torch_losses(*problem, random_plan()), rtol=2e-6)
+
+
 @FAMILIES
 def test_networks_with_dead_units_in_every_number(family):
     network, parameters, examples = random_problem((20, 4, 9, 2), "relu", "mse", networks=5)
