@@ -8,24 +8,23 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from numerics.engine.costs import COMPILE_SECONDS, LOAD_SECONDS, MOST_BYTES, engine_bytes, engine_seconds, torch_seconds
 from numerics.engine.layout import LANES, round_up
-from numerics.engine.modules import is_plain_tensor, recognise
+from numerics.engine.modules import is_plain_tensor
 from numerics.engine.network import Examples, Layers, Network, Plan
 from numerics.engine.reductions import fold_constant_inputs
-from numerics.measure.losses import NamedLoss
 
 # A thread cannot be interrupted, so it takes about this much work at a time.
 _PIECE_SECONDS = 4
 
 
 def engine_losses(
-    model: nn.Module,
+    network: Network,
+    layers: Layers,
     inputs: Tensor,
     labels: Tensor,
-    loss: NamedLoss,
     batches: NDArray[np.int64],
     steps: Sequence[int],
     lr: float,
@@ -35,10 +34,6 @@ def engine_losses(
     `batches` is (rollouts, max(steps), batch size). A loss is not finite where its rollout diverged. None means that
     the torch route must do the work.
     """
-    recognised = recognise(model, inputs.ndim, str(loss))
-    if recognised is None:
-        return None
-    network, layers = recognised
     plan = Plan(batches, tuple(steps), lr, np.full(len(inputs), 1 / len(inputs)))
     threads = torch.get_num_threads()
     if engine_bytes(network, plan) * threads > MOST_BYTES or (examples := as_examples(network, inputs, labels)) is None:

@@ -32,7 +32,7 @@ def build_module(network: Network, parameters: NDArray[np.float32]) -> nn.Sequen
 
 
 def recognise(model: nn.Module, input_axes: int, loss: str) -> tuple[Network, Layers] | None:
-    """The network that a module is certain to compute and to train as, or None.
+    """The network that a borrowed module is certain to compute and to train as, or None.
 
     That takes `nn.Sequential`s of float32 linear layers on the CPU with one kind of activation between them, perhaps
     after `nn.Flatten`. Types must be exact, as a subclass can do anything.
@@ -86,17 +86,13 @@ def _activation_name(module: nn.Module) -> str | None:
 
 
 def _are_plain(linears: list[nn.Linear]) -> bool:
-    """Whether every weight is an ordinary float32 parameter, that trains, with memory of its own."""
+    """Whether every weight is an ordinary float32 parameter that trains, and is used once."""
     weights = [weight for linear in linears for weight in (linear.weight, linear.bias) if weight is not None]
-    if not all(type(weight) is nn.Parameter and is_plain_tensor(weight) for weight in weights):
-        return False
-    if any(weight._backward_hooks or weight._post_accumulate_grad_hooks for weight in weights):
-        return False
-    spans = sorted((weight.data_ptr(), weight.nbytes) for weight in weights)
     return (
-        all(weight.dtype == torch.float32 and weight.requires_grad and weight.is_contiguous() for weight in weights)
+        all(type(weight) is nn.Parameter and is_plain_tensor(weight) for weight in weights)
+        and all(weight.dtype == torch.float32 and weight.requires_grad for weight in weights)
         and all(linear.bias is None or linear.bias.shape == linear.weight.shape[:1] for linear in linears)
-        and all(start + length <= following for (start, length), (following, _) in pairwise(spans))
+        and len(set(map(id, weights))) == len(weights)
     )
 
 

@@ -3,19 +3,23 @@
 Axes: b examples, c differentiated scalars of each, g groups of a convolution, t positions that share the weight.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from numerics.measure.inner_products import (
+    CACHE_ELEMENTS,
+    FLOPS_PER_ELEMENT_MOVED,
+    add_row_products,
+    blocks,
+    factored_method,
+)
 from numerics.measure.trees import widen
 
-CACHE_ELEMENTS = 2**18
 BLOCK_ELEMENTS = 2**24
-FLOPS_PER_ELEMENT_MOVED = 30
-"""About how many multiplications take as long as writing a number to memory and reading it back."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Dense:
 
     def add_gram(self, gram: Tensor) -> None:
         """Add ⟨g_i, g_j⟩ to at least the upper triangle of a (bc, bc) matrix."""
-        _add_upper_product(gram, self.values.flatten(0, 1))
+        add_row_products(gram, self.values.flatten(0, 1))
 
     def widened(self) -> "Dense":
         return Dense(widen(self.values))
@@ -69,7 +73,7 @@ class Outer:
             squares = widen(((inputs @ inputs.mT) * (signals @ signals.mT)).sum((2, 3))).clamp(min=0).sum()
         else:
             squares, total = widen(inputs.new_zeros(())), inputs.new_zeros(groups * p * q)
-            for rows in _blocks(examples, CACHE_ELEMENTS // len(total)):
+            for rows in blocks(examples, CACHE_ELEMENTS // len(total)):
                 block = Dense((inputs[rows].mT @ signals[rows]).flatten(1)[:, None]).moments()
                 squares, total = squares + block[0], total.add_(block[1])
             return squares, self._as_weight(total.view(groups, p, q).mT.flatten())
@@ -78,11 +82,11 @@ class Outer:
 
     def add_gram(self, gram: Tensor) -> None:
         (_, scalars, groups, positions, q), p = self.signals.shape, self.inputs.shape[-1]
-        if positions**2 * (q + FLOPS_PER_ELEMENT_MOVED + p / scalars**2) < p * q or positions == 1:
+        if add_factored := factored_method(scalars, positions, p, q):
             for group in range(groups):
-                _add_factored_product(gram, self.inputs[:, group], self.signals[:, :, group])
+                add_factored(gram, self.inputs[:, group], self.signals[:, :, group])
         else:
-            for units in _blocks(q, BLOCK_ELEMENTS // (len(gram) * groups * p)):
+            for units in blocks(q, BLOCK_ELEMENTS // (len(gram) * groups * p)):
                 Dense(Outer(self.inputs, self.signals[..., units])._products()).add_gram(gram)
 
     def widened(self) -> "Outer":
@@ -183,28 +187,3 @@ def _padded_rows(parts: list[Tensor], axis: int) -> Tensor:
 
 def _squared_rows(values: Tensor) -> Tensor:
     return widen(torch.linalg.vector_norm(values.flatten(0, -2), dim=1)).square()
-
-
-def _blocks(count: int, size: int) -> Iterator[slice]:
-    size = max(size, 1)
-    return (slice(start, start + size) for start in range(0, count, size))
-
-
-def _add_upper_product(gram: Tensor, rows: Tensor) -> None:
-    for block in _blocks(len(rows), 256):
-        gram[block, block.start :] += rows[block] @ rows[block.start :].T
-
-
-def _add_factored_product(gram: Tensor, inputs: Tensor, signals: Tensor) -> None:
-    """⟨g_i, g_j⟩ = Σ_ts ⟨input_it, input_js⟩⟨signal_it, signal_js⟩, with no gradient ever formed."""
-    examples, scalars, positions, _ = signals.shape
-    inputs, signals = inputs.flatten(0, 1), signals.flatten(0, 2)
-    per_example = scalars * positions
-    for block in _blocks(examples, max(256 // per_example, 1)):
-        first, last = block.start, min(block.stop, examples)
-        left = inputs[first * positions : last * positions] @ inputs[first * positions :].T
-        right = signals[first * per_example : last * per_example] @ signals[first * per_example :].T
-        products = right.view(last - first, scalars, positions, -1, scalars, positions)
-        products.mul_(left.view(last - first, 1, positions, -1, 1, positions))
-        summed = products.sum(2).sum(-1) if positions > 1 else products
-        gram[first * scalars : last * scalars, first * scalars :] += summed.reshape((last - first) * scalars, -1)

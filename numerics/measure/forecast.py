@@ -11,7 +11,6 @@ from torch import nn
 from numerics.arguments import horizons, non_negative, whole_number
 from numerics.batches import Rows
 from numerics.engine.bridge import as_examples
-from numerics.engine.modules import recognise
 from numerics.forecast.design import GENERAL, LEAST_PART, TINY, Design, Effort, design, sort_key, usual_effort
 from numerics.forecast.estimate import forecast_gains
 from numerics.measure.gain import measure_gains, require_draws_fit
@@ -70,9 +69,10 @@ def forecast_task(
     task: Task, steps: tuple[int, ...], lr: float, batch_size: int | None, seed: int, rollouts: int | None = None
 ) -> Forecast:
     require_draws_fit(steps[-1] * ((rollouts or TINY.least_rollouts) * batch_size if batch_size else 1))
+    rule = UpdateRule(task.subject, None, lr)
     if batch_size is None:
         # With no noise from batches to remove, descent itself is the answer.
-        descent = measure_gains(task, UpdateRule(task.subject, None, lr), steps, None, rollouts or 2, seed)
+        descent = measure_gains(task, rule, steps, None, rollouts or 2, seed)
         return Forecast({k: gain.mean for k, gain in descent.items()})
 
     def plan(order: Rows, *, compiled: bool) -> Design:
@@ -85,26 +85,27 @@ def forecast_task(
         return design(order, steps, batch_size, effort, seed)
 
     with np.errstate(all="ignore"):
-        gains = _by_engine(task, plan, lr) or _by_torch(task, plan, lr, seed)
+        gains = _by_engine(task, plan, lr) or _by_torch(task, rule, plan, lr, seed)
     return Forecast({k: float(gain[0]) for k, gain in gains.items()})
 
 
 def _by_engine(task: Task, plan: Callable[..., Design], lr: float) -> dict[int, Floats] | None:
     """Whenever the engine serves the model, compiled yet or not, so that the result is always the same."""
     perceptron = as_perceptron(task) if task.size * task.traits.example_bytes <= MOST_ENGINE_BYTES else None
-    recognised = perceptron and recognise(perceptron.model, perceptron.inputs.ndim, str(perceptron.loss))
-    table = perceptron and recognised and as_examples(recognised[0], perceptron.inputs, perceptron.labels)
-    if not (recognised and table):
+    if perceptron is None:
+        return None
+    network, layers, inputs, labels = perceptron
+    if (table := as_examples(network, inputs, labels)) is None:
         return None
     from numerics.forecast.perceptrons import forecast_networks, like_beside_like
 
-    order = like_beside_like(recognised[0], table, np.arange(task.size))
-    gains = forecast_networks(*recognised, table, plan(order, compiled=True), lr)
+    order = like_beside_like(network, table, np.arange(task.size))
+    gains = forecast_networks(network, layers, table, plan(order, compiled=True), lr)
     # The torch route names the cause of a loss that is not finite.
     return None if np.isnan(list(gains.values())).any() else gains
 
 
-def _by_torch(task: Task, plan: Callable[..., Design], lr: float, seed: int) -> dict[int, Floats]:
+def _by_torch(task: Task, rule: UpdateRule, plan: Callable[..., Design], lr: float, seed: int) -> dict[int, Floats]:
     if task.objective.opaque:
         survey(task)
     keys = []
@@ -113,12 +114,12 @@ def _by_torch(task: Task, plan: Callable[..., Design], lr: float, seed: int) -> 
         parts = inputs, labels if task.objective.opaque else task.checked_labels(labels)
         keys.append([sort_key(tensors(part)[0].to("cpu", torch.float32).numpy()) for part in parts])
     order = np.lexsort(np.concatenate(keys, axis=1))
-    return forecast_gains(_TorchDescent(task, lr, seed), plan(order, compiled=False), lr, unbiased=not task.coupling)
+    return forecast_gains(_TorchDescent(task, rule, seed), plan(order, compiled=False), lr, unbiased=not task.coupling)
 
 
 class _TorchDescent:
-    def __init__(self, task: Task, lr: float, seed: int) -> None:
-        self._task, self._rule, self._seed = task, UpdateRule(task.subject, None, lr), seed
+    def __init__(self, task: Task, rule: UpdateRule, seed: int) -> None:
+        self._task, self._rule, self._seed = task, rule, seed
 
     def gradient(self, rows: Rows) -> tuple[Floats, NDArray[Any]]:
         task = self._task

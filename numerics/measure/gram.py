@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from numerics.batches import Rows
-from numerics.measure.per_example import SAFE_SQUARES, ExampleGradients, PerExample
+from numerics.measure.factors import Dense, Factor
+from numerics.measure.per_example import SAFE_SQUARES, ExampleGradients, PerExample, Recording
 from numerics.measure.task import Task
 from numerics.measure.trees import widen
 from numerics.progress import Progress
@@ -15,8 +16,10 @@ from numerics.seeding import seeded
 MOST_ROWS = 16_384
 DEFAULT_ROWS = 2048
 DEFAULT_EXAMPLES = 128
-SWEEP_BYTES = 2**29
+SWEEP_BYTES = 2**30
+CHUNK_BYTES = 2**28
 MOST_WEIGHT_BYTES = 2**31
+MOST_DEFAULT_WEIGHT_BYTES = 2**30
 MOST_DEFAULT_BYTES = 2**33
 
 
@@ -29,11 +32,14 @@ class Gram:
         require_own_gradients(task.traits.model_coupling)
         self._task, self._route, self.scalars = task, route, scalars
         self._bytes = route.stored_bytes(scalars)
+        sizes = {name: scalars * task.subject.weights[name].nbytes for name in self._bytes}
+        self._formed = {name: size for name, size in sizes.items() if size <= self._bytes[name]}
+        """The weights whose gradients take no more memory than their factors, as a first convolution's do."""
 
     def affordable_examples(self, wanted: int) -> int:
         """`wanted`, or as many as take moderate time and memory."""
         by_memory = min(
-            2 * SWEEP_BYTES / max(self._bytes.values(), default=1),
+            MOST_DEFAULT_WEIGHT_BYTES / max(self._bytes.values(), default=1),
             MOST_DEFAULT_BYTES / max(sum(self._bytes.values()), 1),
         )
         count = min(wanted, DEFAULT_ROWS // self.scalars, int(by_memory))
@@ -63,27 +69,45 @@ class Gram:
         upper = torch.zeros(size, size, dtype=subject.dtype, device=subject.device)
         upper = widen(upper) if wide else upper
         for names in self._sweeps(len(rows)):
-            # Each sweep must see the same augmentations.
-            with seeded(0, subject.device):
-                gradients = ExampleGradients(
-                    [each for chunk in self._route.over(rows, names) for each in chunk.recordings]
-                )
-            for name in gradients.names:
-                (gradients.factor(name).widened() if wide else gradients.factor(name)).add_gram(upper)
+            for factor in self._factors(rows, names):
+                (factor.widened() if wide else factor).add_gram(upper)
                 progress(label, done := done + 1, len(subject.weights))
-            del gradients
+                del factor
         return upper.triu_()
+
+    def _factors(self, rows: Rows, names: list[str]) -> Iterator[Factor]:
+        """From one sweep over the examples, the gradients of each of these weights that any of them reaches."""
+        subject, done = self._task.subject, 0
+        recordings: list[Recording] = []
+        # Made beforehand: what outlives a chunk keeps the allocator from reusing the memory around it.
+        formed = {
+            name: subject.weights[name].new_zeros(len(rows), self.scalars, subject.weights[name].numel())
+            for name in names
+            if name in self._formed
+        }
+        most = max(1, CHUNK_BYTES // max(sum(self._bytes[name] for name in self._formed), 1))
+        # Each sweep must see the same augmentations.
+        with seeded(0, subject.device):
+            for chunk in self._route.over(rows, names, most):
+                for name in formed.keys() & chunk.names:
+                    formed[name][done : done + chunk.examples] = chunk.pop(name).dense()
+                recordings, done = recordings + chunk.recordings, done + chunk.examples
+        yield from (Dense(formed.pop(name)) for name in list(formed))
+        gradients = ExampleGradients(recordings)
+        yield from map(gradients.pop, gradients.names)
 
     def _sweeps(self, examples: int) -> Iterator[list[str]]:
         names: list[str] = []
-        held = 0.0
+        held = passing = 0.0
         for name in self._task.subject.weights:
-            needed = examples * self._bytes.get(name, 0)
-            if names and held + needed > SWEEP_BYTES:
+            recorded = self._bytes.get(name, 0)
+            needed = examples * self._formed.get(name, recorded)
+            # Even one example's factors may be too many, before they are formed.
+            if names and max(held + needed, passing + recorded) > SWEEP_BYTES:
                 yield names
-                names, held = [], 0.0
+                names, held, passing = [], 0.0, 0.0
             names.append(name)
-            held += needed
+            held, passing = held + needed, passing + recorded
         yield names
 
 

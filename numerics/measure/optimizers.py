@@ -69,6 +69,8 @@ class UpdateRule:
             built = self._optimizer(list(weights.values()), **({"lr": self._lr} if takes_lr else {}))
         if not isinstance(built, optim.Optimizer):
             raise TypeError(f"the optimizer function must return a torch optimiser, got {type(built).__name__}")
+        if isinstance(built, optim.SparseAdam):
+            raise TypeError("SparseAdam cannot be followed, because a rollout's gradients are dense")
         ours = {id(each) for each in (self._subject.parameters | weights).values()}
         for group in built.param_groups:
             if not all(id(parameter) in ours for parameter in group["params"]):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -20,7 +20,7 @@ from numerics.measure.factors import Dense, Factor
 from numerics.measure.subject import Weights
 from numerics.measure.taps import Taps, Use
 from numerics.measure.task import Task, gradient
-from numerics.measure.trees import map_tensors, nbytes, select_rows, tensors, with_tensors
+from numerics.measure.trees import map_tensors, nbytes, select_rows, tensors
 
 Scalars = Callable[[Any, Any], Tensor]
 """From a batch's outputs and labels, a vector of quantities, each summed over the examples."""
@@ -30,23 +30,26 @@ SAFE_SQUARES = (1e-20, 1e30)
 
 
 @dataclass
-class _Recording:
+class Recording:
     examples: int
     values: Tensor
     uses: dict[str, list[Use]]
 
 
-_Route = Callable[[Batch, Weights, Scalars], list[_Recording]]
+_Route = Callable[[Batch, Weights, Scalars], list[Recording]]
 
 
 class ExampleGradients:
     """The gradients of some scalars, for each of some examples."""
 
-    def __init__(self, recordings: list[_Recording]) -> None:
+    def __init__(self, recordings: list[Recording]) -> None:
         self.recordings = recordings
         self.values = torch.stack([each.values for each in recordings]).sum(0)
         self.examples = sum(each.examples for each in recordings)
-        self.names = list(dict.fromkeys(name for each in recordings for name in each.uses))
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for each in self.recordings for name in each.uses))
 
     def factor(self, name: str) -> Factor:
         scalars = len(self.values)
@@ -63,6 +66,13 @@ class ExampleGradients:
                 for part, each in zip(parts, self.recordings, strict=True)
             ]
         )
+
+    def pop(self, name: str) -> Factor:
+        """One weight's factor, whose recordings are freed."""
+        factor = self.factor(name)
+        for each in self.recordings:
+            each.uses.pop(name, None)
+        return factor
 
     def moments(self, name: str) -> tuple[float, Tensor]:
         """Σ‖g_i‖² and Σg_i for one weight."""
@@ -98,13 +108,15 @@ class PerExample:
     def is_batched(self) -> bool:
         return self._routes[0] in (self._direct, self._mapped)
 
-    def over(self, rows: Rows | None = None, names: list[str] | None = None) -> Iterator[ExampleGradients]:
-        """The gradients for these weights, by default all that train, a chunk of the rows at a time."""
+    def over(
+        self, rows: Rows | None = None, names: list[str] | None = None, most: float = math.inf
+    ) -> Iterator[ExampleGradients]:
+        """The gradients for these weights, by default all that train, a chunk of at `most` so many rows at a time."""
         task = self._task
         weights = {name: task.subject.weights[name] for name in names or task.subject.weights}
         done, count = 0, task.size if rows is None else len(rows)
         while done < count:
-            stop = done + math.ceil((count - done) / math.ceil((count - done) / self._chunk_size))
+            stop = done + math.ceil((count - done) / math.ceil((count - done) / min(self._chunk_size, most)))
             chunk = self._attempt(np.arange(done, stop) if rows is None else rows[done:stop], weights)
             if chunk is not None:
                 done = stop
@@ -136,7 +148,7 @@ class PerExample:
 
     def _rehearse(self) -> None:
         """Settle on a route, and learn how much memory it takes."""
-        self._rehearsal: _Recording | None = None
+        self._rehearsal: Recording | None = None
         if self._routes[0] == self._direct:
             self._chunk_size = self._task.chunk_size()
             return
@@ -169,7 +181,7 @@ class PerExample:
             scale, gap = scale + squares, gap + float(torch.linalg.vector_norm(total.flatten() - own)) ** 2
         return not gap > task.tolerance * scale
 
-    def _mapped(self, batch: Batch, weights: Weights, scalars: Scalars) -> list[_Recording]:
+    def _mapped(self, batch: Batch, weights: Weights, scalars: Scalars) -> list[Recording]:
         versions = [leaf._version for leaf in tensors(batch)]
         try:
             return [self._together(batch, weights, scalars)]
@@ -182,43 +194,35 @@ class PerExample:
             recording for run in runs for recording in self._mapped(map_tensors(torch.clone, run), weights, scalars)
         ]
 
-    def _together(self, batch: Batch, weights: Weights, scalars: Scalars) -> _Recording:
-        task, count = self._task, len(tensors(batch.labels)[0])
-        taps, template = Taps(weights, mapped=True), []
+    def _together(self, batch: Batch, weights: Weights, scalars: Scalars) -> Recording:
+        count = len(tensors(batch.labels)[0])
+        taps = Taps(weights, mapped=True)
         # Expanding copies nothing, and a gradient with respect to the result is one for each example.
         own = {name: each.detach().expand(count, *each.shape).requires_grad_() for name, each in weights.items()}
+        with self._others_constant(weights):
+            outputs = self._task.mapped_outputs(own, batch.inputs, count, taps.watching)
+        return _differentiate(scalars(outputs, batch.labels), own, taps, count)
 
-        def alone(stand_ins: Weights, leaves: list[Tensor]) -> list[Tensor]:
-            taps.watch(stand_ins)
-            with task.subject.using(self._constants() | stand_ins), taps:
-                template.append(task.outputs(with_tensors(batch.inputs, leaves)))
-            return tensors(template[0])
-
-        outputs = torch.vmap(alone)(own, [leaf[:, None] for leaf in tensors(batch.inputs)])
-        values = scalars(with_tensors(template[0], [each.flatten(0, 1) for each in outputs]), batch.labels)
-        return _differentiate(values, own, taps, count)
-
-    def _looped(self, batch: Batch, weights: Weights, scalars: Scalars, *, tapped: bool) -> list[_Recording]:
+    def _looped(self, batch: Batch, weights: Weights, scalars: Scalars, *, tapped: bool) -> list[Recording]:
         rows = range(len(tensors(batch.labels)[0]))
         singles = (map_tensors(torch.clone, select_rows(batch, slice(row, row + 1))) for row in rows)
         return [self._direct(single, weights, scalars, tapped=tapped)[0] for single in singles]
 
-    def _direct(self, batch: Batch, weights: Weights, scalars: Scalars, *, tapped: bool = True) -> list[_Recording]:
+    def _direct(self, batch: Batch, weights: Weights, scalars: Scalars, *, tapped: bool = True) -> list[Recording]:
         """For one example, or for any number if the model is rowwise."""
         inputs, labels = batch
         count = len(tensors(labels)[0])
         taps = Taps(weights, mapped=False, rows=count)
-        taps.watch(weights)
-        with self._task.subject.using(self._constants() | weights):
-            with taps if tapped else nullcontext():
-                outputs = self._task.outputs(inputs)
+        with self._others_constant(weights):
+            outputs = self._task.outputs(inputs, under=taps.watching(weights) if tapped else nullcontext())
             return [_differentiate(scalars(outputs, labels), weights, taps, count)]
 
-    def _constants(self) -> Weights:
-        return {name: weight.detach() for name, weight in self._task.subject.weights.items()}
+    def _others_constant(self, weights: Weights) -> AbstractContextManager[None]:
+        subject = self._task.subject
+        return subject.using({name: each.detach() for name, each in subject.weights.items() if name not in weights})
 
 
-def _differentiate(values: Tensor, weights: Weights, taps: Taps, count: int) -> _Recording:
+def _differentiate(values: Tensor, weights: Weights, taps: Taps, count: int) -> Recording:
     """One backward pass for each value. What no tap caught of a weight's gradient counts as one more use of it."""
     uncaught = {name: Use(Dense) for name in weights}
     for taps.scalar, value in enumerate(values if values.requires_grad else ()):
@@ -228,7 +232,7 @@ def _differentiate(values: Tensor, weights: Weights, taps: Taps, count: int) -> 
             if part is not None:
                 use.signals[taps.scalar] = part.to_dense().reshape(count, -1)
     uses = {name: [use for use in (*taps.uses.get(name, ()), uncaught[name]) if use.signals] for name in weights}
-    return _Recording(count, values.detach(), {name: each for name, each in uses.items() if each})
+    return Recording(count, values.detach(), {name: each for name, each in uses.items() if each})
 
 
 def summed_loss(task: Task, outputs: Any, labels: Any) -> Tensor:

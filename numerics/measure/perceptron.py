@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
 from numerics.engine.modules import recognise
+from numerics.engine.network import Layers, Network
 from numerics.measure.losses import NamedLoss
 from numerics.measure.task import Task
 from numerics.measure.trees import nbytes
@@ -15,10 +16,10 @@ MOST_BYTES = 2**28
 
 
 class Perceptron(NamedTuple):
-    model: nn.Module
+    network: Network
+    layers: Layers
     inputs: Tensor
     labels: Tensor
-    loss: NamedLoss
 
 
 def as_perceptron(task: Task) -> Perceptron | None:
@@ -26,9 +27,10 @@ def as_perceptron(task: Task) -> Perceptron | None:
     loss, inputs = task.objective.name, task.take(task.probe_rows).inputs
     if loss is None or not isinstance(inputs, Tensor) or task.size * nbytes(inputs[0]) > MOST_BYTES:
         return None
-    if not recognise(task.subject.module, inputs.ndim, str(loss)):
+    recognised = recognise(task.subject.module, inputs.ndim, str(loss))
+    if recognised is None:
         return None
     inputs, labels = task.take(np.arange(task.size))
     labels = task.checked_labels(labels)
     soft_labels = loss is NamedLoss.CROSS_ENTROPY and labels.ndim > 1
-    return None if task.coupling or soft_labels else Perceptron(task.subject.module, inputs, labels, loss)
+    return None if task.coupling or soft_labels else Perceptron(*recognised, inputs, labels)

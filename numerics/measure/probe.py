@@ -1,21 +1,21 @@
 """Trying a model and its loss on a few examples, to learn how they can be measured."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
-from torch.nn import functional
 
-from numerics.measure.batching import Batching
 from numerics.measure.chains import as_chain
 from numerics.measure.examples import open_examples
+from numerics.measure.footprint import Footprint
 from numerics.measure.graphs import nodes
 from numerics.measure.isolation import borrowed
 from numerics.measure.known_losses import LossLike, make_objective
+from numerics.measure.layouts import ChannelsLast, LayoutTrial
 from numerics.measure.objective import Objective
 from numerics.measure.rowwise import is_rowwise
 from numerics.measure.subject import ModelError
@@ -114,6 +114,24 @@ def _probe(task: Task) -> None:
     # Such a loss may hold a term that the model computed from the whole batch.
     if traits.loss_reads_weights and not task.indivisible and not _gradients_average(task):
         traits.loss_coupling = NOT_A_MEAN
+    # With the channels last, torch sums batch statistics less accurately.
+    if traits.convolves and subject.device.type == "cpu" and not traits.model_coupling:
+        traits.layout = ChannelsLast() if _ignores_layout(task) else None
+
+
+def _ignores_layout(task: Task) -> bool:
+    batch, trial, found = task.take(task.probe_rows[[0, -1]]), LayoutTrial(), []
+    try:
+        for task.traits.layout in (None, trial):
+            outputs = task.outputs(map_tensors(torch.clone, batch.inputs))
+            loss, _ = task.loss_of(outputs, map_tensors(torch.clone, batch.labels))
+            found.append((outputs, gradient(loss, task.subject.weights)))
+    except Exception:
+        return False
+    (outputs, slopes), (new_outputs, new_slopes) = found
+    # Rounding can switch a ReLU, and with it a small part of the gradient.
+    same = agree(outputs, new_outputs, task.tolerance) and agree(slopes, new_slopes, task.tolerance**0.5)
+    return same and trial.harmless
 
 
 def _first_outputs(task: Task) -> Any:
@@ -132,14 +150,14 @@ def _first_outputs(task: Task) -> Any:
 
 def _measured_outputs(task: Task) -> Any:
     inputs, traits, random_state = task.take(task.probe_rows).inputs, task.traits, _random_state(task)
-    footprint = _Footprint()
+    footprint = Footprint()
     # Scripted code hides its calls, but not what it saves for the backward pass.
     scripted = any(isinstance(module, torch.jit.ScriptModule) for module in task.subject.module.modules())
     with footprint, saved_tensors_hooks(footprint.count, lambda tensor: tensor) if scripted else nullcontext():
         outputs = task.outputs(inputs)
     traits.random = not torch.equal(random_state, _random_state(task))
     traits.example_bytes = (footprint.nbytes + nbytes(inputs) + 4 * nbytes(outputs)) / PROBE_EXAMPLES
-    traits.operations = footprint.made
+    traits.operations, traits.convolves = footprint.made, footprint.convolves
     traits.output_axes = outputs.ndim if isinstance(outputs, Tensor) else 0
     traits.batch_first = {each.shape[:1] for each in tensors(outputs)} == {(PROBE_EXAMPLES,)}
     if task.subject.buffers_moved():
@@ -201,23 +219,3 @@ def _gradients_average(task: Task) -> bool:
         parts, own = parts + loss.detach() * mass, gradient(loss * mass, weights)
         gap, scale = {name: gap[name] - own[name] for name in gap}, scale + squared_norm(own)
     return agree(whole, parts, task.tolerance) and squared_norm(gap) <= task.tolerance * scale
-
-
-class _Footprint(Batching):
-    """Roughly, the memory of the tensors that a forward pass makes."""
-
-    def __init__(self) -> None:
-        super().__init__(mapped=False)
-        self.nbytes = self.made = 0
-
-    def count(self, tensor: Tensor) -> Tensor:
-        if tensor._base is None and not isinstance(tensor, nn.Parameter):
-            self.nbytes, self.made = self.nbytes + nbytes(tensor), self.made + 1
-        return tensor
-
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = super().__torch_function__(func, types, args, kwargs)
-        if isinstance(result, Tensor) and not (args and result is args[0]):
-            # A linear layer on a sequence gives a view of what it made.
-            self.count(result._base if func is functional.linear and result._base is not None else result)
-        return result

@@ -16,7 +16,7 @@ from numerics.measure.batching import Batching, Branches
 from numerics.measure.optimizers import UpdateRule
 from numerics.measure.subject import Weights
 from numerics.measure.task import Task, gradient, require_mass
-from numerics.measure.trees import agree, all_finite, map_tensors, select_rows, tensors, with_tensors
+from numerics.measure.trees import agree, all_finite, map_tensors, select_rows, tensors
 from numerics.progress import Progress
 from numerics.seeding import seeded
 
@@ -93,16 +93,8 @@ class Rollouts:
         }
 
     def _stacked_gradient(self, stack: Weights, rows: Rows) -> tuple[Tensor, Weights]:
-        task, template = self._task, []
-        inputs, labels = task.take(rows.ravel())
-
-        def forward(weights: Weights, leaves: list[Tensor]) -> list[Tensor]:
-            with task.subject.using(weights), Batching(mapped=True):
-                template.append(task.outputs(with_tensors(inputs, leaves)))
-            return tensors(template[0])
-
-        mapped = torch.vmap(forward)(stack, [leaf.unflatten(0, rows.shape) for leaf in tensors(inputs)])
-        outputs = with_tensors(template[0], [each.flatten(0, 1) for each in mapped])
+        inputs, labels = self._task.take(rows.ravel())
+        outputs = self._task.mapped_outputs(stack, inputs, len(rows), lambda _: Batching(mapped=True))
         total = self._summed_loss(outputs, labels, *rows.shape)
         return total.detach(), gradient(total, stack)
 

@@ -87,11 +87,12 @@ class Subject:
 
     @contextmanager
     def using(self, weights: Weights) -> Iterator[None]:
+        before = {name: self._current[name] for name in weights}
         self.use(weights)
         try:
             yield
         finally:
-            self.use(self.weights)
+            self.use(before)
 
     def replace_module(self, equivalent: nn.Module) -> None:
         """From now on run this module, which holds the same parameters, in the model's place."""

@@ -16,8 +16,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from numerics.measure.batching import Batching, on_whole_batch
+from numerics.measure.batching import Batching
 from numerics.measure.factors import Dense, Factor, Lookup, Outer
+from numerics.measure.mapping import on_whole_batch
 from numerics.measure.subject import Weights
 
 
@@ -45,16 +46,12 @@ class Taps(Batching):
         self.scalar: int | None = None
         """Which scalar is being differentiated."""
 
-    def watch(self, stand_ins: Weights) -> None:
+    def watching(self, stand_ins: Weights) -> "Taps":
         """Name the tensors that the model will use for its weights."""
         self._names = {id(tensor): name for name, tensor in stand_ins.items()}
+        return self
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is Tensor.view and self.mapped and not isinstance(args[-1], torch.dtype) and not kwargs:
-            # The model may count on a layout that `_convolution` has changed.
-            return args[0].reshape(*args[1:])
-        if func is functional.max_pool2d and self.mapped:
-            return _pooled(func, args, kwargs or {})
         tap = _TAPS.get(func)
         tapped = tap(self, func, *args, **(kwargs or {})) if tap and torch.is_grad_enabled() else None
         return super().__torch_function__(func, types, args, kwargs) if tapped is None else tapped
@@ -104,9 +101,6 @@ class Taps(Batching):
                 grouped = by_position(signals).unflatten(3, (groups, -1)).transpose(2, 3)
                 return Outer(cut.unflatten(0, (count, -1)).transpose(1, 2).flatten(2, 3), grouped, math.prod(kernel))
 
-            if self.mapped and len(kernel) == 2:
-                # With the channels last, torch's convolutions and above all its pooling are much faster.
-                filters = filters.to(memory_format=torch.channels_last)
             outputs = func(images, filters, self._plain(bias), stride, padding, dilation, groups)
             outputs = self._record(outputs, images, (weight, factor), (bias, lambda each: _summed(by_position(each))))
             return outputs.view(*inputs.shape[: -len(kernel) - 1], *outputs.shape[1:])
@@ -181,18 +175,6 @@ class _Listen(torch.autograd.Function):
         (_,) = ctx.saved_tensors
         ctx.signals[ctx.taps.scalar] = signal
         return signal, None, None, None, None
-
-
-def _pooled(pool: Callable[..., Tensor], args: Any, kwargs: Any) -> Tensor:
-    """Pooling's backward pass takes six times as long if the gradient comes back in another layout."""
-
-    def run(inputs: Tensor) -> Tensor:
-        outputs = pool(inputs.flatten(0, -4), *args[1:], **kwargs)
-        if outputs.requires_grad and not outputs.is_contiguous():
-            outputs.register_hook(lambda signal: signal.contiguous(memory_format=torch.channels_last))
-        return outputs.unflatten(0, inputs.shape[:-3])
-
-    return on_whole_batch(run, args[0])
 
 
 def _by_position(signals: Tensor, count: int) -> Tensor:

@@ -1,7 +1,8 @@
 """A model, its data and its loss: L and its gradient, a chunk at a time."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,7 @@ from numerics.batches import Rows
 from numerics.measure.examples import Batch, Examples, InMemory
 from numerics.measure.objective import Objective
 from numerics.measure.subject import Subject, Weights
-from numerics.measure.trees import all_finite, map_tensors, select_rows, tensors
+from numerics.measure.trees import all_finite, map_tensors, select_rows, tensors, with_tensors
 from numerics.progress import Progress, silent
 
 PROBE_EXAMPLES = 7
@@ -24,6 +25,9 @@ MOST_CHUNK_BYTES = 2**29
 ONE_BATCH_BYTES = 2**31
 """What the data may take where it has to pass through the model as one batch."""
 
+Mode = AbstractContextManager[Any]
+_NO_MODE = nullcontext()
+
 
 @dataclass
 class Traits:
@@ -31,6 +35,7 @@ class Traits:
 
     example_bytes: float = 0
     operations: int = 0
+    convolves: bool = False
     output_axes: int = 0
     batch_first: bool = False
     """Whether every output that the loss reads has one row for each example."""
@@ -44,6 +49,8 @@ class Traits:
     """Whether the model fails on a batch of one, which it is then given twice."""
     loss_reads_weights: bool = False
     random: bool = False
+    layout: Mode | None = None
+    """A mode under which the model computes the same, faster."""
     model_coupling: str | None = None
     """Why an example's output depends on more than its input, if it does."""
     loss_coupling: str | None = None
@@ -122,22 +129,39 @@ class Task:
             return np.arange(self.size)
         return np.sort(np.random.default_rng(seed).choice(self.size, count, replace=False))
 
-    def outputs(self, inputs: Any, *, keep_state: bool = False) -> Any:
+    def outputs(self, inputs: Any, *, keep_state: bool = False, under: Mode = _NO_MODE) -> Any:
         """What the loss reads of the model's outputs. Buffers stay as they are, unless `keep_state`."""
         if self.traits.stateful and not keep_state:
             buffers = self.subject.buffers()
             self.subject.reset_buffers(buffers)
             try:
-                return self.outputs(inputs, keep_state=True)
+                return self.outputs(inputs, keep_state=True, under=under)
             finally:
                 self.subject.reset_buffers(buffers)
         alone = len(tensors(inputs)[0]) == 1
         if alone and self.traits.needs_pairs:
-            return select_rows(self.outputs(twice(inputs), keep_state=True), slice(1))
-        outputs = self.objective.reads(self.subject(inputs))
+            return select_rows(self.outputs(twice(inputs), keep_state=True, under=under), slice(1))
+        # The later mode sees a call first, and so still with the weights that it knows.
+        with self.traits.layout or _NO_MODE, under:
+            outputs = self.subject(inputs)
+        outputs = self.objective.reads(outputs)
+        if self.traits.layout:
+            outputs = map_tensors(Tensor.contiguous, outputs)
         # squeeze() also takes the batch axis from a batch of one.
         squeezed = alone and isinstance(outputs, Tensor) and outputs.ndim < self.traits.output_axes
         return outputs[None] if squeezed else outputs
+
+    def mapped_outputs(self, stack: Weights, inputs: Any, count: int, mode: Callable[[Weights], Mode]) -> Any:
+        """The outputs where each of `count` equal parts of the batch is given alone to its own slice of the weights."""
+        template = []
+
+        def forward(weights: Weights, leaves: list[Tensor]) -> list[Tensor]:
+            with self.subject.using(weights):
+                template.append(self.outputs(with_tensors(inputs, leaves), under=mode(weights)))
+            return tensors(template[0])
+
+        mapped = torch.vmap(forward)(stack, [leaf.unflatten(0, (count, -1)) for leaf in tensors(inputs)])
+        return with_tensors(template[0], [each.flatten(0, 1) for each in mapped])
 
     def loss_of(self, outputs: Any, labels: Any) -> tuple[Tensor, float]:
         """The loss of a batch, and the weight that it has in the loss of all the data."""

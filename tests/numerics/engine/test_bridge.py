@@ -39,7 +39,9 @@ def labels_for(loss):
 
 def assert_follows_torch(model, inputs, labels, loss):
     before = [weight.clone() for weight in model.parameters()]
-    initial, finals = bridge.engine_losses(model, inputs, labels, loss, BATCHES, STEPS, 0.1)
+    initial, finals = bridge.engine_losses(
+        *recognise(model, inputs.ndim, str(loss)), inputs, labels, BATCHES, STEPS, 0.1
+    )
     assert all(map(torch.equal, before, model.parameters()))
     expected = torch_rollout_losses(model.double(), inputs.double(), labels, loss, BATCHES, STEPS, 0.1)
     np.testing.assert_allclose(np.column_stack([np.full(len(finals), initial), finals]), expected, rtol=2e-6)
@@ -84,13 +86,11 @@ CHANGES = {
     "normalisation": lambda model: model.insert(1, nn.LayerNorm(6)),
     "a reused layer": lambda model: model.insert(2, nn.Sequential(model[2], nn.ReLU())),
     "a shared bias": lambda model: setattr(model[2], "bias", model[0].bias),
-    "shared memory": lambda model: setattr(model[2], "bias", nn.Parameter(model[2].weight.data[1])),
     "frozen": lambda model: model[0].bias.requires_grad_(False),
     "reparametrised": lambda model: nn.utils.parametrizations.weight_norm(model[0]),
     "a forward hook": lambda model: model[1].register_forward_hook(lambda *_: None),
     "a hook on the whole": lambda model: model.register_forward_pre_hook(lambda *_: None),
     "a backward hook": lambda model: model[2].register_full_backward_hook(lambda *_: None),
-    "a gradient hook": lambda model: model[0].weight.register_hook(torch.sign),
     "a replaced forward": lambda model: setattr(model[1], "forward", torch.sin),
     "float64": lambda model: model.double(),
     "bfloat16": lambda model: model.bfloat16(),
@@ -124,15 +124,17 @@ def test_global_hooks_and_autocast_are_left_to_torch():
     ],
 )
 def test_data_that_the_engine_would_misread_is_left_to_torch(inputs, labels, loss):
-    assert bridge.engine_losses(perceptron(), inputs, labels, NamedLoss(loss), BATCHES, STEPS, 0.1) is None
+    assert bridge.engine_losses(*recognise(perceptron(), 2, loss), inputs, labels, BATCHES, STEPS, 0.1) is None
 
 
 def test_a_small_job_does_not_even_load_numba():
     script = """
 import sys, numpy, torch
-from numerics.engine.bridge import NamedLoss, engine_losses
+from numerics.engine.bridge import engine_losses
+from numerics.engine.modules import recognise
 model = torch.nn.Sequential(torch.nn.Linear(1, 2), torch.nn.ReLU(), torch.nn.Linear(2, 1))
-print(engine_losses(model, torch.ones(3, 1), torch.ones(3, 1), NamedLoss.MSE, numpy.zeros((2, 1, 4), int), (1,), 0.1))
+data = torch.ones(3, 1)
+print(engine_losses(*recognise(model, 2, "mse"), data, data, numpy.zeros((2, 1, 4), int), (1,), 0.1))
 print("numba" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["None", "False"]

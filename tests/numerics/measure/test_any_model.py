@@ -1,5 +1,6 @@
 """Every model of the zoo against the one-example-at-a-time oracle."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -11,10 +12,18 @@ import trainability as tr
 from numerics.batches import draw_batches
 from numerics.measure import task
 from numerics.measure.entk import entk_matrix
+from numerics.measure.layouts import ChannelsLast
 from numerics.measure.per_example import PerExample, summed_loss
 from numerics.measure.probe import open_task
+from numerics.measure.rollouts import Rollouts
 from tests.numerics.measure import oracle
 from tests.numerics.measure.zoo import ZOO, N
+
+
+@pytest.fixture(autouse=True)
+def _channels_last_however_small(monkeypatch):
+    monkeypatch.setattr(ChannelsLast, "most_filters", math.inf)
+
 
 every_model = pytest.mark.parametrize("name", ZOO)
 ONE_AT_A_TIME = {
@@ -47,6 +56,13 @@ def test_the_batched_route_serves_all_but_the_unmappable(name):
         route = PerExample(opened, partial(summed_loss, opened))
         assert sum(chunk.examples for chunk in route.over()) == N
         assert route.is_batched == (name not in ONE_AT_A_TIME)
+
+
+@pytest.mark.parametrize("name", sorted(ZOO.keys() - ONE_AT_A_TIME - {"branching"}))
+def test_rollouts_run_together_wherever_examples_do(name, monkeypatch):
+    monkeypatch.delattr(Rollouts, "_alone")
+    model, inputs, labels = ZOO[name]()
+    assert tr.k_step_gain(model, (inputs, labels), "cross_entropy", 1, rollouts=3)[1].diverged == 0
 
 
 @every_model

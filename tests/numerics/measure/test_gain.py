@@ -158,6 +158,19 @@ def test_bad_arguments_are_named(bad):
         gain(*problem(), "cross_entropy", **bad)
 
 
+@pytest.mark.parametrize("measure", [tr.k_step_gain, tr.forecast])
+def test_two_parameters_over_one_memory_are_refused_on_every_route(measure):
+    model = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 1))
+    model[0].bias = nn.Parameter(model[0].weight.data[1])
+    with pytest.raises(ValueError, match="same memory"):
+        measure(model, (torch.randn(9, 4), torch.randn(9)), "mse")
+
+
+def test_sparse_adam_is_refused_by_name():
+    with pytest.raises(TypeError, match="SparseAdam cannot be followed"):
+        gain(*problem(), "cross_entropy", optimizer=optim.SparseAdam)
+
+
 def test_the_engine_and_torch_take_the_same_steps(monkeypatch):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(20, 5), nn.ReLU(), nn.Linear(5, 5), nn.ReLU(), nn.Linear(5, 1))

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, TensorDataset, WeightedRandomSampler
 
 import trainability as tr
 from numerics.batches import draw_batches
+from numerics.measure.probe import open_task
 from tests.numerics.measure import oracle
 from tests.numerics.measure.zoo import Net
 
@@ -186,3 +187,11 @@ def test_a_small_convolution_is_not_taken_for_a_cheap_model():
         model, (torch.rand(128, 1, 16, 16), torch.zeros(128)), "cross_entropy", diagnostics="hessian_rank"
     )
     assert found.details["hessian_rank"].method == "gram"
+
+
+@pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM])
+def test_chunks_allow_for_what_a_recurrent_layer_keeps(kind):
+    model = Net(lambda s, x: s.rnn(x)[0][:, -1], rnn=kind(2, 32, num_layers=2, batch_first=True))
+    with open_task(model, (torch.randn(9, 50, 2), torch.arange(9)), "cross_entropy") as task:
+        gates = 2 * 50 * 3 * 32 * 4
+        assert task.traits.example_bytes > gates

@@ -93,6 +93,16 @@ def cnn():
     )
 
 
+@entry((1, 10, 10))
+def hand_written_cnn():
+    def forward(s, x):
+        x = F.max_pool2d(s.frozen(F.max_pool2d(s.a(x).relu(), 2)).tanh(), 2, stride=1)
+        return s.head(s.b(x).view(x.size(0), -1))
+
+    frozen = nn.Conv2d(3, 2, 2).requires_grad_(False)
+    return Net(forward, a=nn.Conv2d(1, 3, 3), frozen=frozen, b=nn.Conv2d(2, 3, (1, 2), bias=False), head=head())
+
+
 @entry((24, 2, 2))
 def wide_cnn():
     return nn.Sequential(nn.Conv2d(24, 24, 3, padding=1, groups=2), nn.Tanh(), nn.Flatten(), nn.Linear(96, 3))
@@ -207,6 +217,28 @@ def transformer():
 
     block = nn.TransformerEncoderLayer(6, 2, 8, batch_first=True)
     return Net(forward, block=block, places=nn.Parameter(torch.randn(6, 6)), head=head())
+
+
+def _masked_attention(**masks):
+    def forward(s, x):
+        x, given = x.transpose(0, 1), {name: make(x) for name, make in masks.items()}
+        return s.head(s.attention(x, x, x, need_weights=False, is_causal="attn_mask" in given, **given)[0].mean(0))
+
+    return Net(forward, attention=nn.MultiheadAttention(6, 3, bias=False), head=head())
+
+
+def _later(_):
+    return torch.ones(6, 6, dtype=torch.bool).triu(1)
+
+
+@entry((6, 6))
+def causal_self_attention():
+    return _masked_attention(attn_mask=_later)
+
+
+@entry((6, 6))
+def padded_causal_self_attention():
+    return _masked_attention(attn_mask=_later, key_padding_mask=lambda x: (x[..., 0] > 0) & (torch.arange(6) > 0))
 
 
 @entry((6, 6))
