@@ -41,6 +41,19 @@ def small_transformer(examples: int = 1000) -> Workload:
     return _Transformer().eval(), torch.randint(1000, (examples, 32)), torch.randint(10, (examples,))
 
 
+class _Recurrent(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.cells, self.head = nn.GRU(9, 48, batch_first=True), nn.Linear(48, 7)
+
+    def forward(self, sequences: Tensor) -> Tensor:
+        return self.head(self.cells(sequences)[0][:, -1])
+
+
+def gru(examples: int) -> Workload:
+    return _Recurrent(), torch.randn(examples, 10, 9), torch.randint(7, (examples,))
+
+
 class _Block(nn.Module):
     def __init__(self, before: int, after: int) -> None:
         super().__init__()
