@@ -3,6 +3,7 @@
 import copy
 import inspect
 import math
+from collections import OrderedDict
 from collections.abc import Callable
 from threading import RLock
 from typing import Any
@@ -61,7 +62,7 @@ def evaluate_metric(
     """The metric's value on copies of its arguments, with the global generators seeded and then put back."""
     offered = {"batch_size": batch_size, "lr": lr, "steps": steps, "seed": seed}
     settings = {name: offered[name] for name in declared_settings(metric)}
-    name, lent = metric_name(metric), copy.deepcopy(model)
+    name, lent = metric_name(metric), _copied(model)
     try:
         with _GENERATORS, seeded(seed, inputs.device), torch.enable_grad():
             value = metric(lent, inputs.clone(), labels.clone(), loss, **settings)
@@ -72,6 +73,12 @@ def evaluate_metric(
         if key not in after or not _same(before[key], after[key]):
             raise MetricFailure(f"{name} changed the model ({key})")
     return _one_number(name, value)
+
+
+def _copied(model: nn.Module) -> nn.Module:
+    """Left to itself, `deepcopy` spends most of its time on the modules' empty tables of hooks."""
+    tables = [each for module in model.modules() for each in vars(module).values() if type(each) is OrderedDict]
+    return copy.deepcopy(model, {id(each): OrderedDict() for each in tables if not each})
 
 
 def _one_number(name: str, value: Any) -> float:

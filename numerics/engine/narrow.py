@@ -20,7 +20,10 @@ _STREAM_VALUES = 2**14
 class _Groups:
     """Groups of eight networks of one shape, with the memory that the kernels work in."""
 
-    def __init__(self, network: Network, count: int) -> None:
+    def __init__(self, network: Network, count: int, optimizer: Optimizer, batch_size: int) -> None:
+        self._optimizer, self._batch_size = optimizer, batch_size
+        self._shares = aligned_zeros(round_up(batch_size, QUAD) // QUAD, QUAD * LANES)
+        self._shares.reshape(-1, LANES)[:batch_size] = (1 if optimizer.adam else -optimizer.lr) / batch_size
         self.weights = aligned_zeros(count, network.parameter_count, LANES)
         self._outputs = network.sizes[-1]
         self._state = aligned_zeros(3, network.parameter_count, LANES)
@@ -29,15 +32,13 @@ class _Groups:
         scratch[0, ends - 1] = np.array(network.bias_inputs)[:, None]
         self._arguments = (np.array(network.sizes, np.int64), network.codes, self.weights, scratch)
 
-    def descend(self, stream: Singles, batch_size: int, optimizer: Optimizer, steps_taken: int = 0) -> Singles:
+    def descend(self, stream: Singles, steps_taken: int = 0) -> Singles:
         """Step through the stream; return the last group's outputs as (outputs, examples, lanes)."""
-        examples = stream.shape[1] - QUAD + 1
-        shares = aligned_zeros(round_up(batch_size, QUAD) // QUAD, QUAD * LANES)
-        shares.reshape(-1, LANES)[:batch_size] = (1 if optimizer.adam else -optimizer.lr) / batch_size
+        examples, optimizer, batch_size = stream.shape[1] - QUAD + 1, self._optimizer, self._batch_size
         schedule = optimizer.schedule(steps_taken, examples // batch_size)
         outputs = np.empty((self._outputs, *stream.shape[1:]), np.float32)
         narrow_kernels.descend(
-            *self._arguments, stream, shares, batch_size, float(optimizer.keep), self._state, schedule, outputs
+            *self._arguments, stream, self._shares, batch_size, float(optimizer.keep), self._state, schedule, outputs
         )
         return outputs[:, :examples]
 
@@ -66,8 +67,8 @@ class NarrowLearners:
     """Up to eight networks that learn one example at a time."""
 
     def __init__(self, network: Network, optimizer: Optimizer, layers: Layers) -> None:
-        self._network, self._optimizer, self._count = network, optimizer, len(layers[0])
-        self._group = _Groups(network, 1)
+        self._network, self._count = network, len(layers[0])
+        self._group = _Groups(network, 1, optimizer, 1)
         self.steps_taken = 0
         self.set_layers(layers)
 
@@ -86,7 +87,7 @@ class NarrowLearners:
         outputs = []
         for start in range(0, picks.shape[1], piece):
             stream = _stream(columns, picks[:, start : start + piece])
-            outputs.append(self._group.descend(stream, 1, self._optimizer, self.steps_taken + start))
+            outputs.append(self._group.descend(stream, self.steps_taken + start))
         self.steps_taken += picks.shape[1]
         return np.concatenate(outputs, axis=1).T[: self._count]
 
@@ -112,7 +113,7 @@ def narrow_rollouts(network: Network, layers: Layers, examples: Examples, plan: 
     rollouts, _, batch_size = plan.batches.shape
     everything = _stream(columns, np.broadcast_to(np.arange(len(plan.shares)), (LANES, len(plan.shares))))
     stacks = [
-        (_Groups(shape, len(members)), _flatten(weights)[:, :, None], members)
+        (_Groups(shape, len(members), optimizer, batch_size), _flatten(weights)[:, :, None], members)
         for shape, weights, members in _stacks_of_one_shape(network, layers, examples)
     ]
     losses = np.empty((len(layers[0]), round_up(rollouts, LANES), 1 + len(plan.steps)))
@@ -128,7 +129,7 @@ def narrow_rollouts(network: Network, layers: Layers, examples: Examples, plan: 
                 picks = plan.batches[side_by_side, step : min(step + piece, end)]
                 stream = _stream(columns, picks.reshape(len(picks), -1))
                 for groups, _, _ in stacks:
-                    groups.descend(stream, batch_size, optimizer)
+                    groups.descend(stream)
             for groups, _, members in stacks:
                 losses[members, side_by_side, horizon] = groups.losses(everything, plan.shares)
     return losses[:, :rollouts]

@@ -102,7 +102,9 @@ class Optimizer(NamedTuple):
 
         SGD's schedule is empty.
         """
-        t = np.arange(steps_taken + 1, steps_taken + steps + 1) if self.adam else np.arange(0)
+        if not self.adam:
+            return np.empty((0, 2), np.float32)
+        t = np.arange(steps_taken + 1, steps_taken + steps + 1)
         corrections = -np.expm1(np.log([BETA1, BETA2]) * t[:, None])
         return np.column_stack([self.lr / corrections[:, 0], corrections[:, 1] ** -0.5]).astype(np.float32)
 
