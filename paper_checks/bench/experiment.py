@@ -45,7 +45,12 @@ def new_experiment(preset: str, testbed: Testbed, images: Images | None, device:
 
 
 def check_can_resume(held: Experiment, wanted: Experiment) -> None:
-    """Another device or release may give other numbers, and one table must not mix them."""
-    began, now = (f"trainability {each.versions['trainability']} on {each.device}" for each in (held, wanted))
+    """Another device or series of releases may give other numbers, and one table must not mix them."""
+    began, now = (f"trainability {_series(each)} on {each.device}" for each in (held, wanted))
     if began != now:
         raise ValueError(f"this experiment began with {began}, not {now}: resume it that way, or name a new folder")
+
+
+def _series(experiment: Experiment) -> str:
+    """A release that changes only the last part of the version leaves the benchmarks' numbers as they were."""
+    return ".".join(experiment.versions["trainability"].split(".")[:2])

@@ -61,7 +61,7 @@ def test_another_release_may_read_a_folder_but_not_add_to_it(finished):
     (finished / "experiment.json").write_text(json.dumps(record))
     assert tr.bench("scr", out=finished, **HERE).experiment.versions["trainability"] == "0.0.1"
     (finished / "measurements/none-0-0.safetensors").unlink()
-    with pytest.raises(ValueError, match=r"began with trainability 0\.0\.1"):
+    with pytest.raises(ValueError, match=r"began with trainability 0\.0 on cpu"):
         tr.bench("scr", out=finished, **HERE)
 
 
