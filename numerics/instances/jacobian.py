@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from numerics.batches import Rows
 from numerics.measure.entk import entk, output_count
@@ -78,8 +77,7 @@ class Jacobian:
             self._kept = [self._graph(rows) for rows in chunks]
 
     def _graph(self, rows: Rows) -> _Graph:
-        # The fused attention kernels have no second derivative.
-        with sdpa_kernel(SDPBackend.MATH):
+        with self.task.twice_differentiable():
             outputs = self._run(rows).flatten()
         signal = torch.zeros_like(outputs, requires_grad=True)
         return _Graph(outputs, signal, self._gradient(outputs @ signal, create_graph=True))

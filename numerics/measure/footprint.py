@@ -17,12 +17,12 @@ _RECURRENT_INTERMEDIATES = 12
 class Footprint(Batching):
     def __init__(self) -> None:
         super().__init__(mapped=False)
-        self.nbytes = self.made = 0
+        self.nbytes = self.operations = 0
         self.convolves = False
 
     def count(self, tensor: Tensor) -> Tensor:
         if tensor._base is None and not isinstance(tensor, nn.Parameter):
-            self.nbytes, self.made = self.nbytes + nbytes(tensor), self.made + 1
+            self.nbytes, self.operations = self.nbytes + nbytes(tensor), self.operations + 1
         return tensor
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -32,7 +32,7 @@ class Footprint(Batching):
             # The number of layers is the only whole number among the arguments.
             layers = next((each for each in args if type(each) is int), 1)
             self.nbytes += _RECURRENT_INTERMEDIATES * layers * nbytes(tensors(result)[0])
-            self.made += _RECURRENT_INTERMEDIATES * layers
+            self.operations += _RECURRENT_INTERMEDIATES * layers
         elif isinstance(result, Tensor) and not (args and result is args[0]):
             # A linear layer on a sequence gives a view of what it made.
             self.count(result._base if func is functional.linear and result._base is not None else result)

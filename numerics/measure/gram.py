@@ -33,7 +33,7 @@ class Gram:
         self._task, self._route, self.scalars = task, route, scalars
         self._bytes = route.stored_bytes(scalars)
         sizes = {name: scalars * task.subject.weights[name].nbytes for name in self._bytes}
-        self._formed = {name: size for name, size in sizes.items() if size <= self._bytes[name]}
+        self._formed_bytes = {name: size for name, size in sizes.items() if size <= self._bytes[name]}
         """The weights whose gradients take no more memory than their factors, as a first convolution's do."""
 
     def affordable_examples(self, wanted: int) -> int:
@@ -83,12 +83,12 @@ class Gram:
         formed = {
             name: subject.weights[name].new_zeros(len(rows), self.scalars, subject.weights[name].numel())
             for name in names
-            if name in self._formed
+            if name in self._formed_bytes
         }
-        most = max(1, CHUNK_BYTES // max(sum(self._bytes[name] for name in self._formed), 1))
+        chunk_size = max(1, CHUNK_BYTES // max(sum(self._bytes[name] for name in self._formed_bytes), 1))
         # Each sweep must see the same augmentations.
         with seeded(0, subject.device):
-            for chunk in self._route.over(rows, names, most):
+            for chunk in self._route.over(rows, names, chunk_size):
                 for name in formed.keys() & chunk.names:
                     formed[name][done : done + chunk.examples] = chunk.pop(name).dense()
                 recordings, done = recordings + chunk.recordings, done + chunk.examples
@@ -101,7 +101,7 @@ class Gram:
         held = passing = 0.0
         for name in self._task.subject.weights:
             recorded = self._bytes.get(name, 0)
-            needed = examples * self._formed.get(name, recorded)
+            needed = examples * self._formed_bytes.get(name, recorded)
             # Even one example's factors may be too many, before they are formed.
             if names and max(held + needed, passing + recorded) > SWEEP_BYTES:
                 yield names

@@ -5,7 +5,6 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from numerics.batches import Rows
 from numerics.measure.gram import DEFAULT_EXAMPLES, Gram, Unmeasurable, require_own_gradients
@@ -69,8 +68,7 @@ def exact_hessian(task: Task, rows: Rows, progress: Progress) -> Tensor:
 def hessian_products(task: Task, rows: Rows) -> tuple[Callable[[Tensor], Tensor], float]:
     """v ↦ ∇²L·v on these examples, for flat vectors, and the weight of their loss."""
     weights = task.subject.weights
-    # The fused attention kernels have no second derivative.
-    with sdpa_kernel(SDPBackend.MATH):
+    with task.twice_differentiable():
         loss, mass = task.loss(task.take(rows))
     slope = flattened(gradient(loss, weights, create_graph=True))
     # `once_differentiable` cuts the graph, and leaves this node where it did.

@@ -4,15 +4,20 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from numerics.measure.mapping import is_mapped, on_whole_batch
+from numerics.measure.trees import tensors
 
-_MAY_COPY = {"view", "reshape", "reshape_as", "flatten", "ravel", "contiguous"}
+_USUAL_LAYOUT = (functional.group_norm, torch.group_norm, functional.conv_transpose2d)
+"""With the channels last, the norm cannot be mapped, and the convolution may meet a shape that is not `_is_common`."""
+_MAY_SHARE_MEMORY = {"view", "reshape", "reshape_as", "flatten", "ravel", "contiguous"}
 _READS_LAYOUT = {"as_strided", "as_strided_", "stride", "is_contiguous", "data_ptr", "untyped_storage", "resize_"}
+_READS_VALUES = {"__bool__", "__int__", "__float__", "__index__", "__array__", "item", "tolist", "numpy", "equal"}
 
 
 class ChannelsLast(TorchFunctionMode):
@@ -26,33 +31,33 @@ class ChannelsLast(TorchFunctionMode):
             return _convolution(self.most_filters, *args, **(kwargs or {}))
         if func is functional.max_pool2d and args and args[0].ndim == 4:
             return _pooling(lambda images: func(images, *args[1:], **(kwargs or {})), args[0])
-        if func in (functional.group_norm, torch.group_norm) and args:
-            # With the channels last it is less accurate, and cannot be mapped.
+        if func in _USUAL_LAYOUT and args:
             return func(args[0].contiguous(), *args[1:], **(kwargs or {}))
         return func(*args, **(kwargs or {}))
 
 
 class LayoutTrial(ChannelsLast):
-    """Notices a model that counts on the usual layout, even where its values on these examples do not show it."""
+    """Notices a model that may count on the usual layout, even where its values on these examples do not show it."""
 
     most_filters = math.inf
 
     def __init__(self) -> None:
         super().__init__()
-        self._reads_layout = False
-        self._parted: list[tuple[Tensor, int]] = []
+        self._suspect = False
+        self._versions: list[tuple[Tensor, int]] = []
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = super().__torch_function__(func, types, args, kwargs), getattr(func, "__name__", "")
-        self._reads_layout |= name in _READS_LAYOUT
-        if name in _MAY_COPY and args and result.data_ptr() != args[0].data_ptr():
-            self._parted += [(each, each._version) for each in (args[0], result)]
+        # A model that reads values may take another path on other examples.
+        self._suspect |= name in _READS_LAYOUT or name in _READS_VALUES
+        if name in _MAY_SHARE_MEMORY or "memory_format" in (kwargs or {}):
+            self._versions += [(each, each._version) for each in tensors((args, kwargs, result))]
         return result
 
     @property
     def harmless(self) -> bool:
-        """Not so if the model wrote to one of two tensors that would usually share their memory."""
-        return not self._reads_layout and all(each._version == version for each, version in self._parted)
+        """Not so if the model wrote to one of two tensors that share their memory in some layouts only."""
+        return not self._suspect and all(each._version == version for each, version in self._versions)
 
 
 def _convolution(
@@ -65,23 +70,31 @@ def _convolution(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Tensor:
-    def convolve(images: Tensor, filters: Tensor, biases: Tensor | None, copies: int = 1) -> Tensor:
-        if filters.numel() > most_filters * images.numel() and not is_mapped(images):
-            images = images.contiguous()
-        else:
+    def convolve(images: Tensor) -> Tensor:
+        filters, worthwhile = weight, weight.numel() <= most_filters * images.numel()
+        if worthwhile and _is_common(images, weight, stride, padding, dilation):
             # The filters set the layout, as images of one channel could not.
-            filters = filters.to(memory_format=torch.channels_last)
-        return functional.conv2d(images, filters, biases, stride, padding, dilation, groups * copies)
+            filters = weight.to(memory_format=torch.channels_last)
+        elif images.stride(1) == 1:
+            images = images.clone(memory_format=torch.contiguous_format)
+        return functional.conv2d(images, filters, bias, stride, padding, dilation, groups)
 
-    def grouped(inputs: Tensor, filters: Tensor, biases: Tensor | None) -> Tensor:
-        biases = None if biases is None else biases.flatten()
-        return _as_channels(lambda images: convolve(images, filters.flatten(0, 1), biases, len(filters)), inputs)
+    if input.ndim == 3 or any(map(is_mapped, tensors((weight, bias)))):
+        return functional.conv2d(input.contiguous(), weight, bias, stride, padding, dilation, groups)
+    return _on_all_images(convolve, input)
 
-    if not is_mapped(weight):
-        return convolve(input, weight, bias)
-    if input.ndim == 3:
-        return on_whole_batch(grouped, input[None], weight, bias)[0]
-    return on_whole_batch(grouped, input, weight, bias)
+
+def _is_common(images: Tensor, filters: Tensor, stride: Any, padding: Any, dilation: Any) -> bool:
+    """With the channels last, torch 2.13 gets some rare shapes wrong or crashes on them, so only common ones qualify.
+
+    Two of those are a single image in groups, and a stride that skips pixels of only a few channels.
+    """
+    count, _, *size = images.shape
+    _, channels, *kernel = filters.shape
+    longest_stride = np.maximum(kernel, 2 if channels % 16 == 0 else 1)
+    margins = isinstance(padding, str) or np.less(padding, kernel).all()
+    steps = np.less_equal(stride, longest_stride).all() and np.equal(dilation, 1).all()
+    return bool(count > 1 and np.greater_equal(size, np.maximum(kernel, 2)).all() and margins and steps)
 
 
 def _pooling(pool: Callable[[Tensor], Tensor], input: Tensor) -> Tensor:
@@ -92,19 +105,15 @@ def _pooling(pool: Callable[[Tensor], Tensor], input: Tensor) -> Tensor:
             outputs.register_hook(_in_channels_last)
         return outputs
 
-    def without_copying(inputs: Tensor) -> Tensor:
-        if inputs.stride(0) < inputs.stride(-1):
-            return _as_channels(run, inputs)
-        return run(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2])
-
-    return on_whole_batch(without_copying, input) if is_mapped(input) else run(input)
+    return _on_all_images(run, input)
 
 
 def _in_channels_last(images: Tensor | None) -> Tensor | None:
-    """Unlike `contiguous(memory_format=...)`, this can be mapped, as an exact Hessian's backward passes are."""
-    return None if images is None else images.movedim(1, -1).contiguous().movedim(-1, 1)
+    return None if images is None else images.contiguous(memory_format=torch.channels_last)
 
 
-def _as_channels(layer: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
-    """Apply a layer to (copies, images, channels, height, width), with the copies' channels side by side."""
-    return layer(inputs.transpose(0, 1).flatten(1, 2)).unflatten(1, (len(inputs), -1)).transpose(0, 1)
+def _on_all_images(layer: Callable[[Tensor], Tensor], input: Tensor) -> Tensor:
+    """Inside vmap, a tensor's layout can be neither read nor set."""
+    if not is_mapped(input):
+        return layer(input)
+    return on_whole_batch(lambda whole: layer(whole.flatten(0, 1)).unflatten(0, whole.shape[:2]), input)

@@ -13,7 +13,9 @@ from torch import Tensor
 
 
 def is_mapped(tensor: Tensor) -> bool:
-    return torch._C._functorch.is_batchedtensor(tensor)
+    """By the innermost transform, which may be the model's own."""
+    functorch = torch._C._functorch
+    return functorch.is_batchedtensor(tensor) and functorch.maybe_get_level(tensor) == functorch.maybe_current_level()
 
 
 def on_whole_batch(function: Callable[..., Tensor], *operands: Tensor | None) -> Tensor:

@@ -109,14 +109,14 @@ class PerExample:
         return self._routes[0] in (self._direct, self._mapped)
 
     def over(
-        self, rows: Rows | None = None, names: list[str] | None = None, most: float = math.inf
+        self, rows: Rows | None = None, names: list[str] | None = None, most_rows: float = math.inf
     ) -> Iterator[ExampleGradients]:
-        """The gradients for these weights, by default all that train, a chunk of at `most` so many rows at a time."""
+        """The gradients for these weights, by default all that train, a chunk of the rows at a time."""
         task = self._task
         weights = {name: task.subject.weights[name] for name in names or task.subject.weights}
         done, count = 0, task.size if rows is None else len(rows)
         while done < count:
-            stop = done + math.ceil((count - done) / math.ceil((count - done) / min(self._chunk_size, most)))
+            stop = done + math.ceil((count - done) / math.ceil((count - done) / min(self._chunk_size, most_rows)))
             chunk = self._attempt(np.arange(done, stop) if rows is None else rows[done:stop], weights)
             if chunk is not None:
                 done = stop

@@ -18,8 +18,8 @@ from numerics.measure.known_losses import LossLike, make_objective
 from numerics.measure.layouts import ChannelsLast, LayoutTrial
 from numerics.measure.objective import Objective
 from numerics.measure.rowwise import is_rowwise
-from numerics.measure.subject import ModelError
-from numerics.measure.task import PROBE_EXAMPLES, Task, gradient, require_mass, twice
+from numerics.measure.subject import ModelError, Weights
+from numerics.measure.task import PROBE_EXAMPLES, Mode, Task, gradient, require_mass, twice
 from numerics.measure.trees import agree, map_tensors, nbytes, select_rows, squared_norm, tensors
 
 NOT_A_MEAN = "the loss of a batch is not the mean of its examples' losses"
@@ -120,15 +120,18 @@ def _probe(task: Task) -> None:
 
 
 def _ignores_layout(task: Task) -> bool:
-    batch, trial, found = task.take(task.probe_rows[[0, -1]]), LayoutTrial(), []
+    batch, trial = task.take(task.probe_rows[[0, -1]]), LayoutTrial()
+
+    def results(layout: Mode | None) -> tuple[Any, Weights]:
+        with task.laid_out(layout):
+            with torch.no_grad():
+                outputs = task.outputs(map_tensors(torch.clone, batch.inputs))
+            return outputs, gradient(task.loss(map_tensors(torch.clone, batch))[0], task.subject.weights)
+
     try:
-        for task.traits.layout in (None, trial):
-            outputs = task.outputs(map_tensors(torch.clone, batch.inputs))
-            loss, _ = task.loss_of(outputs, map_tensors(torch.clone, batch.labels))
-            found.append((outputs, gradient(loss, task.subject.weights)))
+        (outputs, slopes), (new_outputs, new_slopes) = results(None), results(trial)
     except Exception:
         return False
-    (outputs, slopes), (new_outputs, new_slopes) = found
     # Rounding can switch a ReLU, and with it a small part of the gradient.
     same = agree(outputs, new_outputs, task.tolerance) and agree(slopes, new_slopes, task.tolerance**0.5)
     return same and trial.harmless
@@ -157,7 +160,7 @@ def _measured_outputs(task: Task) -> Any:
         outputs = task.outputs(inputs)
     traits.random = not torch.equal(random_state, _random_state(task))
     traits.example_bytes = (footprint.nbytes + nbytes(inputs) + 4 * nbytes(outputs)) / PROBE_EXAMPLES
-    traits.operations, traits.convolves = footprint.made, footprint.convolves
+    traits.operations, traits.convolves = footprint.operations, footprint.convolves
     traits.output_axes = outputs.ndim if isinstance(outputs, Tensor) else 0
     traits.batch_first = {each.shape[:1] for each in tensors(outputs)} == {(PROBE_EXAMPLES,)}
     if task.subject.buffers_moved():

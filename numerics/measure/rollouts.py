@@ -112,10 +112,11 @@ class Rollouts:
         task, traits = self._task, self._task.traits
         size = min(count, int(task.chunk_bytes() // (task.subject.nbytes + batch_size * traits.example_bytes)))
         mappable = traits.batch_first and not (traits.stateful or traits.random or traits.loss_reads_weights)
-        return size if size >= LEAST_STACK and mappable and self._rule.stacks and self._maps_rightly() else 1
+        return size if size >= LEAST_STACK and mappable and self._rule.stacks and self._maps_rightly(batch_size) else 1
 
-    def _maps_rightly(self) -> bool:
-        rows = np.stack([self._task.probe_rows[:3], self._task.probe_rows[-3:]])
+    def _maps_rightly(self, batch_size: int) -> bool:
+        size = min(batch_size, 3)
+        rows = np.stack([self._task.probe_rows[:size], self._task.probe_rows[-size:]])
         try:
             _, stacked = self._stacked_gradient(self._stack(2), rows)
         except Exception:

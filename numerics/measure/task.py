@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from numerics.batches import Rows
 from numerics.measure.examples import Batch, Examples, InMemory
@@ -150,6 +151,20 @@ class Task:
         # squeeze() also takes the batch axis from a batch of one.
         squeezed = alone and isinstance(outputs, Tensor) and outputs.ndim < self.traits.output_axes
         return outputs[None] if squeezed else outputs
+
+    @contextmanager
+    def laid_out(self, layout: Mode | None) -> Iterator[None]:
+        usual, self.traits.layout = self.traits.layout, layout
+        try:
+            yield
+        finally:
+            self.traits.layout = usual
+
+    @contextmanager
+    def twice_differentiable(self) -> Iterator[None]:
+        """The fused attention kernels have no second derivative, and channels-last pooling's cannot be mapped."""
+        with sdpa_kernel(SDPBackend.MATH), self.laid_out(None):
+            yield
 
     def mapped_outputs(self, stack: Weights, inputs: Any, count: int, mode: Callable[[Weights], Mode]) -> Any:
         """The outputs where each of `count` equal parts of the batch is given alone to its own slice of the weights."""
