@@ -22,7 +22,7 @@ _READS_VALUES = {"__bool__", "__int__", "__float__", "__index__", "__array__", "
 
 class ChannelsLast(TorchFunctionMode):
     most_filters = 1.0
-    """Past this many times the size of the images, laying the filters out anew costs more than it saves."""
+    """Past this many times the size of the images, laying out the filters and their gradient costs more than it saves."""
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is Tensor.view and not isinstance(args[-1], torch.dtype) and not kwargs:
@@ -31,6 +31,8 @@ class ChannelsLast(TorchFunctionMode):
             return _convolution(self.most_filters, *args, **(kwargs or {}))
         if func is functional.max_pool2d and args and args[0].ndim == 4:
             return _pooling(lambda images: func(images, *args[1:], **(kwargs or {})), args[0])
+        if func is functional.batch_norm and args[0].ndim == 4 and is_mapped(args[0]):
+            return _batch_norm(*args, **(kwargs or {}))
         if func in _USUAL_LAYOUT and args:
             return func(args[0].contiguous(), *args[1:], **(kwargs or {}))
         return func(*args, **(kwargs or {}))
@@ -71,7 +73,8 @@ def _convolution(
     groups: int = 1,
 ) -> Tensor:
     def convolve(images: Tensor) -> Tensor:
-        filters, worthwhile = weight, weight.numel() <= most_filters * images.numel()
+        filters, learns = weight, weight.requires_grad and torch.is_grad_enabled()
+        worthwhile = not learns or weight.numel() <= most_filters * images.numel()
         if worthwhile and _is_common(images, weight, stride, padding, dilation):
             # The filters set the layout, as images of one channel could not.
             filters = weight.to(memory_format=torch.channels_last)
@@ -95,6 +98,17 @@ def _is_common(images: Tensor, filters: Tensor, stride: Any, padding: Any, dilat
     margins = isinstance(padding, str) or np.less(padding, kernel).all()
     steps = np.less_equal(stride, longest_stride).all() and np.equal(dilation, 1).all()
     return bool(count > 1 and np.greater_equal(size, np.maximum(kernel, 2)).all() and margins and steps)
+
+
+def _batch_norm(
+    input: Tensor, mean: Tensor, variance: Tensor, weight: Tensor | None, bias: Tensor | None, **options: Any
+) -> Tensor:
+    """vmap's own rule would put the channels first again."""
+    if options["training"] or is_mapped(mean) or is_mapped(variance):
+        return functional.batch_norm(input, mean, variance, weight, bias, **options)
+    outputs = _on_all_images(lambda images: functional.batch_norm(images, mean, variance, **options), input)
+    outputs = outputs if weight is None else outputs * weight[:, None, None]
+    return outputs if bias is None else outputs + bias[:, None, None]
 
 
 def _pooling(pool: Callable[[Tensor], Tensor], input: Tensor) -> Tensor:

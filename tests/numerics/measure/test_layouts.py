@@ -38,6 +38,14 @@ def test_a_layer_with_large_filters_goes_back_to_the_usual_layout():
     assert found == pytest.approx(oracle.readiness(model, inputs, labels, F.cross_entropy, 3), rel=1e-10)
 
 
+def test_a_mapped_batch_norm_leaves_the_channels_last():
+    model, images = nn.Sequential(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4)).eval(), torch.randn(5, 2, 6, 6)
+    with ChannelsLast():
+        outputs = torch.vmap(model)(images[:, None])[:, 0]
+    assert outputs.is_contiguous(memory_format=torch.channels_last)
+    torch.testing.assert_close(outputs, model(images))
+
+
 def test_batch_statistics_keep_the_usual_layout():
     model, *data = ZOO["residual_with_norms"]()
     assert not runs_channels_last(model, data, train=True)
