@@ -68,12 +68,11 @@ def _tiled(columns: Singles) -> Singles:
     return tiled
 
 
-def _store(rows: Singles, factors: Singles) -> None:
-    """Fill the rows with the factors, and the one left over with marks on the columns in use, if those are dense."""
+def _shared_columns(factors: Singles) -> NDArray[np.bool_]:
+    """The columns in use, or none if they are sparse."""
     used = factors != 0
     shared = used.any(axis=0)
-    dense = np.count_nonzero(used) > _LEAST_DENSITY * round_up(len(factors), BLOCK) * np.count_nonzero(shared)
-    rows[:-1], rows[-1] = factors, shared & dense
+    return shared & (np.count_nonzero(used) > _LEAST_DENSITY * round_up(len(factors), BLOCK) * np.count_nonzero(shared))
 
 
 class _Descent:
@@ -109,6 +108,7 @@ class _Group:
 
     def __init__(self, network: Network, members: list[_Descent], stages: list[_Stage], data: _TiledData) -> None:
         self._members, self._stages, self._bias_input = members, stages, network.bias_inputs[0]
+        self._tiles = len(data.inputs)
         columns, widest = round_up(stages[-1].columns.stop, LANES), max(network.sizes[1:])
         ends = np.cumsum([member.width for member in members])
         self._changes = aligned_zeros(ends[-1] + len(members), columns)
@@ -140,11 +140,21 @@ class _Group:
         for member, changes, uppers in zip(self._members, self._own_changes, self._uppers, strict=True):
             member.restart()
             for stage, upper in zip(self._stages, uppers, strict=True):
-                _store(changes[:, stage.columns], member.take_stage(examples, batches[stage.steps], lr, stage.low_rank))
+                self._store(
+                    changes[:, stage.columns], member.take_stage(examples, batches[stage.steps], lr, stage.low_rank)
+                )
                 upper[: len(member.upper)] = member.upper
         rows = [row for stage in self._stages if stage.low_rank for row in batches[stage.steps].flat]
-        _store(self._drawn[:, : examples.inputs.shape[1] + 1], with_bias_input(examples.inputs[rows], self._bias_input))
+        self._store(
+            self._drawn[:, : examples.inputs.shape[1] + 1], with_bias_input(examples.inputs[rows], self._bias_input)
+        )
         return self._losses(self._table, self._drawn)
+
+    def _store(self, rows: Singles, factors: Singles) -> None:
+        """Fill the rows with the factors, and the one left over with marks, which one tile of data would not repay."""
+        rows[:-1] = factors
+        if self._tiles > 1:
+            rows[-1] = _shared_columns(factors)
 
     def _losses(self, stages: NDArray[np.int64], drawn: Singles) -> NDArray[np.float64]:
         totals = np.zeros((len(self._members), len(stages)))

@@ -22,7 +22,7 @@ _READS_VALUES = {"__bool__", "__int__", "__float__", "__index__", "__array__", "
 
 class ChannelsLast(TorchFunctionMode):
     most_filters = 1.0
-    """Past this many times the size of the images, laying out the filters and their gradient costs more than it saves."""
+    """Past this many times the size of the images, converting filters and their gradient costs more than it saves."""
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is Tensor.view and not isinstance(args[-1], torch.dtype) and not kwargs:
