@@ -40,7 +40,11 @@ def main(arguments: list[str]) -> int:
         sys.exit("trainability needs Python 3.11 or newer.")
     if arguments[:1] == ["test"]:
         install("[test]")
-        return subprocess.call([PROGRAMS / "python", "-m", "pytest", *PARALLEL, *arguments[1:]], cwd=ROOT)
+        # The workers already fill the cores, and threads of their own would only spin waiting for one another.
+        variables = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"} | dict(os.environ)
+        return subprocess.call(
+            [PROGRAMS / "python", "-m", "pytest", *PARALLEL, *arguments[1:]], cwd=ROOT, env=variables
+        )
     if arguments == ["lint"]:
         install("[lint,test]")
         return max(abs(subprocess.call([PROGRAMS / name, *options], cwd=ROOT)) for name, *options in LINT)
