@@ -5,11 +5,11 @@ times include making its data and, for rollouts, the three full-data losses. MNI
 or else the bundled sample's training images are repeated to 10,000.
 """
 
-import copy
 import time
 
 import numpy as np
 import torch
+from plain import PlainLoop
 from timing import cpu_seconds
 
 from numerics.engine.network import Network, Plan
@@ -40,8 +40,9 @@ class Comparison:
         self._source = (
             SlowlyChangingRegression(settings) if settings.testbed == "scr" else PermutedImages(settings, images)
         )
-        self._testbed, self._loss = EngineTestbed(settings, self._source), NamedLoss(self._source.loss)
-        self._inputs, self._labels = map(torch.from_numpy, self._testbed.held_out(0, 0))
+        self._testbed = EngineTestbed(settings, self._source)
+        inputs, labels = map(torch.from_numpy, self._testbed.held_out(0, 0))
+        self._plain = PlainLoop(inputs, labels, NamedLoss(self._source.loss))
         warm_up = settings.model_copy(update={"train_tasks": 1, "checkpoint_every": 1, "rollouts": 2})
         self.checkpoints = EngineTestbed(warm_up, self._source).train([0], "none")[0].checkpoints
         self._engine_rollouts(self._testbed.network, self.checkpoints[:1], warm_up)
@@ -50,7 +51,7 @@ class Comparison:
         """Seconds for one step of one run. The fresh networks' steps count as steps."""
         settings, model = self._settings, self._testbed.module(self.checkpoints[0])
         optimizer = torch.optim.Adam(model.parameters(), lr=settings.train_lr)
-        plain = cpu_seconds(lambda: self._torch_steps(model, optimizer, torch.arange(TORCH_STEPS)[:, None]), 3)
+        plain = cpu_seconds(lambda: self._plain.steps(model, optimizer, torch.arange(TORCH_STEPS)[:, None]), 3)
         start = time.process_time()
         trained = self._testbed.train(range(settings.runs), "none")
         elapsed, self.checkpoints = time.process_time() - start, trained[0].checkpoints
@@ -60,23 +61,9 @@ class Comparison:
     def rollouts(self, checkpoints: Checkpoints) -> tuple[float, float]:
         """Seconds for one rollout of one checkpoint, with its losses."""
         model, batches = self._testbed.module(checkpoints[-1]), torch.from_numpy(rollout_batches(self._settings, 0, 0))
-        plain = cpu_seconds(lambda: self._torch_rollout(model, batches[0]), 3)
+        plain = cpu_seconds(lambda: self._plain.rollout(model, batches[0], self._settings.steps, self._settings.lr), 3)
         engine = cpu_seconds(lambda: self._engine_rollouts(self._testbed.network, checkpoints, self._settings))
         return plain, engine / (len(checkpoints) * self._settings.rollouts)
-
-    def _torch_steps(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer, batches: torch.Tensor) -> None:
-        for batch in batches:
-            optimizer.zero_grad()
-            self._loss(model(self._inputs[batch]), self._labels[batch]).backward()
-            optimizer.step()
-
-    def _torch_rollout(self, model: torch.nn.Module, batches: torch.Tensor) -> None:
-        learner = copy.deepcopy(model)
-        optimizer = torch.optim.SGD(learner.parameters(), lr=self._settings.lr)
-        for stage in batches.tensor_split(self._settings.steps[:-1]):
-            self._torch_steps(learner, optimizer, stage)
-            with torch.no_grad():
-                self._loss(learner(self._inputs), self._labels).item()
 
     def _engine_rollouts(self, network: Network, checkpoints: Checkpoints, settings: Settings) -> None:
         task = self._source.held_out_task(0, 0)

@@ -21,7 +21,7 @@ INITS = ("kaiming", "torch")
 STEPS = {"scr": (0.03, 0.01, 0.003, 0.001, 0.0003), "pmnist": (0.003, 0.001, 0.0003, 0.00003)}
 SIZES = {
     "scr": {"runs": 12, "checkpoint_every": 20, "held_out_tasks": 5, "rollouts": 64},
-    "pmnist": {"runs": 1, "checkpoint_every": 20} | {"held_out_tasks": 2, "held_out_examples": 2000, "rollouts": 16},
+    "pmnist": {"runs": 1, "checkpoint_every": 20, "held_out_tasks": 2, "held_out_examples": 2000, "rollouts": 16},
 }
 
 

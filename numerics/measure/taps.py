@@ -91,7 +91,7 @@ class Taps(Batching):
 
         def run(inputs: Tensor) -> Tensor:
             count, images = len(inputs), inputs.reshape(-1, *inputs.shape[-len(kernel) - 1 :])
-            kept, filters = images.detach(), self._plain(weight)
+            kept = images.detach()
 
             def by_position(signals: Tensor) -> Tensor:
                 return signals.flatten(3).unflatten(0, (count, -1)).permute(0, 2, 1, 4, 3).flatten(2, 3)
@@ -101,7 +101,7 @@ class Taps(Batching):
                 grouped = by_position(signals).unflatten(3, (groups, -1)).transpose(2, 3)
                 return Outer(cut.unflatten(0, (count, -1)).transpose(1, 2).flatten(2, 3), grouped, math.prod(kernel))
 
-            outputs = func(images, filters, self._plain(bias), stride, padding, dilation, groups)
+            outputs = func(images, self._plain(weight), self._plain(bias), stride, padding, dilation, groups)
             outputs = self._record(outputs, images, (weight, factor), (bias, lambda each: _summed(by_position(each))))
             return outputs.view(*inputs.shape[: -len(kernel) - 1], *outputs.shape[1:])
 
