@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 from timing import TRAINABILITY, run_python, wall_seconds
 
-from numerics.smooth.problems import LeastSquares
-from numerics.smooth.step import Step, take_step
+from trainability.numerics.smooth.problems import LeastSquares
+from trainability.numerics.smooth.step import Step, take_step
 
 
 def time_command(examples: int) -> None:

@@ -12,19 +12,19 @@ import torch
 from plain import PlainLoop
 from timing import cpu_seconds
 
-from numerics.engine.network import Network, Plan
-from numerics.engine.reductions import fold_constant_inputs
-from numerics.engine.routes import rollout_losses
-from numerics.measure.losses import NamedLoss
-from numerics.mnist.source import load_images
-from numerics.testbeds.interface import Checkpoints, Images
-from numerics.testbeds.measuring import rollout_batches
-from numerics.testbeds.pmnist import PermutedImages
-from numerics.testbeds.scr import SlowlyChangingRegression
-from numerics.testbeds.settings import Settings
-from numerics.testbeds.testbed import EngineTestbed
-from numerics.threads import one_thread
-from paper_checks.bench.presets import settings_of
+from trainability.numerics.backend.losses.named import NamedLoss
+from trainability.numerics.engine.network import Network, Plan
+from trainability.numerics.engine.reductions import fold_constant_inputs
+from trainability.numerics.engine.routes import rollout_losses
+from trainability.numerics.testbeds.interface import Checkpoints, Images
+from trainability.numerics.testbeds.measuring import rollout_batches
+from trainability.numerics.testbeds.mnist.source import load_images
+from trainability.numerics.testbeds.pmnist import PermutedImages
+from trainability.numerics.testbeds.scr import SlowlyChangingRegression
+from trainability.numerics.testbeds.settings import Settings
+from trainability.numerics.testbeds.testbed import EngineTestbed
+from trainability.numerics.threads import one_thread
+from trainability.paper_checks.bench.presets import settings_of
 
 TORCH_STEPS = 500
 

@@ -13,14 +13,14 @@ import torch
 from forecast_cells import STEPS, Cell, cells, ranking_errors
 
 import trainability as tr
-from numerics.forecast import design, estimate
-from numerics.measure.hessian import hessian_products
-from numerics.measure.probe import open_task
-from numerics.measure.task import Task
-from numerics.measure.trees import flattened
-from numerics.quantities import Floats
-from numerics.testbeds.forecasting import forecast_columns
-from paper_checks.bench.tables import Table
+from trainability.numerics.backend.inspection import open_task
+from trainability.numerics.backend.task import Task
+from trainability.numerics.backend.tensors import flattened
+from trainability.numerics.diagnostics.curvature.hessian import hessian_products
+from trainability.numerics.diagnostics.forecast import design, estimate
+from trainability.numerics.quantities import Floats
+from trainability.numerics.testbeds.forecasting import forecast_columns
+from trainability.paper_checks.bench.tables import Table
 
 LANCZOS_STEPS = 4
 NOISE_BATCHES = 8
@@ -31,7 +31,7 @@ def linearised(task: Task, lr: float, batch_size: int) -> list[float]:
     """Descent on the quadratic model within a Krylov space of g, less η²/2·E ξᵀHξ for each step's noise ξ."""
 
     def gradient(rows: np.ndarray) -> tuple[float, torch.Tensor]:
-        loss, parts = task.loss_and_gradient(task.subject.weights, [task.take(rows)])
+        loss, parts = task.loss_and_gradient(task.model.weights, [task.take(rows)])
         return loss, flattened(parts)
 
     (loss, slope), (times, _) = gradient(np.arange(task.size)), hessian_products(task, np.arange(task.size))

@@ -13,7 +13,7 @@ from timing import cpu_seconds
 from torch.nn.functional import cross_entropy
 
 import trainability as tr
-from numerics.threads import one_thread
+from trainability.numerics.threads import one_thread
 
 
 def compare(title: str, workload: Workload, rollouts: int = 32) -> None:

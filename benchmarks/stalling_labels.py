@@ -7,8 +7,8 @@ from timing import wall_seconds
 from torch import Tensor, nn
 
 import trainability as tr
-from numerics.testbeds.factory import make_testbed
-from numerics.testbeds.settings import Settings
+from trainability.numerics.testbeds.factory import make_testbed
+from trainability.numerics.testbeds.settings import Settings
 
 
 def scr_checkpoint(tasks: int) -> tuple[nn.Module, Tensor]:

@@ -12,9 +12,9 @@ from pathlib import Path
 from statistics import fmean
 
 import trainability as tr
-from paper_checks.bench.paper import BASELINES, READINESS, TABLE_2
-from paper_checks.bench.results import Results
-from paper_checks.bench.tables import Table
+from trainability.paper_checks.bench.paper import BASELINES, READINESS, TABLE_2
+from trainability.paper_checks.bench.results import Results
+from trainability.paper_checks.bench.tables import Table
 
 SEED = 1
 INITS = ("kaiming", "torch")

@@ -2,16 +2,11 @@
 
 from functools import cache
 
-from constructions.feature_proofs import projections
-from constructions.hypotheses import BALANCED_FEATURES, BALANCED_LABELS, REST, A, B
-from theory.calculus import gradient
-from theory.checker.proofs import Statement, Theorem
-from theory.checker.substitution import Definition
-from theory.checker.terms import Operand, Term
-from theory.facts import SPECTRUM, M, P, Q, a, b
-from theory.first_step import UNIT_LABELS, first_step, mse_gain
-from theory.networks import F, W, features, realising, y
-from theory.notation import (
+from trainability.constructions.feature_proofs import projections
+from trainability.constructions.hypotheses import BALANCED_FEATURES, BALANCED_LABELS, REST, A, B
+from trainability.theory.checker.facts import SPECTRUM, M, P, Q, a, b
+from trainability.theory.checker.language.calculus import gradient
+from trainability.theory.checker.language.notation import (
     d,
     equal,
     eta,
@@ -27,9 +22,14 @@ from theory.notation import (
     table,
     total,
 )
-from theory.proving import Proof
-from theory.ranks import gram, s
-from theory.zero_head import realisable_features
+from trainability.theory.checker.language.substitution import Definition
+from trainability.theory.checker.language.terms import Operand, Term
+from trainability.theory.checker.proofs import Statement, Theorem
+from trainability.theory.proving import Proof
+from trainability.theory.theorems.networks.definitions import F, W, features, realising, y
+from trainability.theory.theorems.networks.first_step import UNIT_LABELS, first_step, mse_gain
+from trainability.theory.theorems.networks.ranks import gram, s
+from trainability.theory.theorems.networks.zero_head import realisable_features
 
 balanced = named("F", BALANCED_FEATURES, "the balanced features, at width n")
 other_labels = matrix("y′", n)

@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from constructions.families import BALANCED, Construction, Features, width_scale
+from trainability.constructions.families import BALANCED, Construction, Features, width_scale
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,43 @@
 
 from functools import cache
 
-from constructions.feature_proofs import projections
-from constructions.hypotheses import BALANCED_LABELS, REST, A
-from theory.checker.proofs import Statement, Theorem
-from theory.checker.substitution import Definition, Symbol
-from theory.checker.terms import Operand, Term
-from theory.facts import EXP_ABOVE_CUBIC, EXP_INCREASES, LOG_INCREASES, M, P, Q
-from theory.networks import y
-from theory.notation import d, equal, i, identity, j, k, log, matrix, n, named, number, scalars, table, trace, x, z
-from theory.proving import Proof
-from theory.ranks import EFFECTIVE, effective_rank, effective_rank_of_two_levels, gram, high, low, mu, s, t
+from trainability.constructions.feature_proofs import projections
+from trainability.constructions.hypotheses import BALANCED_LABELS, REST, A
+from trainability.theory.checker.facts import EXP_ABOVE_CUBIC, EXP_INCREASES, LOG_INCREASES, M, P, Q
+from trainability.theory.checker.language.notation import (
+    d,
+    equal,
+    i,
+    identity,
+    j,
+    k,
+    log,
+    matrix,
+    n,
+    named,
+    number,
+    scalars,
+    table,
+    trace,
+    x,
+    z,
+)
+from trainability.theory.checker.language.substitution import Definition, Symbol
+from trainability.theory.checker.language.terms import Operand, Term
+from trainability.theory.checker.proofs import Statement, Theorem
+from trainability.theory.proving import Proof
+from trainability.theory.theorems.networks.definitions import y
+from trainability.theory.theorems.networks.ranks import (
+    EFFECTIVE,
+    effective_rank,
+    effective_rank_of_two_levels,
+    gram,
+    high,
+    low,
+    mu,
+    s,
+    t,
+)
 
 _most_level, _most_log, _least_total = number(201, 100), number(71, 100), number(399, 100)
 _deficit = number(14271, 10000)  # 2.01 × 0.71

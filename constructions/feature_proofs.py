@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from constructions.hypotheses import (
+from trainability.constructions.hypotheses import (
     BALANCED,
     BALANCED_FEATURES,
     BALANCED_LABELS,
@@ -18,12 +18,8 @@ from constructions.hypotheses import (
     seconds,
     unit,
 )
-from theory.checker.proofs import Theorem
-from theory.checker.terms import Operand, Term
-from theory.facts import CEILING_SHIFT, EXP_AT_ZERO, POWER_AS_EXP, M, P, Q, r
-from theory.first_step import UNIT_LABELS
-from theory.networks import y
-from theory.notation import (
+from trainability.theory.checker.facts import CEILING_SHIFT, EXP_AT_ZERO, POWER_AS_EXP, M, P, Q, r
+from trainability.theory.checker.language.notation import (
     ceiling,
     equal,
     i,
@@ -39,8 +35,12 @@ from theory.notation import (
     x,
     zero_like,
 )
-from theory.proving import Proof
-from theory.ranks import (
+from trainability.theory.checker.language.terms import Operand, Term
+from trainability.theory.checker.proofs import Theorem
+from trainability.theory.proving import Proof
+from trainability.theory.theorems.networks.definitions import y
+from trainability.theory.theorems.networks.first_step import UNIT_LABELS
+from trainability.theory.theorems.networks.ranks import (
     SHARE,
     effective_rank_of_two_levels,
     gram,

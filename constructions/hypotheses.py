@@ -2,11 +2,7 @@
 
 from dataclasses import dataclass
 
-from theory.checker.proofs import Statement
-from theory.checker.terms import Term
-from theory.first_step import UNIT_LABELS
-from theory.networks import y
-from theory.notation import (
+from trainability.theory.checker.language.notation import (
     ceiling,
     d,
     energy_rank,
@@ -24,7 +20,11 @@ from theory.notation import (
     squared_norm,
     trace,
 )
-from theory.ranks import (
+from trainability.theory.checker.language.terms import Term
+from trainability.theory.checker.proofs import Statement
+from trainability.theory.theorems.networks.definitions import y
+from trainability.theory.theorems.networks.first_step import UNIT_LABELS
+from trainability.theory.theorems.networks.ranks import (
     SHARE,
     effective_rank,
     s,

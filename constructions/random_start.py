@@ -2,14 +2,9 @@
 
 from functools import cache
 
-from constructions.hypotheses import BALANCED_LABELS
-from theory.checker.proofs import Statement, Theorem
-from theory.checker.substitution import Definition
-from theory.checker.terms import Term
-from theory.facts import ABOVE_KINK, BELOW_KINK, MARKOV, SIGN_MOMENTS, a, signs, variable
-from theory.first_step import UNIT_LABELS, first_step, logistic_gain, logistic_step, mse_gain
-from theory.networks import F, W, features, y
-from theory.notation import (
+from trainability.constructions.hypotheses import BALANCED_LABELS
+from trainability.theory.checker.facts import ABOVE_KINK, BELOW_KINK, MARKOV, SIGN_MOMENTS, a, signs, variable
+from trainability.theory.checker.language.notation import (
     d,
     equal,
     eta,
@@ -36,7 +31,18 @@ from theory.notation import (
     total,
     x,
 )
-from theory.proving import Proof
+from trainability.theory.checker.language.substitution import Definition
+from trainability.theory.checker.language.terms import Term
+from trainability.theory.checker.proofs import Statement, Theorem
+from trainability.theory.proving import Proof
+from trainability.theory.theorems.networks.definitions import F, W, features, y
+from trainability.theory.theorems.networks.first_step import (
+    UNIT_LABELS,
+    first_step,
+    logistic_gain,
+    logistic_step,
+    mse_gain,
+)
 
 (t,) = scalars("t")
 _spread = 2 * n + d - 1

@@ -2,12 +2,14 @@
 
 from functools import cache
 
-from constructions.feature_proofs import FEATURE_LEMMAS
-from constructions.hypotheses import BALANCED, SILENT, Shape, unit
-from theory.calculus import gradient
-from theory.checker.proofs import Statement, Theorem
-from theory.checker.substitution import Definition
-from theory.networks import (
+from trainability.constructions.feature_proofs import FEATURE_LEMMAS
+from trainability.constructions.hypotheses import BALANCED, SILENT, Shape, unit
+from trainability.theory.checker.language.calculus import gradient
+from trainability.theory.checker.language.notation import equal, i, n, rank, table
+from trainability.theory.checker.language.substitution import Definition
+from trainability.theory.checker.proofs import Statement, Theorem
+from trainability.theory.proving import Proof
+from trainability.theory.theorems.networks.definitions import (
     SHALLOW,
     F,
     W,
@@ -21,9 +23,7 @@ from theory.networks import (
     v,
     y,
 )
-from theory.notation import equal, i, n, rank, table
-from theory.proving import Proof
-from theory.zero_head import (
+from trainability.theory.theorems.networks.zero_head import (
     checkpoint_statement,
     entk_at_zero_head,
     gradient_at_zero_head,

@@ -12,12 +12,12 @@ import numpy as np
 from hypothesis.errors import UnsatisfiedAssumption
 from hypothesis.strategies import SearchStrategy
 
-from numerics.arguments import one_of, whole_number
-from numerics.progress import Progress, silent
-from numerics.smooth.bounds import NAMED_BOUNDS
-from numerics.smooth.step import Step
-from numerics.smooth.strategies import sgd_steps
-from paper_checks.search import search
+from trainability.numerics.arguments import one_of, whole_number
+from trainability.numerics.progress import Progress, silent
+from trainability.numerics.smooth.bounds import NAMED_BOUNDS
+from trainability.numerics.smooth.step import Step
+from trainability.numerics.smooth.strategies import sgd_steps
+from trainability.paper_checks.search import search
 
 Bound = Callable[..., float | None]
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from numerics.seeding import seeded
+from trainability.numerics.seeding import seeded
 
 Metric = Callable[..., Any]
 """`metric(model, inputs, labels, loss) -> float`, higher for more trainable."""

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import trainability as tr
-from numerics.seeding import seeded
+from trainability.numerics.seeding import seeded
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

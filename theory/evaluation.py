@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from theory.checker.substitution import Definition, Symbol
-from theory.checker.terms import NO_AXIS, SCALAR, Term
+from trainability.theory.checker.language.substitution import Definition, Symbol
+from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Term
 
 STEPS_TRIED = 3
 """A line about every k is tried at k = 0, 1 and 2."""

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
-from theory.checker.proofs import (
+from trainability.theory.checker.language.notation import zero_like
+from trainability.theory.checker.language.substitution import substitute
+from trainability.theory.checker.language.terms import Operand, Term, as_term
+from trainability.theory.checker.proofs import (
     Algebra,
     Application,
     Cases,
@@ -13,9 +16,6 @@ from theory.checker.proofs import (
     Step,
     Theorem,
 )
-from theory.checker.substitution import substitute
-from theory.checker.terms import Operand, Term, as_term
-from theory.notation import zero_like
 
 Values = Mapping[Term, Operand]
 

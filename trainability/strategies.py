@@ -4,9 +4,9 @@ Every problem strategy takes the keyword-only bounds `min_dimension=1`, `max_dim
 `max_examples=8`, `max_condition=1e6` and `max_noise=10`.
 """
 
-from numerics.smooth.problems import Problem
-from numerics.smooth.step import Step
-from numerics.smooth.strategies import (
+from trainability.numerics.smooth.problems import Problem
+from trainability.numerics.smooth.step import Step
+from trainability.numerics.smooth.strategies import (
     least_squares_problems,
     logistic_problems,
     network_problems,

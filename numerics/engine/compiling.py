@@ -20,7 +20,7 @@ _HELPER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 def _fingerprint() -> str:
     """Changes with whatever the machine code depends on. Numba alone would watch only the kernel's own file."""
     digest = hashlib.sha256(f"{numba.__version__} {binding.get_host_cpu_name()} {get_host_cpu_features()}".encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
+    for source in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:12]
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from numerics.engine.activations import ACTIVATIONS
-from numerics.engine.layout import LANES
+from trainability.numerics.engine.activations import ACTIVATIONS
+from trainability.numerics.engine.layout import LANES
 
 LOSSES = ("mse", "logistic", "cross_entropy")
 MSE, LOGISTIC, CROSS_ENTROPY = range(len(LOSSES))

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from numerics.engine.activations import LEAK
-from numerics.engine.network import Layers, Network
-from numerics.engine.reductions import living_units
+from trainability.numerics.engine.activations import LEAK
+from trainability.numerics.engine.network import Layers, Network
+from trainability.numerics.engine.reductions import living_units
 
 Array = NDArray[Any]
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from numerics.engine.network import Examples, Layers, Network
+from trainability.numerics.engine.network import Examples, Layers, Network
 
 
 def fold_constant_inputs(network: Network, layers: Layers, examples: Examples) -> tuple[Network, Layers, Examples]:

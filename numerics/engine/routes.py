@@ -5,13 +5,14 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from numerics.engine import narrow_kernels, wide_rollout_kernels
-from numerics.engine.compiling import is_compiled
-from numerics.engine.layout import Singles
-from numerics.engine.narrow import NarrowLearners, narrow_rollouts
-from numerics.engine.network import Examples, Layers, Network, Optimizer, Plan
-from numerics.engine.wide import WideLearner
-from numerics.engine.wide_rollouts import wide_rollouts
+from trainability.numerics.engine.compiling import is_compiled
+from trainability.numerics.engine.layout import Singles
+from trainability.numerics.engine.narrow import kernels as narrow_kernels
+from trainability.numerics.engine.narrow.groups import NarrowLearners, narrow_rollouts
+from trainability.numerics.engine.network import Examples, Layers, Network, Optimizer, Plan
+from trainability.numerics.engine.wide import rollout_kernels as wide_rollout_kernels
+from trainability.numerics.engine.wide.learner import WideLearner
+from trainability.numerics.engine.wide.rollouts import wide_rollouts
 
 
 class Learners(Protocol):

@@ -1,1 +1,1 @@
-"""Reading the checkpoints and data that users bring. Nothing here runs code from a file."""
+"""Reading the checkpoints and data that users bring, and writing our own files. Nothing here runs code from a file."""

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from numerics.files.checkpoints import read_tensors
-from numerics.measure.examples import Batch, split_batch
+from trainability.numerics.backend.data.examples import Batch, split_batch
+from trainability.numerics.files.checkpoints import read_tensors
 
 
 def load_data(path: Path, label_columns: Sequence[str] = ()) -> Batch:
@@ -17,7 +17,7 @@ def load_data(path: Path, label_columns: Sequence[str] = ()) -> Batch:
         raise ValueError(f"no such file: {path}")
     suffix = path.suffix.lower()
     if suffix in (".csv", ".tsv", ".txt"):
-        from numerics.files.tables import read_table
+        from trainability.numerics.files.tables import read_table
 
         return Batch(*read_table(path, label_columns))
     if suffix not in (".npz", ".safetensors"):

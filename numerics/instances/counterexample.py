@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from constructions.deep import deep_balanced
-from constructions.families import BALANCED, FAMILIES, Construction
-from numerics.arguments import one_of, whole_number
-from numerics.engine.activations import ACTIVATIONS
-from numerics.instances.networks import first_layer, later_layer, network
-from numerics.instances.storage import MOST_DEPTH, Counterexample, Recipe
-from numerics.measure.losses import NamedLoss
+from trainability.constructions.deep import deep_balanced
+from trainability.constructions.families import BALANCED, FAMILIES, Construction
+from trainability.numerics.arguments import one_of, whole_number
+from trainability.numerics.backend.losses.named import NamedLoss
+from trainability.numerics.engine.activations import ACTIVATIONS
+from trainability.numerics.instances.networks import first_layer, later_layer, network
+from trainability.numerics.instances.storage import MOST_DEPTH, Counterexample, Recipe
 
 MOST_NUMBERS = 2**28
 """Weights and inputs together: 2 GiB in float64."""

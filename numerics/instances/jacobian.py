@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from numerics.batches import Rows
-from numerics.measure.entk import entk, output_count
-from numerics.measure.gram import require_own_gradients
-from numerics.measure.task import Task, gradient
-from numerics.measure.trees import tensors
-from numerics.progress import Progress
+from trainability.numerics.backend.per_example.gram import require_own_gradients
+from trainability.numerics.backend.task import Task, gradient
+from trainability.numerics.backend.tensors import tensors
+from trainability.numerics.batches import Rows
+from trainability.numerics.diagnostics.ranks.entk import entk, output_count
+from trainability.numerics.progress import Progress
 
 KEPT_BYTES = 2**30
 
@@ -37,7 +37,7 @@ class Jacobian:
         self.task, self.outputs_each = task, output_count(task)
         self.distinct, self.copy_of, counts = _distinct_rows(task)
         self.root_counts = torch.from_numpy(counts).double().sqrt().repeat_interleave(self.outputs_each)
-        self.rows, self.columns = len(self.root_counts), task.subject.size
+        self.rows, self.columns = len(self.root_counts), task.model.size
         self._kept: list[_Graph] = []
 
     @torch.no_grad()
@@ -86,7 +86,7 @@ class Jacobian:
         return self.task.outputs(self.task.take(rows).inputs)
 
     def _gradient(self, value: Tensor, **options: bool) -> Tensor:
-        parts = gradient(value, self.task.subject.weights, **options)
+        parts = gradient(value, self.task.model.weights, **options)
         return torch.cat([part.flatten() for part in parts.values()])
 
     def _chunks(self, first: int, count: int) -> Iterator[tuple[Rows, slice]]:

@@ -7,10 +7,10 @@ from fractions import Fraction
 import torch
 from torch import Tensor, nn
 
-from constructions.families import Features
-from numerics.arguments import one_of
-from numerics.engine.activations import ACTIVATIONS, LEAK
-from numerics.engine.modules import ACTIVATION_MODULES
+from trainability.constructions.families import Features
+from trainability.numerics.arguments import one_of
+from trainability.numerics.engine.activations import ACTIVATIONS, LEAK
+from trainability.numerics.engine.from_torch.modules import ACTIVATION_MODULES
 
 
 def network(weights: Sequence[Tensor], activation: str) -> nn.Sequential:

@@ -13,14 +13,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from numerics.instances.jacobian import Jacobian
-from numerics.instances.lanczos import top_eigenvector
-from numerics.measure.examples import unlabelled
-from numerics.measure.gram import MOST_ROWS
-from numerics.measure.objective import NoLoss
-from numerics.measure.probe import open_task
-from numerics.measure.subject import ModelError
-from numerics.progress import Progress, silent
+from trainability.numerics.backend.data.examples import unlabelled
+from trainability.numerics.backend.inspection import open_task
+from trainability.numerics.backend.losses.objective import NoLoss
+from trainability.numerics.backend.model.functional import ModelError
+from trainability.numerics.backend.per_example.gram import MOST_ROWS
+from trainability.numerics.instances.jacobian import Jacobian
+from trainability.numerics.instances.lanczos import top_eigenvector
+from trainability.numerics.progress import Progress, silent
 
 MOST_OUTPUTS = 2**24
 SMALL_KERNEL = 512
@@ -65,7 +65,7 @@ def stalling_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: P
         if jacobian.rows > jacobian.columns:
             direction, null_level = _beyond_the_parameters(jacobian, progress), math.inf
         else:
-            kernel, precision = jacobian.kernel(progress), torch.finfo(jacobian.task.subject.dtype).eps
+            kernel, precision = jacobian.kernel(progress), torch.finfo(jacobian.task.model.dtype).eps
             null_level = max(NULL, (100 * precision) ** 2) * float(kernel.norm())
             direction = _weakest(kernel, precision)
         labels, strength, eigenvalue = _along(jacobian, direction)
@@ -108,8 +108,8 @@ def _along(jacobian: Jacobian, direction: Tensor) -> tuple[Tensor, float, float]
     eigenvalue = float(jacobian.pull(direction).square().sum())
     task.require_finite("an output or its gradient", float(outputs.sum()), eigenvalue)
     labels = outputs + (math.sqrt(count) * direction / jacobian.root_counts).view_as(outputs)
-    wide = any(each.dtype == torch.float64 for each in task.subject.originals.values())
-    labels = labels[jacobian.copy_of].to(task.subject.device, torch.float64 if wide else torch.float32)
+    wide = any(each.dtype == torch.float64 for each in task.model.originals.values())
+    labels = labels[jacobian.copy_of].to(task.model.device, torch.float64 if wide else torch.float32)
     return labels, 4 * eigenvalue / count, eigenvalue
 
 

@@ -9,13 +9,13 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from constructions.families import FAMILIES
-from numerics.arguments import one_of
-from numerics.atomic import write_file
-from numerics.documents import JsonFormat, parse
-from numerics.folders import require_empty
-from numerics.instances.networks import network
-from numerics.measure.losses import NamedLoss
+from trainability.constructions.families import FAMILIES
+from trainability.numerics.arguments import one_of
+from trainability.numerics.backend.losses.named import NamedLoss
+from trainability.numerics.files.atomic import write_file
+from trainability.numerics.files.documents import JsonFormat, parse
+from trainability.numerics.files.folders import require_empty
+from trainability.numerics.instances.networks import network
 
 FORMAT = JsonFormat(version=1)
 MOST_DEPTH = 1000

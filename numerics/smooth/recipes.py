@@ -6,8 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from numerics.quantities import Floats
-from numerics.smooth.problems import LinearProblem, LogisticRegression, Problem, SoftmaxRegression, TanhNetwork
+from trainability.numerics.quantities import Floats
+from trainability.numerics.smooth.problems import (
+    LinearProblem,
+    LogisticRegression,
+    Problem,
+    SoftmaxRegression,
+    TanhNetwork,
+)
 
 
 @dataclass(frozen=True)

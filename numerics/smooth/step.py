@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from numerics.quantities import Floats, batch_second_moment, readiness_factors, relative_gain
-from numerics.smooth.problems import Problem
+from trainability.numerics.quantities import Floats, batch_second_moment, readiness_factors, relative_gain
+from trainability.numerics.smooth.problems import Problem
 
 MOST_BATCHES = 100_000
 ROUNDING_UNIT = 2.0**-40
@@ -54,7 +54,7 @@ def take_step(problem: Problem, batch_size: int | None, size: float, *, over_rel
 
     A full step of 1/β solves a problem whose Hessian is βI:
 
-    >>> from numerics.smooth.problems import LeastSquares
+    >>> from trainability.numerics.smooth.problems import LeastSquares
     >>> round(take_step(LeastSquares(np.eye(2), np.ones(2), np.zeros(2)), None, 1.0).gain, 12)
     1.0
     """

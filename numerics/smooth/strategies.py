@@ -9,9 +9,9 @@ import numpy as np
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from numerics.arguments import non_negative, whole_number
-from numerics.choices import SEEDS, choose, drawn_by
-from numerics.smooth.problems import (
+from trainability.numerics.arguments import non_negative, whole_number
+from trainability.numerics.choices import SEEDS, choose, drawn_by
+from trainability.numerics.smooth.problems import (
     LeastSquares,
     LogisticRegression,
     Problem,
@@ -19,8 +19,8 @@ from numerics.smooth.problems import (
     SoftmaxRegression,
     TanhNetwork,
 )
-from numerics.smooth.recipes import Recipe, build
-from numerics.smooth.step import MOST_BATCHES, Step, count_batches, take_step
+from trainability.numerics.smooth.recipes import Recipe, build
+from trainability.numerics.smooth.step import MOST_BATCHES, Step, count_batches, take_step
 
 _LARGEST_SIZE = 256
 _INPUT_SCALES = (1.0, 0.1, 10.0, 0.01)

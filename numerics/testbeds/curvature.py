@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from numerics.engine.network import Network
-from numerics.engine.passes import Array, Forward, activation_derivative
+from trainability.numerics.engine.network import Network
+from trainability.numerics.engine.passes import Array, Forward, activation_derivative
 
 
 def eigenvalues(matrices: Array) -> Array:

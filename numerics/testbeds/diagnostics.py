@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from numerics import quantities
-from numerics.engine.network import Layers, Network
-from numerics.engine.passes import Array, backward, example_losses, forward
-from numerics.spectra import effective_rank_of_spectrum, energy_rank_of_spectrum
-from numerics.testbeds.curvature import Hessians, eigenvalues
-from numerics.testbeds.interface import Columns
+from trainability.numerics import quantities
+from trainability.numerics.engine.network import Layers, Network
+from trainability.numerics.engine.passes import Array, backward, example_losses, forward
+from trainability.numerics.spectra import effective_rank_of_spectrum, energy_rank_of_spectrum
+from trainability.numerics.testbeds.curvature import Hessians, eigenvalues
+from trainability.numerics.testbeds.interface import Columns
 
 # Eigenvalues of ΦᵀΦ this far below the largest are rounding. Left in, they would break ties between equal ranks.
 _ROUNDING = 1e-14

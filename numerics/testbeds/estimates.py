@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from numerics.engine.network import Examples, Network
-from numerics.testbeds.measuring import measure_with_engine
-from numerics.testbeds.settings import Settings
-from numerics.testbeds.tasks import Task, TaskSource
-from numerics.testbeds.training import train_together
+from trainability.numerics.engine.network import Examples, Network
+from trainability.numerics.testbeds.measuring import measure_with_engine
+from trainability.numerics.testbeds.settings import Settings
+from trainability.numerics.testbeds.tasks import Task, TaskSource
+from trainability.numerics.testbeds.training import train_together
 
 _TRIAL_TASKS = 6
 _TRIAL_ROWS = (400, 1600)

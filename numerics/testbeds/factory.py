@@ -1,11 +1,11 @@
 """The testbed that some settings describe."""
 
-from numerics.testbeds.interface import Images, Testbed
-from numerics.testbeds.pmnist import PermutedImages
-from numerics.testbeds.scr import SlowlyChangingRegression
-from numerics.testbeds.settings import Settings
-from numerics.testbeds.tasks import TaskSource
-from numerics.testbeds.testbed import EngineTestbed
+from trainability.numerics.testbeds.interface import Images, Testbed
+from trainability.numerics.testbeds.pmnist import PermutedImages
+from trainability.numerics.testbeds.scr import SlowlyChangingRegression
+from trainability.numerics.testbeds.settings import Settings
+from trainability.numerics.testbeds.tasks import TaskSource
+from trainability.numerics.testbeds.testbed import EngineTestbed
 
 JOB_BYTES = 8 * 2**30
 """The most memory that one job may need."""

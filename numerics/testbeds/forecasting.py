@@ -1,14 +1,14 @@
 """The forecast of a testbed's checkpoints, through the engine."""
 
-from numerics.arguments import horizons
-from numerics.engine.network import Layers, Network
-from numerics.engine.reductions import fold_constant_inputs
-from numerics.forecast.design import TINY_PARAMETERS, design, usual_effort
-from numerics.forecast.perceptrons import forecast_networks, like_beside_like
-from numerics.testbeds.interface import Columns
-from numerics.testbeds.randomness import Stream, derived_seed
-from numerics.testbeds.settings import Settings
-from numerics.testbeds.tasks import Task
+from trainability.numerics.arguments import horizons
+from trainability.numerics.diagnostics.forecast.design import TINY_PARAMETERS, design, usual_effort
+from trainability.numerics.diagnostics.forecast.perceptrons import forecast_networks, like_beside_like
+from trainability.numerics.engine.network import Layers, Network
+from trainability.numerics.engine.reductions import fold_constant_inputs
+from trainability.numerics.testbeds.interface import Columns
+from trainability.numerics.testbeds.randomness import Stream, derived_seed
+from trainability.numerics.testbeds.settings import Settings
+from trainability.numerics.testbeds.tasks import Task
 
 
 def forecast_seed(settings: Settings, run: int, task: int) -> int:

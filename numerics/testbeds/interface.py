@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from numerics.progress import Progress, silent
-from numerics.testbeds.settings import Remedy, Settings
+from trainability.numerics.progress import Progress, silent
+from trainability.numerics.testbeds.settings import Remedy, Settings
 
 if TYPE_CHECKING:
     import torch

@@ -3,19 +3,19 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from numerics.arguments import horizons
-from numerics.batches import draw_batches
-from numerics.engine.network import Examples, Layers, Network, Plan
-from numerics.engine.passes import with_bias_input
-from numerics.engine.reductions import fold_constant_inputs
-from numerics.engine.routes import rollout_losses
-from numerics.quantities import relative_gain
-from numerics.testbeds.diagnostics import Diagnosis, Sample
-from numerics.testbeds.forecasting import forecast_columns, forecast_seed, plain_rollouts
-from numerics.testbeds.interface import Checkpoints, Columns, Measurements
-from numerics.testbeds.randomness import Stream, derived_seed
-from numerics.testbeds.settings import Settings
-from numerics.testbeds.tasks import Task
+from trainability.numerics.arguments import horizons
+from trainability.numerics.batches import draw_batches
+from trainability.numerics.engine.network import Examples, Layers, Network, Plan
+from trainability.numerics.engine.passes import with_bias_input
+from trainability.numerics.engine.reductions import fold_constant_inputs
+from trainability.numerics.engine.routes import rollout_losses
+from trainability.numerics.quantities import relative_gain
+from trainability.numerics.testbeds.diagnostics import Diagnosis, Sample
+from trainability.numerics.testbeds.forecasting import forecast_columns, forecast_seed, plain_rollouts
+from trainability.numerics.testbeds.interface import Checkpoints, Columns, Measurements
+from trainability.numerics.testbeds.randomness import Stream, derived_seed
+from trainability.numerics.testbeds.settings import Settings
+from trainability.numerics.testbeds.tasks import Task
 
 # Checkpoints are diagnosed together while their largest array has about this many values.
 _STACK_VALUES = 2**19

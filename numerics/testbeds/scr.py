@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from numerics.engine.network import Examples
-from numerics.testbeds.randomness import Stream, generator
-from numerics.testbeds.settings import Settings
-from numerics.testbeds.tasks import Task
+from trainability.numerics.engine.network import Examples
+from trainability.numerics.testbeds.randomness import Stream, generator
+from trainability.numerics.testbeds.settings import Settings
+from trainability.numerics.testbeds.tasks import Task
 
 THRESHOLD_SHARE = 0.7
 

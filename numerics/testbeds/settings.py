@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
-from numerics.engine.activations import Activation
+from trainability.numerics.engine.activations import Activation
 
 Remedy = Literal["none", "weight_decay", "shrink_perturb"]
 Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from numerics.engine.network import Examples
+from trainability.numerics.engine.network import Examples
 
 
 class Task(NamedTuple):

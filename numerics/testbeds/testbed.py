@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from numerics.engine.network import Network
-from numerics.progress import Progress, silent
-from numerics.testbeds.estimates import time_measuring, time_training
-from numerics.testbeds.interface import Checkpoints, Measurements, TrainedRun
-from numerics.testbeds.measuring import measure_with_engine
-from numerics.testbeds.settings import Remedy, Settings
-from numerics.testbeds.tasks import TaskSource
-from numerics.testbeds.training import train_together
+from trainability.numerics.engine.network import Network
+from trainability.numerics.progress import Progress, silent
+from trainability.numerics.testbeds.estimates import time_measuring, time_training
+from trainability.numerics.testbeds.interface import Checkpoints, Measurements, TrainedRun
+from trainability.numerics.testbeds.measuring import measure_with_engine
+from trainability.numerics.testbeds.settings import Remedy, Settings
+from trainability.numerics.testbeds.tasks import TaskSource
+from trainability.numerics.testbeds.training import train_together
 
 if TYPE_CHECKING:
     import torch
@@ -57,7 +57,7 @@ class EngineTestbed:
             )
         with np.errstate(all="ignore"):
             if device != "cpu":
-                from numerics.testbeds.torch_route import measure_with_torch
+                from trainability.numerics.testbeds.torch_route import measure_with_torch
 
                 return measure_with_torch(self, run, task, checkpoints, device)
             held_out, exact = self.source.held_out_task(run, task), self.hessian_method == "exact"
@@ -69,7 +69,7 @@ class EngineTestbed:
         return inputs[picks], targets[picks] if self.loss == "mse" else targets[picks].argmax(axis=1)
 
     def module(self, checkpoint: NDArray[np.float32]) -> "torch.nn.Module":
-        from numerics.engine.modules import build_module
+        from trainability.numerics.engine.from_torch.modules import build_module
 
         return build_module(self.network, checkpoint)
 

@@ -5,19 +5,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from numerics.arguments import horizons
-from numerics.devices import usable_device
-from numerics.measure.diagnose import diagnose
-from numerics.measure.entk import entk_matrix
-from numerics.measure.forecast import forecast
-from numerics.measure.gain import k_step_gain
-from numerics.measure.losses import NamedLoss
-from numerics.measure.readiness import readiness
-from numerics.spectra import energy_rank
-from numerics.testbeds.forecasting import forecast_seed, plain_rollouts
-from numerics.testbeds.interface import Checkpoints, Columns, Measurements, Testbed
-from numerics.testbeds.measuring import ablation_sizes, gain_columns, sampling, stack_columns
-from numerics.testbeds.randomness import Stream, derived_seed
+from trainability.numerics.arguments import horizons
+from trainability.numerics.backend.losses.named import NamedLoss
+from trainability.numerics.devices import usable_device
+from trainability.numerics.diagnostics.diagnose import diagnose
+from trainability.numerics.diagnostics.forecast.any_model import forecast
+from trainability.numerics.diagnostics.gain import k_step_gain
+from trainability.numerics.diagnostics.ranks.entk import entk_matrix
+from trainability.numerics.diagnostics.readiness import readiness
+from trainability.numerics.spectra import energy_rank
+from trainability.numerics.testbeds.forecasting import forecast_seed, plain_rollouts
+from trainability.numerics.testbeds.interface import Checkpoints, Columns, Measurements, Testbed
+from trainability.numerics.testbeds.measuring import ablation_sizes, gain_columns, sampling, stack_columns
+from trainability.numerics.testbeds.randomness import Stream, derived_seed
 
 _ON_ALL_EXAMPLES = (
     "loss",

@@ -7,14 +7,14 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from numerics.engine.network import Layers, Network, Optimizer, join
-from numerics.engine.passes import example_losses
-from numerics.engine.routes import Learners, start_learners
-from numerics.progress import Progress, silent
-from numerics.testbeds.interface import Columns, TrainedRun
-from numerics.testbeds.randomness import Stream, generator
-from numerics.testbeds.settings import Remedy, Settings
-from numerics.testbeds.tasks import Task, TaskSource
+from trainability.numerics.engine.network import Layers, Network, Optimizer, join
+from trainability.numerics.engine.passes import example_losses
+from trainability.numerics.engine.routes import Learners, start_learners
+from trainability.numerics.progress import Progress, silent
+from trainability.numerics.testbeds.interface import Columns, TrainedRun
+from trainability.numerics.testbeds.randomness import Stream, generator
+from trainability.numerics.testbeds.settings import Remedy, Settings
+from trainability.numerics.testbeds.tasks import Task, TaskSource
 
 
 def random_layers(network: Network, init: str, randoms: Sequence[np.random.Generator]) -> Layers:

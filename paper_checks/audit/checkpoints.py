@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from numerics.instances.counterexample import counterexample
-from numerics.instances.networks import network
-from paper_checks.audit.recipes import Recipe
+from trainability.numerics.instances.counterexample import counterexample
+from trainability.numerics.instances.networks import network
+from trainability.paper_checks.audit.recipes import Recipe
 
 _DIMENSION, _WIDTH = 2, 4
 _TRAINING_STEPS, _TRAINING_LR = 30, 0.05

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numerics.measure.gain import k_step_gain
-from paper_checks.audit.pairs import Pair
-from paper_checks.user_metric import Metric, evaluate_metric
+from trainability.numerics.diagnostics.gain import k_step_gain
+from trainability.paper_checks.audit.pairs import Pair
+from trainability.paper_checks.user_metric import Metric, evaluate_metric
 
 LEAST_GAP = 0.25
 LEAST_STANDARD_ERRORS = 5

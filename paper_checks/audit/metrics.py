@@ -2,12 +2,12 @@
 
 from torch import Tensor, nn
 
-from numerics.arguments import one_of
-from numerics.measure.diagnose import DIAGNOSTICS, diagnose
-from numerics.measure.gain import k_step_gain
-from numerics.measure.losses import NamedLoss
-from numerics.quantities import LOWER_IS_BETTER
-from paper_checks.user_metric import Metric, declared_settings
+from trainability.numerics.arguments import one_of
+from trainability.numerics.backend.losses.named import NamedLoss
+from trainability.numerics.diagnostics.diagnose import DIAGNOSTICS, diagnose
+from trainability.numerics.diagnostics.gain import k_step_gain
+from trainability.numerics.quantities import LOWER_IS_BETTER
+from trainability.paper_checks.user_metric import Metric, declared_settings
 
 BUILT_IN = (*DIAGNOSTICS, "gain")
 

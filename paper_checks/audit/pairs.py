@@ -9,12 +9,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from numerics.instances.stalling import stalling_labels
-from numerics.measure.entk import entk_matrix
-from numerics.measure.losses import NamedLoss
-from numerics.threads import one_thread
-from paper_checks.audit.checkpoints import Checkpoint, checkpoint, normal
-from paper_checks.audit.recipes import Recipe
+from trainability.numerics.backend.losses.named import NamedLoss
+from trainability.numerics.diagnostics.ranks.entk import entk_matrix
+from trainability.numerics.instances.stalling import stalling_labels
+from trainability.numerics.threads import one_thread
+from trainability.paper_checks.audit.checkpoints import Checkpoint, checkpoint, normal
+from trainability.paper_checks.audit.recipes import Recipe
 
 
 class Task(NamedTuple):

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from hypothesis.strategies import DrawFn, SearchStrategy
 
-from constructions.families import FAMILIES
-from numerics.choices import SEEDS, choose, drawn_by
-from numerics.engine.activations import ACTIVATIONS
+from trainability.constructions.families import FAMILIES
+from trainability.numerics.choices import SEEDS, choose, drawn_by
+from trainability.numerics.engine.activations import ACTIVATIONS
 
 Pick = Callable[[Sequence[Any]], Any]
 

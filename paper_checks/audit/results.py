@@ -6,9 +6,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from numerics.folders import require_empty
-from paper_checks.audit import storage
-from paper_checks.audit.witness import Witness
+from trainability.numerics.files.folders import require_empty
+from trainability.paper_checks.audit import storage
+from trainability.paper_checks.audit.witness import Witness
 
 FAILINGS = {
     "labels": "misjudges a change of labels",

@@ -7,17 +7,17 @@ from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 
-from numerics.arguments import one_of, whole_number
-from numerics.folders import require_empty
-from numerics.progress import Progress, silent
-from paper_checks.audit.judging import Scores, decisive, measure_gains, score_carefully, score_once, wrong
-from paper_checks.audit.metrics import as_metric
-from paper_checks.audit.pairs import Pair, build_pair, small_work
-from paper_checks.audit.recipes import SPACES, Recipe, catalogue, recipes
-from paper_checks.audit.results import Audit, Verdict
-from paper_checks.audit.witness import ROLLOUTS, Witness
-from paper_checks.search import search
-from paper_checks.user_metric import Metric, MetricFailure, metric_name
+from trainability.numerics.arguments import one_of, whole_number
+from trainability.numerics.files.folders import require_empty
+from trainability.numerics.progress import Progress, silent
+from trainability.paper_checks.audit.judging import Scores, decisive, measure_gains, score_carefully, score_once, wrong
+from trainability.paper_checks.audit.metrics import as_metric
+from trainability.paper_checks.audit.pairs import Pair, build_pair, small_work
+from trainability.paper_checks.audit.recipes import SPACES, Recipe, catalogue, recipes
+from trainability.paper_checks.audit.results import Audit, Verdict
+from trainability.paper_checks.audit.witness import ROLLOUTS, Witness
+from trainability.paper_checks.search import search
+from trainability.paper_checks.user_metric import Metric, MetricFailure, metric_name
 
 KINDS = tuple(SPACES)
 EXAMPLES = 30

@@ -6,15 +6,15 @@ import safetensors.torch
 from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt
 from safetensors import SafetensorError
 
-from numerics.arguments import one_of
-from numerics.atomic import write_file
-from numerics.documents import JsonFormat, parse
-from numerics.engine.activations import ACTIVATIONS
-from numerics.folders import require_empty
-from numerics.instances.networks import network
-from numerics.measure.losses import NamedLoss
-from paper_checks.audit.pairs import Pair, Task
-from paper_checks.audit.recipes import SPACES
+from trainability.numerics.arguments import one_of
+from trainability.numerics.backend.losses.named import NamedLoss
+from trainability.numerics.engine.activations import ACTIVATIONS
+from trainability.numerics.files.atomic import write_file
+from trainability.numerics.files.documents import JsonFormat, parse
+from trainability.numerics.files.folders import require_empty
+from trainability.numerics.instances.networks import network
+from trainability.paper_checks.audit.pairs import Pair, Task
+from trainability.paper_checks.audit.recipes import SPACES
 
 FORMAT = JsonFormat(version=1)
 RECORD, TENSORS, SUMMARY = "witness.json", "witness.safetensors", "audit.json"

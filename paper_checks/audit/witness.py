@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from numerics.arguments import whole_number
-from numerics.measure.losses import NamedLoss
-from paper_checks.audit import storage
-from paper_checks.audit.judging import (
+from trainability.numerics.arguments import whole_number
+from trainability.numerics.backend.losses.named import NamedLoss
+from trainability.paper_checks.audit import storage
+from trainability.paper_checks.audit.judging import (
     LEAST_STANDARD_ERRORS,
     Gain,
     Scores,
@@ -19,9 +19,9 @@ from paper_checks.audit.judging import (
     score_carefully,
     wrong,
 )
-from paper_checks.audit.metrics import as_metric
-from paper_checks.audit.pairs import Pair, small_work
-from paper_checks.user_metric import Metric, MetricFailure, metric_name
+from trainability.paper_checks.audit.metrics import as_metric
+from trainability.paper_checks.audit.pairs import Pair, small_work
+from trainability.paper_checks.user_metric import Metric, MetricFailure, metric_name
 
 ROLLOUTS = 256
 

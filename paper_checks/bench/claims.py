@@ -7,12 +7,12 @@ from typing import Literal
 
 import numpy as np
 
-from numerics.testbeds.interface import Columns
-from paper_checks.bench.intervals import Interval, mean_of_known, t_interval
-from paper_checks.bench.paper import BASELINES, READINESS, TESTBED_NAMES
-from paper_checks.bench.ranking import run_accuracies
-from paper_checks.bench.results import load_results
-from paper_checks.bench.study import Study, of_remedy
+from trainability.numerics.testbeds.interface import Columns
+from trainability.paper_checks.bench.intervals import Interval, mean_of_known, t_interval
+from trainability.paper_checks.bench.paper import BASELINES, READINESS, TESTBED_NAMES
+from trainability.paper_checks.bench.ranking import run_accuracies
+from trainability.paper_checks.bench.results import load_results
+from trainability.paper_checks.bench.study import Study, of_remedy
 
 Verdict = Literal["reproduced", "not reproduced", "inconclusive"]
 Margins = dict[str, Interval]

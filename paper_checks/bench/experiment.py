@@ -7,11 +7,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from numerics.mnist.source import identify, load_images
-from numerics.testbeds.interface import Images, Testbed
-from numerics.testbeds.settings import Settings
-from paper_checks.bench.presets import read_config, settings_of
-from paper_checks.bench.records import Data, Experiment
+from trainability.numerics.testbeds.interface import Images, Testbed
+from trainability.numerics.testbeds.mnist.source import identify, load_images
+from trainability.numerics.testbeds.settings import Settings
+from trainability.paper_checks.bench.presets import read_config, settings_of
+from trainability.paper_checks.bench.records import Data, Experiment
 
 Location = str | PathLike[str]
 DEFAULT_PRESET = "quick"

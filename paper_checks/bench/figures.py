@@ -10,12 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from paper_checks.bench.intervals import mean_of_known, t_margin
-from paper_checks.bench.paper import BASELINES, READINESS, TESTBED_NAMES
-from paper_checks.bench.ranking import diagnostic_columns
-from paper_checks.bench.records import Experiment
-from paper_checks.bench.study import Study
-from paper_checks.bench.summary import Summary
+from trainability.paper_checks.bench.intervals import mean_of_known, t_margin
+from trainability.paper_checks.bench.paper import BASELINES, READINESS, TESTBED_NAMES
+from trainability.paper_checks.bench.ranking import diagnostic_columns
+from trainability.paper_checks.bench.records import Experiment
+from trainability.paper_checks.bench.study import Study
+from trainability.paper_checks.bench.summary import Summary
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

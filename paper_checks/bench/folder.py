@@ -12,12 +12,12 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from numerics.atomic import PARTIAL_SUFFIX, write_file
-from numerics.documents import parse
-from numerics.folders import require_empty
-from numerics.testbeds.settings import Remedy
-from paper_checks.bench.records import EXPERIMENT, Experiment, as_document, read_document, write_document
-from paper_checks.report.destination import checked_destination
+from trainability.numerics.files.atomic import PARTIAL_SUFFIX, write_file
+from trainability.numerics.files.documents import parse
+from trainability.numerics.files.folders import require_empty
+from trainability.numerics.testbeds.settings import Remedy
+from trainability.paper_checks.bench.records import EXPERIMENT, Experiment, as_document, read_document, write_document
+from trainability.paper_checks.report.destination import checked_destination
 
 REPORT = "report.html"
 Arrays = Mapping[str, np.ndarray]

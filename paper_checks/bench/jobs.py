@@ -6,14 +6,14 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from numerics.progress import Progress
-from numerics.testbeds.interface import Checkpoints, Measurements, Testbed, TrainedRun
-from numerics.testbeds.settings import Remedy, Settings
-from paper_checks.bench.folder import Folder, Place, is_whole, read_array, read_groups, write_groups
-from paper_checks.bench.schedule import Job
-from paper_checks.bench.study import Study, stacked
-from paper_checks.bench.tally import Cost
-from paper_checks.bench.workers import Work, on_one_thread
+from trainability.numerics.progress import Progress
+from trainability.numerics.testbeds.interface import Checkpoints, Measurements, Testbed, TrainedRun
+from trainability.numerics.testbeds.settings import Remedy, Settings
+from trainability.paper_checks.bench.folder import Folder, Place, is_whole, read_array, read_groups, write_groups
+from trainability.paper_checks.bench.schedule import Job
+from trainability.paper_checks.bench.study import Study, stacked
+from trainability.paper_checks.bench.tally import Cost
+from trainability.paper_checks.bench.workers import Work, on_one_thread
 
 
 def places(settings: Settings) -> list[Place]:

@@ -12,12 +12,11 @@ from types import ModuleType
 
 import cloudpickle
 
-from numerics.measure.diagnose import DIAGNOSTICS
-from paper_checks.bench.sheets import SUBSAMPLING_KEYS
-from paper_checks.user_metric import Metric, declared_settings, metric_name
+from trainability.numerics.diagnostics.diagnose import DIAGNOSTICS
+from trainability.paper_checks.bench.sheets import SUBSAMPLING_KEYS
+from trainability.paper_checks.user_metric import Metric, declared_settings, metric_name
 
 _TAKEN = {*DIAGNOSTICS, *SUBSAMPLING_KEYS, "age", "plain_rollouts", "gain", "readiness_sampled"}
-_OUR_PACKAGES = ("theory", "constructions", "numerics", "paper_checks", "trainability")
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ def _fingerprint(packed: bytes, home: ModuleType | None) -> str:
     digest = hashlib.sha256(packed)
     for name, module in sorted(sys.modules.copy().items()):
         file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-        if not file or name.partition(".")[0] in _OUR_PACKAGES or "site-packages" in file:
+        if not file or name.partition(".")[0] == "trainability" or "site-packages" in file:
             continue
         if Path(file).is_relative_to(folder) and Path(file).is_file():
             digest.update(Path(file).read_bytes())

@@ -11,17 +11,23 @@ import numpy as np
 import torch
 from torch.nn.utils import vector_to_parameters
 
-from numerics.measure.losses import NamedLoss
-from numerics.progress import Progress, silent
-from numerics.testbeds.interface import Checkpoints, Testbed
-from paper_checks.bench.folder import Folder, Place, is_whole
-from paper_checks.bench.jobs import places, read_checkpoints
-from paper_checks.bench.metric_code import UserMetric
-from paper_checks.bench.metric_values import MetricValues, fingerprint_of, read_values, save_values, values_file
-from paper_checks.bench.schedule import Job, run_jobs
-from paper_checks.bench.tally import Cost
-from paper_checks.bench.workers import THIS_PROCESS, Work, on_one_thread, open_workers
-from paper_checks.user_metric import Metric, MetricFailure, evaluate_metric
+from trainability.numerics.backend.losses.named import NamedLoss
+from trainability.numerics.progress import Progress, silent
+from trainability.numerics.testbeds.interface import Checkpoints, Testbed
+from trainability.paper_checks.bench.folder import Folder, Place, is_whole
+from trainability.paper_checks.bench.jobs import places, read_checkpoints
+from trainability.paper_checks.bench.metric_code import UserMetric
+from trainability.paper_checks.bench.metric_values import (
+    MetricValues,
+    fingerprint_of,
+    read_values,
+    save_values,
+    values_file,
+)
+from trainability.paper_checks.bench.schedule import Job, run_jobs
+from trainability.paper_checks.bench.tally import Cost
+from trainability.paper_checks.bench.workers import THIS_PROCESS, Work, on_one_thread, open_workers
+from trainability.paper_checks.user_metric import Metric, MetricFailure, evaluate_metric
 
 _SPOT_CHECK_TOLERANCE = 1e-6
 _UNKNOWN_COST = Cost("metric", 1.0)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numerics.testbeds.interface import Columns
-from numerics.testbeds.settings import Settings
-from paper_checks.bench.folder import Folder, Place, is_whole, read_groups, read_notes, write_groups
-from paper_checks.bench.jobs import places
-from paper_checks.bench.records import MetricReport
-from paper_checks.bench.study import stacked
+from trainability.numerics.testbeds.interface import Columns
+from trainability.numerics.testbeds.settings import Settings
+from trainability.paper_checks.bench.folder import Folder, Place, is_whole, read_groups, read_notes, write_groups
+from trainability.paper_checks.bench.jobs import places
+from trainability.paper_checks.bench.records import MetricReport
+from trainability.paper_checks.bench.study import stacked
 
 
 class MetricValues(NamedTuple):

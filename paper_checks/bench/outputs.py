@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from numerics.atomic import write_file
-from numerics.spectra import EFFECTIVE_RANK_CONVENTION, ENERGY_RANK_CONVENTION
-from paper_checks.bench.folder import REPORT
-from paper_checks.bench.records import SUMMARY, Experiment, MetricReport, as_document, write_document
-from paper_checks.bench.sheets import write_sheets
-from paper_checks.bench.study import Study
-from paper_checks.bench.summary import Summary
-from paper_checks.bench.tables import describe, escape, tables_of
-from paper_checks.report.bench_page import write_bench_page
+from trainability.numerics.files.atomic import write_file
+from trainability.numerics.spectra import EFFECTIVE_RANK_CONVENTION, ENERGY_RANK_CONVENTION
+from trainability.paper_checks.bench.folder import REPORT
+from trainability.paper_checks.bench.records import SUMMARY, Experiment, MetricReport, as_document, write_document
+from trainability.paper_checks.bench.sheets import write_sheets
+from trainability.paper_checks.bench.study import Study
+from trainability.paper_checks.bench.summary import Summary
+from trainability.paper_checks.bench.tables import describe, escape, tables_of
+from trainability.paper_checks.report.bench_page import write_bench_page
 
 TABLES = "tables.md"
 CONVENTIONS = {
@@ -46,7 +46,7 @@ def write_outputs(
 
 
 def _write_figures(folder: Path, experiment: Experiment, study: Study, summary: Summary) -> dict[str, bytes]:
-    from paper_checks.bench.figures import figure_files  # matplotlib is slow to import.
+    from trainability.paper_checks.bench.figures import figure_files  # matplotlib is slow to import.
 
     files = figure_files(experiment, study, summary)
     for name, content in files.items():

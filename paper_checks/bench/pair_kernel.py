@@ -1,7 +1,7 @@
 """The compiled loop over pairs of checkpoints. It stands apart so that reading stored scores needs no numba."""
 
-from numerics.engine.compiling import kernel
-from numerics.quantities import Floats
+from trainability.numerics.engine.compiling import kernel
+from trainability.numerics.quantities import Floats
 
 
 @kernel

@@ -7,8 +7,8 @@ from typing import Any, get_args, get_origin
 
 from pydantic import ValidationError
 
-from numerics.arguments import one_of
-from numerics.testbeds.settings import Remedy, Settings
+from trainability.numerics.arguments import one_of
+from trainability.numerics.testbeds.settings import Remedy, Settings
 
 MOST_ROWS = 10_000_000
 """Of results.csv, and of training.csv. The paper's protocol for SCR has 120,600."""

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numerics.quantities import LOWER_IS_BETTER, Floats
-from paper_checks.bench.intervals import Interval, mean_of_known, t_interval
+from trainability.numerics.quantities import LOWER_IS_BETTER, Floats
+from trainability.paper_checks.bench.intervals import Interval, mean_of_known, t_interval
 
 Scores = dict[str, dict[int, Interval]]
 """An interval for each diagnostic and horizon."""
@@ -38,7 +38,7 @@ def count_pairs(values: Floats, gains: Floats) -> PairCounts:
     >>> float(count_pairs(np.array([1.0, 1.0, 2.0]), np.array([0.1, 0.2, 0.3])).accuracy())
     0.8333333333333334
     """
-    from paper_checks.bench.pair_kernel import count_pairs_in_rows
+    from trainability.paper_checks.bench.pair_kernel import count_pairs_in_rows
 
     shape = gains.shape[:-1]
     if np.isnan(values).all():

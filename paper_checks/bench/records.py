@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from numerics.documents import JsonFormat
-from numerics.testbeds.settings import Settings
+from trainability.numerics.files.documents import JsonFormat
+from trainability.numerics.testbeds.settings import Settings
 
 _FORMAT = JsonFormat(version=1, indent=1)
 read_document, write_document = _FORMAT.read, _FORMAT.write

@@ -6,13 +6,13 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from numerics.documents import parse
-from numerics.testbeds.settings import Settings
-from paper_checks.bench import sheets
-from paper_checks.bench.records import EXPERIMENT, SUMMARY, Data, Experiment, MetricReport, read_document
-from paper_checks.bench.study import Study
-from paper_checks.bench.summary import Summary
-from paper_checks.bench.tables import Table, describe, ranking_table, tables_of
+from trainability.numerics.files.documents import parse
+from trainability.numerics.testbeds.settings import Settings
+from trainability.paper_checks.bench import sheets
+from trainability.paper_checks.bench.records import EXPERIMENT, SUMMARY, Data, Experiment, MetricReport, read_document
+from trainability.paper_checks.bench.study import Study
+from trainability.paper_checks.bench.summary import Summary
+from trainability.paper_checks.bench.tables import Table, describe, ranking_table, tables_of
 
 if TYPE_CHECKING:
     import pandas as pd

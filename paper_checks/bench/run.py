@@ -11,25 +11,25 @@ from typing import TYPE_CHECKING, Any
 
 from joblib import cpu_count
 
-from numerics.arguments import whole_number
-from numerics.progress import Progress, silent
-from numerics.testbeds.factory import make_testbed
-from paper_checks.bench import experiment
-from paper_checks.bench.experiment import Location
-from paper_checks.bench.folder import Folder
-from paper_checks.bench.jobs import Plan, gather, is_finished
-from paper_checks.bench.metric_values import finished_metrics
-from paper_checks.bench.outputs import write_outputs
-from paper_checks.bench.records import Experiment
-from paper_checks.bench.results import Results, load_results
-from paper_checks.bench.schedule import Job, duration, run_jobs, with_followers
-from paper_checks.bench.summary import summarise
-from paper_checks.bench.tables import failure_note
-from paper_checks.bench.workers import check_scheduler, open_workers
+from trainability.numerics.arguments import whole_number
+from trainability.numerics.progress import Progress, silent
+from trainability.numerics.testbeds.factory import make_testbed
+from trainability.paper_checks.bench import experiment
+from trainability.paper_checks.bench.experiment import Location
+from trainability.paper_checks.bench.folder import Folder
+from trainability.paper_checks.bench.jobs import Plan, gather, is_finished
+from trainability.paper_checks.bench.metric_values import finished_metrics
+from trainability.paper_checks.bench.outputs import write_outputs
+from trainability.paper_checks.bench.records import Experiment
+from trainability.paper_checks.bench.results import Results, load_results
+from trainability.paper_checks.bench.schedule import Job, duration, run_jobs, with_followers
+from trainability.paper_checks.bench.summary import summarise
+from trainability.paper_checks.bench.tables import failure_note
+from trainability.paper_checks.bench.workers import check_scheduler, open_workers
 
 if TYPE_CHECKING:
-    from paper_checks.bench.metric_code import UserMetric
-    from paper_checks.user_metric import Metric
+    from trainability.paper_checks.bench.metric_code import UserMetric
+    from trainability.paper_checks.user_metric import Metric
 
 _WORKER_START_SECONDS = 2
 
@@ -82,7 +82,7 @@ def bench(
                     announce(_estimate(jobs, max(team.count(), 1)))
                 run_jobs(jobs, team, "training and measuring", progress)
         for metric in own_metrics:
-            from paper_checks.bench.metric_jobs import MetricPlan
+            from trainability.paper_checks.bench.metric_jobs import MetricPlan
 
             MetricPlan(folder, plan.testbed, metric).run(count, scheduler, progress)
         _report(folder, held, figures)
@@ -99,7 +99,7 @@ def _worker_count(workers: int | None, scheduler: str | None, device: str) -> in
     if scheduler:
         check_scheduler(scheduler)
     elif device != "cpu":
-        from numerics.devices import usable_device
+        from trainability.numerics.devices import usable_device
 
         usable_device(device)
     if workers is not None:
@@ -112,7 +112,7 @@ def _user_metrics(metrics: Any, steps: tuple[int, ...]) -> "list[UserMetric]":
     if not metrics:
         return []
     # Only a user's metric needs torch, which is slow to import.
-    from paper_checks.bench.metric_code import user_metrics
+    from trainability.paper_checks.bench.metric_code import user_metrics
 
     return user_metrics(metrics, steps)
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
-from numerics.progress import Progress, silent
-from paper_checks.bench.tally import Cost, Effort, Tally
-from paper_checks.bench.workers import HOW_TO_RESUME, THIS_PROCESS, Work, Workers
+from trainability.numerics.progress import Progress, silent
+from trainability.paper_checks.bench.tally import Cost, Effort, Tally
+from trainability.paper_checks.bench.workers import HOW_TO_RESUME, THIS_PROCESS, Work, Workers
 
 _REPORT_SECONDS = 1.0
 

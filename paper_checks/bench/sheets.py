@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import TypeAdapter
 
-from numerics.atomic import replacing
-from numerics.testbeds.interface import Columns
-from numerics.testbeds.settings import Settings
-from paper_checks.bench.study import Study
+from trainability.numerics.files.atomic import replacing
+from trainability.numerics.testbeds.interface import Columns
+from trainability.numerics.testbeds.settings import Settings
+from trainability.paper_checks.bench.study import Study
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from threadpoolctl import threadpool_limits
 
-from paper_checks.bench.paper import BASELINES
-from paper_checks.bench.presets import settings_of
-from paper_checks.bench.ranking import Scores, run_accuracies, scores
-from paper_checks.bench.study import stacked
+from trainability.paper_checks.bench.paper import BASELINES
+from trainability.paper_checks.bench.presets import settings_of
+from trainability.paper_checks.bench.ranking import Scores, run_accuracies, scores
+from trainability.paper_checks.bench.study import stacked
 
 _SIZES = {"runs": 4, "train_tasks": 200, "checkpoint_every": 10, "held_out_tasks": 4, "rollouts": 32}
 
@@ -21,7 +21,7 @@ class SmallRun:
 
 def small_scr_run(seed: int = 0) -> SmallRun:
     """Train, measure and score in this process, and keep nothing."""
-    from numerics.testbeds.factory import make_testbed
+    from trainability.numerics.testbeds.factory import make_testbed
 
     settings = settings_of("scr", "quick", _SIZES | {"seed": seed, "subsample_sizes": ()})
     testbed = make_testbed(settings, None)

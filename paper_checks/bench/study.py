@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from numerics.testbeds.interface import Columns
-from numerics.testbeds.settings import Settings
+from trainability.numerics.testbeds.interface import Columns
+from trainability.numerics.testbeds.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from numerics.quantities import Floats
-from numerics.testbeds.interface import Columns
-from paper_checks.bench.intervals import Interval, jackknife_interval, mean_of_known, t_interval
-from paper_checks.bench.ranking import (
+from trainability.numerics.quantities import Floats
+from trainability.numerics.testbeds.interface import Columns
+from trainability.paper_checks.bench.intervals import Interval, jackknife_interval, mean_of_known, t_interval
+from trainability.paper_checks.bench.ranking import (
     Scores,
     accuracy_interval,
     count_pairs,
@@ -17,7 +17,7 @@ from paper_checks.bench.ranking import (
     run_accuracies,
     scores,
 )
-from paper_checks.bench.study import Study, of_remedy
+from trainability.paper_checks.bench.study import Study, of_remedy
 
 JACKKNIFE_GROUPS = 20
 

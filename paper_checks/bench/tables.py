@@ -5,12 +5,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from numerics.testbeds.settings import Settings
-from paper_checks.bench.intervals import Interval
-from paper_checks.bench.paper import TABLE_2, TESTBED_NAMES
-from paper_checks.bench.ranking import Scores
-from paper_checks.bench.records import Experiment, MetricReport
-from paper_checks.bench.summary import Summary
+from trainability.numerics.testbeds.settings import Settings
+from trainability.paper_checks.bench.intervals import Interval
+from trainability.paper_checks.bench.paper import TABLE_2, TESTBED_NAMES
+from trainability.paper_checks.bench.ranking import Scores
+from trainability.paper_checks.bench.records import Experiment, MetricReport
+from trainability.paper_checks.bench.summary import Summary
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 
-from paper_checks.ledger.claims import Claim
-from paper_checks.ledger.results import ClaimResult, Evidence, NamedFact
-from paper_checks.ledger.support import Support
-from theory.checker.proofs import Statement, Theorem
-from theory.checker.rules import check
-from theory.checker.terms import Rejected, Term
-from theory.evaluation import Evaluator, Example, Mismatch
-from theory.facts import BUILT_IN, FACTS
-from theory.printing import written
-from theory.writeup import built_in_facts, sources, write_up
+from trainability.paper_checks.ledger.claims import Claim
+from trainability.paper_checks.ledger.results import ClaimResult, Evidence, NamedFact
+from trainability.paper_checks.ledger.support import Support
+from trainability.theory.checker.facts import BUILT_IN, FACTS
+from trainability.theory.checker.language.printing import written
+from trainability.theory.checker.language.terms import Rejected, Term
+from trainability.theory.checker.proofs import Statement, Theorem
+from trainability.theory.checker.rules import check
+from trainability.theory.checker.writeup import built_in_facts, sources, write_up
+from trainability.theory.evaluation import Evaluator, Example, Mismatch
 
 
 def judge(claim: Claim, support: Support) -> ClaimResult:

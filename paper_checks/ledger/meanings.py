@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from constructions.symbolic_network import LOSSES, Array, SymbolicNetwork, flattened, symbolic_network
-from numerics import spectra
-from theory import notation, ranks
-from theory.evaluation import Values
-from theory.networks import BIASED, SHALLOW, Network, any_loss, features, kernel, task
+from trainability.constructions.symbolic_network import LOSSES, Array, SymbolicNetwork, flattened, symbolic_network
+from trainability.numerics import spectra
+from trainability.theory.checker.language import notation
+from trainability.theory.evaluation import Values
+from trainability.theory.theorems.networks import ranks
+from trainability.theory.theorems.networks.definitions import BIASED, SHALLOW, Network, any_loss, features, kernel, task
 
 
 def _floats(matrix: Array) -> Array:

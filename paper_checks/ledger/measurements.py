@@ -6,24 +6,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from constructions import deep_theorems
-from constructions.deep import RANGES
-from constructions.families import FAMILIES
-from numerics.engine.activations import ACTIVATIONS
-from numerics.instances.counterexample import counterexample
-from numerics.instances.random_starts import Start, first_step_gains, share_interval
-from numerics.instances.storage import Counterexample
-from numerics.measure.diagnose import diagnose
-from numerics.measure.gain import k_step_gain
-from numerics.measure.readiness import readiness
-from numerics.spectra import effective_rank
-from numerics.threads import one_thread
-from paper_checks.ledger.meanings import FUNCTIONS
-from paper_checks.ledger.results import Evidence
-from theory.evaluation import STEPS_TRIED, Example, Values
-from theory.networks import y
-from theory.notation import d, n
-from theory.ranks import s
+from trainability.constructions import deep_theorems
+from trainability.constructions.deep import RANGES
+from trainability.constructions.families import FAMILIES
+from trainability.numerics.diagnostics.diagnose import diagnose
+from trainability.numerics.diagnostics.gain import k_step_gain
+from trainability.numerics.diagnostics.readiness import readiness
+from trainability.numerics.engine.activations import ACTIVATIONS
+from trainability.numerics.instances.counterexample import counterexample
+from trainability.numerics.instances.random_starts import Start, first_step_gains, share_interval
+from trainability.numerics.instances.storage import Counterexample
+from trainability.numerics.spectra import effective_rank
+from trainability.numerics.threads import one_thread
+from trainability.paper_checks.ledger.meanings import FUNCTIONS
+from trainability.paper_checks.ledger.results import Evidence
+from trainability.theory.checker.language.notation import d, n
+from trainability.theory.evaluation import STEPS_TRIED, Example, Values
+from trainability.theory.theorems.networks.definitions import y
+from trainability.theory.theorems.networks.ranks import s
 
 STEP_SIZE, NO_GAIN = 0.1, 1e-12
 """`balanced` is an unstable saddle and 2/n rounds, so larger steps would amplify the rounding into an escape."""

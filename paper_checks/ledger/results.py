@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from theory.writeup import WrittenStatement
+from trainability.theory.checker.writeup import WrittenStatement
 
 Grade = Literal["proved", "exact", "tested"]
 GRADES: dict[Grade, str] = {

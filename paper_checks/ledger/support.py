@@ -4,16 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from constructions import comparisons, deep_theorems, random_start, theorems
-from constructions.families import FAMILIES
-from constructions.hypotheses import SHAPES
-from paper_checks.ledger import network_examples as networks
-from paper_checks.ledger import smooth_examples as smooth
-from paper_checks.ledger.results import Evidence
-from theory import many_steps, null_gradient, readiness, second_moment, zero_head
-from theory.checker.proofs import Theorem
-from theory.evaluation import Example
-from theory.networks import BIASED, DEEP, SHALLOW
+from trainability.constructions import comparisons, deep_theorems, random_start, theorems
+from trainability.constructions.families import FAMILIES
+from trainability.constructions.hypotheses import SHAPES
+from trainability.paper_checks.ledger.examples import networks, smooth
+from trainability.paper_checks.ledger.results import Evidence
+from trainability.theory.checker.proofs import Theorem
+from trainability.theory.evaluation import Example
+from trainability.theory.theorems.bounds import many_steps, readiness, second_moment
+from trainability.theory.theorems.networks import null_gradient, zero_head
+from trainability.theory.theorems.networks.definitions import BIASED, DEEP, SHALLOW
 
 LOSSES = ("mse", "logistic")
 
@@ -35,7 +35,7 @@ def _zero_head_gradient() -> Support:
 
 
 def _counterexample(loss: str) -> Support:
-    from paper_checks.ledger.measurements import stuck_families
+    from trainability.paper_checks.ledger.measurements import stuck_families
 
     sizes = {"balanced": (4, 2), "twins": (4, 2), "silent": (3, 2)}
     parts = {
@@ -49,7 +49,7 @@ def _counterexample(loss: str) -> Support:
 
 
 def _random_init_progress() -> Support:
-    from paper_checks.ledger.measurements import random_starts
+    from trainability.paper_checks.ledger.measurements import random_starts
 
     starts = [networks.every_start(2, 2), networks.every_start(4, 1)]
     parts = {
@@ -73,14 +73,14 @@ def _rank_ceiling() -> Support:
 
 
 def _deep_counterexample() -> Support:
-    from paper_checks.ledger.measurements import deep_models, stuck_at_depth
+    from trainability.paper_checks.ledger.measurements import deep_models, stuck_at_depth
 
     parts = {zero_head.stuck(DEEP, loss): [networks.two_layers(loss)] for loss in LOSSES}
     return Support({deep_theorems.deep_layers(): deep_models(), **parts}, stuck_at_depth)
 
 
 def _readiness_saddle() -> Support:
-    from paper_checks.ledger.measurements import escape_by_noise
+    from trainability.paper_checks.ledger.measurements import escape_by_noise
 
     return Support({theorems.no_readiness(): [networks.member("balanced", 4)]}, escape_by_noise)
 
@@ -100,16 +100,16 @@ def _sharp_bound() -> Support:
 
 
 def _control_variate() -> Support:
-    from paper_checks.ledger.forecast_examples import every_forecast, one_forecast
-    from theory import forecast
+    from trainability.paper_checks.ledger.examples.forecast import every_forecast, one_forecast
+    from trainability.theory.theorems.bounds import forecast
 
     quadratics = [one_forecast(problem, Fraction(1)) for problem in (smooth.CONVEX, smooth.SADDLE)]
     return Support({forecast.unbiased(): [every_forecast()], forecast.full_weight(): quadratics})
 
 
 def _one_step_forecast() -> Support:
-    from paper_checks.ledger.forecast_examples import NOISELESS, one_forecast
-    from theory import forecast
+    from trainability.paper_checks.ledger.examples.forecast import NOISELESS, one_forecast
+    from trainability.theory.theorems.bounds import forecast
 
     # The weight is near 1 at the short step, and 0 at the long one.
     noisy = [one_forecast(smooth.SADDLE, Fraction(1, 10)), one_forecast(smooth.CONVEX, Fraction(5))]

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from os import PathLike
 
-from numerics.arguments import one_of
-from numerics.progress import Progress, silent
-from paper_checks.ledger.claims import CLAIMS
-from paper_checks.ledger.judge import judge
-from paper_checks.ledger.results import ClaimResult, Evidence
-from paper_checks.ledger.support import SUPPORT
-from paper_checks.report.destination import checked_destination
+from trainability.numerics.arguments import one_of
+from trainability.numerics.progress import Progress, silent
+from trainability.paper_checks.ledger.claims import CLAIMS
+from trainability.paper_checks.ledger.judge import judge
+from trainability.paper_checks.ledger.results import ClaimResult, Evidence
+from trainability.paper_checks.ledger.support import SUPPORT
+from trainability.paper_checks.report.destination import checked_destination
 
 _HOLDS = {"reproduced": True, "not reproduced": False, "inconclusive": None}
 
@@ -38,7 +38,7 @@ def verify(
         progress(claim_id, done, len(chosen))
         checked.append(empirical.get(claim_id) or judge(CLAIMS[claim_id], SUPPORT[claim_id]()))
     if page:
-        from paper_checks.report.verify_page import write_verify_page
+        from trainability.paper_checks.report.verify_page import write_verify_page
 
         write_verify_page(page, checked, None, results)
     return checked
@@ -49,7 +49,7 @@ def _is_list(given: object) -> bool:
 
 
 def empirical_results(folder: str | PathLike[str]) -> list[ClaimResult]:
-    from paper_checks.bench.claims import empirical_claims
+    from trainability.paper_checks.bench.claims import empirical_claims
 
     return [
         ClaimResult(

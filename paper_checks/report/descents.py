@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from numerics.instances.counterexample import counterexample
-from numerics.instances.storage import Counterexample
-from numerics.measure.gain import k_step_gain
-from numerics.quantities import Floats
-from numerics.threads import one_thread
-from paper_checks.ledger.measurements import layer_outputs
+from trainability.numerics.diagnostics.gain import k_step_gain
+from trainability.numerics.instances.counterexample import counterexample
+from trainability.numerics.instances.storage import Counterexample
+from trainability.numerics.quantities import Floats
+from trainability.numerics.threads import one_thread
+from trainability.paper_checks.ledger.measurements import layer_outputs
 
 
 class Run(NamedTuple):

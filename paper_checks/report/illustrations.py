@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from numerics.smooth.bounds import NAMED_BOUNDS
-from numerics.smooth.problems import LeastSquares, LogisticRegression, Problem, RobustRegression
-from numerics.smooth.recipes import Recipe, build
-from numerics.smooth.step import take_step
-from numerics.spectra import effective_rank, singular_values
-from paper_checks.report.pages import Picture
+from trainability.numerics.smooth.bounds import NAMED_BOUNDS
+from trainability.numerics.smooth.problems import LeastSquares, LogisticRegression, Problem, RobustRegression
+from trainability.numerics.smooth.recipes import Recipe, build
+from trainability.numerics.smooth.step import take_step
+from trainability.numerics.spectra import effective_rank, singular_values
+from trainability.paper_checks.report.pages import Picture
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,7 +42,7 @@ def illustrations_of(claim_ids: Collection[str]) -> list[Illustration]:
 
 
 def _stuck_checkpoint(loss: str) -> Illustration:
-    from paper_checks.report.descents import stuck_and_random
+    from trainability.paper_checks.report.descents import stuck_and_random
 
     stuck, random = stuck_and_random(loss, _EXAMPLES, _STEPS, _STEP_SIZE)
     spectrum = _axes("Spectrum of the representation", "index", "singular value")

@@ -8,8 +8,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from numerics.atomic import write_file
-from paper_checks.report.destination import SIGNATURE, checked_destination
+from trainability.numerics.files.atomic import write_file
+from trainability.paper_checks.report.destination import SIGNATURE, checked_destination
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Picture:
 
 def write_page(path: Path, template: str, **content: Any) -> None:
     templates = Environment(
-        loader=PackageLoader("paper_checks.report"),
+        loader=PackageLoader("trainability.paper_checks.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

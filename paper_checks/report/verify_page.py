@@ -5,15 +5,15 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from paper_checks.ledger.results import GRADES, ORIGINS, VERDICTS, ClaimResult
-from paper_checks.report.illustrations import illustrations_of
-from paper_checks.report.pages import write_page
-from paper_checks.report.typesetting import mathml, proof_line, prose
-from theory.writeup import HOW_TO_READ
+from trainability.paper_checks.ledger.results import GRADES, ORIGINS, VERDICTS, ClaimResult
+from trainability.paper_checks.report.illustrations import illustrations_of
+from trainability.paper_checks.report.pages import write_page
+from trainability.paper_checks.report.typesetting import mathml, proof_line, prose
+from trainability.theory.checker.writeup import HOW_TO_READ
 
 if TYPE_CHECKING:
-    from paper_checks.bench.small_run import SmallRun
-    from paper_checks.bench.tables import Table
+    from trainability.paper_checks.bench.small_run import SmallRun
+    from trainability.paper_checks.bench.tables import Table
 
 
 def write_verify_page(
@@ -40,8 +40,8 @@ def write_verify_page(
 
 
 def _beside_the_paper(small_run: "SmallRun") -> "Table":
-    from paper_checks.bench.paper import READINESS, TABLE_2
-    from paper_checks.bench.tables import Table
+    from trainability.paper_checks.bench.paper import READINESS, TABLE_2
+    from trainability.paper_checks.bench.tables import Table
 
     reported = TABLE_2["scr"] | {"readiness": TABLE_2["scr"][READINESS]}
     horizons = list(small_run.accuracy["readiness"])
@@ -61,9 +61,9 @@ def _beside_the_paper(small_run: "SmallRun") -> "Table":
 
 
 def _folder(folder: str | PathLike[str]) -> dict[str, Any]:
-    from paper_checks.bench.figures import figure_files
-    from paper_checks.bench.results import load_results
-    from paper_checks.report.bench_page import CAPTIONS, pictures_of
+    from trainability.paper_checks.bench.figures import figure_files
+    from trainability.paper_checks.bench.results import load_results
+    from trainability.paper_checks.report.bench_page import CAPTIONS, pictures_of
 
     results = load_results(folder)
     saved = {name: path.read_bytes() for name in CAPTIONS if (path := results.folder / name).is_file()}

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import sympy
 
-from constructions.deep import RANGES, deep_balanced
-from constructions.families import FAMILIES
-from numerics.spectra import effective_rank, energy_rank
+from trainability.constructions.deep import RANGES, deep_balanced
+from trainability.constructions.families import FAMILIES
+from trainability.numerics.spectra import effective_rank, energy_rank
 
 SIZES = {"balanced": [4, 6, 10, 86, 98, 186, 198], "twins": [2, 6, 200, 202], "silent": [2, 3, 101, 102]}
 CASES = [(family, n) for family, sizes in SIZES.items() for n in sizes]

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import assume
 
 import trainability as tr
-from numerics.smooth.bounds import sharp
-from paper_checks import search
+from trainability.numerics.smooth.bounds import sharp
+from trainability.paper_checks import search
 
 
 def inflated(**quantities):

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from paper_checks.user_metric import evaluate_metric
+from trainability.paper_checks.user_metric import evaluate_metric
 
 
 def slow_and_random(model, inputs, labels, loss):

@@ -1,8 +1,8 @@
 """Letters for the checker's tests."""
 
-from theory.checker.substitution import Symbol
-from theory.checker.terms import NO_AXIS
-from theory.notation import d, matrix, n, scalars
+from trainability.theory.checker.language.notation import d, matrix, n, scalars
+from trainability.theory.checker.language.substitution import Symbol
+from trainability.theory.checker.language.terms import NO_AXIS
 
 a, b, c = scalars("a b c")
 A, B = matrix("A", n, n), matrix("B", n, n)

@@ -6,8 +6,7 @@ from math import prod
 import numpy as np
 
 from tests.theory.letters import A, B, M, a, b, f, g, u, v
-from theory.checker.terms import NO_AXIS, SCALAR
-from theory.notation import (
+from trainability.theory.checker.language.notation import (
     d,
     i,
     i2,
@@ -22,6 +21,7 @@ from theory.notation import (
     total,
     trace,
 )
+from trainability.theory.checker.language.terms import NO_AXIS, SCALAR
 
 I = identity(n)  # noqa: E741
 

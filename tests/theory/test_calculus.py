@@ -2,17 +2,17 @@ from fractions import Fraction
 
 import pytest
 
-from paper_checks.ledger.meanings import NETWORK
-from paper_checks.ledger.network_examples import arbitrary, exact
 from tests.theory.letters import A, a, b, f, u
-from theory import networks
-from theory.calculus import gradient
-from theory.checker.expansion import is_zero
-from theory.checker.substitution import Definition
-from theory.checker.terms import Rejected
-from theory.evaluation import Evaluator, Mismatch
-from theory.networks import BIASED, SHALLOW, W, kernel, task, v, y
-from theory.notation import d, n, squared_norm
+from trainability.paper_checks.ledger.examples.networks import arbitrary, exact
+from trainability.paper_checks.ledger.meanings import NETWORK
+from trainability.theory.checker.expansion import is_zero
+from trainability.theory.checker.language.calculus import gradient
+from trainability.theory.checker.language.notation import d, n, squared_norm
+from trainability.theory.checker.language.substitution import Definition
+from trainability.theory.checker.language.terms import Rejected
+from trainability.theory.evaluation import Evaluator, Mismatch
+from trainability.theory.theorems.networks import definitions as networks
+from trainability.theory.theorems.networks.definitions import BIASED, SHALLOW, W, kernel, task, v, y
 
 AWAY_FROM_ZERO = {
     **NETWORK,

@@ -4,8 +4,8 @@ from fractions import Fraction
 import pytest
 
 from tests.theory.letters import a, b, f, u
-from theory.evaluation import Evaluator
-from theory.notation import equal, i, k, n
+from trainability.theory.checker.language.notation import equal, i, k, n
+from trainability.theory.evaluation import Evaluator
 
 
 @pytest.mark.parametrize(

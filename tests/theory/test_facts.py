@@ -7,11 +7,12 @@ from itertools import product
 import numpy as np
 import pytest
 
-from paper_checks.ledger import network_examples, smooth_examples
-from paper_checks.ledger.meanings import FUNCTIONS
-from theory import facts
-from theory.evaluation import Evaluator
-from theory.notation import d, m, n, omega, x, z
+from trainability.paper_checks.ledger.examples import networks as network_examples
+from trainability.paper_checks.ledger.examples import smooth as smooth_examples
+from trainability.paper_checks.ledger.meanings import FUNCTIONS
+from trainability.theory.checker import facts
+from trainability.theory.checker.language.notation import d, m, n, omega, x, z
+from trainability.theory.evaluation import Evaluator
 
 GRID = [Fraction(each) for each in (-9, "-1/2", 0, "1/3", 1, "5/2", 12)]
 

@@ -1,9 +1,20 @@
 import pytest
 
 from tests.theory.letters import A, B, M, a, b, c, f, u
-from theory.facts import beta, loss_gradient, smooth, theta
-from theory.notation import ceiling, expectation, i, j, number, omega, power, squared_norm, table, total
-from theory.printing import written
+from trainability.theory.checker.facts import beta, loss_gradient, smooth, theta
+from trainability.theory.checker.language.notation import (
+    ceiling,
+    expectation,
+    i,
+    j,
+    number,
+    omega,
+    power,
+    squared_norm,
+    table,
+    total,
+)
+from trainability.theory.checker.language.printing import written
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ from functools import cache
 from sympy import QQ
 from sympy.polys.rings import PolyElement, ring
 
-from theory.checker.polynomials import (
+from trainability.theory.checker.language.terms import NO_AXIS, RELATIONS, SCALAR, Term
+from trainability.theory.checker.polynomials import (
     Atom,
     Polynomial,
     add,
@@ -25,7 +26,6 @@ from theory.checker.polynomials import (
     single,
     total,
 )
-from theory.checker.terms import NO_AXIS, RELATIONS, SCALAR, Term
 
 ROW, COLUMN, INNER = "row", "column", "inner"
 

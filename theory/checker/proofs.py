@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from theory.checker.terms import Term
+from trainability.theory.checker.language.terms import Term
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,13 +4,22 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache, reduce
 
-from theory.checker.certificates import ASSERTED, Sign, sign
-from theory.checker.expansion import is_zero
-from theory.checker.proofs import Algebra, Application, Cases, Gathering, Induction, Instance, Step, Theorem
-from theory.checker.second_opinion import confirm
-from theory.checker.substitution import rewrite, substitute
-from theory.checker.terms import RELATIONS, SCALAR, Rejected, Term, as_term, require
-from theory.facts import FACT_NAMES
+from trainability.theory.checker.certificates import ASSERTED, Sign, sign
+from trainability.theory.checker.expansion import is_zero
+from trainability.theory.checker.facts import FACT_NAMES
+from trainability.theory.checker.language.substitution import rewrite, substitute
+from trainability.theory.checker.language.terms import RELATIONS, SCALAR, Rejected, Term, as_term, require
+from trainability.theory.checker.proofs import (
+    Algebra,
+    Application,
+    Cases,
+    Gathering,
+    Induction,
+    Instance,
+    Step,
+    Theorem,
+)
+from trainability.theory.checker.second_opinion import confirm
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from typing import Any
 
 import z3
 
-from theory.checker.certificates import ASSERTED, Sign, sign
-from theory.checker.expansion import expand
-from theory.checker.polynomials import Atom, Polynomial
-from theory.checker.proofs import Algebra
-from theory.checker.substitution import rewrite
-from theory.checker.terms import RELATIONS, SCALAR, Term, require
+from trainability.theory.checker.certificates import ASSERTED, Sign, sign
+from trainability.theory.checker.expansion import expand
+from trainability.theory.checker.language.substitution import rewrite
+from trainability.theory.checker.language.terms import RELATIONS, SCALAR, Term, require
+from trainability.theory.checker.polynomials import Atom, Polynomial
+from trainability.theory.checker.proofs import Algebra
 
 EFFORT = 20_000_000
 """In z3's own units of work, so that the answer does not depend on the machine's speed."""

@@ -44,7 +44,7 @@ def command(
 def _audit(
     metric: Callable[..., Any] | str, examples: int, seed: int, kinds: list[str] | None, out: Path | None, as_json: bool
 ) -> bool:
-    from paper_checks.audit.run import KINDS, audit
+    from trainability.paper_checks.audit.run import KINDS, audit
 
     with working() as progress:
         result = audit(metric, examples=examples, seed=seed, kinds=kinds or KINDS, out=out, progress=progress)
@@ -62,8 +62,8 @@ def _audit(
 def _replay(
     folder: Path, metric: Callable[..., Any] | str | None, kinds: list[str] | None, seed: int | None, as_json: bool
 ) -> bool:
-    from paper_checks.audit.storage import witness_folders
-    from paper_checks.audit.witness import load_witness
+    from trainability.paper_checks.audit.storage import witness_folders
+    from trainability.paper_checks.audit.witness import load_witness
 
     with working():
         saved = [load_witness(each) for each in witness_folders(folder.expanduser())]

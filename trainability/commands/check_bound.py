@@ -19,7 +19,7 @@ def command(
     The cases are SGD steps on smooth problems with a certified smoothness constant and an exact expected gain.
     Exit status 1 means that the bound was refuted.
     """
-    from paper_checks.bound_check import check_bound
+    from trainability.paper_checks.bound_check import check_bound
 
     with working() as progress:
         result = check_bound(function_or_name(bound), examples, seed, progress=progress)

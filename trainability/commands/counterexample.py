@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from numerics.engine.activations import ACTIVATIONS
 from trainability.commands.output import console
+from trainability.numerics.engine.activations import ACTIVATIONS
 
 
 def command(
@@ -20,8 +20,8 @@ def command(
     activation: Annotated[str, typer.Option(help=f"One of {', '.join(ACTIVATIONS)}.")] = "relu",
 ) -> None:
     """Save a checkpoint of high rank that gradient descent cannot move."""
-    from constructions.families import FAMILIES
-    from numerics.instances.counterexample import counterexample
+    from trainability.constructions.families import FAMILIES
+    from trainability.numerics.instances.counterexample import counterexample
 
     built = counterexample(family, n, loss, width, seed, depth=depth, activation=activation)
     built.save(out)

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.table import Table
 
-from numerics.progress import Progress
 from trainability.commands.output import console, print_json, working
 from trainability.commands.user_code import load_function
+from trainability.numerics.progress import Progress
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from numerics.measure.diagnosis import Diagnosis
+    from trainability.numerics.diagnostics.diagnosis import Diagnosis
 
     Ranking = list[tuple[Path, Diagnosis]]
 
@@ -44,10 +44,10 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Rank checkpoints of your own model by how well they will train on your data."""
-    from numerics.devices import usable_device
-    from numerics.files.checkpoints import load_checkpoint
-    from numerics.files.datasets import load_data
-    from numerics.measure.diagnose import chosen_diagnostics, diagnose
+    from trainability.numerics.devices import usable_device
+    from trainability.numerics.diagnostics.diagnose import chosen_diagnostics, diagnose
+    from trainability.numerics.files.checkpoints import load_checkpoint
+    from trainability.numerics.files.datasets import load_data
 
     names = chosen_diagnostics(diagnostic or None, lr)
     rank_by = rank_by or ("forecast" if lr is not None and not diagnostic else names[0])
@@ -87,7 +87,7 @@ def command(
 def _build(factory: Any, reference: str, seed: int) -> "nn.Module":
     from torch import nn
 
-    from numerics.seeding import seeded
+    from trainability.numerics.seeding import seeded
 
     try:
         with seeded(seed):
@@ -106,7 +106,7 @@ def _part_of(progress: Progress, index: int, checkpoints: list[Path]) -> Progres
 
 
 def _ranked(results: "Ranking", name: str) -> "Ranking":
-    from numerics.quantities import LOWER_IS_BETTER
+    from trainability.numerics.quantities import LOWER_IS_BETTER
 
     sign = 1 if name in LOWER_IS_BETTER else -1
     return sorted(results, key=lambda each: math.inf if math.isnan(each[1][name]) else sign * each[1][name])

@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperGroup
 
 import trainability
-from numerics.arguments import one_of
+from trainability.numerics.arguments import one_of
 
 COMMANDS = ("verify", "counterexample", "check-bound", "diagnose", "bench", "audit")
 _PLAIN: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}

@@ -11,7 +11,7 @@ from typing import Any
 
 from rich.console import Console
 
-from numerics.progress import Progress
+from trainability.numerics.progress import Progress
 
 LOG_INTERVAL_SECONDS = 10
 

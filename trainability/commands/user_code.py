@@ -25,8 +25,7 @@ def load_function(reference: str) -> Callable[..., Any]:
     spec = spec_from_file_location(module_name, path, loader=SourceFileLoader(module_name, str(path)))
     assert spec and spec.loader
     module = sys.modules[spec.name] = module_from_spec(spec)
-    # Last on the path, so that a user's own theory.py or numerics.py cannot hide ours.
-    sys.path.append(str(path.parent))
+    sys.path.insert(0, str(path.parent))
     try:
         spec.loader.exec_module(module)
     except (Exception, SystemExit) as error:

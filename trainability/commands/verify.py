@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from paper_checks.bench.small_run import SmallRun
-    from paper_checks.ledger.results import ClaimResult
+    from trainability.paper_checks.bench.small_run import SmallRun
+    from trainability.paper_checks.ledger.results import ClaimResult
 
 
 def command(
@@ -25,14 +25,14 @@ def command(
     """Check the paper's claims and ours. With no CLAIM: all of them, then a small experiment."""
     # Nearly every object made from here on lives to the end, so collecting often would only cost time.
     gc.set_threshold(200_000)
-    from paper_checks.report.destination import checked_destination
     from trainability.commands import verify_text
     from trainability.commands.output import print_json
+    from trainability.paper_checks.report.destination import checked_destination
 
     page = None if report is None else checked_destination(report)
     checked, small_run = (_check(claims, results), None) if claims else _check_all(results)
     if page:
-        from paper_checks.report.verify_page import write_verify_page
+        from trainability.paper_checks.report.verify_page import write_verify_page
 
         write_verify_page(page, checked, small_run, results)
     if as_json:
@@ -49,8 +49,8 @@ def command(
 
 
 def _check(claims: list[str], results: Path | None) -> "list[ClaimResult]":
-    from paper_checks.ledger.verify import verify
     from trainability.commands.output import working
+    from trainability.paper_checks.ledger.verify import verify
 
     with working() as progress:
         return verify(claims, results=results, progress=progress)
@@ -61,7 +61,7 @@ def _check_all(results: Path | None) -> "tuple[list[ClaimResult], SmallRun]":
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
 
-    from paper_checks.ledger.verify import empirical_results
+    from trainability.paper_checks.ledger.verify import empirical_results
 
     # First, so that a bad folder is refused at once.
     empirical = [] if results is None else empirical_results(results)
@@ -71,7 +71,7 @@ def _check_all(results: Path | None) -> "tuple[list[ClaimResult], SmallRun]":
 
 
 def _small_run() -> "SmallRun":
-    from paper_checks.bench.small_run import small_scr_run
+    from trainability.paper_checks.bench.small_run import small_scr_run
 
     return small_scr_run()
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from paper_checks.ledger.results import GRADES, VERDICTS, ClaimResult
-from theory.writeup import HOW_TO_READ, LIKEWISE, Line, Meaning, WrittenStatement
+from trainability.paper_checks.ledger.results import GRADES, VERDICTS, ClaimResult
+from trainability.theory.checker.writeup import HOW_TO_READ, LIKEWISE, Line, Meaning, WrittenStatement
 
 if TYPE_CHECKING:
-    from paper_checks.bench.small_run import SmallRun
+    from trainability.paper_checks.bench.small_run import SmallRun
 
 
 def print_ledger(claims: Sequence[ClaimResult], small_run: "SmallRun") -> None:

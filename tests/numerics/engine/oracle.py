@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch.nn.utils import parameters_to_vector
 
-from numerics.engine.modules import build_module
-from numerics.engine.network import Examples, Network
-from numerics.measure.losses import NamedLoss
+from trainability.numerics.backend.losses.named import NamedLoss
+from trainability.numerics.engine.from_torch.modules import build_module
+from trainability.numerics.engine.network import Examples, Network
 
 
 def random_problem(sizes, activation, loss, rows=70, networks=1, seed=0):

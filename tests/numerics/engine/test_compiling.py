@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from numerics.engine import compiling
+from trainability.numerics.engine import compiling
 
 KERNELS = """
 from compiling import is_compiled, kernel

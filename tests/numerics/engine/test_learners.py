@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from numerics.engine.activations import ACTIVATIONS
-from numerics.engine.narrow import NarrowLearners
-from numerics.engine.network import Optimizer, join
-from numerics.engine.wide import WideLearner
-from numerics.engine.wide_training import EAGER_STEPS
 from tests.numerics.engine.oracle import flat_weights, random_problem, take_step, torch_problem
+from trainability.numerics.engine.activations import ACTIVATIONS
+from trainability.numerics.engine.narrow.groups import NarrowLearners
+from trainability.numerics.engine.network import Optimizer, join
+from trainability.numerics.engine.wide.learner import WideLearner
+from trainability.numerics.engine.wide.training_kernels import EAGER_STEPS
 
 FAMILIES = pytest.mark.parametrize("family", [NarrowLearners, WideLearner])
 ADAM = Optimizer(adam=True, lr=0.01)

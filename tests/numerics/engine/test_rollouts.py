@@ -3,13 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from numerics.engine.activations import ACTIVATIONS
-from numerics.engine.narrow import narrow_rollouts
-from numerics.engine.network import Examples, Network, Plan
-from numerics.engine.reductions import fold_constant_inputs
-from numerics.engine.routes import rollout_losses
-from numerics.engine.wide_rollouts import wide_rollouts
 from tests.numerics.engine.oracle import random_problem, torch_problem, torch_rollout_losses
+from trainability.numerics.engine.activations import ACTIVATIONS
+from trainability.numerics.engine.narrow.groups import narrow_rollouts
+from trainability.numerics.engine.network import Examples, Network, Plan
+from trainability.numerics.engine.reductions import fold_constant_inputs
+from trainability.numerics.engine.routes import rollout_losses
+from trainability.numerics.engine.wide.rollouts import wide_rollouts
 
 FAMILIES = pytest.mark.parametrize("family", [narrow_rollouts, wide_rollouts])
 
@@ -51,7 +51,7 @@ def test_multiplying_in_blocks_changes_no_digit(monkeypatch, activation):
     network, parameters, examples = problem = random_problem((20, 13, 7, 3), activation, "mse", networks=2)
     found = []
     for density in (0, 1):
-        monkeypatch.setattr("numerics.engine.wide_rollouts._LEAST_DENSITY", density)
+        monkeypatch.setattr("trainability.numerics.engine.wide.rollouts._LEAST_DENSITY", density)
         found.append(wide_rollouts(network, network.split(parameters), examples, random_plan()))
     np.testing.assert_array_equal(*found)
     np.testing.assert_allclose(found[0], torch_losses(*problem, random_plan()), rtol=2e-6)

@@ -6,8 +6,8 @@ import torch
 from safetensors.torch import save_model
 from torch import nn
 
-from numerics.files.checkpoints import load_checkpoint
-from numerics.files.datasets import load_data
+from trainability.numerics.files.checkpoints import load_checkpoint
+from trainability.numerics.files.datasets import load_data
 
 
 def tied():

@@ -1,6 +1,6 @@
 import pytest
 
-from numerics.files.datasets import load_data
+from trainability.numerics.files.datasets import load_data
 
 INPUTS, LABELS = [[0.5, 2], [-1.25, 3]], [1, 0]
 

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 import trainability as tr
-from constructions.families import FAMILIES
-from numerics.engine.activations import ACTIVATIONS
-from numerics.engine.modules import ACTIVATION_MODULES
-from numerics.instances.random_starts import first_step_gains, share_interval
+from trainability.constructions.families import FAMILIES
+from trainability.numerics.engine.activations import ACTIVATIONS
+from trainability.numerics.engine.from_torch.modules import ACTIVATION_MODULES
+from trainability.numerics.instances.random_starts import first_step_gains, share_interval
 
 SUPPORTED = [(name, loss) for name, family in FAMILIES.items() for loss in family.losses]
 

@@ -6,12 +6,12 @@ import torch
 from torch import nn
 
 import trainability as tr
-from numerics.instances import stalling
-from numerics.instances.lanczos import top_eigenvector
-from numerics.instances.stalling import stalling_labels, strongest_labels
-from numerics.seeding import seeded
-from numerics.testbeds.factory import make_testbed
-from numerics.testbeds.settings import Settings
+from trainability.numerics.instances import stalling
+from trainability.numerics.instances.lanczos import top_eigenvector
+from trainability.numerics.instances.stalling import stalling_labels, strongest_labels
+from trainability.numerics.seeding import seeded
+from trainability.numerics.testbeds.factory import make_testbed
+from trainability.numerics.testbeds.settings import Settings
 
 LABEL_FREE = ["effective_rank", "energy_rank", "entk_rank", "active_fraction", "dormant_fraction", "weight_norm"]
 
@@ -78,8 +78,8 @@ def test_both_extremes_match_the_dense_kernel(make):
 
 @pytest.mark.parametrize("kept_bytes", [0, 2**30])
 def test_products_over_several_chunks_with_and_without_kept_graphs(monkeypatch, kept_bytes):
-    monkeypatch.setattr("numerics.instances.jacobian.KEPT_BYTES", kept_bytes)
-    monkeypatch.setattr("numerics.measure.task.Task.chunk_size", lambda task: 7)
+    monkeypatch.setattr("trainability.numerics.instances.jacobian.KEPT_BYTES", kept_bytes)
+    monkeypatch.setattr("trainability.numerics.backend.task.Task.chunk_size", lambda task: 7)
     monkeypatch.setattr(stalling, "SMALL_KERNEL", 0)
     monkeypatch.delattr(stalling.Jacobian, "kernel")
     model, inputs = mlp(1, 1, 2), normal(100, 1)

@@ -3,8 +3,14 @@ import pytest
 import torch
 
 import trainability as tr
-from numerics.smooth.problems import LeastSquares, LogisticRegression, RobustRegression, SoftmaxRegression, TanhNetwork
 from tests.numerics.smooth.oracle import curvatures, example_losses, sample
+from trainability.numerics.smooth.problems import (
+    LeastSquares,
+    LogisticRegression,
+    RobustRegression,
+    SoftmaxRegression,
+    TanhNetwork,
+)
 
 FAMILIES = [
     "least_squares_problems",

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import trainability as tr
-from numerics.smooth.problems import LeastSquares
-from numerics.smooth.step import batches, take_step
 from tests.numerics.smooth.oracle import example_losses, sample
+from trainability.numerics.smooth.problems import LeastSquares
+from trainability.numerics.smooth.step import batches, take_step
 
 
 def ordered_batches(examples, batch_size):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from numerics.testbeds.factory import make_testbed
-from numerics.testbeds.interface import Images
-from numerics.testbeds.settings import Settings
+from trainability.numerics.testbeds.factory import make_testbed
+from trainability.numerics.testbeds.interface import Images
+from trainability.numerics.testbeds.settings import Settings
 
 SMALL = {
     "train_tasks": 4,

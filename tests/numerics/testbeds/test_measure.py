@@ -3,13 +3,13 @@ import pytest
 import torch
 from torch.func import functional_call, grad, jacrev, vmap
 
-from numerics.batches import draw_batches
-from numerics.measure.losses import NamedLoss
-from numerics.spectra import effective_rank, energy_rank
-from numerics.testbeds.forecasting import plain_rollouts
-from numerics.testbeds.measuring import rollout_batches, sampled_batches
 from tests.numerics.engine.oracle import flat_weights, torch_rollout_losses
 from tests.numerics.testbeds.small import small_testbed
+from trainability.numerics.backend.losses.named import NamedLoss
+from trainability.numerics.batches import draw_batches
+from trainability.numerics.spectra import effective_rank, energy_rank
+from trainability.numerics.testbeds.forecasting import plain_rollouts
+from trainability.numerics.testbeds.measuring import rollout_batches, sampled_batches
 
 CASES = {
     "scr": ("scr", {}),

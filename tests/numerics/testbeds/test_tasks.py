@@ -2,10 +2,10 @@ from itertools import islice, pairwise
 
 import numpy as np
 
-from numerics.testbeds.pmnist import PermutedImages
-from numerics.testbeds.scr import SlowlyChangingRegression
-from numerics.testbeds.settings import Settings
 from tests.numerics.testbeds.small import small_images, small_testbed
+from trainability.numerics.testbeds.pmnist import PermutedImages
+from trainability.numerics.testbeds.scr import SlowlyChangingRegression
+from trainability.numerics.testbeds.settings import Settings
 
 
 def teach_slowly(teacher, bits):

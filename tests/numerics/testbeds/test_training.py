@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 import torch
 
-from numerics.engine.network import join
-from numerics.measure.losses import NamedLoss
-from numerics.testbeds.factory import make_testbed
-from numerics.testbeds.pmnist import PermutedImages
-from numerics.testbeds.randomness import Stream, generator
-from numerics.testbeds.scr import SlowlyChangingRegression
-from numerics.testbeds.settings import Settings
-from numerics.testbeds.training import random_layers
 from tests.numerics.engine.oracle import flat_weights, take_step
 from tests.numerics.testbeds.small import small_images, small_testbed
+from trainability.numerics.backend.losses.named import NamedLoss
+from trainability.numerics.engine.network import join
+from trainability.numerics.testbeds.factory import make_testbed
+from trainability.numerics.testbeds.pmnist import PermutedImages
+from trainability.numerics.testbeds.randomness import Stream, generator
+from trainability.numerics.testbeds.scr import SlowlyChangingRegression
+from trainability.numerics.testbeds.settings import Settings
+from trainability.numerics.testbeds.training import random_layers
 
 TESTBEDS = pytest.mark.parametrize("name", ["scr", "pmnist"])
 

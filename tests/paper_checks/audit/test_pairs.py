@@ -6,10 +6,10 @@ import pytest
 import torch
 from torch import nn
 
-from paper_checks.audit.judging import Gain, decisive
-from paper_checks.audit.pairs import build_pair
-from paper_checks.audit.recipes import catalogue, recipes
-from paper_checks.search import search
+from trainability.paper_checks.audit.judging import Gain, decisive
+from trainability.paper_checks.audit.pairs import build_pair
+from trainability.paper_checks.audit.recipes import catalogue, recipes
+from trainability.paper_checks.search import search
 
 
 def pairs(kind):

@@ -6,7 +6,7 @@ import safetensors.torch
 import torch
 
 import trainability as tr
-from paper_checks.audit.witness import load_witness
+from trainability.paper_checks.audit.witness import load_witness
 
 
 def initial_loss(model, inputs, labels, loss):

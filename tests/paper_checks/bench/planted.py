@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from paper_checks.bench.outputs import write_outputs
-from paper_checks.bench.presets import settings_of
-from paper_checks.bench.records import Data, Experiment
-from paper_checks.bench.study import Study
-from paper_checks.bench.summary import summarise
+from trainability.paper_checks.bench.outputs import write_outputs
+from trainability.paper_checks.bench.presets import settings_of
+from trainability.paper_checks.bench.records import Data, Experiment
+from trainability.paper_checks.bench.study import Study
+from trainability.paper_checks.bench.summary import summarise
 
 HUMP = np.array([0.1, 0.5, 0.9, 0.8, 0.6, 0.4, 0.3, 0.2])
 

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from paper_checks.bench.claims import empirical_claims, judge
 from tests.paper_checks.bench.planted import HUMP, planted_study, write_folder
+from trainability.paper_checks.bench.claims import empirical_claims, judge
 
 YES, NO, OPEN = "reproduced", "not reproduced", "inconclusive"
 

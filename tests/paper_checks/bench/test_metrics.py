@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import trainability as tr
-from paper_checks.bench.run import MetricWarning
 from tests.paper_checks.bench.tiny import stamps
+from trainability.paper_checks.bench.run import MetricWarning
 
 HERE = {"workers": 1, "figures": False}
 

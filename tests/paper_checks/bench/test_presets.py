@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from paper_checks.bench.experiment import choose_settings
-from paper_checks.bench.presets import settings_of
+from trainability.paper_checks.bench.experiment import choose_settings
+from trainability.paper_checks.bench.presets import settings_of
 
 
 @pytest.mark.parametrize(

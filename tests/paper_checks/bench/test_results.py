@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import trainability as tr
-from paper_checks.bench.summary import summarise
-from paper_checks.bench.tables import Table
 from tests.paper_checks.bench.planted import planted_study, write_folder
+from trainability.paper_checks.bench.summary import summarise
+from trainability.paper_checks.bench.tables import Table
 
 
 def test_every_number_comes_back_exactly_even_after_a_spreadsheet_sorts_the_rows(tmp_path):

@@ -5,9 +5,9 @@ import pytest
 from filelock import FileLock
 
 import trainability as tr
-from paper_checks.bench.claims import empirical_claims
-from paper_checks.bench.small_run import small_scr_run
 from tests.paper_checks.bench.tiny import TINY, outputs, stamps
+from trainability.paper_checks.bench.claims import empirical_claims
+from trainability.paper_checks.bench.small_run import small_scr_run
 
 HERE = {"workers": 1, "figures": False}
 

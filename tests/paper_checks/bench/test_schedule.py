@@ -2,10 +2,10 @@
 
 import pytest
 
-from paper_checks.bench import schedule
-from paper_checks.bench.schedule import Job, duration, run_jobs
-from paper_checks.bench.tally import Cost, Effort, Tally
-from paper_checks.bench.workers import THIS_PROCESS
+from trainability.paper_checks.bench import schedule
+from trainability.paper_checks.bench.schedule import Job, duration, run_jobs
+from trainability.paper_checks.bench.tally import Cost, Effort, Tally
+from trainability.paper_checks.bench.workers import THIS_PROCESS
 
 
 class Rehearsal:

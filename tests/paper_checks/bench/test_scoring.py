@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from paper_checks.bench.intervals import jackknife_interval, t_interval
-from paper_checks.bench.ranking import count_pairs, diagnostic_columns
-from paper_checks.bench.summary import summarise
 from tests.paper_checks.bench.planted import planted_study
+from trainability.paper_checks.bench.intervals import jackknife_interval, t_interval
+from trainability.paper_checks.bench.ranking import count_pairs, diagnostic_columns
+from trainability.paper_checks.bench.summary import summarise
 
 
 def naive_accuracy(values, gains):

@@ -12,10 +12,10 @@ from functools import partial
 import pytest
 
 import trainability as tr
-from paper_checks.bench.schedule import Job, run_jobs
-from paper_checks.bench.tally import Cost
-from paper_checks.bench.workers import open_workers
 from tests.paper_checks.bench.tiny import TINY, outputs, stamps
+from trainability.paper_checks.bench.schedule import Job, run_jobs
+from trainability.paper_checks.bench.tally import Cost
+from trainability.paper_checks.bench.workers import open_workers
 
 psutil = pytest.importorskip("psutil")
 PATIENCE_SECONDS = 120

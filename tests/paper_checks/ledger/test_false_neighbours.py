@@ -5,24 +5,25 @@ from fractions import Fraction
 
 import pytest
 
-from constructions import comparisons, deep_theorems, random_start, theorems
-from constructions.hypotheses import BALANCED, BALANCED_LABELS
-from numerics.forecast import estimate
-from paper_checks.ledger import forecast_examples as rollouts
-from paper_checks.ledger import network_examples as networks
-from paper_checks.ledger import smooth_examples as smooth
-from paper_checks.ledger.claims import CLAIMS
-from paper_checks.ledger.judge import failure, judge
-from paper_checks.ledger.measurements import deep_models
-from paper_checks.ledger.support import SUPPORT, Support
-from theory import facts, forecast, many_steps, null_gradient, readiness, second_moment, zero_head
-from theory.checker.proofs import Theorem
-from theory.checker.rules import check
-from theory.checker.terms import Rejected, make
-from theory.evaluation import Evaluator, Example
-from theory.networks import SHALLOW, F, W, y
-from theory.notation import d, equal, expectation, n, number, omega, ones
-from theory.readiness import SMOOTH
+from trainability.constructions import comparisons, deep_theorems, random_start, theorems
+from trainability.constructions.hypotheses import BALANCED, BALANCED_LABELS
+from trainability.numerics.diagnostics.forecast import estimate
+from trainability.paper_checks.ledger.claims import CLAIMS
+from trainability.paper_checks.ledger.examples import forecast as rollouts
+from trainability.paper_checks.ledger.examples import networks, smooth
+from trainability.paper_checks.ledger.judge import failure, judge
+from trainability.paper_checks.ledger.measurements import deep_models
+from trainability.paper_checks.ledger.support import SUPPORT, Support
+from trainability.theory.checker import facts
+from trainability.theory.checker.language.notation import d, equal, expectation, n, number, omega, ones
+from trainability.theory.checker.language.terms import Rejected, make
+from trainability.theory.checker.proofs import Theorem
+from trainability.theory.checker.rules import check
+from trainability.theory.evaluation import Evaluator, Example
+from trainability.theory.theorems.bounds import forecast, many_steps, readiness, second_moment
+from trainability.theory.theorems.bounds.readiness import SMOOTH
+from trainability.theory.theorems.networks import null_gradient, zero_head
+from trainability.theory.theorems.networks.definitions import SHALLOW, F, W, y
 
 
 def concluding(theorem, position, change):

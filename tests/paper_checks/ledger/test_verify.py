@@ -3,18 +3,18 @@ from dataclasses import replace
 import pytest
 
 import trainability as tr
-from constructions import theorems
-from constructions.hypotheses import SHAPES
-from paper_checks.ledger import network_examples
-from paper_checks.ledger.claims import CLAIMS
-from paper_checks.ledger.judge import judge
-from paper_checks.ledger.support import SUPPORT, Support
-from theory.checker import rules
-from theory.checker.proofs import Algebra, Application, Theorem
-from theory.checker.terms import SCALAR, Rejected
-from theory.facts import BUILT_IN, FACTS
-from theory.notation import number, zero_like
-from theory.writeup import shown_terms, sources
+from trainability.constructions import theorems
+from trainability.constructions.hypotheses import SHAPES
+from trainability.paper_checks.ledger.claims import CLAIMS
+from trainability.paper_checks.ledger.examples import networks as network_examples
+from trainability.paper_checks.ledger.judge import judge
+from trainability.paper_checks.ledger.support import SUPPORT, Support
+from trainability.theory.checker import rules
+from trainability.theory.checker.facts import BUILT_IN, FACTS
+from trainability.theory.checker.language.notation import number, zero_like
+from trainability.theory.checker.language.terms import SCALAR, Rejected
+from trainability.theory.checker.proofs import Algebra, Application, Theorem
+from trainability.theory.checker.writeup import shown_terms, sources
 
 
 @pytest.fixture(scope="module")

@@ -1,9 +1,22 @@
 import pytest
 
 from tests.theory.letters import A, a, b, c, f, u, w
-from theory.checker.certificates import Sign, sign
-from theory.checker.terms import Rejected
-from theory.notation import equal, i, identity, n, named, number, ones, squared_norm, table, total, trace, zero_like
+from trainability.theory.checker.certificates import Sign, sign
+from trainability.theory.checker.language.notation import (
+    equal,
+    i,
+    identity,
+    n,
+    named,
+    number,
+    ones,
+    squared_norm,
+    table,
+    total,
+    trace,
+    zero_like,
+)
+from trainability.theory.checker.language.terms import Rejected
 
 POSITIVE, NOT_NEGATIVE, ZERO, LESS, AT_MOST = a > 0, b >= 0, equal(c, 0), a < 1, b <= 1
 ENTRIES = A >= 0

@@ -8,12 +8,8 @@ import pytest
 
 from tests.theory.letters import A, B, M, a, b, c, column, f, g, u, v, w
 from tests.theory.random_terms import random_place, random_term, random_values
-from theory.checker.expansion import COLUMN, ROW, expand, is_zero
-from theory.checker.polynomials import atoms
-from theory.checker.substitution import Definition
-from theory.checker.terms import NO_AXIS, SCALAR
-from theory.evaluation import Evaluator
-from theory.notation import (
+from trainability.theory.checker.expansion import COLUMN, ROW, expand, is_zero
+from trainability.theory.checker.language.notation import (
     d,
     expectation,
     i,
@@ -30,6 +26,10 @@ from theory.notation import (
     total,
     trace,
 )
+from trainability.theory.checker.language.substitution import Definition
+from trainability.theory.checker.language.terms import NO_AXIS, SCALAR
+from trainability.theory.checker.polynomials import atoms
+from trainability.theory.evaluation import Evaluator
 
 I = identity(n)  # noqa: E741
 

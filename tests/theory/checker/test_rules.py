@@ -3,13 +3,37 @@
 import pytest
 
 from tests.theory.letters import A, a, b, c, f, g, u, w
-from theory import facts
-from theory.checker import rules
-from theory.checker.proofs import Algebra, Application, Cases, Gathering, Induction, Instance, Statement, Step, Theorem
-from theory.checker.rules import check
-from theory.checker.terms import Rejected, as_term, make
-from theory.notation import equal, i, i2, indices, k, log, n, number, ones, step, table, total, x, zero_like
-from theory.proving import Proof
+from trainability.theory.checker import facts, rules
+from trainability.theory.checker.language.notation import (
+    equal,
+    i,
+    i2,
+    indices,
+    k,
+    log,
+    n,
+    number,
+    ones,
+    step,
+    table,
+    total,
+    x,
+    zero_like,
+)
+from trainability.theory.checker.language.terms import Rejected, as_term, make
+from trainability.theory.checker.proofs import (
+    Algebra,
+    Application,
+    Cases,
+    Gathering,
+    Induction,
+    Instance,
+    Statement,
+    Step,
+    Theorem,
+)
+from trainability.theory.checker.rules import check
+from trainability.theory.proving import Proof
 
 (later,) = indices("l", make("steps"))
 

@@ -1,11 +1,11 @@
 import pytest
 
 from tests.theory.letters import a, b, c, u
-from theory.checker import second_opinion
-from theory.checker.proofs import Algebra
-from theory.checker.second_opinion import confirm
-from theory.checker.terms import Rejected, as_term
-from theory.notation import equal, i, n, squared_norm, total
+from trainability.theory.checker import second_opinion
+from trainability.theory.checker.language.notation import equal, i, n, squared_norm, total
+from trainability.theory.checker.language.terms import Rejected, as_term
+from trainability.theory.checker.proofs import Algebra
+from trainability.theory.checker.second_opinion import confirm
 
 KNOWN = [a > 0, b >= 0, equal(c, a), u[i] >= 0]
 P, NOT_NEGATIVE, SAME, ENTRY = KNOWN

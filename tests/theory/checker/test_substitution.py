@@ -4,10 +4,27 @@ import pytest
 
 from tests.theory.letters import A, M, a, b, c, f, g, u, v, w
 from tests.theory.random_terms import random_place, random_term, random_values
-from theory.checker.substitution import Definition, rewrite, substitute
-from theory.checker.terms import NO_AXIS, SCALAR, Rejected
-from theory.evaluation import Evaluator
-from theory.notation import d, equal, i, i2, indices, j, k, log, matrix, n, named, number, omega, ones, table, total
+from trainability.theory.checker.language.notation import (
+    d,
+    equal,
+    i,
+    i2,
+    indices,
+    j,
+    k,
+    log,
+    matrix,
+    n,
+    named,
+    number,
+    omega,
+    ones,
+    table,
+    total,
+)
+from trainability.theory.checker.language.substitution import Definition, rewrite, substitute
+from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Rejected
+from trainability.theory.evaluation import Evaluator
 
 (j_over_n,) = indices("j", n)
 DOUBLED = Definition("twice", (a,), 2 * a + b)

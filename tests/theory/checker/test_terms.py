@@ -3,9 +3,24 @@ from fractions import Fraction
 import pytest
 
 from tests.theory.letters import A, M, a, b, f, u, v
-from theory.checker.substitution import Symbol
-from theory.checker.terms import NO_AXIS, SCALAR, Rejected, Term, as_term, make
-from theory.notation import d, equal, i, i2, identity, indices, j, k, n, number, omega, table, total, trace
+from trainability.theory.checker.language.notation import (
+    d,
+    equal,
+    i,
+    i2,
+    identity,
+    indices,
+    j,
+    k,
+    n,
+    number,
+    omega,
+    table,
+    total,
+    trace,
+)
+from trainability.theory.checker.language.substitution import Symbol
+from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Rejected, Term, as_term, make
 
 ILL_FORMED = {
     "a float": lambda: a + 0.5,

@@ -4,10 +4,10 @@ from functools import partial
 import pytest
 
 import trainability as tr
-from numerics.testbeds.settings import Settings
 from tests.paper_checks.bench.tiny import TINY
 from tests.paper_checks.report.page import Page
 from tests.trainability.commands.processes import imported, run_apart
+from trainability.numerics.testbeds.settings import Settings
 
 OPTIONS = [word for name, value in TINY.items() for word in (f"--{name.replace('_', '-')}", str(value))]
 METRICS = """

@@ -23,4 +23,4 @@ def test_a_mistyped_command_gets_one_line_and_a_hint(run_here):
 def test_a_command_does_not_wait_for_the_imports_of_another():
     done = run_apart("audit", "--help", list_imports=True)
     assert done.returncode == 0 and "typer" in imported(done)
-    assert not imported(done) & {"numerics.testbeds.settings", "numpy", "rich.table"}
+    assert not imported(done) & {"trainability.numerics.testbeds.settings", "numpy", "rich.table"}

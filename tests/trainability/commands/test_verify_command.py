@@ -5,14 +5,14 @@ from types import SimpleNamespace
 import pytest
 
 import trainability as tr
-from paper_checks.bench import claims as bench_claims
-from paper_checks.ledger import support
-from paper_checks.ledger.claims import CLAIMS
-from paper_checks.ledger.results import Evidence
 from tests.paper_checks.report.page import Page
 from tests.trainability.commands.processes import imported, run_apart
-from theory import readiness
 from trainability.commands.verify_text import print_ledger
+from trainability.paper_checks.bench import claims as bench_claims
+from trainability.paper_checks.ledger import support
+from trainability.paper_checks.ledger.claims import CLAIMS
+from trainability.paper_checks.ledger.results import Evidence
+from trainability.theory.theorems.bounds import readiness
 
 
 @pytest.fixture(scope="module")

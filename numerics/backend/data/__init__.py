@@ -1,0 +1,1 @@
+"""A user's data, in whatever form, as numbered examples."""

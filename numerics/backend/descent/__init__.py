@@ -1,0 +1,1 @@
+"""Steps of an optimiser on copies of a model's weights."""

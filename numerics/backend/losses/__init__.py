@@ -1,0 +1,1 @@
+"""The named losses, a user's own, and the checks of their labels."""

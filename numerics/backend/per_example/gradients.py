@@ -1,0 +1,241 @@
+"""Each example's own gradient, by the fastest route that the model allows."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainability.numerics.backend.data.examples import Batch
+from trainability.numerics.backend.model.functional import Weights
+from trainability.numerics.backend.per_example import factors
+from trainability.numerics.backend.per_example.factors import Dense, Factor
+from trainability.numerics.backend.per_example.layer_recorder import LayerRecorder, Use
+from trainability.numerics.backend.task import Task, gradient
+from trainability.numerics.backend.tensors import map_tensors, nbytes, select_rows, tensors
+from trainability.numerics.backend.vmap_rules.batching import Branches
+from trainability.numerics.batches import Rows
+
+Scalars = Callable[[Any, Any], Tensor]
+"""From a batch's outputs and labels, a vector of quantities, each summed over the examples."""
+
+SAFE_SQUARES = (1e-20, 1e30)
+"""Outside this range, squaring in float32 may have lost terms."""
+
+
+@dataclass
+class Recording:
+    examples: int
+    values: Tensor
+    uses: dict[str, list[Use]]
+
+
+_Route = Callable[[Batch, Weights, Scalars], list[Recording]]
+
+
+class ExampleGradients:
+    """The gradients of some scalars, for each of some examples."""
+
+    def __init__(self, recordings: list[Recording]) -> None:
+        self.recordings = recordings
+        self.values = torch.stack([each.values for each in recordings]).sum(0)
+        self.examples = sum(each.examples for each in recordings)
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for each in self.recordings for name in each.uses))
+
+    def factor(self, name: str) -> Factor:
+        scalars = len(self.values)
+        parts = [
+            factors.add([use.factor(_stacked(use.signals, scalars)) for use in each.uses[name]])
+            if name in each.uses
+            else None
+            for each in self.recordings
+        ]
+        present = next(part for part in parts if part)
+        return factors.stack(
+            [
+                part or factors.zeros_like(present, each.examples)
+                for part, each in zip(parts, self.recordings, strict=True)
+            ]
+        )
+
+    def pop(self, name: str) -> Factor:
+        """One weight's factor, whose recordings are freed."""
+        factor = self.factor(name)
+        for each in self.recordings:
+            each.uses.pop(name, None)
+        return factor
+
+    def moments(self, name: str) -> tuple[float, Tensor]:
+        """Σ‖g_i‖² and Σg_i for one weight."""
+        factor = self.factor(name)
+        squares, total = factor.moments()
+        if total.dtype != torch.float64 and not SAFE_SQUARES[0] < squares < SAFE_SQUARES[1]:
+            squares, _ = factor.widened().moments()
+        return float(squares), total
+
+
+def _stacked(signals: dict[int, Tensor], scalars: int) -> Tensor:
+    some = next(iter(signals.values()))
+    if scalars == 1:
+        return some[:, None]
+    return torch.stack([signals[index] if index in signals else torch.zeros_like(some) for index in range(scalars)], 1)
+
+
+class PerExample:
+    """Gives each example to the model alone, which is the definition; the routes differ only in speed.
+
+    A route that raises is dropped for the next. So is one whose gradients, on a few examples, do not add up to
+    plain autograd's.
+    """
+
+    def __init__(self, task: Task, scalars: Scalars) -> None:
+        self._task, self._scalars = task, scalars
+        self._routes: list[_Route] = [partial(self._looped, recorded=True), partial(self._looped, recorded=False)]
+        if task.traits.batch_first and not (task.traits.loss_reads_weights or task.traits.stateful):
+            self._routes.insert(0, self._direct if task.traits.rowwise else self._mapped)
+        self._rehearse()
+
+    @property
+    def is_batched(self) -> bool:
+        return self._routes[0] in (self._direct, self._mapped)
+
+    def over(
+        self, rows: Rows | None = None, names: list[str] | None = None, most_rows: float = math.inf
+    ) -> Iterator[ExampleGradients]:
+        """The gradients for these weights, by default all that train, a chunk of the rows at a time."""
+        task = self._task
+        weights = {name: task.model.weights[name] for name in names or task.model.weights}
+        done, count = 0, task.size if rows is None else len(rows)
+        while done < count:
+            stop = done + math.ceil((count - done) / math.ceil((count - done) / min(self._chunk_size, most_rows)))
+            chunk = self._attempt(np.arange(done, stop) if rows is None else rows[done:stop], weights)
+            if chunk is not None:
+                done = stop
+                yield chunk
+                # Freed before the next is made, its memory is reused and not asked of the system again.
+                chunk.recordings.clear()
+
+    def _attempt(self, rows: Rows, weights: Weights) -> ExampleGradients | None:
+        batch = self._task.take(rows)
+        try:
+            return ExampleGradients(self._routes[0](batch, weights, self._scalars))
+        except Exception:
+            if len(self._routes) == 1:
+                raise
+        del self._routes[0]
+        self._rehearse()
+        return None
+
+    def stored_bytes(self, scalars: int) -> dict[str, float]:
+        """What the result holds of one example, for each weight, if this many scalars are differentiated."""
+        rehearsal = (
+            self._rehearsal
+            or self._routes[0](self._task.take(self._task.trial_rows), self._task.model.weights, self._mixed)[0]
+        )
+        return {
+            name: sum(use.kept_bytes + scalars * nbytes(use.signals) for use in uses) / rehearsal.examples
+            for name, uses in rehearsal.uses.items()
+        }
+
+    def _rehearse(self) -> None:
+        """Settle on a route, and learn how much memory it takes."""
+        self._rehearsal: Recording | None = None
+        if self._routes[0] == self._direct:
+            self._chunk_size = self._task.chunk_size()
+            return
+        while len(self._routes) > 1:
+            with suppress(Exception):
+                if self._matches_autograd():
+                    break
+            del self._routes[0]
+        else:
+            # The last route is autograd itself, so only the model or the loss can be at fault.
+            if not self._matches_autograd() and not self._task.coupling:
+                self._task.traits.model_coupling = "a batch's gradient is not the sum of its examples' gradients"
+        example_bytes = self._task.traits.example_bytes + sum(self.stored_bytes(1).values())
+        self._chunk_size = max(1, int(2 * self._task.chunk_bytes() // example_bytes))
+
+    def _mixed(self, outputs: Any, labels: Any) -> Tensor:
+        """One scalar that depends on them all."""
+        values = self._scalars(outputs, labels)
+        return (values * torch.arange(1, len(values) + 1, device=values.device)).sum()[None]
+
+    def _matches_autograd(self) -> bool:
+        task, weights, rows = self._task, self._task.model.weights, self._task.trial_rows[[0, -1]]
+        found = ExampleGradients(self._routes[0](task.take(rows), weights, self._mixed))
+        self._rehearsal = found.recordings[0]
+        inputs, labels = task.take(rows)
+        expected = gradient(self._mixed(task.outputs(inputs), labels)[0], weights)
+        scale = gap = 0.0
+        for name, total in expected.items():
+            squares, own = found.moments(name) if name in found.names else (0.0, 0)
+            scale, gap = scale + squares, gap + float(torch.linalg.vector_norm(total.flatten() - own)) ** 2
+        return not gap > task.tolerance * scale
+
+    def _mapped(self, batch: Batch, weights: Weights, scalars: Scalars) -> list[Recording]:
+        versions = [leaf._version for leaf in tensors(batch)]
+        try:
+            return [self._together(batch, weights, scalars)]
+        except Branches as branches:
+            if versions != [leaf._version for leaf in tensors(batch)]:
+                raise
+            edges = branches.edges
+        runs = (select_rows(batch, slice(*bounds)) for bounds in pairwise(edges))
+        return [
+            recording for run in runs for recording in self._mapped(map_tensors(torch.clone, run), weights, scalars)
+        ]
+
+    def _together(self, batch: Batch, weights: Weights, scalars: Scalars) -> Recording:
+        count = len(tensors(batch.labels)[0])
+        recorder = LayerRecorder(weights, mapped=True)
+        # Expanding copies nothing, and a gradient with respect to the result is one for each example.
+        own = {name: each.detach().expand(count, *each.shape).requires_grad_() for name, each in weights.items()}
+        with self._others_constant(weights):
+            outputs = self._task.mapped_outputs(own, batch.inputs, count, recorder.watching)
+        return _differentiate(scalars(outputs, batch.labels), own, recorder, count)
+
+    def _looped(self, batch: Batch, weights: Weights, scalars: Scalars, *, recorded: bool) -> list[Recording]:
+        rows = range(len(tensors(batch.labels)[0]))
+        singles = (map_tensors(torch.clone, select_rows(batch, slice(row, row + 1))) for row in rows)
+        return [self._direct(single, weights, scalars, recorded=recorded)[0] for single in singles]
+
+    def _direct(self, batch: Batch, weights: Weights, scalars: Scalars, *, recorded: bool = True) -> list[Recording]:
+        """For one example, or for any number if the model is rowwise."""
+        inputs, labels = batch
+        count = len(tensors(labels)[0])
+        recorder = LayerRecorder(weights, mapped=False, rows=count)
+        with self._others_constant(weights):
+            outputs = self._task.outputs(inputs, under=recorder.watching(weights) if recorded else nullcontext())
+            return [_differentiate(scalars(outputs, labels), weights, recorder, count)]
+
+    def _others_constant(self, weights: Weights) -> AbstractContextManager[None]:
+        model = self._task.model
+        return model.using({name: each.detach() for name, each in model.weights.items() if name not in weights})
+
+
+def _differentiate(values: Tensor, weights: Weights, recorder: LayerRecorder, count: int) -> Recording:
+    """One backward pass for each value. The part of a gradient that the recorder missed is one more use."""
+    uncaught = {name: Use(Dense) for name in weights}
+    for recorder.scalar, value in enumerate(values if values.requires_grad else ()):
+        leaves = [*weights.values(), recorder.anchor]
+        parts = torch.autograd.grad(value, leaves, allow_unused=True, retain_graph=recorder.scalar < len(values) - 1)
+        for use, part in zip(uncaught.values(), parts, strict=False):
+            if part is not None:
+                use.signals[recorder.scalar] = part.to_dense().reshape(count, -1)
+    uses = {name: [use for use in (*recorder.uses.get(name, ()), uncaught[name]) if use.signals] for name in weights}
+    return Recording(count, values.detach(), {name: each for name, each in uses.items() if each})
+
+
+def summed_loss(task: Task, outputs: Any, labels: Any) -> Tensor:
+    """The `Scalars` whose one quantity is the loss."""
+    loss, mass = task.loss_of(outputs, labels)
+    return (loss * mass)[None]

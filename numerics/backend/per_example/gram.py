@@ -1,0 +1,116 @@
+"""The Gram matrix of per-example gradients, a few weights at a time so that it fits in memory."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from trainability.numerics.backend.per_example.factors import Dense, Factor
+from trainability.numerics.backend.per_example.gradients import SAFE_SQUARES, ExampleGradients, PerExample, Recording
+from trainability.numerics.backend.task import Task
+from trainability.numerics.backend.tensors import widen
+from trainability.numerics.batches import Rows
+from trainability.numerics.progress import Progress
+from trainability.numerics.seeding import seeded
+
+MOST_ROWS = 16_384
+DEFAULT_ROWS = 2048
+DEFAULT_EXAMPLES = 128
+SWEEP_BYTES = 2**30
+CHUNK_BYTES = 2**28
+MOST_WEIGHT_BYTES = 2**31
+MOST_DEFAULT_WEIGHT_BYTES = 2**30
+MOST_DEFAULT_BYTES = 2**33
+
+
+class Unmeasurable(ValueError):
+    """This diagnostic has no value on this model. The message says why."""
+
+
+class Gram:
+    def __init__(self, task: Task, route: PerExample, scalars: int) -> None:
+        require_own_gradients(task.traits.model_coupling)
+        self._task, self._route, self.scalars = task, route, scalars
+        self._bytes = route.stored_bytes(scalars)
+        sizes = {name: scalars * task.model.weights[name].nbytes for name in self._bytes}
+        self._formed_bytes = {name: size for name, size in sizes.items() if size <= self._bytes[name]}
+        """The weights whose gradients take no more memory than their factors, as a first convolution's do."""
+
+    def affordable_examples(self, wanted: int) -> int:
+        """`wanted`, or as many as take moderate time and memory."""
+        by_memory = min(
+            MOST_DEFAULT_WEIGHT_BYTES / max(self._bytes.values(), default=1),
+            MOST_DEFAULT_BYTES / max(sum(self._bytes.values()), 1),
+        )
+        count = min(wanted, DEFAULT_ROWS // self.scalars, int(by_memory))
+        if count < 2:
+            raise Unmeasurable(f"the gradients of two examples, of {self.scalars:,} outputs each, are too large")
+        return count
+
+    def require_fit(self, examples: int) -> None:
+        most = min(MOST_ROWS // self.scalars, int(MOST_WEIGHT_BYTES / max(self._bytes.values(), default=1)))
+        if examples > most:
+            raise ValueError(
+                f"a kernel of {examples:,} examples × {self.scalars:,} outputs does not fit for this model: "
+                f"ask for kernel_examples of at most {most:,}"
+            )
+
+    def matrix(self, rows: Rows, progress: Progress, label: str) -> Tensor:
+        """In float64, with the scalars of each example side by side."""
+        self.require_fit(len(rows))
+        upper = self._upper_triangle(rows, progress, label, wide=False)
+        if self._task.model.dtype != torch.float64 and not SAFE_SQUARES[0] < upper.trace() < SAFE_SQUARES[1]:
+            upper = self._upper_triangle(rows, progress, label, wide=True)
+        self._task.require_finite("a gradient", float(upper.trace()))
+        return widen(upper + upper.triu(1).T)
+
+    def _upper_triangle(self, rows: Rows, progress: Progress, label: str, *, wide: bool) -> Tensor:
+        model, size, done = self._task.model, len(rows) * self.scalars, 0
+        upper = torch.zeros(size, size, dtype=model.dtype, device=model.device)
+        upper = widen(upper) if wide else upper
+        for names in self._sweeps(len(rows)):
+            for factor in self._factors(rows, names):
+                (factor.widened() if wide else factor).add_gram(upper)
+                progress(label, done := done + 1, len(model.weights))
+                del factor
+        return upper.triu_()
+
+    def _factors(self, rows: Rows, names: list[str]) -> Iterator[Factor]:
+        """From one sweep over the examples, the gradients of each of these weights that any of them reaches."""
+        model, done = self._task.model, 0
+        recordings: list[Recording] = []
+        # Made beforehand: what outlives a chunk keeps the allocator from reusing the memory around it.
+        formed = {
+            name: model.weights[name].new_zeros(len(rows), self.scalars, model.weights[name].numel())
+            for name in names
+            if name in self._formed_bytes
+        }
+        chunk_size = max(1, CHUNK_BYTES // max(sum(self._bytes[name] for name in self._formed_bytes), 1))
+        # Each sweep must see the same augmentations.
+        with seeded(0, model.device):
+            for chunk in self._route.over(rows, names, chunk_size):
+                for name in formed.keys() & chunk.names:
+                    formed[name][done : done + chunk.examples] = chunk.pop(name).dense()
+                recordings, done = recordings + chunk.recordings, done + chunk.examples
+        yield from (Dense(formed.pop(name)) for name in list(formed))
+        gradients = ExampleGradients(recordings)
+        yield from map(gradients.pop, gradients.names)
+
+    def _sweeps(self, examples: int) -> Iterator[list[str]]:
+        names: list[str] = []
+        held = passing = 0.0
+        for name in self._task.model.weights:
+            recorded = self._bytes.get(name, 0)
+            needed = examples * self._formed_bytes.get(name, recorded)
+            # Even one example's factors may be too many, before they are formed.
+            if names and max(held + needed, passing + recorded) > SWEEP_BYTES:
+                yield names
+                names, held, passing = [], 0.0, 0.0
+            names.append(name)
+            held, passing = held + needed, passing + recorded
+        yield names
+
+
+def require_own_gradients(reason: str | None) -> None:
+    if reason:
+        raise Unmeasurable(f"{reason}, so an example has no gradient of its own")

@@ -1,0 +1,209 @@
+"""Recording what goes into a layer and what gradient comes back, in place of forming its weight's gradient.
+
+A recorded layer computes with the weight detached. Whatever else the model does with that weight, such as tying it or
+normalising it, still reaches the weight through autograd, so the two together are the whole gradient.
+"""
+
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from trainability.numerics.backend.model.functional import Weights
+from trainability.numerics.backend.per_example.factors import Dense, Factor, Lookup, Outer
+from trainability.numerics.backend.vmap_rules.batching import Batching
+from trainability.numerics.backend.vmap_rules.whole_batch import on_whole_batch
+
+
+@dataclass
+class Use:
+    """One use of a weight, by a batch of examples."""
+
+    factor: Callable[[Tensor], Factor]
+    """The gradients, given the signals stacked on axis 1. Patches are cut only then: they are large."""
+    kept_bytes: int = 0
+    signals: dict[int, Tensor] = field(default_factory=dict)
+    """The gradient at the layer's output, for each differentiated scalar that reached it."""
+
+
+class LayerRecorder(Batching):
+    """Inside vmap over examples if `mapped`, else around a batch of `rows` that a rowwise model keeps apart."""
+
+    def __init__(self, weights: Weights, *, mapped: bool, rows: int = 1) -> None:
+        super().__init__(mapped=mapped)
+        self._weights, self._rows = weights, rows
+        self._names: dict[int, str] = {}
+        self.uses: dict[str, list[Use]] = {}
+        self.anchor = torch.zeros((), requires_grad=True)
+        """Differentiating with respect to this makes every layer record."""
+        self.scalar: int | None = None
+        """Which scalar is being differentiated."""
+
+    def watching(self, stand_ins: Weights) -> "LayerRecorder":
+        """Name the tensors that the model will use for its weights."""
+        self._names = {id(tensor): name for name, tensor in stand_ins.items()}
+        return self
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        rule = _RULES.get(func)
+        recorded = rule(self, func, *args, **(kwargs or {})) if rule and torch.is_grad_enabled() else None
+        return super().__torch_function__(func, types, args, kwargs) if recorded is None else recorded
+
+    def _linear(self, func: Any, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
+        if id(weight) not in self._names or weight.ndim != 2 or (bias is not None and bias.ndim != 1):
+            return None
+
+        def run(inputs: Tensor) -> Tensor:
+            count, rows = len(inputs), inputs.reshape(-1, inputs.shape[-1])
+            by_position = partial(_by_position, count=count)
+            kept = rows.detach().unflatten(0, (count, 1, -1))
+            outputs = self._record(
+                func(rows, self._plain(weight), self._plain(bias)),
+                rows,
+                (weight, lambda signals: Outer(kept, by_position(signals)[:, :, None])),
+                (bias, lambda signals: _summed(by_position(signals))),
+            )
+            return outputs.view(*inputs.shape[:-1], -1)
+
+        return self._on_examples(run, input)
+
+    def _convolution(
+        self,
+        func: Any,
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+    ) -> Tensor | None:
+        if id(weight) not in self._names:
+            return None
+        kernel = weight.shape[2:]
+
+        def run(inputs: Tensor) -> Tensor:
+            count, images = len(inputs), inputs.reshape(-1, *inputs.shape[-len(kernel) - 1 :])
+            kept = images.detach()
+
+            def by_position(signals: Tensor) -> Tensor:
+                return signals.flatten(3).unflatten(0, (count, -1)).permute(0, 2, 1, 4, 3).flatten(2, 3)
+
+            def factor(signals: Tensor) -> Outer:
+                cut = _patches(kept, groups, kernel, stride, padding, dilation)
+                grouped = by_position(signals).unflatten(3, (groups, -1)).transpose(2, 3)
+                return Outer(cut.unflatten(0, (count, -1)).transpose(1, 2).flatten(2, 3), grouped, math.prod(kernel))
+
+            outputs = func(images, self._plain(weight), self._plain(bias), stride, padding, dilation, groups)
+            outputs = self._record(outputs, images, (weight, factor), (bias, lambda each: _summed(by_position(each))))
+            return outputs.view(*inputs.shape[: -len(kernel) - 1], *outputs.shape[1:])
+
+        return self._on_examples(run, input)
+
+    def _embedding(
+        self, func: Any, input: Tensor, weight: Tensor, padding_idx: int | None = None, **options: Any
+    ) -> Tensor | None:
+        if id(weight) not in self._names or options.get("max_norm") is not None or options.get("scale_grad_by_freq"):
+            return None
+        table = self._weights[self._names[id(weight)]].detach()
+
+        def run(inputs: Tensor) -> Tensor:
+            indices = inputs.reshape(len(inputs), -1).to(torch.int64, copy=True)
+
+            def factor(signals: Tensor) -> Lookup:
+                signals = _by_position(signals, len(indices))
+                if padding_idx is not None:
+                    signals = signals * (indices != padding_idx % len(table))[:, None, :, None]
+                return Lookup(indices, signals, len(table))
+
+            return self._record(func(indices.flatten(), table), indices, (weight, factor)).view(*inputs.shape, -1)
+
+        return self._on_examples(run, input)
+
+    def _on_examples(self, run: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor | None:
+        """The examples' axis is the one that vmap maps, so it is known whatever the model does with its own axes."""
+        if not inputs.numel():
+            return None
+        if self.mapped:
+            return on_whole_batch(run, inputs)
+        return run(inputs) if self._rows > 1 else run(inputs[None]).squeeze(0)
+
+    def _plain(self, tensor: Any) -> Any:
+        return self._weights[self._names[id(tensor)]].detach() if id(tensor) in self._names else tensor
+
+    def _record(
+        self, outputs: Tensor, inputs: Tensor, *uses: tuple[Tensor | None, Callable[[Tensor], Factor]]
+    ) -> Tensor:
+        signals: dict[int, Tensor] = {}
+        for (tensor, factor), kept_bytes in zip(uses, (inputs.numel() * inputs.element_size(), 0), strict=False):
+            if id(tensor) in self._names:
+                self.uses.setdefault(self._names[id(tensor)], []).append(Use(factor, kept_bytes, signals))
+        return _Listen.apply(outputs, self.anchor, inputs.detach(), weakref.proxy(self), signals)
+
+
+_RULES: dict[Any, Callable[..., Tensor | None]] = {
+    functional.linear: LayerRecorder._linear,
+    functional.conv1d: LayerRecorder._convolution,
+    functional.conv2d: LayerRecorder._convolution,
+    functional.conv3d: LayerRecorder._convolution,
+    functional.embedding: LayerRecorder._embedding,
+}
+
+
+class _Listen(torch.autograd.Function):
+    """The identity, in place, which keeps the gradient that passes through it."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, outputs: Tensor, anchor: Tensor, inputs: Tensor, recorder: LayerRecorder, signals: Any
+    ) -> Tensor:
+        ctx.mark_dirty(outputs)
+        ctx.save_for_backward(inputs)
+        ctx.recorder, ctx.signals = recorder, signals
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, signal: Tensor) -> tuple[Tensor | None, ...]:
+        if ctx.recorder.scalar is None:
+            raise NotImplementedError("the model differentiates itself, which a recorded layer does not allow")
+        # Unpacking raises if the layer's inputs have been overwritten since.
+        (_,) = ctx.saved_tensors
+        ctx.signals[ctx.recorder.scalar] = signal
+        return signal, None, None, None, None
+
+
+def _by_position(signals: Tensor, count: int) -> Tensor:
+    """(b·t, c, q) as (b, c, t, q)."""
+    return signals.unflatten(0, (count, -1)).transpose(1, 2)
+
+
+def _summed(signals: Tensor) -> Dense:
+    return Dense(signals[:, :, 0] if signals.shape[2] == 1 else signals.sum(2))
+
+
+def _patches(images: Tensor, groups: int, kernel: Sequence[int], stride: Any, padding: Any, dilation: Any) -> Tensor:
+    """(images, groups, positions, kernel × channels): what a convolution multiplies its weight with."""
+    axes = len(kernel)
+    strides, dilations = (np.broadcast_to(value, axes).tolist() for value in (stride, dilation))
+    spans = [gap * (size - 1) + 1 for gap, size in zip(dilations, kernel, strict=True)]
+    if padding == "same":
+        margins = [((span - 1) // 2, span // 2) for span in spans]
+    else:
+        margins = [(each, each) for each in np.broadcast_to(0 if padding == "valid" else padding, axes).tolist()]
+    sides = [side for margin in reversed(margins) for side in margin]
+    windows = (functional.pad(images, sides) if any(sides) else images).unflatten(1, (groups, -1))
+    for axis in range(axes):
+        windows = windows.unfold(3 + axis, spans[axis], strides[axis])[..., :: dilations[axis]]
+    positions, offsets = range(3, 3 + axes), range(3 + axes, 3 + 2 * axes)
+    width = math.prod(kernel) * windows.shape[2]
+    # Copying is fast only along a long run of neighbours: the channels, or if they are few, a row of the image.
+    if windows.stride(2) == 1 and windows.shape[2] >= 8:
+        return windows.permute(0, 1, *positions, *offsets, 2).reshape(len(images), groups, -1, width)
+    return windows.permute(0, 1, *offsets, 2, *positions).reshape(len(images), groups, width, -1).mT

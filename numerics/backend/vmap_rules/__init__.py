@@ -1,0 +1,1 @@
+"""Rules that let `torch.vmap` run the layers that it would refuse or run slowly."""

@@ -1,0 +1,1 @@
+"""The Hessian of the loss: its rank and its largest eigenvalue."""

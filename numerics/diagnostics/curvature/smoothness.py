@@ -1,0 +1,57 @@
+"""The local smoothness β: the largest |eigenvalue| of the Hessian at the checkpoint, by Lanczos's method."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainability.numerics.backend.task import Task, require_mass
+from trainability.numerics.batches import Rows
+from trainability.numerics.diagnostics.curvature.hessian import hessian_products
+from trainability.numerics.progress import Progress
+
+DEFAULT_EXAMPLES = 2048
+MOST_ITERATIONS = 40
+TOLERANCE = 0.02
+"""It stops once an eigenvalue is certain to lie this near, relatively. The estimate itself is then far nearer."""
+
+
+def local_smoothness(task: Task, rows: Rows, progress: Progress) -> float:
+    chunks = list(task.chunks(rows=rows))
+    # One chunk's graph can be kept for every product.
+    kept = [hessian_products(task, chunks[0])] if len(chunks) == 1 else None
+
+    def product(direction: Tensor) -> Tensor:
+        total, mass = torch.zeros_like(direction), 0.0
+        for times, own_mass in kept or (hessian_products(task, chunk) for chunk in chunks):
+            total, mass = total.add_(times(direction), alpha=own_mass), mass + own_mass
+        return total / require_mass(mass)
+
+    start = torch.randn(task.model.size, dtype=task.model.dtype, device=task.model.device)
+    largest = _largest_eigenvalue(product, start, progress)
+    task.require_finite("the Hessian", largest)
+    return largest
+
+
+def _largest_eigenvalue(product: Callable[[Tensor], Tensor], start: Tensor, progress: Progress) -> float:
+    """Three vectors at a time: a basis, which only an eigenvector would need, is too large for a real model."""
+    vector, previous = start / start.norm(), torch.zeros_like(start)
+    diagonal: list[float] = []
+    beside: list[float] = [0.0]
+    for iteration in range(1, MOST_ITERATIONS + 1):
+        residual = product(vector)
+        diagonal.append(float(residual @ vector))
+        residual -= diagonal[-1] * vector + beside[-1] * previous
+        beside.append(float(residual.norm()))
+        if not np.isfinite(beside[-1]):
+            return np.nan
+        values, vectors = np.linalg.eigh(np.diag(diagonal) + np.diag(beside[1:-1], -1))
+        top = np.abs(values).argmax()
+        exhausted = beside[-1] <= 1e-6 * abs(values[top])
+        # A few steps at least: the start could lie near another eigenvector.
+        if exhausted or (iteration > 5 and beside[-1] * abs(vectors[-1, top]) <= TOLERANCE * abs(values[top])):
+            break
+        vector, previous = residual / beside[-1], vector
+        progress("smoothness", iteration, MOST_ITERATIONS)
+    return float(abs(values[top]))

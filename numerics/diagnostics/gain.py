@@ -1,0 +1,143 @@
+"""The k-step gain: G_k = (L(θ) − E L(θ_k))/L(θ), after k steps of descent."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import nn
+
+from trainability.numerics.arguments import horizons, non_negative, whole_number
+from trainability.numerics.backend.data.examples import cached
+from trainability.numerics.backend.descent.optimizers import OptimizerLike, UpdateRule
+from trainability.numerics.backend.descent.rollouts import Rollouts
+from trainability.numerics.backend.inspection import open_task, survey
+from trainability.numerics.backend.losses.recognition import LossLike
+from trainability.numerics.backend.task import Task
+from trainability.numerics.batches import Rows, draw_batches
+from trainability.numerics.diagnostics.readiness import checked_batch_size
+from trainability.numerics.engine.from_torch.perceptron import as_perceptron
+from trainability.numerics.engine.from_torch.rollouts import engine_losses
+from trainability.numerics.progress import Progress, silent
+from trainability.numerics.quantities import relative_gain
+
+MOST_DRAWS = 2**28
+
+
+@dataclass(frozen=True)
+class Gain:
+    """One horizon's gain. If any rollout diverged, `mean` is −inf and `stderr` is NaN."""
+
+    mean: float
+    stderr: float
+    diverged: int
+    values: NDArray[np.float64] = field(repr=False, compare=False)
+    """Each rollout's gain; −inf where its loss is not finite."""
+
+
+@dataclass(frozen=True)
+class Gains(Mapping[int, Gain]):
+    by_steps: dict[int, Gain]
+    loss: float
+    """L at the checkpoint."""
+    examples: int
+    notes: tuple[str, ...] = ()
+
+    def __getitem__(self, steps: int) -> Gain:
+        return self.by_steps[steps]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.by_steps)
+
+    def __len__(self) -> int:
+        return len(self.by_steps)
+
+    def to_dict(self) -> dict[str, float]:
+        return {
+            f"gain_{steps}{suffix}": float(value)
+            for steps, gain in self.items()
+            for suffix, value in (("", gain.mean), ("_stderr", gain.stderr), ("_diverged", gain.diverged))
+        }
+
+
+def k_step_gain(
+    model: nn.Module,
+    data: Any,
+    loss: LossLike,
+    steps: int | Iterable[int] = (1, 10, 100),
+    lr: float | None = None,
+    batch_size: int | None = 4,
+    rollouts: int = 128,
+    seed: int = 0,
+    *,
+    optimizer: OptimizerLike | None = None,
+    train: bool = False,
+    progress: Progress = silent,
+) -> Gains:
+    """The relative fall of the loss on `data` after each number of `steps`, over rollouts from the model's weights.
+
+    A rollout is plain SGD of step `lr` (default 0.001) on mini-batches drawn with replacement; `batch_size=None` is
+    full-batch descent. `optimizer` may be a live optimiser, whose state is copied, its class, or a function from
+    parameters to one; `lr`, if given, replaces its step size. Batches depend on the seed alone, not on the model.
+
+    >>> import torch
+    >>> model = nn.Linear(1, 1, bias=False)
+    >>> _ = nn.init.zeros_(model.weight)
+    >>> k_step_gain(model, (torch.ones(1, 1), torch.ones(1)), "mse", steps=1, lr=0.25)[1].mean
+    0.75
+    """
+    counts, batch_size = horizons(steps), checked_batch_size(batch_size)
+    rollouts = whole_number("rollouts", rollouts, most=10**6)
+    lr = None if lr is None else non_negative("lr", lr)
+    require_draws_fit(counts[-1] * (1 if batch_size is None else rollouts * batch_size))
+    with open_task(model, data, loss, train=train, seed=seed) as task:
+        rule = UpdateRule(task.model, optimizer, lr)
+        return measure_gains(task, rule, counts, batch_size, rollouts, seed, progress)
+
+
+def measure_gains(
+    task: Task,
+    rule: UpdateRule,
+    steps: tuple[int, ...],
+    batch_size: int | None,
+    rollouts: int,
+    seed: int,
+    progress: Progress = silent,
+) -> Gains:
+    task.examples = cached(task.examples)
+    task.require_relative(survey(task))
+    batches = None if batch_size is None else draw_batches(task.size, rollouts, steps[-1], batch_size, seed)
+    certain = batches is None and not task.traits.random
+    found = _by_engine(task, rule, batches, steps)
+    if found is None:
+        runs = Rollouts(task, rule, steps, seed)
+        found = runs.initial_loss, runs.losses(batches, 1 if certain else rollouts, progress)
+    initial, finals = found
+    gains = {k: _summary(initial, column, certain) for k, column in zip(steps, finals.T, strict=True)}
+    return Gains(gains, initial, task.size, task.notes())
+
+
+def require_draws_fit(draws: int) -> None:
+    if draws > MOST_DRAWS:
+        raise ValueError(f"rollouts × steps × batch_size must be at most {MOST_DRAWS:,}: ask for fewer of one")
+
+
+def _by_engine(
+    task: Task, rule: UpdateRule, batches: Rows | None, steps: tuple[int, ...]
+) -> tuple[float, NDArray[np.float64]] | None:
+    """The losses from the compiled engine, if it serves this model and is the faster."""
+    if batches is None or rule.plain_lr is None or (perceptron := as_perceptron(task)) is None:
+        return None
+    return engine_losses(*perceptron, batches, steps, rule.plain_lr)
+
+
+def _summary(initial: float, finals: NDArray[np.float64], certain: bool) -> Gain:
+    finite = np.isfinite(finals)
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = np.where(finite, relative_gain(initial, finals), -np.inf)
+        if not finite.all():
+            return Gain(-math.inf, math.nan, int((~finite).sum()), values)
+        spread = values.std(ddof=1) if len(values) > 1 else 0.0 if certain else math.nan
+        return Gain(float(values.mean()), float(spread / len(values) ** 0.5), 0, values)

@@ -1,0 +1,1 @@
+"""The representation and the empirical neural tangent kernel, whose ranks are diagnostics."""

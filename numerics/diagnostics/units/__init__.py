@@ -1,0 +1,1 @@
+"""The state of hidden units: dead, dormant or active."""

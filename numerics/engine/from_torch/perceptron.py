@@ -1,0 +1,36 @@
+"""A task as the compiled engine takes it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from trainability.numerics.backend.losses.named import NamedLoss
+from trainability.numerics.backend.task import Task
+from trainability.numerics.backend.tensors import nbytes
+from trainability.numerics.engine.from_torch.modules import recognise
+from trainability.numerics.engine.network import Layers, Network
+
+MOST_BYTES = 2**28
+"""The engine holds all the inputs at once."""
+
+
+class Perceptron(NamedTuple):
+    network: Network
+    layers: Layers
+    inputs: Tensor
+    labels: Tensor
+
+
+def as_perceptron(task: Task) -> Perceptron | None:
+    """With its labels checked, if the model is a plain multilayer perceptron under a named loss."""
+    loss, inputs = task.objective.name, task.take(task.trial_rows).inputs
+    if loss is None or not isinstance(inputs, Tensor) or task.size * nbytes(inputs[0]) > MOST_BYTES:
+        return None
+    recognised = recognise(task.model.module, inputs.ndim, str(loss))
+    if recognised is None:
+        return None
+    inputs, labels = task.take(np.arange(task.size))
+    labels = task.checked_labels(labels)
+    soft_labels = loss is NamedLoss.CROSS_ENTROPY and labels.ndim > 1
+    return None if task.coupling or soft_labels else Perceptron(*recognised, inputs, labels)

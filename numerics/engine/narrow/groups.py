@@ -1,0 +1,135 @@
+"""Training and rollouts of narrow networks, eight at a time."""
+
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainability.numerics.engine.layout import LANES, QUAD, Singles, aligned_zeros, round_up
+from trainability.numerics.engine.narrow import kernels
+from trainability.numerics.engine.network import Examples, Layers, Network, Optimizer, Plan
+from trainability.numerics.engine.passes import with_bias_input
+from trainability.numerics.engine.reductions import are_living, keep_first_units
+
+Members = NDArray[np.intp]
+
+# Examples are handed to a kernel in pieces of about this many values, which stay in the cache.
+_STREAM_VALUES = 2**14
+
+
+class _Groups:
+    """Groups of eight networks of one shape, with the memory that the kernels work in."""
+
+    def __init__(self, network: Network, count: int, optimizer: Optimizer, batch_size: int) -> None:
+        self._optimizer, self._batch_size = optimizer, batch_size
+        self._shares = aligned_zeros(round_up(batch_size, QUAD) // QUAD, QUAD * LANES)
+        self._shares.reshape(-1, LANES)[:batch_size] = (1 if optimizer.adam else -optimizer.lr) / batch_size
+        self.weights = aligned_zeros(count, network.parameter_count, LANES)
+        self._outputs = network.sizes[-1]
+        self._state = aligned_zeros(3, network.parameter_count, LANES)
+        ends = np.cumsum(np.add(network.sizes[:-1], 1))
+        scratch = aligned_zeros(2, ends[-1] + 2 * self._outputs, QUAD * LANES)
+        scratch[0, ends - 1] = np.array(network.bias_inputs)[:, None]
+        self._arguments = (np.array(network.sizes, np.int64), network.codes, self.weights, scratch)
+
+    def descend(self, stream: Singles, steps_taken: int = 0) -> Singles:
+        """Step through the stream; return the last group's outputs as (outputs, examples, lanes)."""
+        examples, optimizer, batch_size = stream.shape[1] - QUAD + 1, self._optimizer, self._batch_size
+        schedule = optimizer.schedule(steps_taken, examples // batch_size)
+        outputs = np.empty((self._outputs, *stream.shape[1:]), np.float32)
+        kernels.descend(
+            *self._arguments, stream, self._shares, batch_size, float(optimizer.keep), self._state, schedule, outputs
+        )
+        return outputs[:, :examples]
+
+    def losses(self, stream: Singles, shares: NDArray[np.float64]) -> NDArray[np.float64]:
+        totals = np.zeros((len(self.weights), LANES))
+        kernels.add_losses(*self._arguments, stream, shares, totals)
+        return totals
+
+
+def _columns(examples: Examples) -> Singles:
+    return np.ascontiguousarray(np.concatenate(examples, axis=1, dtype=np.float32).T)
+
+
+def _stream(columns: Singles, picks: NDArray[np.int64]) -> Singles:
+    """The examples `picks`, of shape (up to eight lanes, examples), as the kernels read them."""
+    padded = np.zeros((picks.shape[1] + QUAD - 1, LANES), np.intp)
+    padded[: picks.shape[1], : len(picks)] = picks.T
+    return np.take(columns, padded, axis=1, out=aligned_zeros(len(columns), *padded.shape), mode="clip")
+
+
+def _flatten(layers: Layers) -> Singles:
+    return np.concatenate([layer.reshape(len(layer), -1) for layer in layers], axis=1)
+
+
+class NarrowLearners:
+    """Up to eight networks that learn one example at a time."""
+
+    def __init__(self, network: Network, optimizer: Optimizer, layers: Layers) -> None:
+        self._network, self._count = network, len(layers[0])
+        self._group = _Groups(network, 1, optimizer, 1)
+        self.steps_taken = 0
+        self.set_layers(layers)
+
+    def set_layers(self, layers: Layers) -> None:
+        self._group.weights[0, :, : self._count] = _flatten(layers).T
+
+    def layers(self) -> Layers:
+        shapes = self._network.shapes
+        ends = np.cumsum([rows * columns for rows, columns in shapes])
+        parts = np.split(self._group.weights[0, :, : self._count].T.copy(), ends[:-1], axis=1)
+        return [part.reshape(-1, *shape) for part, shape in zip(parts, shapes, strict=True)]
+
+    def learn(self, examples: Examples, picks: NDArray[np.int64]) -> Singles:
+        columns = _columns(examples)
+        piece = max(1, 2 * _STREAM_VALUES // len(columns))
+        outputs = []
+        for start in range(0, picks.shape[1], piece):
+            stream = _stream(columns, picks[:, start : start + piece])
+            outputs.append(self._group.descend(stream, self.steps_taken + start))
+        self.steps_taken += picks.shape[1]
+        return np.concatenate(outputs, axis=1).T[: self._count]
+
+
+def _stacks_of_one_shape(network: Network, layers: Layers, examples: Examples) -> list[tuple[Network, Layers, Members]]:
+    """Drop the first layer's dead ReLUs, and gather the networks by how many units are left."""
+    if network.activation != "relu":
+        return [(network, layers, np.arange(len(layers[0])))]
+    inputs = with_bias_input(examples.inputs, network.bias_inputs[0]).astype(np.float64)
+    living = are_living((inputs @ layers[0]).max(axis=1))
+    widths = living.sum(axis=1)
+    stacks = []
+    for width in np.unique(widths):
+        members = np.flatnonzero(widths == width)
+        units = np.nonzero(living[members])[1].reshape(len(members), width)
+        stacks.append((*keep_first_units(network, [layer[members] for layer in layers], units), members))
+    return stacks
+
+
+def narrow_rollouts(network: Network, layers: Layers, examples: Examples, plan: Plan) -> NDArray[np.float64]:
+    """See `rollout_losses`. Eight rollouts run side by side, and all networks share each gathered stream."""
+    columns, optimizer = _columns(examples), Optimizer(adam=False, lr=plan.lr)
+    rollouts, _, batch_size = plan.batches.shape
+    everything = _stream(columns, np.broadcast_to(np.arange(len(plan.shares)), (LANES, len(plan.shares))))
+    stacks = [
+        (_Groups(shape, len(members), optimizer, batch_size), _flatten(weights)[:, :, None], members)
+        for shape, weights, members in _stacks_of_one_shape(network, layers, examples)
+    ]
+    losses = np.empty((len(layers[0]), round_up(rollouts, LANES), 1 + len(plan.steps)))
+    piece = max(1, _STREAM_VALUES // (len(columns) * batch_size))
+    for first in range(0, rollouts, LANES):
+        side_by_side = slice(first, first + LANES)
+        for groups, start, members in stacks:
+            groups.weights[:] = start
+            if first == 0:
+                losses[members, :, 0] = groups.losses(everything, plan.shares)[:, :1]
+        for horizon, (begin, end) in enumerate(pairwise((0, *plan.steps)), start=1):
+            for step in range(begin, end, piece):
+                picks = plan.batches[side_by_side, step : min(step + piece, end)]
+                stream = _stream(columns, picks.reshape(len(picks), -1))
+                for groups, _, _ in stacks:
+                    groups.descend(stream)
+            for groups, _, members in stacks:
+                losses[members, side_by_side, horizon] = groups.losses(everything, plan.shares)
+    return losses[:, :rollouts]

@@ -1,0 +1,148 @@
+"""Kernels for narrow networks: eight networks side by side in the lanes, and four examples at a time in a quad.
+
+`weights` holds a vector for each parameter, layer after layer. `values` holds a quad for each unit: the inputs, each
+layer's bias input after its units, the outputs, and then the targets. `deltas` matches `values`. It holds each
+unit's slope after the forward pass, and the loss's derivative by its pre-activation after the backward pass.
+`stream` is (inputs + targets, examples, lanes), with three spare examples at its end.
+"""
+
+from typing import Any
+
+from trainability.numerics.engine.activations import RELU
+from trainability.numerics.engine.compiling import helper, inlined, kernel
+from trainability.numerics.engine.layout import LANES, QUAD
+from trainability.numerics.engine.network import BETA1, BETA2, EPSILON
+from trainability.numerics.engine.simd.instructions import (
+    at_least,
+    flush_denormals,
+    if_positive,
+    nonzero_bits,
+    restore_float_mode,
+    sqrt,
+    sum_examples,
+)
+from trainability.numerics.engine.simd.nonlinear import activate, apply_loss
+from trainability.numerics.engine.simd.vectors import lanes, quads, singles
+
+
+@helper
+def _forward(sizes: Any, activation: int, weights: Any, values: Any, deltas: Any, example: Any, stride: int) -> int:
+    """Run the quad of examples that starts at `example`, and return where the outputs lie in `values`."""
+    depth = len(sizes) - 1
+    for i in range(sizes[0]):
+        values[i] = quads(example + i * stride)[0]
+    start = 0
+    for layer in range(depth):
+        below, fan_in, width = values + start, sizes[layer] + 1, sizes[layer + 1]
+        start += fan_in
+        rectify = activation == RELU and layer < depth - 1
+        for unit in range(width):
+            total = weights[unit] * below[0]
+            for i in range(1, fan_in):
+                total += weights[i * width + unit] * below[i]
+            values[start + unit] = at_least(total, 0.0) if rectify else total
+        if activation != RELU and layer < depth - 1:
+            activate(activation, values + start, deltas + start, width)
+        weights += fan_in * width
+    for i in range(sizes[depth]):
+        values[start + sizes[depth] + i] = quads(example + (sizes[0] + i) * stride)[0]
+    return start
+
+
+@inlined
+def _backward(sizes: Any, activation: int, weights: Any, sums: Any, values: Any, deltas: Any) -> None:
+    """Add the quad's gradient to `sums`, which may be the weights. The pointers start at the output end."""
+    for layer in range(len(sizes) - 2, -1, -1):
+        above, fan_in, width = deltas, sizes[layer] + 1, sizes[layer + 1]
+        values -= fan_in
+        deltas -= fan_in
+        weights -= fan_in * width
+        sums -= fan_in * width
+        for i in range(fan_in):
+            value, row = values[i], i * width
+            if layer == 0 or i == fan_in - 1:
+                for unit in range(width):
+                    sums[row + unit] += sum_examples(value * above[unit])
+            elif activation == RELU and nonzero_bits(value) == 0:
+                deltas[i] = 0.0
+            else:
+                total = weights[row] * above[0]
+                sums[row] += sum_examples(value * above[0])
+                for unit in range(1, width):
+                    delta = above[unit]
+                    total += weights[row + unit] * delta
+                    sums[row + unit] += sum_examples(value * delta)
+                deltas[i] = if_positive(value, total, 0.0) if activation == RELU else total * deltas[i]
+
+
+@kernel
+def descend(
+    sizes: Any,
+    codes: tuple[int, int],
+    groups: Any,
+    scratch: Any,
+    stream: Any,
+    shares: Any,
+    batch_size: int,
+    keep: float,
+    state: Any,
+    schedule: Any,
+    outputs: Any,
+) -> None:
+    """Take a step on each batch of the stream with each group of eight networks, recording the outputs before it.
+
+    `shares` multiplies the gradient of each example of a batch, and is 0 past the batch's end. `state` holds the
+    gradient and Adam's two moments. With an empty `schedule` the step is SGD's, and `shares` carries its −lr.
+    """
+    mode = flush_denormals()
+    activation, loss = codes
+    count, stride, width = groups.shape[1], stream.shape[1], sizes[len(sizes) - 1]
+    values, deltas = quads(scratch), quads(scratch) + scratch.shape[1]
+    gradient, first, second = lanes(state), lanes(state) + count, lanes(state) + 2 * count
+    adam = len(schedule) > 0
+    in_place = not adam and keep == 1 and batch_size <= QUAD
+    for group in range(len(groups)):
+        weights = lanes(groups) + group * count
+        sums = weights if in_place else gradient
+        for step in range((stride - QUAD + 1) // batch_size):
+            for quad in range(len(shares)):
+                example = step * batch_size + quad * QUAD
+                end = _forward(sizes, activation, weights, values, deltas, lanes(stream) + example, stride)
+                apply_loss(loss, values + end, values + (end + width), deltas + end, width, deltas, False)
+                for i in range(width):
+                    quads(lanes(outputs) + (i * stride + example))[0] = values[end + i]
+                    deltas[end + i] *= quads(shares)[quad]
+                _backward(sizes, activation, weights + count, sums + count, values + end, deltas + end)
+            if adam:
+                rate, correction = singles(schedule)[2 * step], singles(schedule)[2 * step + 1]
+                for i in range(count):
+                    slope = gradient[i]
+                    mean = first[i] + (1 - BETA1) * (slope - first[i])
+                    square = BETA2 * second[i] + (1 - BETA2) * slope * slope
+                    weights[i] = keep * weights[i] - rate * mean / (sqrt(square) * correction + EPSILON)
+                    gradient[i], first[i], second[i] = 0.0, mean, square
+            elif not in_place:
+                for i in range(count):
+                    weights[i] = keep * weights[i] + gradient[i]
+                    gradient[i] = 0.0
+    restore_float_mode(mode)
+
+
+@kernel
+def add_losses(
+    sizes: Any, codes: tuple[int, int], groups: Any, scratch: Any, stream: Any, shares: Any, totals: Any
+) -> None:
+    """Add each example's loss times its share to the float64 total of each network."""
+    mode = flush_denormals()
+    activation, loss = codes
+    count, stride, width = groups.shape[1], stream.shape[1], sizes[len(sizes) - 1]
+    values, deltas = quads(scratch), quads(scratch) + scratch.shape[1]
+    for group in range(len(groups)):
+        weights = lanes(groups) + group * count
+        for example in range(0, len(shares), QUAD):
+            end = _forward(sizes, activation, weights, values, deltas, lanes(stream) + example, stride)
+            apply_loss(loss, values + end, values + (end + width), deltas + end, width, deltas, True)
+            for i in range(min(QUAD, len(shares) - example)):
+                for lane in range(LANES):
+                    totals[group, lane] += shares[example + i] * singles(deltas)[i * LANES + lane]
+    restore_float_mode(mode)

@@ -1,0 +1,1 @@
+"""What the kernels are written with: vectors of float32, their arithmetic, and compilation."""

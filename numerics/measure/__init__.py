@@ -1,1 +1,0 @@
-"""Measurements of any torch module."""

@@ -1,0 +1,1 @@
+"""The real objects that the theorems are evaluated on."""

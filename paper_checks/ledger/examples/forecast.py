@@ -1,0 +1,105 @@
+"""Rollouts on the exact quadratics. The product's own estimator must give the theorems' forecast on each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import product
+
+import numpy as np
+
+from trainability.numerics.diagnostics.forecast.design import Design, Effort, Rows, Trial, design
+from trainability.numerics.diagnostics.forecast.estimate import corrected, forecast_gains
+from trainability.numerics.quantities import Floats
+from trainability.paper_checks.ledger.examples.smooth import CONVEX, Array, Quadratic, one_step
+from trainability.theory.checker.language.notation import eta, omega, relu
+from trainability.theory.evaluation import Example, Values
+from trainability.theory.theorems.bounds import forecast, forecast_weight
+
+_ROLLOUTS = 4
+_WEIGHT: Values = {
+    relu: lambda x: max(x, 0),
+    forecast_weight.corrected: lambda *parts: corrected(*np.array(parts, float)),
+}
+NOISELESS = replace(
+    CONVEX,
+    description="a quadratic whose examples are all alike",
+    hessians=CONVEX.hessians[[2, 2]],
+    centres=CONVEX.centres[[2, 2]],
+)
+
+
+@dataclass(frozen=True)
+class _Descent:
+    """SGD in fractions, rounded only where the estimator reads it."""
+
+    problem: Quadratic
+    lr: Fraction
+
+    def on(self, rows: Rows) -> Quadratic:
+        return replace(self.problem, hessians=self.problem.hessians[rows], centres=self.problem.centres[rows])
+
+    def reached(self, batches: Rows) -> Array:
+        at = self.problem.start
+        for batch in batches:
+            at = at - self.lr * self.on(batch).gradient(at)
+        return at
+
+    def gradient(self, rows: Rows) -> tuple[Floats, Floats]:
+        part, start = self.on(rows), self.problem.start
+        return np.array([part.loss(start)], float), np.array([part.gradient(start)], float)
+
+    def falls(self, batches: Rows, steps: Sequence[int], rows: Rows) -> Floats:
+        loss, start = self.on(rows).loss, self.problem.start
+        return np.array([[[loss(start) - loss(self.reached(run[:k])) for k in steps] for run in batches]], float)
+
+    def estimate(self, runs: Rows, *, with_variate: bool = True) -> float:
+        """From rollouts on these batches, as (rollouts, steps, batch size), each judged on all the examples."""
+        steps, examples = runs.shape[1], np.arange(len(self.problem.centres))
+        plan = Design([Trial((steps,), runs[None])], [examples], examples[:0])
+        return float(forecast_gains(self, plan, float(self.lr), unbiased=with_variate)[steps][0])
+
+
+def one_forecast(problem: Quadratic, alpha: Fraction) -> Example:
+    """One step of each rollout, on the batches that the product's own design draws."""
+    step, examples = one_step(problem, alpha), np.arange(len(problem.centres))
+    effort = Effort(_ROLLOUTS, _ROLLOUTS, steps=0, judged=len(examples), shared_out=False)
+    (runs,) = design(examples, [1], problem.batch_size, effort, seed=0).trials[0].batches
+    descent = _Descent(problem, step.values[eta])
+    values: Values = {
+        forecast.rollouts: _ROLLOUTS,
+        forecast.step_gradient: lambda run: descent.on(runs[run, 0]).gradient(problem.start),
+        forecast.curvature: problem.hessians.mean(axis=0),
+        forecast.QUADRATIC.loss: problem.loss,
+        forecast.ON_QUADRATIC.plain: lambda: descent.estimate(runs, with_variate=False),
+        forecast.ONE_STEP.forecast: lambda: descent.estimate(runs),
+    }
+    description = f"{problem.description} at α = {alpha}, with the estimator's own code on {_ROLLOUTS} rollouts"
+    return Example(description, {**step.values, **_WEIGHT, **values})
+
+
+def every_forecast() -> Example:
+    """Two rollouts of two steps. The second draws the example after the first's, so they are far from independent."""
+    problem, steps = replace(CONVEX, batch_size=1), 2
+    step, examples = one_step(problem, Fraction(1, 4)), len(problem.centres)
+    descent, start = _Descent(problem, step.values[eta]), problem.start
+    firsts = np.array(list(product(problem.batches, repeat=steps)))
+    draws = np.stack([firsts, (firsts + 1) % examples], axis=1)
+
+    def gain(run: Rows) -> Fraction:
+        return 1 - problem.loss(descent.reached(run)) / problem.loss(start)
+
+    values: Values = {
+        omega: len(draws),
+        forecast.rollouts: 2,
+        forecast.horizon: steps,
+        forecast.fixed_weight: Fraction(2, 3),
+        forecast.true_gain: sum(map(gain, firsts)) / len(firsts),
+        forecast.run_gain: lambda run, outcome: gain(draws[outcome, run]),
+        forecast.run_gradient: lambda run, outcome: descent.on(draws[outcome, run].ravel()).gradient(start),
+        forecast.MANY_STEPS.forecast: lambda outcome: descent.estimate(draws[outcome]),
+    }
+    description = (
+        f"{problem.description}, with the estimator's own code on all {len(draws)} draws of two dependent rollouts "
+        f"of {steps} steps"
+    )
+    return Example(description, {**step.values, **_WEIGHT, **values})

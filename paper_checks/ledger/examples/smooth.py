@@ -1,0 +1,155 @@
+"""The real losses that the bounds are evaluated on: quadratics in exact arithmetic, with every batch enumerated."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainability.numerics.quantities import ReadinessFactors, batch_second_moment, readiness_factors
+from trainability.theory.checker import facts
+from trainability.theory.checker.language.notation import eta, m, n, omega, p, power
+from trainability.theory.evaluation import STEPS_TRIED, Example, Values
+from trainability.theory.theorems.bounds import many_steps, readiness, second_moment
+
+Array = NDArray[Any]
+
+
+def _exact(rows: Any) -> Array:
+    return np.vectorize(Fraction, otypes=[object])(np.array(rows, dtype=object))
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """Example i has the loss 1 + (θ − c_i)ᵀH_i(θ − c_i)/2 of two weights."""
+
+    description: str
+    hessians: Array
+    centres: Array
+    smoothness: Fraction
+    start: Array
+    batch_size: int = 2
+
+    @property
+    def batches(self) -> list[tuple[int, ...]]:
+        return list(product(range(len(self.centres)), repeat=self.batch_size))
+
+    def loss(self, at: Array) -> Fraction:
+        offsets = at.ravel() - self.centres
+        return 1 + (offsets * self.example_gradients(at)).sum() / (2 * len(offsets))
+
+    def example_gradients(self, at: Array) -> Array:
+        return np.array(
+            [each @ (at.ravel() - centre) for each, centre in zip(self.hessians, self.centres, strict=True)]
+        )
+
+    def gradient(self, at: Array) -> Array:
+        return self.example_gradients(at).mean(axis=0)
+
+    def estimate(self, at: Array, batch: int) -> Array:
+        return self.example_gradients(at)[list(self.batches[batch])].mean(axis=0)
+
+    def is_smooth(self, start: Array, end: Array, beta: Fraction) -> bool:
+        """Whether βI − H and βI + H have no negative eigenvalue, by their traces and determinants."""
+        margins = [beta * np.eye(2, dtype=object) + sign * self.hessians.mean(axis=0) for sign in (1, -1)]
+        return all(each.trace() >= 0 and each[0, 0] * each[1, 1] >= each[0, 1] * each[1, 0] for each in margins)
+
+    def reliability(self, at: Array) -> Fraction:
+        moments = [(self.estimate(at, batch) ** 2).sum() for batch in range(len(self.batches))]
+        return (self.gradient(at) ** 2).sum() * len(moments) / sum(moments)
+
+    def measured(self, at: Array) -> ReadinessFactors:
+        """By the product's own floating-point formulas."""
+        signal = float((self.gradient(at) ** 2).sum())
+        mean_square = float((self.example_gradients(at) ** 2).sum() / len(self.centres))
+        return readiness_factors(
+            float(self.loss(at)), signal, batch_second_moment(signal, mean_square, self.batch_size)
+        )
+
+
+_CENTRES, _START = _exact([[0, 1], [2, -1], [-1, 0]]), _exact([3, -2])
+CONVEX = Quadratic(
+    "a convex quadratic",
+    _exact([[[4, 2], [2, 1]], [[1, -1], [-1, 1]], [[1, 0], [0, 2]]]),
+    _CENTRES,
+    Fraction(9, 4),
+    _START,
+)
+SADDLE = Quadratic(
+    "a quadratic with a saddle",
+    _exact([[[4, 0], [0, -1]], [[1, 1], [1, -1]], [[1, -1], [-1, -1]]]),
+    _CENTRES,
+    Fraction(2),
+    _START,
+)
+ROUND = Quadratic("a quadratic with Hessian 2I", _exact([2 * np.eye(2, dtype=int)] * 3), _CENTRES, Fraction(2), _START)
+
+
+def _smooth_values(problem: Quadratic) -> Values:
+    return {
+        p: 2,
+        facts.batch: len(problem.batches),
+        facts.theta: problem.start,
+        facts.beta: problem.smoothness,
+        facts.loss: problem.loss,
+        facts.loss_gradient: problem.gradient,
+        facts.smooth: problem.is_smooth,
+        readiness.estimate: problem.estimate,
+        readiness.SMOOTH.strength: lambda at: problem.measured(at).strength,
+        readiness.SMOOTH.reliability: lambda at: problem.measured(at).reliability,
+        readiness.SMOOTH.readiness: lambda at: problem.measured(at).readiness,
+    }
+
+
+def one_step(problem: Quadratic, alpha: Fraction) -> Example:
+    origin = _exact([0, 0])
+    values = {
+        eta: alpha * problem.reliability(problem.start) / problem.smoothness,
+        readiness.offset: problem.loss(origin),
+        readiness.tilt: problem.gradient(origin),
+        readiness.ROUND.loss: problem.loss,
+    }
+    description = f"{problem.description} at α = {alpha}, over all {len(problem.batches)} batches"
+    return Example(description, {**_smooth_values(problem), **values})
+
+
+def every_run() -> Example:
+    """Adapted steps on two examples, along every sequence of batches."""
+    problem = Quadratic("", CONVEX.hessians[:2], _CENTRES[:2], Fraction(3), _START, batch_size=1)
+    runs = list(product(range(len(problem.batches)), repeat=STEPS_TRIED))
+    points: dict[tuple[int, ...], Array] = {(): problem.start}
+    for taken in sorted({run[: steps + 1] for run in runs for steps in range(STEPS_TRIED)}):
+        at = points[taken[:-1]]
+        points[taken] = at - problem.reliability(at) / problem.smoothness * problem.estimate(at, taken[-1])
+    least = min(
+        (problem.gradient(at) ** 2).sum() / problem.loss(at) * problem.reliability(at)
+        for taken, at in points.items()
+        if len(taken) < STEPS_TRIED
+    )
+    values: Values = {
+        omega: len(runs),
+        many_steps.rho: least,
+        power: pow,
+        facts.iterate: lambda steps, run: points[runs[run][: int(steps)]],
+        facts.batch_used: lambda steps, run: runs[run][int(steps)],
+        facts.fresh_batches: lambda _: len(set(runs)) == len(problem.batches) ** STEPS_TRIED,
+    }
+    description = f"a convex quadratic, over all {len(runs)} runs of {STEPS_TRIED} steps"
+    return Example(description, {**_smooth_values(problem), **values})
+
+
+def every_batch(problem: Quadratic) -> Example:
+    gradients, batches = problem.example_gradients(problem.start), problem.batches
+    values: Values = {
+        p: 2,
+        n: len(gradients),
+        m: problem.batch_size,
+        facts.batch: len(batches),
+        second_moment.example_gradient: gradients.__getitem__,
+        second_moment.reliability: lambda: problem.measured(problem.start).reliability,
+        facts.drawn: lambda batch: np.eye(len(gradients), dtype=object)[list(batches[batch])],
+        facts.with_replacement: lambda draws, examples: len(set(batches)) == examples**draws,
+    }
+    return Example(f"{problem.description}, over all {len(batches)} batches of {problem.batch_size}", values)

@@ -1,0 +1,1 @@
+"""Terms: how they are built, substituted, differentiated and printed."""

@@ -1,0 +1,244 @@
+"""A theorem written out for a reader: its letters, definitions, assumptions, conclusions and numbered steps."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import count
+
+from trainability.theory.checker.facts import CHAIN_RULE, INDUCTION, LINEARITY
+from trainability.theory.checker.language.calculus import Gradient
+from trainability.theory.checker.language.notation import equal, zero_like
+from trainability.theory.checker.language.printing import Math, is_property, written, written_name
+from trainability.theory.checker.language.substitution import Definition, substitute
+from trainability.theory.checker.language.terms import NO_AXIS, Term, as_term
+from trainability.theory.checker.proofs import (
+    Algebra,
+    Application,
+    Cases,
+    Induction,
+    Instance,
+    Statement,
+    Step,
+    Theorem,
+)
+
+LIKEWISE = "likewise"
+"""The reason of a line that comes from the same step as the one before it."""
+HOW_TO_READ = (
+    "A line holds entry by entry, and for every value of its free indices. A certificate is what the line's greater "
+    "side minus its lesser side expands to. In it, #3 stands for that same difference in line 3, so its sign can be "
+    "read off. 1/0 is 0, and a divisor cancels only once a line says that it is positive. A definition stays in "
+    "force until its name is defined again."
+)
+
+
+@dataclass(frozen=True)
+class Line:
+    """One numbered line of a proof. An assumption is a line too."""
+
+    number: int
+    formula: Math
+    reason: str
+    certificate: Math | None = None
+    """In it, #3 is line 3's greater side minus its lesser side."""
+    values: tuple[Math, ...] = ()
+    """What the letters of a fact, a lemma or an earlier line stand for here."""
+    depth: int = 0
+    """1 inside a case or an induction step."""
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """A definition, or the name of a function with a fixed meaning."""
+
+    name: str
+    formula: Math
+    meaning: str
+
+
+@dataclass(frozen=True)
+class WrittenStatement:
+    title: str
+    letters: tuple[str, ...]
+    definitions: tuple[Meaning, ...]
+    assumptions: tuple[Line, ...]
+    conclusions: tuple[Math, ...]
+    steps: tuple[Line, ...]
+    """Empty for a fact."""
+    concluded_in: tuple[int, ...]
+    """The number of the line that is each conclusion."""
+
+
+def write_up(source: Theorem | Statement) -> WrittenStatement:
+    statement, steps = (source.statement, source.steps) if isinstance(source, Theorem) else (source, ())
+    numbering = _Numbering()
+    assumptions = tuple(numbering.line(each, "assumed") for each in statement.assumptions)
+    shown = shown_terms(statement, steps)
+    return WrittenStatement(
+        statement.title,
+        _letters(shown),
+        _definitions(shown),
+        assumptions,
+        tuple(map(written, statement.conclusions)),
+        tuple(numbering.lines(steps)),
+        tuple(numbering.cited[line] for line in statement.conclusions if line in numbering.cited),
+    )
+
+
+def all_steps(steps: Iterable[Step]) -> Iterator[Step]:
+    """The steps, with those inside cases and inductions."""
+    for step in steps:
+        if isinstance(step.reason, Induction):
+            yield from all_steps(step.reason.steps)
+        elif isinstance(step.reason, Cases):
+            yield from all_steps(step.reason.if_positive + step.reason.otherwise)
+        yield step
+
+
+def sources(theorem: Theorem) -> list[Theorem | Statement]:
+    """The theorems and facts that a proof applies, however indirectly, each after those that it uses."""
+    found: list[Theorem | Statement] = []
+    for step in all_steps(theorem.steps):
+        if isinstance(step.reason, Application):
+            source = step.reason.source
+            found += [*sources(source), source] if isinstance(source, Theorem) else [source]
+    return list(dict.fromkeys(found))
+
+
+def built_in_facts(theorem: Theorem) -> set[str]:
+    """Which of the checker's own rules, among those that are textbook facts, this one proof uses."""
+    terms = {inner for term in shown_terms(theorem.statement, theorem.steps) for inner in term.subterms}
+    used = {
+        CHAIN_RULE: any(isinstance(term.data, Gradient) for term in terms),
+        LINEARITY: any(term.op == "outcomes" for term in terms),
+        INDUCTION: any(isinstance(step.reason, Induction) for step in theorem.steps),
+    }
+    return {name for name in used if used[name]}
+
+
+def shown_terms(statement: Statement, steps: Iterable[Step]) -> list[Term]:
+    """Every term that a reader meets, each definition after those that it uses."""
+    found: dict[Term, None] = {}
+
+    def meet(term: Term) -> None:
+        if term not in found:
+            for part in term.args:
+                meet(part)
+            if term.op == "defined":
+                for part in _spelled_out(term.data):
+                    meet(part)
+            found[term] = None
+
+    for line in (*statement.assumptions, *statement.conclusions):
+        meet(line)
+    for step in all_steps(steps):
+        for term in (*step.lines, *_terms_of(step)):
+            meet(term)
+    return list(found)
+
+
+def _spelled_out(definition: Definition) -> tuple[Term, ...]:
+    if isinstance(definition, Gradient):
+        return (definition.of(*definition.parameters),)
+    return (*definition.parameters, definition.body)
+
+
+def _terms_of(step: Step) -> tuple[Term, ...]:
+    if isinstance(step.reason, Application):
+        return (*step.reason.certificates, *step.reason.values.values())
+    return (step.reason.certificate,) if isinstance(step.reason, Algebra) else ()
+
+
+def _definitions(shown: list[Term]) -> tuple[Meaning, ...]:
+    meanings = []
+    for term in shown:
+        if term.op == "symbol" and term.data.meaning and not is_property(term):
+            meanings.append(Meaning(term.data.name, written_name(term.data.name), term.data.meaning))
+        elif term.op == "defined":
+            left = term.data(*term.data.parameters)
+            formula = left if isinstance(term.data, Gradient) else equal(left, term.data.body)
+            meanings.append(Meaning(term.data.name, written(formula), term.data.meaning))
+    return tuple(dict.fromkeys(meanings))
+
+
+def _letters(shown: list[Term]) -> tuple[str, ...]:
+    """What each arbitrary letter ranges over, with the letters of one kind together."""
+    kinds: dict[str, dict[str, None]] = {}
+    for term in shown:
+        if term.op in ("size", "index"):
+            kinds.setdefault(_range(term), {})[term.data] = None
+        elif term.op == "symbol" and not term.data.meaning:
+            axes = "×".join(written(axis).text for axis in term.shape if axis is not NO_AXIS)
+            name = term.data.name + (f"({', '.join('·' * term.data.arity)})" if term.data.arity else "")
+            kinds.setdefault(f"in ℝ^({axes})" if "×" in axes else f"in ℝ^{axes}" if axes else "in ℝ", {})[name] = None
+    return tuple(f"{', '.join(names)} {kind}" for kind, names in kinds.items())
+
+
+def _range(term: Term) -> str:
+    if term.op == "size":
+        return "whole and at least 1"
+    (domain,) = term.args
+    if domain.op == "outcomes":
+        return f"among the {domain.data}"
+    return "in 0, 1, 2 …" if domain.op == "steps" else f"in 1 … {written(domain)}"
+
+
+class _Numbering:
+    def __init__(self) -> None:
+        self._numbers = count(1)
+        self.cited: dict[Term, int] = {}
+        self._depth = 0
+
+    def line(self, formula: Term, reason: str, certificate: Math | None = None, values: tuple[Math, ...] = ()) -> Line:
+        self.cited[formula] = next(self._numbers)
+        return Line(self.cited[formula], written(formula), reason, certificate, values, self._depth)
+
+    def lines(self, steps: Iterable[Step]) -> Iterator[Line]:
+        for step in steps:
+            match step.reason:
+                case Algebra(certificate, equations):
+                    substituting = f"substituting {self._numbered(equations)}, " if equations else ""
+                    shown = None if certificate is zero_like(certificate) else written(certificate, self.cited)
+                    yield from self._each(
+                        step, substituting + ("by the certificate" if shown else "by expanding"), shown
+                    )
+                case Instance(line, values):
+                    yield from self._each(step, f"from {self._numbered([line])}", values=_replacements(values))
+                case Application() as application:
+                    yield from self._each(step, self._applying(application), values=_replacements(application.values))
+                case Induction(index, steps):
+                    start = [substitute(line, {index: as_term(0)}) for line in step.lines]
+                    yield from self._supposing(step.lines, f"supposed at one {index.data}", steps)
+                    yield from self._each(step, f"by induction on {index.data}, from {self._numbered(start)}")
+                case Cases(scalar, if_positive, otherwise):
+                    yield from self._supposing([scalar > 0], "the first case", if_positive)
+                    yield from self._supposing([scalar <= 0], "the second case", otherwise)
+                    yield from self._each(step, "in both cases")
+
+    def _each(
+        self, step: Step, reason: str, certificate: Math | None = None, values: tuple[Math, ...] = ()
+    ) -> Iterator[Line]:
+        first, *rest = step.lines
+        yield self.line(first, reason, certificate, values)
+        yield from (self.line(line, LIKEWISE) for line in rest)
+
+    def _supposing(self, supposed: Iterable[Term], reason: str, steps: Iterable[Step]) -> Iterator[Line]:
+        outside = dict(self.cited)
+        self._depth += 1
+        yield from (self.line(line, reason) for line in supposed)
+        yield from self.lines(steps)
+        self._depth -= 1
+        self.cited = outside
+
+    def _applying(self, application: Application) -> str:
+        source = application.source
+        name = f"“{source.statement.title}”" if isinstance(source, Theorem) else f"the fact “{source.title}”"
+        premises = ", ".join(written(each, self.cited).text for each in application.certificates)
+        return f"by {name}" + (f" from {premises}" if premises else "")
+
+    def _numbered(self, lines: Iterable[Term]) -> str:
+        return ", ".join(f"#{self.cited.get(line, '?')}" for line in lines)
+
+
+def _replacements(values: Mapping[Term, Term]) -> tuple[Math, ...]:
+    pairs = [(written(old), written(new)) for old, new in values.items() if old is not new]
+    return tuple(Math(f"{old.text} := {new.text}", f"{old.latex} := {new.latex}") for old, new in pairs)

@@ -1,0 +1,1 @@
+"""The theorems and their proofs. Nothing here is trusted but the statements."""

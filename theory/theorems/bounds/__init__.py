@@ -1,0 +1,1 @@
+"""Bounds on the gain of SGD on a smooth loss, and the forecast's error."""

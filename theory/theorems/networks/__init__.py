@@ -1,0 +1,1 @@
+"""Lemmas on networks with a zero head, and on the ranks of their matrices."""

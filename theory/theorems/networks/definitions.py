@@ -1,0 +1,142 @@
+"""The networks and losses that the theorems speak of, and the quantities defined from them."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from trainability.theory.checker.language.calculus import Gradient, gradient
+from trainability.theory.checker.language.notation import (
+    d,
+    equal,
+    eta,
+    i,
+    i2,
+    j,
+    k,
+    matrix,
+    n,
+    ones,
+    p,
+    relu,
+    scalars,
+    softplus,
+    step,
+    table,
+    total,
+    trace,
+    zero_like,
+)
+from trainability.theory.checker.language.substitution import Definition, Symbol
+from trainability.theory.checker.language.terms import NO_AXIS, Term
+
+W, v, y, F, theta = matrix("W", d, n), matrix("v", d), matrix("y", n), matrix("Ψ", n, d), matrix("θ", p)
+(b,) = scalars("b")
+
+features = Definition(
+    "Φ", (W,), table(relu(W[j, i]), i, j), "the representation, whose row i is relu(W e_i), for the input e_i"
+)
+any_features = Symbol("Φ", 1, (n, d), derivative=Symbol("∂Φ", 2, (n, d)))
+any_loss = Symbol("ℓ", 2, derivative=Symbol("ℓ′", 2))
+realising = Definition(
+    "realise",
+    (F,),
+    table(step(F[i, j]) * F[i, j] - (1 - step(F[i, j])), j, i),
+    "Ψᵀ, with −1 wherever Ψ is not positive",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    name: str
+    hidden: Term
+    head: tuple[Term, ...]
+    features: Definition | Symbol
+    outputs: Term
+
+    @property
+    def parameters(self) -> tuple[Term, ...]:
+        return (self.hidden, *self.head)
+
+    def at_zero_head(self, hidden: Term) -> tuple[Term, ...]:
+        return (hidden, *map(zero_like, self.head))
+
+
+SHALLOW = Network("one ReLU layer", W, (v,), features, features(W) @ v)
+BIASED = Network("one ReLU layer and an output bias", W, (v, b), features, features(W) @ v + b * ones(n))
+DEEP = Network("any differentiable hidden layers", theta, (v,), any_features, any_features(theta) @ v)
+
+
+@cache
+def output(network: Network) -> Definition:
+    return Definition("f", (*network.parameters, i), network.outputs[i], "the output on example i")
+
+
+def example_loss(network: Network, loss: str) -> Term:
+    predicted, label = output(network)(*network.parameters, i), y[i]
+    by_name = {"mse": (predicted - label) ** 2, "logistic": softplus(-(label * predicted))}
+    return by_name.get(loss, any_loss(predicted, label))
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A network under a loss. The loss and its gradients take the network's parameters, then the labels."""
+
+    network: Network
+    loss: Definition
+    gradients: tuple[Gradient, ...]
+
+
+@cache
+def task(network: Network, loss: str) -> Task:
+    """`loss` is "mse", "logistic", or "any" for an arbitrary differentiable ℓ(output, label)."""
+    mean = total(example_loss(network, loss), i) / n
+    defined = Definition("L" if loss == "any" else f"L_{loss}", (*network.parameters, y), mean, "the mean loss")
+    return Task(network, defined, tuple(gradient(defined, each) for each in network.parameters))
+
+
+@cache
+def kernel(network: Network) -> Definition:
+    slopes = [gradient(output(network), each) for each in network.parameters]
+    first, *rest = (_inner(slope(*network.parameters, i), slope(*network.parameters, i2)) for slope in slopes)
+    return Definition("K", network.parameters, table(sum(rest, first), i, i2), "the eNTK")
+
+
+def _inner(left: Term, right: Term) -> Term:
+    if left.shape[1] is not NO_AXIS:
+        return trace(left.T @ right)
+    return left * right if left.shape[0] is NO_AXIS else left.T @ right
+
+
+def sequence(parameter: Term) -> Symbol:
+    """The parameter's value after each number of steps."""
+    return Symbol(parameter.data.name, 1, parameter.shape)
+
+
+def iterate(network: Network, steps: Term | int) -> tuple[Term, ...]:
+    return tuple(sequence(each)(steps) for each in network.parameters)
+
+
+def descent_from_zero_head(task: Task) -> tuple[Term, ...]:
+    """The head starts at zero; then each parameter takes full-batch steps of size η."""
+    now, after = iterate(task.network, k), iterate(task.network, k + 1)
+    start = [equal(head, 0) for head in iterate(task.network, 0)[1:]]
+    moves = zip(after, now, task.gradients, strict=True)
+    return (*start, *(equal(new, old - eta * slope(*now, y)) for new, old, slope in moves))
+
+
+@cache
+def gain(task: Task) -> Term:
+    before, after = (task.loss(*iterate(task.network, steps), y) for steps in (0, k))
+    return Definition("G", (k,), (before - after) / before, "the k-step gain")(k)
+
+
+@cache
+def first_gain(loss: str) -> tuple[Definition, Definition, Definition]:
+    """W, v and the gain after one full-batch step from a zero head, each a function of W, η and y."""
+    shallow = task(SHALLOW, loss)
+    start = SHALLOW.at_zero_head(W)
+    new_w, new_v = (
+        Definition(f"{name}⁺_{loss}", (W, eta, y), old - eta * slope(*start, y), f"{name} after one step")
+        for name, old, slope in zip("Wv", start, shallow.gradients, strict=True)
+    )
+    before, after = shallow.loss(*start, y), shallow.loss(new_w(W, eta, y), new_v(W, eta, y), y)
+    return new_w, new_v, Definition(f"G₁_{loss}", (W, eta, y), (before - after) / before, "the one-step gain")
