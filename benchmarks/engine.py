@@ -16,15 +16,15 @@ from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.engine.network import Network, Plan
 from trainability.numerics.engine.reductions import fold_constant_inputs
 from trainability.numerics.engine.routes import rollout_losses
+from trainability.numerics.measuring.engine_measurer import rollout_batches
 from trainability.numerics.testbeds.interface import Checkpoints, Images
-from trainability.numerics.testbeds.measuring import rollout_batches
 from trainability.numerics.testbeds.mnist.source import load_images
 from trainability.numerics.testbeds.pmnist import PermutedImages
 from trainability.numerics.testbeds.scr import SlowlyChangingRegression
 from trainability.numerics.testbeds.settings import Settings
-from trainability.numerics.testbeds.testbed import EngineTestbed
 from trainability.numerics.threads import one_thread
-from trainability.paper_checks.bench.presets import settings_of
+from trainability.paper_checks.study.execution.testbed import EngineTestbed
+from trainability.paper_checks.study.settings.presets import settings_of
 
 TORCH_STEPS = 500
 

@@ -18,9 +18,9 @@ from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import flattened
 from trainability.numerics.diagnostics.curvature.hessian import hessian_products
 from trainability.numerics.diagnostics.forecast import design, estimate
+from trainability.numerics.measuring.forecasting import forecast_columns
 from trainability.numerics.quantities import Floats
-from trainability.numerics.testbeds.forecasting import forecast_columns
-from trainability.paper_checks.bench.tables import Table
+from trainability.paper_checks.study.reporting.tables import Table
 
 LANCZOS_STEPS = 4
 NOISE_BATCHES = 8

@@ -12,14 +12,14 @@ from trainability.numerics.engine.network import Layers, Plan
 from trainability.numerics.engine.reductions import fold_constant_inputs
 from trainability.numerics.engine.routes import rollout_losses
 from trainability.numerics.quantities import Floats, relative_gain
-from trainability.numerics.testbeds.factory import make_testbed
 from trainability.numerics.testbeds.interface import Checkpoints
 from trainability.numerics.testbeds.mnist.source import load_images
 from trainability.numerics.testbeds.tasks import Task
-from trainability.numerics.testbeds.testbed import EngineTestbed
-from trainability.paper_checks.bench.folder import Folder, Place
-from trainability.paper_checks.bench.jobs import read_checkpoints
-from trainability.paper_checks.bench.ranking import count_pairs
+from trainability.paper_checks.study.execution.assembly import make_testbed
+from trainability.paper_checks.study.execution.jobs import read_checkpoints
+from trainability.paper_checks.study.execution.testbed import EngineTestbed
+from trainability.paper_checks.study.scoring.ranking import count_pairs
+from trainability.paper_checks.study.storage.folder import Folder, Place
 
 STEPS = (1, 10, 100)
 PRECISE_ROLLOUTS = {"scr": (4096, 2048, 1024), "pmnist": (256, 96, 32)}

@@ -13,8 +13,8 @@ from pathlib import Path
 from sweep import STEPS, folders, sensitivity
 
 import trainability as tr
-from trainability.paper_checks.bench.claims import empirical_claims
-from trainability.paper_checks.bench.tables import Table, escape
+from trainability.paper_checks.study.reporting.claims import empirical_claims
+from trainability.paper_checks.study.reporting.tables import Table, escape
 
 DOCS = Path(__file__).parent.parent / "docs"
 TABLES = ("ranking", "paper", "without_ties", "across_runs")

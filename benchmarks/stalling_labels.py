@@ -7,8 +7,8 @@ from timing import wall_seconds
 from torch import Tensor, nn
 
 import trainability as tr
-from trainability.numerics.testbeds.factory import make_testbed
 from trainability.numerics.testbeds.settings import Settings
+from trainability.paper_checks.study.execution.assembly import make_testbed
 
 
 def scr_checkpoint(tasks: int) -> tuple[nn.Module, Tensor]:

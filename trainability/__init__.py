@@ -18,10 +18,10 @@ if TYPE_CHECKING:
     from trainability.numerics.spectra import energy_rank as energy_rank
     from trainability.paper_checks.audit.run import audit as audit
     from trainability.paper_checks.audit.witness import load_witness as load_witness
-    from trainability.paper_checks.bench.results import load_results as load_results
-    from trainability.paper_checks.bench.run import bench as bench
     from trainability.paper_checks.bound_check import check_bound as check_bound
     from trainability.paper_checks.ledger.verify import verify as verify
+    from trainability.paper_checks.study.bench import bench as bench
+    from trainability.paper_checks.study.reporting.results import load_results as load_results
 
 # In a checkout the subpackages lie beside this folder, and the links to them are plain files where git makes no links.
 if not (Path(__path__[0]) / "theory").is_dir():
@@ -30,7 +30,7 @@ if not (Path(__path__[0]) / "theory").is_dir():
 # Names load on first use: torch alone takes longer to import than a symbolic proof takes to check.
 _HOMES = {
     "audit": "trainability.paper_checks.audit.run",
-    "bench": "trainability.paper_checks.bench.run",
+    "bench": "trainability.paper_checks.study.bench",
     "check_bound": "trainability.paper_checks.bound_check",
     "counterexample": "trainability.numerics.instances.counterexample",
     "diagnose": "trainability.numerics.diagnostics.diagnose",
@@ -40,7 +40,7 @@ _HOMES = {
     "k_step_gain": "trainability.numerics.diagnostics.gain",
     "load_counterexample": "trainability.numerics.instances.storage",
     "load_witness": "trainability.paper_checks.audit.witness",
-    "load_results": "trainability.paper_checks.bench.results",
+    "load_results": "trainability.paper_checks.study.reporting.results",
     "readiness": "trainability.numerics.diagnostics.readiness",
     "stalling_labels": "trainability.numerics.instances.stalling",
     "strongest_labels": "trainability.numerics.instances.stalling",

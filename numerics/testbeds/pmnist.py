@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainability.numerics.engine.network import Examples
+from trainability.numerics.randomness import Stream, generator
 from trainability.numerics.testbeds.interface import Images
-from trainability.numerics.testbeds.randomness import Stream, generator
 from trainability.numerics.testbeds.settings import Settings
 from trainability.numerics.testbeds.tasks import Task
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainability.numerics.engine.network import Examples
-from trainability.numerics.testbeds.randomness import Stream, generator
+from trainability.numerics.randomness import Stream, generator
 from trainability.numerics.testbeds.settings import Settings
 from trainability.numerics.testbeds.tasks import Task
 

@@ -49,7 +49,7 @@ def _is_list(given: object) -> bool:
 
 
 def empirical_results(folder: str | PathLike[str]) -> list[ClaimResult]:
-    from trainability.paper_checks.bench.claims import empirical_claims
+    from trainability.paper_checks.study.reporting.claims import empirical_claims
 
     return [
         ClaimResult(

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from trainability.paper_checks.bench.claims import judge
-from trainability.paper_checks.bench.paper import TESTBED_NAMES
-from trainability.paper_checks.bench.records import Experiment
-from trainability.paper_checks.bench.study import Study
-from trainability.paper_checks.bench.tables import Table, describe
 from trainability.paper_checks.report.pages import Picture, write_page
+from trainability.paper_checks.study.reporting.claims import judge
+from trainability.paper_checks.study.reporting.tables import Table, describe
+from trainability.paper_checks.study.scoring.paper import TESTBED_NAMES
+from trainability.paper_checks.study.storage.arrays import Study
+from trainability.paper_checks.study.storage.records import Experiment
 
 CAPTIONS = {
     "figure3.png": "Our version of the paper's Figure 3: gains and diagnostics on held-out tasks, over training.",

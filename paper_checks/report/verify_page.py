@@ -12,8 +12,8 @@ from trainability.paper_checks.report.typesetting import mathml, proof_line, pro
 from trainability.theory.checker.writeup import HOW_TO_READ
 
 if TYPE_CHECKING:
-    from trainability.paper_checks.bench.small_run import SmallRun
-    from trainability.paper_checks.bench.tables import Table
+    from trainability.paper_checks.study.reporting.tables import Table
+    from trainability.paper_checks.study.small_run import SmallRun
 
 
 def write_verify_page(
@@ -40,8 +40,8 @@ def write_verify_page(
 
 
 def _beside_the_paper(small_run: "SmallRun") -> "Table":
-    from trainability.paper_checks.bench.paper import READINESS, TABLE_2
-    from trainability.paper_checks.bench.tables import Table
+    from trainability.paper_checks.study.reporting.tables import Table
+    from trainability.paper_checks.study.scoring.paper import READINESS, TABLE_2
 
     reported = TABLE_2["scr"] | {"readiness": TABLE_2["scr"][READINESS]}
     horizons = list(small_run.accuracy["readiness"])
@@ -61,9 +61,9 @@ def _beside_the_paper(small_run: "SmallRun") -> "Table":
 
 
 def _folder(folder: str | PathLike[str]) -> dict[str, Any]:
-    from trainability.paper_checks.bench.figures import figure_files
-    from trainability.paper_checks.bench.results import load_results
     from trainability.paper_checks.report.bench_page import CAPTIONS, pictures_of
+    from trainability.paper_checks.study.reporting.figures import figure_files
+    from trainability.paper_checks.study.reporting.results import load_results
 
     results = load_results(folder)
     saved = {name: path.read_bytes() for name in CAPTIONS if (path := results.folder / name).is_file()}

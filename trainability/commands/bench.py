@@ -15,7 +15,7 @@ from trainability.commands.user_code import load_function
 from trainability.numerics.testbeds.settings import Settings
 
 if TYPE_CHECKING:
-    from trainability.paper_checks.bench.tables import Table
+    from trainability.paper_checks.study.reporting.tables import Table
 
 _SHOWN = ("ranking", "paper", "across_remedies", "metrics")
 
@@ -43,9 +43,9 @@ def command(
 
     The options from --seed on change single settings of the preset. Lists take commas: --widths 8,8,8.
     """
-    from trainability.paper_checks.bench.outputs import TABLES
-    from trainability.paper_checks.bench.run import MetricWarning, bench
-    from trainability.paper_checks.bench.tables import failure_note
+    from trainability.paper_checks.study.bench import MetricWarning, bench
+    from trainability.paper_checks.study.reporting.outputs import TABLES
+    from trainability.paper_checks.study.reporting.tables import failure_note
 
     changes: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
     references = list(dict.fromkeys(metric or ()))

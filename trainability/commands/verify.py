@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from trainability.paper_checks.bench.small_run import SmallRun
     from trainability.paper_checks.ledger.results import ClaimResult
+    from trainability.paper_checks.study.small_run import SmallRun
 
 
 def command(
@@ -71,7 +71,7 @@ def _check_all(results: Path | None) -> "tuple[list[ClaimResult], SmallRun]":
 
 
 def _small_run() -> "SmallRun":
-    from trainability.paper_checks.bench.small_run import small_scr_run
+    from trainability.paper_checks.study.small_run import small_scr_run
 
     return small_scr_run()
 

@@ -11,7 +11,7 @@ from trainability.paper_checks.ledger.results import GRADES, VERDICTS, ClaimResu
 from trainability.theory.checker.writeup import HOW_TO_READ, LIKEWISE, Line, Meaning, WrittenStatement
 
 if TYPE_CHECKING:
-    from trainability.paper_checks.bench.small_run import SmallRun
+    from trainability.paper_checks.study.small_run import SmallRun
 
 
 def print_ledger(claims: Sequence[ClaimResult], small_run: "SmallRun") -> None:

@@ -10,8 +10,8 @@ from trainability.numerics.instances import stalling
 from trainability.numerics.instances.lanczos import top_eigenvector
 from trainability.numerics.instances.stalling import stalling_labels, strongest_labels
 from trainability.numerics.seeding import seeded
-from trainability.numerics.testbeds.factory import make_testbed
 from trainability.numerics.testbeds.settings import Settings
+from trainability.paper_checks.study.execution.assembly import make_testbed
 
 LABEL_FREE = ["effective_rank", "energy_rank", "entk_rank", "active_fraction", "dormant_fraction", "weight_norm"]
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from trainability.numerics.testbeds.factory import make_testbed
 from trainability.numerics.testbeds.interface import Images
 from trainability.numerics.testbeds.settings import Settings
+from trainability.paper_checks.study.execution.assembly import make_testbed
 
 SMALL = {
     "train_tasks": 4,

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 import trainability as tr
-from tests.paper_checks.bench.tiny import TINY
 from tests.paper_checks.report.page import Page
-from trainability.paper_checks.bench.claims import empirical_claims
-from trainability.paper_checks.bench.run import MetricWarning
+from tests.paper_checks.study.tiny import TINY
 from trainability.paper_checks.ledger.results import Evidence
 from trainability.paper_checks.report.descents import stuck_and_random
 from trainability.paper_checks.report.verify_page import write_verify_page
+from trainability.paper_checks.study.bench import MetricWarning
+from trainability.paper_checks.study.reporting.claims import empirical_claims
 
 HERE = {"workers": 1, "figures": False}
 MARKUP = "<script>alert('G_k & {{ 7 * 7 }}')</script>"

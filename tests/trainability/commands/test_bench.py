@@ -4,8 +4,8 @@ from functools import partial
 import pytest
 
 import trainability as tr
-from tests.paper_checks.bench.tiny import TINY
 from tests.paper_checks.report.page import Page
+from tests.paper_checks.study.tiny import TINY
 from tests.trainability.commands.processes import imported, run_apart
 from trainability.numerics.testbeds.settings import Settings
 

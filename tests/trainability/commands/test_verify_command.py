@@ -8,10 +8,10 @@ import trainability as tr
 from tests.paper_checks.report.page import Page
 from tests.trainability.commands.processes import imported, run_apart
 from trainability.commands.verify_text import print_ledger
-from trainability.paper_checks.bench import claims as bench_claims
 from trainability.paper_checks.ledger import support
 from trainability.paper_checks.ledger.claims import CLAIMS
 from trainability.paper_checks.ledger.results import Evidence
+from trainability.paper_checks.study.reporting import claims as bench_claims
 from trainability.theory.theorems.bounds import readiness
 
 

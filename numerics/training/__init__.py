@@ -1,0 +1,1 @@
+"""Continual training: checkpoints, the trainer that yields them, its optimisers and its remedies."""

@@ -1,1 +1,0 @@
-"""The paper's experiments: train continually, measure gains and diagnostics, and score the rankings."""

@@ -1,0 +1,90 @@
+"""A user's metrics as code: their names, a form that workers can run, and a fingerprint that an edit changes."""
+
+import hashlib
+import inspect
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+
+import cloudpickle
+
+from trainability.numerics.diagnostics.diagnose import DIAGNOSTICS
+from trainability.paper_checks.study.storage.csv_files import SUBSAMPLING_KEYS
+from trainability.paper_checks.user_metric import Metric, declared_settings, metric_name
+
+_TAKEN = {*DIAGNOSTICS, *SUBSAMPLING_KEYS, "age", "plain_rollouts", "gain", "readiness_sampled"}
+
+
+@dataclass(frozen=True)
+class UserMetric:
+    name: str
+    function: Metric
+    horizons: dict[str, int]
+    """The `steps` to give the function for each of its columns."""
+    packed: bytes | None
+    """None if the function cannot be sent to another process."""
+    fingerprint: str | None
+    """None if its code cannot be told from an edited version."""
+
+
+def user_metrics(given: Metric | Iterable[Metric] | Mapping[str, Metric], steps: tuple[int, ...]) -> list[UserMetric]:
+    """From one function, several, or a mapping of names to functions."""
+    if isinstance(given, Mapping):
+        named = list(given.items())
+    else:
+        functions = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        named = [(metric_name(function).strip("<>"), function) for function in functions]
+    metrics = [_prepared(name, function, steps) for name, function in named]
+    # Names become folders, and some file systems ignore case.
+    if len({metric.name.casefold() for metric in metrics}) < len(metrics):
+        raise ValueError(f"two metrics share a name: {', '.join(metric.name for metric in metrics)}")
+    return metrics
+
+
+def _prepared(name: str, function: Metric, steps: tuple[int, ...]) -> UserMetric:
+    by_horizon = "steps" in declared_settings(function)
+    if not isinstance(name, str) or not name.isidentifier():
+        raise ValueError(f"a metric's name must be a Python identifier, got {name!r}")
+    if name in _TAKEN or re.fullmatch(r"gain_({0})_.*|.*_({0})".format("|".join(map(str, steps))), name):
+        raise ValueError(f"the name {name!r} would clash with a built-in column or a horizon: rename the metric")
+    horizons = {f"{name}_{k}": k for k in steps} if by_horizon else {name: steps[0]}
+    home = _home(function)
+    packed = _pack(function, home)
+    return UserMetric(name, function, horizons, packed, _fingerprint(packed, home) if packed else None)
+
+
+def _home(function: Metric) -> ModuleType | None:
+    inner = inspect.unwrap(function.func if isinstance(function, partial) else function)
+    return sys.modules.get(inner.__module__)
+
+
+def _pack(function: Metric, home: ModuleType | None) -> bytes | None:
+    """The code itself travels, not its name: workers may be unable to import the user's file."""
+    by_value = home is not None and home.__name__ not in cloudpickle.list_registry_pickle_by_value()
+    if by_value:
+        cloudpickle.register_pickle_by_value(home)
+    try:
+        return cloudpickle.dumps(function)
+    except Exception:  # Pickling runs the user's own code, which may raise anything.
+        return None
+    finally:
+        if by_value:
+            cloudpickle.unregister_pickle_by_value(home)
+
+
+def _fingerprint(packed: bytes, home: ModuleType | None) -> str:
+    """Of the code with the values that it refers to, of its file, and of the modules loaded from beside that."""
+    own = getattr(home, "__file__", None)
+    folder = Path(own).parent if own else Path.cwd()
+    digest = hashlib.sha256(packed)
+    for name, module in sorted(sys.modules.copy().items()):
+        file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+        if not file or name.partition(".")[0] == "trainability" or "site-packages" in file:
+            continue
+        if Path(file).is_relative_to(folder) and Path(file).is_file():
+            digest.update(Path(file).read_bytes())
+    return digest.hexdigest()

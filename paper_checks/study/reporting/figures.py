@@ -1,0 +1,168 @@
+"""Our versions of the paper's Figures 3 and 4, and the record of the training itself."""
+
+import io
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullLocator
+
+from trainability.paper_checks.study.scoring.intervals import mean_of_known, t_margin
+from trainability.paper_checks.study.scoring.paper import BASELINES, READINESS, TESTBED_NAMES
+from trainability.paper_checks.study.scoring.ranking import diagnostic_columns
+from trainability.paper_checks.study.scoring.summary import Summary
+from trainability.paper_checks.study.storage.arrays import Study
+from trainability.paper_checks.study.storage.records import Experiment
+
+# Okabe and Ito's colours, which stay distinct under colour blindness.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_PANEL_INCHES = (3.2, 2.3)
+_HEAD_INCHES, _FOOT_INCHES, _LEFT_INCHES = 0.95, 0.55, 0.7
+_MOST_POINTS = 50
+_NO_PANEL = ("age", "forecast", "plain_rollouts")
+"""The first is the axis, and the others estimate the gain, so their panels would only repeat it."""
+
+
+class Curve(NamedTuple):
+    label: str
+    x: np.ndarray
+    mean: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    colour: str
+    style: str = "-"
+
+
+def figure_files(experiment: Experiment, study: Study, summary: Summary) -> dict[str, bytes]:
+    """The contents of each figure's PNG and PDF, by file name."""
+    title = f"{TESTBED_NAMES[experiment.settings.testbed]} on {experiment.data.name}"
+    drawings: dict[str, Callable[[], Figure]] = {
+        "figure3": lambda: trajectories(study, title),
+        "training": lambda: training(study, title),
+    }
+    if summary.subsampling:
+        drawings["figure4"] = lambda: subsampling(study, summary, title)
+    files = {}
+    for name, draw in drawings.items():
+        figure = draw()
+        for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
+            buffer = io.BytesIO()
+            figure.savefig(buffer, format=kind, dpi=110, metadata=metadata)
+            files[f"{name}.{kind}"] = buffer.getvalue()
+    return files
+
+
+def trajectories(study: Study, title: str) -> Figure:
+    """The gains with their forecasts, then each diagnostic, against the number of tasks trained on."""
+
+    def curves(column: str) -> list[Curve]:
+        return [
+            _over_runs(f"remedy: {remedy}", study.ages, mean_of_known(study.cells[column][index], axis=1), index)
+            for index, remedy in enumerate(study.settings.remedies)
+        ]
+
+    steps = study.settings.steps
+    columns = diagnostic_columns(study.cells, steps)
+    panels = {f"gain_{k}": curves(f"gain_{k}") for k in steps}
+    for k, column in columns.get("forecast", {}).items():
+        panels[f"gain_{k}"] += [
+            Curve("forecast", x, mean, mean, mean, "black", ":") for _, x, mean, *_ in curves(column)
+        ]
+    panels |= {row[steps[-1]]: curves(row[steps[-1]]) for name, row in columns.items() if name not in _NO_PANEL}
+    return _figure(f"{title}: gains and diagnostics on held-out tasks", panels, "tasks trained on", across=4)
+
+
+def training(study: Study, title: str) -> Figure:
+    """The online loss, and accuracy if any, of the continual learner beside that of a fresh network."""
+    tasks, every = study.settings.train_tasks, study.settings.checkpoint_every
+    # A fresh network is tried once after each checkpoint, so every bin must span one.
+    starts = np.arange(0, tasks, every * math.ceil(tasks / every / _MOST_POINTS))
+    middles = starts + (np.diff(starts, append=tasks) + 1) / 2
+
+    def curve(label: str, values: np.ndarray, colour: int) -> Curve:
+        binned = [mean_of_known(part, axis=1) for part in np.split(values, starts[1:], axis=1)]
+        return _over_runs(label, middles, np.transpose(binned), colour)
+
+    panels = {}
+    for name in (name for name in study.online if not name.startswith("fresh_")):
+        remedies = enumerate(study.settings.remedies)
+        curves = [curve(f"remedy: {remedy}", study.online[name][index], index) for index, remedy in remedies]
+        fresh = curve("a fresh network", study.online[f"fresh_{name}"][0], -1)
+        panels[f"online {name}"] = [*curves, fresh._replace(style="--")]
+    return _figure(f"{title}: continual training", panels, "training task", across=2, zoom=1.6)
+
+
+def subsampling(study: Study, summary: Summary, title: str) -> Figure:
+    """Accuracy against the share of the held-out examples that the diagnostics saw."""
+    settings = study.settings
+    by_size = {settings.held_out_examples: summary.accuracy} | summary.subsampling
+    sizes = sorted(by_size)
+    shares = 100 * np.array(sizes) / settings.held_out_examples
+    names = [name for name in (READINESS, *BASELINES, "loss") if all(name in each for each in by_size.values())]
+
+    def curve(name: str, k: int) -> Curve:
+        points = [by_size[size][name][k] for size in sizes]
+        mean, low, high = np.array([(point.mean, point.low, point.high) for point in points]).T
+        return Curve(name, shares, mean, low, high, _COLOURS[(READINESS, *BASELINES, "loss").index(name)], "o-")
+
+    panels = {f"ranking accuracy, k = {k}": [curve(name, k) for name in names] for k in settings.steps}
+    figure = _figure(f"{title}: fewer examples", panels, "share of the held-out examples", across=3, zoom=1.3)
+    lowest = min(axes.get_ylim()[0] for axes in figure.axes)
+    for axes in figure.axes:
+        axes.axhline(0.5, color="grey", linewidth=0.8, linestyle=":")
+        axes.set(xscale="log", ylim=(max(0, min(lowest, 0.45)), 1.01))
+        axes.set_xticks(shares, [f"{share:.3g}%" for share in shares])
+        axes.xaxis.set_minor_locator(NullLocator())
+    return figure
+
+
+def _over_runs(label: str, x: np.ndarray, by_run: np.ndarray, colour: int) -> Curve:
+    with np.errstate(all="ignore"):
+        known = np.where(np.isfinite(by_run), by_run, np.nan)
+        mean, runs = mean_of_known(known, axis=0), np.isfinite(known).sum(axis=0)
+        margin = t_margin(np.sqrt(mean_of_known((known - mean) ** 2, axis=0) / (runs - 1)), runs)
+    low = mean - margin
+    # A band below zero would mislead for a quantity that never is.
+    return Curve(label, x, mean, low if (known < 0).any() else np.maximum(low, 0), mean + margin, _COLOURS[colour])
+
+
+def _figure(title: str, panels: dict[str, list[Curve]], x_label: str, *, across: int, zoom: float = 1) -> Figure:
+    """Margins are fixed in inches: matplotlib's own layout would draw everything twice more."""
+    across = min(across, len(panels))
+    down = math.ceil(len(panels) / across)
+    width = max(8, zoom * _PANEL_INCHES[0] * across) + _LEFT_INCHES
+    height = zoom * _PANEL_INCHES[1] * down + _HEAD_INCHES + _FOOT_INCHES
+    figure = Figure(figsize=(width, height))
+    figure.subplots_adjust(
+        _LEFT_INCHES / width, _FOOT_INCHES / height, 0.98, 1 - _HEAD_INCHES / height, wspace=0.25, hspace=0.38
+    )
+    for index, (name, curves) in enumerate(panels.items()):
+        axes = figure.add_subplot(down, across, index + 1)
+        _draw(axes, name, curves)
+        if index >= len(panels) - across:
+            axes.set_xlabel(x_label)
+    figure.suptitle(f"{title} (means and 95% intervals over runs)", y=1 - 0.1 / height, fontsize=10, parse_math=False)
+    lines = {line.get_label(): line for line in figure.axes[0].lines}
+    anchor = (0.5, 1 - 0.28 / height)
+    figure.legend(
+        handles=list(lines.values()), loc="upper center", bbox_to_anchor=anchor, ncols=7, frameon=False, fontsize=9
+    )
+    return figure
+
+
+def _draw(axes: Axes, name: str, curves: Sequence[Curve]) -> None:
+    for curve in curves:
+        axes.plot(curve.x, curve.mean, curve.style, color=curve.colour, label=curve.label, linewidth=1.3, markersize=4)
+    # The means set the scale, since the interval of two runs can be wide enough to flatten them.
+    bottom, top = axes.get_ylim()
+    for curve in curves:
+        axes.fill_between(curve.x, curve.low, curve.high, color=curve.colour, alpha=0.15, linewidth=0)
+    reach, (lowest, highest) = (top - bottom) / 2, axes.get_ylim()
+    axes.set_ylim(max(lowest, bottom - reach), min(highest, top + reach))
+    axes.set_title(name, fontsize=10, y=1, parse_math=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))

@@ -1,0 +1,133 @@
+"""The scores as tables of text, ready for a terminal, a Markdown file or a page."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from trainability.numerics.testbeds.settings import Settings
+from trainability.paper_checks.study.scoring.intervals import Interval
+from trainability.paper_checks.study.scoring.paper import TABLE_2, TESTBED_NAMES
+from trainability.paper_checks.study.scoring.ranking import Scores
+from trainability.paper_checks.study.scoring.summary import Summary
+from trainability.paper_checks.study.storage.records import Experiment, MetricReport
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    notes: tuple[str, ...] = ()
+
+    def markdown(self) -> str:
+        """With its columns aligned, so that it also reads as plain text."""
+        lines = [[escape(cell) for cell in line] for line in [self.header, *self.rows]]
+        widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
+        lines.insert(1, ["-" * width for width in widths])
+        grid = "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+        return "\n\n".join([f"{escape(self.title)}:", grid, *map(escape, self.notes)])
+
+
+def escape(text: str) -> str:
+    """Text that Markdown shows as it is. An underscore within a word needs nothing."""
+    return re.sub(r"[\\`*|<]|\](?=\()|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
+
+
+def describe(experiment: Experiment) -> str:
+    settings = experiment.settings
+    return (
+        f"{TESTBED_NAMES[settings.testbed]} on {experiment.data.name}, seed {settings.seed}: {settings.runs} × "
+        f"{settings.train_tasks:,} training tasks of {settings.train_examples:,} examples, a checkpoint every "
+        f"{settings.checkpoint_every}, {settings.held_out_tasks} × {settings.held_out_examples:,} held-out examples, "
+        f"{settings.rollouts} rollouts; {settings.optimizer} step {settings.train_lr:g}, {settings.init} weights, "
+        f"remedies: {', '.join(settings.remedies)}."
+    )
+
+
+def tables_of(summary: Summary, settings: Settings, metrics: Mapping[str, MetricReport]) -> dict[str, Table]:
+    """Every table that has rows, under a short name."""
+    tables = {
+        "ranking": ranking_table(summary, settings),
+        "paper": _paper_table(summary, settings),
+        "metrics": _metrics_table(summary, settings, metrics),
+        "difference": _by_horizon(
+            "Accuracy less that of readiness, paired by run", summary.difference_from_readiness, settings, "+.3f"
+        ),
+        "task_means": _by_horizon("Accuracy after averaging over tasks", summary.accuracy_of_task_means, settings),
+        "without_ties": _by_horizon("Accuracy with tied pairs left out", summary.accuracy_without_ties, settings),
+        "subsampling": _subsampling_table(summary, settings),
+        "across_runs": _by_horizon("Accuracy across runs and remedies at equal age", summary.across_runs, settings),
+        "across_remedies": _by_horizon("Accuracy across remedies at equal age", summary.across_remedies, settings),
+    }
+    for remedy in settings.remedies[1:]:
+        tables[remedy] = _by_horizon(f"Accuracy under {remedy}", summary.accuracy_by_remedy[remedy], settings)
+    return {name: table for name, table in tables.items() if table.rows}
+
+
+def ranking_table(summary: Summary, settings: Settings) -> Table:
+    rows = [
+        [name, *_cells(row), " / ".join(_short(each.mean) for each in summary.accuracy_of_task_means[name].values())]
+        for name, row in summary.accuracy.items()
+    ]
+    rows.append(["(noise ceiling)", *_cells(summary.noise_ceiling), ""])
+    notes = ["Chance is 0.5. The noise ceiling is one half of the rollouts ranking the other, so it errs low."]
+    if summary.unmeasured:
+        gaps = ", ".join(f"{column} {count:,}" for column, count in summary.unmeasured.items())
+        notes.append(
+            f"Rows without a value: {gaps}. Pairs lacking a gain are left out; lacking a diagnostic, they tie."
+        )
+    if summary.diverged:
+        counts = ", ".join(f"{rows:,} at k = {k}" for k, rows in summary.diverged.items())
+        notes.append(f"Rows in which a rollout diverged: {counts}. Their gain is −∞, below every other.")
+    under = "" if settings.remedies == ("none",) else f" under the remedy {settings.remedies[0]}"
+    title = f"Pairwise ranking accuracy{under}, with 95% intervals over runs"
+    return Table(title, ["diagnostic", *_horizons(settings), "tasks averaged first"], rows, tuple(notes))
+
+
+def _paper_table(summary: Summary, settings: Settings) -> Table:
+    rows = []
+    for name, reported in TABLE_2[settings.testbed].items():
+        for k, theirs in reported.items():
+            if ours := summary.accuracy.get(name, {}).get(k):
+                distance = "" if math.isnan(ours.mean) else f"{ours.mean - theirs:+.3f}"
+                rows.append([name, str(k), f"{ours}", f"{theirs:.3f}", distance])
+    header = ["diagnostic", "k", "ours", "paper", "ours − paper"]
+    return Table("Beside the paper's Table 2, as far as it is reported", header, rows)
+
+
+def _metrics_table(summary: Summary, settings: Settings, metrics: Mapping[str, MetricReport]) -> Table:
+    rows = [
+        [name, *_cells(summary.difference_from_readiness[name], "+.3f"), f"{1e3 * each.seconds_per_checkpoint:.2f} ms"]
+        for name, each in metrics.items()
+    ]
+    notes = tuple(failure_note(name, each) for name, each in metrics.items() if each.failures)
+    title = "Your metrics: accuracy less that of readiness, paired by run"
+    return Table(title, ["metric", *_horizons(settings), "cost per checkpoint"], rows, notes)
+
+
+def failure_note(name: str, report: MetricReport) -> str:
+    return f"{name} failed in {report.failures:,} of {report.calls:,} calls, first with: {report.first_failure}"
+
+
+def _subsampling_table(summary: Summary, settings: Settings) -> Table:
+    names = next(iter(summary.subsampling.values()), {})
+    rows = [[name, f"{size:,}", *_cells(each[name])] for name in names for size, each in summary.subsampling.items()]
+    return Table("Accuracy from fewer examples", ["diagnostic", "examples", *_horizons(settings)], rows)
+
+
+def _by_horizon(title: str, scores: Scores, settings: Settings, spec: str = "") -> Table:
+    rows = [[name, *_cells(row, spec)] for name, row in scores.items()]
+    return Table(title, ["diagnostic", *_horizons(settings)], rows)
+
+
+def _horizons(settings: Settings) -> list[str]:
+    return [f"k = {k}" for k in settings.steps]
+
+
+def _cells(row: Mapping[int, Interval], spec: str = "") -> list[str]:
+    return [format(interval, spec) for interval in row.values()]
+
+
+def _short(value: float) -> str:
+    return "–" if math.isnan(value) else f"{value:.3f}"

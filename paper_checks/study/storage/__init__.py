@@ -1,0 +1,1 @@
+"""The results folder: its JSON records, its checksummed parts, its CSV files, and the older format."""

@@ -1,0 +1,73 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import trainability as tr
+from tests.paper_checks.study.planted import planted_study, write_folder
+from trainability.paper_checks.study.reporting.tables import Table
+from trainability.paper_checks.study.scoring.summary import summarise
+
+
+def test_every_number_comes_back_exactly_even_after_a_spreadsheet_sorts_the_rows(tmp_path):
+    study = planted_study(remedies="none,shrink_perturb")
+    study.cells["effective_rank"][0, 0, 0, :4] = [np.nan, np.inf, -np.inf, 5e-324]
+    write_folder(tmp_path, study)
+    header, *lines = (tmp_path / "results.csv").read_text().splitlines()
+    (tmp_path / "results.csv").write_bytes("\r\n".join([header, *lines[::-1]]).encode("utf-8-sig"))
+    results = tr.load_results(tmp_path)
+    np.testing.assert_equal(results.study.cells, study.cells)
+    np.testing.assert_equal(results.study.subsampled, study.subsampled)
+    np.testing.assert_equal(results.study.online, study.online)
+    assert results.accuracy == summarise(study).accuracy
+    assert results.unmeasured == {"effective_rank": 1}
+    assert "Rows without a value: effective_rank 1" in repr(results)
+
+
+def test_reading_the_scores_loads_nothing_heavy(reference):
+    script = "import sys, trainability as tr; repr(tr.load_results(sys.argv[1])); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script, reference.folder], text=True).split()
+    assert "pydantic" in loaded and not {"numba", "scipy", "pandas", "torch"} & set(loaded)
+
+
+def test_one_run_has_no_interval_and_the_json_stays_strict(tmp_path):
+    write_folder(tmp_path, planted_study(runs=1))
+    summary = json.loads((tmp_path / "summary.json").read_text(), parse_constant=pytest.fail)
+    assert summary["accuracy"]["readiness"]["10"]["low"] is None
+    assert np.isnan(tr.load_results(tmp_path).accuracy["readiness"][10].low)
+
+
+def test_the_distance_from_the_paper_is_ours_less_theirs(tmp_path):
+    results = tr.load_results(write_folder(tmp_path, planted_study(readiness_noise=0)))
+    assert results.tables()["paper"].rows[0] == ["readiness_sampled", "1", "1.000 [1.000, 1.000]", "0.987", "+0.013"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"format_version": 99}', "upgrade trainability"),
+        ('{"format_version": 1}', "damaged at accuracy"),
+        ("[]", "not written by"),
+        ('{"format_ver', "not valid JSON"),
+    ],
+)
+def test_a_foreign_summary_is_refused(tmp_path, text, message):
+    (tmp_path / "summary.json").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        tr.load_results(tmp_path)
+
+
+@pytest.mark.parametrize("alter", [lambda text: text[: len(text) // 2], lambda text: text.replace(",", ";")])
+def test_an_altered_sheet_is_refused(tmp_path, alter):
+    sheet = write_folder(tmp_path, planted_study()) / "results.csv"
+    sheet.write_text(alter(sheet.read_text()))
+    with pytest.raises(ValueError, match=r"results\.csv was altered"):
+        _ = tr.load_results(tmp_path).study
+
+
+def test_users_text_stays_text_in_markdown():
+    page = Table("t", ["name"], [["_my_metric_"]], ("<b>x</b> | [a](b)",)).markdown()
+    assert r"\_my_metric\_" in page
+    assert r"\<b>x\</b> \| [a\](b)" in page
