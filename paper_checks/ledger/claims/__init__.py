@@ -1,0 +1,8 @@
+"""The ledger: each claim in words, by topic. Its theorems and examples load only when it is checked."""
+
+from trainability.paper_checks.ledger.claims import bounds, networks
+from trainability.paper_checks.ledger.claims.claim import Claim
+
+__all__ = ["CLAIMS", "Claim"]
+
+CLAIMS = {claim.id: claim for claim in [*networks.CLAIMS, *bounds.CLAIMS]}
