@@ -18,7 +18,6 @@ class Footprint(Batching):
     def __init__(self) -> None:
         super().__init__(mapped=False)
         self.nbytes = self.operations = 0
-        self.convolves = False
 
     def count(self, tensor: Tensor) -> Tensor:
         if tensor._base is None and not isinstance(tensor, nn.Parameter):
@@ -27,7 +26,6 @@ class Footprint(Batching):
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = super().__torch_function__(func, types, args, kwargs)
-        self.convolves |= func is functional.conv2d
         if func in LAYERS or func in CELLS:
             # The number of layers is the only whole number among the arguments.
             layers = next((each for each in args if type(each) is int), 1)

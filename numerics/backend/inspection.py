@@ -14,13 +14,12 @@ from trainability.numerics.backend.data.examples import open_examples
 from trainability.numerics.backend.footprint import Footprint
 from trainability.numerics.backend.losses.objective import Objective
 from trainability.numerics.backend.losses.recognition import LossLike, make_objective
-from trainability.numerics.backend.model.functional import ModelError, Weights
+from trainability.numerics.backend.model.functional import ModelError
 from trainability.numerics.backend.model.isolation import borrowed
 from trainability.numerics.backend.model.rowwise import is_rowwise
 from trainability.numerics.backend.model.sequential import as_chain
-from trainability.numerics.backend.task import TRIAL_EXAMPLES, Mode, Task, gradient, require_mass, twice
+from trainability.numerics.backend.task import TRIAL_EXAMPLES, Task, gradient, require_mass, twice
 from trainability.numerics.backend.tensors import agree, map_tensors, nbytes, select_rows, squared_norm, tensors
-from trainability.numerics.backend.vmap_rules.layouts import ChannelsLast, LayoutTrial
 
 NOT_A_MEAN = "the loss of a batch is not the mean of its examples' losses"
 _FAILURES = (RuntimeError, IndexError, ValueError)
@@ -114,27 +113,6 @@ def _inspect(task: Task) -> None:
     # Such a loss may hold a term that the model computed from the whole batch.
     if traits.loss_reads_weights and not task.indivisible and not _gradients_average(task):
         traits.loss_coupling = NOT_A_MEAN
-    # With the channels last, torch sums batch statistics less accurately.
-    if traits.convolves and model.device.type == "cpu" and not traits.model_coupling:
-        traits.layout = ChannelsLast() if _ignores_layout(task) else None
-
-
-def _ignores_layout(task: Task) -> bool:
-    batch, trial = task.take(task.trial_rows[[0, -1]]), LayoutTrial()
-
-    def results(layout: Mode | None) -> tuple[Any, Weights]:
-        with task.laid_out(layout):
-            with torch.no_grad():
-                outputs = task.outputs(map_tensors(torch.clone, batch.inputs))
-            return outputs, gradient(task.loss(map_tensors(torch.clone, batch))[0], task.model.weights)
-
-    try:
-        (outputs, slopes), (new_outputs, new_slopes) = results(None), results(trial)
-    except Exception:
-        return False
-    # Rounding can switch a ReLU, and with it a small part of the gradient.
-    same = agree(outputs, new_outputs, task.tolerance) and agree(slopes, new_slopes, task.tolerance**0.5)
-    return same and trial.harmless
 
 
 def _first_outputs(task: Task) -> Any:
@@ -160,7 +138,7 @@ def _measured_outputs(task: Task) -> Any:
         outputs = task.outputs(inputs)
     traits.random = not torch.equal(random_state, _random_state(task))
     traits.example_bytes = (footprint.nbytes + nbytes(inputs) + 4 * nbytes(outputs)) / TRIAL_EXAMPLES
-    traits.operations, traits.convolves = footprint.operations, footprint.convolves
+    traits.operations = footprint.operations
     traits.output_axes = outputs.ndim if isinstance(outputs, Tensor) else 0
     traits.batch_first = {each.shape[:1] for each in tensors(outputs)} == {(TRIAL_EXAMPLES,)}
     if task.model.buffers_moved():
@@ -175,7 +153,8 @@ def _is_or_becomes_rowwise(task: Task) -> bool:
         return False
     if is_rowwise(model.module):
         return True
-    # In train mode Python's own dice may pick the path, and an opaque loss may count on the model's last squeeze.
+    # In train mode the `random` module may choose which layers run, so one pass does not show them all. A user's
+    # loss may rely on a final squeeze, which the rewritten model leaves out.
     unsure = model.module.training or task.objective.opaque or task.traits.stateful
     chain = None if unsure else as_chain(model, inputs)
     if chain:

@@ -36,7 +36,6 @@ class Traits:
 
     example_bytes: float = 0
     operations: int = 0
-    convolves: bool = False
     output_axes: int = 0
     batch_first: bool = False
     """Whether every output that the loss reads has one row for each example."""
@@ -50,8 +49,6 @@ class Traits:
     """Whether the model fails on a batch of one, which it is then given twice."""
     loss_reads_weights: bool = False
     random: bool = False
-    layout: Mode | None = None
-    """A mode under which the model computes the same, faster."""
     model_coupling: str | None = None
     """Why an example's output depends on more than its input, if it does."""
     loss_coupling: str | None = None
@@ -142,28 +139,17 @@ class Task:
         alone = len(tensors(inputs)[0]) == 1
         if alone and self.traits.needs_pairs:
             return select_rows(self.outputs(twice(inputs), keep_state=True, under=under), slice(1))
-        # The later mode sees a call first, and so still with the weights that it knows.
-        with self.traits.layout or _NO_MODE, under:
+        with under:
             outputs = self.model(inputs)
         outputs = self.objective.reads(outputs)
-        if self.traits.layout:
-            outputs = map_tensors(Tensor.contiguous, outputs)
         # squeeze() also takes the batch axis from a batch of one.
         squeezed = alone and isinstance(outputs, Tensor) and outputs.ndim < self.traits.output_axes
         return outputs[None] if squeezed else outputs
 
     @contextmanager
-    def laid_out(self, layout: Mode | None) -> Iterator[None]:
-        usual, self.traits.layout = self.traits.layout, layout
-        try:
-            yield
-        finally:
-            self.traits.layout = usual
-
-    @contextmanager
     def twice_differentiable(self) -> Iterator[None]:
-        """The fused attention kernels have no second derivative, and channels-last pooling's cannot be mapped."""
-        with sdpa_kernel(SDPBackend.MATH), self.laid_out(None):
+        """The fused attention kernels have no second derivative."""
+        with sdpa_kernel(SDPBackend.MATH):
             yield
 
     def mapped_outputs(self, stack: Weights, inputs: Any, count: int, mode: Callable[[Weights], Mode]) -> Any:

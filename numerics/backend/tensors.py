@@ -27,6 +27,15 @@ def tensors(tree: Any) -> list[Tensor]:
     return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
+def leaves(tree: Any) -> list[Any]:
+    """Everything in the containers, whether a tensor or not."""
+    return pytree.tree_leaves(tree)
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    return pytree.tree_map(function, tree) if isinstance(tree, tuple | dict) else function(tree)
+
+
 def with_tensors(template: Any, replacements: list[Tensor]) -> Any:
     """The template with its tensors replaced in order."""
     remaining = iter(replacements)

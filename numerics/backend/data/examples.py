@@ -10,10 +10,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 from torch.utils import data as torch_data
 
-from trainability.numerics.backend.tensors import nbytes, tensors, with_tensors
+from trainability.numerics.backend.tensors import leaves, map_leaves, nbytes, tensors, with_tensors
 from trainability.numerics.batches import Rows
 
 MOST_STREAMED_BYTES = 2**34
@@ -44,7 +43,7 @@ def open_examples(data: Any) -> Examples:
 def unlabelled(inputs: Any) -> Batch:
     """The inputs as data, with labels that mean nothing."""
     arrays = _arrays("inputs", inputs)
-    return Batch(arrays, np.zeros(len(pytree.tree_leaves(arrays)[0]), dtype=np.uint8))
+    return Batch(arrays, np.zeros(len(leaves(arrays)[0]), dtype=np.uint8))
 
 
 def cached(examples: Examples) -> Examples:
@@ -122,7 +121,7 @@ class InMemory:
         inputs, labels = self._batch
         if not isinstance(inputs, Tensor) or inputs.is_inference() or (np.diff(rows) != 1).any():
             return self.take(rows)
-        return Batch(inputs[rows[0] : rows[-1] + 1], _map_arrays(lambda leaf: _copy_rows(leaf, rows), labels))
+        return Batch(inputs[rows[0] : rows[-1] + 1], map_leaves(lambda leaf: _copy_rows(leaf, rows), labels))
 
 
 class Spooled:
@@ -154,8 +153,8 @@ class Spooled:
         return self._length
 
     def take(self, rows: Rows) -> Batch:
-        leaves = tensors(self._template)
-        widths = [nbytes(leaf[0]) for leaf in leaves]
+        template = tensors(self._template)
+        widths = [nbytes(leaf[0]) for leaf in template]
         records = np.empty((len(rows), sum(widths)), dtype=np.uint8)
         for record, row in zip(records, rows.tolist(), strict=True):
             self._file.seek(row * record.size)
@@ -163,7 +162,7 @@ class Spooled:
         columns = torch.from_numpy(records).split(widths, dim=1)
         values = [
             column.flatten().clone().view(leaf.dtype).view(len(rows), *leaf.shape[1:])
-            for column, leaf in zip(columns, leaves, strict=True)
+            for column, leaf in zip(columns, template, strict=True)
         ]
         return with_tensors(self._template, values)
 
@@ -204,7 +203,7 @@ def _arrays(role: str, value: Any) -> Any:
 
 
 def _length(batch: Batch) -> int:
-    inputs, labels = ([len(leaf) for leaf in pytree.tree_leaves(part)] for part in batch)
+    inputs, labels = ([len(leaf) for leaf in leaves(part)] for part in batch)
     if len({*inputs, *labels}) != 1:
         shown = [", ".join(map(str, dict.fromkeys(lengths))) for lengths in (inputs, labels)]
         raise ValueError(f"mismatched lengths: the inputs have {shown[0]} examples and the labels {shown[1]}")
@@ -217,11 +216,7 @@ def _layout(batch: Batch) -> list[tuple[torch.dtype, torch.Size]]:
 
 def _copied(batch: Batch, rows: Rows | None = None) -> Batch:
     chosen = np.arange(_length(batch)) if rows is None else rows
-    return Batch(*(_map_arrays(lambda leaf: _copy_rows(leaf, chosen), part) for part in batch))
-
-
-def _map_arrays(function: Callable[[Any], Tensor], tree: Any) -> Any:
-    return pytree.tree_map(function, tree) if isinstance(tree, tuple | dict) else function(tree)
+    return Batch(*(map_leaves(lambda leaf: _copy_rows(leaf, chosen), part) for part in batch))
 
 
 def _copy_rows(leaf: Any, rows: Rows) -> Tensor:

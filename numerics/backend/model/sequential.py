@@ -1,4 +1,4 @@
-"""Rewriting a hand-written multilayer perceptron as the `nn.Sequential` that the fast routes know."""
+"""Rewriting a multilayer perceptron that has its own `forward` as the `nn.Sequential` that the fast routes know."""
 
 from collections.abc import Callable
 from typing import Any

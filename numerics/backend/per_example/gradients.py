@@ -121,7 +121,7 @@ class PerExample:
             if chunk is not None:
                 done = stop
                 yield chunk
-                # Freed before the next is made, its memory is reused and not asked of the system again.
+                # Freeing this chunk before the next is made lets the allocator reuse its memory.
                 chunk.recordings.clear()
 
     def _attempt(self, rows: Rows, weights: Weights) -> ExampleGradients | None:

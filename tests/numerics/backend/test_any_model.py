@@ -1,6 +1,5 @@
 """Every model of the zoo against the one-example-at-a-time oracle."""
 
-import math
 from functools import partial
 
 import numpy as np
@@ -15,15 +14,8 @@ from trainability.numerics.backend import task
 from trainability.numerics.backend.descent.rollouts import Rollouts
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.per_example.gradients import PerExample, summed_loss
-from trainability.numerics.backend.vmap_rules.layouts import ChannelsLast
 from trainability.numerics.batches import draw_batches
 from trainability.numerics.diagnostics.ranks.entk import entk_matrix
-
-
-@pytest.fixture(autouse=True)
-def _channels_last_however_small(monkeypatch):
-    monkeypatch.setattr(ChannelsLast, "most_filters", math.inf)
-
 
 every_model = pytest.mark.parametrize("name", ZOO)
 ONE_AT_A_TIME = {

@@ -12,139 +12,30 @@ from tests.numerics.backend import oracle
 from tests.numerics.backend.zoo import ZOO, Net
 from trainability.numerics.backend.descent.rollouts import Rollouts
 from trainability.numerics.backend.inspection import open_task
-from trainability.numerics.backend.vmap_rules.layouts import ChannelsLast
 from trainability.numerics.batches import draw_batches
 from trainability.numerics.diagnostics.curvature.hessian import hessian_products
 
 
-def runs_channels_last(model, data, loss="cross_entropy", **options):
-    with open_task(model, data, loss, **options) as task:
-        return task.traits.layout is not None
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("name", ["cnn", "wide_cnn", "video_frames"])
+def test_a_model_runs_in_the_layout_that_its_user_chose(name, layout):
+    model, inputs, labels = ZOO[name]()
+    model.double().to(memory_format=layout)
+    expected, seen = oracle.readiness(model, inputs, labels, F.cross_entropy, 3), []
+    convolution = next(each for each in model.modules() if isinstance(each, nn.Conv2d))
+
+    def note_layout(module, inputs, outputs):
+        if isinstance(module.weight, nn.Parameter):
+            seen.append(outputs.is_contiguous(memory_format=layout))
+
+    convolution.register_forward_hook(note_layout)
+    found = tr.readiness(model, (inputs, labels), "cross_entropy", batch_size=3)
+    assert found.to_dict() == pytest.approx(expected, rel=1e-10)
+    assert set(seen) == {True}
+    assert convolution.weight.is_contiguous(memory_format=layout)
 
 
-@pytest.mark.parametrize("name", ["cnn", "hand_written_cnn", "wide_cnn", "residual_with_norms", "video_frames"])
-def test_ordinary_convolutional_networks_run_channels_last(name):
-    model, *data = ZOO[name]()
-    assert runs_channels_last(model, data)
-
-
-def test_a_layer_with_large_filters_goes_back_to_the_usual_layout():
-    torch.manual_seed(0)
-    model = nn.Sequential(nn.Conv2d(2, 4, 3), nn.Tanh(), nn.Conv2d(4, 30, 4), nn.Flatten()).double()
-    inputs, labels = torch.randn(9, 2, 7, 7).double(), torch.arange(9)
-    with ChannelsLast():
-        assert [model[:depth](inputs).is_contiguous() for depth in (1, 3)] == [False, True]
-    found = tr.readiness(model, (inputs, labels), "cross_entropy", batch_size=3).to_dict()
-    assert found == pytest.approx(oracle.readiness(model, inputs, labels, F.cross_entropy, 3), rel=1e-10)
-
-
-def test_a_mapped_batch_norm_leaves_the_channels_last():
-    model, images = nn.Sequential(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4)).eval(), torch.randn(5, 2, 6, 6)
-    with ChannelsLast():
-        outputs = torch.vmap(model)(images[:, None])[:, 0]
-    assert outputs.is_contiguous(memory_format=torch.channels_last)
-    torch.testing.assert_close(outputs, model(images))
-
-
-def test_batch_statistics_keep_the_usual_layout():
-    model, *data = ZOO["residual_with_norms"]()
-    assert not runs_channels_last(model, data, train=True)
-
-
-@pytest.mark.parametrize(
-    ("shape", "options", "converted"),
-    [
-        ((2, 4, 8, 8), {"kernel_size": 3, "stride": 2, "padding": 1}, True),
-        ((2, 16, 8, 8), {"kernel_size": 1, "stride": 2}, True),
-        ((2, 4, 8, 8), {"kernel_size": 1, "stride": 2}, False),
-        ((1, 4, 8, 8), {"kernel_size": 1, "groups": 2}, False),
-        ((2, 4, 8, 8), {"kernel_size": 1, "padding": 3}, False),
-        ((2, 4, 8, 1), {"kernel_size": 3, "padding": 1}, False),
-    ],
-)
-def test_shapes_that_torch_mishandles_keep_the_usual_layout(shape, options, converted):
-    images = torch.randn(shape).contiguous(memory_format=torch.channels_last)
-    with ChannelsLast():
-        outputs = nn.Conv2d(shape[1], 4, **options)(images)
-    assert outputs.is_contiguous() != converted
-
-
-def clips_through_a_view(images):
-    images.view(len(images), -1).clamp_(-50, 50)
-    return images.mean((2, 3))
-
-
-def clips_behind_a_view(images):
-    flat = images.flatten(1)
-    images.clamp_(-50, 50)
-    return flat[:, ::16]
-
-
-def clips_a_copy(images):
-    tokens = images.permute(0, 2, 3, 1).contiguous().clamp_(-50, 50)
-    return tokens.mean((1, 2)) + images.mean((2, 3))
-
-
-def clips_when_not_training(images):
-    return images.mean((2, 3)) if torch.is_grad_enabled() else clips_through_a_view(images)
-
-
-def clips_when_needed(images):
-    return clips_through_a_view(images) if images.abs().max() > 50 else images.mean((2, 3))
-
-
-def reads_strides(images):
-    return images.as_strided((len(images), 3), (48, 16))
-
-
-class ViewsItsGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, images):
-        ctx.save_for_backward(images)
-        return images.square().mean((2, 3))
-
-    @staticmethod
-    def backward(ctx, gradient):
-        (images,) = ctx.saved_tensors
-        return images.view(len(images), -1).view_as(images) * gradient[..., None, None] / 8
-
-
-@pytest.mark.parametrize(
-    "finish",
-    [
-        clips_through_a_view,
-        clips_behind_a_view,
-        clips_a_copy,
-        clips_when_not_training,
-        clips_when_needed,
-        reads_strides,
-        ViewsItsGradient.apply,
-    ],
-)
-def test_a_model_that_counts_on_the_usual_layout_keeps_it(finish):
-    """The clipping touches only an example that the trial does not see."""
-    torch.manual_seed(0)
-    model = Net(lambda s, x: finish(s.a(x)) / 50, a=nn.Conv2d(2, 3, 2)).double()
-    inputs, labels = torch.randn(20, 2, 5, 5).double(), torch.arange(20) % 3
-    inputs[1] *= 500
-    assert not runs_channels_last(model, (inputs, labels))
-    found = tr.readiness(model, (inputs, labels), "cross_entropy", batch_size=3).to_dict()
-    assert found == pytest.approx(oracle.readiness(model, inputs, labels, F.cross_entropy, 3), rel=1e-10)
-
-
-def test_a_loss_gets_images_in_the_usual_layout():
-    def loss(outputs, labels):
-        return F.mse_loss(outputs.view(len(outputs), -1), labels.flatten(1))
-
-    torch.manual_seed(0)
-    model, images = nn.Conv2d(2, 2, 3, padding=1).double(), torch.randn(9, 2, 5, 5).double()
-    assert runs_channels_last(model, (images, images), loss)
-    found = tr.readiness(model, (images, images), loss, batch_size=3).to_dict()
-    assert found == pytest.approx(oracle.readiness(model, images, images, loss, 3), rel=1e-10)
-
-
-def test_hessian_products_through_pooling_can_be_mapped(monkeypatch):
-    monkeypatch.setattr(ChannelsLast, "most_filters", math.inf)
+def test_hessian_products_through_pooling_can_be_mapped():
     model, inputs, labels = ZOO["hand_written_cnn"]()
     model, weights = model.double(), [each for each in model.parameters() if each.requires_grad]
     slope = torch.autograd.grad(F.cross_entropy(model(inputs.double()), labels), weights, create_graph=True)
@@ -174,7 +65,6 @@ def random_cnn(seed):
 
 @pytest.mark.parametrize("seed", [*range(16), 57])
 def test_random_cnns_at_any_batch_size(seed, monkeypatch):
-    monkeypatch.setattr(ChannelsLast, "most_filters", math.inf)
     model, inputs, labels = random_cnn(seed)
     found = tr.readiness(model, (inputs, labels), "cross_entropy", batch_size=3).to_dict()
     assert found == pytest.approx(
