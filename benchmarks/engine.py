@@ -13,7 +13,7 @@ from plain import PlainLoop
 from timing import cpu_seconds
 
 from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.numerics.engine.network import Network, Plan
+from trainability.numerics.engine.network import Architecture, RolloutPlan
 from trainability.numerics.engine.reductions import fold_constant_inputs
 from trainability.numerics.engine.routes import rollout_losses
 from trainability.numerics.measuring.engine_measurer import rollout_batches
@@ -65,9 +65,9 @@ class Comparison:
         engine = cpu_seconds(lambda: self._engine_rollouts(self._testbed.network, checkpoints, self._settings))
         return plain, engine / (len(checkpoints) * self._settings.rollouts)
 
-    def _engine_rollouts(self, network: Network, checkpoints: Checkpoints, settings: Settings) -> None:
+    def _engine_rollouts(self, network: Architecture, checkpoints: Checkpoints, settings: Settings) -> None:
         task = self._source.held_out_task(0, 0)
-        plan = Plan(
+        plan = RolloutPlan(
             task.picks[rollout_batches(settings, 0, 0)], settings.steps, settings.lr, task.shares(), len(checkpoints)
         )
         rollout_losses(*fold_constant_inputs(network, network.split(checkpoints), task.table), plan)

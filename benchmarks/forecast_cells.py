@@ -8,7 +8,7 @@ import numpy as np
 
 import trainability as tr
 from trainability.numerics.batches import draw_batches
-from trainability.numerics.engine.network import Layers, Plan
+from trainability.numerics.engine.network import Layers, RolloutPlan
 from trainability.numerics.engine.reductions import fold_constant_inputs
 from trainability.numerics.engine.routes import rollout_losses
 from trainability.numerics.quantities import Floats, relative_gain
@@ -45,7 +45,7 @@ class Cell:
         """(checkpoints, rollouts, horizons)"""
         settings, (table, picks) = self.testbed.settings, self.held_out
         batches = picks[draw_batches(len(picks), rollouts, steps[-1], settings.batch_size, seed)]
-        plan = Plan(batches, steps, settings.lr, self.held_out.shares(), len(self.checkpoints))
+        plan = RolloutPlan(batches, steps, settings.lr, self.held_out.shares(), len(self.checkpoints))
         losses = rollout_losses(*fold_constant_inputs(self.testbed.network, self.layers, table), plan)
         return np.nan_to_num(relative_gain(losses[:, :, :1], losses[:, :, 1:]), nan=-np.inf, neginf=-np.inf)
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from trainability.numerics.arguments import one_of
 from trainability.numerics.engine.activations import ACTIVATIONS
 from trainability.numerics.engine.layout import LANES
 
@@ -23,7 +24,7 @@ Layers = list[NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class Network:
+class Architecture:
     sizes: tuple[int, ...]
     """The number of inputs, each hidden layer's width, and the number of outputs."""
     activation: str
@@ -32,7 +33,7 @@ class Network:
     """For each layer, the constant input that its last row multiplies: 1 for a usual bias, 0 for none."""
 
     @classmethod
-    def with_biases(cls, sizes: tuple[int, ...], activation: str, loss: str) -> "Network":
+    def with_biases(cls, sizes: tuple[int, ...], activation: str, loss: str) -> "Architecture":
         return cls(sizes, activation, loss, (1.0,) * (len(sizes) - 1))
 
     @property
@@ -69,12 +70,12 @@ class Network:
 
 
 def join(layers: Layers) -> NDArray[Any]:
-    """The inverse of `Network.split`."""
+    """The inverse of `Architecture.split`."""
     parts = [part for layer in layers for part in (layer[:, :-1].swapaxes(1, 2), layer[:, -1])]
     return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
 
 
-class Examples(NamedTuple):
+class ExampleTable(NamedTuple):
     inputs: NDArray[np.float32]
     targets: NDArray[np.float32]
     """One column for each output: the values for mse, ±1 for logistic, one-hot for cross-entropy."""
@@ -86,11 +87,16 @@ class Examples(NamedTuple):
         return np.count_nonzero(sample) / max(sample.size, 1)
 
 
-class Optimizer(NamedTuple):
-    adam: bool
+class OptimizerSettings(NamedTuple):
+    name: str
+    """`sgd` or `adam`."""
     lr: float
     weight_decay: float = 0.0
     """Decoupled, as in AdamW."""
+
+    @property
+    def adam(self) -> bool:
+        return one_of("the engine's optimiser", self.name, ("sgd", "adam")) == "adam"
 
     @property
     def keep(self) -> float:
@@ -109,7 +115,15 @@ class Optimizer(NamedTuple):
         return np.column_stack([self.lr / corrections[:, 0], corrections[:, 1] ** -0.5]).astype(np.float32)
 
 
-class Plan(NamedTuple):
+class OptimizerState(NamedTuple):
+    """What `torch.optim.Adam` calls `step`, `exp_avg` and `exp_avg_sq`. Under SGD the moments stay zero."""
+
+    steps_taken: int
+    first_moments: Layers
+    second_moments: Layers
+
+
+class RolloutPlan(NamedTuple):
     """Which rollouts to run, and how to weigh the examples in their losses."""
 
     batches: NDArray[np.int64]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from trainability.numerics.engine.activations import LEAK
-from trainability.numerics.engine.network import Layers, Network
+from trainability.numerics.engine.network import Architecture, Layers
 from trainability.numerics.engine.reductions import living_units
 
 Array = NDArray[Any]
@@ -58,7 +58,7 @@ def with_bias_input(values: Array, bias_input: float) -> Array:
     return np.concatenate([values, np.full((*values.shape[:-1], 1), bias_input, values.dtype)], axis=-1)
 
 
-def forward(network: Network, layers: Layers, inputs: Array) -> Forward:
+def forward(network: Architecture, layers: Layers, inputs: Array) -> Forward:
     """`inputs` is (1, examples, inputs + 1), with the bias input in place.
 
     A wide network's ReLUs that no example activates are left out of the result, as they add nothing to any gradient.
@@ -75,7 +75,7 @@ def forward(network: Network, layers: Layers, inputs: Array) -> Forward:
     return result
 
 
-def backward(network: Network, passed: Forward, output_deltas: Array) -> list[Array]:
+def backward(network: Architecture, passed: Forward, output_deltas: Array) -> list[Array]:
     """The derivative by each layer's pre-activations, given that by the outputs."""
     deltas = [output_deltas]
     for layer, z in zip(passed.layers[:0:-1], passed.pre_activations[-2::-1], strict=True):

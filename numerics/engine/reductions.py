@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.engine.network import Examples, Layers, Network
+from trainability.numerics.engine.network import Architecture, ExampleTable, Layers
 
 
-def fold_constant_inputs(network: Network, layers: Layers, examples: Examples) -> tuple[Network, Layers, Examples]:
+def fold_constant_inputs(
+    network: Architecture, layers: Layers, examples: ExampleTable
+) -> tuple[Architecture, Layers, ExampleTable]:
     """Merge the inputs that never change, and the bias input, into one bias input of the same length.
 
     This rotates the first layer, so losses, SGD, gradient norms and non-zero spectra are all unchanged.
@@ -23,7 +25,7 @@ def fold_constant_inputs(network: Network, layers: Layers, examples: Examples) -
     folded = replace(
         network, sizes=(int(varies.sum()), *network.sizes[1:]), bias_inputs=(length, *network.bias_inputs[1:])
     )
-    return folded, [first, *layers[1:]], Examples(examples.inputs.compress(varies, axis=1), examples.targets)
+    return folded, [first, *layers[1:]], ExampleTable(examples.inputs.compress(varies, axis=1), examples.targets)
 
 
 def are_living(peaks: NDArray[np.floating]) -> NDArray[np.bool_]:
@@ -44,7 +46,7 @@ def reorder_first_units(layers: Layers, units: NDArray[np.intp]) -> Layers:
     return [first, np.take_along_axis(layers[1], rows[:, :, None], axis=1), *layers[2:]]
 
 
-def keep_first_units(network: Network, layers: Layers, units: NDArray[np.intp]) -> tuple[Network, Layers]:
+def keep_first_units(network: Architecture, layers: Layers, units: NDArray[np.intp]) -> tuple[Architecture, Layers]:
     """A ReLU of the first layer that no example activates gets no gradient and never wakes, so it can be left out."""
     sizes = (network.sizes[0], units.shape[1], *network.sizes[2:])
     return replace(network, sizes=sizes), reorder_first_units(layers, units)

@@ -9,7 +9,14 @@ from trainability.numerics.engine.compiling import is_compiled
 from trainability.numerics.engine.layout import Singles
 from trainability.numerics.engine.narrow import kernels as narrow_kernels
 from trainability.numerics.engine.narrow.groups import NarrowLearners, narrow_rollouts
-from trainability.numerics.engine.network import Examples, Layers, Network, Optimizer, Plan
+from trainability.numerics.engine.network import (
+    Architecture,
+    ExampleTable,
+    Layers,
+    OptimizerSettings,
+    OptimizerState,
+    RolloutPlan,
+)
 from trainability.numerics.engine.wide import rollout_kernels as wide_rollout_kernels
 from trainability.numerics.engine.wide.learner import WideLearner
 from trainability.numerics.engine.wide.rollouts import wide_rollouts
@@ -23,16 +30,24 @@ class Learners(Protocol):
     def set_layers(self, layers: Layers) -> None:
         """Replace the weights, and keep the optimiser's state."""
 
-    def learn(self, examples: Examples, picks: NDArray[np.int64]) -> Singles:
+    def optimizer_state(self) -> OptimizerState:
+        """A copy, with the moments laid out as the weights are."""
+
+    def set_optimizer_state(self, state: OptimizerState) -> None:
+        """Training then goes on as it would have where the state was taken, up to float32's rounding."""
+
+    def learn(self, examples: ExampleTable, picks: NDArray[np.int64]) -> Singles:
         """Step through the rows `picks`, of shape (networks, steps). Return the outputs before each step."""
 
 
-def start_learners(network: Network, optimizer: Optimizer, layers: Layers) -> Learners:
+def start_learners(network: Architecture, optimizer: OptimizerSettings, layers: Layers) -> Learners:
     """Up to `network.learners_at_once` networks, with the optimiser in its initial state."""
     return (NarrowLearners if network.is_narrow else WideLearner)(network, optimizer, layers)
 
 
-def rollout_losses(network: Network, layers: Layers, examples: Examples, plan: Plan) -> NDArray[np.float64]:
+def rollout_losses(
+    network: Architecture, layers: Layers, examples: ExampleTable, plan: RolloutPlan
+) -> NDArray[np.float64]:
     """Run plain SGD from each network on the plan's batches.
 
     Returns the full-data losses as (networks, rollouts, 1 + horizons), the initial loss first. They are not finite
@@ -43,6 +58,6 @@ def rollout_losses(network: Network, layers: Layers, examples: Examples, plan: P
     return (narrow_rollouts if network.is_narrow else wide_rollouts)(network, layers, examples, plan)
 
 
-def rollouts_are_compiled(network: Network) -> bool:
+def rollouts_are_compiled(network: Architecture) -> bool:
     kernels: Any = narrow_kernels if network.is_narrow else wide_rollout_kernels
     return is_compiled(kernels.descend) and is_compiled(kernels.add_losses)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trainability.numerics.engine.network import Network
+from trainability.numerics.engine.network import Architecture
 from trainability.numerics.engine.passes import Array, Forward, activation_derivative
 
 
@@ -26,7 +26,7 @@ class Hessians:
     parameters that move the layer's inputs, and each unit of a smooth activation adds its own curvature.
     """
 
-    def __init__(self, network: Network, passed: Forward, output_deltas: list[Array]) -> None:
+    def __init__(self, network: Architecture, passed: Forward, output_deltas: list[Array]) -> None:
         """`output_deltas` are the derivatives of f by each layer's pre-activations."""
         self._deltas = output_deltas
         count, rows = passed.outputs.shape[:2]

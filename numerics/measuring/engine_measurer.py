@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from trainability.numerics.arguments import horizons
 from trainability.numerics.batches import draw_batches
-from trainability.numerics.engine.network import Examples, Layers, Network, Plan
+from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, RolloutPlan
 from trainability.numerics.engine.passes import with_bias_input
 from trainability.numerics.engine.reductions import fold_constant_inputs
 from trainability.numerics.engine.routes import rollout_losses
@@ -60,7 +60,7 @@ def stack_columns(parts: list[Columns]) -> Columns:
 
 def measure_with_engine(
     settings: Settings,
-    network: Network,
+    network: Architecture,
     held_out: Task,
     indices: tuple[int, int],
     checkpoints: Checkpoints,
@@ -75,7 +75,7 @@ def measure_with_engine(
     forecasts = forecast_columns(settings, network, layers, held_out, forecast_seed(settings, *indices))
     network, layers, table = fold_constant_inputs(network, layers, held_out.table)
     batches = held_out.picks[rollout_batches(settings, *indices)]
-    plan = Plan(batches, horizons(settings.steps), settings.lr, held_out.shares(), settings.checkpoint_count)
+    plan = RolloutPlan(batches, horizons(settings.steps), settings.lr, held_out.shares(), settings.checkpoint_count)
     count, seed = plain_rollouts(settings, checkpoints.shape[1], *indices)
     batches = held_out.picks[draw_batches(len(held_out.picks), count, plan.steps[-1], settings.batch_size, seed)]
     rival = _gains(network, layers, table, plan._replace(batches=batches))
@@ -99,7 +99,7 @@ def measure_with_engine(
     )
 
 
-def _gains(network: Network, layers: Layers, table: Examples, plan: Plan) -> Columns:
+def _gains(network: Architecture, layers: Layers, table: ExampleTable, plan: RolloutPlan) -> Columns:
     losses = rollout_losses(network, layers, table, plan)
     initial = losses[:, :, 0]
     columns: Columns = {}
@@ -111,7 +111,7 @@ def _gains(network: Network, layers: Layers, table: Examples, plan: Plan) -> Col
 
 
 def _diagnostics(
-    network: Network, layers: Layers, table: Examples, samples: list[Sample], batch_size: int, exact: bool
+    network: Architecture, layers: Layers, table: ExampleTable, samples: list[Sample], batch_size: int, exact: bool
 ) -> list[Columns]:
     inputs = with_bias_input(table.inputs.astype(layers[0].dtype, copy=False), network.bias_inputs[0])[None]
     rows, widest = len(table.inputs), max(network.sizes[1:])

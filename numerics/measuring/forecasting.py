@@ -1,9 +1,9 @@
 """The forecast of a testbed's checkpoints, through the engine."""
 
 from trainability.numerics.arguments import horizons
-from trainability.numerics.diagnostics.forecast.design import TINY_PARAMETERS, design, usual_effort
+from trainability.numerics.diagnostics.forecast.design import TINY_PARAMETERS, design, usual_budget
 from trainability.numerics.diagnostics.forecast.perceptrons import forecast_networks, like_beside_like
-from trainability.numerics.engine.network import Layers, Network
+from trainability.numerics.engine.network import Architecture, Layers
 from trainability.numerics.engine.reductions import fold_constant_inputs
 from trainability.numerics.randomness import Stream, derived_seed
 from trainability.numerics.testbeds.interface import Columns
@@ -20,8 +20,8 @@ def plain_rollouts(settings: Settings, parameters: int, run: int, task: int) -> 
     return 32 if parameters <= TINY_PARAMETERS else 8, derived_seed(settings.seed, Stream.PLAIN_ROLLOUTS, run, task)
 
 
-def forecast_columns(settings: Settings, network: Network, layers: Layers, held_out: Task, seed: int) -> Columns:
+def forecast_columns(settings: Settings, network: Architecture, layers: Layers, held_out: Task, seed: int) -> Columns:
     order, steps = like_beside_like(network, *held_out), horizons(settings.steps)
-    plan = design(order, steps, settings.batch_size, usual_effort(network.parameter_count, compiled=True), seed)
+    plan = design(order, steps, settings.batch_size, usual_budget(network.parameter_count, compiled=True), seed)
     gains = forecast_networks(*fold_constant_inputs(network, layers, held_out.table), plan, settings.lr)
     return {f"forecast_{k}": each for k, each in gains.items()}

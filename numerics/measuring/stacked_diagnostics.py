@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainability.numerics import quantities
-from trainability.numerics.engine.network import Layers, Network
+from trainability.numerics.engine.network import Architecture, Layers
 from trainability.numerics.engine.passes import Array, backward, example_losses, forward
 from trainability.numerics.measuring.curvature import Hessians, eigenvalues
 from trainability.numerics.spectra import effective_rank_of_spectrum, energy_rank_of_spectrum
@@ -27,7 +27,9 @@ class Sample(NamedTuple):
 
 
 class Diagnosis:
-    def __init__(self, network: Network, layers: Layers, inputs: Array, targets: Array, exact_hessian: bool) -> None:
+    def __init__(
+        self, network: Architecture, layers: Layers, inputs: Array, targets: Array, exact_hessian: bool
+    ) -> None:
         """`inputs` is as `forward` takes it. The eNTK and the exact Hessian are for networks with one output."""
         self._widths, self._passed = network.sizes[1:-1], forward(network, layers, inputs)
         self._losses, slopes = example_losses(network.loss, self._passed.outputs, targets)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.engine.network import Examples
+from trainability.numerics.engine.network import ExampleTable
 from trainability.numerics.randomness import Stream, generator
 from trainability.numerics.testbeds.interface import Images
 from trainability.numerics.testbeds.settings import Settings
@@ -45,7 +45,7 @@ class PermutedImages:
 
     def _draw(
         self, pixels: NDArray[np.uint8], labels: NDArray[np.uint8], size: int, randoms: list[np.random.Generator]
-    ) -> Examples:
+    ) -> ExampleTable:
         """For each generator in turn, `size` distinct images under one permutation."""
         inputs = np.empty((len(randoms), size, self.inputs), np.float32)
         classes = []
@@ -53,6 +53,6 @@ class PermutedImages:
             order, rows = random.permutation(self.inputs), random.choice(len(labels), size, replace=False)
             np.divide(np.take(pixels[rows], order, axis=1), np.float32(255), out=block)
             classes.append(labels[rows])
-        return Examples(
+        return ExampleTable(
             inputs.reshape(-1, self.inputs), np.eye(self.outputs, dtype=np.float32)[np.concatenate(classes)]
         )

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.engine.network import Examples
+from trainability.numerics.engine.network import ExampleTable
 from trainability.numerics.randomness import Stream, generator
 from trainability.numerics.testbeds.settings import Settings
 from trainability.numerics.testbeds.tasks import Task
@@ -48,7 +48,7 @@ class SlowlyChangingRegression:
         offsets = np.arange(len(runs))[:, None] * len(self._patterns)
         for tasks in zip(*map(self._tasks_of_run, runs), strict=True):
             tables, picks = zip(*tasks, strict=True)
-            yield Task(Examples(*map(np.concatenate, zip(*tables, strict=True))), np.array(picks) + offsets)
+            yield Task(ExampleTable(*map(np.concatenate, zip(*tables, strict=True))), np.array(picks) + offsets)
 
     def held_out_task(self, run: int, task: int) -> Task:
         """The run's teacher, with fresh slow bits."""
@@ -59,7 +59,7 @@ class SlowlyChangingRegression:
         rows = drawn[np.sort(np.unique(drawn, return_index=True)[1])]
         positions = np.zeros(len(self._patterns), np.int64)
         positions[rows] = np.arange(len(rows))
-        return Task(Examples(table.inputs[rows], table.targets[rows]), positions[drawn])
+        return Task(ExampleTable(table.inputs[rows], table.targets[rows]), positions[drawn])
 
     def _tasks_of_run(self, run: int) -> Iterator[Task]:
         teacher, random = self.teacher(run), generator(self._settings.seed, Stream.TRAINING, run)
@@ -69,7 +69,7 @@ class SlowlyChangingRegression:
             yield Task(self._table(teacher, slow), picks)
             slow[random.integers(len(slow))] ^= 1
 
-    def _table(self, teacher: Teacher, slow: NDArray[np.int64]) -> Examples:
+    def _table(self, teacher: Teacher, slow: NDArray[np.int64]) -> ExampleTable:
         inputs = np.empty((len(self._patterns), self.inputs), np.float32)
         inputs[:, : len(slow)], inputs[:, len(slow) :] = slow, self._patterns
-        return Examples(inputs, teacher(inputs))
+        return ExampleTable(inputs, teacher(inputs))

@@ -6,13 +6,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.engine.network import Examples
+from trainability.numerics.engine.network import ExampleTable
 
 
 class Task(NamedTuple):
     """A table of rows, and the examples as picks from it. SCR's 10,000 examples are only 32 rows."""
 
-    table: Examples
+    table: ExampleTable
     picks: NDArray[np.int64]
 
     def shares(self, size: int | None = None) -> NDArray[np.float64]:

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.engine.network import Layers, Network, Optimizer, join
+from trainability.numerics.engine.network import Architecture, Layers, OptimizerSettings, join
 from trainability.numerics.engine.passes import example_losses
 from trainability.numerics.engine.routes import Learners, start_learners
 from trainability.numerics.progress import Progress, silent
@@ -17,7 +17,7 @@ from trainability.numerics.testbeds.settings import Remedy, Settings
 from trainability.numerics.testbeds.tasks import Task, TaskSource
 
 
-def random_layers(network: Network, init: str, randoms: Sequence[np.random.Generator]) -> Layers:
+def random_layers(network: Architecture, init: str, randoms: Sequence[np.random.Generator]) -> Layers:
     """One network for each generator. Uniform within √(6/inputs) with zero biases, or all within √(1/inputs)."""
     layers = []
     for rows, columns in network.shapes:
@@ -31,14 +31,14 @@ def random_layers(network: Network, init: str, randoms: Sequence[np.random.Gener
 
 def train_together(
     settings: Settings,
-    network: Network,
+    network: Architecture,
     source: TaskSource,
     runs: Sequence[int],
     remedy: Remedy,
     progress: Progress = silent,
 ) -> list[TrainedRun]:
     """Train up to `network.learners_at_once` runs. A run's data and initial weights do not depend on the remedy."""
-    plain = Optimizer(settings.optimizer == "adam", settings.train_lr)
+    plain = OptimizerSettings(settings.optimizer, settings.train_lr)
     optimizer = plain._replace(weight_decay=settings.weight_decay) if remedy == "weight_decay" else plain
     initial, fresh, noise = (
         [generator(settings.seed, stream, run) for run in runs]

@@ -21,10 +21,10 @@ from trainability.numerics.diagnostics.forecast.design import (
     LEAST_PART,
     TINY,
     Design,
-    Effort,
+    RolloutBudget,
     design,
     sort_key,
-    usual_effort,
+    usual_budget,
 )
 from trainability.numerics.diagnostics.forecast.estimate import forecast_gains
 from trainability.numerics.diagnostics.gain import measure_gains, require_draws_fit
@@ -86,12 +86,12 @@ def forecast_task(
 
     def plan(order: Rows, *, compiled: bool) -> Design:
         light = compiled or min(task.size, TINY.judged) * task.traits.example_bytes <= MOST_LIGHT_BYTES
-        effort = usual_effort(task.model.size, compiled=compiled) if light else GENERAL
+        budget = usual_budget(task.model.size, compiled=compiled) if light else GENERAL
         if rollouts:
-            effort = Effort(rollouts, rollouts, 0, max(effort.judged, rollouts * LEAST_PART), effort.shared_out)
+            budget = RolloutBudget(rollouts, rollouts, 0, max(budget.judged, rollouts * LEAST_PART), budget.shared_out)
         if task.coupling:
-            effort = effort._replace(shared_out=False)
-        return design(order, steps, batch_size, effort, seed)
+            budget = budget._replace(shared_out=False)
+        return design(order, steps, batch_size, budget, seed)
 
     with np.errstate(all="ignore"):
         gains = _by_engine(task, plan, lr) or _by_torch(task, rule, plan, lr, seed)

@@ -15,7 +15,7 @@ LEAST_PART = 256
 """The fewest examples that a rollout is judged on."""
 
 
-class Effort(NamedTuple):
+class RolloutBudget(NamedTuple):
     """What the forecast spends. These numbers set its cost, and appear in no formula."""
 
     rollouts: int
@@ -31,12 +31,12 @@ class Effort(NamedTuple):
         return _largest_divisor(self.rollouts, max(self.steps // steps, self.least_rollouts))
 
 
-TINY = Effort(rollouts=72, least_rollouts=24, steps=240, judged=16_384, shared_out=False)
-COMPILED = Effort(rollouts=12, least_rollouts=12, steps=0, judged=4096, shared_out=True)
-GENERAL = Effort(rollouts=12, least_rollouts=2, steps=40, judged=2560, shared_out=True)
+TINY = RolloutBudget(rollouts=72, least_rollouts=24, steps=240, judged=16_384, shared_out=False)
+COMPILED = RolloutBudget(rollouts=12, least_rollouts=12, steps=0, judged=4096, shared_out=True)
+GENERAL = RolloutBudget(rollouts=12, least_rollouts=2, steps=40, judged=2560, shared_out=True)
 
 
-def usual_effort(parameters: int, *, compiled: bool) -> Effort:
+def usual_budget(parameters: int, *, compiled: bool) -> RolloutBudget:
     return TINY if parameters <= TINY_PARAMETERS else COMPILED if compiled else GENERAL
 
 
@@ -62,14 +62,14 @@ def sort_key(values: NDArray[Any]) -> NDArray[np.float64]:
     return (rows @ np.cos(np.arange(rows.shape[1]), dtype=np.result_type(rows, np.float32))).astype(np.float64)
 
 
-def design(order: Rows, steps: Sequence[int], batch_size: int, effort: Effort, seed: int) -> Design:
+def design(order: Rows, steps: Sequence[int], batch_size: int, budget: RolloutBudget, seed: int) -> Design:
     """`order` lists the examples with like beside like, so that evenly spaced ones stand for them all."""
     random = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0,)))
-    size = min(len(order), effort.judged)
+    size = min(len(order), budget.judged)
     judged = (np.arange(size) * len(order) + random.integers(len(order))) // size
     trials = []
-    for count, horizons in groupby(steps, effort.rollouts_for):
-        own, parts = tuple(horizons), _largest_divisor(count, size // LEAST_PART if effort.shared_out else 1)
+    for count, horizons in groupby(steps, budget.rollouts_for):
+        own, parts = tuple(horizons), _largest_divisor(count, size // LEAST_PART if budget.shared_out else 1)
         draws = order[latin_hypercube(random, count, own[-1] * batch_size, len(order))]
         trials.append(Trial(own, draws.reshape(parts, -1, own[-1], batch_size)))
     count = lcm(*(len(trial.batches) for trial in trials))

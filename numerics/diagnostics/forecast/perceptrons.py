@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from trainability.numerics.batches import Rows
 from trainability.numerics.diagnostics.forecast.design import Design, sort_key
 from trainability.numerics.diagnostics.forecast.estimate import forecast_gains
-from trainability.numerics.engine.network import Examples, Layers, Network, Plan
+from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, RolloutPlan
 from trainability.numerics.engine.passes import backward, example_losses, forward, with_bias_input
 from trainability.numerics.engine.routes import rollout_losses
 from trainability.numerics.quantities import Floats
@@ -18,14 +18,14 @@ from trainability.numerics.quantities import Floats
 _STACK_ROWS = 2**15
 
 
-def like_beside_like(network: Network, table: Examples, picks: Rows) -> Rows:
+def like_beside_like(network: Architecture, table: ExampleTable, picks: Rows) -> Rows:
     """The examples, which are rows of the table, by label and then by input."""
     labels = table.targets.argmax(axis=1) if network.loss == "cross_entropy" else sort_key(table.targets)
     return picks[np.lexsort((sort_key(table.inputs)[picks], labels[picks]))]
 
 
 def forecast_networks(
-    network: Network, layers: Layers, table: Examples, design: Design, lr: float
+    network: Architecture, layers: Layers, table: ExampleTable, design: Design, lr: float
 ) -> dict[int, Floats]:
     """NaN for a network whose loss is not finite."""
     inputs = with_bias_input(table.inputs.astype(layers[0].dtype, copy=False), network.bias_inputs[0])[None]
@@ -39,7 +39,9 @@ def forecast_networks(
 
 
 class _EngineDescent:
-    def __init__(self, network: Network, layers: Layers, table: Examples, inputs: NDArray[Any], lr: float) -> None:
+    def __init__(
+        self, network: Architecture, layers: Layers, table: ExampleTable, inputs: NDArray[Any], lr: float
+    ) -> None:
         self._network, self._layers, self._table, self._lr = network, layers, table, lr
         passed = forward(network, layers, inputs)
         self._losses, slopes = example_losses(network.loss, passed.outputs, table.targets)
@@ -61,8 +63,8 @@ class _EngineDescent:
         used = np.append(judged, np.setdiff1d(batches, judged))
         positions = np.empty(len(self._table.inputs), np.int64)
         positions[used] = np.arange(len(used))
-        plan = Plan(positions[batches], tuple(steps), self._lr, shares)
-        losses = rollout_losses(self._network, self._layers, Examples(*(part[used] for part in self._table)), plan)
+        plan = RolloutPlan(positions[batches], tuple(steps), self._lr, shares)
+        losses = rollout_losses(self._network, self._layers, ExampleTable(*(part[used] for part in self._table)), plan)
         return losses[:, :, :1] - losses[:, :, 1:]
 
 

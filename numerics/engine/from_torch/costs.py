@@ -4,7 +4,7 @@ The constants were fitted on one AVX2 core. A wrong estimate costs time, never a
 """
 
 from trainability.numerics.engine.layout import LANES
-from trainability.numerics.engine.network import Network, Plan
+from trainability.numerics.engine.network import Architecture, RolloutPlan
 
 LOAD_SECONDS = 0.7
 """To import numba and read the kernels from disk."""
@@ -12,11 +12,11 @@ COMPILE_SECONDS = 5.0
 MOST_BYTES = 2**31
 
 
-def _evaluated_examples(plan: Plan) -> int:
+def _evaluated_examples(plan: RolloutPlan) -> int:
     return len(plan.shares) * (1 + len(plan.batches) * len(plan.steps))
 
 
-def engine_seconds(network: Network, plan: Plan, density: float) -> float:
+def engine_seconds(network: Architecture, plan: RolloutPlan, density: float) -> float:
     """On one core, where the share `density` of the inputs is not zero."""
     weights, units = network.parameter_count, sum(network.sizes[1:])
     first = network.sizes[0] * network.sizes[1]
@@ -32,7 +32,7 @@ def engine_seconds(network: Network, plan: Plan, density: float) -> float:
     return stepping + (first_layer + _evaluated_examples(plan) * (weights - first + 15 * units)) * 0.055e-9
 
 
-def torch_seconds(network: Network, plan: Plan, threads: int) -> float:
+def torch_seconds(network: Architecture, plan: RolloutPlan, threads: int) -> float:
     weights, units = network.parameter_count, sum(network.sizes[1:])
     rollouts, steps, batch_size = plan.batches.shape
     stepping = rollouts * steps * weights * (2e-9 + batch_size * 0.15e-9)
@@ -40,7 +40,7 @@ def torch_seconds(network: Network, plan: Plan, threads: int) -> float:
     return steps * len(network.shapes) * 0.5e-3 + (stepping + evaluating) / threads
 
 
-def engine_bytes(network: Network, plan: Plan) -> int:
+def engine_bytes(network: Architecture, plan: RolloutPlan) -> int:
     """For each thread. The engine holds all the data at once, where torch streams it."""
     columns, examples = network.sizes[0] + network.sizes[-1], len(plan.shares)
     if network.is_narrow:

@@ -10,14 +10,14 @@ from torch import Tensor, nn
 
 from trainability.numerics.backend.model.hooks import is_intercepted
 from trainability.numerics.engine.activations import ACTIVATIONS, LEAK
-from trainability.numerics.engine.network import Layers, Network
+from trainability.numerics.engine.network import Architecture, Layers
 
 ACTIVATION_MODULES: dict[str, type[nn.Module]] = dict(
     zip(ACTIVATIONS, (nn.ReLU, nn.LeakyReLU, nn.Tanh, nn.Sigmoid, nn.GELU, nn.SiLU), strict=True)
 )
 
 
-def build_module(network: Network, parameters: NDArray[np.float32]) -> nn.Sequential:
+def build_module(network: Architecture, parameters: NDArray[np.float32]) -> nn.Sequential:
     """A float32 network with its own copy of the parameters. It draws no random numbers."""
     modules: list[nn.Module] = []
     for below, above in pairwise(network.sizes):
@@ -30,7 +30,7 @@ def build_module(network: Network, parameters: NDArray[np.float32]) -> nn.Sequen
     return module
 
 
-def recognise(model: nn.Module, input_axes: int, loss: str) -> tuple[Network, Layers] | None:
+def recognise(model: nn.Module, input_axes: int, loss: str) -> tuple[Architecture, Layers] | None:
     """The network that a borrowed module is certain to compute and to train as, or None.
 
     That takes `nn.Sequential`s of float32 linear layers on the CPU with one kind of activation between them, perhaps
@@ -49,7 +49,7 @@ def recognise(model: nn.Module, input_axes: int, loss: str) -> tuple[Network, La
         return None
     layers = [_layer(linear) for linear in linears]
     sizes = (layers[0].shape[1] - 1, *(layer.shape[2] for layer in layers))
-    network = Network(sizes, activation, loss, tuple(float(linear.bias is not None) for linear in linears))
+    network = Architecture(sizes, activation, loss, tuple(float(linear.bias is not None) for linear in linears))
     return (network, layers) if min(sizes) > 0 and [layer.shape[1:] for layer in layers] == network.shapes else None
 
 

@@ -9,14 +9,14 @@ from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import nbytes
 from trainability.numerics.engine.from_torch.modules import recognise
-from trainability.numerics.engine.network import Layers, Network
+from trainability.numerics.engine.network import Architecture, Layers
 
 MOST_BYTES = 2**28
 """The engine holds all the inputs at once."""
 
 
 class Perceptron(NamedTuple):
-    network: Network
+    network: Architecture
     layers: Layers
     inputs: Tensor
     labels: Tensor

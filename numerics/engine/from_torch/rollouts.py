@@ -20,7 +20,7 @@ from trainability.numerics.engine.from_torch.costs import (
 )
 from trainability.numerics.engine.from_torch.modules import is_plain_tensor
 from trainability.numerics.engine.layout import LANES, round_up
-from trainability.numerics.engine.network import Examples, Layers, Network, Plan
+from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, RolloutPlan
 from trainability.numerics.engine.reductions import fold_constant_inputs
 
 # A thread cannot be interrupted, so it takes about this much work at a time.
@@ -28,7 +28,7 @@ _PIECE_SECONDS = 4
 
 
 def engine_losses(
-    network: Network,
+    network: Architecture,
     layers: Layers,
     inputs: Tensor,
     labels: Tensor,
@@ -41,7 +41,7 @@ def engine_losses(
     `batches` is (rollouts, max(steps), batch size). A loss is not finite where its rollout diverged. None means that
     the torch route must do the work.
     """
-    plan = Plan(batches, tuple(steps), lr, np.full(len(inputs), 1 / len(inputs)))
+    plan = RolloutPlan(batches, tuple(steps), lr, np.full(len(inputs), 1 / len(inputs)))
     threads = torch.get_num_threads()
     if engine_bytes(network, plan) * threads > MOST_BYTES or (examples := as_examples(network, inputs, labels)) is None:
         return None
@@ -52,7 +52,7 @@ def engine_losses(
     return float(losses[0, 0]), losses[:, 1:]
 
 
-def as_examples(network: Network, inputs: Tensor, labels: Tensor) -> Examples | None:
+def as_examples(network: Architecture, inputs: Tensor, labels: Tensor) -> ExampleTable | None:
     """None if float32 arrays cannot hold them exactly."""
     if not (is_plain_tensor(inputs) and is_plain_tensor(labels)) or inputs.dtype != torch.float32:
         return None
@@ -64,10 +64,10 @@ def as_examples(network: Network, inputs: Tensor, labels: Tensor) -> Examples | 
     else:
         targets = labels.detach().reshape(len(inputs), network.sizes[-1])
         exact = bool((targets.float() == targets).all())
-    return Examples(inputs.detach().flatten(1).numpy(), targets.float().numpy()) if exact else None
+    return ExampleTable(inputs.detach().flatten(1).numpy(), targets.float().numpy()) if exact else None
 
 
-def _pays(network: Network, seconds_saved: float) -> bool:
+def _pays(network: Architecture, seconds_saved: float) -> bool:
     """Whether this one call saves more than it takes to load numba and, the first time ever, to compile."""
     if seconds_saved <= (0 if "trainability.numerics.engine.routes" in sys.modules else LOAD_SECONDS):
         return False
@@ -77,7 +77,7 @@ def _pays(network: Network, seconds_saved: float) -> bool:
 
 
 def _in_threads(
-    network: Network, layers: Layers, examples: Examples, plan: Plan, threads: int, seconds: float
+    network: Architecture, layers: Layers, examples: ExampleTable, plan: RolloutPlan, threads: int, seconds: float
 ) -> NDArray[np.float64]:
     from trainability.numerics.engine.routes import rollout_losses
 

@@ -7,7 +7,14 @@ from numpy.typing import NDArray
 
 from trainability.numerics.engine.layout import LANES, QUAD, Singles, aligned_zeros, round_up
 from trainability.numerics.engine.narrow import kernels
-from trainability.numerics.engine.network import Examples, Layers, Network, Optimizer, Plan
+from trainability.numerics.engine.network import (
+    Architecture,
+    ExampleTable,
+    Layers,
+    OptimizerSettings,
+    OptimizerState,
+    RolloutPlan,
+)
 from trainability.numerics.engine.passes import with_bias_input
 from trainability.numerics.engine.reductions import are_living, keep_first_units
 
@@ -20,13 +27,13 @@ _STREAM_VALUES = 2**14
 class _Groups:
     """Groups of eight networks of one shape, with the memory that the kernels work in."""
 
-    def __init__(self, network: Network, count: int, optimizer: Optimizer, batch_size: int) -> None:
+    def __init__(self, network: Architecture, count: int, optimizer: OptimizerSettings, batch_size: int) -> None:
         self._optimizer, self._batch_size = optimizer, batch_size
         self._shares = aligned_zeros(round_up(batch_size, QUAD) // QUAD, QUAD * LANES)
         self._shares.reshape(-1, LANES)[:batch_size] = (1 if optimizer.adam else -optimizer.lr) / batch_size
         self.weights = aligned_zeros(count, network.parameter_count, LANES)
         self._outputs = network.sizes[-1]
-        self._state = aligned_zeros(3, network.parameter_count, LANES)
+        self.state = aligned_zeros(3, network.parameter_count, LANES)
         ends = np.cumsum(np.add(network.sizes[:-1], 1))
         scratch = aligned_zeros(2, ends[-1] + 2 * self._outputs, QUAD * LANES)
         scratch[0, ends - 1] = np.array(network.bias_inputs)[:, None]
@@ -38,7 +45,7 @@ class _Groups:
         schedule = optimizer.schedule(steps_taken, examples // batch_size)
         outputs = np.empty((self._outputs, *stream.shape[1:]), np.float32)
         kernels.descend(
-            *self._arguments, stream, self._shares, batch_size, float(optimizer.keep), self._state, schedule, outputs
+            *self._arguments, stream, self._shares, batch_size, float(optimizer.keep), self.state, schedule, outputs
         )
         return outputs[:, :examples]
 
@@ -48,7 +55,7 @@ class _Groups:
         return totals
 
 
-def _columns(examples: Examples) -> Singles:
+def _columns(examples: ExampleTable) -> Singles:
     return np.ascontiguousarray(np.concatenate(examples, axis=1, dtype=np.float32).T)
 
 
@@ -66,7 +73,7 @@ def _flatten(layers: Layers) -> Singles:
 class NarrowLearners:
     """Up to eight networks that learn one example at a time."""
 
-    def __init__(self, network: Network, optimizer: Optimizer, layers: Layers) -> None:
+    def __init__(self, network: Architecture, optimizer: OptimizerSettings, layers: Layers) -> None:
         self._network, self._count = network, len(layers[0])
         self._group = _Groups(network, 1, optimizer, 1)
         self.steps_taken = 0
@@ -76,12 +83,22 @@ class NarrowLearners:
         self._group.weights[0, :, : self._count] = _flatten(layers).T
 
     def layers(self) -> Layers:
+        return self._unflatten(self._group.weights[0])
+
+    def optimizer_state(self) -> OptimizerState:
+        return OptimizerState(self.steps_taken, *map(self._unflatten, self._group.state[1:]))
+
+    def set_optimizer_state(self, state: OptimizerState) -> None:
+        self.steps_taken, *moments = state
+        self._group.state[1:, :, : self._count] = [_flatten(each).T for each in moments]
+
+    def _unflatten(self, values: Singles) -> Layers:
         shapes = self._network.shapes
         ends = np.cumsum([rows * columns for rows, columns in shapes])
-        parts = np.split(self._group.weights[0, :, : self._count].T.copy(), ends[:-1], axis=1)
+        parts = np.split(values[:, : self._count].T.copy(), ends[:-1], axis=1)
         return [part.reshape(-1, *shape) for part, shape in zip(parts, shapes, strict=True)]
 
-    def learn(self, examples: Examples, picks: NDArray[np.int64]) -> Singles:
+    def learn(self, examples: ExampleTable, picks: NDArray[np.int64]) -> Singles:
         columns = _columns(examples)
         piece = max(1, 2 * _STREAM_VALUES // len(columns))
         outputs = []
@@ -92,7 +109,9 @@ class NarrowLearners:
         return np.concatenate(outputs, axis=1).T[: self._count]
 
 
-def _stacks_of_one_shape(network: Network, layers: Layers, examples: Examples) -> list[tuple[Network, Layers, Members]]:
+def _stacks_of_one_shape(
+    network: Architecture, layers: Layers, examples: ExampleTable
+) -> list[tuple[Architecture, Layers, Members]]:
     """Drop the first layer's dead ReLUs, and gather the networks by how many units are left."""
     if network.activation != "relu":
         return [(network, layers, np.arange(len(layers[0])))]
@@ -107,9 +126,11 @@ def _stacks_of_one_shape(network: Network, layers: Layers, examples: Examples) -
     return stacks
 
 
-def narrow_rollouts(network: Network, layers: Layers, examples: Examples, plan: Plan) -> NDArray[np.float64]:
+def narrow_rollouts(
+    network: Architecture, layers: Layers, examples: ExampleTable, plan: RolloutPlan
+) -> NDArray[np.float64]:
     """See `rollout_losses`. Eight rollouts run side by side, and all networks share each gathered stream."""
-    columns, optimizer = _columns(examples), Optimizer(adam=False, lr=plan.lr)
+    columns, optimizer = _columns(examples), OptimizerSettings("sgd", plan.lr)
     rollouts, _, batch_size = plan.batches.shape
     everything = _stream(columns, np.broadcast_to(np.arange(len(plan.shares)), (LANES, len(plan.shares))))
     stacks = [

@@ -4,17 +4,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainability.numerics.engine.layout import LANES, QUAD, Singles, aligned_zeros, round_up
-from trainability.numerics.engine.network import Examples, Layers, Network, Optimizer
+from trainability.numerics.engine.network import (
+    BETA1,
+    BETA2,
+    Architecture,
+    ExampleTable,
+    Layers,
+    OptimizerSettings,
+    OptimizerState,
+)
 from trainability.numerics.engine.reductions import reorder_first_units
 from trainability.numerics.engine.wide import training_kernels
-from trainability.numerics.engine.wide.passes import FIRST_VECTOR
-from trainability.numerics.engine.wide.training_kernels import EAGER_STEPS, KEEP, OWED, SPACING
+from trainability.numerics.engine.wide.passes import FIRST_ROW, FIRST_VECTOR
+from trainability.numerics.engine.wide.training_kernels import (
+    EAGER_STEPS,
+    FADE_MEAN,
+    FADE_RATIO,
+    FADE_SQUARE,
+    KEEP,
+    MEANS,
+    OWED,
+    SPACING,
+    SQUARES,
+    WEIGHTS,
+)
 
 
 class WideLayout:
     """The arrays that `wide.passes` describes, with room for `examples` examples at once."""
 
-    def __init__(self, network: Network, examples: int) -> None:
+    def __init__(self, network: Architecture, examples: int) -> None:
         self._shapes = network.shapes
         units = np.array(network.sizes, np.int64)
         vectors = np.append(-(-units[1:] // LANES), 0)
@@ -33,18 +52,19 @@ class WideLayout:
         )
 
     def allocate(self, spacing: int) -> tuple[Singles, list[Singles]]:
-        """Zeroed memory for the weights, and a view of each layer's matrix in it."""
+        """Zeroed memory for `spacing` interleaved matrices a layer, and views of it as (spacing, rows, units)."""
         memory = aligned_zeros(self._matrices.sum() * spacing * LANES)
         parts = np.split(memory, np.cumsum(self._matrices[:-2]) * spacing * LANES)
         return memory, [
-            part.reshape(rows, -1)[:, :width] for part, (rows, width) in zip(parts, self._shapes, strict=True)
+            part.reshape(rows, spacing, -1)[..., :width].swapaxes(0, 1)
+            for part, (rows, width) in zip(parts, self._shapes, strict=True)
         ]
 
 
 class WideLearner:
     """One network that learns one example at a time."""
 
-    def __init__(self, network: Network, optimizer: Optimizer, layers: Layers) -> None:
+    def __init__(self, network: Architecture, optimizer: OptimizerSettings, layers: Layers) -> None:
         self._optimizer, self._outputs, self._layout = optimizer, network.sizes[-1], WideLayout(network, 1)
         self._state, self._matrices = self._layout.allocate(SPACING)
         self._owed = aligned_zeros(len(OWED), round_up(self._layout.rows, LANES))
@@ -53,24 +73,46 @@ class WideLearner:
         self.steps_taken = 0
         self.set_layers(layers)
 
-    def set_layers(self, layers: Layers) -> None:
-        for matrix, layer in zip(self._matrices, reorder_first_units(layers, self._units[None]), strict=True):
-            matrix[:] = layer[0]
-
     def layers(self) -> Layers:
-        return reorder_first_units([matrix[None].copy() for matrix in self._matrices], np.argsort(self._units)[None])
+        return self._read(WEIGHTS, 1.0)
+
+    def set_layers(self, layers: Layers) -> None:
+        self._write(WEIGHTS, layers)
+
+    def optimizer_state(self) -> OptimizerState:
+        first, second = self._owed[FADE_MEAN] / BETA1, self._owed[FADE_SQUARE] / BETA2
+        return OptimizerState(self.steps_taken, self._read(MEANS, first), self._read(SQUARES, second))
+
+    def set_optimizer_state(self, state: OptimizerState) -> None:
+        self.steps_taken = state.steps_taken
+        self._write(MEANS, state.first_moments)
+        self._write(SQUARES, state.second_moments)
+        self._owed[FADE_MEAN], self._owed[FADE_SQUARE], self._owed[FADE_RATIO] = BETA1, BETA2, BETA1 / BETA2**0.5
+
+    def _read(self, part: int, row_factors: Singles | float) -> Layers:
+        """The weights or a moment, each row times its factor, with the units in their original order."""
+        factors = np.broadcast_to(np.float32(row_factors), self._owed.shape[1])
+        layers = [
+            matrices[part, None] * factors[start : start + matrices.shape[1], None]
+            for matrices, start in zip(self._matrices, self._layout.shape[:, FIRST_ROW], strict=False)
+        ]
+        return reorder_first_units(layers, np.argsort(self._units)[None])
+
+    def _write(self, part: int, layers: Layers) -> None:
+        for matrices, layer in zip(self._matrices, reorder_first_units(layers, self._units[None]), strict=True):
+            matrices[part] = layer[0]
 
     def _put_busy_units_first(self) -> None:
         """A dead unit's momentum is zero, and the kernel skips each vector that has none."""
-        (inputs, width), shape = self._matrices[0].shape, self._layout.shape
+        (inputs, width), shape = self._matrices[0].shape[1:], self._layout.shape
         first, second, *_ = np.split(self._state, shape[1:, FIRST_VECTOR] * SPACING * LANES)
         first, second = first.reshape(inputs, SPACING, -1), second.reshape(width + 1, -1)
-        order = np.argsort(-first[-1, 2, :width], kind="stable")
+        order = np.argsort(-first[-1, SQUARES, :width], kind="stable")
         first[:, :, :width], second[:width] = np.take(first, order, axis=2), second[order]
         self._owed[:, inputs : inputs + width] = self._owed[:, inputs + order]
         self._units = self._units[order]
 
-    def learn(self, examples: Examples, picks: NDArray[np.int64]) -> Singles:
+    def learn(self, examples: ExampleTable, picks: NDArray[np.int64]) -> Singles:
         inputs, targets = (np.require(part, np.float32, ["C", "W"]) for part in examples)
         rows, optimizer = np.array(picks[0], np.int64), self._optimizer
         self._put_busy_units_first()

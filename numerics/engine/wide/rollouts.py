@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainability.numerics.engine.layout import LANES, QUAD, TILE, Singles, aligned_zeros, round_up
-from trainability.numerics.engine.network import Examples, Layers, Network, Plan
+from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, RolloutPlan
 from trainability.numerics.engine.passes import with_bias_input
 from trainability.numerics.engine.reductions import keep_first_units, living_units
 from trainability.numerics.engine.simd.dense import BLOCK
@@ -38,7 +38,7 @@ class _TiledData(NamedTuple):
     shares: NDArray[np.float64]
 
 
-def _stages(network: Network, examples: Examples, plan: Plan) -> list[_Stage]:
+def _stages(network: Architecture, examples: ExampleTable, plan: RolloutPlan) -> list[_Stage]:
     """A stage is of low rank where that takes fewer multiplications, with its share of the inner products counted."""
     features, width = network.sizes[0] + 1, network.sizes[1]
     nonzero = features * examples.density
@@ -75,10 +75,10 @@ def _shared_columns(factors: Singles) -> NDArray[np.bool_]:
     return shared & (np.count_nonzero(used) > _LEAST_DENSITY * round_up(len(factors), BLOCK) * np.count_nonzero(shared))
 
 
-class _Descent:
+class _Member:
     """One network, without its first layer's dead ReLUs, that starts each rollout from the same weights."""
 
-    def __init__(self, network: Network, layers: Layers, tiled_inputs: Singles, batch_size: int) -> None:
+    def __init__(self, network: Architecture, layers: Layers, tiled_inputs: Singles, batch_size: int) -> None:
         layers = [layer.astype(np.float32) for layer in layers]
         self.initial = layers[0][0].T @ tiled_inputs
         if network.activation == "relu":
@@ -86,7 +86,8 @@ class _Descent:
             network, layers = keep_first_units(network, layers, living[None])
             self.initial = self.initial[:, living]
         self.layout, self.width = WideLayout(network, batch_size), network.sizes[1]
-        self._weights, self._matrices = self.layout.allocate(1)
+        self._weights, matrices = self.layout.allocate(1)
+        self._matrices = [matrix for (matrix,) in matrices]
         for matrix, layer in zip(self._matrices, layers, strict=True):
             matrix[:] = layer[0]
         self._start = self._weights.copy()
@@ -95,7 +96,7 @@ class _Descent:
     def restart(self) -> None:
         self._weights[:] = self._start
 
-    def take_stage(self, examples: Examples, batches: NDArray[np.int64], lr: float, low_rank: bool) -> Singles:
+    def take_stage(self, examples: ExampleTable, batches: NDArray[np.int64], lr: float, low_rank: bool) -> Singles:
         """Step through the batches, and return the first layer's changes with a row for each unit."""
         deltas = np.empty((self.width if low_rank else 0, batches.size), np.float32)
         before = 0 if low_rank else self._matrices[0].copy()
@@ -106,7 +107,7 @@ class _Descent:
 class _Group:
     """Networks that go through each rollout together, to share its inner products."""
 
-    def __init__(self, network: Network, members: list[_Descent], stages: list[_Stage], data: _TiledData) -> None:
+    def __init__(self, network: Architecture, members: list[_Member], stages: list[_Stage], data: _TiledData) -> None:
         self._members, self._stages, self._bias_input = members, stages, network.bias_inputs[0]
         self._tiles = len(data.inputs)
         columns, widest = round_up(stages[-1].columns.stop, LANES), max(network.sizes[1:])
@@ -136,7 +137,7 @@ class _Group:
             uppers[0, : len(member.upper)] = member.upper
         return self._losses(np.array([[0, 0, -1]], np.int64), self._drawn[-1:])
 
-    def rollout(self, examples: Examples, batches: NDArray[np.int64], lr: float) -> NDArray[np.float64]:
+    def rollout(self, examples: ExampleTable, batches: NDArray[np.int64], lr: float) -> NDArray[np.float64]:
         for member, changes, uppers in zip(self._members, self._own_changes, self._uppers, strict=True):
             member.restart()
             for stage, upper in zip(self._stages, uppers, strict=True):
@@ -162,10 +163,12 @@ class _Group:
         return totals
 
 
-def _members(network: Network, layers: Layers, tiled_inputs: Singles, plan: Plan) -> Iterator[list[_Descent]]:
+def _members(
+    network: Architecture, layers: Layers, tiled_inputs: Singles, plan: RolloutPlan
+) -> Iterator[list[_Member]]:
     members, values = [], 0
     for index in range(len(layers[0])):
-        members.append(_Descent(network, [layer[index, None] for layer in layers], tiled_inputs, plan.batches.shape[2]))
+        members.append(_Member(network, [layer[index, None] for layer in layers], tiled_inputs, plan.batches.shape[2]))
         values += 2 * members[-1].initial.size + network.parameter_count * (2 + len(plan.steps))
         values += 4 * plan.batches.shape[2] * sum(network.sizes)
         if values > _GROUP_VALUES or index == len(layers[0]) - 1:
@@ -173,9 +176,11 @@ def _members(network: Network, layers: Layers, tiled_inputs: Singles, plan: Plan
             members, values = [], 0
 
 
-def wide_rollouts(network: Network, layers: Layers, examples: Examples, plan: Plan) -> NDArray[np.float64]:
+def wide_rollouts(
+    network: Architecture, layers: Layers, examples: ExampleTable, plan: RolloutPlan
+) -> NDArray[np.float64]:
     """See `rollout_losses`."""
-    examples = Examples(*(np.require(part, np.float32, ["C", "W"]) for part in examples))
+    examples = ExampleTable(*(np.require(part, np.float32, ["C", "W"]) for part in examples))
     batches, stages = np.require(plan.batches, np.int64, ["C", "W"]), _stages(network, examples, plan)
     inputs = _tiled(with_bias_input(examples.inputs, network.bias_inputs[0]))
     targets = _tiled(examples.targets[: len(plan.shares)])

@@ -30,6 +30,7 @@ from trainability.numerics.engine.wide.passes import (
 )
 
 SPACING = 3
+WEIGHTS, MEANS, SQUARES = range(SPACING)
 """Each row of weights is followed by its rows of first and second moments."""
 OWED = KEEP, SUM_A, SUM_B, FADE_MEAN, FADE_SQUARE, FADE_RATIO = range(6)
 """What weight decay has left of a row; A and B; and β₁, β₂ and β₁/√β₂ to the power of the steps since its gradient."""

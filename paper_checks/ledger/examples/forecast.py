@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from trainability.numerics.diagnostics.forecast.design import Design, Effort, Rows, Trial, design
+from trainability.numerics.diagnostics.forecast.design import Design, RolloutBudget, Rows, Trial, design
 from trainability.numerics.diagnostics.forecast.estimate import corrected, forecast_gains
 from trainability.numerics.quantities import Floats
 from trainability.paper_checks.ledger.examples.smooth import CONVEX, Array, Quadratic, one_step
@@ -62,8 +62,8 @@ class _Descent:
 def one_forecast(problem: Quadratic, alpha: Fraction) -> Example:
     """One step of each rollout, on the batches that the product's own design draws."""
     step, examples = one_step(problem, alpha), np.arange(len(problem.centres))
-    effort = Effort(_ROLLOUTS, _ROLLOUTS, steps=0, judged=len(examples), shared_out=False)
-    (runs,) = design(examples, [1], problem.batch_size, effort, seed=0).trials[0].batches
+    budget = RolloutBudget(_ROLLOUTS, _ROLLOUTS, steps=0, judged=len(examples), shared_out=False)
+    (runs,) = design(examples, [1], problem.batch_size, budget, seed=0).trials[0].batches
     descent = _Descent(problem, step.values[eta])
     values: Values = {
         forecast.rollouts: _ROLLOUTS,

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.engine.network import Examples, Network
+from trainability.numerics.engine.network import Architecture, ExampleTable
 from trainability.numerics.measuring.engine_measurer import measure_with_engine
 from trainability.numerics.testbeds.settings import Settings
 from trainability.numerics.testbeds.tasks import Task, TaskSource
@@ -18,7 +18,7 @@ _TRIAL_ROWS = (400, 1600)
 
 
 @np.errstate(all="ignore")
-def time_training(settings: Settings, network: Network, source: TaskSource) -> tuple[float, NDArray[np.float32]]:
+def time_training(settings: Settings, network: Architecture, source: TaskSource) -> tuple[float, NDArray[np.float32]]:
     """The seconds that one job will take, and the trial's last checkpoint."""
     runs, tasks = range(min(network.learners_at_once, settings.runs)), min(_TRIAL_TASKS, settings.train_tasks)
     short = settings.model_copy(update={"train_tasks": tasks + 1, "checkpoint_every": tasks + 1})
@@ -31,7 +31,7 @@ def time_training(settings: Settings, network: Network, source: TaskSource) -> t
 
 @np.errstate(all="ignore")
 def time_measuring(
-    settings: Settings, network: Network, source: TaskSource, checkpoint: NDArray[np.float32], exact: bool
+    settings: Settings, network: Architecture, source: TaskSource, checkpoint: NDArray[np.float32], exact: bool
 ) -> float:
     """The seconds that all of a run's checkpoints will take on one task, from trials with fewer rollouts and rows."""
     table, picks = source.held_out_task(0, 0)
@@ -39,7 +39,7 @@ def time_measuring(
     count = min(most_checkpoints, settings.checkpoint_count)
 
     def trial(rows: int, rollouts: int, checkpoints: int = count) -> float:
-        task = Task(Examples(*(part[:rows] for part in table)), picks[picks < rows])
+        task = Task(ExampleTable(*(part[:rows] for part in table)), picks[picks < rows])
         short = settings.model_copy(update={"held_out_examples": len(task.picks), "rollouts": rollouts})
         start = time.thread_time()
         measure_with_engine(short, network, task, (0, 0), np.tile(checkpoint, (checkpoints, 1)), exact)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.engine.network import Network
+from trainability.numerics.engine.network import Architecture
 from trainability.numerics.measuring.engine_measurer import measure_with_engine
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.testbeds.interface import Checkpoints, Measurements, TrainedRun
@@ -31,7 +31,7 @@ class EngineTestbed:
     def __init__(self, settings: Settings, source: TaskSource) -> None:
         self.settings, self.loss, self.source = settings, source.loss, source
         sizes = (source.inputs, *settings.widths, source.outputs)
-        self.network = Network.with_biases(sizes, settings.activation, source.loss)
+        self.network = Architecture.with_biases(sizes, settings.activation, source.loss)
         self.runs_per_job = self.network.learners_at_once
         folded = replace(self.network, sizes=(source.varying_inputs, *sizes[1:]))
         exact = source.loss == "mse" and folded.parameter_count <= EXACT_HESSIAN_PARAMETERS

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import trainability as tr
-from trainability.numerics.diagnostics.forecast.design import TINY, Effort, design
+from trainability.numerics.diagnostics.forecast.design import TINY, RolloutBudget, design
 from trainability.numerics.diagnostics.forecast.estimate import forecast_gains
 from trainability.numerics.smooth.problems import Problem
 from trainability.numerics.smooth.step import take_step
@@ -41,8 +41,8 @@ class OneStep:
 
 def one_step_forecast(step, rollouts, seed):
     """The forecast, and the gradient that each rollout stepped along."""
-    effort = Effort(rollouts, rollouts, 0, TINY.judged, shared_out=False)
-    plan = design(np.arange(len(step.problem.inputs)), [1], step.batch_size, effort, seed)
+    budget = RolloutBudget(rollouts, rollouts, 0, TINY.judged, shared_out=False)
+    plan = design(np.arange(len(step.problem.inputs)), [1], step.batch_size, budget, seed)
     drawn = step.problem.gradients()[plan.trials[0].batches[0, :, 0]].mean(axis=1)
     return forecast_gains(OneStep(step.problem, step.lr), plan, step.lr)[1].item(), drawn
 

@@ -8,13 +8,13 @@ from torch.nn.utils import parameters_to_vector
 
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.engine.from_torch.modules import build_module
-from trainability.numerics.engine.network import Examples, Network
+from trainability.numerics.engine.network import Architecture, ExampleTable
 
 
 def random_problem(sizes, activation, loss, rows=70, networks=1, seed=0):
     """A network, its parameters and examples. Half of the inputs are zero."""
     random = np.random.default_rng(seed)
-    network = Network.with_biases(sizes, activation, loss)
+    network = Architecture.with_biases(sizes, activation, loss)
     parameters = np.concatenate(
         [random.normal(size=(networks, fan * width)) * 1.5 / fan**0.5 for fan, width in network.shapes], axis=1
     )
@@ -24,7 +24,7 @@ def random_problem(sizes, activation, loss, rows=70, networks=1, seed=0):
         targets = np.sign(targets)
     if loss == "cross_entropy":
         targets = np.eye(sizes[-1])[targets.argmax(axis=1)]
-    return network, parameters.astype(np.float32), Examples(inputs.astype(np.float32), targets.astype(np.float32))
+    return network, parameters.astype(np.float32), ExampleTable(inputs.astype(np.float32), targets.astype(np.float32))
 
 
 def torch_problem(network, parameters, examples):

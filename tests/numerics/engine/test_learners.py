@@ -5,12 +5,12 @@ import torch
 from tests.numerics.engine.oracle import flat_weights, random_problem, take_step, torch_problem
 from trainability.numerics.engine.activations import ACTIVATIONS
 from trainability.numerics.engine.narrow.groups import NarrowLearners
-from trainability.numerics.engine.network import Optimizer, join
+from trainability.numerics.engine.network import OptimizerSettings, join
 from trainability.numerics.engine.wide.learner import WideLearner
 from trainability.numerics.engine.wide.training_kernels import EAGER_STEPS
 
 FAMILIES = pytest.mark.parametrize("family", [NarrowLearners, WideLearner])
-ADAM = Optimizer(adam=True, lr=0.01)
+ADAM = OptimizerSettings("adam", lr=0.01)
 
 
 def torch_optimizer(model, optimizer, steps_taken):
@@ -50,7 +50,8 @@ def test_adam_for_every_activation_and_loss(family, activation, loss):
 
 @FAMILIES
 @pytest.mark.parametrize(
-    "optimizer", [ADAM, Optimizer(True, 0.003, 0.5), Optimizer(False, 0.02), Optimizer(False, 0.02, 0.5)]
+    "optimizer",
+    [ADAM, OptimizerSettings("adam", 0.003, 0.5), OptimizerSettings("sgd", 0.02), OptimizerSettings("sgd", 0.02, 0.5)],
 )
 @pytest.mark.parametrize("steps_taken", [0, EAGER_STEPS - 10, 10**6])
 def test_every_optimizer_at_every_age(family, optimizer, steps_taken):
@@ -62,7 +63,7 @@ def test_every_optimizer_at_every_age(family, optimizer, steps_taken):
 @pytest.mark.parametrize("sizes", [(1, 1, 1), (3, 32, 1), (40, 130, 9, 11), (5, 4, 3, 8, 3, 4, 2)])
 @pytest.mark.parametrize("activation", ["relu", "sigmoid"])
 def test_any_depth_and_width(family, sizes, activation):
-    optimizer = Optimizer(adam=True, lr=0.001)
+    optimizer = OptimizerSettings("adam", lr=0.001)
     assert_follows_torch(family, random_problem(sizes, activation, "mse"), optimizer, random_picks(1, 20), EAGER_STEPS)
 
 
@@ -80,7 +81,7 @@ def test_a_row_long_unread_is_moved_as_adam_moves_it(scale):
     examples.inputs[0, 0] = scale
     picks = random_picks(1, 300).clip(1)
     picks[0, [0, 100]] = 0
-    optimizer = Optimizer(True, 0.001, 0.1)
+    optimizer = OptimizerSettings("adam", 0.001, 0.1)
     assert_follows_torch(WideLearner, (network, parameters, examples), optimizer, picks, EAGER_STEPS)
 
 
@@ -89,3 +90,34 @@ def test_denormals_are_not_flushed_afterwards(family):
     network, parameters, examples = random_problem((4, 3, 1), "relu", "mse")
     family(network, ADAM, network.split(parameters)).learn(examples, random_picks(1, 3))
     assert (np.float32(1e-30) * np.float32(1e-10)).view(np.int32) != 0
+
+
+@FAMILIES
+@pytest.mark.parametrize("steps_taken", [0, EAGER_STEPS])
+def test_the_optimizer_state_is_torchs_and_training_resumes_from_it(family, steps_taken):
+    network, parameters, examples = random_problem((16, 12, 5, 2), "relu", "mse")
+    learners, picks = family(network, ADAM, network.split(parameters)), random_picks(1, 30)
+    learners.steps_taken = steps_taken
+    for part in np.split(picks, 2, axis=1):
+        learners.learn(examples, part)
+    model, inputs, labels, loss = torch_problem(network, parameters[0], examples)
+    adam = torch_optimizer(model, ADAM, steps_taken)
+    for row in picks[0]:
+        take_step(model, adam, inputs[[row]], labels[[row]], loss)
+    state = learners.optimizer_state()
+    assert state.steps_taken == steps_taken + 30
+    for moments, name in zip(state[1:], ("exp_avg", "exp_avg_sq"), strict=True):
+        expected = torch.cat([adam.state[weight][name].flatten() for weight in model.parameters()])
+        np.testing.assert_allclose(join(moments)[0], expected, rtol=1e-4, atol=1e-5 * expected.abs().max())
+    resumed = family(network, ADAM, learners.layers())
+    resumed.set_optimizer_state(state)
+    np.testing.assert_allclose(resumed.learn(examples, picks), learners.learn(examples, picks), atol=2e-5)
+
+
+@FAMILIES
+def test_an_unknown_optimizer_does_not_run_as_sgd(family):
+    network, parameters, examples = random_problem((4, 3, 1), "relu", "mse")
+    with pytest.raises(ValueError, match="rmsprop"):
+        family(network, OptimizerSettings("rmsprop", 0.1), network.split(parameters)).learn(
+            examples, random_picks(1, 3)
+        )

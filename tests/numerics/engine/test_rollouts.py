@@ -6,7 +6,7 @@ import pytest
 from tests.numerics.engine.oracle import random_problem, torch_problem, torch_rollout_losses
 from trainability.numerics.engine.activations import ACTIVATIONS
 from trainability.numerics.engine.narrow.groups import narrow_rollouts
-from trainability.numerics.engine.network import Examples, Network, Plan
+from trainability.numerics.engine.network import Architecture, ExampleTable, RolloutPlan
 from trainability.numerics.engine.reductions import fold_constant_inputs
 from trainability.numerics.engine.routes import rollout_losses
 from trainability.numerics.engine.wide.rollouts import wide_rollouts
@@ -16,7 +16,7 @@ FAMILIES = pytest.mark.parametrize("family", [narrow_rollouts, wide_rollouts])
 
 def random_plan(rollouts=2, steps=(1, 3, 12), batch_size=4, lr=0.03, rows=70):
     batches = np.random.default_rng(2).integers(rows, size=(rollouts, steps[-1], batch_size))
-    return Plan(batches, steps, lr, np.full(rows, 1 / rows))
+    return RolloutPlan(batches, steps, lr, np.full(rows, 1 / rows))
 
 
 def torch_losses(network, parameters, examples, plan):
@@ -68,9 +68,9 @@ def test_networks_with_dead_units_in_every_number(family):
 @FAMILIES
 def test_a_dead_unit_of_a_later_layer_can_wake(family):
     """The second layer's second unit sleeps until the first layer's output, 1 at the start, passes 1.05."""
-    network = Network.with_biases((1, 1, 2, 1), "relu", "mse")
+    network = Architecture.with_biases((1, 1, 2, 1), "relu", "mse")
     parameters = np.array([[1, 0, 1, 1, 0, -1.05, 1, 5, 0]], np.float32)
-    examples = Examples(np.ones((1, 1), np.float32), np.full((1, 1), 90, np.float32))
+    examples = ExampleTable(np.ones((1, 1), np.float32), np.full((1, 1), 90, np.float32))
     assert_follows_torch(family, (network, parameters, examples), random_plan(1, (1, 3), lr=0.0002, rows=1))
 
 
@@ -97,8 +97,8 @@ def test_inputs_that_are_all_constant(family):
 def test_shares_weigh_the_examples(family):
     network, parameters, examples = random_problem((5, 4, 2), "relu", "cross_entropy")
     plan = random_plan(rows=3)
-    repeated = Examples(*(part[[0, 1, 2, 2, 2]] for part in examples))
-    distinct = Examples(*(part[:3] for part in examples))
+    repeated = ExampleTable(*(part[[0, 1, 2, 2, 2]] for part in examples))
+    distinct = ExampleTable(*(part[:3] for part in examples))
     losses = family(network, network.split(parameters), distinct, plan._replace(shares=np.array([0.2, 0.2, 0.6])))
     np.testing.assert_allclose(losses, torch_losses(network, parameters, repeated, plan), rtol=2e-6)
 
@@ -107,9 +107,11 @@ def test_shares_weigh_the_examples(family):
 @pytest.mark.parametrize("loss", ["logistic", "cross_entropy"])
 @pytest.mark.parametrize("margin", [-300, 0, 1, 30])
 def test_losses_keep_their_digits_at_any_margin(family, loss, margin):
-    network = Network.with_biases((1, 1, 2), "relu", loss)
+    network = Architecture.with_biases((1, 1, 2), "relu", loss)
     parameters = np.array([[0, 0, 0, 0, margin, 0 if loss == "cross_entropy" else -margin]], np.float32)
-    examples = Examples(np.ones((1, 1), np.float32), np.array([[1, 0 if loss == "cross_entropy" else -1]], np.float32))
+    examples = ExampleTable(
+        np.ones((1, 1), np.float32), np.array([[1, 0 if loss == "cross_entropy" else -1]], np.float32)
+    )
     losses = family(network, network.split(parameters), examples, random_plan(rows=1))
     assert losses[0, 0, 0] == pytest.approx(np.logaddexp(0, -margin), rel=1e-6, abs=0)
 
