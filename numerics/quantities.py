@@ -8,8 +8,6 @@ from numpy.typing import ArrayLike, NDArray
 Floats = NDArray[np.float64]
 
 DORMANT_THRESHOLD = 0.1
-LOWER_IS_BETTER = frozenset({"dormant_fraction", "weight_norm", "age", "smoothness", "relative_lr"})
-"""The diagnostics whose lower values predict higher gains."""
 
 
 class ReadinessFactors(NamedTuple):

@@ -7,8 +7,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from trainability import strategies as strategies
     from trainability.numerics.diagnostics.diagnose import diagnose as diagnose
+    from trainability.numerics.diagnostics.diagnosis import Diagnosis as Diagnosis
+    from trainability.numerics.diagnostics.diagnosis import Diagnostic as Diagnostic
     from trainability.numerics.diagnostics.forecast.any_model import forecast as forecast
+    from trainability.numerics.diagnostics.gain import Gain as Gain
+    from trainability.numerics.diagnostics.gain import Gains as Gains
     from trainability.numerics.diagnostics.gain import k_step_gain as k_step_gain
+    from trainability.numerics.diagnostics.readiness import Readiness as Readiness
     from trainability.numerics.diagnostics.readiness import readiness as readiness
     from trainability.numerics.instances.counterexample import counterexample as counterexample
     from trainability.numerics.instances.stalling import stalling_labels as stalling_labels
@@ -29,6 +34,11 @@ if not (Path(__path__[0]) / "theory").is_dir():
 
 # Names load on first use: torch alone takes longer to import than a symbolic proof takes to check.
 _HOMES = {
+    "Diagnosis": "trainability.numerics.diagnostics.diagnosis",
+    "Diagnostic": "trainability.numerics.diagnostics.diagnosis",
+    "Gain": "trainability.numerics.diagnostics.gain",
+    "Gains": "trainability.numerics.diagnostics.gain",
+    "Readiness": "trainability.numerics.diagnostics.readiness",
     "audit": "trainability.paper_checks.audit.run",
     "bench": "trainability.paper_checks.study.bench",
     "check_bound": "trainability.paper_checks.bound_check",

@@ -1,6 +1,10 @@
 """Every diagnostic of one checkpoint on one task."""
 
+import math
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import reduce
+from operator import or_
 from typing import Any, Literal
 
 from torch import nn
@@ -9,28 +13,15 @@ from trainability.numerics import quantities
 from trainability.numerics.arguments import non_negative, one_of, whole_number
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.losses.recognition import LossLike
-from trainability.numerics.diagnostics.diagnosis import Diagnosis
-from trainability.numerics.diagnostics.readiness import (
-    checked_batch_size,
-)
-from trainability.numerics.diagnostics.table import Examination, Options
+from trainability.numerics.backend.per_example.gram import Unmeasurable
+from trainability.numerics.diagnostics.curvature.hessian import require_exact_fit
+from trainability.numerics.diagnostics.diagnosis import Diagnosis, Diagnostic
+from trainability.numerics.diagnostics.passes import DiagnoseOptions, Passes
+from trainability.numerics.diagnostics.ranks.entk import shared_entk
+from trainability.numerics.diagnostics.ranks.representation import sampled_representation
+from trainability.numerics.diagnostics.readiness import checked_batch_size
+from trainability.numerics.diagnostics.table import DiagnosticRow, Need, chosen_diagnostics
 from trainability.numerics.progress import Progress, silent
-
-DEFAULT_DIAGNOSTICS = (
-    "readiness",
-    "strength",
-    "reliability",
-    "loss",
-    "effective_rank",
-    "energy_rank",
-    "entk_rank",
-    "hessian_rank",
-    "active_fraction",
-    "dormant_fraction",
-    "weight_norm",
-)
-WITH_LR = ("smoothness", "best_lr", "relative_lr", "forecast")
-DIAGNOSTICS = (*DEFAULT_DIAGNOSTICS, "readiness_sampled", *WITH_LR)
 
 
 def diagnose(
@@ -53,16 +44,25 @@ def diagnose(
 ) -> Diagnosis:
     """Measure the model on the data, and leave it as it was.
 
-    Readiness and activity use all the data. The ranks of `layer`, by default the last hidden one, use a random
-    sample of `rank_examples` (default 2,048), and the eNTK and Hessian ranks one of `kernel_examples` (default 128
-    or more). The Hessian is exact for a small model, unless `hessian` says otherwise.
-
-    With `lr`, it also estimates the local smoothness β, the step R/β at which readiness guarantees most, where `lr`
-    lies beside that, and the gain after `steps` steps.
+    Args:
+        model: Any torch module.
+        data: `(inputs, labels)`, a Dataset or a DataLoader.
+        loss: The name of a loss, such as "cross_entropy", or a function of the outputs and the labels.
+        batch_size: The SGD mini-batch that readiness is for. None is full-batch descent.
+        lr: Your step size. It adds the smoothness β, the step R/β, `lr` relative to that, and the forecast.
+        steps: The horizon of the forecast.
+        diagnostics: The names to measure, in place of the usual ones.
+        layer: The module, or its name, to measure in place of the last hidden layer.
+        rank_examples: How many random examples the representation's ranks use; by default up to 2,048.
+        kernel_examples: How many the eNTK and Hessian ranks use; by default as many as are cheap.
+        hessian: "exact", "gram" for the estimate from per-example gradients, or "auto": exact for a small model.
+        dormant_threshold: A unit is dormant if its mean |h| is at most this share of its layer's.
+        train: Measure in train mode, not eval mode.
+        seed: The seed of the samples and of the model's own random numbers.
+        progress: Called with a label, the work done and the work in all.
     """
-    names = chosen_diagnostics(diagnostics, lr)
-    options = Options(
-        frozenset(names),
+    rows = chosen_diagnostics(diagnostics, lr)
+    options = DiagnoseOptions(
         checked_batch_size(batch_size),
         layer,
         None if rank_examples is None else whole_number("rank_examples", rank_examples),
@@ -74,19 +74,26 @@ def diagnose(
         seed,
     )
     with open_task(model, data, loss, train=train, seed=seed) as task:
-        examination = Examination(task, options, progress)
-        examination.refuse_what_cannot_fit()
-        return Diagnosis({name: examination.measure(name) for name in names})
+        passes = Passes(task, options, reduce(or_, (row.needs for row in rows), Need(0)), progress)
+        _refuse_what_cannot_fit(passes)
+        return Diagnosis({row.name: _measure(row, passes) for row in rows})
 
 
-def chosen_diagnostics(diagnostics: str | Iterable[str] | None, lr: float | None) -> list[str]:
-    if diagnostics is None:
-        return [*DEFAULT_DIAGNOSTICS, *(() if lr is None else WITH_LR)]
-    names = [
-        one_of("diagnostic", each, DIAGNOSTICS)
-        for each in ([diagnostics] if isinstance(diagnostics, str) else diagnostics)
-    ]
-    for name in ("relative_lr", "forecast"):
-        if name in names and lr is None:
-            raise ValueError(f"{name} depends on the step size: give lr")
-    return names
+def _refuse_what_cannot_fit(passes: Passes) -> None:
+    """Before any long work."""
+    task, options = passes.task, passes.options
+    if Need.HESSIAN in passes.needs and options.hessian == "exact":
+        require_exact_fit(task.model.size)
+    with suppress(Unmeasurable):
+        if Need.ENTK in passes.needs and options.kernel_examples:
+            shared_entk(passes).require_fit(min(options.kernel_examples, task.size))
+    with suppress(Unmeasurable):
+        if Need.REPRESENTATION in passes.needs:
+            sampled_representation(passes)
+
+
+def _measure(row: DiagnosticRow, passes: Passes) -> Diagnostic:
+    try:
+        return row.load()(passes)
+    except Unmeasurable as reason:
+        return Diagnostic(math.nan, "", 0, notes=(str(reason),))

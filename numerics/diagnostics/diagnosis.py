@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Diagnostic:
+    """One measured value, and how it was measured."""
+
     value: float
     """NaN if it could not be measured; `notes` then says why."""
     convention: str

@@ -24,6 +24,8 @@ MOST_BATCH_SIZE = 10**7
 
 @dataclass(frozen=True)
 class Readiness:
+    """Readiness, its two factors, and how they were measured."""
+
     loss: float
     strength: float
     reliability: float

@@ -4,12 +4,12 @@ from torch import Tensor, nn
 
 from trainability.numerics.arguments import one_of
 from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.numerics.diagnostics.diagnose import DIAGNOSTICS, diagnose
+from trainability.numerics.diagnostics.diagnose import diagnose
 from trainability.numerics.diagnostics.gain import k_step_gain
-from trainability.numerics.quantities import LOWER_IS_BETTER
+from trainability.numerics.diagnostics.table import DIAGNOSTICS, OF_A_CHECKPOINT
 from trainability.paper_checks.user_metric import Metric, declared_settings
 
-BUILT_IN = (*DIAGNOSTICS, "gain")
+BUILT_IN = (*OF_A_CHECKPOINT, "gain")
 
 
 def as_metric(metric: Metric | str) -> Metric:
@@ -37,7 +37,7 @@ def _built_in(name: str) -> Metric:
         if name == "gain":  # The control: what every metric tries to predict.
             return k_step_gain(*case, steps=steps, lr=lr, batch_size=batch_size, seed=seed)[steps].mean
         value = diagnose(*case, batch_size, lr=lr, steps=steps, diagnostics=name, seed=seed)[name]
-        return -value if name in LOWER_IS_BETTER else value
+        return DIAGNOSTICS[name].sign * value
 
     metric.__name__ = name
     return metric

@@ -11,6 +11,7 @@ from rich.table import Table
 
 from trainability.commands.output import console, print_json, working
 from trainability.commands.user_code import load_function
+from trainability.numerics.diagnostics.table import DIAGNOSTICS, chosen_diagnostics
 from trainability.numerics.progress import Progress
 
 if TYPE_CHECKING:
@@ -45,11 +46,11 @@ def command(
 ) -> None:
     """Rank checkpoints of your own model by how well they will train on your data."""
     from trainability.numerics.devices import usable_device
-    from trainability.numerics.diagnostics.diagnose import chosen_diagnostics, diagnose
+    from trainability.numerics.diagnostics.diagnose import diagnose
     from trainability.numerics.files.checkpoints import load_checkpoint
     from trainability.numerics.files.datasets import load_data
 
-    names = chosen_diagnostics(diagnostic or None, lr)
+    names = [row.name for row in chosen_diagnostics(diagnostic or None, lr)]
     rank_by = rank_by or ("forecast" if lr is not None and not diagnostic else names[0])
     with working() as progress:
         target, build = usable_device(device), partial(_build, load_function(model), model, seed)
@@ -106,9 +107,7 @@ def _part_of(progress: Progress, index: int, checkpoints: list[Path]) -> Progres
 
 
 def _ranked(results: "Ranking", name: str) -> "Ranking":
-    from trainability.numerics.quantities import LOWER_IS_BETTER
-
-    sign = 1 if name in LOWER_IS_BETTER else -1
+    sign = -DIAGNOSTICS[name].sign
     return sorted(results, key=lambda each: math.inf if math.isnan(each[1][name]) else sign * each[1][name])
 
 

@@ -6,12 +6,17 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from trainability.numerics import spectra
 from trainability.numerics.backend.autograd_graph import nodes
+from trainability.numerics.backend.inspection import survey
 from trainability.numerics.backend.per_example.gradients import PerExample, summed_loss
 from trainability.numerics.backend.per_example.gram import DEFAULT_EXAMPLES, Gram, Unmeasurable, require_own_gradients
 from trainability.numerics.backend.task import Task, gradient, require_mass
 from trainability.numerics.backend.tensors import flattened, widen
 from trainability.numerics.batches import Rows
+from trainability.numerics.diagnostics.diagnosis import Diagnostic
+from trainability.numerics.diagnostics.passes import Passes
+from trainability.numerics.diagnostics.ranks.kernels import gram_rank
 from trainability.numerics.progress import Progress
 
 SMALL_MODEL = 1000
@@ -82,3 +87,19 @@ def hessian_products(task: Task, rows: Rows) -> tuple[Callable[[Tensor], Tensor]
             raise Unmeasurable(f"the model has no second derivative ({error})") from error
 
     return times, mass
+
+
+def hessian_rank(passes: Passes) -> Diagnostic:
+    task, options = passes.task, passes.options
+    if options.hessian == "exact" or (options.hessian == "auto" and is_small(task)):
+        if task.objective.opaque:
+            survey(task)
+        rows = task.sample(options.kernel_examples or default_examples(task), options.seed)
+        try:
+            rank = spectra.energy_rank(exact_hessian(task, rows, passes.progress))
+            return Diagnostic(float(rank), "99% energy rank of the exact Hessian", len(rows))
+        except Unmeasurable:
+            if options.hessian == "exact":
+                raise
+    what = "the Gram matrix of per-example gradients, an estimate"
+    return gram_rank(passes, gradient_gram(task), DEFAULT_EXAMPLES, "Hessian", what, "gram")

@@ -9,6 +9,8 @@ from torch import Tensor
 from trainability.numerics.backend.task import Task, require_mass
 from trainability.numerics.batches import Rows
 from trainability.numerics.diagnostics.curvature.hessian import hessian_products
+from trainability.numerics.diagnostics.diagnosis import Diagnostic
+from trainability.numerics.diagnostics.passes import Passes, shared
 from trainability.numerics.progress import Progress
 
 DEFAULT_EXAMPLES = 2048
@@ -55,3 +57,11 @@ def _largest_eigenvalue(product: Callable[[Tensor], Tensor], start: Tensor, prog
         vector, previous = residual / beside[-1], vector
         progress("smoothness", iteration, MOST_ITERATIONS)
     return float(abs(values[top]))
+
+
+@shared
+def smoothness(passes: Passes) -> Diagnostic:
+    rows = passes.task.sample(DEFAULT_EXAMPLES, passes.options.seed)
+    beta = local_smoothness(passes.task, rows, passes.progress)
+    note = "an estimate: the bound needs β wherever a step can land, so for ReLU networks this is a heuristic"
+    return Diagnostic(beta, "β, the largest |eigenvalue| of the Hessian here", len(rows), "estimate", notes=(note,))

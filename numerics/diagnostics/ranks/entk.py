@@ -10,9 +10,14 @@ from trainability.numerics.backend.data.examples import unlabelled
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.losses.objective import NoLoss, prediction
 from trainability.numerics.backend.per_example.gradients import PerExample
-from trainability.numerics.backend.per_example.gram import Gram, Unmeasurable, require_own_gradients
+from trainability.numerics.backend.per_example.gram import DEFAULT_EXAMPLES, Gram, Unmeasurable, require_own_gradients
 from trainability.numerics.backend.task import Task
+from trainability.numerics.diagnostics.diagnosis import Diagnostic
+from trainability.numerics.diagnostics.passes import Passes, shared
+from trainability.numerics.diagnostics.ranks.kernels import gram_rank
 from trainability.numerics.progress import silent
+
+SCALAR_KERNEL_EXAMPLES = 512
 
 
 def entk_matrix(model: nn.Module, inputs: Any, *, dtype: torch.dtype | None = None) -> Tensor:
@@ -44,3 +49,14 @@ def output_count(task: Task) -> int:
 
 def _summed_outputs(outputs: Any, labels: Any) -> Tensor:
     return prediction(outputs).sum(0).flatten()
+
+
+def entk_rank(passes: Passes) -> Diagnostic:
+    kernel = shared_entk(passes)
+    default = max(DEFAULT_EXAMPLES, SCALAR_KERNEL_EXAMPLES // kernel.scalars)
+    return gram_rank(passes, kernel, default, "eNTK", "the eNTK", "exact")
+
+
+@shared
+def shared_entk(passes: Passes) -> Gram:
+    return entk(passes.task)

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from trainability.numerics import spectra
 from trainability.numerics.arguments import one_of
 from trainability.numerics.backend.losses.objective import prediction
 from trainability.numerics.backend.model.hidden_layers import HiddenLayers
@@ -15,6 +16,8 @@ from trainability.numerics.backend.per_example.gram import MOST_ROWS, Unmeasurab
 from trainability.numerics.backend.task import TRIAL_EXAMPLES, Task
 from trainability.numerics.backend.tensors import agree, map_tensors, select_rows, tensors, widen
 from trainability.numerics.batches import Rows
+from trainability.numerics.diagnostics.diagnosis import Diagnostic
+from trainability.numerics.diagnostics.passes import Passes, shared
 from trainability.numerics.progress import Progress
 from trainability.numerics.spectra import singular_values
 
@@ -133,3 +136,31 @@ def _wide_spectrum(parts: list[Tensor]) -> NDArray[np.float64]:
     gram = sum(block @ block.T for block in blocks)
     squares = singular_values(gram)
     return np.sqrt(np.where(squares > squares.max() * len(squares) * np.finfo(np.float64).eps, squares, 0))
+
+
+def effective_rank(passes: Passes) -> Diagnostic:
+    return _rank(passes, spectra.effective_rank_of_spectrum(_spectrum(passes)), spectra.EFFECTIVE_RANK_CONVENTION)
+
+
+def energy_rank(passes: Passes) -> Diagnostic:
+    return _rank(passes, spectra.energy_rank_of_spectrum(_spectrum(passes)), spectra.ENERGY_RANK_CONVENTION)
+
+
+@shared
+def sampled_representation(passes: Passes) -> tuple[Representation, Rows]:
+    found, options = Representation(passes.task, passes.options.layer), passes.options
+    rows = passes.task.sample(options.rank_examples or found.affordable_examples(), options.seed)
+    found.require_fit(len(rows))
+    return found, rows
+
+
+@shared
+def _spectrum(passes: Passes) -> NDArray[np.float64]:
+    found, rows = sampled_representation(passes)
+    return found.spectrum(rows, passes.progress)
+
+
+def _rank(passes: Passes, value: NDArray[np.float64], convention: str) -> Diagnostic:
+    found, rows = sampled_representation(passes)
+    convention = f"{found.name} ({found.units:,} units): {convention}"
+    return Diagnostic(float(value), convention, len(rows), cap=len(rows) if len(rows) < found.units else None)

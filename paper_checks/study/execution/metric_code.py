@@ -12,11 +12,11 @@ from types import ModuleType
 
 import cloudpickle
 
-from trainability.numerics.diagnostics.diagnose import DIAGNOSTICS
+from trainability.numerics.diagnostics.table import DIAGNOSTICS
 from trainability.paper_checks.study.storage.csv_files import SUBSAMPLING_KEYS
 from trainability.paper_checks.user_metric import Metric, declared_settings, metric_name
 
-_TAKEN = {*DIAGNOSTICS, *SUBSAMPLING_KEYS, "age", "plain_rollouts", "gain", "readiness_sampled"}
+_TAKEN = {*DIAGNOSTICS, *SUBSAMPLING_KEYS, "plain_rollouts", "gain"}
 
 
 @dataclass(frozen=True)

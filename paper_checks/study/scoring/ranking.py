@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainability.numerics.quantities import LOWER_IS_BETTER, Floats
+from trainability.numerics.diagnostics.table import DIAGNOSTICS
+from trainability.numerics.quantities import Floats
 from trainability.paper_checks.study.scoring.intervals import Interval, mean_of_known, t_interval
 
 Scores = dict[str, dict[int, Interval]]
@@ -73,7 +74,7 @@ def predictions(columns: Mapping[str, Floats], steps: Sequence[int]) -> Iterator
     """Each diagnostic's name, horizon and values, signed so that a higher value predicts a higher gain."""
     for name, by_horizon in diagnostic_columns(columns, steps).items():
         for k, column in by_horizon.items():
-            yield name, k, -columns[column] if name in LOWER_IS_BETTER else columns[column]
+            yield name, k, columns[column] * (DIAGNOSTICS[name].sign if name in DIAGNOSTICS else 1)
 
 
 def run_accuracies(

@@ -1,0 +1,81 @@
+"""The diagnostics that speak of the next few small steps: readiness and its factors, step sizes and the forecast."""
+
+import math
+
+from trainability.numerics.backend.per_example.gram import Unmeasurable
+from trainability.numerics.diagnostics.curvature.smoothness import smoothness
+from trainability.numerics.diagnostics.diagnosis import Diagnostic
+from trainability.numerics.diagnostics.forecast.any_model import forecast_task
+from trainability.numerics.diagnostics.passes import Passes, shared
+from trainability.numerics.diagnostics.readiness import (
+    PAPER_BATCHES,
+    Moments,
+    Readiness,
+    best_readiness,
+    moments,
+    sampled_readiness,
+)
+from trainability.numerics.diagnostics.table import Need
+
+
+def readiness(passes: Passes) -> Diagnostic:
+    return _factor(_readiness(passes), _readiness(passes).readiness, "S·R")
+
+
+def readiness_sampled(passes: Passes) -> Diagnostic:
+    options = passes.options
+    found = sampled_readiness(passes.task, gradient_moments(passes), options.batch_size, options.seed, PAPER_BATCHES)
+    return _factor(found, found.readiness, "S·R")
+
+
+def reliability(passes: Passes) -> Diagnostic:
+    return _factor(_readiness(passes), _readiness(passes).reliability, "‖g‖²/E‖ĝ‖²")
+
+
+def strength(passes: Passes) -> Diagnostic:
+    found = best_readiness(passes.task, gradient_moments(passes), None, passes.options.seed)
+    return Diagnostic(found.strength, "‖g‖²/L", passes.task.size, notes=found.notes)
+
+
+def loss(passes: Passes) -> Diagnostic:
+    return Diagnostic(gradient_moments(passes).loss, "mean over examples", passes.task.size, notes=passes.task.notes())
+
+
+def best_lr(passes: Passes) -> Diagnostic:
+    share, beta = _readiness(passes).reliability, smoothness(passes)
+    if not (share and beta.value):
+        raise Unmeasurable("the loss has no curvature here" if share else "the gradient is zero")
+    convention = "R/β, the step size at which readiness guarantees most, an estimate"
+    return Diagnostic(share / beta.value, convention, beta.examples, "estimate")
+
+
+def relative_lr(passes: Passes) -> Diagnostic:
+    lr, best = passes.options.lr or 0, best_lr(passes)
+    verdict = "exceeds" if lr > 2 * best.value else "is within"
+    note = f"lr = {lr:g} {verdict} 2R/β ≈ {2 * best.value:.3g}, where the guarantee of progress ends"
+    return Diagnostic(lr / best.value, "lr over R/β, an estimate", best.examples, "estimate", notes=(note,))
+
+
+def forecast(passes: Passes) -> Diagnostic:
+    options = passes.options
+    gains = forecast_task(passes.task, (options.steps,), options.lr or 0, options.batch_size, options.seed)
+    convention = f"gain after {options.steps:,} steps of SGD of size {options.lr:g}, an estimate"
+    notes = ("descent diverges",) if gains[options.steps] == -math.inf else ()
+    return Diagnostic(gains[options.steps], convention, passes.task.size, "estimate", notes=notes)
+
+
+@shared
+def gradient_moments(passes: Passes) -> Moments:
+    needed = passes.options.batch_size is not None and Need.EXAMPLE_GRADIENTS in passes.needs
+    return moments(passes.task, per_example=needed, progress=passes.progress)
+
+
+@shared
+def _readiness(passes: Passes) -> Readiness:
+    return best_readiness(passes.task, gradient_moments(passes), passes.options.batch_size, passes.options.seed)
+
+
+def _factor(found: Readiness, value: float, formula: str) -> Diagnostic:
+    batch = "the full batch" if found.batch_size is None else f"batches of {found.batch_size}"
+    how = "exact" if found.method == "exact" else f"from {found.batches:,} sampled"
+    return Diagnostic(value, f"{formula} for {batch}, {how}", found.examples, found.method, notes=found.notes)

@@ -1,0 +1,10 @@
+"""The size of the weights."""
+
+from trainability.numerics.backend.tensors import squared_norm
+from trainability.numerics.diagnostics.diagnosis import Diagnostic
+from trainability.numerics.diagnostics.passes import Passes
+
+
+def weight_norm(passes: Passes) -> Diagnostic:
+    passes.task.model.require_finite()
+    return Diagnostic(squared_norm(passes.task.model.parameters) ** 0.5, "L2 norm of all parameters", 0)
