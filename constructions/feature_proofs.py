@@ -18,7 +18,8 @@ from trainability.constructions.hypotheses import (
     seconds,
     unit,
 )
-from trainability.theory.checker.facts import CEILING_SHIFT, EXP_AT_ZERO, POWER_AS_EXP, M, P, Q, r
+from trainability.theory.checker.facts.elementary import CEILING_SHIFT, EXP_AT_ZERO, POWER_AS_EXP, r
+from trainability.theory.checker.facts.linear_algebra import M, P, Q
 from trainability.theory.checker.language.notation import (
     ceiling,
     equal,

@@ -3,7 +3,8 @@
 from functools import cache
 
 from trainability.constructions.hypotheses import BALANCED_LABELS
-from trainability.theory.checker.facts import ABOVE_KINK, BELOW_KINK, MARKOV, SIGN_MOMENTS, a, signs, variable
+from trainability.theory.checker.facts.elementary import ABOVE_KINK, BELOW_KINK, a
+from trainability.theory.checker.facts.probability import MARKOV, SIGN_MOMENTS, signs, variable
 from trainability.theory.checker.language.notation import (
     d,
     equal,

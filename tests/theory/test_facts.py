@@ -11,6 +11,7 @@ from trainability.paper_checks.ledger.examples import networks as network_exampl
 from trainability.paper_checks.ledger.examples import smooth as smooth_examples
 from trainability.paper_checks.ledger.meanings import FUNCTIONS
 from trainability.theory.checker import facts
+from trainability.theory.checker.facts import elementary, linear_algebra, probability, smoothness
 from trainability.theory.checker.language.notation import d, m, n, omega, x, z
 from trainability.theory.evaluation import Evaluator
 
@@ -23,35 +24,60 @@ def _spectra():
     for high, low, a in product((0, 1, 2), (0, 1, 2), (0.5, 1.0, 3.0)):
         values = np.array([a] * high + [1.0] * low + [0.0] * (4 - high - low))
         first, second = left[:, :high], left[:, high : high + low]
-        matrices = {facts.M: left[:, :4] * values @ right, facts.P: first @ first.T, facts.Q: second @ second.T}
+        matrices = {
+            linear_algebra.M: left[:, :4] * values @ right,
+            linear_algebra.P: first @ first.T,
+            linear_algebra.Q: second @ second.T,
+        }
         exactly_99 = np.interp(0.99 * (values**2).sum(), np.cumsum([0, *np.sort(values)[::-1] ** 2]), range(5))
         for r in (0.5, 1, 2.5, exactly_99):
-            rest = {facts.a: a, facts.b: 1, facts.r: r, facts.null_vector: left[:, 4], facts.of_value: math.cos}
+            rest = {
+                elementary.a: a,
+                elementary.b: 1,
+                elementary.r: r,
+                linear_algebra.null_vector: left[:, 4],
+                linear_algebra.of_value: math.cos,
+            }
             yield {n: 5, d: 4, **matrices, **rest}
 
 
 def _smooth():
     for problem in smooth_examples.CONVEX, smooth_examples.SADDLE, smooth_examples.ROUND:
         for moved in product(GRID[:4], repeat=2):
-            yield {**smooth_examples.one_step(problem, Fraction(1)).values, facts.moved: moved}
+            yield {**smooth_examples.one_step(problem, Fraction(1)).values, smoothness.moved: moved}
 
 
 def _objects(fact):
     special = {
-        facts.DESCENT: _smooth,
-        facts.MARKOV: lambda: (
-            {omega: 3, facts.variable: drawn.__getitem__, facts.a: a}
+        smoothness.DESCENT: _smooth,
+        probability.MARKOV: lambda: (
+            {omega: 3, probability.variable: drawn.__getitem__, elementary.a: a}
             for a in GRID
             for drawn in product(GRID[2:], repeat=3)
         ),
-        facts.UNIFORM_DRAWS: lambda: [smooth_examples.every_batch(smooth_examples.CONVEX).values],
-        facts.SIGN_MOMENTS: lambda: [network_examples.every_start(2, 2).values],
-        facts.FRESH_BATCH: lambda: [
-            {**smooth_examples.every_run().values, facts.of_step: lambda at, batch: at[0, 0] ** 2 * (batch + at[1, 0])}
+        probability.UNIFORM_DRAWS: lambda: [smooth_examples.every_batch(smooth_examples.CONVEX).values],
+        probability.SIGN_MOMENTS: lambda: [network_examples.every_start(2, 2).values],
+        probability.FRESH_BATCH: lambda: [
+            {
+                **smooth_examples.every_run().values,
+                probability.of_step: lambda at, batch: at[0, 0] ** 2 * (batch + at[1, 0]),
+            }
         ],
-        **dict.fromkeys([facts.SPECTRUM, facts.LEADING_VALUES, facts.ENERGY_RANK, facts.RANK_NULLITY], _spectra),
+        **dict.fromkeys(
+            [
+                linear_algebra.SPECTRUM,
+                linear_algebra.LEADING_VALUES,
+                linear_algebra.ENERGY_RANK,
+                linear_algebra.RANK_NULLITY,
+            ],
+            _spectra,
+        ),
     }
-    return special[fact]() if fact in special else ({x: p, z: q, facts.r: q, m: 3} for p, q in product(GRID, repeat=2))
+    return (
+        special[fact]()
+        if fact in special
+        else ({x: p, z: q, elementary.r: q, m: 3} for p, q in product(GRID, repeat=2))
+    )
 
 
 @pytest.mark.parametrize("fact", facts.FACT_NAMES, ids=lambda fact: fact.title)

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.theory.letters import A, B, M, a, b, c, f, u
-from trainability.theory.checker.facts import beta, loss_gradient, smooth, theta
+from trainability.theory.checker.facts.smoothness import beta, loss_gradient, smooth, theta
 from trainability.theory.checker.language.notation import (
     ceiling,
     expectation,

@@ -12,7 +12,7 @@ from trainability.constructions import comparisons, hypotheses, random_start
 from trainability.constructions.families import FAMILIES, width_scale
 from trainability.constructions.symbolic_network import Array, flattened, symbolic_network
 from trainability.paper_checks.ledger.meanings import FUNCTIONS, NETWORK, gradient_part
-from trainability.theory.checker import facts
+from trainability.theory.checker.facts import probability
 from trainability.theory.checker.language.notation import d, eta, n, omega, p
 from trainability.theory.evaluation import STEPS_TRIED, Example, Values
 from trainability.theory.theorems.networks import null_gradient, ranks
@@ -154,8 +154,10 @@ def every_start(size: int, width: int) -> Example:
         omega: len(starts),
         y: exact([1, -1] * (size // 2)),
         random_start.t: Fraction(1, 10),
-        facts.signs: starts.__getitem__,
-        facts.fair_signs: lambda rows, columns: len({tuple(start.flat) for start in starts}) == 2 ** (rows * columns),
+        probability.signs: starts.__getitem__,
+        probability.fair_signs: lambda rows, columns: (
+            len({tuple(start.flat) for start in starts}) == 2 ** (rows * columns)
+        ),
     }
     return Example(f"all {len(starts)} starts with n = {size} and width {width}", {**NETWORK, **values})
 

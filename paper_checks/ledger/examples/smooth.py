@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainability.numerics.quantities import ReadinessFactors, batch_second_moment, readiness_factors
-from trainability.theory.checker import facts
+from trainability.theory.checker.facts import probability, smoothness
 from trainability.theory.checker.language.notation import eta, m, n, omega, p, power
 from trainability.theory.evaluation import STEPS_TRIED, Example, Values
 from trainability.theory.theorems.bounds import many_steps, readiness, second_moment
@@ -90,12 +90,12 @@ ROUND = Quadratic("a quadratic with Hessian 2I", _exact([2 * np.eye(2, dtype=int
 def _smooth_values(problem: Quadratic) -> Values:
     return {
         p: 2,
-        facts.batch: len(problem.batches),
-        facts.theta: problem.start,
-        facts.beta: problem.smoothness,
-        facts.loss: problem.loss,
-        facts.loss_gradient: problem.gradient,
-        facts.smooth: problem.is_smooth,
+        probability.batch: len(problem.batches),
+        smoothness.theta: problem.start,
+        smoothness.beta: problem.smoothness,
+        smoothness.loss: problem.loss,
+        smoothness.loss_gradient: problem.gradient,
+        smoothness.smooth: problem.is_smooth,
         readiness.estimate: problem.estimate,
         readiness.SMOOTH.strength: lambda at: problem.measured(at).strength,
         readiness.SMOOTH.reliability: lambda at: problem.measured(at).reliability,
@@ -132,9 +132,9 @@ def every_run() -> Example:
         omega: len(runs),
         many_steps.rho: least,
         power: pow,
-        facts.iterate: lambda steps, run: points[runs[run][: int(steps)]],
-        facts.batch_used: lambda steps, run: runs[run][int(steps)],
-        facts.fresh_batches: lambda _: len(set(runs)) == len(problem.batches) ** STEPS_TRIED,
+        probability.iterate: lambda steps, run: points[runs[run][: int(steps)]],
+        probability.batch_used: lambda steps, run: runs[run][int(steps)],
+        probability.fresh_batches: lambda _: len(set(runs)) == len(problem.batches) ** STEPS_TRIED,
     }
     description = f"a convex quadratic, over all {len(runs)} runs of {STEPS_TRIED} steps"
     return Example(description, {**_smooth_values(problem), **values})
@@ -146,10 +146,10 @@ def every_batch(problem: Quadratic) -> Example:
         p: 2,
         n: len(gradients),
         m: problem.batch_size,
-        facts.batch: len(batches),
+        probability.batch: len(batches),
         second_moment.example_gradient: gradients.__getitem__,
         second_moment.reliability: lambda: problem.measured(problem.start).reliability,
-        facts.drawn: lambda batch: np.eye(len(gradients), dtype=object)[list(batches[batch])],
-        facts.with_replacement: lambda draws, examples: len(set(batches)) == examples**draws,
+        probability.drawn: lambda batch: np.eye(len(gradients), dtype=object)[list(batches[batch])],
+        probability.with_replacement: lambda draws, examples: len(set(batches)) == examples**draws,
     }
     return Example(f"{problem.description}, over all {len(batches)} batches of {problem.batch_size}", values)

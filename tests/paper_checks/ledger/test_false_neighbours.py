@@ -14,7 +14,7 @@ from trainability.paper_checks.ledger.examples import networks, smooth
 from trainability.paper_checks.ledger.judge import failure, judge
 from trainability.paper_checks.ledger.measurements import deep_models
 from trainability.paper_checks.ledger.support import SUPPORT, Support
-from trainability.theory.checker import facts
+from trainability.theory.checker.facts import smoothness
 from trainability.theory.checker.language.notation import d, equal, expectation, n, number, omega, ones
 from trainability.theory.checker.language.terms import Rejected, make
 from trainability.theory.checker.proofs import Theorem
@@ -101,7 +101,7 @@ NEIGHBOURS = {
     ),
     "readiness-bound": lambda: (
         without(readiness.reported_bound(), readiness.ASSUMED[-1]),
-        changed(on_round("1/2"), {facts.beta: Fraction(1, 2)}),
+        changed(on_round("1/2"), {smoothness.beta: Fraction(1, 2)}),
     ),
     "readiness-bound-sharp": lambda: (
         concluding(readiness.sharp_bound(), 0, lambda bound: number(101, 100) * bound),
@@ -111,7 +111,7 @@ NEIGHBOURS = {
         concluding(readiness.upper_bound(), 0, lambda _: SMOOTH.bound(1 - SMOOTH.alpha / 2)),
         smooth.one_step(smooth.SADDLE, Fraction(1)),
     ),
-    "strength-ceiling": lambda: (concluding(readiness.strength_ceiling(), 0, lambda _: facts.beta), on_round(1)),
+    "strength-ceiling": lambda: (concluding(readiness.strength_ceiling(), 0, lambda _: smoothness.beta), on_round(1)),
     "readiness-k-step": lambda: (
         without(many_steps.k_step_bound(), many_steps.MANY_STEPS.assumptions[-1]),
         changed(smooth.every_run(), {many_steps.rho: Fraction(59, 10)}),
@@ -158,7 +158,7 @@ def test_the_ledger_reports_both_the_rejection_and_the_witness():
 def test_contradictory_assumptions_prove_nothing():
     sound = readiness.strength_ceiling()
     vacuous = replace(
-        sound, statement=replace(sound.statement, assumptions=(*sound.statement.assumptions, facts.beta < 0))
+        sound, statement=replace(sound.statement, assumptions=(*sound.statement.assumptions, smoothness.beta < 0))
     )
     for examples in [], [on_round(1)]:
         result = judge(CLAIMS["strength-ceiling"], Support({vacuous: examples}))

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from functools import cache
 
-from trainability.theory.checker.facts import DESCENT, a, b, batch, beta, loss, moved, r, smooth, theta
+from trainability.theory.checker.facts.elementary import a, b, r
+from trainability.theory.checker.facts.probability import batch
+from trainability.theory.checker.facts.smoothness import DESCENT, beta, loss, moved, smooth, theta
 from trainability.theory.checker.language.calculus import gradient
 from trainability.theory.checker.language.notation import (
     equal,

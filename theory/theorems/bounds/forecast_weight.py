@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts import ABOVE_KINK, BELOW_KINK, a, b, r
+from trainability.theory.checker.facts.elementary import ABOVE_KINK, BELOW_KINK, a, b, r
 from trainability.theory.checker.language.notation import number, relu, scalars, x
 from trainability.theory.checker.language.substitution import Definition
 from trainability.theory.checker.language.terms import Term

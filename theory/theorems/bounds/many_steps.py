@@ -2,18 +2,9 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts import (
-    FRESH_BATCH,
-    POWER_STEPS,
-    batch_used,
-    beta,
-    iterate,
-    loss,
-    of_step,
-    r,
-    smooth,
-    theta,
-)
+from trainability.theory.checker.facts.elementary import POWER_STEPS, r
+from trainability.theory.checker.facts.probability import FRESH_BATCH, batch_used, iterate, of_step
+from trainability.theory.checker.facts.smoothness import beta, loss, smooth, theta
 from trainability.theory.checker.language.notation import (
     equal,
     eta,

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from functools import cache
 
-from trainability.theory.checker.facts import DESCENT, batch, beta, loss, loss_gradient, moved, smooth, theta
+from trainability.theory.checker.facts.probability import batch
+from trainability.theory.checker.facts.smoothness import DESCENT, beta, loss, loss_gradient, moved, smooth, theta
 from trainability.theory.checker.language.calculus import gradient
 from trainability.theory.checker.language.notation import equal, eta, expectation, matrix, p, scalars, squared_norm
 from trainability.theory.checker.language.substitution import Definition, Symbol

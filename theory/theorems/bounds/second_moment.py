@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts import UNIFORM_DRAWS, batch, draw, draw2, drawn
+from trainability.theory.checker.facts.probability import UNIFORM_DRAWS, batch, draw, draw2, drawn
 from trainability.theory.checker.language.notation import equal, expectation, i, i2, m, n, named, p, squared_norm, total
 from trainability.theory.checker.language.substitution import Definition, Symbol
 from trainability.theory.checker.language.terms import NO_AXIS

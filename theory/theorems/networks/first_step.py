@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts import LOG_ABOVE_ONE, SOFTPLUS_AT_ZERO, SOFTPLUS_BOUND
+from trainability.theory.checker.facts.elementary import LOG_ABOVE_ONE, SOFTPLUS_AT_ZERO, SOFTPLUS_BOUND
 from trainability.theory.checker.language.notation import equal, eta, i, log, n, squared_norm, total, x, z
 from trainability.theory.checker.proofs import Statement, Theorem
 from trainability.theory.proving import Proof

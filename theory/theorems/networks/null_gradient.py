@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts import RANK_NULLITY, P, null_vector
+from trainability.theory.checker.facts.linear_algebra import RANK_NULLITY, P, null_vector
 from trainability.theory.checker.language.calculus import gradient
 from trainability.theory.checker.language.notation import equal, i, i2, n, rank, squared_norm, table
 from trainability.theory.checker.language.substitution import Definition, Symbol

@@ -2,23 +2,25 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts import (
-    ENERGY_RANK,
+from trainability.theory.checker.facts.elementary import (
     EXP_OF_LOG,
     EXP_OF_SUM,
-    LEADING_VALUES,
     LOG_OF_PRODUCT,
     LOG_OF_QUOTIENT,
+    a,
+    b,
+    r,
+)
+from trainability.theory.checker.facts.linear_algebra import (
+    ENERGY_RANK,
+    LEADING_VALUES,
     PROJECTIONS,
     SPECTRUM,
     M,
     P,
     Q,
-    a,
-    b,
     energy,
     of_value,
-    r,
 )
 from trainability.theory.checker.language.notation import (
     ceiling,

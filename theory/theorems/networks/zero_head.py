@@ -2,7 +2,13 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts import ABOVE_KINK, ANTISYMMETRY, BELOW_KINK, LOG_ABOVE_ONE, SOFTPLUS_AT_ZERO
+from trainability.theory.checker.facts.elementary import (
+    ABOVE_KINK,
+    ANTISYMMETRY,
+    BELOW_KINK,
+    LOG_ABOVE_ONE,
+    SOFTPLUS_AT_ZERO,
+)
 from trainability.theory.checker.language.notation import (
     equal,
     eta,

@@ -1,0 +1,41 @@
+"""Every textbook fact that a proof may use without proving it, one topic to a file. The checker refuses any other."""
+
+from trainability.theory.checker.facts import elementary, linear_algebra, probability, smoothness
+
+FACTS = {
+    "definitions": (
+        elementary.ANTISYMMETRY,
+        elementary.ABOVE_KINK,
+        elementary.BELOW_KINK,
+        elementary.CEILING_SHIFT,
+        linear_algebra.ENERGY_RANK,
+    ),
+    "rules of exp and log": (
+        elementary.EXP_OF_SUM,
+        elementary.EXP_AT_ZERO,
+        elementary.EXP_INCREASES,
+        elementary.EXP_ABOVE_CUBIC,
+        elementary.EXP_OF_LOG,
+        elementary.LOG_OF_PRODUCT,
+        elementary.LOG_OF_QUOTIENT,
+        elementary.LOG_INCREASES,
+        elementary.LOG_ABOVE_ONE,
+        elementary.POWER_AS_EXP,
+        elementary.POWER_STEPS,
+    ),
+    "softplus bound": (elementary.SOFTPLUS_AT_ZERO, elementary.SOFTPLUS_BOUND),
+    "two-sided descent lemma": (smoothness.DESCENT,),
+    "Markov's inequality": (probability.MARKOV,),
+    "independence of draws": (probability.UNIFORM_DRAWS, probability.SIGN_MOMENTS, probability.FRESH_BATCH),
+    "spectrum of a sum of orthogonal projections": (linear_algebra.SPECTRUM, linear_algebra.LEADING_VALUES),
+    "rank–nullity theorem": (linear_algebra.RANK_NULLITY,),
+}
+FACT_NAMES = {fact: name for name, facts in FACTS.items() for fact in facts}
+
+CHAIN_RULE, LINEARITY, INDUCTION = "chain rule", "linearity of expectation", "induction on k"
+BUILT_IN = {
+    CHAIN_RULE: "Each gradient is computed from its function by the sum, product and chain rules.",
+    LINEARITY: "An expectation is linear, keeps signs, leaves a constant as it is and commutes with finite sums.",
+    INDUCTION: "What holds at 0, and at k + 1 whenever it holds at k, holds at every k.",
+}
+"""The facts that are rules of the checker, not formulas."""
