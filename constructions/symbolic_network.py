@@ -23,7 +23,7 @@ LOSSES: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-class Step(sympy.Function):
+class UnitStep(sympy.Function):
     @classmethod
     def eval(cls, argument: Any) -> Any:
         return sympy.Integer(bool(argument > 0)) if argument.is_Number else None
@@ -35,7 +35,7 @@ class Relu(sympy.Function):
         return max(argument, sympy.S.Zero) if argument.is_Number else None
 
     def fdiff(self, argindex: int = 1) -> Any:
-        return Step(self.args[0])
+        return UnitStep(self.args[0])
 
 
 def flattened(*parts: Any) -> Array:

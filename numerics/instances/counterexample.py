@@ -9,7 +9,7 @@ from trainability.numerics.arguments import one_of, whole_number
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.engine.activations import ACTIVATIONS
 from trainability.numerics.instances.networks import first_layer, later_layer, network
-from trainability.numerics.instances.storage import MOST_DEPTH, Counterexample, Recipe
+from trainability.numerics.instances.storage import MOST_DEPTH, Counterexample, CounterexampleRecipe
 
 MOST_NUMBERS = 2**28
 """Weights and inputs together: 2 GiB in float64."""
@@ -50,7 +50,7 @@ def counterexample(
 
 def _checked_recipe(
     family: str, n: int, loss: str, width: int | None, seed: int | None, depth: int, activation: str
-) -> Recipe:
+) -> CounterexampleRecipe:
     chosen = FAMILIES[one_of("family", family, FAMILIES)]
     if NamedLoss(loss) not in chosen.losses:
         raise ValueError(f"{family} supports only {' and '.join(chosen.losses)}, not {loss}")
@@ -65,10 +65,12 @@ def _checked_recipe(
             f"n = {n:,}, width {width:,} and depth {depth} need {numbers:,} numbers; the limit is {MOST_NUMBERS:,}"
         )
     seed = None if seed is None else whole_number("seed", seed, least=0)
-    return Recipe(family=family, n=n, loss=str(loss), width=width, seed=seed, depth=depth, activation=activation)
+    return CounterexampleRecipe(
+        family=family, n=n, loss=str(loss), width=width, seed=seed, depth=depth, activation=activation
+    )
 
 
-def _hidden_weights(recipe: Recipe) -> tuple[list[Tensor], Construction]:
+def _hidden_weights(recipe: CounterexampleRecipe) -> tuple[list[Tensor], Construction]:
     activation = recipe.activation
     if recipe.family != BALANCED.name:
         shallow = FAMILIES[recipe.family].instance(recipe.n, recipe.width, recipe.seed)

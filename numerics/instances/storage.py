@@ -22,7 +22,7 @@ MOST_DEPTH = 1000
 DESCRIPTION, WEIGHTS, DATA = "counterexample.json", "model.safetensors", "data.safetensors"
 
 
-class Recipe(BaseModel):
+class CounterexampleRecipe(BaseModel):
     """The arguments of `counterexample` that give an instance."""
 
     model_config = ConfigDict(frozen=True)
@@ -44,7 +44,7 @@ class Counterexample:
     labels: Tensor
     """n by 1, as the model's outputs are."""
     loss: NamedLoss
-    recipe: Recipe
+    recipe: CounterexampleRecipe
 
     @property
     def data(self) -> tuple[Tensor, Tensor]:
@@ -85,10 +85,10 @@ def _is_among(entry: Path, files: dict[str, bytes]) -> bool:
     return entry.name in files and entry.is_file() and entry.read_bytes() == files[entry.name]
 
 
-def _read_recipe(path: Path) -> Recipe:
+def _read_recipe(path: Path) -> CounterexampleRecipe:
     if not path.is_file():
         raise ValueError(f"{path.parent} holds no saved counterexample: {path.name} is missing")
-    return parse(Recipe, FORMAT.read(path), path)
+    return parse(CounterexampleRecipe, FORMAT.read(path), path)
 
 
 def _read_tensors(path: Path, shapes: dict[str, tuple[int, int]]) -> list[Tensor]:

@@ -13,7 +13,15 @@ from trainability.numerics import spectra
 from trainability.theory.checker.language import notation
 from trainability.theory.evaluation import Values
 from trainability.theory.theorems.networks import ranks
-from trainability.theory.theorems.networks.definitions import BIASED, SHALLOW, Network, any_loss, features, kernel, task
+from trainability.theory.theorems.networks.definitions import (
+    BIASED,
+    SHALLOW,
+    NetworkFormula,
+    any_loss,
+    features,
+    kernel,
+    objective,
+)
 
 
 def _floats(matrix: Array) -> Array:
@@ -48,17 +56,17 @@ FUNCTIONS: Values = {
 }
 
 
-def _written_out(network: Network, weights: Array) -> SymbolicNetwork:
+def _written_out(network: NetworkFormula, weights: Array) -> SymbolicNetwork:
     width, n = weights.shape
     return symbolic_network(n, (width,), network is BIASED)
 
 
-def _loss(network: Network, name: str, *arguments: Any) -> Any:
+def _loss(network: NetworkFormula, name: str, *arguments: Any) -> Any:
     *parameters, labels = arguments
     return _written_out(network, parameters[0]).loss(name, flattened(*parameters), labels)
 
 
-def gradient_part(network: Network, name: str, part: int, *arguments: Any) -> Array:
+def gradient_part(network: NetworkFormula, name: str, part: int, *arguments: Any) -> Array:
     """sympy's gradient in one parameter of a shallow network, at these parameters and labels."""
     *parameters, labels = arguments
     whole = _written_out(network, parameters[0]).gradient(name, flattened(*parameters), labels)
@@ -66,7 +74,7 @@ def gradient_part(network: Network, name: str, part: int, *arguments: Any) -> Ar
     return np.split(whole, ends)[part].reshape(np.shape(parameters[part]))
 
 
-def _kernel(network: Network, *parameters: Any) -> Array:
+def _kernel(network: NetworkFormula, *parameters: Any) -> Array:
     jacobian = _written_out(network, parameters[0]).output_jacobian(flattened(*parameters))
     return jacobian @ jacobian.T
 
@@ -80,8 +88,8 @@ def _measurements() -> Values:
     for network in SHALLOW, BIASED:
         measured[kernel(network)] = partial(_kernel, network)
         for name in LOSSES:
-            measured[task(network, name).loss] = partial(_loss, network, name)
-            for part, gradient in enumerate(task(network, name).gradients):
+            measured[objective(network, name).loss] = partial(_loss, network, name)
+            for part, gradient in enumerate(objective(network, name).gradients):
                 measured[gradient] = partial(gradient_part, network, name, part)
     return measured
 

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainability.constructions import deep_theorems
 from trainability.constructions.deep import RANGES
 from trainability.constructions.families import FAMILIES
+from trainability.constructions.theorems import any_depth
 from trainability.numerics.diagnostics.diagnose import diagnose
 from trainability.numerics.diagnostics.gain import k_step_gain
 from trainability.numerics.diagnostics.readiness import readiness
@@ -111,15 +111,15 @@ def _deep_model(activation: str) -> Example:
         n: size,
         d: size,
         y: c.labels.numpy(),
-        deep_theorems.shift: outputs.offset,
+        any_depth.shift: outputs.offset,
         s: scale,
-        deep_theorems.widen: scale * np.eye(size, dtype=object),
-        deep_theorems.last_scale: last_scale,
-        deep_theorems.last_widen: last_scale * np.eye(size, dtype=object),
-        deep_theorems.wanted: signals[0],
-        deep_theorems.last_wanted: signals[-2],
-        deep_theorems.activation: lambda x: c.model[1](torch.tensor(x, dtype=torch.float64, device="cpu")).item(),
-        deep_theorems.hidden: lambda layer: signals[2 * int(layer) + 1],
+        any_depth.widen: scale * np.eye(size, dtype=object),
+        any_depth.last_scale: last_scale,
+        any_depth.last_widen: last_scale * np.eye(size, dtype=object),
+        any_depth.wanted: signals[0],
+        any_depth.last_wanted: signals[-2],
+        any_depth.activation: lambda x: c.model[1](torch.tensor(x, dtype=torch.float64, device="cpu")).item(),
+        any_depth.hidden: lambda layer: signals[2 * int(layer) + 1],
     }
     return Example(f"the torch model with {depth} {activation} layers", {**FUNCTIONS, **values})
 

@@ -12,7 +12,7 @@ from trainability.theory.checker.language.substitution import Definition
 from trainability.theory.checker.language.terms import Rejected
 from trainability.theory.evaluation import Evaluator, Mismatch
 from trainability.theory.theorems.networks import definitions as networks
-from trainability.theory.theorems.networks.definitions import BIASED, SHALLOW, W, kernel, task, v, y
+from trainability.theory.theorems.networks.definitions import BIASED, SHALLOW, W, kernel, objective, v, y
 
 AWAY_FROM_ZERO = {
     **NETWORK,
@@ -30,12 +30,12 @@ AWAY_FROM_ZERO = {
 def test_gradients_match_sympy_s_away_from_a_zero_head(network, loss):
     """The evaluator raises if a definition differs from the network that sympy differentiates."""
     evaluator = Evaluator(AWAY_FROM_ZERO)
-    terms = [each(*network.parameters, y) for each in task(network, loss).gradients]
+    terms = [each(*network.parameters, y) for each in objective(network, loss).gradients]
     assert all(evaluator.value(squared_norm(each), {}) > 0 for each in [*terms, kernel(network)(*network.parameters)])
 
 
 def test_a_gradient_that_differs_from_the_measured_one_is_noticed():
-    for_w = task(SHALLOW, "mse").gradients[0]
+    for_w = objective(SHALLOW, "mse").gradients[0]
     halved = AWAY_FROM_ZERO | {for_w: lambda *arguments: NETWORK[for_w](*arguments) / 2}
     with pytest.raises(Mismatch, match="∇_W L_mse"):
         Evaluator(halved).value(for_w(W, v, y), {})

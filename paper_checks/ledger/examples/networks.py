@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from trainability.constructions import comparisons, hypotheses, random_start
 from trainability.constructions.families import FAMILIES, width_scale
 from trainability.constructions.symbolic_network import Array, flattened, symbolic_network
+from trainability.constructions.theorems import comparisons, hypotheses, random_start
 from trainability.paper_checks.ledger.meanings import FUNCTIONS, NETWORK, gradient_part
 from trainability.theory.checker.facts import probability
 from trainability.theory.checker.language.notation import d, eta, n, omega, p
@@ -20,11 +20,11 @@ from trainability.theory.theorems.networks.definitions import (
     DEEP,
     SHALLOW,
     F,
-    Network,
+    NetworkFormula,
     W,
     any_features,
+    objective,
     sequence,
-    task,
     theta,
     y,
 )
@@ -51,7 +51,7 @@ def arbitrary_checkpoint() -> Example:
     return Example("a network of 2 inputs and 2 units with arbitrary weights", {**NETWORK, **values})
 
 
-def descent(network: Network, loss: str, weights: Array, labels: Array) -> Values:
+def descent(network: NetworkFormula, loss: str, weights: Array, labels: Array) -> Values:
     """Full-batch descent from a zero head, along sympy's gradients."""
     path = [[weights, np.zeros((len(weights), 1), dtype=object), 0][: len(network.parameters)]]
     for _ in range(STEPS_TRIED):
@@ -65,7 +65,9 @@ def _by_step(values: Any) -> Any:
     return lambda steps: values[int(steps)]
 
 
-def member(family: str, size: int, repeats: int = 1, loss: str | None = None, network: Network = SHALLOW) -> Example:
+def member(
+    family: str, size: int, repeats: int = 1, loss: str | None = None, network: NetworkFormula = SHALLOW
+) -> Example:
     """A family's own matrices; with a loss, also the path that descent takes from them."""
     own_width = FAMILIES[family].own_width(size)
     built = FAMILIES[family].instance(size, own_width * repeats)
@@ -75,11 +77,11 @@ def member(family: str, size: int, repeats: int = 1, loss: str | None = None, ne
     picks = np.eye(size, dtype=object)
     values = {n: size, d: own_width * repeats, y: labels, F: features, W: weights_for(features)} | {
         hypotheses.h: own_width,
-        hypotheses.SHAPES[family].widen: widen,
+        hypotheses.FORMULAS[family].widen: widen,
         ranks.s: math.sqrt(level),
         hypotheses.firsts: picks[:, ::2] if family == "twins" else picks[:, :-1],
         hypotheses.seconds: picks[:, 1::2],
-        hypotheses.SHAPES[family].features.data: lambda: features,
+        hypotheses.FORMULAS[family].features.data: lambda: features,
     }
     path = descent(network, loss, weights_for(features), labels) if loss else {}
     return Example(f"{family} with n = {size} and width {own_width * repeats}", {**NETWORK, **values, **path})
@@ -104,7 +106,7 @@ def two_layers(loss: str) -> Example:
         any_features.derivative: network.feature_slopes,
         sequence(theta): _by_step([point[:-width] for point in path]),
         sequence(DEEP.head[0]): _by_step([point[-width:] for point in path]),
-        task(DEEP, loss).loss: lambda lower, head, labels: network.loss(loss, flattened(lower, head), labels),
+        objective(DEEP, loss).loss: lambda lower, head, labels: network.loss(loss, flattened(lower, head), labels),
     }
     return Example("twins with n = 4 and two ReLU layers", {**FUNCTIONS, **values})
 

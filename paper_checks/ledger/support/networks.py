@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from fractions import Fraction
 
-from trainability.constructions import comparisons, deep_theorems, random_start, theorems
 from trainability.constructions.families import FAMILIES
-from trainability.constructions.hypotheses import SHAPES
+from trainability.constructions.theorems import any_depth, comparisons, random_start, stuck
+from trainability.constructions.theorems.hypotheses import FORMULAS
 from trainability.paper_checks.ledger.examples import networks
 from trainability.paper_checks.ledger.support.parts import Support, single
 from trainability.theory.theorems.networks import null_gradient, zero_head
@@ -29,12 +29,12 @@ def _counterexample(loss: str) -> Support:
 
     sizes = {"balanced": (4, 2), "twins": (4, 2), "silent": (3, 2)}
     parts = {
-        theorems.counterexample(SHAPES[name], loss): [networks.member(name, *sizes[name], loss)]
+        stuck.counterexample(FORMULAS[name], loss): [networks.member(name, *sizes[name], loss)]
         for name, family in FAMILIES.items()
         if loss in family.losses
     }
     if loss == "mse":
-        parts[theorems.no_example_pulls()] = [networks.member("silent", 3, 2)]
+        parts[stuck.no_example_pulls()] = [networks.member("silent", 3, 2)]
     return Support(parts, lambda: stuck_families(loss))
 
 
@@ -52,12 +52,12 @@ def _random_init_progress() -> Support:
 
 
 def _rank_ceiling() -> Support:
-    stuck = networks.whole_model(stuck=True)
+    still = networks.whole_model(stuck=True)
     parts = {
-        null_gradient.rayleigh_quotient(): [networks.whole_model(stuck=False), stuck],
-        null_gradient.singular_kernel(): [stuck],
-        theorems.reaches_ceiling(SHAPES["balanced"]): [networks.member("balanced", 4)],
-        theorems.reaches_ceiling(SHAPES["silent"]): [networks.member("silent", 3)],
+        null_gradient.rayleigh_quotient(): [networks.whole_model(stuck=False), still],
+        null_gradient.singular_kernel(): [still],
+        stuck.reaches_ceiling(FORMULAS["balanced"]): [networks.member("balanced", 4)],
+        stuck.reaches_ceiling(FORMULAS["silent"]): [networks.member("silent", 3)],
     }
     return Support(parts)
 
@@ -66,13 +66,13 @@ def _deep_counterexample() -> Support:
     from trainability.paper_checks.ledger.measurements import deep_models, stuck_at_depth
 
     parts = {zero_head.stuck(DEEP, loss): [networks.two_layers(loss)] for loss in LOSSES}
-    return Support({deep_theorems.deep_layers(): deep_models(), **parts}, stuck_at_depth)
+    return Support({any_depth.deep_layers(): deep_models(), **parts}, stuck_at_depth)
 
 
 def _readiness_saddle() -> Support:
     from trainability.paper_checks.ledger.measurements import escape_by_noise
 
-    return Support({theorems.no_readiness(): [networks.member("balanced", 4)]}, escape_by_noise)
+    return Support({stuck.no_readiness(): [networks.member("balanced", 4)]}, escape_by_noise)
 
 
 SUPPORT: dict[str, Callable[[], Support]] = {

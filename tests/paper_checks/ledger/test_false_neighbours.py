@@ -5,8 +5,8 @@ from fractions import Fraction
 
 import pytest
 
-from trainability.constructions import comparisons, deep_theorems, random_start, theorems
-from trainability.constructions.hypotheses import BALANCED, BALANCED_LABELS
+from trainability.constructions.theorems import any_depth, comparisons, random_start, stuck
+from trainability.constructions.theorems.hypotheses import BALANCED, BALANCED_LABELS
 from trainability.numerics.diagnostics.forecast import estimate
 from trainability.paper_checks.ledger.claims import CLAIMS
 from trainability.paper_checks.ledger.examples import forecast as rollouts
@@ -71,11 +71,11 @@ NEIGHBOURS = {
         changed(networks.arbitrary_checkpoint(), {F: networks.exact([[1, -2], [0, 3]])}),
     ),
     "regression-counterexample": lambda: (
-        concluding(theorems.counterexample(BALANCED, "mse"), 3, lambda rank: rank + 1),
+        concluding(stuck.counterexample(BALANCED, "mse"), 3, lambda rank: rank + 1),
         networks.member("balanced", 4, 1, "mse"),
     ),
     "classification-counterexample": lambda: (
-        concluding(theorems.counterexample(BALANCED, "logistic"), 7, lambda _: n - 1),
+        concluding(stuck.counterexample(BALANCED, "logistic"), 7, lambda _: n - 1),
         networks.member("balanced", 4, 1, "logistic"),
     ),
     "random-init-progress": lambda: (
@@ -92,7 +92,7 @@ NEIGHBOURS = {
         networks.whole_model(stuck=True),
     ),
     "deep-counterexample": lambda: (
-        concluding(deep_theorems.deep_layers(), 4, lambda _: number(95, 100) * (n - 1)),
+        concluding(any_depth.deep_layers(), 4, lambda _: number(95, 100) * (n - 1)),
         deep_models()[2],
     ),
     "batch-second-moment": lambda: (
@@ -121,7 +121,7 @@ NEIGHBOURS = {
         networks.two_weights(Fraction(1)),
     ),
     "readiness-saddle": lambda: (
-        without(theorems.no_readiness(), BALANCED_LABELS[1]),
+        without(stuck.no_readiness(), BALANCED_LABELS[1]),
         changed(flipped_label("mse"), {BALANCED.features: lambda: UNBALANCED_FEATURES}),
     ),
     "forecast-control-variate": lambda: (
@@ -168,7 +168,7 @@ def test_contradictory_assumptions_prove_nothing():
 
 def test_a_proof_about_letters_that_do_not_fit_the_object_fails():
     wrong_object = changed(networks.member("balanced", 4), {BALANCED.features: lambda: UNBALANCED_FEATURES})
-    result = judge(CLAIMS["rank-ceiling"], Support({theorems.reaches_ceiling(BALANCED): [wrong_object]}))
+    result = judge(CLAIMS["rank-ceiling"], Support({stuck.reaches_ceiling(BALANCED): [wrong_object]}))
     assert result.holds is False
     assert "F is defined as" in result.evidence[1].description
 

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 import trainability as tr
-from trainability.constructions import theorems
-from trainability.constructions.hypotheses import SHAPES
+from trainability.constructions.theorems import stuck
+from trainability.constructions.theorems.hypotheses import FORMULAS
 from trainability.paper_checks.ledger.claims import CLAIMS
 from trainability.paper_checks.ledger.examples import networks as network_examples
 from trainability.paper_checks.ledger.judge import judge
@@ -100,7 +100,7 @@ def test_every_tampered_certificate_is_rejected_even_without_z3(all_theorems, mo
 
 @pytest.mark.parametrize(("family", "size", "repeats"), [("balanced", 6, 1), ("twins", 2, 5), ("silent", 2, 4)])
 def test_the_theorems_hold_on_other_members(family, size, repeats):
-    parts = {theorems.counterexample(SHAPES[family], "mse"): [network_examples.member(family, size, repeats, "mse")]}
+    parts = {stuck.counterexample(FORMULAS[family], "mse"): [network_examples.member(family, size, repeats, "mse")]}
     assert judge(CLAIMS["regression-counterexample"], Support(parts)).holds
 
 

@@ -45,7 +45,7 @@ realising = Definition(
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
+class NetworkFormula:
     name: str
     hidden: Term
     head: tuple[Term, ...]
@@ -60,41 +60,41 @@ class Network:
         return (hidden, *map(zero_like, self.head))
 
 
-SHALLOW = Network("one ReLU layer", W, (v,), features, features(W) @ v)
-BIASED = Network("one ReLU layer and an output bias", W, (v, b), features, features(W) @ v + b * ones(n))
-DEEP = Network("any differentiable hidden layers", theta, (v,), any_features, any_features(theta) @ v)
+SHALLOW = NetworkFormula("one ReLU layer", W, (v,), features, features(W) @ v)
+BIASED = NetworkFormula("one ReLU layer and an output bias", W, (v, b), features, features(W) @ v + b * ones(n))
+DEEP = NetworkFormula("any differentiable hidden layers", theta, (v,), any_features, any_features(theta) @ v)
 
 
 @cache
-def output(network: Network) -> Definition:
+def output(network: NetworkFormula) -> Definition:
     return Definition("f", (*network.parameters, i), network.outputs[i], "the output on example i")
 
 
-def example_loss(network: Network, loss: str) -> Term:
+def example_loss(network: NetworkFormula, loss: str) -> Term:
     predicted, label = output(network)(*network.parameters, i), y[i]
     by_name = {"mse": (predicted - label) ** 2, "logistic": softplus(-(label * predicted))}
     return by_name.get(loss, any_loss(predicted, label))
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class Objective:
     """A network under a loss. The loss and its gradients take the network's parameters, then the labels."""
 
-    network: Network
+    network: NetworkFormula
     loss: Definition
     gradients: tuple[Gradient, ...]
 
 
 @cache
-def task(network: Network, loss: str) -> Task:
+def objective(network: NetworkFormula, loss: str) -> Objective:
     """`loss` is "mse", "logistic", or "any" for an arbitrary differentiable ℓ(output, label)."""
     mean = total(example_loss(network, loss), i) / n
     defined = Definition("L" if loss == "any" else f"L_{loss}", (*network.parameters, y), mean, "the mean loss")
-    return Task(network, defined, tuple(gradient(defined, each) for each in network.parameters))
+    return Objective(network, defined, tuple(gradient(defined, each) for each in network.parameters))
 
 
 @cache
-def kernel(network: Network) -> Definition:
+def kernel(network: NetworkFormula) -> Definition:
     slopes = [gradient(output(network), each) for each in network.parameters]
     first, *rest = (_inner(slope(*network.parameters, i), slope(*network.parameters, i2)) for slope in slopes)
     return Definition("K", network.parameters, table(sum(rest, first), i, i2), "the eNTK")
@@ -111,28 +111,28 @@ def sequence(parameter: Term) -> Symbol:
     return Symbol(parameter.data.name, 1, parameter.shape)
 
 
-def iterate(network: Network, steps: Term | int) -> tuple[Term, ...]:
+def iterate(network: NetworkFormula, steps: Term | int) -> tuple[Term, ...]:
     return tuple(sequence(each)(steps) for each in network.parameters)
 
 
-def descent_from_zero_head(task: Task) -> tuple[Term, ...]:
+def descent_from_zero_head(objective: Objective) -> tuple[Term, ...]:
     """The head starts at zero; then each parameter takes full-batch steps of size η."""
-    now, after = iterate(task.network, k), iterate(task.network, k + 1)
-    start = [equal(head, 0) for head in iterate(task.network, 0)[1:]]
-    moves = zip(after, now, task.gradients, strict=True)
+    now, after = iterate(objective.network, k), iterate(objective.network, k + 1)
+    start = [equal(head, 0) for head in iterate(objective.network, 0)[1:]]
+    moves = zip(after, now, objective.gradients, strict=True)
     return (*start, *(equal(new, old - eta * slope(*now, y)) for new, old, slope in moves))
 
 
 @cache
-def gain(task: Task) -> Term:
-    before, after = (task.loss(*iterate(task.network, steps), y) for steps in (0, k))
+def gain(objective: Objective) -> Term:
+    before, after = (objective.loss(*iterate(objective.network, steps), y) for steps in (0, k))
     return Definition("G", (k,), (before - after) / before, "the k-step gain")(k)
 
 
 @cache
 def first_gain(loss: str) -> tuple[Definition, Definition, Definition]:
     """W, v and the gain after one full-batch step from a zero head, each a function of W, η and y."""
-    shallow = task(SHALLOW, loss)
+    shallow = objective(SHALLOW, loss)
     start = SHALLOW.at_zero_head(W)
     new_w, new_v = (
         Definition(f"{name}⁺_{loss}", (W, eta, y), old - eta * slope(*start, y), f"{name} after one step")

@@ -6,11 +6,21 @@ from trainability.theory.checker.facts.elementary import LOG_ABOVE_ONE, SOFTPLUS
 from trainability.theory.checker.language.notation import equal, eta, i, log, n, squared_norm, total, x, z
 from trainability.theory.checker.proofs import Statement, Theorem
 from trainability.theory.proving import Proof
-from trainability.theory.theorems.networks.definitions import SHALLOW, F, W, features, first_gain, output, task, v, y
+from trainability.theory.theorems.networks.definitions import (
+    SHALLOW,
+    F,
+    W,
+    features,
+    first_gain,
+    objective,
+    output,
+    v,
+    y,
+)
 from trainability.theory.theorems.networks.zero_head import gradient_at_zero_head
 
 UNIT_LABELS = equal(y[i] ** 2, 1)
-_mse, _logistic = task(SHALLOW, "mse").loss, task(SHALLOW, "logistic").loss
+_mse, _logistic = objective(SHALLOW, "mse").loss, objective(SHALLOW, "logistic").loss
 new_w, new_v, mse_gain = first_gain("mse")
 logistic_w, logistic_v, logistic_gain = first_gain("logistic")
 _start, _rate, _pull = SHALLOW.at_zero_head(W), 2 * eta / n, F.T @ y

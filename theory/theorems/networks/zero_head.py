@@ -31,8 +31,8 @@ from trainability.theory.theorems.networks.definitions import (
     BIASED,
     SHALLOW,
     F,
-    Network,
-    Task,
+    NetworkFormula,
+    Objective,
     W,
     any_loss,
     descent_from_zero_head,
@@ -40,8 +40,8 @@ from trainability.theory.theorems.networks.definitions import (
     gain,
     iterate,
     kernel,
+    objective,
     realising,
-    task,
     y,
 )
 
@@ -56,26 +56,26 @@ def _identities(statement: Statement) -> Theorem:
     return proof.of(statement)
 
 
-def _gradients(task: Task, hidden: Term) -> list[Term]:
-    return [slope(*task.network.at_zero_head(hidden), y) for slope in task.gradients]
+def _gradients(objective: Objective, hidden: Term) -> list[Term]:
+    return [slope(*objective.network.at_zero_head(hidden), y) for slope in objective.gradients]
 
 
-def _correlations(network: Network, hidden: Term) -> list[Term]:
+def _correlations(network: NetworkFormula, hidden: Term) -> list[Term]:
     """What the gradient for each part of the head is proportional to."""
     return [network.features(hidden).T @ y, ones(n).T @ y][: len(network.head)]
 
 
 @cache
 def gradient_for_any_loss() -> Theorem:
-    for_w, for_v = _gradients(task(SHALLOW, "any"), W)
+    for_w, for_v = _gradients(objective(SHALLOW, "any"), W)
     assert any_loss.derivative
     slopes = table(any_loss.derivative(0, y[i]), i)
     conclusions = (equal(for_w, 0), equal(for_v, features(W).T @ slopes / n))
     return _identities(Statement("The gradient at a zero head, for any loss ℓ with derivative ℓ′", (), conclusions))
 
 
-def gradient_statement(network: Network, loss: str) -> Statement:
-    for_hidden, *for_head = _gradients(task(network, loss), network.hidden)
+def gradient_statement(network: NetworkFormula, loss: str) -> Statement:
+    for_hidden, *for_head = _gradients(objective(network, loss), network.hidden)
     pairs = zip(for_head, _correlations(network, network.hidden), strict=True)
     return Statement(
         f"The {loss} gradient at a zero head, with {network.name}",
@@ -85,7 +85,7 @@ def gradient_statement(network: Network, loss: str) -> Statement:
 
 
 @cache
-def gradient_at_zero_head(network: Network, loss: str) -> Theorem:
+def gradient_at_zero_head(network: NetworkFormula, loss: str) -> Theorem:
     statement = gradient_statement(network, loss)
     if loss == "mse":
         return _identities(statement)
@@ -98,17 +98,20 @@ def gradient_at_zero_head(network: Network, loss: str) -> Theorem:
     return proof.of(statement)
 
 
-def stuck_statement(network: Network, loss: str) -> Statement:
+def stuck_statement(network: NetworkFormula, loss: str) -> Statement:
     start, now = iterate(network, 0)[0], iterate(network, k)
     return Statement(
         f"Full-batch {loss} descent never moves, with {network.name}",
-        (*descent_from_zero_head(task(network, loss)), *(equal(each, 0) for each in _correlations(network, start))),
-        (*map(equal, now, network.at_zero_head(start)), equal(gain(task(network, loss)), 0)),
+        (
+            *descent_from_zero_head(objective(network, loss)),
+            *(equal(each, 0) for each in _correlations(network, start)),
+        ),
+        (*map(equal, now, network.at_zero_head(start)), equal(gain(objective(network, loss)), 0)),
     )
 
 
 @cache
-def stuck(network: Network, loss: str) -> Theorem:
+def stuck(network: NetworkFormula, loss: str) -> Theorem:
     statement, heads = stuck_statement(network, loss), len(network.head)
     zero_head, moves = statement.assumptions[:heads], statement.assumptions[heads:-heads]
     *unmoved, no_gain = statement.conclusions
@@ -184,7 +187,7 @@ def realisable_features() -> Theorem:
 
 
 def checkpoint_statement(loss: str) -> Statement:
-    shallow, start = task(SHALLOW, loss), iterate(SHALLOW, 0)
+    shallow, start = objective(SHALLOW, loss), iterate(SHALLOW, 0)
     return Statement(
         f"Features orthogonal to the labels give a checkpoint that is stuck under {loss}",
         (

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from trainability.constructions.hypotheses import (
+from trainability.constructions.theorems.hypotheses import (
     BALANCED,
     BALANCED_FEATURES,
     BALANCED_LABELS,
@@ -12,7 +12,7 @@ from trainability.constructions.hypotheses import (
     TWINS,
     A,
     B,
-    Shape,
+    FamilyFormula,
     firsts,
     h,
     seconds,
@@ -105,9 +105,9 @@ def balanced_features() -> Theorem:
     return proof.of(statement)
 
 
-def _flat_ranks(proof: Proof, shape: Shape, own: Term, own_gram: Term, share: Term) -> Theorem:
+def _flat_ranks(proof: Proof, family: FamilyFormula, own: Term, own_gram: Term, share: Term) -> Theorem:
     """Finish a family whose own features satisfy ownᵀ·own = I/share, by the line `own_gram`."""
-    statement, projection = shape.statement, share * own @ own.T
+    statement, projection = family.statement, share * own @ own.T
     widen_gram = statement.assumptions[-2]
     spectrum: list[Operand] = [
         0,
@@ -115,10 +115,10 @@ def _flat_ranks(proof: Proof, shape: Shape, own: Term, own_gram: Term, share: Te
         0,
         0,
         proof.have(equal(trace(projection), h), share * trace(own_gram)),
-        proof.have(equal(shape.features @ shape.features.T, s**2 * projection), own @ widen_gram @ own.T),
+        proof.have(equal(family.features @ family.features.T, s**2 * projection), own @ widen_gram @ own.T),
         s > 0,
     ]
-    values: dict[Term, Operand] = {M: shape.features, P: zero_like(projection), Q: projection, mu: 1, high: 0, low: h}
+    values: dict[Term, Operand] = {M: family.features, P: zero_like(projection), Q: projection, mu: 1, high: 0, low: h}
     proof.apply(ranks_with_gram(), values, given=[*spectrum, 0, 0, h, h], giving=statement.conclusions[3:7])
     through_exp = proof.use(effective_rank_of_two_levels(), values | {t: h}, given=[*spectrum, 1, 0, h])
     proof.have(statement.conclusions[7], through_exp + h * proof.use(EXP_AT_ZERO))

@@ -2,8 +2,8 @@
 
 from functools import cache
 
-from trainability.constructions.feature_proofs import FEATURE_LEMMAS
-from trainability.constructions.hypotheses import BALANCED, SILENT, Shape, unit
+from trainability.constructions.theorems.features import FEATURE_LEMMAS
+from trainability.constructions.theorems.hypotheses import BALANCED, SILENT, FamilyFormula, unit
 from trainability.theory.checker.language.calculus import gradient
 from trainability.theory.checker.language.notation import equal, i, n, rank, table
 from trainability.theory.checker.language.substitution import Definition
@@ -18,8 +18,8 @@ from trainability.theory.theorems.networks.definitions import (
     features,
     iterate,
     kernel,
+    objective,
     realising,
-    task,
     v,
     y,
 )
@@ -32,21 +32,25 @@ from trainability.theory.theorems.networks.zero_head import (
 )
 
 
-def counterexample_statement(shape: Shape, loss: str) -> Statement:
+def counterexample_statement(family: FamilyFormula, loss: str) -> Statement:
     start = iterate(SHALLOW, 0)
     no_gain, has_loss, off_kink, *_ = checkpoint_statement(loss).conclusions
     return Statement(
-        f"{shape.name} is stuck under {loss}, at high rank",
-        (*shape.assumptions, equal(start[0], realising(shape.features)), *descent_from_zero_head(task(SHALLOW, loss))),
-        (no_gain, has_loss, off_kink, *shape.ranks(features(start[0]), kernel(SHALLOW)(*start))),
+        f"{family.name} is stuck under {loss}, at high rank",
+        (
+            *family.assumptions,
+            equal(start[0], realising(family.features)),
+            *descent_from_zero_head(objective(SHALLOW, loss)),
+        ),
+        (no_gain, has_loss, off_kink, *family.ranks(features(start[0]), kernel(SHALLOW)(*start))),
     )
 
 
 @cache
-def counterexample(shape: Shape, loss: str) -> Theorem:
-    statement, proof = counterexample_statement(shape, loss), Proof()
-    ranks = proof.apply(FEATURE_LEMMAS[shape]())[3:]
-    *_, represented, gram = proof.apply(stuck_checkpoint(loss), {F: shape.features})
+def counterexample(family: FamilyFormula, loss: str) -> Theorem:
+    statement, proof = counterexample_statement(family, loss), Proof()
+    ranks = proof.apply(FEATURE_LEMMAS[family]())[3:]
+    *_, represented, gram = proof.apply(stuck_checkpoint(loss), {F: family.features})
     for line, closed_form in zip(statement.conclusions[3:], ranks, strict=True):
         proof.have(line, closed_form, substituting=[gram, represented])
     return proof.of(statement)
@@ -71,25 +75,25 @@ def no_example_pulls() -> Theorem:
     return proof.of(NO_EXAMPLE_PULLS)
 
 
-def ceiling_statement(shape: Shape) -> Statement:
-    entk = kernel(SHALLOW)(*SHALLOW.at_zero_head(realising(shape.features)))
-    return Statement(f"{shape.name} reaches the ceiling", shape.assumptions, (equal(rank(entk), n - 1),))
+def ceiling_statement(family: FamilyFormula) -> Statement:
+    entk = kernel(SHALLOW)(*SHALLOW.at_zero_head(realising(family.features)))
+    return Statement(f"{family.name} reaches the ceiling", family.assumptions, (equal(rank(entk), n - 1),))
 
 
 @cache
-def reaches_ceiling(shape: Shape) -> Theorem:
+def reaches_ceiling(family: FamilyFormula) -> Theorem:
     """For `balanced` and `silent`."""
-    statement, proof = ceiling_statement(shape), Proof()
-    _, counted = proof.apply(FEATURE_LEMMAS[shape](), giving=[0, 5])
-    represented = proof.use(realisable_features(), {F: shape.features})
-    gram = proof.use(entk_at_zero_head(), {W: realising(shape.features)})
-    by = counted - shape.assumptions[0] if shape is SILENT else counted
+    statement, proof = ceiling_statement(family), Proof()
+    _, counted = proof.apply(FEATURE_LEMMAS[family](), giving=[0, 5])
+    represented = proof.use(realisable_features(), {F: family.features})
+    gram = proof.use(entk_at_zero_head(), {W: realising(family.features)})
+    by = counted - family.assumptions[0] if family is SILENT else counted
     proof.have(statement.conclusions[0], by, substituting=[gram, represented])
     return proof.of(statement)
 
 
 _at_balanced = (*SHALLOW.at_zero_head(realising(BALANCED.features)), y)
-_for_w, _for_v = (slope(*_at_balanced) for slope in task(SHALLOW, "mse").gradients)
+_for_w, _for_v = (slope(*_at_balanced) for slope in objective(SHALLOW, "mse").gradients)
 NO_READINESS = Statement(
     "At balanced the gradient is zero, and so are S and OR",
     BALANCED.assumptions,

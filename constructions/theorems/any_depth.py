@@ -2,8 +2,8 @@
 
 from functools import cache
 
-from trainability.constructions.feature_proofs import projections
-from trainability.constructions.hypotheses import BALANCED_LABELS, REST, A
+from trainability.constructions.theorems.features import projections
+from trainability.constructions.theorems.hypotheses import BALANCED_LABELS, REST, A
 from trainability.theory.checker.facts.elementary import EXP_ABOVE_CUBIC, EXP_INCREASES, LOG_INCREASES
 from trainability.theory.checker.facts.linear_algebra import M, P, Q
 from trainability.theory.checker.language.notation import (

@@ -2,8 +2,8 @@
 
 from functools import cache
 
-from trainability.constructions.feature_proofs import projections
-from trainability.constructions.hypotheses import BALANCED_FEATURES, BALANCED_LABELS, REST, A, B
+from trainability.constructions.theorems.features import projections
+from trainability.constructions.theorems.hypotheses import BALANCED_FEATURES, BALANCED_LABELS, REST, A, B
 from trainability.theory.checker.facts.elementary import a, b
 from trainability.theory.checker.facts.linear_algebra import SPECTRUM, M, P, Q
 from trainability.theory.checker.language.calculus import gradient

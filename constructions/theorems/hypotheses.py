@@ -48,7 +48,7 @@ PROJECTIONS = Statement(
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class FamilyFormula:
     """A family's features, what is assumed of them, and the closed forms of its five ranks."""
 
     name: str
@@ -89,7 +89,7 @@ def _flat(count: Term) -> tuple[Term, ...]:
 
 
 _widen, _widened = _widening(n, s**2)
-BALANCED = Shape(
+BALANCED = FamilyFormula(
     "balanced",
     _features(BALANCED_FEATURES @ _widen),
     _widen,
@@ -102,7 +102,7 @@ h = size("h")
 firsts, seconds = matrix("E", n, h), matrix("E′", n, h)
 _widen_twins, _widened_twins = _widening(h, s**2 / 2)
 _selects = (firsts >= 0, equal(firsts.T @ firsts, identity(h)))
-TWINS = Shape(
+TWINS = FamilyFormula(
     "twins",
     _features((firsts + seconds) @ _widen_twins, "E and E′ pick the two examples of each of h pairs, and "),
     _widen_twins,
@@ -114,7 +114,7 @@ TWINS = Shape(
 )
 
 _widen_silent, _widened_silent = _widening(h, s**2)
-SILENT = Shape(
+SILENT = FamilyFormula(
     "silent",
     _features(firsts @ _widen_silent, "E picks the h examples that have a unit, and "),
     _widen_silent,
@@ -122,4 +122,4 @@ SILENT = Shape(
     _flat(h),
 )
 
-SHAPES = {shape.name: shape for shape in (BALANCED, TWINS, SILENT)}
+FORMULAS = {family.name: family for family in (BALANCED, TWINS, SILENT)}
