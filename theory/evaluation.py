@@ -16,8 +16,9 @@ from trainability.theory.checker.language.substitution import Definition, Symbol
 from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Term
 
 STEPS_TRIED = 3
-"""A line about every k is tried at k = 0, 1 and 2."""
+"""A line about every k is tried at k = 0, 1 and 2, and one about every k below a horizon at all of them."""
 ROUNDING = 1e-9
+_STEPS = ("steps", "horizon")
 
 Values = Mapping[Any, Any]
 """For a size, its number; for an outcome index, how many equally likely outcomes it has; for a letter, its value; for a
@@ -47,7 +48,7 @@ class Evaluator:
             if not _holds(line.op, left, right):
                 # Steps count from 0, and everything else from 1.
                 where = "".join(
-                    f"at {index.data} = {value + (index.args[0].op != 'steps')}, " for index, value in place.items()
+                    f"at {index.data} = {value + (index.args[0].op not in _STEPS)}, " for index, value in place.items()
                 )
                 return f"{where}the left side is {_shown(left)} and the right side is {_shown(right)}"
         return None
@@ -106,6 +107,8 @@ class Evaluator:
             yield place | dict(zip(indices, chosen, strict=True))
 
     def _count(self, domain: Term) -> int:
+        if domain.op == "horizon":
+            return self._count(domain.args[0])
         if domain.op in ("no axis", "steps"):
             return 1 if domain is NO_AXIS else STEPS_TRIED
         return int(domain.data if domain.op == "number" else self._values[domain])

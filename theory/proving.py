@@ -10,6 +10,7 @@ from trainability.theory.checker.proofs import (
     Application,
     Cases,
     Gathering,
+    HorizonInduction,
     Induction,
     Instance,
     Statement,
@@ -71,6 +72,12 @@ class Proof:
 
     def induction(self, index: Term, lines: Iterable[Term], onward: "Proof") -> None:
         self.steps.append(Step(tuple(lines), Induction(index, tuple(onward.steps))))
+
+    def up_to_horizon(self, index: Term, letter: Term, invariant: Iterable[Term], onward: "Proof") -> tuple[Term, ...]:
+        """Induction over an index below a horizon. Returns the invariant with the horizon in the letter's place."""
+        reason = HorizonInduction(index, tuple(onward.steps), letter, tuple(invariant))
+        self.steps.append(Step(tuple(reason.at(index.args[0].args[0])), reason))
+        return self.steps[-1].lines
 
     def cases(self, scalar: Term, lines: Iterable[Term], if_positive: "Proof", otherwise: "Proof") -> None:
         self.steps.append(Step(tuple(lines), Cases(scalar, tuple(if_positive.steps), tuple(otherwise.steps))))

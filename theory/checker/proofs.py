@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from trainability.theory.checker.language.substitution import substitute
 from trainability.theory.checker.language.terms import Term
 
 
@@ -13,6 +14,9 @@ class Statement:
     title: str
     assumptions: tuple[Term, ...]
     conclusions: tuple[Term, ...]
+    square_integrable: tuple[Term, ...] = ()
+    """With none, the outcomes are finitely many. Otherwise they have any distribution under which these terms have
+    finite second moments and every function is measurable, and the statement also says that its expectations exist."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +50,21 @@ class Induction:
 
     index: Term
     steps: tuple["Step", ...]
+
+
+@dataclass(frozen=True, eq=False)
+class HorizonInduction(Induction):
+    """The index k is below a horizon K. The invariant is known at 0, and the steps lead from it at k to it at k + 1.
+
+    So it holds at K.
+    """
+
+    letter: Term
+    """What stands for the number of steps in the invariant."""
+    invariant: tuple[Term, ...]
+
+    def at(self, steps: Term) -> list[Term]:
+        return [substitute(line, {self.letter: steps}) for line in self.invariant]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,11 @@
 """What a step may do. `check` returns only if every step follows and the last one is the statement."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache, reduce
 
 from trainability.theory.checker.certificates import ASSERTED, Sign, sign
+from trainability.theory.checker.distributions import require_any_distribution
 from trainability.theory.checker.expansion import is_zero
 from trainability.theory.checker.facts import FACT_NAMES
 from trainability.theory.checker.language.substitution import rewrite, substitute
@@ -14,6 +15,7 @@ from trainability.theory.checker.proofs import (
     Application,
     Cases,
     Gathering,
+    HorizonInduction,
     Induction,
     Instance,
     Step,
@@ -52,9 +54,11 @@ def check(theorem: Theorem) -> None:
     """Raise `Rejected` unless the steps prove the statement."""
     statement = theorem.statement
     try:
-        _follow(theorem.steps, Context().knowing(statement.assumptions))
+        shown = _follow(theorem.steps, Context().knowing(statement.assumptions))
         last = theorem.steps[-1].lines if theorem.steps else None
         require(last == statement.conclusions, "the last step is not the statement")
+        if statement.square_integrable:
+            require_any_distribution(statement, shown.known)
     except Rejected as error:
         raise Rejected(f"{statement.title}: {error}") from None
 
@@ -82,6 +86,8 @@ def _justify(step: Step, context: Context) -> None:
             _require_among(step.lines, [substitute(line, values)], context)
         case Application() as application:
             _require_among(step.lines, _conclusions(application, context), context)
+        case HorizonInduction() as induction:
+            _up_to_horizon(step.lines, induction, context)
         case Induction() as induction:
             _by_induction(step.lines, induction, context)
         case Cases(scalar, if_positive, otherwise):
@@ -125,10 +131,23 @@ def _conclusions(application: Application, context: Context) -> list[Term]:
 def _by_induction(lines: tuple[Term, ...], induction: Induction, context: Context) -> None:
     k = induction.index
     require(k.op == "index" and k.args[0].op == "steps", "induction needs an index over steps")
+    _start_and_step(induction, lambda steps: [substitute(line, {k: steps}) for line in lines], context)
+
+
+def _up_to_horizon(lines: tuple[Term, ...], induction: HorizonInduction, context: Context) -> None:
+    k = induction.index
+    require(k.op == "index" and k.args[0].op == "horizon", "this induction needs an index below a horizon")
+    require(all(k not in line.free for line in induction.invariant), "the invariant holds the induction's index")
+    _start_and_step(induction, induction.at, context)
+    _require_among(lines, induction.at(k.args[0].args[0]), context)
+
+
+def _start_and_step(induction: Induction, at: Callable[[Term], list[Term]], context: Context) -> None:
+    k = induction.index
     require(not context.fixed, "inductions do not nest")
-    _require_among([substitute(line, {k: as_term(0)}) for line in lines], context.known, context)
-    after = _follow(induction.steps, replace(context.knowing(lines), fixed=frozenset([k])))
-    _require_among([substitute(line, {k: k + 1}) for line in lines], after.known, after)
+    _require_among(at(as_term(0)), context.known, context)
+    after = _follow(induction.steps, replace(context.knowing(at(k)), fixed=frozenset([k])))
+    _require_among(at(k + 1), after.known, after)
 
 
 def _require_among(lines: Iterable[Term], shown: Iterable[Term], context: Context) -> None:

@@ -14,6 +14,7 @@ from trainability.theory.checker.proofs import (
     Algebra,
     Application,
     Cases,
+    HorizonInduction,
     Induction,
     Instance,
     Statement,
@@ -179,6 +180,8 @@ def _range(term: Term) -> str:
     (domain,) = term.args
     if domain.op == "outcomes":
         return f"among the {domain.data}"
+    if domain.op == "horizon":
+        return f"in 0 … {written(domain.args[0] - 1)}"
     return "in 0, 1, 2 …" if domain.op == "steps" else f"in 1 … {written(domain)}"
 
 
@@ -205,6 +208,10 @@ class _Numbering:
                     yield from self._each(step, f"from {self._numbered([line])}", values=_replacements(values))
                 case Application() as application:
                     yield from self._each(step, self._applying(application), values=_replacements(application.values))
+                case HorizonInduction(index, steps) as induction:
+                    yield from self._supposing(induction.at(index), f"supposed at one {index.data}", steps)
+                    start = induction.at(as_term(0))
+                    yield from self._each(step, f"by induction on {index.data}, from {self._numbered(start)}")
                 case Induction(index, steps):
                     start = [substitute(line, {index: as_term(0)}) for line in step.lines]
                     yield from self._supposing(step.lines, f"supposed at one {index.data}", steps)

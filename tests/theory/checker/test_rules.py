@@ -6,16 +6,19 @@ from tests.theory.letters import A, a, b, c, f, g, u, w
 from trainability.theory.checker import rules
 from trainability.theory.checker.facts import elementary
 from trainability.theory.checker.language.notation import (
+    K,
     equal,
     i,
     i2,
     indices,
     k,
+    k_before,
     log,
     n,
     number,
     ones,
     step,
+    steps_before,
     table,
     total,
     x,
@@ -27,6 +30,7 @@ from trainability.theory.checker.proofs import (
     Application,
     Cases,
     Gathering,
+    HorizonInduction,
     Induction,
     Instance,
     Statement,
@@ -61,12 +65,23 @@ def induction(line, *steps, index=k):
     return Step((line,), Induction(index, steps))
 
 
+def up_to(line, *steps, index=k_before, invariant=None):
+    return Step((line,), HorizonInduction(index, steps, x, (equal(f(x), 0) if invariant is None else invariant,)))
+
+
+def at(line, source, value):
+    return Step((line,), Instance(source, {k_before: as_term(value)}))
+
+
 def cases(line, scalar, if_positive, otherwise):
     return Step((line,), Cases(scalar, tuple(if_positive), tuple(otherwise)))
 
 
 P, START, ZERO_AT_K = a > 0, equal(f(0), 0), equal(f(k), 0)
 DOUBLES = equal(f(k + 1), 2 * f(k))
+DOUBLES_EARLY, ZERO_EARLY = equal(f(k_before + 1), 2 * f(k_before)), equal(f(k_before), 0)
+STAYS_ZERO = algebra(equal(f(k_before + 1), 0), DOUBLES_EARLY + 2 * ZERO_EARLY)
+(other_early,), (below_n,) = indices("l", steps_before(K)), indices("k", steps_before(n))
 UNPROVED = theorem([], algebra(P, 1))
 CONSTANT = theorem([equal(u[i], a)], algebra(equal(u, a * ones(n)), table(equal(u[i], a), i)))
 SHIFTS = theorem([ZERO_AT_K], Step((equal(f(k + 1), 0),), Instance(ZERO_AT_K, {k: k + 1})))
@@ -86,6 +101,8 @@ TRUE = {
     ),
     "an instance": SHIFTS,
     "induction": theorem([START, DOUBLES], induction(ZERO_AT_K, algebra(equal(f(k + 1), 0), DOUBLES + 2 * ZERO_AT_K))),
+    "induction up to a horizon": theorem([START, DOUBLES_EARLY], up_to(equal(f(K), 0), STAYS_ZERO)),
+    "the first step is below any horizon": theorem([ZERO_EARLY], at(START, ZERO_EARLY, 0)),
     "cases": theorem([], cases(a**2 >= 0, a, [algebra(a**2 >= 0, P * P)], [algebra(a**2 >= 0, (a <= 0) ** 2)])),
 }
 
@@ -153,6 +170,25 @@ FALSE = {
     ),
     "induction on a letter": theorem([START, equal(f(a + 1), 0)], induction(equal(f(a), 0), index=a)),
     "induction whose start leans on its own line": theorem([], induction(equal(k / k, 1))),
+    "induction past the horizon": theorem([START, DOUBLES_EARLY], up_to(equal(f(K + 1), 0), STAYS_ZERO)),
+    "induction to another horizon": theorem([START, DOUBLES_EARLY], up_to(equal(f(n), 0), STAYS_ZERO)),
+    "induction over another horizon": theorem([START, DOUBLES_EARLY], up_to(equal(f(n), 0), STAYS_ZERO, index=below_n)),
+    "every step from those below a horizon": theorem([START, DOUBLES_EARLY], up_to(ZERO_AT_K, STAYS_ZERO)),
+    "a horizon with no start": theorem([DOUBLES_EARLY], up_to(equal(f(K), 0), STAYS_ZERO)),
+    "a horizon with no step": theorem([START], up_to(equal(f(K), 0))),
+    "a horizon over rows": theorem([START, equal(f(i + 1), 0)], up_to(equal(f(n), 0), index=i)),
+    "an invariant that holds the index": theorem(
+        [equal(g(0, k_before), 0), equal(g(k_before + 1, k_before), 0)],
+        up_to(equal(g(K, k_before), 0), invariant=equal(g(x, k_before), 0)),
+    ),
+    "a supposition at every step below the horizon": theorem(
+        [START, equal(f(k_before + 1), 0)],
+        up_to(equal(f(K), 0), at(equal(f(other_early), 0), ZERO_EARLY, other_early)),
+    ),
+    "a second step below the horizon": theorem([ZERO_EARLY], at(equal(f(1), 0), ZERO_EARLY, 1)),
+    "the next step below the horizon": theorem([ZERO_EARLY], at(equal(f(k_before + 1), 0), ZERO_EARLY, k_before + 1)),
+    "the horizon below itself": theorem([ZERO_EARLY], at(equal(f(K), 0), ZERO_EARLY, K)),
+    "any step below the horizon": theorem([ZERO_EARLY], at(ZERO_AT_K, ZERO_EARLY, k)),
     "one case only": theorem([], cases(P, a, [], [])),
     "the other case only": theorem([], cases(a <= 0, a, [], [])),
     "cases that leave out 0": theorem(
@@ -198,6 +234,12 @@ def test_a_second_induction_cannot_free_the_first_one_s_index():
     proof.induction(k, [ZERO_AT_K], outer)
     with pytest.raises(Rejected, match="do not nest"):
         check(proof.of(Statement("a test", (START,), (ZERO_AT_K,))))
+
+
+@pytest.mark.parametrize("index", [k, k_before])
+def test_no_sum_can_free_an_induction_s_index(index):
+    with pytest.raises(Rejected, match="ill-formed sum"):
+        total(f(index), index)
 
 
 def test_a_rejection_says_where():

@@ -1,4 +1,7 @@
-"""Facts about random draws: Markov's inequality, and what independence gives."""
+"""Facts about random draws: Markov's inequality, and what independence gives.
+
+Each must also hold where an outcome has probability 0, which `distributions` relies on.
+"""
 
 from trainability.theory.checker.facts.elementary import a
 from trainability.theory.checker.language.notation import (

@@ -20,6 +20,11 @@ def outcome(name: str, space: str) -> Term:
     return make("index", make("outcomes", data=space), data=name)
 
 
+def steps_before(horizon: Term) -> Term:
+    """The range 0, 1 … horizon − 1 of an index, where the horizon is a size."""
+    return make("horizon", horizon)
+
+
 def scalars(names: str) -> list[Term]:
     return [Symbol(name)() for name in names.split()]
 
@@ -78,12 +83,14 @@ n, d, m, p = map(size, "ndmp")
 i, i2, i3, i4 = indices("i i′ i″ i‴", n)
 j, j2, j3, j4 = indices("j j′ j″ j‴", d)
 (k,) = indices("k", make("steps"))
+K = size("K")
+(k_before,) = indices("k", steps_before(K))
 omega = outcome("ω", "runs")
 x, z, eta = scalars("x z η")
 
 exp = Symbol("exp", 1, meaning="the exponential function")
 log = Symbol("log", 1, meaning="the natural logarithm")
-power = Symbol("power", 2, meaning="a positive number to a real power")
+power = Symbol("power", 2, meaning="a positive number to a real power, or any number to a whole power")
 ceiling = Symbol("ceiling", 1, meaning="the least whole number that is not smaller")
 step = Symbol("step", 1, meaning="1 for a positive number, and otherwise 0")
 relu = Symbol("relu", 1, meaning="max(x, 0)", derivative=step)

@@ -131,9 +131,11 @@ def _matched(parameters: tuple[Term, ...], arguments: tuple[Term, ...]) -> dict[
 
 
 def _in_range(value: Term, domain: Term) -> bool:
-    """Another index of the same range will do, and for a step also 0, 1, 2 … and k + 1."""
+    """Another index of the same range will do; for a step also 0, and with no horizon also 1, 2 … and k + 1."""
     if value.op == "index":
         return value.args[0] is domain
+    if domain.op == "horizon":
+        return value.op == "number" and value.data == 0
     if domain.op != "steps":
         return False
     return is_whole(value, 0) or (value.op == "plus" and all(_in_range(part, domain) for part in value.args))

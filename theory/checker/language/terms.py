@@ -166,7 +166,9 @@ def _shape(term: Term) -> Shape:
             return SCALAR
         case "number", () if type(term.data) is Fraction:
             return SCALAR
-        case "index", (domain,) if is_size(domain) or domain.op in ("outcomes", "steps"):
+        case "horizon", (size,) if is_size(size):
+            return SCALAR
+        case "index", (domain,) if is_size(domain) or domain.op in ("outcomes", "steps", "horizon"):
             return SCALAR
         case "symbol", (rows, columns, *given) if _are_axes(rows, columns) and len(given) == term.data.arity:
             return rows, columns
@@ -196,7 +198,8 @@ def _shape(term: Term) -> Shape:
             return SCALAR
         case "table", (_, row, column) if shapes[0] == SCALAR and row is not column:
             return _axis(row), _axis(column)
-        case "sum", (_, index) if index.op == "index" and index.args[0].op != "steps":
+        # No sum ranges over steps, because an induction knows its lines at one step only.
+        case "sum", (_, index) if index.op == "index" and index.args[0].op not in ("steps", "horizon"):
             return shapes[0]
     raise Rejected(f"ill-formed {term.op}: its parts have the wrong kinds or shapes")
 
