@@ -7,7 +7,7 @@ from trainability.paper_checks.ledger.examples.networks import arbitrary, exact
 from trainability.paper_checks.ledger.meanings import NETWORK
 from trainability.theory.checker.expansion import is_zero
 from trainability.theory.checker.language.calculus import gradient
-from trainability.theory.checker.language.notation import d, n, squared_norm
+from trainability.theory.checker.language.notation import d, n, squared_norm, step
 from trainability.theory.checker.language.substitution import Definition
 from trainability.theory.checker.language.terms import Rejected
 from trainability.theory.evaluation import Evaluator, Mismatch
@@ -47,7 +47,7 @@ def test_closed_forms():
     assert is_zero(gradient(form, A)(u, A) - u @ u.T, [])
 
 
-@pytest.mark.parametrize("body", [1 / a, a**3, f(a), networks.any_loss(b, a), a * u])
+@pytest.mark.parametrize("body", [1 / a, step(a), f(a), networks.any_loss(b, a), a * u])
 def test_what_has_no_rule_is_refused(body):
     with pytest.raises(Rejected):
         gradient(Definition("q", (a,), body), a)

@@ -7,9 +7,11 @@ values given different polynomials, a true step would be rejected.
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from fractions import Fraction
-from functools import cache, cached_property, reduce
+from functools import cache, reduce
 from itertools import count, permutations
 from typing import TypeAlias
+
+from trainability.theory.checker.language.caching import interned, remembered
 
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Rational: TypeAlias = int | Fraction
@@ -27,13 +29,13 @@ class Atom(int):
     bound: tuple["Atom", ...]
     """The indices that a sum or a table binds in its argument."""
 
-    @cached_property
+    @remembered
     def free(self) -> frozenset["Atom"]:
         if self.kind == "index":
             return frozenset([self])
         return frozenset().union(*(inner.free for inner in atoms(*self.args))) - set(self.bound)
 
-    @cached_property
+    @remembered
     def height(self) -> int:
         """The highest level among the bound indices in it, whose labels are (level, position)."""
         if self.kind == "index" and isinstance(self.label, tuple):
@@ -41,7 +43,7 @@ class Atom(int):
         return max((inner.height for inner in (*atoms(*self.args), *self.bound)), default=0)
 
 
-@cache
+@interned
 def _atom(kind: str, label: Hashable, args: tuple[Polynomial, ...], bound: tuple[Atom, ...]) -> Atom:
     new = Atom(next(_serials))
     new.kind, new.label, new.args, new.bound = kind, label, args, bound

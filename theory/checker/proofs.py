@@ -1,14 +1,24 @@
 """Statements, and the steps that prove them. These are data: `rules.check` gives them their force."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any, get_origin
 
 from trainability.theory.checker.language.substitution import substitute
 from trainability.theory.checker.language.terms import Term
 
 
+class _Fixed:
+    """Keeps each sequence as a tuple. A generator would be empty on a second reading, and so escape being checked."""
+
+    def __post_init__(self: Any) -> None:
+        for each in fields(self):
+            if get_origin(each.type) is tuple:
+                object.__setattr__(self, each.name, tuple(getattr(self, each.name)))
+
+
 @dataclass(frozen=True, eq=False)
-class Statement:
+class Statement(_Fixed):
     """Whatever the sizes and the arbitrary symbols are, if all the assumptions hold then so do all the conclusions."""
 
     title: str
@@ -20,7 +30,7 @@ class Statement:
 
 
 @dataclass(frozen=True, eq=False)
-class Algebra:
+class Algebra(_Fixed):
     """The line's greater side minus its lesser side is this certificate, once these equations are substituted."""
 
     certificate: Term
@@ -36,7 +46,7 @@ class Instance:
 
 
 @dataclass(frozen=True, eq=False)
-class Application:
+class Application(_Fixed):
     """A listed fact or another theorem at these values, with a certificate for each of its assumptions."""
 
     source: "Statement | Theorem"
@@ -45,7 +55,7 @@ class Application:
 
 
 @dataclass(frozen=True, eq=False)
-class Induction:
+class Induction(_Fixed):
     """The lines are known at 0, and these steps lead from them at k to them at k + 1."""
 
     index: Term
@@ -68,7 +78,7 @@ class HorizonInduction(Induction):
 
 
 @dataclass(frozen=True, eq=False)
-class Cases:
+class Cases(_Fixed):
     """The lines follow where a scalar is positive, and where it is not."""
 
     scalar: Term
@@ -82,12 +92,12 @@ class Gathering:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class Step(_Fixed):
     lines: tuple[Term, ...]
     reason: Algebra | Instance | Application | Induction | Cases | Gathering
 
 
 @dataclass(frozen=True, eq=False)
-class Theorem:
+class Theorem(_Fixed):
     statement: Statement
     steps: tuple[Step, ...]

@@ -5,8 +5,7 @@ product in the certificate, and finds the scalar reasoning itself.
 """
 
 from collections.abc import Collection, Iterator
-from functools import cache, reduce
-from typing import Any
+from functools import reduce
 
 import z3
 
@@ -14,13 +13,14 @@ from trainability.theory.checker.certificates import ASSERTED, Sign, sign
 from trainability.theory.checker.expansion import expand
 from trainability.theory.checker.language.substitution import rewrite
 from trainability.theory.checker.language.terms import RELATIONS, SCALAR, Term, require
-from trainability.theory.checker.polynomials import Atom, Polynomial
+from trainability.theory.checker.polynomials import Atom, Polynomial, Rational
 from trainability.theory.checker.proofs import Algebra
 
 EFFORT = 20_000_000
 """In z3's own units of work, so that the answer does not depend on the machine's speed."""
 
 _ARITHMETIC = ("plus", "times", "inverse", "power")
+_COMPARISONS = {Sign.ZERO: "=", Sign.POSITIVE: ">", Sign.NOT_NEGATIVE: ">="}
 
 
 def confirm(line: Term, algebra: Algebra, known: Collection[Term], positive: Collection[Term]) -> None:
@@ -28,10 +28,22 @@ def confirm(line: Term, algebra: Algebra, known: Collection[Term], positive: Col
     question = _Question()
     premises = [*_cited(algebra.certificate, known), *((each, Sign.POSITIVE) for each in positive)]
     for term, known_sign in dict.fromkeys(premises):
-        question.solver.add(question.has(reduce(rewrite, algebra.equations, term), known_sign))
-    question.solver.add(z3.Not(question.has(reduce(rewrite, algebra.equations, line), ASSERTED[line.op])))
-    answer = question.solver.check()
-    require(answer == z3.unsat, f"z3 does not confirm the inequality (it answers {answer} to its negation)")
+        question.add(question.has(reduce(rewrite, algebra.equations, term), known_sign))
+    question.add(f"(not {question.has(reduce(rewrite, algebra.equations, line), ASSERTED[line.op])})")
+    answer = _decide("\n".join(question.commands))
+    require(answer == "unsat", f"z3 does not confirm the inequality (it answers {answer} to its negation)")
+
+
+def _decide(script: str) -> str:
+    """A z3 context crashes if two threads touch it, and a garbage collector that frees a formula is such a thread.
+
+    So each question has a context of its own, and its formulas go in as text and never become Python objects.
+    """
+    solver = z3.SolverFor("QF_NRA", ctx=z3.Context())
+    # Left to itself z3 would take over Ctrl-C and answer "unknown", as if the proof were wrong.
+    solver.set(rlimit=EFFORT, ctrl_c=False)
+    solver.from_string(script)
+    return str(solver.check())
 
 
 def _cited(certificate: Term, known: Collection[Term]) -> Iterator[tuple[Term, Sign]]:
@@ -43,44 +55,77 @@ def _cited(certificate: Term, known: Collection[Term]) -> Iterator[tuple[Term, S
 
 
 class _Question:
+    """A script in SMT-LIB."""
+
     def __init__(self) -> None:
-        self.solver = z3.SolverFor("QF_NRA")
-        self.solver.set("rlimit", EFFORT)
-        self.unknowns: dict[Atom, Any] = {}
-        self.inverses: dict[Any, Any] = {}
-        self.value = cache(self._value)
+        self.commands: list[str] = []
+        self._values: dict[Term, str] = {}
+        self._unknowns: dict[Atom, str] = {}
+        self._inverses: dict[Polynomial, dict[str, str]] = {}
 
-    def has(self, term: Term, wanted: Sign) -> Any:
-        value = self.value(term)
-        return value == 0 if wanted is Sign.ZERO else value > 0 if wanted is Sign.POSITIVE else value >= 0
+    def add(self, formula: str) -> None:
+        self.commands.append(f"(assert {formula})")
 
-    def _value(self, term: Term) -> Any:
+    def has(self, term: Term, wanted: Sign) -> str:
+        return f"({_COMPARISONS[wanted]} {self._value(term)} 0.0)"
+
+    def _value(self, term: Term) -> str:
+        if term not in self._values:
+            self._values[term] = self._translated(term)
+        return self._values[term]
+
+    def _translated(self, term: Term) -> str:
         """Arithmetic goes to z3 as written, not as the checker expands it."""
         if term.op == "defined" or term.op in RELATIONS:
-            return self.value(term.body)
+            return self._value(term.body)
         if term.op not in _ARITHMETIC:
-            return self.polynomial(expand(term))
-        parts = [self.value(part) for part in term.args]
+            return self._polynomial(expand(term))
+        parts = [self._value(part) for part in term.args]
         if term.op == "inverse":
-            return self.inverse(parts[0])
-        return z3.Sum(parts) if term.op == "plus" else z3.Product(parts * (term.data or 1))
+            return self._inverse(parts[0], expand(term.args[0]))
+        return self._named(_joined("+", parts) if term.op == "plus" else _joined("*", parts * (term.data or 1)))
 
-    def polynomial(self, polynomial: Polynomial) -> Any:
-        products = [z3.Product([z3.RealVal(number), *map(self.atom, factors)]) for factors, number in polynomial]
-        return z3.Sum(products) if products else z3.RealVal(0)
+    def _polynomial(self, polynomial: Polynomial) -> str:
+        products = [_joined("*", [_number(number), *map(self._atom, factors)]) for factors, number in polynomial]
+        return _joined("+", products) if products else "0.0"
 
-    def atom(self, atom: Atom) -> Any:
+    def _atom(self, atom: Atom) -> str:
         if atom.kind == "inverse":
-            return self.inverse(self.polynomial(atom.args[0]))
-        if atom not in self.unknowns:
-            self.unknowns[atom] = z3.Real(f"x{len(self.unknowns)}")
+            return self._inverse(self._polynomial(atom.args[0]), atom.args[0])
+        if atom not in self._unknowns:
+            self._unknowns[atom] = self._unknown()
             if atom.kind == "size":
-                self.solver.add(self.unknowns[atom] >= 1)
-        return self.unknowns[atom]
+                self.add(f"(>= {self._unknowns[atom]} 1.0)")
+        return self._unknowns[atom]
 
-    def inverse(self, divisor: Any) -> Any:
-        divisor = z3.simplify(divisor, som=True)
-        if divisor not in self.inverses:
-            inverse = self.inverses[divisor] = z3.Real(f"inverse{len(self.inverses)}")
-            self.solver.add(z3.If(divisor == 0, inverse == 0, divisor * inverse == 1))
-        return self.inverses[divisor]
+    def _inverse(self, divisor: str, expanded: Polynomial) -> str:
+        alike = self._inverses.setdefault(expanded, {})
+        if divisor not in alike:
+            inverse = self._unknown()
+            self.add(f"(ite (= {divisor} 0.0) (= {inverse} 0.0) (= (* {divisor} {inverse}) 1.0))")
+            # True of any two divisors, so the expansion is only a hint here.
+            for other, its_inverse in alike.items():
+                self.add(f"(=> (= {divisor} {other}) (= {inverse} {its_inverse}))")
+            alike[divisor] = inverse
+        return alike[divisor]
+
+    def _unknown(self) -> str:
+        name = f"x{len(self.commands)}"
+        self.commands.append(f"(declare-const {name} Real)")
+        return name
+
+    def _named(self, value: str) -> str:
+        """A term that occurs many times is then written once."""
+        name = f"x{len(self.commands)}"
+        self.commands.append(f"(define-fun {name} () Real {value})")
+        return name
+
+
+def _joined(operator: str, parts: list[str]) -> str:
+    return parts[0] if len(parts) == 1 else f"({operator} {' '.join(parts)})"
+
+
+def _number(value: Rational) -> str:
+    if value < 0:
+        return f"(- {_number(-value)})"
+    return f"{value}.0" if value.denominator == 1 else f"(/ {value.numerator}.0 {value.denominator}.0)"

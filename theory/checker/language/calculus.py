@@ -1,74 +1,102 @@
 """The chain rule. A gradient in a statement is computed here from its function, never written down by a proof."""
 
-from dataclasses import dataclass, field
-from functools import reduce
+from collections.abc import Callable, Iterable
+from functools import cache, reduce
+from itertools import count
 from operator import add
 
-from trainability.theory.checker.language.notation import identity, indices, number, table, total, zero_like
-from trainability.theory.checker.language.substitution import Definition
+from trainability.theory.checker.language.notation import exp, identity, number, sigmoid, table, total, zero_like
+from trainability.theory.checker.language.substitution import Definition, Symbol
 from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Rejected, Term, make, require
 
+_SLOPES: dict[Symbol, Callable[[Term], Term]] = {exp: exp, sigmoid: lambda x: sigmoid(x) * (1 - sigmoid(x))}
+"""The functions whose derivative is written in the function itself. Any other names its own, or has none."""
+_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
-@dataclass(frozen=True, eq=False)
+
 class Gradient(Definition):
-    """A definition whose body is the work of the chain rule."""
+    """A definition whose body is the work of the chain rule. A reader is not shown that body, so none can be given."""
 
-    of: Definition = field(kw_only=True)
+    of: Definition
+
+    def __init__(self, function: Definition, variable: Term) -> None:
+        require(function.body.shape == SCALAR, "a gradient needs a scalar function")
+        require(variable.op == "symbol" and variable in function.parameters, "a gradient is taken in a real parameter")
+        name, partials = variable.data.name, _all_partials(function, variable)
+        super().__init__(
+            f"∇_{name} {function.name}", function.parameters, partials, f"the gradient of {function.name} in {name}"
+        )
+        self.of = function
 
 
 def gradient(function: Definition, variable: Term) -> Gradient:
     """The gradient of a scalar function in one of its parameters, as a function of the same parameters."""
-    require(function.body.shape == SCALAR and variable in function.parameters, "a gradient needs a scalar function")
-    name = variable.data.name
-    return Gradient(
-        f"∇_{name} {function.name}",
-        function.parameters,
-        _all_partials(function.body, variable),
-        f"the gradient of {function.name} in {name}",
-        of=function,
-    )
+    return Gradient(function, variable)
 
 
-def _all_partials(term: Term, variable: Term) -> Term:
+def _all_partials(function: Definition, variable: Term) -> Term:
     if variable.shape == SCALAR:
-        return _derivative(term, variable, number(1))
-    axes = [
-        (axis, *indices(f"∂{side} ∂{side}′", axis)) for side, axis in enumerate(variable.shape) if axis is not NO_AXIS
-    ]
-    unit = reduce(Term.__mul__, (identity(axis)[wanted, place] for axis, wanted, place in axes))
-    direction = table(unit, *(place for _, _, place in axes))
-    return table(_derivative(term, variable, direction), *(wanted for _, wanted, _ in axes))
+        return _derivative(function.body, variable, number(1))
+    wanted: list[Term] = []
+    places: list[Term] = []
+    for axis in variable.shape:
+        for made in wanted, places:
+            beside = [function.body, *function.parameters, *wanted, *places]
+            made.append(NO_AXIS if axis is NO_AXIS else _new_index(axis, beside))
+    deltas = [identity(at.args[0])[at, place] for at, place in zip(wanted, places, strict=True) if at is not NO_AXIS]
+    direction = table(reduce(Term.__mul__, deltas), *places)
+    return table(_derivative(function.body, variable, direction), *wanted)
 
 
-def _derivative(term: Term, variable: Term, direction: Term) -> Term:
+def _new_index(domain: Term, beside: Iterable[Term]) -> Term:
+    """An index whose name occurs in none of these terms, free or bound, so that it captures none and none captures it.
+
+    Every index that the checker adds to a term comes from here.
+    """
+    taken = {inner.data for term in beside for inner in term.subterms if inner.op == "index"}
+    names = (f"∂{serial}".translate(_SUBSCRIPTS) for serial in count(1))
+    return make("index", domain, data=next(name for name in names if name not in taken))
+
+
+def _derivative(whole: Term, variable: Term, direction: Term) -> Term:
     """The rate at which the term changes as the variable moves in this direction."""
 
-    def rate(part: Term) -> Term:
-        return _derivative(part, variable, direction)
+    @cache
+    def rate(term: Term) -> Term:
+        if term is variable:
+            return direction
+        if variable not in term.subterms:
+            return zero_like(term)
+        match term.op, term.args:
+            case "defined", _:
+                return rate(term.body)
+            case "plus", _:
+                return reduce(add, (rate(part) for part in term.args if variable in part.subterms))
+            case "times" | "product", (left, right):
+                first = [make(term.op, rate(left), right)] if variable in left.subterms else []
+                second = [make(term.op, left, rate(right))] if variable in right.subterms else []
+                return reduce(add, first + second)
+            case "transpose" | "trace" | "entry" | "table" | "sum", (inner, *where):
+                return make(term.op, rate(inner), *where)
+            case "power", (base,):
+                lower = number(1) if term.data == 1 else base if term.data == 2 else base ** (term.data - 1)
+                return term.data * lower * rate(base)
+            case "squared norm", (inner,):
+                return 2 * make("trace", inner.T @ rate(inner))
+            case "symbol", (_, _, argument) if term.data in _SLOPES and argument.shape == term.shape == SCALAR:
+                return _SLOPES[term.data](argument) * rate(argument)
+            case "symbol", (_, _, argument, *others) if term.data.derivative:
+                require(all(variable not in other.subterms for other in others), "only a first argument may vary")
+                return _chained(term, rate(argument))
+        # An inverse is among these: 1/0 is 0, so 1/x has no derivative there.
+        raise Rejected(f"there is no rule for the derivative of a {term.op}")
 
-    if term is variable:
-        return direction
-    if variable not in term.subterms:
-        return zero_like(term)
-    match term.op, term.args:
-        case "defined", _:
-            return rate(term.body)
-        case "plus", _:
-            return reduce(add, (rate(part) for part in term.args if variable in part.subterms))
-        case "times" | "product", (left, right):
-            first = [make(term.op, rate(left), right)] if variable in left.subterms else []
-            second = [make(term.op, left, rate(right))] if variable in right.subterms else []
-            return reduce(add, first + second)
-        case "transpose" | "entry" | "table" | "sum", (inner, *where):
-            return make(term.op, rate(inner), *where)
-        case "power", (base,) if term.data == 2:
-            return 2 * base * rate(base)
-        case "squared norm", (inner,):
-            return 2 * make("trace", inner.T @ rate(inner))
-        case "symbol", (_, _, first_argument, *others) if term.data.derivative:
-            require(all(variable not in other.subterms for other in others), "only a first argument may vary")
-            if first_argument.shape == SCALAR:
-                return term.data.derivative(first_argument, *others) * rate(first_argument)
-            (entry,) = indices("∂", first_argument.shape[0])
-            return total(term.data.derivative(first_argument, *others, entry) * rate(first_argument)[entry], entry)
-    raise Rejected(f"there is no rule for the derivative of a {term.op}")
+    return rate(whole)
+
+
+def _chained(call: Term, inner_rate: Term) -> Term:
+    """The derivative of a function of a vector takes one more argument: the entry that varies."""
+    if inner_rate.shape == SCALAR:
+        return make("symbol", *call.args, data=call.data.derivative) * inner_rate
+    entry = _new_index(inner_rate.shape[0], [call, inner_rate])
+    return total(make("symbol", *call.args, entry, data=call.data.derivative) * inner_rate[entry], entry)

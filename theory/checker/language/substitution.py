@@ -44,6 +44,11 @@ class Definition:
 
     def __post_init__(self) -> None:
         require(self.body.free <= set(self.parameters), f"{self.name} hides an index that is not among its parameters")
+        require(len(set(self.parameters)) == len(self.parameters), f"{self.name} has a parameter twice")
+        # An argument replaces its letter at every shape, and a gradient would see only one of them.
+        letters = {each.data for each in self.parameters if each.op == "symbol"}
+        used = {each for each in self.body.subterms if each.op == "symbol" and each.data in letters}
+        require(used <= set(self.parameters), f"{self.name} uses the letter of a parameter at another shape")
 
     def __call__(self, *arguments: Operand) -> Term:
         return make("defined", *arguments, data=self)

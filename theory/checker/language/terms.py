@@ -8,8 +8,9 @@ its lesser side: this is how a certificate cites an earlier line.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
+
+from trainability.theory.checker.language.caching import interned, remembered
 
 Operand: TypeAlias = "Term | int | Fraction"
 Shape: TypeAlias = "tuple[Term, Term]"
@@ -36,12 +37,12 @@ class Term:
     args: tuple["Term", ...]
     data: Any
 
-    @cached_property
+    @remembered
     def shape(self) -> Shape:
         """Rows and columns: each a size, or NO_AXIS."""
         return _shape(self)
 
-    @cached_property
+    @remembered
     def body(self) -> "Term":
         """What a defined name or a relation stands for."""
         if self.op == "defined":
@@ -49,7 +50,7 @@ class Term:
         left, right = self.args
         return right - left if self.op in ("≤", "<") else left - right
 
-    @cached_property
+    @remembered
     def free(self) -> frozenset["Term"]:
         """The indices that no sum or table binds."""
         if self.op == "index":
@@ -62,7 +63,7 @@ class Term:
     def parts(self) -> tuple["Term", ...]:
         return (self.body,) if self.op == "defined" else self.args
 
-    @cached_property
+    @remembered
     def subterms(self) -> frozenset["Term"]:
         return frozenset([self]).union(*(part.subterms for part in self.parts))
 
@@ -131,7 +132,7 @@ def make(op: str, *args: Operand, data: Any = None) -> Term:
     return term
 
 
-@lru_cache(maxsize=None, typed=True)
+@interned
 def _interned(op: str, args: tuple[Term, ...], data: Any) -> Term:
     return Term(op, args, data)
 
