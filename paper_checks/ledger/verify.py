@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from os import PathLike
+from threading import RLock
 
 from trainability.numerics.arguments import one_of
 from trainability.numerics.progress import Progress, silent
@@ -12,6 +13,8 @@ from trainability.paper_checks.ledger.support import SUPPORT
 from trainability.paper_checks.report.destination import checked_destination
 
 _HOLDS = {"reproduced": True, "not reproduced": False, "inconclusive": None}
+_ONE_AT_A_TIME = RLock()
+"""Theorems and their definitions are built on first use, and two threads that built one at once would get two."""
 
 
 def verify(
@@ -36,7 +39,8 @@ def verify(
     checked = []
     for done, claim_id in enumerate(chosen):
         progress(claim_id, done, len(chosen))
-        checked.append(empirical.get(claim_id) or judge(CLAIMS[claim_id], SUPPORT[claim_id]()))
+        with _ONE_AT_A_TIME:
+            checked.append(empirical.get(claim_id) or judge(CLAIMS[claim_id], SUPPORT[claim_id]()))
     if page:
         from trainability.paper_checks.report.verify_page import write_verify_page
 

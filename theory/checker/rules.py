@@ -9,7 +9,7 @@ from trainability.theory.checker.distributions import require_any_distribution
 from trainability.theory.checker.expansion import is_zero
 from trainability.theory.checker.facts import FACT_NAMES
 from trainability.theory.checker.language.substitution import rewrite, substitute
-from trainability.theory.checker.language.terms import RELATIONS, SCALAR, Rejected, Term, as_term, require
+from trainability.theory.checker.language.terms import RELATIONS, SCALAR, Rejected, Term, as_term, make, require
 from trainability.theory.checker.proofs import (
     Algebra,
     Application,
@@ -123,7 +123,8 @@ def _conclusions(application: Application, context: Context) -> list[Term]:
         require(source in FACT_NAMES, f"{source.title!r} is not a listed fact")
     require(len(application.certificates) == len(source.assumptions), "each premise needs one certificate")
     for premise, certificate in zip(source.assumptions, application.certificates, strict=True):
-        require(context.fixed.isdisjoint(premise.free), "a premise must hold at every step, but the step is fixed here")
+        ranging = [make("index", substitute(each.args[0], application.values), data=each.data) for each in premise.free]
+        require(context.fixed.isdisjoint(ranging), "a premise must hold at every step, but the step is fixed here")
         _by_algebra(substitute(premise, application.values, for_all=premise.free), Algebra(certificate), context)
     return [substitute(conclusion, application.values) for conclusion in source.conclusions]
 
@@ -137,6 +138,7 @@ def _by_induction(lines: tuple[Term, ...], induction: Induction, context: Contex
 def _up_to_horizon(lines: tuple[Term, ...], induction: HorizonInduction, context: Context) -> None:
     k = induction.index
     require(k.op == "index" and k.args[0].op == "horizon", "this induction needs an index below a horizon")
+    require(induction.letter.op == "symbol" and not induction.letter.data.arity, "the invariant needs a plain letter")
     require(all(k not in line.free for line in induction.invariant), "the invariant holds the induction's index")
     _start_and_step(induction, induction.at, context)
     _require_among(lines, induction.at(k.args[0].args[0]), context)
