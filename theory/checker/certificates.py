@@ -30,6 +30,8 @@ def sign(certificate: Term, known: Collection[Term]) -> Sign:
     match certificate.op:
         case "number" | "filled" if certificate.data >= 0:
             return Sign.POSITIVE if certificate.data else Sign.ZERO
+        case "defined" if certificate.body.op == "number":
+            return sign(certificate.body, known)
         case "size":
             return Sign.POSITIVE
         case "identity":

@@ -39,7 +39,9 @@ def _decide(script: str) -> str:
 
     So each question has a context of its own, and its formulas go in as text and never become Python objects.
     """
-    solver = z3.SolverFor("QF_NRA", ctx=z3.Context())
+    context = z3.Context()
+    # z3.SolverFor would make the logic's name in the global context.
+    solver = z3.Solver(z3.Z3_mk_solver_for_logic(context.ref(), z3.to_symbol("QF_NRA", context)), context)
     # Left to itself z3 would take over Ctrl-C and answer "unknown", as if the proof were wrong.
     solver.set(rlimit=EFFORT, ctrl_c=False)
     solver.from_string(script)

@@ -35,7 +35,7 @@ class Workers:
 def open_workers(count: int, scheduler: str | None) -> AbstractContextManager[Workers]:
     if scheduler:
         return _cluster(scheduler)
-    return _processes(count) if count > 1 else nullcontext(THIS_PROCESS)
+    return worker_processes(count) if count > 1 else nullcontext(THIS_PROCESS)
 
 
 def on_one_thread(work: Work) -> Any:
@@ -54,7 +54,8 @@ THIS_PROCESS = Workers(_run_here, lambda: 1)
 
 
 @contextmanager
-def _processes(count: int) -> Iterator[Workers]:
+def worker_processes(count: int) -> Iterator[Workers]:
+    """The one way in which any command starts processes. They end with this one, however it ends."""
     # Unlike multiprocessing, loky does not import the caller's script again, so it needs no main guard.
     lifeline, our_end = get_context().Pipe(duplex=False)
     pool = ProcessPoolExecutor(
