@@ -9,8 +9,13 @@ from typing import Any
 import numba
 from llvmlite import binding
 from numba import extending
+from numba.core import cgutils
 from numba.core.caching import FunctionCache
 from numba.core.codegen import get_host_cpu_features
+
+# Numba's private tools for writing LLVM code. No other module imports from `numba.core`.
+declare_function, counted_loop = cgutils.get_or_insert_function, cgutils.for_range
+stack_slot, byte_array, BYTE_POINTER = cgutils.alloca_once_value, cgutils.make_bytearray, cgutils.voidptr_t
 
 # Kernels own no arrays, so they need no reference counts; and they never raise, not even on a division by zero.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}

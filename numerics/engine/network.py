@@ -32,6 +32,10 @@ class Architecture:
     bias_inputs: tuple[float, ...]
     """For each layer, the constant input that its last row multiplies: 1 for a usual bias, 0 for none."""
 
+    def __post_init__(self) -> None:
+        one_of("activation", self.activation, ACTIVATIONS)
+        one_of("loss", self.loss, LOSSES)
+
     @classmethod
     def with_biases(cls, sizes: tuple[int, ...], activation: str, loss: str) -> "Architecture":
         return cls(sizes, activation, loss, (1.0,) * (len(sizes) - 1))
@@ -56,7 +60,7 @@ class Architecture:
     @property
     def codes(self) -> tuple[int, int]:
         """The activation and the loss, as the kernels name them."""
-        return ACTIVATIONS.index(self.activation), LOSSES.index(self.loss)
+        return list(ACTIVATIONS).index(self.activation), LOSSES.index(self.loss)
 
     def split(self, vectors: NDArray[Any]) -> Layers:
         """The layers of networks given one to a row, as `torch.nn.utils.parameters_to_vector` lays them out."""
@@ -96,7 +100,7 @@ class OptimizerSettings(NamedTuple):
 
     @property
     def adam(self) -> bool:
-        return one_of("the engine's optimiser", self.name, ("sgd", "adam")) == "adam"
+        return one_of("optimiser", self.name, ("sgd", "adam")) == "adam"
 
     @property
     def keep(self) -> float:

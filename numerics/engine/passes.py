@@ -1,13 +1,13 @@
 """Forward and backward passes in numpy, for stacks of networks, keeping what the diagnostics need."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from trainability.numerics.engine.activations import LEAK
+from trainability.numerics.engine import elementary
+from trainability.numerics.engine.activations import ACTIVATIONS
 from trainability.numerics.engine.network import Architecture, Layers
 from trainability.numerics.engine.reductions import living_units
 
@@ -32,26 +32,9 @@ class Forward(NamedTuple):
 
 
 def activation_derivative(name: str, z: Array, order: int) -> Array:
-    """The activation (order 0), its slope (1) or its curvature (2). A kink has its left slope, as in torch."""
-    if name in ("relu", "leaky_relu"):
-        if order == 2:
-            return np.zeros_like(z)
-        if name == "relu":
-            return z > 0 if order else np.maximum(z, 0)
-        slope = np.where(z > 0, z.dtype.type(1), z.dtype.type(LEAK))
-        return slope if order else z * slope
-    if name == "tanh":
-        value = np.tanh(z)
-        return value if order == 0 else (1 - value**2) * (1 if order == 1 else -2 * value)
-    if name == "gelu":
-        gate, slope = special.ndtr(z), np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
-        gates = gate, slope, -z * slope
-    else:
-        gate = special.expit(z)
-        slope = gate * special.expit(-z)
-        gates = gate, slope, slope * (1 - 2 * gate)
-    # GELU and SiLU are z times a gate.
-    return gates[order] if name == "sigmoid" else z * gates[order] + order * gates[order - 1]
+    """The activation (order 0), its slope (1) or its curvature (2)."""
+    function = ACTIVATIONS[name]
+    return (function.value, function.slope, function.curvature)[order](elementary, z)
 
 
 def with_bias_input(values: Array, bias_input: float) -> Array:
@@ -92,5 +75,7 @@ def example_losses(loss: str, outputs: Array, targets: Array) -> tuple[NDArray[n
     if loss == "logistic":
         margins = outputs * targets
         return -special.log_expit(margins).mean(axis=-1), -targets * special.expit(-margins) / margins.shape[-1]
-    logarithms = special.log_softmax(outputs, axis=-1)
-    return -np.sum(targets * logarithms, axis=-1), np.exp(logarithms) - targets
+    if loss == "cross_entropy":
+        logarithms = special.log_softmax(outputs, axis=-1)
+        return -np.sum(targets * logarithms, axis=-1), np.exp(logarithms) - targets
+    raise ValueError(f"the engine has no loss {loss!r}")

@@ -47,6 +47,6 @@ def reorder_first_units(layers: Layers, units: NDArray[np.intp]) -> Layers:
 
 
 def keep_first_units(network: Architecture, layers: Layers, units: NDArray[np.intp]) -> tuple[Architecture, Layers]:
-    """A ReLU of the first layer that no example activates gets no gradient and never wakes, so it can be left out."""
+    """A ReLU of the first layer that no example activates gets no gradient, ever, so it can be left out."""
     sizes = (network.sizes[0], units.shape[1], *network.sizes[2:])
     return replace(network, sizes=sizes), reorder_first_units(layers, units)

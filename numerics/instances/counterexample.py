@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor
 
-from trainability.constructions.deep import deep_balanced
+from trainability.constructions.deep import RANGES, deep_balanced
 from trainability.constructions.families import BALANCED, FAMILIES, Construction
 from trainability.numerics.arguments import one_of, whole_number
 from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.numerics.engine.activations import ACTIVATIONS
 from trainability.numerics.instances.networks import first_layer, later_layer, network
 from trainability.numerics.instances.storage import MOST_DEPTH, Counterexample, CounterexampleRecipe
 
@@ -56,7 +55,7 @@ def _checked_recipe(
         raise ValueError(f"{family} supports only {' and '.join(chosen.losses)}, not {loss}")
     n, depth = whole_number("n", n), whole_number("depth", depth, most=MOST_DEPTH)
     width = chosen.repeats(n, None if width is None else whole_number("width", width)) * chosen.own_width(n)
-    activation = one_of("activation", activation, ACTIVATIONS)
+    activation = one_of("activation", activation, RANGES)
     if chosen is not BALANCED and (depth, activation) != (1, "relu"):
         raise ValueError(f"{family} has one ReLU layer; only balanced takes a depth or an activation")
     numbers = n * n + n * width + (depth - 1) * width * width

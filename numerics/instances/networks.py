@@ -1,6 +1,5 @@
 """From a layer's exact outputs to the float64 weights that produce them."""
 
-import math
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -9,7 +8,7 @@ from torch import Tensor, nn
 
 from trainability.constructions.families import Features
 from trainability.numerics.arguments import one_of
-from trainability.numerics.engine.activations import ACTIVATIONS, LEAK
+from trainability.numerics.engine.activations import ACTIVATIONS
 from trainability.numerics.engine.from_torch.modules import ACTIVATION_MODULES
 
 
@@ -45,21 +44,16 @@ def later_layer(inputs: Features, outputs: Features, activation: str) -> Tensor:
 
 def _preimage(level: Fraction, activation: str) -> float:
     """A pre-activation, off any kink, that the activation maps to this level."""
-    match activation:
-        case "relu":
-            return float(level) if level > 0 else -1.0
-        case "leaky_relu":
-            return float(level) if level > 0 else float(level) / LEAK
-        case "tanh":
-            return math.atanh(level)
-        case "sigmoid":
-            return math.log(level / (1 - level))
-    return _bisect(ACTIVATION_MODULES[activation](), float(level))
+    inverse = ACTIVATIONS[activation].inverse
+    return inverse(level) if inverse else _bisect(ACTIVATION_MODULES[activation](), float(level))
 
 
 def _bisect(activation: nn.Module, level: float) -> float:
-    """For z ≥ 0, GELU and SiLU increase and lie between z/2 and z."""
+    """For an activation that, as GELU and SiLU do, increases and lies between z/2 and z where z ≥ 0."""
     low, high = level, 2 * level
+    below, above = activation(torch.tensor([low, high], dtype=torch.float64, device="cpu")).tolist()
+    if not below <= level <= above:
+        raise ValueError(f"{activation} needs an inverse in the table of activations")
     while low < (middle := (low + high) / 2) < high:
         if activation(torch.tensor(middle, dtype=torch.float64, device="cpu")).item() < level:
             low = middle

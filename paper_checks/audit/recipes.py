@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from hypothesis.strategies import DrawFn, SearchStrategy
 
+from trainability.constructions.deep import RANGES
 from trainability.constructions.families import FAMILIES
 from trainability.numerics.choices import SEEDS, choose, drawn_by
-from trainability.numerics.engine.activations import ACTIVATIONS
 
 Pick = Callable[[Sequence[Any]], Any]
 
@@ -50,13 +50,13 @@ class Space:
     """Enough to tell whether a pair with mini-batches is decisive."""
 
 
-_ZERO_AT_ZERO = tuple(name for name in ACTIVATIONS if name != "sigmoid")
+_ZERO_AT_ZERO = tuple(name for name in RANGES if name != "sigmoid")
 _HOMOGENEOUS = ("relu", "leaky_relu")
 SPACES = {
-    "labels": Space(ACTIVATIONS, ("mse", "logistic"), (1, 3), (None,), (0.99, 0.7), (1, 5), rollouts=1),
+    "labels": Space(tuple(RANGES), ("mse", "logistic"), (1, 3), (None,), (0.99, 0.7), (1, 5), rollouts=1),
     "noise": Space(_ZERO_AT_ZERO, ("mse",), (1,), (1, 2, 4), (1.25, 1.5), (3, 5), rollouts=96),
     "curvature": Space(_HOMOGENEOUS, ("mse",), (1, 2), (None, 8), (0.75, 0.5), (2, 3), rollouts=24),
-    "scale": Space(ACTIVATIONS, ("mse",), (1,), (None, 4), (0.5, 0.1), (4, 1 / 4, 64, 1 / 16), rollouts=2),
+    "scale": Space(tuple(RANGES), ("mse",), (1,), (None, 4), (0.5, 0.1), (4, 1 / 4, 64, 1 / 16), rollouts=2),
 }
 _SIZES = (4, 8, 16, 32)
 # The logistic loss bends an eighth as much as the squared error, so the same step size needs more steps.

@@ -12,7 +12,6 @@ from trainability.constructions.theorems import any_depth
 from trainability.numerics.diagnostics.diagnose import diagnose
 from trainability.numerics.diagnostics.gain import k_step_gain
 from trainability.numerics.diagnostics.readiness import readiness
-from trainability.numerics.engine.activations import ACTIVATIONS
 from trainability.numerics.instances.counterexample import counterexample
 from trainability.numerics.instances.random_starts import Start, first_step_gains, share_interval
 from trainability.numerics.instances.storage import Counterexample
@@ -97,7 +96,7 @@ def layer_outputs(c: Counterexample) -> list[Tensor]:
 
 
 def deep_models() -> list[Example]:
-    return [_deep_model(name) for name in ACTIVATIONS]
+    return [_deep_model(name) for name in RANGES]
 
 
 def _deep_model(activation: str) -> Example:
@@ -127,7 +126,7 @@ def _deep_model(activation: str) -> Example:
 @one_thread()
 def stuck_at_depth() -> list[Evidence]:
     evidence = []
-    for activation in ACTIVATIONS:
+    for activation in RANGES:
         sizes = [(4, 2, "mse"), (30, 6, "logistic")]
         cases = [
             counterexample("balanced", size, loss, depth=depth, activation=activation) for size, depth, loss in sizes

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from trainability.commands.output import console
-from trainability.numerics.engine.activations import ACTIVATIONS
+from trainability.constructions.deep import RANGES
 
 
 def command(
@@ -17,7 +17,7 @@ def command(
     width: Annotated[int | None, typer.Option(help="Units in a layer: a multiple of the family's own.")] = None,
     seed: Annotated[int | None, typer.Option(help="Pick another member of the family.")] = None,
     depth: Annotated[int, typer.Option(help="Hidden layers, for balanced.")] = 1,
-    activation: Annotated[str, typer.Option(help=f"One of {', '.join(ACTIVATIONS)}.")] = "relu",
+    activation: Annotated[str, typer.Option(help=f"One of {', '.join(RANGES)}.")] = "relu",
 ) -> None:
     """Save a checkpoint of high rank that gradient descent cannot move."""
     from trainability.constructions.families import FAMILIES

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from trainability.numerics.backend.model.hooks import is_intercepted
-from trainability.numerics.engine.activations import ACTIVATIONS, LEAK
-from trainability.numerics.engine.network import Architecture, Layers
+from trainability.numerics.engine.activations import ACTIVATIONS
+from trainability.numerics.engine.network import LOSSES, Architecture, Layers
 
-ACTIVATION_MODULES: dict[str, type[nn.Module]] = dict(
-    zip(ACTIVATIONS, (nn.ReLU, nn.LeakyReLU, nn.Tanh, nn.Sigmoid, nn.GELU, nn.SiLU), strict=True)
-)
+ACTIVATION_MODULES: dict[str, type[nn.Module]] = {
+    name: getattr(nn, function.torch_module) for name, function in ACTIVATIONS.items()
+}
 
 
 def build_module(network: Architecture, parameters: NDArray[np.float32]) -> nn.Sequential:
@@ -36,7 +36,7 @@ def recognise(model: nn.Module, input_axes: int, loss: str) -> tuple[Architectur
     That takes `nn.Sequential`s of float32 linear layers on the CPU with one kind of activation between them, perhaps
     after `nn.Flatten`. Types must be exact, as a subclass can do anything.
     """
-    if is_intercepted(model):
+    if loss not in LOSSES or is_intercepted(model):
         return None
     steps = [module for module in _steps(model) if not _does_nothing(module)]
     if steps and type(steps[0]) is nn.Flatten and (steps[0].start_dim, steps[0].end_dim) == (1, -1):
@@ -70,9 +70,13 @@ def _does_nothing(module: nn.Module) -> bool:
 
 
 def _activation_name(module: nn.Module) -> str | None:
-    if getattr(module, "negative_slope", LEAK) != LEAK or getattr(module, "approximate", "none") != "none":
+    """Only with the default settings, apart from `inplace`."""
+    name = next((name for name, kind in ACTIVATION_MODULES.items() if type(module) is kind), None)
+    if name is None:
         return None
-    return next((name for name, kind in ACTIVATION_MODULES.items() if type(module) is kind), None)
+    default = ACTIVATION_MODULES[name]()
+    settings = set(getattr(default, "__constants__", ())) - {"inplace"}
+    return name if all(getattr(module, each) == getattr(default, each) for each in settings) else None
 
 
 def _are_plain(linears: list[nn.Linear]) -> bool:

@@ -6,9 +6,13 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
-from trainability.numerics.engine.compiling import intrinsic
+from trainability.numerics.engine.compiling import (
+    BYTE_POINTER,
+    declare_function,
+    intrinsic,
+    stack_slot,
+)
 from trainability.numerics.engine.layout import LANES
 from trainability.numerics.engine.simd.vectors import FLOAT, INT, Vector, call_llvm, elementwise, shuffle
 
@@ -74,7 +78,7 @@ def largest_size(typing: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         bits = builder.bitcast(call_llvm(builder, "fabs", values[0]), ir.VectorType(INT, vector.width))
         name = f"llvm.vector.reduce.umax.v{vector.width}i32"
-        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(INT, [bits.type]), name)
+        function = declare_function(builder.module, ir.FunctionType(INT, [bits.type]), name)
         return builder.bitcast(builder.call(function, [bits]), FLOAT)
 
     return types.float32(vector), generate
@@ -103,12 +107,11 @@ def nonzero_bits(typing: Any, vector: Any) -> Any:
 
 
 def _access_float_mode(builder: Any, instruction: str, mode: Any) -> Any:
-    slot = cgutils.alloca_once(builder, INT)
-    builder.store(mode, slot)
+    slot = stack_slot(builder, mode)
     if _SLOW_DENORMALS:
-        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t])
-        function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.sse.{instruction}")
-        builder.call(function, [builder.bitcast(slot, cgutils.voidptr_t)])
+        signature = ir.FunctionType(ir.VoidType(), [BYTE_POINTER])
+        function = declare_function(builder.module, signature, f"llvm.x86.sse.{instruction}")
+        builder.call(function, [builder.bitcast(slot, BYTE_POINTER)])
     return builder.load(slot)
 
 

@@ -5,11 +5,17 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
-from trainability.numerics.engine.compiling import helper, inlined, intrinsic
+from trainability.numerics.engine.compiling import (
+    byte_array,
+    counted_loop,
+    helper,
+    inlined,
+    intrinsic,
+    stack_slot,
+)
 from trainability.numerics.engine.layout import LANES
-from trainability.numerics.engine.simd.vectors import FLOAT, INT, repeat, shuffle, vector_address
+from trainability.numerics.engine.simd.vectors import FLOAT, INT, repeat, shuffle, start_address, vector_address
 
 # AVX2 has 16 registers, and the product needs a few besides its sums.
 _SUMS_IN_REGISTERS = 13
@@ -19,11 +25,9 @@ _SET_BITS = np.array([sorted(range(LANES), key=lambda bit: not mask >> bit & 1) 
 @intrinsic
 def integers(typing: Any, array: Any) -> Any:
     """A pointer into an int32 array."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return context.make_array(array)(context, builder, values[0]).data
-
-    return types.CPointer(types.int32)(array), generate
+    return types.CPointer(types.int32)(array), lambda context, builder, _, values: start_address(
+        context, builder, values[0], array
+    )
 
 
 @intrinsic
@@ -34,7 +38,7 @@ def _append_nonzero(typing: Any, indices: Any, count: Any, vector: Any, first_in
         indices, count, vector, first_index = values
         mask = builder.bitcast(builder.fcmp_unordered("!=", vector, vector.type(None)), ir.IntType(LANES))
         mask = builder.zext(mask, count.type)
-        table = context.insert_unique_const(builder.module, "set_bits", cgutils.make_bytearray(_SET_BITS.tobytes()))
+        table = context.insert_unique_const(builder.module, "set_bits", byte_array(_SET_BITS.tobytes()))
         rows = builder.bitcast(table, ir.VectorType(ir.IntType(8), LANES).as_pointer())
         kind = ir.VectorType(INT, LANES)
         first = shuffle(
@@ -62,8 +66,8 @@ def _add_rows_in_registers(builder: Any, vectors: int, values: Any) -> None:
     def addresses(pointer: Any) -> list[Any]:
         return [builder.gep(vector_address(builder, pointer, LANES), [INT(i)]) for i in range(vectors)]
 
-    sums = [cgutils.alloca_once_value(builder, builder.load(address, align=4)) for address in addresses(start)]
-    with cgutils.for_range(builder, count) as loop:
+    sums = [stack_slot(builder, builder.load(address, align=4)) for address in addresses(start)]
+    with counted_loop(builder, count) as loop:
         index = builder.zext(builder.load(builder.gep(indices, [loop.index])), count.type)
         factor = repeat(builder, builder.load(builder.gep(factors, [index])), LANES)
         row = builder.gep(vector_address(builder, matrix, LANES), [builder.mul(index, stride)])

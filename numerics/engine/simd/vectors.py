@@ -12,10 +12,12 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from trainability.numerics.engine.compiling import intrinsic
+from trainability.numerics.engine.compiling import (
+    declare_function,
+    intrinsic,
+)
 from trainability.numerics.engine.layout import LANES, PAIR, QUAD, TILE
 
 FLOAT, INT = ir.FloatType(), ir.IntType(32)
@@ -62,7 +64,7 @@ def vector_address(builder: Any, pointer: Any, width: int) -> Any:
 
 def call_llvm(builder: Any, name: str, vector: Any) -> Any:
     signature = ir.FunctionType(vector.type, [vector.type])
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{vector.type.count}f32")
+    function = declare_function(builder.module, signature, f"llvm.{name}.v{vector.type.count}f32")
     return builder.call(function, [vector])
 
 
@@ -155,15 +157,15 @@ def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return context.get_dummy_value()
 
 
-def float_address(context: Any, builder: Any, source: Any, kind: Any) -> Any:
-    """Where a float32 array or a pointer of any kind starts."""
+def start_address(context: Any, builder: Any, source: Any, kind: Any) -> Any:
+    """Where an array or a pointer of any kind starts."""
     return context.make_array(kind)(context, builder, source).data if isinstance(kind, types.Array) else source
 
 
 def _view_as(result: Any) -> Any:
     @intrinsic
     def view(typing: Any, source: Any) -> Any:
-        return result(source), lambda context, builder, _, values: float_address(context, builder, values[0], source)
+        return result(source), lambda context, builder, _, values: start_address(context, builder, values[0], source)
 
     return view
 

@@ -17,13 +17,13 @@ from trainability.numerics.engine.reductions import reorder_first_units
 from trainability.numerics.engine.wide import training_kernels
 from trainability.numerics.engine.wide.passes import FIRST_ROW, FIRST_VECTOR
 from trainability.numerics.engine.wide.training_kernels import (
+    DECAY_MEAN,
+    DECAY_RATIO,
+    DECAY_SQUARE,
     EAGER_STEPS,
-    FADE_MEAN,
-    FADE_RATIO,
-    FADE_SQUARE,
     KEEP,
     MEANS,
-    OWED,
+    POSTPONED,
     SPACING,
     SQUARES,
     WEIGHTS,
@@ -67,8 +67,8 @@ class WideLearner:
     def __init__(self, network: Architecture, optimizer: OptimizerSettings, layers: Layers) -> None:
         self._optimizer, self._outputs, self._layout = optimizer, network.sizes[-1], WideLayout(network, 1)
         self._state, self._matrices = self._layout.allocate(SPACING)
-        self._owed = aligned_zeros(len(OWED), round_up(self._layout.rows, LANES))
-        self._owed[KEEP] = 1
+        self._postponed = aligned_zeros(len(POSTPONED), round_up(self._layout.rows, LANES))
+        self._postponed[KEEP] = 1
         self._units = np.arange(network.sizes[1])
         self.steps_taken = 0
         self.set_layers(layers)
@@ -80,18 +80,22 @@ class WideLearner:
         self._write(WEIGHTS, layers)
 
     def optimizer_state(self) -> OptimizerState:
-        first, second = self._owed[FADE_MEAN] / BETA1, self._owed[FADE_SQUARE] / BETA2
+        first, second = self._postponed[DECAY_MEAN] / BETA1, self._postponed[DECAY_SQUARE] / BETA2
         return OptimizerState(self.steps_taken, self._read(MEANS, first), self._read(SQUARES, second))
 
     def set_optimizer_state(self, state: OptimizerState) -> None:
         self.steps_taken = state.steps_taken
         self._write(MEANS, state.first_moments)
         self._write(SQUARES, state.second_moments)
-        self._owed[FADE_MEAN], self._owed[FADE_SQUARE], self._owed[FADE_RATIO] = BETA1, BETA2, BETA1 / BETA2**0.5
+        self._postponed[DECAY_MEAN], self._postponed[DECAY_SQUARE], self._postponed[DECAY_RATIO] = (
+            BETA1,
+            BETA2,
+            BETA1 / BETA2**0.5,
+        )
 
     def _read(self, part: int, row_factors: Singles | float) -> Layers:
         """The weights or a moment, each row times its factor, with the units in their original order."""
-        factors = np.broadcast_to(np.float32(row_factors), self._owed.shape[1])
+        factors = np.broadcast_to(np.float32(row_factors), self._postponed.shape[1])
         layers = [
             matrices[part, None] * factors[start : start + matrices.shape[1], None]
             for matrices, start in zip(self._matrices, self._layout.shape[:, FIRST_ROW], strict=False)
@@ -102,20 +106,20 @@ class WideLearner:
         for matrices, layer in zip(self._matrices, reorder_first_units(layers, self._units[None]), strict=True):
             matrices[part] = layer[0]
 
-    def _put_busy_units_first(self) -> None:
+    def _put_active_units_first(self) -> None:
         """A dead unit's momentum is zero, and the kernel skips each vector that has none."""
         (inputs, width), shape = self._matrices[0].shape[1:], self._layout.shape
         first, second, *_ = np.split(self._state, shape[1:, FIRST_VECTOR] * SPACING * LANES)
         first, second = first.reshape(inputs, SPACING, -1), second.reshape(width + 1, -1)
         order = np.argsort(-first[-1, SQUARES, :width], kind="stable")
         first[:, :, :width], second[:width] = np.take(first, order, axis=2), second[order]
-        self._owed[:, inputs : inputs + width] = self._owed[:, inputs + order]
+        self._postponed[:, inputs : inputs + width] = self._postponed[:, inputs + order]
         self._units = self._units[order]
 
     def learn(self, examples: ExampleTable, picks: NDArray[np.int64]) -> Singles:
         inputs, targets = (np.require(part, np.float32, ["C", "W"]) for part in examples)
         rows, optimizer = np.array(picks[0], np.int64), self._optimizer
-        self._put_busy_units_first()
+        self._put_active_units_first()
         schedule = optimizer.schedule(self.steps_taken, len(rows))
         outputs = np.empty((len(rows), self._outputs), np.float32)
         eager = min(max(EAGER_STEPS - self.steps_taken, 0), len(rows)) if optimizer.adam else 0
@@ -123,7 +127,7 @@ class WideLearner:
             training_kernels.learn(
                 *self._layout.arguments,
                 self._state,
-                self._owed,
+                self._postponed,
                 inputs,
                 targets,
                 rows[steps],
@@ -132,6 +136,6 @@ class WideLearner:
                 schedule[steps],
                 outputs[steps],
             )
-            training_kernels.settle_all(self._layout.shape, self._state, self._owed)
+            training_kernels.apply_all_postponed(self._layout.shape, self._state, self._postponed)
         self.steps_taken += len(rows)
         return outputs[None]

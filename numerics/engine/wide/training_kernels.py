@@ -1,11 +1,11 @@
 """The kernel that trains one wide network, one example at a time, touching only the rows whose input is not zero.
 
-A row with a zero input has no gradient, yet Adam's momentum and the weight decay go on moving it. A few numbers for
-each row record what it is owed, and it is settled when it is next read. If its moments were m and v, the steps u
-since then have moved it by Σ a_u·m/(c_u·√v + ε), for numbers a_u and c_u that the whole row shares. That is
-m/(√v/B + ε/A) with A = Σ a_u and B = Σ a_u/c_u: exactly for one step, for √v ≫ ε and for √v ≪ ε, and in between to
-about 1e-5 of the move, as c_u hardly changes while the momentum lasts. Over Adam's first steps it does change, so
-there every row is settled at every step.
+A row with a zero input has no gradient, yet Adam's momentum and the weight decay go on moving it. These moves are
+postponed: a few numbers for each row sum them up, and they are applied when the row is next read. If its moments were
+m and v, the postponed steps u move it by Σ a_u·m/(c_u·√v + ε), for numbers a_u and c_u that the whole row
+shares. That is m/(√v/B + ε/A) with A = Σ a_u and B = Σ a_u/c_u: exactly for one step, for √v ≫ ε and for √v ≪ ε,
+and in between to about 1e-5 of the move, as c_u hardly changes while the momentum lasts. Over Adam's first steps it
+does change, so there nothing is postponed.
 """
 
 import math
@@ -31,17 +31,17 @@ from trainability.numerics.engine.wide.passes import (
 
 SPACING = 3
 WEIGHTS, MEANS, SQUARES = range(SPACING)
-"""Each row of weights is followed by its rows of first and second moments."""
-OWED = KEEP, SUM_A, SUM_B, FADE_MEAN, FADE_SQUARE, FADE_RATIO = range(6)
-"""What weight decay has left of a row; A and B; and β₁, β₂ and β₁/√β₂ to the power of the steps since its gradient."""
+"""Each row of weights is follpostponed by its rows of first and second moments."""
+POSTPONED = KEEP, SUM_A, SUM_B, DECAY_MEAN, DECAY_SQUARE, DECAY_RATIO = range(6)
+"""For each row: weight decay's factor; A and B; and β₁, β₂ and β₁/√β₂ to the power of the steps since its gradient."""
 
 EAGER_STEPS = 1000
 _NEGLIGIBLE = 1e-30
 
 
 @inlined
-def _settle(row: Any, vectors: int, owed: Any, index: int) -> None:
-    keep, a, b = owed[KEEP, index], owed[SUM_A, index], owed[SUM_B, index]
+def _apply_postponed(row: Any, vectors: int, postponed: Any, index: int) -> None:
+    keep, a, b = postponed[KEEP, index], postponed[SUM_A, index], postponed[SUM_B, index]
     moving, scale, floor = min(a, b) > _NEGLIGIBLE, 1 / b, EPSILON / a
     for i in range(vectors):
         mean = row[vectors + i]
@@ -49,23 +49,23 @@ def _settle(row: Any, vectors: int, owed: Any, index: int) -> None:
             row[i] = keep * row[i] - mean / (sqrt(row[2 * vectors + i]) * scale + floor)
         elif keep != 1:
             row[i] *= keep
-    owed[KEEP, index], owed[SUM_A, index], owed[SUM_B, index] = 1, 0, 0
+    postponed[KEEP, index], postponed[SUM_A, index], postponed[SUM_B, index] = 1, 0, 0
 
 
 @kernel
-def settle_all(shape: Any, state: Any, owed: Any) -> None:
+def apply_all_postponed(shape: Any, state: Any, postponed: Any) -> None:
     mode = flush_denormals()
     for layer in range(len(shape) - 1):
         vectors = shape[layer, VECTORS]
         for unit in range(shape[layer, UNITS] + 1):
             row = lanes(state) + SPACING * (shape[layer, FIRST_VECTOR] + unit * vectors)
-            _settle(row, vectors, owed, shape[layer, FIRST_ROW] + unit)
+            _apply_postponed(row, vectors, postponed, shape[layer, FIRST_ROW] + unit)
     restore_float_mode(mode)
 
 
 @helper
 def _take_gradient(
-    shape: Any, state: Any, owed: Any, values: Any, deltas: Any, listed: Any, adam: bool, lr: float
+    shape: Any, state: Any, postponed: Any, values: Any, deltas: Any, listed: Any, adam: bool, lr: float
 ) -> None:
     """Put the gradient into Adam's moments, or take SGD's step."""
     for layer in range(len(shape) - 1):
@@ -77,30 +77,30 @@ def _take_gradient(
             row = lanes(state) + SPACING * (shape[layer, FIRST_VECTOR] + unit * vectors)
             if adam:
                 means, squares = row + vectors, row + 2 * vectors
-                fade_mean, fade_square = owed[FADE_MEAN, index], owed[FADE_SQUARE, index]
+                decay_mean, decay_square = postponed[DECAY_MEAN, index], postponed[DECAY_SQUARE, index]
                 for i in range(vectors):
                     slope = value * above[i]
-                    means[i] = fade_mean * means[i] + (1 - BETA1) * slope
-                    squares[i] = fade_square * squares[i] + (1 - BETA2) * slope * slope
-                owed[FADE_MEAN, index], owed[FADE_SQUARE, index], owed[FADE_RATIO, index] = 1, 1, 1
+                    means[i] = decay_mean * means[i] + (1 - BETA1) * slope
+                    squares[i] = decay_square * squares[i] + (1 - BETA2) * slope * slope
+                postponed[DECAY_MEAN, index], postponed[DECAY_SQUARE, index], postponed[DECAY_RATIO, index] = 1, 1, 1
             else:
                 for i in range(vectors):
                     row[i] -= (lr * value) * above[i]
 
 
 @helper
-def _accrue(owed: Any, keep: float, rate: float, correction: float) -> None:
-    """Add one step to what every row is owed."""
-    count = owed.shape[1] // LANES
+def _postpone_step(postponed: Any, keep: float, rate: float, correction: float) -> None:
+    """Add one step to every row's postponed moves."""
+    count = postponed.shape[1] // LANES
     for i in range(count):
-        entry = lanes(owed) + i
-        mean, ratio = entry[FADE_MEAN * count], entry[FADE_RATIO * count]
+        entry = lanes(postponed) + i
+        mean, ratio = entry[DECAY_MEAN * count], entry[DECAY_RATIO * count]
         entry[KEEP * count] *= keep
         entry[SUM_A * count] = keep * entry[SUM_A * count] + rate * mean
         entry[SUM_B * count] = keep * entry[SUM_B * count] + (rate / correction) * ratio
-        entry[FADE_MEAN * count] = BETA1 * mean
-        entry[FADE_SQUARE * count] *= BETA2
-        entry[FADE_RATIO * count] = (BETA1 / math.sqrt(BETA2)) * ratio
+        entry[DECAY_MEAN * count] = BETA1 * mean
+        entry[DECAY_SQUARE * count] *= BETA2
+        entry[DECAY_RATIO * count] = (BETA1 / math.sqrt(BETA2)) * ratio
 
 
 @kernel
@@ -112,7 +112,7 @@ def learn(
     lists: Any,
     scores: Any,
     state: Any,
-    owed: Any,
+    postponed: Any,
     inputs: Any,
     targets: Any,
     picks: Any,
@@ -138,7 +138,7 @@ def learn(
             matrix, indices = lanes(state) + SPACING * shape[layer, FIRST_VECTOR], shifted(listed, slot + 1)
             for entry in range(count):
                 unit = indices[entry]
-                _settle(matrix + SPACING * vectors * unit, vectors, owed, shape[layer, FIRST_ROW] + unit)
+                _apply_postponed(matrix + SPACING * vectors * unit, vectors, postponed, shape[layer, FIRST_ROW] + unit)
             above = lanes(shifted(values, shape[layer + 1, SLOT]))
             add_rows(above, vectors, zeros, matrix, SPACING * vectors, shifted(values, slot), indices, count)
         for i in range(width):
@@ -149,6 +149,6 @@ def learn(
             deltas[end + i] = scores[2, i, 0]
         pass_back(shape, activation, lanes(state), SPACING, deltas, listed)
         # SGD's step is taken now and decays with the rest, so it is enlarged to make up for that.
-        _take_gradient(shape, state, owed, values, deltas, listed, adam, lr / keep)
-        _accrue(owed, keep, schedule[step, 0] if adam else 0.0, schedule[step, 1] if adam else 1.0)
+        _take_gradient(shape, state, postponed, values, deltas, listed, adam, lr / keep)
+        _postpone_step(postponed, keep, schedule[step, 0] if adam else 0.0, schedule[step, 1] if adam else 1.0)
     restore_float_mode(mode)

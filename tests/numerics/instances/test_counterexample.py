@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import trainability as tr
+from trainability.constructions.deep import RANGES
 from trainability.constructions.families import FAMILIES
-from trainability.numerics.engine.activations import ACTIVATIONS
 from trainability.numerics.engine.from_torch.modules import ACTIVATION_MODULES
 from trainability.numerics.instances.random_starts import first_step_gains, share_interval
 
@@ -61,7 +61,7 @@ def test_no_example_of_silent_has_a_gradient():
         )
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("activation", RANGES)
 @pytest.mark.parametrize(
     ("n", "depth", "repeats", "loss"), [(4, 1, 1, "mse"), (6, 3, 9, "logistic"), (6, 25, 1, "mse")]
 )

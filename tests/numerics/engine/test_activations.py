@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from tests.numerics.engine.oracle import random_problem
+from trainability.constructions.deep import RANGES
+from trainability.numerics.engine.activations import ACTIVATIONS
+from trainability.numerics.engine.from_torch.modules import ACTIVATION_MODULES, recognise
+from trainability.numerics.engine.network import Architecture, RolloutPlan
+from trainability.numerics.engine.passes import activation_derivative, example_losses
+from trainability.numerics.engine.routes import rollout_losses
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_each_row_is_its_torch_module_to_the_second_derivative(name):
+    z = torch.linspace(-6, 6, 41, dtype=torch.float64, requires_grad=True)
+    expected = ACTIVATION_MODULES[name]()(z)
+    for order in range(3):
+        np.testing.assert_allclose(
+            activation_derivative(name, z.detach().numpy(), order), expected.detach(), atol=1e-13
+        )
+        (expected,) = torch.autograd.grad((expected + 0 * z**3).sum(), z, create_graph=True)
+
+
+def test_counterexamples_use_only_activations_of_the_table():
+    assert set(RANGES) <= set(ACTIVATIONS)
+
+
+def test_unknown_names_are_errors():
+    with pytest.raises(ValueError, match="unknown activation 'mish'"):
+        Architecture.with_biases((1, 1, 1), "mish", "mse")
+    with pytest.raises(ValueError, match="unknown loss 'huber'"):
+        Architecture.with_biases((1, 1, 1), "relu", "huber")
+    with pytest.raises(ValueError, match="no loss 'huber'"):
+        example_losses("huber", np.ones((1, 1)), np.ones((1, 1)))
+    assert recognise(nn.Sequential(nn.Linear(1, 1), nn.ReLU(), nn.Linear(1, 1)), 2, "huber") is None
+
+
+@pytest.mark.parametrize("codes", [(99, 0), (2, 99)])
+def test_a_kernel_gives_no_number_for_a_code_that_it_lacks(monkeypatch, codes):
+    network, parameters, examples = random_problem((3, 4, 2), "tanh", "mse", rows=5)
+    monkeypatch.setattr(Architecture, "codes", codes)
+    plan = RolloutPlan(np.zeros((1, 1, 1), np.int64), (1,), 0.1, np.full(5, 0.2))
+    assert np.isnan(rollout_losses(network, network.split(parameters), examples, plan)).all()
