@@ -1,0 +1,122 @@
+"""Copying a model together with everything that refers to it.
+
+`copy.deepcopy` shares functions, so a hook or a loss that names the model would still reach the original. It also
+copies too much, and fails on a lock or a file. Here a module is copied with its state, anything else is copied only
+if it leads to something that is, and the rest is shared. The originals are only read.
+"""
+
+import copy
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn, optim
+
+from trainability.numerics.backend.model import internals
+from trainability.numerics.backend.model.parts import Parts, Variable, Variables, parts_of
+from trainability.numerics.backend.model.stand_ins import stand_in
+
+MOST_ARRAY_BYTES = 2**26
+"""A larger numpy array is taken to be data, and is shared."""
+
+_ATOMS = {type(None), bool, int, float, str, bytes, torch.dtype, torch.device, torch.Size}
+_GENERATORS = {torch.Generator, random.Random, np.random.Generator, np.random.RandomState}
+
+
+class Copier:
+    def __init__(
+        self, replacements: Iterable[tuple[Any, Any]] = (), *, optimizers: bool = False, shared: Iterable[Any] = ()
+    ) -> None:
+        """Each of `replacements` is an original and what takes its place. Optimisers are shared, unless asked for."""
+        pairs = list(replacements)
+        self._copies = {id(original): replacement for original, replacement in pairs}
+        # Held, so that no other object takes the id of one.
+        self._seen = {id(each): each for each in (*(original for original, _ in pairs), *shared)}
+        self._optimizers, self._variables = optimizers, Variables()
+        self._parts: dict[int, Parts] = {}
+        self._unfilled: list[tuple[Parts, Any]] = []
+        self.referrers: dict[int, list[Any]] = defaultdict(list)
+        """By an object's id, those that hold it."""
+
+    def __call__(self, root: Any, copy_tensor: Callable[[Tensor], Tensor] = Tensor.clone) -> Any:
+        """The root, or a copy of it, in which nothing leads to an original. Later calls reuse the copies made."""
+        found, changed = self._explore(root, copy_tensor)
+        while changed:
+            if (key := changed.pop()) in found and key not in self._copies:
+                self._parts[key] = found.pop(key)
+            changed += [id(each) for each in self.referrers.get(key, ()) if id(each) in found]
+        result = self._copy(root)
+        for key in list(self._parts):
+            self._copy(self._seen[key])
+        # Objects come before containers, whose keys may be hashed by their attributes.
+        filling, self._unfilled = self._unfilled, []
+        for parts, shell in filling:
+            parts.fill(shell, self._copy)
+        for parts, shell in filling:
+            parts.fill_items(shell, self._copy, self._copies)
+        for _, shell in filling:
+            if issubclass(type(shell), nn.Module):
+                internals.make_eager(shell)
+        return result
+
+    def _explore(self, root: Any, copy_tensor: Callable[[Tensor], Tensor]) -> tuple[dict[int, Parts], list[int]]:
+        """The parts of each object that is new to us, and the ids of those that must change whatever they hold."""
+        found: dict[int, Parts] = {}
+        changed: list[int] = []
+        earlier, owned_before = set(self._seen), set()
+        waiting = [(root, False)]
+        while waiting:
+            value, owned = waiting.pop()
+            key, cls = id(value), type(value)
+            if key in earlier or key in self._copies:
+                changed += [key] if key in self._copies else []
+                continue
+            first = key not in self._seen
+            if key in owned_before or not (first or owned):
+                continue
+            self._seen[key] = value
+            if (replacement := self._replacement(value, owned, copy_tensor)) is not value:
+                self._copies[key] = replacement
+                changed.append(key)
+                continue
+            is_optimizer = issubclass(cls, optim.Optimizer)
+            parts = parts_of(value, self._variables) if first else found.get(key)
+            if parts is None or (is_optimizer and not self._optimizers):
+                continue
+            found[key] = parts
+            # What a module or an optimiser holds in containers and in the user's own classes is its state.
+            owns = is_optimizer or issubclass(cls, nn.Module) or (owned and parts.holds_state)
+            if owns:
+                owned_before.add(key)
+            if owns or parts.always_changes:
+                changed.append(key)
+            for part in parts.held(self._copies):
+                if type(part) not in _ATOMS:
+                    self.referrers[id(part)].append(value)
+                    waiting.append((part, owns))
+            if isinstance(value, Variable):
+                for writer in value.writers:
+                    self.referrers[id(writer)].append(value)
+        return found, changed
+
+    def _replacement(self, value: Any, owned: bool, copy_tensor: Callable[[Tensor], Tensor]) -> Any:
+        """For what has no parts to follow."""
+        cls = type(value)
+        if cls in _GENERATORS:
+            return copy.deepcopy(value)
+        if owned and cls is Tensor and not value.requires_grad:
+            return copy_tensor(value)
+        if owned and cls is np.ndarray and value.nbytes <= MOST_ARRAY_BYTES:
+            return value.copy()
+        return stand_in(value)
+
+    def _copy(self, value: Any) -> Any:
+        key = id(value)
+        if key in self._parts:
+            parts = self._parts.pop(key)
+            self._copies[key] = parts.make(self._copy)
+            self._unfilled.append((parts, self._copies[key]))
+        return self._copies.get(key, value)
