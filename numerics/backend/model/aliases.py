@@ -1,4 +1,4 @@
-"""Pointing a model's own references to its parameters, and to their dtypes, at the copies that stand in for them."""
+"""Pointing direct references to a model's tensors, and to their dtypes, at the tensors now in use."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,15 +9,19 @@ from torch.overrides import TorchFunctionMode
 
 _CASTS = {Tensor.half: torch.float16, Tensor.bfloat16: torch.bfloat16, Tensor.float: torch.float32}
 
+Slot = tuple[Any, str]
+"""A module's table of parameters or buffers, and a name in it."""
+
 
 class Redirect(TorchFunctionMode):
-    def __init__(self, originals: dict[str, Tensor], current: dict[str, Tensor], dtype: torch.dtype) -> None:
+    def __init__(
+        self, originals: dict[int, Slot], copies: dict[int, Slot], widened: set[torch.dtype], dtype: torch.dtype
+    ) -> None:
+        """By their ids, the user's tensors and our first copies of them. The dtypes in `widened` become `dtype`."""
         super().__init__()
-        self._names = {id(original): name for name, original in originals.items()}
-        self._current, self._dtype = current, dtype
-        self._widened = {each.dtype for each in originals.values() if each.is_floating_point()} - {dtype}
+        self._originals, self._slots, self._widened, self._dtype = originals, originals | copies, widened, dtype
         self.found = False
-        """Whether anything had to be redirected."""
+        """Whether one of the user's own tensors or dtypes had to be redirected."""
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if _CASTS.get(func) in self._widened:
@@ -27,9 +31,10 @@ class Redirect(TorchFunctionMode):
     def _redirect(self, value: Any) -> Any:
         if type(value) in (tuple, list):
             return type(value)(map(self._redirect, value))
-        if id(value) in self._names:
-            self.found = True
-            return self._current[self._names[id(value)]]
+        if id(value) in self._slots:
+            self.found |= id(value) in self._originals
+            table, name = self._slots[id(value)]
+            return table[name]
         if isinstance(value, torch.dtype) and value in self._widened:
             self.found = True
             return self._dtype

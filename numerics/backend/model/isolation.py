@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from trainability.numerics.arguments import whole_number
-from trainability.numerics.backend.model import internals
+from trainability.numerics.backend.model.copying import internals
 from trainability.numerics.backend.model.functional import FunctionalModel
 from trainability.numerics.seeding import seeded
 

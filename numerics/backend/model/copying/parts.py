@@ -15,9 +15,9 @@ from typing import Any
 
 import torch
 
-from trainability.numerics.backend.model import internals
-from trainability.numerics.backend.model.references import Globals, global_names, is_library, is_library_module, layout_of
-from trainability.numerics.backend.model.stand_ins import stand_in
+from trainability.numerics.backend.model.copying import internals
+from trainability.numerics.backend.model.copying.references import Globals, global_names, is_library, is_library_module, layout_of
+from trainability.numerics.backend.model.copying.stand_ins import stand_in
 
 MOST_ITEMS = 10_000
 """A longer container is taken to hold data, and its items are not looked at."""

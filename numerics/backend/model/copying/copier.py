@@ -15,9 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn, optim
 
-from trainability.numerics.backend.model import internals
-from trainability.numerics.backend.model.parts import Parts, Variable, Variables, parts_of
-from trainability.numerics.backend.model.stand_ins import stand_in
+from trainability.numerics.backend.model.copying import internals
+from trainability.numerics.backend.model.copying.parts import Parts, Variable, Variables, parts_of
+from trainability.numerics.backend.model.copying.stand_ins import stand_in
 
 MOST_ARRAY_BYTES = 2**26
 """A larger numpy array is taken to be data, and is shared."""
