@@ -1,4 +1,4 @@
-"""What torch keeps for each thread: its modes and whether it records gradients. Most calls here are private to torch."""
+"""What torch keeps for each thread: its modes, and whether it records gradients. Mostly private to torch."""
 
 import inspect
 import traceback
@@ -16,7 +16,7 @@ _COMPOSITE_KERNELS = (torch.DispatchKey.CompositeExplicitAutograd, torch.Dispatc
 
 
 def interruptible(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """A Ctrl-C can fall between entering a `with` block and its body, and the block is then never left. This leaves it."""
+    """A Ctrl-C just as a `with` block begins or ends leaves the block open. This closes it."""
 
     @wraps(function)
     def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:

@@ -1,23 +1,19 @@
 """Calling a researcher's own metric so that it can spoil nothing."""
 
-import copy
 import inspect
 import math
-from collections import OrderedDict
 from collections.abc import Callable
-from threading import RLock
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from trainability.numerics.backend.model.copying.copier import Copier, State
 from trainability.numerics.seeding import seeded
+from trainability.numerics.thread_state import interruptible
 
 Metric = Callable[..., Any]
 """`metric(model, inputs, labels, loss) -> float`, higher for more trainable."""
-
-# The threads of a Dask worker share the global generators, so their metrics take turns.
-_GENERATORS = RLock()
 
 
 class MetricFailure(Exception):
@@ -47,6 +43,7 @@ def declared_settings(metric: Metric) -> frozenset[str]:
     return declared
 
 
+@interruptible
 def evaluate_metric(
     metric: Metric,
     model: nn.Module,
@@ -59,13 +56,13 @@ def evaluate_metric(
     steps: int,
     seed: int,
 ) -> float:
-    """The metric's value on copies of its arguments, with the global generators seeded and then put back."""
+    """The metric's value on copies of its arguments, with seeded private generators in place of the global ones."""
     offered = {"batch_size": batch_size, "lr": lr, "steps": steps, "seed": seed}
     settings = {name: offered[name] for name in declared_settings(metric)}
-    name, lent = metric_name(metric), _copied(model)
+    name, lent = metric_name(metric), Copier(state=State.ALL)(model)
     try:
-        with _GENERATORS, seeded(seed, inputs.device), torch.enable_grad():
-            value = metric(lent, inputs.clone(), labels.clone(), loss, **settings)
+        with seeded(seed), torch.enable_grad():
+            value = Copier(state=State.NONE)(metric)(lent, inputs.clone(), labels.clone(), loss, **settings)
     except (Exception, SystemExit) as error:
         raise MetricFailure(f"{name} raised {type(error).__name__}: {error}") from error
     before, after = model.state_dict(), lent.state_dict()
@@ -73,12 +70,6 @@ def evaluate_metric(
         if key not in after or not _same(before[key], after[key]):
             raise MetricFailure(f"{name} changed the model ({key})")
     return _one_number(name, value)
-
-
-def _copied(model: nn.Module) -> nn.Module:
-    """Left to itself, `deepcopy` spends most of its time on the modules' empty tables of hooks."""
-    tables = [each for module in model.modules() for each in vars(module).values() if type(each) is OrderedDict]
-    return copy.deepcopy(model, {id(each): OrderedDict() for each in tables if not each})
 
 
 def _one_number(name: str, value: Any) -> float:

@@ -35,9 +35,10 @@ def open_task(
     seed: int = 0,
     dtype: torch.dtype | None = None,
 ) -> Iterator[Task]:
-    objective = loss if isinstance(loss, Objective) else make_objective(loss)
     with borrowed(model, train=train, seed=seed, dtype=dtype) as functional:
-        task = Task(functional, open_examples(data), objective)
+        objective = loss if isinstance(loss, Objective) else make_objective(functional.follow(loss))
+        task = Task(functional, open_examples(functional.follow(data)), objective)
+        functional.start_trial()
         try:
             _inspect(task)
         except (RuntimeError, IndexError) as error:
@@ -94,7 +95,7 @@ def _inspect(task: Task) -> None:
     if not (traits.batch_first or task.objective.opaque):
         raise ValueError(f"the model gave outputs of shape {tuple(outputs.shape)} for {TRIAL_EXAMPLES} examples")
     loss, _ = task.loss_of(outputs, labels)
-    model.stop_looking_for_aliases()
+    model.end_trial()
     originals = {id(each) for each in model.originals.values()}
     if any(id(getattr(node, "variable", None)) in originals for node in nodes(loss)):
         raise ValueError("the model or the loss uses a tensor made from a parameter beforehand: make it on each call")
@@ -130,13 +131,13 @@ def _first_outputs(task: Task) -> Any:
 
 
 def _measured_outputs(task: Task) -> Any:
-    inputs, traits, random_state = task.take(task.trial_rows).inputs, task.traits, _random_state(task)
+    inputs, traits, draws = task.take(task.trial_rows).inputs, task.traits, task.model.generators.draws
     footprint = Footprint()
     # Scripted code hides its calls, but not what it saves for the backward pass.
     scripted = any(isinstance(module, torch.jit.ScriptModule) for module in task.model.module.modules())
     with footprint, saved_tensors_hooks(footprint.count, lambda tensor: tensor) if scripted else nullcontext():
         outputs = task.outputs(inputs)
-    traits.random = not torch.equal(random_state, _random_state(task))
+    traits.random = task.model.generators.draws > draws
     traits.example_bytes = (footprint.nbytes + nbytes(inputs) + 4 * nbytes(outputs)) / TRIAL_EXAMPLES
     traits.operations = footprint.operations
     traits.output_axes = outputs.ndim if isinstance(outputs, Tensor) else 0
@@ -160,11 +161,6 @@ def _is_or_becomes_rowwise(task: Task) -> bool:
     if chain:
         model.replace_module(chain)
     return bool(chain)
-
-
-def _random_state(task: Task) -> Tensor:
-    device = task.model.device
-    return torch.get_rng_state() if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)
 
 
 def _model_coupling(task: Task, outputs: Any) -> str | None:

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from trainability.numerics.backend.data.examples import Batch, Examples, InMemory
 from trainability.numerics.backend.losses.objective import Objective
 from trainability.numerics.backend.model.functional import FunctionalModel, Weights
+from trainability.numerics.backend.model.kernels import PlainAttention
 from trainability.numerics.backend.tensors import all_finite, map_tensors, select_rows, tensors, with_tensors
 from trainability.numerics.batches import Rows
 from trainability.numerics.progress import Progress, silent
@@ -149,7 +149,7 @@ class Task:
     @contextmanager
     def twice_differentiable(self) -> Iterator[None]:
         """The fused attention kernels have no second derivative."""
-        with sdpa_kernel(SDPBackend.MATH):
+        with PlainAttention():
             yield
 
     def mapped_outputs(self, stack: Weights, inputs: Any, count: int, mode: Callable[[Weights], Mode]) -> Any:

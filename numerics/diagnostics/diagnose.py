@@ -22,8 +22,10 @@ from trainability.numerics.diagnostics.ranks.representation import sampled_repre
 from trainability.numerics.diagnostics.readiness import checked_batch_size
 from trainability.numerics.diagnostics.table import DiagnosticRow, Need, chosen_diagnostics
 from trainability.numerics.progress import Progress, silent
+from trainability.numerics.thread_state import interruptible
 
 
+@interruptible
 def diagnose(
     model: nn.Module,
     data: Any,

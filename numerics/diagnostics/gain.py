@@ -22,6 +22,7 @@ from trainability.numerics.engine.from_torch.perceptron import as_perceptron
 from trainability.numerics.engine.from_torch.rollouts import engine_losses
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.quantities import relative_gain
+from trainability.numerics.thread_state import interruptible
 
 MOST_DRAWS = 2**28
 
@@ -62,6 +63,7 @@ class Gains(Mapping[int, Gain]):
         }
 
 
+@interruptible
 def k_step_gain(
     model: nn.Module,
     data: Any,

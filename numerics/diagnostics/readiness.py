@@ -16,6 +16,7 @@ from trainability.numerics.backend.task import Task, gradient
 from trainability.numerics.backend.tensors import squared_norm
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.quantities import batch_second_moment, ratio, readiness_factors
+from trainability.numerics.thread_state import interruptible
 
 PAPER_BATCHES = 128
 FALLBACK_BATCHES = 1024
@@ -52,6 +53,7 @@ class Moments:
     """mean‖g_i‖², where that was asked for and settles E‖ĝ‖²."""
 
 
+@interruptible
 def readiness(
     model: nn.Module,
     data: Any,

@@ -17,10 +17,8 @@ def network(weights: Sequence[Tensor], activation: str) -> nn.Sequential:
     nonlinearity = ACTIVATION_MODULES[one_of("activation", activation, ACTIVATIONS)]
     layers: list[nn.Module] = []
     for weight in weights:
-        # The layer's own random start is discarded: keep it tiny, and off the caller's generator.
-        with torch.random.fork_rng(devices=[]):
-            linear = nn.Linear(1, 1, bias=False, device="cpu")
-        linear.out_features, linear.in_features = weight.shape
+        # On the meta device, the layer draws no random start.
+        linear = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
         linear.weight = nn.Parameter(weight.clone(memory_format=torch.contiguous_format))
         layers += [linear, nonlinearity()]
     return nn.Sequential(*layers[:-1])

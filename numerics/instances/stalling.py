@@ -21,6 +21,8 @@ from trainability.numerics.backend.per_example.gram import MOST_ROWS
 from trainability.numerics.instances.jacobian import Jacobian
 from trainability.numerics.instances.lanczos import top_eigenvector
 from trainability.numerics.progress import Progress, silent
+from trainability.numerics.seeding import generators_in_use
+from trainability.numerics.thread_state import interruptible
 
 MOST_OUTPUTS = 2**24
 SMALL_KERNEL = 512
@@ -45,6 +47,7 @@ class Labels:
         )
 
 
+@interruptible
 def stalling_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: Progress = silent) -> Labels:
     """Labels a unit mean squared error from the model's outputs, on which it has no gradient.
 
@@ -74,6 +77,7 @@ def stalling_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: P
     return Labels(labels, strength, False, "not exact: the eNTK has full rank, and this is its weakest direction")
 
 
+@interruptible
 def strongest_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: Progress = silent) -> Labels:
     """Labels a unit mean squared error from the model's outputs, with the greatest strength: S = 4λ_max(K)/N.
 
@@ -87,7 +91,7 @@ def strongest_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: 
 
 @contextmanager
 def _linearised(model: nn.Module, inputs: Any, seed: int) -> Iterator[Jacobian]:
-    """In float64, unless the model casts to a type of its own. The global generators are seeded meanwhile."""
+    """In float64, unless the model casts to a type of its own."""
     if isinstance(inputs, torch.utils.data.Dataset | torch.utils.data.DataLoader):
         raise TypeError("inputs must be tensors or arrays, so that the labels can follow their order")
     with ExitStack() as stack:
@@ -176,4 +180,6 @@ def _strongest(jacobian: Jacobian, progress: Progress) -> Tensor:
 
 
 def _normal(size: int) -> Tensor:
-    return torch.randn(size, dtype=torch.float64, device="cpu")
+    generators = generators_in_use()
+    assert generators, "the task sets them up"
+    return torch.randn(size, dtype=torch.float64, device="cpu", generator=generators.on(torch.device("cpu")))

@@ -10,6 +10,7 @@ from pathlib import Path
 from trainability.numerics.arguments import one_of, whole_number
 from trainability.numerics.files.folders import require_empty
 from trainability.numerics.progress import Progress, silent
+from trainability.numerics.thread_state import interruptible
 from trainability.paper_checks.audit.judging import Scores, decisive, measure_gains, score_carefully, score_once, wrong
 from trainability.paper_checks.audit.metrics import as_metric
 from trainability.paper_checks.audit.pairs import Pair, build_pair, small_work
@@ -26,6 +27,7 @@ _SCREENING_SEED = 2**31 - 1
 """A witness is measured again on other batches, so that having been picked does not flatter its gap."""
 
 
+@interruptible
 def audit(
     metric: Metric | str,
     *,

@@ -88,11 +88,12 @@ def command(
 def _build(factory: Any, reference: str, seed: int) -> "nn.Module":
     from torch import nn
 
+    from trainability.numerics.backend.model.copying.copier import Copier, State
     from trainability.numerics.seeding import seeded
 
     try:
         with seeded(seed):
-            model = factory()
+            model = Copier(state=State.NONE)(factory)()
     except Exception as error:
         raise ValueError(f"calling {reference}() raised {type(error).__name__}: {error}") from error
     if not isinstance(model, nn.Module):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, optim
 
-from trainability.numerics.backend.model.copying.copier import Copier
+from trainability.numerics.backend.model.copying.copier import Copier, State
 from trainability.numerics.backend.model.functional import FunctionalModel, Weights
 from trainability.numerics.backend.model.hooks import GradientHooks, has_step_hooks
 from trainability.numerics.seeding import intercepting
@@ -65,12 +65,14 @@ class UpdateRule:
                 return loss
 
             if isinstance(optimizer, optim.LBFGS):
-                with intercepting(self._model.draws or not self.stacks and (bool(hooks) or _has_hooks(optimizer))):
+                with intercepting(self._model.draws or _has_hooks(optimizer)):
                     optimizer.step(closure)
                 return
             closure()
             if optimizer is None:
-                _descend(weights, {name: each.grad for name, each in weights.items() if each.grad is not None}, self._lr)
+                _descend(
+                    weights, {name: each.grad for name, each in weights.items() if each.grad is not None}, self._lr
+                )
                 return
             # The user's own code may add noise.
             with intercepting(not self.stacks):
@@ -82,11 +84,12 @@ class UpdateRule:
         """With the optimiser's state, such as Adam's moments, and whatever the hooks keep."""
         parameters, optimizer = self._model.parameters, self._template.optimizer
         pairs = [(parameters[name], each) for name, each in (parameters | weights).items()]
-        for parameter, weight in list(pairs) if optimizer is not None and self.stacks else ():
-            for key, value in optimizer.state.get(parameter, {}).items() if optimizer else ():
+        state = optimizer.state if optimizer is not None and self.stacks else {}
+        for parameter, weight in list(pairs):
+            for key, value in state.get(parameter, {}).items():
                 if isinstance(value, Tensor) and value.shape == parameter.shape and key != "step":
                     pairs.append((value, torch.empty_like(weight).copy_(value)))
-        return Copier(pairs, shared=self._model.as_written.modules(), all_state=True)(self._template)
+        return Copier(pairs, shared=self._model.as_written.modules(), state=State.ALL)(self._template)
 
 
 def _live(model: FunctionalModel, optimizer: OptimizerLike | None, lr: float | None) -> optim.Optimizer | None:

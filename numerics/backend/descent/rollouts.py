@@ -18,7 +18,6 @@ from trainability.numerics.backend.tensors import agree, all_finite, map_tensors
 from trainability.numerics.backend.vmap_rules.batching import Batching, Branches
 from trainability.numerics.batches import Rows
 from trainability.numerics.progress import Progress
-from trainability.numerics.seeding import seeded
 
 LEAST_STACK = 3
 """Fewer rollouts than this run faster one by one."""
@@ -57,7 +56,7 @@ class Rollouts:
         weights = {name: weight.detach().clone().requires_grad_() for name, weight in model.weights.items()}
         step = self._rule.start(weights)
         model.reset_buffers()
-        with seeded(int(np.random.SeedSequence([self._seed, rollout]).generate_state(1)[0]), model.device):
+        with model.seeded(int(np.random.SeedSequence([self._seed, rollout]).generate_state(1)[0])):
             for taken in range(1, self._steps[-1] + 1):
                 with model.using(weights):
                     try:
@@ -134,7 +133,7 @@ class Rollouts:
     def _loss(self, weights: Weights) -> float:
         """Always under the same dropout masks and augmentations, which then cancel in the gain."""
         task, total, mass = self._task, 0.0, 0.0
-        with task.model.using(weights), seeded(self._seed, task.model.device):
+        with task.model.using(weights), task.model.seeded(self._seed):
             for inputs, labels in map(task.take, task.chunks(rows=self._rows)):
                 outputs = task.outputs(inputs)
                 if any(each.isnan().any() for each in tensors(outputs)):

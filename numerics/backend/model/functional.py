@@ -1,4 +1,4 @@
-"""A borrowed model as a function of its trainable weights."""
+"""A copy of a model as a function of its trainable weights."""
 
 import inspect
 from collections.abc import Iterator
@@ -9,7 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from trainability.numerics.backend.model.aliases import Redirect
+from trainability.numerics.backend.model.copying import internals
+from trainability.numerics.backend.model.copying.copier import Copier, State
+from trainability.numerics.backend.model.hooks import GradientHooks, gradient_hooks
+from trainability.numerics.backend.model.kernels import NoFastPath, has_fast_path
 from trainability.numerics.backend.tensors import all_finite, nbytes
+from trainability.numerics.seeding import Generators, intercept, seeded
 
 Weights = dict[str, Tensor]
 
@@ -19,39 +24,67 @@ class ModelError(ValueError, RuntimeError):
 
 
 class FunctionalModel:
-    """Made by `isolation.borrowed`, which undoes the swaps made here."""
+    """Made by `isolation.borrowed`. Its modules and tensors are copies, which may be changed and hooked freely."""
 
-    def __init__(self, module: nn.Module, *, train: bool, dtype: torch.dtype | None) -> None:
-        self.module = self.as_written = module
-        """`module` is what runs: the user's own, or a plainer one that computes the same."""
-        self.originals: Weights = dict(module.named_parameters())
+    def __init__(self, original: nn.Module, generators: Generators, *, train: bool, dtype: torch.dtype | None) -> None:
+        self.originals: Weights = dict(original.named_parameters())
         self._check_parameters()
         self.device = next(iter(self.originals.values())).device
         # Sums of half-precision numbers keep three digits, so such a model is measured in float32.
         wide = any(parameter.dtype == torch.float64 for parameter in self.originals.values())
         self.dtype = dtype or (torch.float64 if wide else torch.float32)
+        self.generators, self.draws = generators, True
+        """Private random generators, and whether the model, the loss or the data may draw from them."""
 
-        self._parameter_slots = _slots(module, "_parameters", self.originals)
-        self._current: Weights = {}
         self.parameters: Weights = {
             name: nn.Parameter(self._copy(parameter), parameter.requires_grad)
             for name, parameter in self.originals.items()
         }
-        self.use(self.parameters)
-        buffers: Weights = dict(module.named_buffers())
-        self._buffer_slots = _slots(module, "_buffers", buffers)
-        self._initial_buffers = {name: self._copy(buffer) for name, buffer in buffers.items()}
-        self._install_buffers(self._initial_buffers)
-        self._copy_plain_tensors()
-        module.train(train)
-
         self.weights: Weights = {name: each for name, each in self.parameters.items() if each.requires_grad}
         self.size = sum(weight.numel() for weight in self.weights.values())
         if not self.weights:
             raise ValueError("the model has no trainable parameters: all have requires_grad=False")
         self.nbytes = nbytes(self.parameters)
-        self._redirect: Redirect | None = Redirect(self.originals, self._current, self.dtype)
+        buffers: Weights = dict(original.named_buffers())
+        self._initial_buffers = {name: self._copy(buffer) for name, buffer in buffers.items()}
+        originals, copies = self.originals | buffers, self.parameters | self._initial_buffers
+        self._pairs = [(originals[name], copies[name]) for name in originals]
+        self._copier = Copier(self._pairs)
+        self.module = self.as_written = self._copier(original, self._copy)
+        """`module` is what runs: the copy of the user's, or a plainer one that computes the same."""
+        self._own_references = {id(each) for each in internals.own_references(original)}
+        self._attributes = {name: self.follow(vars(each).copy()) for name, each in self.originals.items() if vars(each)}
+
+        self._parameter_slots = _slots(self.module, self.parameters)
+        self._buffer_slots = _slots(self.module, self._initial_buffers)
+        self._current: Weights = {}
+        self.use(self.parameters)
+        self._install_buffers(self._initial_buffers)
+        self.module.train(train)
+
+        slots = {name: (table, key) for table, key, name in self._parameter_slots + self._buffer_slots}
+        by_id = [{id(named[name]): slot for name, slot in slots.items()} for named in (originals, copies)]
+        widened = {each.dtype for each in self.originals.values() if each.is_floating_point()} - {self.dtype}
+        self._redirect = Redirect(by_id[0], by_id[1], widened, self.dtype)
+        self._mode: AbstractContextManager[Any] = self._redirect
         self._unpacks: bool | None = None
+
+    def follow(self, value: Any) -> Any:
+        """A loss, a dataset, a layer or any other object of the user's, made to refer to the copy of the model."""
+        return self._copier(value)
+
+    def follow_training(self, value: Any) -> Any:
+        """As `follow`, for optimisers and their hooks. They write to what they hold, so all of that is copied."""
+        own = [*self.as_written.modules(), *self.parameters.values()]
+        return Copier(self._copier.pairs(), shared=own, state=State.ALL)(value)
+
+    def gradient_hooks(self) -> dict[str, GradientHooks]:
+        """For each weight that has any. They are still the user's own: pass them to `follow_training`."""
+        hooks = {name: gradient_hooks(self.originals[name], weight) for name, weight in self.weights.items()}
+        return {name: each for name, each in hooks.items() if any(each)}
+
+    def seeded(self, seed: int) -> AbstractContextManager[Generators]:
+        return seeded(seed, intercept=self.draws)
 
     def _check_parameters(self) -> None:
         if not self.originals:
@@ -70,17 +103,11 @@ class FunctionalModel:
     def _copy(self, tensor: Tensor) -> Tensor:
         return tensor.detach().to(self.dtype if tensor.is_floating_point() else tensor.dtype, copy=True)
 
-    def _copy_plain_tensors(self) -> None:
-        """Tensors that are neither parameters nor buffers, such as running statistics, may be changed in place too."""
-        for attributes in map(vars, self.module.modules()):
-            plain = {key: each for key, each in attributes.items() if type(each) is Tensor and not each.requires_grad}
-            attributes.update({key: self._copy(each) for key, each in plain.items()})
-
     def use(self, weights: Weights) -> None:
         """Make the modules compute with these tensors from now on."""
         self._current.update(weights)
         for name, weight in weights.items():
-            if attributes := vars(self.originals[name]):
+            if attributes := self._attributes.get(name):
                 vars(weight).update(attributes)
         for table, attribute, name in self._parameter_slots:
             table[attribute] = self._current[name]
@@ -96,7 +123,7 @@ class FunctionalModel:
 
     def replace_module(self, equivalent: nn.Module) -> None:
         """From now on run this module, which holds the same parameters, in the model's place."""
-        self._parameter_slots += _slots(equivalent, "_parameters", self.parameters)
+        self._parameter_slots += _slots(equivalent, self.parameters)
         self.module = equivalent
 
     @contextmanager
@@ -128,13 +155,20 @@ class FunctionalModel:
         return not all(torch.equal(now, before[name]) for name, now in self.buffers().items())
 
     def following_aliases(self) -> AbstractContextManager[Any]:
-        """A context in which a reference to an original parameter, as from a plain list, finds the tensor in use."""
-        return self._redirect or nullcontext()
+        """A context in which a direct reference to a parameter, as from a plain list, finds the tensor in use."""
+        return self._mode
 
-    def stop_looking_for_aliases(self) -> None:
-        """Unless some were found: looking slows every operation."""
-        if self._redirect and not self._redirect.found:
-            self._redirect = None
+    def start_trial(self) -> None:
+        """From here to `end_trial`, the data, the model and the loss must each run once."""
+        self.generators.draws = 0
+
+    def end_trial(self) -> None:
+        """Stop looking for aliases and for random draws, unless there are some: looking slows every operation."""
+        holders = {id(each) for original, _ in self._pairs for each in self._copier.referrers[id(original)]}
+        if not self._redirect.found and holders <= self._own_references:
+            self._mode = NoFastPath() if has_fast_path(self.module) else nullcontext()
+        self.draws = self.generators.draws > 0
+        intercept(self.draws)
 
     def __call__(self, inputs: Any) -> Any:
         """Call the model, spreading a tuple or dict over its arguments if they fit."""
@@ -145,11 +179,10 @@ class FunctionalModel:
             return self.module(*positional, **named) if self._unpacks else self.module(inputs)
 
 
-def _slots(model: nn.Module, kind: str, named: Weights) -> list[tuple[Any, str, str]]:
-    """Each place where a module holds one of these tensors; a shared tensor has several."""
+def _slots(model: nn.Module, named: Weights) -> list[tuple[Any, str, str]]:
+    """The table and the key of each place where a module holds one of these tensors, and the tensor's name."""
     names = {id(tensor): name for name, tensor in named.items()}
-    tables = [getattr(module, kind) for module in model.modules()]
-    return [(table, key, names[id(tensor)]) for table in tables for key, tensor in table.items() if tensor is not None]
+    return [(table, key, names[id(tensor)]) for table, key, tensor in internals.slots(model) if id(tensor) in names]
 
 
 def _fits(module: nn.Module, positional: Any, named: dict[str, Any]) -> bool:

@@ -9,7 +9,8 @@ from torch import nn
 from trainability.numerics.arguments import whole_number
 from trainability.numerics.backend.model.copying import internals
 from trainability.numerics.backend.model.functional import FunctionalModel
-from trainability.numerics.seeding import seeded
+from trainability.numerics.backend.model.kernels import PlainAttention
+from trainability.numerics.seeding import intercept, seeded
 
 
 @contextmanager
@@ -35,4 +36,8 @@ def borrowed(
         if torch.is_autocast_enabled(device.type):
             settings.enter_context(torch.autocast(device.type, enabled=False))
         generators = settings.enter_context(seeded(seed, intercept=False))
-        yield FunctionalModel(model, generators, train=train, dtype=dtype)
+        functional = FunctionalModel(model, generators, train=train, dtype=dtype)
+        if train and device.type != "cpu":
+            settings.enter_context(PlainAttention())
+        intercept(True)
+        yield functional

@@ -11,7 +11,6 @@ from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import widen
 from trainability.numerics.batches import Rows
 from trainability.numerics.progress import Progress
-from trainability.numerics.seeding import seeded
 
 MOST_ROWS = 16_384
 DEFAULT_ROWS = 2048
@@ -87,7 +86,7 @@ class Gram:
         }
         chunk_size = max(1, CHUNK_BYTES // max(sum(self._bytes[name] for name in self._formed_bytes), 1))
         # Each sweep must see the same augmentations.
-        with seeded(0, model.device):
+        with model.seeded(0):
             for chunk in self._route.over(rows, names, chunk_size):
                 for name in formed.keys() & chunk.names:
                     formed[name][done : done + chunk.examples] = chunk.pop(name).dense()

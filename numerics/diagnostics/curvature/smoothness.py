@@ -30,7 +30,8 @@ def local_smoothness(task: Task, rows: Rows, progress: Progress) -> float:
             total, mass = total.add_(times(direction), alpha=own_mass), mass + own_mass
         return total / require_mass(mass)
 
-    start = torch.randn(task.model.size, dtype=task.model.dtype, device=task.model.device)
+    model = task.model
+    start = torch.randn(model.size, dtype=model.dtype, device=model.device, generator=model.generators.on(model.device))
     largest = _largest_eigenvalue(product, start, progress)
     task.require_finite("the Hessian", largest)
     return largest

@@ -33,6 +33,7 @@ from trainability.numerics.engine.from_torch.perceptron import as_perceptron
 from trainability.numerics.engine.from_torch.rollouts import as_examples
 from trainability.numerics.progress import silent
 from trainability.numerics.quantities import Floats
+from trainability.numerics.thread_state import interruptible
 
 MOST_LIGHT_BYTES = 2**23
 """A model with few parameters is not cheap to run if its activations are larger than this, as a convolution's are."""
@@ -47,6 +48,7 @@ class Forecast(dict[int, float]):
         return {f"forecast_{steps}": gain for steps, gain in self.items()}
 
 
+@interruptible
 def forecast(
     model: nn.Module,
     data: Any,

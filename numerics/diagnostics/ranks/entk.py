@@ -16,10 +16,12 @@ from trainability.numerics.diagnostics.diagnosis import Diagnostic
 from trainability.numerics.diagnostics.passes import Passes, shared
 from trainability.numerics.diagnostics.ranks.kernels import gram_rank
 from trainability.numerics.progress import silent
+from trainability.numerics.thread_state import interruptible
 
 SCALAR_KERNEL_EXAMPLES = 512
 
 
+@interruptible
 def entk_matrix(model: nn.Module, inputs: Any, *, dtype: torch.dtype | None = None) -> Tensor:
     """K in float64, computed in `dtype`, by default the model's. Row i·C + c is output c of example i.
 

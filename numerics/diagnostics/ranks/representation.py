@@ -34,6 +34,7 @@ class Representation:
         self._task, self._call = task, 0
         modules = dict(task.model.as_written.named_modules(remove_duplicate=False))
         if isinstance(layer, nn.Module):
+            layer = task.model.follow(layer)
             layer = next((name for name, module in modules.items() if module is layer), "a module of another model")
         self.name = "last hidden layer" if layer is None else f"layer {layer}"
         self._module = None

@@ -27,6 +27,8 @@ def as_perceptron(task: Task) -> Perceptron | None:
     loss, inputs = task.objective.name, task.take(task.trial_rows).inputs
     if loss is None or not isinstance(inputs, Tensor) or task.size * nbytes(inputs[0]) > MOST_BYTES:
         return None
+    if task.model.gradient_hooks():
+        return None
     recognised = recognise(task.model.module, inputs.ndim, str(loss))
     if recognised is None:
         return None

@@ -81,7 +81,7 @@ def test_nothing_changes(measure, train):
     model, data = Restless(), batch()
     model.dropout.eval()
     model.first.weight.grad = torch.ones(5, 4)
-    model.first.weight.register_hook(lambda _: pytest.fail("the user's hook ran"))
+    model.first.weight.register_hook(lambda gradient: gradient / 2)
     before = everything(model, *data)
     measure(model, data, "cross_entropy", train=train)
     assert everything(model, *data) == before

@@ -9,6 +9,7 @@ import copy
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -23,19 +24,30 @@ MOST_ARRAY_BYTES = 2**26
 """A larger numpy array is taken to be data, and is shared."""
 
 _ATOMS = {type(None), bool, int, float, str, bytes, torch.dtype, torch.device, torch.Size}
+_DATA = (torch.utils.data.Dataset, torch.utils.data.DataLoader)
 _GENERATORS = {torch.Generator, random.Random, np.random.Generator, np.random.RandomState}
+
+
+class State(Enum):
+    """What is copied for its own sake, and not because it leads to a copy or to a stand-in."""
+
+    NONE = auto()
+    MODULES = auto()
+    """Modules with what they hold, but not their parameters; and random generators."""
+    ALL = auto()
+    """All that can be written to, except datasets: also optimisers, parameters and the variables of functions."""
 
 
 class Copier:
     def __init__(
-        self, replacements: Iterable[tuple[Any, Any]] = (), *, optimizers: bool = False, shared: Iterable[Any] = ()
+        self, replacements: Iterable[tuple[Any, Any]] = (), *, state: State = State.MODULES, shared: Iterable[Any] = ()
     ) -> None:
-        """Each of `replacements` is an original and what takes its place. Optimisers are shared, unless asked for."""
+        """Each of `replacements` is an original and what takes its place. What is in `shared` is never copied."""
         pairs = list(replacements)
         self._copies = {id(original): replacement for original, replacement in pairs}
         # Held, so that no other object takes the id of one.
         self._seen = {id(each): each for each in (*(original for original, _ in pairs), *shared)}
-        self._optimizers, self._variables = optimizers, Variables()
+        self._state, self._variables = state, Variables()
         self._parts: dict[int, Parts] = {}
         self._unfilled: list[tuple[Parts, Any]] = []
         self.referrers: dict[int, list[Any]] = defaultdict(list)
@@ -62,12 +74,17 @@ class Copier:
                 internals.make_eager(shell)
         return result
 
+    def pairs(self) -> list[tuple[Any, Any]]:
+        """Each original that has been copied or replaced, with what takes its place."""
+        return [(self._seen[key], each) for key, each in self._copies.items()]
+
     def _explore(self, root: Any, copy_tensor: Callable[[Tensor], Tensor]) -> tuple[dict[int, Parts], list[int]]:
         """The parts of each object that is new to us, and the ids of those that must change whatever they hold."""
         found: dict[int, Parts] = {}
         changed: list[int] = []
+        everything = self._state is State.ALL
         earlier, owned_before = set(self._seen), set()
-        waiting = [(root, False)]
+        waiting = [(root, everything)]
         while waiting:
             value, owned = waiting.pop()
             key, cls = id(value), type(value)
@@ -82,13 +99,13 @@ class Copier:
                 self._copies[key] = replacement
                 changed.append(key)
                 continue
-            is_optimizer = issubclass(cls, optim.Optimizer)
             parts = parts_of(value, self._variables) if first else found.get(key)
-            if parts is None or (is_optimizer and not self._optimizers):
+            if parts is None or issubclass(cls, _DATA if everything else optim.Optimizer):
                 continue
             found[key] = parts
-            # What a module or an optimiser holds in containers and in the user's own classes is its state.
-            owns = is_optimizer or issubclass(cls, nn.Module) or (owned and parts.holds_state)
+            # What a module holds in containers and in the user's own classes is its state.
+            is_module = issubclass(cls, nn.Module) and self._state is not State.NONE
+            owns = everything or is_module or (owned and parts.holds_state)
             if owns:
                 owned_before.add(key)
             if owns or parts.always_changes:
@@ -105,10 +122,13 @@ class Copier:
     def _replacement(self, value: Any, owned: bool, copy_tensor: Callable[[Tensor], Tensor]) -> Any:
         """For what has no parts to follow."""
         cls = type(value)
-        if cls in _GENERATORS:
+        if cls in _GENERATORS and self._state is not State.NONE:
             return copy.deepcopy(value)
         if owned and cls is Tensor and not value.requires_grad:
             return copy_tensor(value)
+        if self._state is State.ALL and cls in (Tensor, nn.Parameter):
+            twin = value.detach().clone()
+            return nn.Parameter(twin, value.requires_grad) if cls is nn.Parameter else twin
         if owned and cls is np.ndarray and value.nbytes <= MOST_ARRAY_BYTES:
             return value.copy()
         return stand_in(value)

@@ -16,7 +16,13 @@ from typing import Any
 import torch
 
 from trainability.numerics.backend.model.copying import internals
-from trainability.numerics.backend.model.copying.references import Globals, global_names, is_library, is_library_module, layout_of
+from trainability.numerics.backend.model.copying.references import (
+    Globals,
+    global_names,
+    is_library,
+    is_library_module,
+    layout_of,
+)
 from trainability.numerics.backend.model.copying.stand_ins import stand_in
 
 MOST_ITEMS = 10_000
@@ -124,7 +130,8 @@ class Variable(Parts):
         return None
 
     def fill(self, shell: Any, copied: Copy) -> None:
-        self._scope.update({self._name: copied(each) for each in self._contents})
+        if self._contents:
+            self._scope[self._name] = copied(self._contents[0])
 
 
 class Function(Parts):
@@ -139,7 +146,9 @@ class Function(Parts):
 
     def make(self, copied: Copy) -> Any:
         original = self._function
-        return types.FunctionType(original.__code__, self._scope, original.__name__, None, tuple(map(copied, self._cells)))
+        return types.FunctionType(
+            original.__code__, self._scope, original.__name__, None, tuple(map(copied, self._cells))
+        )
 
     def fill(self, shell: Any, copied: Copy) -> None:
         shell.__defaults__ = copied(self._function.__defaults__)
@@ -183,7 +192,7 @@ class Variables:
             return []
         names, library = global_names(function.__code__), is_library_module(scope)
         for name in names.read | names.written:
-            value = scope.get(name)
+            value = scope[name] if name in scope else None  # noqa: SIM401
             replaced = stand_in(value, names.attributes) is not value
             shared = library or isinstance(value, types.ModuleType | type)
             if replaced or not (shared or (name not in scope and hasattr(builtins, name))):

@@ -36,6 +36,9 @@ class Globals(dict[str, Any]):
         super().__init__({name: value for name, value in original.copy().items() if name.startswith("__")})
         self.original = original
 
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self.original
+
     def __missing__(self, name: str) -> Any:
         return self.original[name]
 
@@ -46,6 +49,7 @@ def layout_of(cls: type) -> Layout | None:
     package = str(cls.__module__).partition(".")[0]
     # A copy of a queue or a logger would be cut off from its threads, and a finaliser would close what it shares.
     standard = package in sys.stdlib_module_names and package not in _PLAIN_STANDARD_MODULES and is_library(cls)
+    standard |= any(each.__module__ in ("threading", "queue", "logging") for each in cls.__mro__)
     if standard or cls is object or hasattr(cls, "__del__") or issubclass(cls, enum.Enum | type):
         return None
     base = next((each for each in (*_CONTAINERS, types.SimpleNamespace) if issubclass(cls, each)), object)
