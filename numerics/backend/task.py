@@ -217,7 +217,7 @@ def gradient(value: Tensor, weights: Weights, **options: Any) -> Weights:
     if not value.requires_grad:
         return {name: torch.zeros_like(weight) for name, weight in weights.items()}
     parts = torch.autograd.grad(value, list(weights.values()), materialize_grads=True, **options)
-    return {name: part.to_dense() for name, part in zip(weights, parts, strict=True)}
+    return {name: part.to_dense() if part.is_sparse else part for name, part in zip(weights, parts, strict=True)}
 
 
 def require_mass(mass: float) -> float:

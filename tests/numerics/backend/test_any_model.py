@@ -22,7 +22,6 @@ ONE_AT_A_TIME = {
     "projected_lstm",
     "packed_sequences",
     "routed_experts",
-    "checkpointed",
     "custom_function",
     "pruned",
     "differentiates_itself",

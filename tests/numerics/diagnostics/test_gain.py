@@ -71,7 +71,10 @@ def test_a_live_optimiser_goes_on_from_its_state_and_keeps_it():
     assert_matches(
         gain(model, data, "cross_entropy", optimizer=lambda _: make(model)), model, data, F.cross_entropy, make
     )
-    for foreign in (make(problem()[0]), lambda _: live):
+    assert_matches(gain(model, data, "cross_entropy", optimizer=lambda _: live), model, data, F.cross_entropy, resumed)
+    torch.testing.assert_close(live.state_dict()["state"], state["state"], rtol=0, atol=0)
+    other = make(problem()[0])
+    for foreign in (other, lambda _: other):
         with pytest.raises(ValueError, match="model's parameters"):
             gain(model, data, "cross_entropy", optimizer=foreign)
 
