@@ -6,7 +6,6 @@ from trainability.constructions.theorems.features import projections
 from trainability.constructions.theorems.hypotheses import BALANCED_FEATURES, BALANCED_LABELS, REST, A, B
 from trainability.theory.checker.facts.elementary import a, b
 from trainability.theory.checker.facts.linear_algebra import SPECTRUM, M, P, Q
-from trainability.theory.checker.language.calculus import gradient
 from trainability.theory.checker.language.notation import (
     d,
     equal,
@@ -18,12 +17,10 @@ from trainability.theory.checker.language.notation import (
     number,
     ones,
     rank,
-    scalars,
     squared_norm,
     table,
     total,
 )
-from trainability.theory.checker.language.substitution import Definition
 from trainability.theory.checker.language.terms import Operand, Term
 from trainability.theory.checker.proofs import Statement, Theorem
 from trainability.theory.proving import Proof
@@ -115,26 +112,3 @@ def rank_inversion() -> Theorem:
     pulled = proof.have(equal(squared_norm(pull), n**2 / 2), y.T @ fitted + n / 2 * length)
     proof.have(solved, _step_on(proof, by_class, 1, y) - length / n, substituting=[fitted, pulled])
     return proof.of(RANK_INVERSION)
-
-
-w, v, c = scalars("w v c")
-_loss = Definition("L", (w, v), (v * w - 3 * c**2) ** 2, "the mse of f(x) = vwx on the one example x = 1, y = 3c²")
-_for_w, _for_v = (gradient(_loss, each)(w, v) for each in (w, v))
-readiness = Definition(
-    "OR", (w, v), (_for_w**2 + _for_v**2) / _loss(w, v), "the readiness, since with one example ĝ = g and R = 1"
-)
-gain = Definition("G₁", (w, v), 1 - _loss(w - eta * _for_w, v - eta * _for_v) / _loss(w, v), "the one-step gain")
-CURVATURE_BLINDNESS = Statement(
-    "At any step size, two checkpoints of one readiness have gains of opposite sign",
-    (c > 0, equal(eta, 1 / (5 * c**2))),
-    (equal(readiness(2 * c, c), readiness(2 * c, -c)), gain(2 * c, c) < 0, gain(2 * c, -c) > 0),
-)
-
-
-@cache
-def curvature_blindness() -> Theorem:
-    proof, (tied, loses, gains) = Proof(), CURVATURE_BLINDNESS.conclusions
-    proof.have(tied)
-    proof.have(loses, number(464, 625), substituting=CURVATURE_BLINDNESS.assumptions[1:])
-    proof.have(gains, number(16, 25), substituting=CURVATURE_BLINDNESS.assumptions[1:])
-    return proof.of(CURVATURE_BLINDNESS)

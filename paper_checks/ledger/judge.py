@@ -12,6 +12,7 @@ from trainability.theory.checker.proofs import Statement, Theorem
 from trainability.theory.checker.rules import check
 from trainability.theory.checker.writeup import built_in_facts, sources, write_up
 from trainability.theory.evaluation import Evaluator, Example, Mismatch
+from trainability.theory.witnesses import untried_assumption
 
 
 def judge(claim: Claim, support: Support) -> ClaimResult:
@@ -50,6 +51,12 @@ def _evaluations(support: Support) -> Iterator[Evidence]:
         failures = [] if examples else ["no object is known to satisfy its assumptions"]
         lines = [*theorem.statement.assumptions, *(line for step in theorem.steps for line in step.lines)]
         failures += [found for each in examples if (found := failure(lines, evaluators[each], each))]
+        failures += [
+            f"{written(line)} is assumed at every step, but can be tried at only a few; state it up to a horizon"
+            for each in examples
+            if not failures
+            and (line := untried_assumption(theorem.statement.assumptions, evaluators[each])) is not None
+        ]
         held = f"its assumptions, steps and conclusions hold on {'; on '.join(each.description for each in examples)}"
         yield Evidence(f"Theorem {number}: {failures[0] if failures else held}.", not failures)
 

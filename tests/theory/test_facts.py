@@ -9,10 +9,12 @@ import pytest
 
 from trainability.paper_checks.ledger.examples import networks as network_examples
 from trainability.paper_checks.ledger.examples import smooth as smooth_examples
+from trainability.paper_checks.ledger.examples.forecast import every_forecast
+from trainability.paper_checks.ledger.examples.runs import adapted_runs
 from trainability.paper_checks.ledger.meanings import FUNCTIONS
 from trainability.theory.checker import facts
 from trainability.theory.checker.facts import elementary, linear_algebra, probability, smoothness
-from trainability.theory.checker.language.notation import d, m, n, omega, x, z
+from trainability.theory.checker.language.notation import K, d, m, n, omega, x, z
 from trainability.theory.evaluation import Evaluator
 
 GRID = [Fraction(each) for each in (-9, "-1/2", 0, "1/3", 1, "5/2", 12)]
@@ -47,6 +49,12 @@ def _smooth():
             yield {**smooth_examples.one_step(problem, Fraction(1)).values, smoothness.moved: moved}
 
 
+def _rollouts():
+    for scale in 0, 1:
+        functions = {probability.variable: lambda run: run**3, probability.of_run: lambda run, by=scale: [by * run, 0]}
+        yield {**every_forecast(smooth_examples.CONVEX, 2).values, **functions}
+
+
 def _objects(fact):
     special = {
         smoothness.DESCENT: _smooth,
@@ -57,9 +65,11 @@ def _objects(fact):
         ),
         probability.UNIFORM_DRAWS: lambda: [smooth_examples.every_batch(smooth_examples.CONVEX).values],
         probability.SIGN_MOMENTS: lambda: [network_examples.every_start(2, 2).values],
+        probability.SAME_MEAN: _rollouts,
+        probability.SAME_RUNS: _rollouts,
         probability.FRESH_BATCH: lambda: [
             {
-                **smooth_examples.every_run().values,
+                **adapted_runs(smooth_examples.LEAST_SQUARES, 3).values,
                 probability.of_step: lambda at, batch: at[0, 0] ** 2 * (batch + at[1, 0]),
             }
         ],
@@ -76,7 +86,7 @@ def _objects(fact):
     return (
         special[fact]()
         if fact in special
-        else ({x: p, z: q, elementary.r: q, m: 3} for p, q in product(GRID, repeat=2))
+        else ({x: p, z: q, elementary.r: q, m: 3, K: 3} for p, q in product(GRID, repeat=2))
     )
 
 

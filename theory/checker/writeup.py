@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
 
-from trainability.theory.checker.facts import CHAIN_RULE, INDUCTION, LINEARITY
+from trainability.theory.checker.facts import CHAIN_RULE, FEW_OUTCOMES, INDUCTION, LINEARITY
 from trainability.theory.checker.language.calculus import Gradient
 from trainability.theory.checker.language.notation import equal, zero_like
 from trainability.theory.checker.language.printing import Math, is_property, written, written_name
@@ -76,7 +76,7 @@ def write_up(source: Theorem | Statement) -> WrittenStatement:
     shown = shown_terms(statement, steps)
     return WrittenStatement(
         statement.title,
-        _letters(shown),
+        _letters(shown, statement),
         _definitions(shown),
         assumptions,
         tuple(map(written, statement.conclusions)),
@@ -112,6 +112,7 @@ def built_in_facts(theorem: Theorem) -> set[str]:
         CHAIN_RULE: any(isinstance(term.data, Gradient) for term in terms),
         LINEARITY: any(term.op == "outcomes" for term in terms),
         INDUCTION: any(isinstance(step.reason, Induction) for step in theorem.steps),
+        FEW_OUTCOMES: bool(theorem.statement.square_integrable),
     }
     return {name for name in used if used[name]}
 
@@ -161,12 +162,12 @@ def _definitions(shown: list[Term]) -> tuple[Meaning, ...]:
     return tuple(dict.fromkeys(meanings))
 
 
-def _letters(shown: list[Term]) -> tuple[str, ...]:
+def _letters(shown: list[Term], statement: Statement) -> tuple[str, ...]:
     """What each arbitrary letter ranges over, with the letters of one kind together."""
     kinds: dict[str, dict[str, None]] = {}
     for term in shown:
         if term.op in ("size", "index"):
-            kinds.setdefault(_range(term), {})[term.data] = None
+            kinds.setdefault(_range(term, statement), {})[term.data] = None
         elif term.op == "symbol" and not term.data.meaning:
             axes = "×".join(written(axis).text for axis in term.shape if axis is not NO_AXIS)
             name = term.data.name + (f"({', '.join('·' * term.data.arity)})" if term.data.arity else "")
@@ -174,12 +175,15 @@ def _letters(shown: list[Term]) -> tuple[str, ...]:
     return tuple(f"{', '.join(names)} {kind}" for kind, names in kinds.items())
 
 
-def _range(term: Term) -> str:
+def _range(term: Term, statement: Statement) -> str:
     if term.op == "size":
         return "whole and at least 1"
     (domain,) = term.args
     if domain.op == "outcomes":
-        return f"among the {domain.data}"
+        moments = " and ".join(written(each).text for each in statement.square_integrable)
+        if moments:
+            return f"among the {domain.data} (under any distribution that gives {moments} a finite second moment)"
+        return f"among the {domain.data} (finitely many, with any probabilities)"
     if domain.op == "horizon":
         return f"in 0 … {written(domain.args[0] - 1)}"
     return "in 0, 1, 2 …" if domain.op == "steps" else f"in 1 … {written(domain)}"

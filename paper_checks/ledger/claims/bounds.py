@@ -4,43 +4,49 @@ from trainability.paper_checks.ledger.claims.claim import Claim
 
 _OURS = "ours"
 
+_ONE_STEP = (
+    "Let ĝ be unbiased, under any distribution with E‖ĝ‖² finite. Let L be positive at θ with g ≠ 0, and β-smooth "
+    "along every step that can be drawn. Write α = ηβ/R. "
+)
+_AVERAGED = "Its mean over the batch needs only E ĝ = g and E‖ĝ‖², and the rest is to write those in α and OR. "
+
 CLAIMS = [
     Claim(
         "batch-second-moment",
         _OURS,
         _OURS,
-        "For m draws with replacement, E‖ĝ‖² = ‖g‖² + (mean‖g_i‖² − ‖g‖²)/m, so 0 ≤ R ≤ 1 and readiness needs no "
-        "sampling.",
+        "For m draws with replacement from n examples, E‖ĝ‖² = ‖g‖² + (mean‖g_i‖² − ‖g‖²)/m, so 0 ≤ R ≤ 1 and "
+        "readiness needs no sampling.",
         meaning="readiness needs no sampling",
-        idea="The draws of a batch are independent, so their errors are uncorrelated. The variance of their mean "
-        "is that of one draw, divided by m.",
+        idea="Expand ‖ĝ‖² into pairs of draws. A draw paired with itself gives mean‖g_i‖², and two different draws are "
+        "independent and give ‖g‖². The first is never the smaller, so R ≤ 1.",
     ),
     Claim(
         "readiness-bound",
         "reported",
         "reported as the paper's Theorem 4.6; our proof",
-        "On a β-smooth loss, for 0 < η < R/β and α = ηβ/R: G_1 ≥ α(1 − α)·OR/β, which is positive.",
+        _ONE_STEP + "For 0 < η < R/β: G_1 ≥ α(1 − α)·OR/β, which is positive.",
         meaning="readiness bounds one step's gain from below",
-        idea="Smoothness puts a parabola above the loss. Averaged over batches, its linear term gives ‖g‖² and its"
-        " quadratic term E‖ĝ‖². Written in α and OR, this is the sharp bound, and the reported one is weaker.",
+        idea="Smoothness puts a parabola above the loss. " + _AVERAGED + "That gives the factor 1 − α/2, and the "
+        "reported 1 − α is smaller. It is positive because η < R/β means α < 1.",
     ),
     Claim(
         "readiness-bound-sharp",
         _OURS,
         _OURS,
-        "For every η > 0: G_1 ≥ α(1 − α/2)·OR/β. This peaks at η = R/β with OR/(2β), and is an equality when the "
-        "Hessian is βI.",
+        _ONE_STEP + "For every η > 0: G_1 ≥ α(1 − α/2)·OR/β. This peaks at η = R/β with OR/(2β), and is an equality "
+        "when the Hessian is βI.",
         meaning="the best such lower bound",
-        idea="Smoothness puts a parabola above the loss. Its mean over batches is a quadratic in α, which is best "
-        "at α = 1. When the Hessian is βI, the parabola is the loss itself.",
+        idea="Smoothness puts a parabola above the loss. " + _AVERAGED + "The result falls short of OR/(2β) by a "
+        "multiple of (1 − α)². When the Hessian is βI, the parabola is the loss itself.",
     ),
     Claim(
         "readiness-upper-bound",
         _OURS,
         _OURS,
-        "For every η > 0: G_1 ≤ α(1 + α/2)·OR/β.",
+        _ONE_STEP + "For every η > 0: G_1 ≤ α(1 + α/2)·OR/β.",
         meaning="readiness bounds one step's gain from above",
-        idea="Smoothness also puts a parabola below the loss. Its mean over batches limits what one step can gain.",
+        idea="Smoothness also puts a parabola below the loss, which limits what a step can gain. " + _AVERAGED.strip(),
     ),
     Claim(
         "strength-ceiling",
@@ -49,38 +55,57 @@ CLAIMS = [
         "If L is not negative and is β-smooth as far as θ − g/β, S ≤ 2β.",
         meaning="gradient strength is at most 2β",
         idea="A step of 1/β along the full gradient lowers the loss by at least ‖g‖²/(2β). The loss cannot fall "
-        "below zero, so ‖g‖² ≤ 2βL.",
+        "below zero, so ‖g‖² ≤ 2βL. Where L = 0, S is 0 by definition.",
     ),
     Claim(
         "readiness-k-step",
         _OURS,
         _OURS,
-        "If OR ≥ ρ at every iterate of every run, and the step adapts to R/β there, G_k ≥ 1 − (1 − ρ/(2β))^k.",
+        "Take any horizon K, and a loss that is not negative. Let each step draw a fresh batch, from finitely many, "
+        "and adapt its size to R/β. If the one-step bound's assumptions and OR ≥ ρ hold at every iterate before the "
+        "K-th, in every run, then G_K ≥ 1 − (1 − ρ/(2β))^K.",
         meaning="lasting readiness gives geometric progress",
-        idea="At its best step size, each step removes at least the fraction ρ/(2β) of the loss on average. "
-        "Induction over the steps multiplies these factors.",
+        idea="A fresh batch is independent of the iterate, so each step can be averaged with the iterate held still. "
+        "By the sharp bound at its peak, it then leaves at most the share q = 1 − ρ/(2β) of the mean loss. Induction "
+        "up to K multiplies these shares. Nothing is asked of later steps.",
+    ),
+    Claim(
+        "readiness-curvature-blind",
+        _OURS,
+        _OURS,
+        "There is one task on which, at any η > 0, two checkpoints share an OR and have one-step gains of opposite "
+        "sign.",
+        meaning="equal readiness, opposite gains",
+        idea="Fit the label 0 with two weights in a row, so that L = (vw)². Then OR = 4(w² + v²) sees only the "
+        "distance from 0, while a step multiplies w by 1 − 2ηv² and v by 1 − 2ηw². Let c² = 1/(2η). From (7c, c) the "
+        "step lands on w = 0, and from (5c, 5c), which is as far out, it multiplies both weights by −24.",
     ),
     Claim(
         "forecast-control-variate",
         _OURS,
         _OURS,
-        "Let each rollout by itself be SGD, and be judged on all the examples. At every k the forecast's control "
-        "variate has mean zero, so with any fixed weight the forecast would be unbiased. On a quadratic, one step "
-        "at weight 1 errs by exactly the error of its sampled second-order term. The forecast's own weight "
-        "depends on the draws, so neither holds for it as it stands.",
+        "Let each rollout by itself be SGD with an unbiased ĝ, on finitely many batches, and be judged on all the "
+        "examples. At every horizon K the forecast's control variate has mean zero, so with any fixed weight the "
+        "forecast would be unbiased. On a quadratic, one step at weight 1 errs by exactly the error of its sampled "
+        "second-order term. The forecast's own weight depends on the draws, and an exact example shows that neither "
+        "holds for it as it stands.",
         meaning="the forecast's correction has mean zero",
-        idea="The correction is linear in each batch's gradient error. Given the steps before it, that error has "
-        "mean zero, so subtracting a fixed multiple of the correction leaves the mean unchanged.",
+        idea="A rollout takes the batches of one run of SGD, so by induction it ends where that run does, and its mean "
+        "gain is G_K. The control variate takes each batch's gradient at the start θ, where its mean is g. Neither "
+        "needs the rollouts to be independent of one another. On a quadratic, one step's gain is its first-order "
+        "term, which the variate makes exact, plus its second-order term.",
     ),
     Claim(
         "forecast-one-step",
         _OURS,
         _OURS,
-        "On a β-smooth loss, with each rollout judged on all the examples, the one-step forecast is within "
-        "βη²(3M + E‖ĝ‖²)/(2L) of G_1 whatever is drawn, where M is the rollouts' mean ‖ĝ‖². So with its own "
-        "weight it has no noise of first order in η. With no gradient noise it is exact.",
+        "Let ĝ be unbiased, under any distribution with E‖ĝ‖² finite. On a positive β-smooth loss, with each rollout "
+        "judged on all the examples, the one-step forecast is within βη²(3M + E‖ĝ‖²)/(2L) of G_1 whatever is drawn, "
+        "where M is the rollouts' mean ‖ĝ‖². So with its own weight it has no noise of first order in η. With no "
+        "gradient noise it is exact.",
         meaning="a one-step forecast errs only at order η²",
-        idea="The correction cancels the noise that is of first order in η. Smoothness bounds what remains by "
-        "terms in η².",
+        idea="By smoothness, the rollouts' gain is within r = βη²M/(2L) of its first-order term, and the true gain is "
+        "within βη²E‖ĝ‖²/(2L) of ηS. At weight 1 the control variate swaps that first-order term for ηS. The "
+        "forecast's own weight fades so slowly that it costs at most 2r more.",
     ),
 ]

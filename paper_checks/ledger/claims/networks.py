@@ -113,15 +113,6 @@ CLAIMS = [
         " stops the gradient from reaching any of them, and the features are orthogonal to the labels.",
     ),
     Claim(
-        "readiness-curvature-blind",
-        _OURS,
-        _OURS,
-        "At any η, two checkpoints can share an OR and have one-step gains of opposite sign.",
-        meaning="equal readiness, opposite gains",
-        idea="Readiness sees the loss and its gradients, but no curvature. Two checkpoints agree on the former and"
-        " differ in the latter, so one step helps at one and overshoots at the other.",
-    ),
-    Claim(
         "readiness-saddle",
         _OURS,
         _OURS,

@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import product
 
 import numpy as np
 
 from trainability.numerics.diagnostics.forecast.design import Design, RolloutBudget, Rows, Trial, design
 from trainability.numerics.diagnostics.forecast.estimate import corrected, forecast_gains
 from trainability.numerics.quantities import Floats
+from trainability.paper_checks.ledger.examples.runs import Runs, every_sequence
 from trainability.paper_checks.ledger.examples.smooth import CONVEX, Array, Quadratic, one_step
-from trainability.theory.checker.language.notation import eta, omega, relu
+from trainability.theory.checker.facts import probability
+from trainability.theory.checker.language.notation import eta, relu
 from trainability.theory.evaluation import Example, Values
-from trainability.theory.theorems.bounds import forecast, forecast_weight
+from trainability.theory.theorems.bounds import control_variate, forecast, forecast_weight
 
 _ROLLOUTS = 4
 _WEIGHT: Values = {
@@ -66,40 +67,51 @@ def one_forecast(problem: Quadratic, alpha: Fraction) -> Example:
     (runs,) = design(examples, [1], problem.batch_size, budget, seed=0).trials[0].batches
     descent = _Descent(problem, step.values[eta])
     values: Values = {
-        forecast.rollouts: _ROLLOUTS,
+        probability.rollouts: _ROLLOUTS,
         forecast.step_gradient: lambda run: descent.on(runs[run, 0]).gradient(problem.start),
-        forecast.curvature: problem.hessians.mean(axis=0),
-        forecast.QUADRATIC.loss: problem.loss,
-        forecast.ON_QUADRATIC.plain: lambda: descent.estimate(runs, with_variate=False),
+        forecast.ONE_STEP.plain: lambda: descent.estimate(runs, with_variate=False),
         forecast.ONE_STEP.forecast: lambda: descent.estimate(runs),
     }
     description = f"{problem.description} at α = {alpha}, with the estimator's own code on {_ROLLOUTS} rollouts"
     return Example(description, {**step.values, **_WEIGHT, **values})
 
 
-def every_forecast() -> Example:
-    """Two rollouts of two steps. The second draws the example after the first's, so they are far from independent."""
-    problem, steps = replace(CONVEX, batch_size=1), 2
-    step, examples = one_step(problem, Fraction(1, 4)), len(problem.centres)
-    descent, start = _Descent(problem, step.values[eta]), problem.start
-    firsts = np.array(list(product(problem.batches, repeat=steps)))
-    draws = np.stack([firsts, (firsts + 1) % examples], axis=1)
+def every_forecast(problem: Quadratic, horizon: int) -> Example:
+    """Two rollouts. The second draws the example after the first's, so they are far from independent."""
+    problem = replace(problem, batch_size=1)
+    step, sequences = one_step(problem, Fraction(1, 4)), every_sequence(problem, horizon)
+    descent, runs = _Descent(problem, step.values[eta]), Runs(problem, sequences, lambda _: step.values[eta])
+    firsts = np.array(sequences)
+    # By outcome, rollout, step and place in the batch.
+    draws = np.stack([firsts, (firsts + 1) % len(problem.centres)], axis=1)[..., None]
 
-    def gain(run: Rows) -> Fraction:
-        return 1 - problem.loss(descent.reached(run)) / problem.loss(start)
+    def followed(rollout: int, outcome: int) -> int:
+        return sequences.index(tuple(draws[outcome, rollout].ravel()))
+
+    def summed(steps: Fraction, rollout: int, outcome: int) -> Array:
+        return problem.example_gradients(problem.start)[draws[outcome, rollout, : int(steps), 0]].sum(axis=0)
+
+    def are_fair(rollouts: int) -> bool:
+        outcomes = range(len(draws))
+        return all(
+            sorted(followed(t, each) for each in outcomes) == list(range(len(sequences))) for t in range(rollouts)
+        )
 
     values: Values = {
-        omega: len(draws),
-        forecast.rollouts: 2,
-        forecast.horizon: steps,
-        forecast.fixed_weight: Fraction(2, 3),
-        forecast.true_gain: sum(map(gain, firsts)) / len(firsts),
-        forecast.run_gain: lambda run, outcome: gain(draws[outcome, run]),
-        forecast.run_gradient: lambda run, outcome: descent.on(draws[outcome, run].ravel()).gradient(start),
-        forecast.MANY_STEPS.forecast: lambda outcome: descent.estimate(draws[outcome]),
+        probability.draws: len(draws),
+        probability.rollouts: 2,
+        probability.followed: followed,
+        probability.fair_rollouts: are_fair,
+        control_variate.fixed_weight: Fraction(2, 3),
+        control_variate.rollout_iterate: lambda steps, t, outcome: descent.reached(draws[outcome, t, : int(steps)]),
+        control_variate.gradient_sum: summed,
+        control_variate.hessian: problem.hessians.mean(axis=0),
+        control_variate.any_quadratic: problem.loss,
+        control_variate.AT_HORIZON.forecast: lambda outcome: descent.estimate(draws[outcome]),
+        control_variate.ON_QUADRATIC.plain: lambda outcome: descent.estimate(draws[outcome, :, :1], with_variate=False),
     }
     description = (
         f"{problem.description}, with the estimator's own code on all {len(draws)} draws of two dependent rollouts "
-        f"of {steps} steps"
+        f"of {horizon} steps"
     )
-    return Example(description, {**step.values, **_WEIGHT, **values})
+    return Example(description, {**step.values, **runs.values, **_WEIGHT, **values})

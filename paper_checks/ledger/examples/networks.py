@@ -143,11 +143,6 @@ def two_tasks() -> Example:
     return Example(checkpoint.description, {**checkpoint.values, **values})
 
 
-def two_weights(scale: Fraction) -> Example:
-    step_size = 1 / (5 * scale**2)
-    return Example(f"the network vwx with η = {step_size}", {comparisons.c: scale, eta: step_size})
-
-
 def every_start(size: int, width: int) -> Example:
     starts = [exact(signs).reshape(width, size) for signs in product((1, -1), repeat=size * width)]
     values = {

@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainability.numerics.quantities import ReadinessFactors, batch_second_moment, readiness_factors
+from trainability.paper_checks.ledger.meanings import FUNCTIONS
 from trainability.theory.checker.facts import probability, smoothness
-from trainability.theory.checker.language.notation import eta, m, n, omega, p, power
-from trainability.theory.evaluation import STEPS_TRIED, Example, Values
-from trainability.theory.theorems.bounds import many_steps, readiness, second_moment
+from trainability.theory.checker.language.notation import eta, m, n, p
+from trainability.theory.evaluation import Example, Values
+from trainability.theory.theorems.bounds import definitions, second_moment
+from trainability.theory.theorems.bounds.one_step import round_loss
 
 Array = NDArray[Any]
 
@@ -23,7 +25,7 @@ def _exact(rows: Any) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Quadratic:
-    """Example i has the loss 1 + (θ − c_i)ᵀH_i(θ − c_i)/2 of two weights."""
+    """Example i has the loss floor + (θ − c_i)ᵀH_i(θ − c_i)/2 of two weights."""
 
     description: str
     hessians: Array
@@ -31,6 +33,7 @@ class Quadratic:
     smoothness: Fraction
     start: Array
     batch_size: int = 2
+    floor: int = 1
 
     @property
     def batches(self) -> list[tuple[int, ...]]:
@@ -38,7 +41,7 @@ class Quadratic:
 
     def loss(self, at: Array) -> Fraction:
         offsets = at.ravel() - self.centres
-        return 1 + (offsets * self.example_gradients(at)).sum() / (2 * len(offsets))
+        return self.floor + (offsets * self.example_gradients(at)).sum() / (2 * len(offsets))
 
     def example_gradients(self, at: Array) -> Array:
         return np.array(
@@ -85,9 +88,19 @@ SADDLE = Quadratic(
     _START,
 )
 ROUND = Quadratic("a quadratic with Hessian 2I", _exact([2 * np.eye(2, dtype=int)] * 3), _CENTRES, Fraction(2), _START)
+LEAST_SQUARES = Quadratic(
+    "least squares on two examples that one model fits",
+    CONVEX.hessians[:2],
+    _CENTRES[[0, 0]],
+    Fraction(3),
+    _START,
+    batch_size=1,
+    floor=0,
+)
+"""Its batches are noisy everywhere, and yet its readiness stays away from 0 at any horizon."""
 
 
-def _smooth_values(problem: Quadratic) -> Values:
+def smooth_values(problem: Quadratic) -> Values:
     return {
         p: 2,
         probability.batch: len(problem.batches),
@@ -96,48 +109,24 @@ def _smooth_values(problem: Quadratic) -> Values:
         smoothness.loss: problem.loss,
         smoothness.loss_gradient: problem.gradient,
         smoothness.smooth: problem.is_smooth,
-        readiness.estimate: problem.estimate,
-        readiness.SMOOTH.strength: lambda at: problem.measured(at).strength,
-        readiness.SMOOTH.reliability: lambda at: problem.measured(at).reliability,
-        readiness.SMOOTH.readiness: lambda at: problem.measured(at).readiness,
+        definitions.estimate: problem.estimate,
+        definitions.strength: lambda at: problem.measured(at).strength,
+        definitions.reliability: lambda at: problem.measured(at).reliability,
+        definitions.readiness: lambda at: problem.measured(at).readiness,
     }
 
 
 def one_step(problem: Quadratic, alpha: Fraction) -> Example:
-    origin = _exact([0, 0])
-    values = {
+    values: Values = {
         eta: alpha * problem.reliability(problem.start) / problem.smoothness,
-        readiness.offset: problem.loss(origin),
-        readiness.tilt: problem.gradient(origin),
-        readiness.ROUND.loss: problem.loss,
+        **({round_loss: problem.loss} if problem is ROUND else {}),
     }
     description = f"{problem.description} at α = {alpha}, over all {len(problem.batches)} batches"
-    return Example(description, {**_smooth_values(problem), **values})
+    return Example(description, {**smooth_values(problem), **values})
 
 
-def every_run() -> Example:
-    """Adapted steps on two examples, along every sequence of batches."""
-    problem = Quadratic("", CONVEX.hessians[:2], _CENTRES[:2], Fraction(3), _START, batch_size=1)
-    runs = list(product(range(len(problem.batches)), repeat=STEPS_TRIED))
-    points: dict[tuple[int, ...], Array] = {(): problem.start}
-    for taken in sorted({run[: steps + 1] for run in runs for steps in range(STEPS_TRIED)}):
-        at = points[taken[:-1]]
-        points[taken] = at - problem.reliability(at) / problem.smoothness * problem.estimate(at, taken[-1])
-    least = min(
-        (problem.gradient(at) ** 2).sum() / problem.loss(at) * problem.reliability(at)
-        for taken, at in points.items()
-        if len(taken) < STEPS_TRIED
-    )
-    values: Values = {
-        omega: len(runs),
-        many_steps.rho: least,
-        power: pow,
-        probability.iterate: lambda steps, run: points[runs[run][: int(steps)]],
-        probability.batch_used: lambda steps, run: runs[run][int(steps)],
-        probability.fresh_batches: lambda _: len(set(runs)) == len(problem.batches) ** STEPS_TRIED,
-    }
-    description = f"a convex quadratic, over all {len(runs)} runs of {STEPS_TRIED} steps"
-    return Example(description, {**_smooth_values(problem), **values})
+def two_weights(step_size: Fraction) -> Example:
+    return Example(f"the network vwx with η = {step_size}", {**FUNCTIONS, eta: step_size})
 
 
 def every_batch(problem: Quadratic) -> Example:

@@ -5,31 +5,36 @@ from dataclasses import replace
 from fractions import Fraction
 
 from trainability.paper_checks.ledger.examples import smooth
+from trainability.paper_checks.ledger.examples.runs import adapted_runs
+from trainability.paper_checks.ledger.results import Evidence
 from trainability.paper_checks.ledger.support.parts import Support, single
-from trainability.theory.evaluation import Example
-from trainability.theory.theorems.bounds import many_steps, readiness, second_moment
+from trainability.theory.evaluation import Evaluator, Example, Mismatch
+from trainability.theory.theorems.bounds import curvature, many_steps, one_step, second_moment
 
 
 def _steps(*alphas: Fraction) -> list[Example]:
     return [smooth.one_step(problem, alpha) for problem in (smooth.CONVEX, smooth.SADDLE) for alpha in alphas]
 
 
-def _sharp_bound() -> Support:
-    parts = {
-        readiness.sharp_bound(): _steps(Fraction(1, 2), Fraction(3)),
-        readiness.peak(): _steps(Fraction(1)),
-        readiness.below_peak(): _steps(Fraction(3, 2)),
-        readiness.tightness(): [smooth.one_step(smooth.ROUND, Fraction(2, 3))],
-    }
-    return Support(parts)
-
-
 def _control_variate() -> Support:
-    from trainability.paper_checks.ledger.examples.forecast import every_forecast, one_forecast
-    from trainability.theory.theorems.bounds import forecast
+    from trainability.paper_checks.ledger.examples.forecast import every_forecast
+    from trainability.theory.theorems.bounds import control_variate
 
-    quadratics = [one_forecast(problem, Fraction(1)) for problem in (smooth.CONVEX, smooth.SADDLE)]
-    return Support({forecast.unbiased(): [every_forecast()], forecast.full_weight(): quadratics})
+    examples = [every_forecast(smooth.CONVEX, 2), every_forecast(smooth.SADDLE, 3)]
+
+    def own_weight() -> list[Evidence]:
+        evaluator, example = Evaluator(examples[0].values), examples[0].description
+        try:
+            witnesses = [evaluator.counterexample(line) for line in control_variate.AT_OWN_WEIGHT]
+        except Mismatch as mismatch:
+            return [Evidence(f"On {example}, {mismatch}.", False)]
+        failures = "its mean is not G_K", "its error at one step is not that of the second-order term"
+        return [
+            Evidence(f"With the forecast's own weight, {what} on {example}: {witness}.", witness is not None)
+            for what, witness in zip(failures, witnesses, strict=True)
+        ]
+
+    return Support({control_variate.control_variate(): examples}, own_weight)
 
 
 def _one_step_forecast() -> Support:
@@ -37,8 +42,8 @@ def _one_step_forecast() -> Support:
     from trainability.theory.theorems.bounds import forecast
 
     # The weight is near 1 at the short step, and 0 at the long one.
-    noisy = [one_forecast(smooth.SADDLE, Fraction(1, 10)), one_forecast(smooth.CONVEX, Fraction(5))]
-    return Support({forecast.second_order_error(): noisy, forecast.noiseless(): [one_forecast(NOISELESS, Fraction(1))]})
+    steps = (smooth.SADDLE, Fraction(1, 10)), (smooth.CONVEX, Fraction(5)), (NOISELESS, Fraction(1))
+    return single(forecast.second_order_error(), *(one_forecast(*each) for each in steps))
 
 
 SUPPORT: dict[str, Callable[[], Support]] = {
@@ -46,13 +51,18 @@ SUPPORT: dict[str, Callable[[], Support]] = {
         second_moment.batch_second_moment(),
         *(smooth.every_batch(replace(smooth.CONVEX, batch_size=size)) for size in (1, 3)),
     ),
-    "readiness-bound": lambda: single(readiness.reported_bound(), *_steps(Fraction(1, 10), Fraction(9, 10))),
-    "readiness-bound-sharp": _sharp_bound,
-    "readiness-upper-bound": lambda: single(readiness.upper_bound(), *_steps(Fraction(1, 2), Fraction(3))),
-    "strength-ceiling": lambda: single(
-        readiness.strength_ceiling(), *(smooth.one_step(each, Fraction(1)) for each in (smooth.CONVEX, smooth.ROUND))
+    "readiness-bound": lambda: single(one_step.reported_bound(), *_steps(Fraction(1, 10), Fraction(9, 10))),
+    "readiness-bound-sharp": lambda: single(
+        one_step.sharp_and_tight(), *_steps(Fraction(1), Fraction(3)), smooth.one_step(smooth.ROUND, Fraction(2, 3))
     ),
-    "readiness-k-step": lambda: single(many_steps.k_step_bound(), smooth.every_run()),
+    "readiness-upper-bound": lambda: single(one_step.upper_bound(), *_steps(Fraction(1, 2), Fraction(3))),
+    "strength-ceiling": lambda: single(
+        one_step.strength_ceiling(), *(smooth.one_step(each, Fraction(1)) for each in (smooth.CONVEX, smooth.ROUND))
+    ),
+    "readiness-k-step": lambda: single(many_steps.k_step_bound(), adapted_runs(smooth.LEAST_SQUARES, 5)),
+    "readiness-curvature-blind": lambda: single(
+        curvature.curvature_blindness(), *(smooth.two_weights(size) for size in (Fraction(1, 1000), Fraction(7)))
+    ),
     "forecast-control-variate": _control_variate,
     "forecast-one-step": _one_step_forecast,
 }

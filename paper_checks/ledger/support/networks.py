@@ -1,7 +1,6 @@
 """What stands behind the claims about particular networks."""
 
 from collections.abc import Callable
-from fractions import Fraction
 
 from trainability.constructions.families import FAMILIES
 from trainability.constructions.theorems import any_depth, comparisons, random_start, stuck
@@ -88,8 +87,5 @@ SUPPORT: dict[str, Callable[[], Support]] = {
     "rank-inversion": lambda: single(comparisons.rank_inversion(), networks.two_tasks()),
     "rank-ceiling": _rank_ceiling,
     "deep-counterexample": _deep_counterexample,
-    "readiness-curvature-blind": lambda: single(
-        comparisons.curvature_blindness(), networks.two_weights(Fraction(1)), networks.two_weights(Fraction(10))
-    ),
     "readiness-saddle": _readiness_saddle,
 }

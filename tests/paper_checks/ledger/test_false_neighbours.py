@@ -11,17 +11,25 @@ from trainability.numerics.diagnostics.forecast import estimate
 from trainability.paper_checks.ledger.claims import CLAIMS
 from trainability.paper_checks.ledger.examples import forecast as rollouts
 from trainability.paper_checks.ledger.examples import networks, smooth
+from trainability.paper_checks.ledger.examples.runs import adapted_runs
 from trainability.paper_checks.ledger.judge import failure, judge
 from trainability.paper_checks.ledger.measurements import deep_models
 from trainability.paper_checks.ledger.support import SUPPORT, Support
 from trainability.theory.checker.facts import smoothness
-from trainability.theory.checker.language.notation import d, equal, expectation, n, number, omega, ones
+from trainability.theory.checker.language.notation import d, n, number, ones
 from trainability.theory.checker.language.terms import Rejected, make
 from trainability.theory.checker.proofs import Theorem
 from trainability.theory.checker.rules import check
 from trainability.theory.evaluation import Evaluator, Example
-from trainability.theory.theorems.bounds import forecast, many_steps, readiness, second_moment
-from trainability.theory.theorems.bounds.readiness import SMOOTH
+from trainability.theory.theorems.bounds import (
+    control_variate,
+    curvature,
+    definitions,
+    forecast,
+    many_steps,
+    one_step,
+    second_moment,
+)
 from trainability.theory.theorems.networks import null_gradient, zero_head
 from trainability.theory.theorems.networks.definitions import SHALLOW, F, W, y
 
@@ -45,7 +53,10 @@ def without(theorem, dropped):
 
 
 def changed(example, values):
-    return Example(example.description, {**example.values, **values})
+    """None takes a measurement away."""
+    return Example(
+        example.description, {key: each for key, each in {**example.values, **values}.items() if each is not None}
+    )
 
 
 def flipped_label(loss):
@@ -100,37 +111,43 @@ NEIGHBOURS = {
         smooth.every_batch(smooth.CONVEX),
     ),
     "readiness-bound": lambda: (
-        without(readiness.reported_bound(), readiness.ASSUMED[-1]),
+        without(one_step.reported_bound(), definitions.SMOOTH_STEP),
         changed(on_round("1/2"), {smoothness.beta: Fraction(1, 2)}),
     ),
     "readiness-bound-sharp": lambda: (
-        concluding(readiness.sharp_bound(), 0, lambda bound: number(101, 100) * bound),
+        concluding(one_step.sharp_and_tight(), 0, lambda bound: number(101, 100) * bound),
         on_round(1),
     ),
     "readiness-upper-bound": lambda: (
-        concluding(readiness.upper_bound(), 0, lambda _: SMOOTH.bound(1 - SMOOTH.alpha / 2)),
+        concluding(one_step.upper_bound(), 0, lambda _: one_step.sharp_value),
         smooth.one_step(smooth.SADDLE, Fraction(1)),
     ),
-    "strength-ceiling": lambda: (concluding(readiness.strength_ceiling(), 0, lambda _: smoothness.beta), on_round(1)),
+    "strength-ceiling": lambda: (concluding(one_step.strength_ceiling(), 0, lambda _: smoothness.beta), on_round(1)),
     "readiness-k-step": lambda: (
         without(many_steps.k_step_bound(), many_steps.MANY_STEPS.assumptions[-1]),
-        changed(smooth.every_run(), {many_steps.rho: Fraction(59, 10)}),
+        changed(adapted_runs(smooth.LEAST_SQUARES, 3), {many_steps.rho: Fraction(59, 10)}),
     ),
     "readiness-curvature-blind": lambda: (
-        concluding(comparisons.curvature_blindness(), 2, lambda _: number(2, 3)),
-        networks.two_weights(Fraction(1)),
+        concluding(curvature.curvature_blindness(), 2, lambda _: number(1)),
+        smooth.two_weights(Fraction(1)),
     ),
     "readiness-saddle": lambda: (
         without(stuck.no_readiness(), BALANCED_LABELS[1]),
         changed(flipped_label("mse"), {BALANCED.features: lambda: UNBALANCED_FEATURES}),
     ),
     "forecast-control-variate": lambda: (
-        concluding(forecast.full_weight(), 0, lambda _: number(0)),
-        rollouts.one_forecast(smooth.CONVEX, Fraction(1)),
+        without(control_variate.control_variate(), control_variate.ROLLOUTS_DESCEND[1]),
+        changed(
+            rollouts.every_forecast(smooth.CONVEX, 2),
+            {
+                control_variate.rollout_iterate: lambda *_: smooth.CONVEX.start,
+                control_variate.AT_HORIZON.forecast: None,
+            },
+        ),
     ),
     "forecast-one-step": lambda: (
-        without(without(forecast.noiseless(), forecast.NOISELESS.assumptions[0]), forecast.NOISELESS.assumptions[1]),
-        rollouts.one_forecast(smooth.CONVEX, Fraction(1, 2)),
+        concluding(forecast.second_order_error(), 1, lambda bound: bound / 100),
+        rollouts.one_forecast(smooth.CONVEX, Fraction(5)),
     ),
 }
 UNBALANCED_FEATURES = networks.exact([[2, 0, 0, 1], [0, 2, 0, 1], [0, 0, 2, 1], [1, 1, 1, 2]]) * Fraction(1, 2)
@@ -151,12 +168,12 @@ def test_the_ledger_reports_both_the_rejection_and_the_witness():
     result = judge(CLAIMS["readiness-bound-sharp"], Support({neighbour: [example]}))
     rejected, refuted = result.evidence
     assert result.holds is False
-    assert "step 6: its certificate leaves a remainder" in rejected.description
+    assert "step 7: its certificate leaves a remainder" in rejected.description
     assert "fails on a quadratic with Hessian 2I" in refuted.description
 
 
 def test_contradictory_assumptions_prove_nothing():
-    sound = readiness.strength_ceiling()
+    sound = one_step.strength_ceiling()
     vacuous = replace(
         sound, statement=replace(sound.statement, assumptions=(*sound.statement.assumptions, smoothness.beta < 0))
     )
@@ -173,15 +190,9 @@ def test_a_proof_about_letters_that_do_not_fit_the_object_fails():
     assert "F is defined as" in result.evidence[1].description
 
 
-def test_the_forecasts_own_weight_is_biased():
-    example = rollouts.every_forecast()
-    no_bias = equal(expectation(forecast.MANY_STEPS.forecast, omega), forecast.true_gain)
-    assert "the left side is" in failure([no_bias], Evaluator(example.values), example)
-
-
 def test_plain_rollouts_miss_the_forecasts_second_order_bound():
-    example, bounds = rollouts.one_forecast(smooth.CONVEX, Fraction(1, 100)), forecast.SECOND_ORDER.conclusions
-    plain = [make(line.op, forecast.ONE_STEP.plain - SMOOTH.gain, line.args[1]) for line in bounds]
+    example, bounds = rollouts.one_forecast(smooth.CONVEX, Fraction(1, 100)), forecast.SECOND_ORDER.conclusions[:2]
+    plain = [make(line.op, forecast.ONE_STEP.plain - definitions.gain, line.args[1]) for line in bounds]
     assert failure(bounds, Evaluator(example.values), example) is None
     assert "the left side is" in failure(plain, Evaluator(example.values), example)
 

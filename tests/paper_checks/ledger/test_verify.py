@@ -40,7 +40,7 @@ def test_every_claim_holds_and_all_but_the_escape_are_proved(ledger):
 
 def test_each_claim_shows_the_facts_that_it_rests_on(ledger):
     names = {claim.id: {fact.name for fact in claim.facts} for claim in ledger.values()}
-    assert names["readiness-bound"] == {"linearity of expectation", "two-sided descent lemma"}
+    assert names["readiness-bound"] == {"linearity of expectation", "Richter's theorem", "two-sided descent lemma"}
     assert names["zero-head-entk"] == {"chain rule"}
     assert {"Markov's inequality", "softplus bound", "independence of draws"} <= names["random-init-progress"]
     shown = {form.title for claim in ledger.values() for fact in claim.facts for form in fact.statements}

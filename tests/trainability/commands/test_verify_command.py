@@ -12,7 +12,7 @@ from trainability.paper_checks.ledger import support
 from trainability.paper_checks.ledger.claims import CLAIMS
 from trainability.paper_checks.ledger.results import Evidence
 from trainability.paper_checks.study.reporting import claims as bench_claims
-from trainability.theory.theorems.bounds import readiness
+from trainability.theory.theorems.bounds import one_step
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +88,7 @@ def test_bad_input_gets_one_line(arguments, message):
 
 def test_a_claim_that_fails_exits_1(run_here, monkeypatch):
     (theorem, examples), *_ = support.SUPPORT["strength-ceiling"]().parts.items()
-    broken = replace(theorem, statement=readiness.SHARP)
+    broken = replace(theorem, statement=one_step.SHARP)
     monkeypatch.setitem(support.SUPPORT, "strength-ceiling", lambda: support.Support({broken: examples}))
     status, printed, _ = run_here("verify", "strength-ceiling")
     assert status == 1

@@ -27,15 +27,19 @@ FACTS = {
     "two-sided descent lemma": (smoothness.DESCENT,),
     "Markov's inequality": (probability.MARKOV,),
     "independence of draws": (probability.UNIFORM_DRAWS, probability.SIGN_MOMENTS, probability.FRESH_BATCH),
+    "equal distributions": (probability.SAME_MEAN, probability.SAME_RUNS),
     "spectrum of a sum of orthogonal projections": (linear_algebra.SPECTRUM, linear_algebra.LEADING_VALUES),
     "rank–nullity theorem": (linear_algebra.RANK_NULLITY,),
 }
 FACT_NAMES = {fact: name for name, facts in FACTS.items() for fact in facts}
 
 CHAIN_RULE, LINEARITY, INDUCTION = "chain rule", "linearity of expectation", "induction on k"
+FEW_OUTCOMES = "Richter's theorem"
 BUILT_IN = {
     CHAIN_RULE: "Each gradient is computed from its function by the sum, product and chain rules.",
     LINEARITY: "An expectation is linear, keeps signs, leaves a constant as it is and commutes with finite sums.",
-    INDUCTION: "What holds at 0, and at k + 1 whenever it holds at k, holds at every k.",
+    INDUCTION: "What holds at 0, and at k + 1 whenever it holds at k, holds at every k. Likewise up to a horizon.",
+    FEW_OUTCOMES: "The means of finitely many integrable functions are their means under some distribution on "
+    "finitely many of the outcomes. So what holds for all finite distributions holds wherever its means exist.",
 }
 """The facts that are rules of the checker, not formulas."""

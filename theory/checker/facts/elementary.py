@@ -4,6 +4,7 @@ from trainability.theory.checker.language.notation import (
     ceiling,
     equal,
     exp,
+    k_before,
     log,
     m,
     number,
@@ -36,7 +37,9 @@ LOG_INCREASES = Statement("log increases", (x > 0, x <= exp(z)), (log(x) <= z,))
 LOG_ABOVE_ONE = Statement("log is positive above 1", (x > 1,), (log(x) > 0,))
 POWER_AS_EXP = Statement("a power through exp", (x > 0,), (equal(power(x, r), exp(r * log(x))),))
 POWER_STEPS = Statement(
-    "a power, factor by factor", (x > 0,), (equal(power(x, 0), 1), equal(power(x, r + 1), x * power(x, r)))
+    "a whole power, factor by factor",
+    (),
+    (equal(power(x, 0), 1), equal(power(x, k_before + 1), x * power(x, k_before))),
 )
 
 SOFTPLUS_AT_ZERO = Statement("softplus at 0", (), (equal(softplus(0), log(2)), equal(sigmoid(0), number(1, 2))))

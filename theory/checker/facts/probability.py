@@ -5,6 +5,7 @@ Each must also hold where an outcome has probability 0, which `distributions` re
 
 from trainability.theory.checker.facts.elementary import a
 from trainability.theory.checker.language.notation import (
+    K,
     d,
     equal,
     expectation,
@@ -18,12 +19,13 @@ from trainability.theory.checker.language.notation import (
     j2,
     j3,
     j4,
-    k,
+    k_before,
     m,
     n,
     omega,
     outcome,
     p,
+    size,
     step,
 )
 from trainability.theory.checker.language.substitution import Symbol
@@ -79,15 +81,35 @@ SIGN_MOMENTS = Statement(
 
 iterate = Symbol("θ", 2, (p, NO_AXIS), meaning="θ(k, ω) is the iterate after k steps of the run ω")
 batch_used = Symbol("B", 2, meaning="B(k, ω) is the batch that the run ω draws at θ(k, ω)")
-fresh_batches = Symbol("fresh_batches", 1, meaning="B(k, ω) is distributed as B, independently of θ(k, ω) in ℝ^{0}")
+fresh_batches = Symbol(
+    "fresh_batches", 2, meaning="at each k below {0}, B(k, ω) is distributed as B, independently of θ(k, ω) in ℝ^{1}"
+)
 of_step = Symbol("ψ", 2)
 FRESH_BATCH = Statement(
     "an independent batch can be averaged first",
-    (fresh_batches(p) > 0,),
+    (fresh_batches(K, p) > 0,),
     (
         equal(
-            expectation(of_step(iterate(k, omega), batch_used(k, omega)), omega),
-            expectation(of_step(iterate(k, omega), batch), omega, batch),
+            expectation(of_step(iterate(k_before, omega), batch_used(k_before, omega)), omega),
+            expectation(of_step(iterate(k_before, omega), batch), omega, batch),
         ),
     ),
+)
+
+rollouts, draws = size("q"), outcome("D", "draws")
+(rollout,) = indices("t", rollouts)
+followed = Symbol("ω", 2, meaning="ω(t, D) is the run whose batches rollout t takes, when the draws are D")(
+    rollout, draws
+)
+fair_rollouts = Symbol("fair_rollouts", 1, meaning="for each t up to {0}, ω(t, D) by itself is a run distributed as ω")
+of_run = Symbol("V", 1, (p, NO_AXIS))
+SAME_MEAN = Statement(
+    "equal distributions give equal means",
+    (fair_rollouts(rollouts) > 0,),
+    (equal(expectation(variable.data(followed), draws), expectation(variable, omega)),),
+)
+SAME_RUNS = Statement(
+    "what holds of every run holds of a drawn one",
+    (fair_rollouts(rollouts) > 0, equal(of_run(omega), 0)),
+    (equal(of_run(followed), 0),),
 )

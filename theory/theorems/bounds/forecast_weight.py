@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts.elementary import ABOVE_KINK, BELOW_KINK, a, b, r
+from trainability.theory.checker.facts.elementary import ABOVE_KINK, ANTISYMMETRY, BELOW_KINK, a, b, r
 from trainability.theory.checker.language.notation import number, relu, scalars, x
 from trainability.theory.checker.language.substitution import Definition
 from trainability.theory.checker.language.terms import Term
@@ -11,7 +11,8 @@ from trainability.theory.proving import Proof
 
 (c,) = scalars("c")
 absolute = Definition("abs", (x,), 2 * relu(x) - x, "the absolute value")
-_unexplained = absolute(b - a) / (c + absolute(c - b))
+_scale = c + absolute(c - b)
+_unexplained = absolute(b - a) / _scale
 weight = Definition("weight", (a, b, c), relu(1 - _unexplained) ** 2, "the forecast's weight for its control variate")
 corrected = Definition("corrected", (a, b, c), a + weight(a, b, c) * (c - b), "the gain a, with the control variate")
 
@@ -22,7 +23,7 @@ WITHIN = Statement("An absolute value within bounds", (x <= r, x >= -r), (absolu
 FADING = Statement("The weight fades slowly", (x >= 0,), (relu(1 - x) ** 2 <= 1, relu(1 - x) ** 2 >= 1 - 2 * x))
 NEAR_FULL_WEIGHT = Statement(
     "The forecast is near its value at full weight wherever the gain is near its first-order term",
-    (c > 0, b - a <= r, b - a >= -r),
+    (c >= 0, b - a <= r, b - a >= -r),
     (corrected(a, b, c) <= a + (c - b) + 2 * r, corrected(a, b, c) >= a + (c - b) - 2 * r),
 )
 
@@ -55,12 +56,21 @@ def _fading() -> Theorem:
 
 @cache
 def near_full_weight() -> Theorem:
-    proof, expects_gain = Proof(), NEAR_FULL_WEIGHT.assumptions[0]
-    sides = proof.apply(_absolute(), {x: c - b})
-    scale = proof.have(c + absolute(c - b) > 0, expects_gain + (sides[0] + sides[1]) / 2)
-    above, below = proof.apply(_absolute(), {x: b - a})
-    at_most_one, slowly = proof.apply(_fading(), {x: _unexplained}, given=[(above + below) / 2 / scale])
-    within = proof.use(_within(), {x: b - a})
-    for line, side in zip(NEAR_FULL_WEIGHT.conclusions, reversed(sides), strict=True):
-        proof.have(line, 2 * within + slowly * scale + at_most_one * (expects_gain + side))
+    proof, (expects_gain, short, beyond) = Proof(), NEAR_FULL_WEIGHT.assumptions
+    lines, sides = NEAR_FULL_WEIGHT.conclusions, proof.apply(_absolute(), {x: c - b})
+
+    scaled = Proof()
+    above, below = scaled.apply(_absolute(), {x: b - a})
+    at_most_one, slowly = scaled.apply(_fading(), {x: _unexplained}, given=[(above + below) / 2 / (_scale > 0)])
+    within = scaled.use(_within(), {x: b - a})
+    for line, side in zip(lines, reversed(sides), strict=True):
+        scaled.have(line, 2 * within + slowly * (_scale > 0) + at_most_one * (expects_gain + side))
+
+    # With no scale the control variate is 0, and its weight does not matter.
+    flat = Proof()
+    no_variate = flat.use(ANTISYMMETRY, {x: c - b}, given=[side + expects_gain + (_scale <= 0) for side in sides[::-1]])
+    withheld = (1 - weight(a, b, c)) * no_variate
+    flat.have(lines[0], short + beyond + withheld)
+    flat.have(lines[1], short + beyond - withheld)
+    proof.cases(_scale, lines, scaled, flat)
     return proof.of(NEAR_FULL_WEIGHT)

@@ -1,15 +1,16 @@
-"""The sharp bound, repeated over k steps whose size adapts to R/β."""
+"""The sharp bound, repeated up to a horizon K with steps whose size adapts to R/β."""
 
 from functools import cache
 
-from trainability.theory.checker.facts.elementary import POWER_STEPS, r
-from trainability.theory.checker.facts.probability import FRESH_BATCH, batch_used, iterate, of_step
-from trainability.theory.checker.facts.smoothness import beta, loss, smooth, theta
+from trainability.theory.checker.facts.elementary import POWER_STEPS
+from trainability.theory.checker.facts.probability import FRESH_BATCH, batch, batch_used, iterate, of_step
+from trainability.theory.checker.facts.smoothness import beta, loss, theta
 from trainability.theory.checker.language.notation import (
+    K,
     equal,
     eta,
     expectation,
-    k,
+    k_before,
     named,
     number,
     omega,
@@ -17,82 +18,89 @@ from trainability.theory.checker.language.notation import (
     scalars,
     x,
 )
-from trainability.theory.checker.language.substitution import Definition, substitute
+from trainability.theory.checker.language.substitution import substitute
 from trainability.theory.checker.language.terms import Term
 from trainability.theory.checker.proofs import Statement, Theorem
 from trainability.theory.proving import Proof
-from trainability.theory.theorems.bounds.readiness import (
-    SMOOTH,
+from trainability.theory.theorems.bounds.definitions import (
+    HAS_LOSS,
+    SMOOTH_STEP,
+    STANDING,
     estimate,
-    peak,
-    positive_readiness,
     reached,
-    sharp_bound,
+    readiness,
+    reliability,
 )
+from trainability.theory.theorems.bounds.one_step import positive_readiness, sharp_bound
+
+
+def mean_loss(steps: Term) -> Term:
+    return expectation(loss(iterate(steps, omega)), omega)
+
+
+gain_at_horizon = named("G_K", (loss(theta) - mean_loss(K)) / loss(theta), "the gain of K steps from θ")
+
+
+def sgd_runs(step_size: Term) -> tuple[Term, ...]:
+    """Each run starts at θ and steps along ĝ on a fresh batch. The step size may depend on the iterate, written θ."""
+    move = substitute(
+        theta - step_size * estimate(theta, x), {theta: iterate(k_before, omega), x: batch_used(k_before, omega)}
+    )
+    return *FRESH_BATCH.assumptions, equal(iterate(0, omega), theta), equal(iterate(k_before + 1, omega), move)
+
 
 (rho,) = scalars("ρ")
-_adapted = {eta: SMOOTH.reliability / beta}
-_contraction = named("q", 1 - rho / (2 * beta))
-_later_loss = substitute(SMOOTH.later_loss, _adapted)
+contraction = named("q", 1 - rho / (2 * beta), "the share of the loss that a step may leave")
+_best_size = reliability / beta
+_adapted, _along_the_run = {eta: _best_size}, {theta: iterate(k_before, omega)}
 
-ONE_STEP = Statement(
-    "One adapted step shrinks the expected loss by the factor q",
-    (*SMOOTH.standing, substitute(smooth(theta, reached, beta), _adapted) > 0, SMOOTH.readiness >= rho),
-    (_later_loss <= _contraction * SMOOTH.loss,),
+ADAPTED_STEP = Statement(
+    "One step of size R/β shrinks the expected loss by the factor q",
+    (*STANDING, substitute(SMOOTH_STEP, _adapted), readiness >= rho),
+    (expectation(loss(substitute(reached, _adapted)), batch) <= contraction * loss(theta),),
+)
+MANY_STEPS = Statement(
+    "Readiness along every run, up to a horizon K, bounds the gain of K steps",
+    (
+        *sgd_runs(_best_size),
+        loss(iterate(k_before + 1, omega)) >= 0,
+        *(substitute(assumption, _along_the_run) for assumption in ADAPTED_STEP.assumptions),
+    ),
+    (gain_at_horizon >= 1 - power(contraction, K),),
 )
 
 
 @cache
-def _one_step() -> Theorem:
-    proof, (_, _, has_loss, curved, smoothly, ready) = Proof(), ONE_STEP.assumptions
-    reliable, _ = positive_readiness(proof, SMOOTH)
-    sharp = proof.use(sharp_bound(), _adapted, given=[*SMOOTH.standing, reliable / curved, smoothly])
-    best = proof.use(peak(), _adapted, given=[*SMOOTH.standing, 0])
-    proof.have(ONE_STEP.conclusions[0], has_loss * (sharp + best + ready / (2 * curved)))
-    return proof.of(ONE_STEP)
-
-
-def _mean_loss(steps: Term) -> Term:
-    return expectation(loss(iterate(steps, omega)), omega)
-
-
-_along_the_run = {theta: iterate(k, omega)}
-_stepped = theta - SMOOTH.reliability / beta * estimate(theta, x)
-gain = Definition("G", (k,), (loss(theta) - _mean_loss(k)) / loss(theta), "the k-step gain from θ")(k)
-
-MANY_STEPS = Statement(
-    "Readiness along every run bounds the k-step gain",
-    (
-        *FRESH_BATCH.assumptions,
-        equal(iterate(0, omega), theta),
-        equal(iterate(k + 1, omega), substitute(_stepped, _along_the_run | {x: batch_used(k, omega)})),
-        *(substitute(assumption, _along_the_run) for assumption in ONE_STEP.assumptions),
-    ),
-    (gain >= 1 - power(_contraction, k),),
-)
+def _adapted_step() -> Theorem:
+    proof, (*_, curved, smoothly, ready) = Proof(), ADAPTED_STEP.assumptions
+    reliable, _ = positive_readiness(proof)
+    sharp = proof.use(sharp_bound(), _adapted, given=[*STANDING, reliable / curved, smoothly])
+    proof.have(ADAPTED_STEP.conclusions[0], HAS_LOSS * (sharp + ready / (2 * curved)))
+    return proof.of(ADAPTED_STEP)
 
 
 @cache
 def k_step_bound() -> Theorem:
-    proof, (_, start, move, _, _, has_loss, *_) = Proof(), MANY_STEPS.assumptions
-    each_run = proof.use(_one_step(), _along_the_run)
-    averaged_first = proof.use(FRESH_BATCH, {of_step(theta, x): loss(_stepped)})
+    proof, (_, start, move, not_negative, *_) = Proof(), MANY_STEPS.assumptions
+    has_loss, k = substitute(HAS_LOSS, _along_the_run), k_before
+    each_run = proof.use(_adapted_step(), _along_the_run)
+    averaged_first = proof.use(FRESH_BATCH, {of_step(theta, x): loss(theta - _best_size * estimate(theta, x))})
     shrinks = proof.have(
-        _mean_loss(k + 1) <= _contraction * _mean_loss(k),
+        mean_loss(k + 1) <= contraction * mean_loss(k),
         expectation(each_run, omega) - averaged_first,
         substituting=[move],
     )
-    now = proof.have(_mean_loss(k) > 0, expectation(has_loss, omega))
-    contracts = proof.have(_contraction > 0, (shrinks + proof.at(now, {k: k + 1})) / now)
-    empty, one_more = proof.apply(POWER_STEPS, {x: _contraction, r: k})
+    now = proof.have(mean_loss(k) > 0, expectation(has_loss, omega))
+    contracts = proof.have(contraction >= 0, (shrinks + expectation(not_negative, omega)) / now)
+    empty, one_more = proof.apply(POWER_STEPS, {x: contraction})
 
     def decayed(steps: Term) -> Term:
-        return _mean_loss(steps) <= power(_contraction, steps) * loss(theta)
+        return mean_loss(steps) <= power(contraction, steps) * loss(theta)
 
     proof.have(decayed(number(0)), substituting=[start, empty])
     onward = Proof()
     onward.have(decayed(k + 1), shrinks + contracts * decayed(k), substituting=[one_more])
-    proof.induction(k, [decayed(k)], onward)
-    at_start = proof.have(loss(theta) > 0, proof.at(has_loss, {k: 0}), substituting=[start])
-    proof.have(MANY_STEPS.conclusions[0], decayed(k) / at_start)
+    (at_horizon,) = proof.up_to_horizon(k, x, [decayed(x)], onward)
+    at_start = proof.have(HAS_LOSS, proof.at(has_loss, {k: 0}), substituting=[start])
+    proof.have(MANY_STEPS.conclusions[0], at_horizon / at_start)
     return proof.of(MANY_STEPS)

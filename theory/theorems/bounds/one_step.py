@@ -1,0 +1,137 @@
+"""What optimization readiness says about one step of SGD on a smooth loss."""
+
+from functools import cache
+
+from trainability.theory.checker.facts.probability import batch
+from trainability.theory.checker.facts.smoothness import DESCENT, beta, loss, moved, smooth, theta
+from trainability.theory.checker.language.notation import equal, eta, expectation, squared_norm
+from trainability.theory.checker.language.substitution import substitute
+from trainability.theory.checker.language.terms import Term
+from trainability.theory.checker.proofs import Statement, Theorem
+from trainability.theory.proving import Proof
+from trainability.theory.theorems.bounds.definitions import (
+    ANY_DISTRIBUTION,
+    HAS_LOSS,
+    HAS_SIGNAL,
+    SMOOTH_STEP,
+    STANDING,
+    UNBIASED,
+    alpha,
+    gain,
+    gain_on,
+    quadratic,
+    reached,
+    readiness,
+    reliability,
+    sampled,
+    second_moment,
+    signal,
+    slope,
+    strength,
+)
+
+
+def bound(factor: Term) -> Term:
+    return alpha * factor * readiness / beta
+
+
+sharp_value, peak = bound(1 - alpha / 2), readiness / (2 * beta)
+round_loss = quadratic(beta * squared_norm(moved - theta) / 2, "the loss with Hessian βI that is tangent to L at θ")
+
+ASSUMED = (*STANDING, eta > 0, SMOOTH_STEP)
+SHARP = Statement("The sharp lower bound", ASSUMED, (gain >= sharp_value,), ANY_DISTRIBUTION)
+UPPER = Statement("The upper bound", ASSUMED, (gain <= bound(1 + alpha / 2),), ANY_DISTRIBUTION)
+REPORTED = Statement(
+    "The lower bound as reported",
+    (*ASSUMED, eta < reliability / beta),
+    (gain >= bound(1 - alpha), bound(1 - alpha) > 0),
+    ANY_DISTRIBUTION,
+)
+SHARP_AND_TIGHT = Statement(
+    "The sharp lower bound, its peak at η = R/β, and equality when the Hessian is βI",
+    ASSUMED,
+    (
+        *SHARP.conclusions,
+        sharp_value <= peak,
+        equal(substitute(sharp_value, {eta: reliability / beta}), peak),
+        equal(gain_on(round_loss), sharp_value),
+    ),
+    ANY_DISTRIBUTION,
+)
+_after_best_step = theta - slope / beta
+CEILING = Statement(
+    "The strength is at most 2β",
+    (loss(theta) >= 0, loss(_after_best_step) >= 0, beta > 0, smooth(theta, _after_best_step, beta) > 0),
+    (strength <= 2 * beta,),
+)
+
+
+def positive_readiness(proof: Proof) -> tuple[Term, Term]:
+    """Show that R and OR are positive, so that both may divide."""
+    noise = expectation(squared_norm(sampled - slope), batch)
+    moment = proof.have(second_moment > 0, HAS_SIGNAL + noise + 2 * slope.T @ UNBIASED)
+    reliable = proof.have(reliability > 0, HAS_SIGNAL / moment)
+    return reliable, proof.have(readiness > 0, HAS_SIGNAL / HAS_LOSS * reliable)
+
+
+def averaged_descent(proof: Proof) -> tuple[Term, Term]:
+    """Bound G₁ below and above. The descent lemma also puts the later loss between two quadratics, so it has a mean."""
+    not_above, not_below = (expectation(line, batch) for line in proof.apply(DESCENT, {moved: reached}))
+    first_order, allowance = eta * signal / loss(theta), beta * eta**2 * second_moment / (2 * loss(theta))
+    drift = eta * slope.T @ UNBIASED
+    return (
+        proof.have(gain >= first_order - allowance, (not_above + drift) / HAS_LOSS),
+        proof.have(gain <= first_order + allowance, (not_below - drift) / HAS_LOSS),
+    )
+
+
+def _show_sharp(proof: Proof) -> tuple[Term, Term, Term]:
+    """The sharp bound, then the lines of `positive_readiness`."""
+    positive, (at_least, _) = positive_readiness(proof), averaged_descent(proof)
+    return proof.have(SHARP.conclusions[0], at_least), *positive
+
+
+@cache
+def sharp_bound() -> Theorem:
+    _show_sharp(proof := Proof())
+    return proof.of(SHARP)
+
+
+@cache
+def upper_bound() -> Theorem:
+    positive_readiness(proof := Proof())
+    _, at_most = averaged_descent(proof)
+    proof.have(UPPER.conclusions[0], at_most)
+    return proof.of(UPPER)
+
+
+@cache
+def reported_bound() -> Theorem:
+    proof, small_step = Proof(), REPORTED.assumptions[-1]
+    sharp, reliable, ready = _show_sharp(proof)
+    proof.have(REPORTED.conclusions[0], sharp + alpha**2 * ready / (2 * (beta > 0)))
+    above_zero = proof.have(alpha > 0, (eta > 0) * (beta > 0) / reliable)
+    below_one = proof.have(alpha < 1, small_step * (beta > 0) / reliable)
+    proof.have(REPORTED.conclusions[1], above_zero * below_one * ready / (beta > 0))
+    return proof.of(REPORTED)
+
+
+@cache
+def sharp_and_tight() -> Theorem:
+    proof, (_, below_peak, at_peak, tight) = Proof(), SHARP_AND_TIGHT.conclusions
+    *_, ready = _show_sharp(proof)
+    proof.have(below_peak, (1 - alpha) ** 2 * ready / (2 * (beta > 0)))
+    proof.have(at_peak)
+    proof.have(tight, eta * slope.T @ UNBIASED / HAS_LOSS)
+    return proof.of(SHARP_AND_TIGHT)
+
+
+@cache
+def strength_ceiling() -> Theorem:
+    proof, (_, not_negative, curved, _), (ceiling,) = Proof(), CEILING.assumptions, CEILING.conclusions
+    descent = proof.use(DESCENT, {moved: _after_best_step})
+    with_loss, solved = Proof(), Proof()
+    with_loss.have(ceiling, 2 * curved * (descent + not_negative) / HAS_LOSS)
+    solved.have(ceiling, 2 * curved + signal / (loss(theta) <= 0))
+    proof.cases(loss(theta), [ceiling], with_loss, solved)
+    return proof.of(CEILING)
