@@ -13,17 +13,22 @@ from plain import PlainLoop
 from timing import cpu_seconds
 
 from trainability.numerics.backend.losses.named import NamedLoss
+from trainability.numerics.batches import draw_batches
 from trainability.numerics.engine.network import Architecture, RolloutPlan
 from trainability.numerics.engine.reductions import fold_constant_inputs
 from trainability.numerics.engine.routes import rollout_losses
-from trainability.numerics.measuring.engine_measurer import rollout_batches
-from trainability.numerics.testbeds.interface import Checkpoints, Images
+from trainability.numerics.measuring.settings import rollout_seed
+from trainability.numerics.testbeds.mnist.files import Images
 from trainability.numerics.testbeds.mnist.source import load_images
 from trainability.numerics.testbeds.pmnist import PermutedImages
-from trainability.numerics.testbeds.scr import SlowlyChangingRegression
-from trainability.numerics.testbeds.settings import Settings
+from trainability.numerics.testbeds.tasks import held_out_arrays
 from trainability.numerics.threads import one_thread
-from trainability.paper_checks.study.execution.testbed import EngineTestbed
+from trainability.numerics.training.checkpoints import Checkpoints
+from trainability.numerics.training.engine_trainer import EngineTrainer
+from trainability.numerics.training.perceptrons import as_vectors
+from trainability.numerics.training.remedies import Remedy
+from trainability.paper_checks.study.execution.setup import open_stream
+from trainability.paper_checks.study.settings.flat import Settings
 from trainability.paper_checks.study.settings.presets import settings_of
 
 TORCH_STEPS = 500
@@ -34,43 +39,47 @@ def report(name: str, plain: float, engine: float, target: int | None = None) ->
     print(f"{name:<58}{plain * 1e6:>12,.1f}{engine * 1e6:>12,.3f}{plain / engine:>9,.1f}×{goal:>8}", flush=True)
 
 
+def rollout_batches(settings: Settings) -> np.ndarray:
+    shape = settings.rollouts, max(settings.steps), settings.batch_size
+    return draw_batches(settings.held_out_examples, *shape, rollout_seed(settings, 0, 0))
+
+
 class Comparison:
     def __init__(self, settings: Settings, images: Images) -> None:
         self._settings = settings
-        self._source = (
-            SlowlyChangingRegression(settings) if settings.testbed == "scr" else PermutedImages(settings, images)
-        )
-        self._testbed = EngineTestbed(settings, self._source)
-        inputs, labels = map(torch.from_numpy, self._testbed.held_out(0, 0))
+        self._source = open_stream(settings) if settings.testbed == "scr" else PermutedImages(settings, images)
+        self._trainer = EngineTrainer(settings, self._source)
+        inputs, labels = map(torch.from_numpy, held_out_arrays(self._source, 0, 0))
         self._plain = PlainLoop(inputs, labels, NamedLoss(self._source.loss))
         warm_up = settings.model_copy(update={"train_tasks": 1, "checkpoint_every": 1, "rollouts": 2})
-        self.checkpoints = EngineTestbed(warm_up, self._source).train([0], "none")[0].checkpoints
-        self._engine_rollouts(self._testbed.network, self.checkpoints[:1], warm_up)
+        self.checkpoints = EngineTrainer(warm_up, self._source).train([0], Remedy())[0].checkpoints
+        self._engine_rollouts(self._trainer.network, self.checkpoints.take([0]), warm_up)
 
     def training(self) -> tuple[float, float]:
         """Seconds for one step of one run. The fresh networks' steps count as steps."""
-        settings, model = self._settings, self._testbed.module(self.checkpoints[0])
+        settings, model = self._settings, self._trainer.module(self.checkpoints[0])
         optimizer = torch.optim.Adam(model.parameters(), lr=settings.train_lr)
         plain = cpu_seconds(lambda: self._plain.steps(model, optimizer, torch.arange(TORCH_STEPS)[:, None]), 3)
         start = time.process_time()
-        trained = self._testbed.train(range(settings.runs), "none")
+        runs = min(settings.runs, self._trainer.runs_per_job)
+        trained = self._trainer.train(range(runs), Remedy())
         elapsed, self.checkpoints = time.process_time() - start, trained[0].checkpoints
         tasks = settings.train_tasks + np.isfinite(trained[0].online["fresh_loss"]).sum()
-        return plain / TORCH_STEPS, elapsed / (settings.runs * tasks * settings.train_examples)
+        return plain / TORCH_STEPS, elapsed / (runs * tasks * settings.train_examples)
 
     def rollouts(self, checkpoints: Checkpoints) -> tuple[float, float]:
         """Seconds for one rollout of one checkpoint, with its losses."""
-        model, batches = self._testbed.module(checkpoints[-1]), torch.from_numpy(rollout_batches(self._settings, 0, 0))
+        model, batches = self._trainer.module(checkpoints[-1]), torch.from_numpy(rollout_batches(self._settings))
         plain = cpu_seconds(lambda: self._plain.rollout(model, batches[0], self._settings.steps, self._settings.lr), 3)
-        engine = cpu_seconds(lambda: self._engine_rollouts(self._testbed.network, checkpoints, self._settings))
+        engine = cpu_seconds(lambda: self._engine_rollouts(self._trainer.network, checkpoints, self._settings))
         return plain, engine / (len(checkpoints) * self._settings.rollouts)
 
     def _engine_rollouts(self, network: Architecture, checkpoints: Checkpoints, settings: Settings) -> None:
         task = self._source.held_out_task(0, 0)
         plan = RolloutPlan(
-            task.picks[rollout_batches(settings, 0, 0)], settings.steps, settings.lr, task.shares(), len(checkpoints)
+            task.picks[rollout_batches(settings)], settings.steps, settings.lr, task.shares(), len(checkpoints)
         )
-        rollout_losses(*fold_constant_inputs(network, network.split(checkpoints), task.table), plan)
+        rollout_losses(*fold_constant_inputs(network, network.split(as_vectors(checkpoints)), task.table), plan)
 
 
 def compare(
@@ -81,7 +90,7 @@ def compare(
     checkpoints = comparison.checkpoints
     report(f"{name}: rollout, {len(checkpoints)} checkpoints", *comparison.rollouts(checkpoints), targets[1])
     if targets[1]:
-        report(f"{name}: rollout, 1 untrained checkpoint", *comparison.rollouts(checkpoints[:1]))
+        report(f"{name}: rollout, 1 untrained checkpoint", *comparison.rollouts(checkpoints.take([0])))
 
 
 def main() -> None:

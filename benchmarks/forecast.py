@@ -28,7 +28,7 @@ MOST_CHECKPOINTS = {"scr": 201, "pmnist": 21}
 def measure(folder: Path, data_dir: Path | None) -> tuple[str, dict[str, Floats], str]:
     """A title; each predictor and the gain's two halves, as (run, task, horizon, checkpoint); and the costs."""
     results = tr.load_results(folder)
-    settings, stored = results.settings, results.study.cells
+    settings, stored = results.settings, results.arrays.cells
     every = -(-settings.checkpoint_count // MOST_CHECKPOINTS[settings.testbed])
     tasks = min(TASKS[settings.testbed], settings.held_out_tasks)
     chosen = list(cells(folder, tasks, every, data_dir))
@@ -51,10 +51,10 @@ def _precise(cell: Cell, kept: Path) -> Floats:
 
 
 def _costs(some: list[Cell]) -> str:
-    testbed = some[0].testbed
-    rival, _ = plain_rollouts(testbed.settings, testbed.network.parameter_count, 0, 0)
+    setup = some[0].setup
+    rival, _ = plain_rollouts(setup.settings, setup.trainer.network.parameter_count, 0, 0)
     work = {
-        "forecast": lambda cell: forecast_columns(testbed.settings, testbed.network, cell.layers, cell.held_out, 0),
+        "forecast": lambda cell: forecast_columns(setup.settings, setup.trainer.network, cell.layers, cell.held_out, 0),
         "rival": partial(Cell.plain_gains, rollouts=rival, steps=STEPS, seed=0),
     }
     seconds = race({name: lambda each=each: list(map(each, some)) for name, each in work.items()}, rounds=2)

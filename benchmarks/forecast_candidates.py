@@ -20,6 +20,7 @@ from trainability.numerics.diagnostics.curvature.hessian import hessian_products
 from trainability.numerics.diagnostics.forecast import design, estimate
 from trainability.numerics.measuring.forecasting import forecast_columns
 from trainability.numerics.quantities import Floats
+from trainability.numerics.testbeds.tasks import held_out_arrays
 from trainability.paper_checks.study.reporting.tables import Table
 
 LANCZOS_STEPS = 4
@@ -55,18 +56,18 @@ def linearised(task: Task, lr: float, batch_size: int) -> list[float]:
 
 def predictions(cell: Cell) -> dict[str, Floats]:
     """Each as (horizons, checkpoints)."""
-    testbed, settings, found = cell.testbed, cell.testbed.settings, defaultdict(list)
-    data = tuple(map(torch.from_numpy, testbed.held_out(cell.run, cell.task)))
-    for model in map(testbed.module, cell.checkpoints):
-        found["readiness"].append([tr.readiness(model, data, testbed.loss).readiness] * len(STEPS))
-        with open_task(model, data, testbed.loss) as task:
+    setup, settings, found = cell.setup, cell.setup.settings, defaultdict(list)
+    data = tuple(map(torch.from_numpy, held_out_arrays(setup.stream, cell.run, cell.task)))
+    for model in map(setup.trainer.module, cell.checkpoints):
+        found["readiness"].append([tr.readiness(model, data, setup.stream.loss).readiness] * len(STEPS))
+        with open_task(model, data, setup.stream.loss) as task:
             found["Lanczos steps from g, with a noise term"].append(linearised(task, settings.lr, settings.batch_size))
         large = [(min(k, LARGE_STEPS), settings.lr * k / min(k, LARGE_STEPS)) for k in STEPS]
-        gains = [tr.k_step_gain(model, data, testbed.loss, count, lr, None)[count].mean for count, lr in large]
+        gains = [tr.k_step_gain(model, data, setup.stream.loss, count, lr, None)[count].mean for count, lr in large]
         found["three large full-batch steps"].append(gains)
 
     def forecast() -> Floats:
-        return np.stack(list(forecast_columns(settings, testbed.network, cell.layers, cell.held_out, 0).values()))
+        return np.stack(list(forecast_columns(settings, setup.trainer.network, cell.layers, cell.held_out, 0).values()))
 
     by_name = {name: np.transpose(values) for name, values in found.items()}
     with patch.object(design, "latin_hypercube", lambda random, *shape: random.integers(shape[2], size=shape[:2])):

@@ -12,14 +12,12 @@ from trainability.numerics.engine.network import Layers, RolloutPlan
 from trainability.numerics.engine.reductions import fold_constant_inputs
 from trainability.numerics.engine.routes import rollout_losses
 from trainability.numerics.quantities import Floats, relative_gain
-from trainability.numerics.testbeds.interface import Checkpoints
-from trainability.numerics.testbeds.mnist.source import load_images
-from trainability.numerics.testbeds.tasks import Task
-from trainability.paper_checks.study.execution.assembly import make_testbed
-from trainability.paper_checks.study.execution.jobs import read_checkpoints
-from trainability.paper_checks.study.execution.testbed import EngineTestbed
+from trainability.numerics.testbeds.tasks import TaskData
+from trainability.numerics.training.checkpoints import Checkpoints
+from trainability.numerics.training.perceptrons import as_vectors
+from trainability.paper_checks.study.execution.setup import Setup, engine_setup, open_stream
 from trainability.paper_checks.study.scoring.ranking import count_pairs
-from trainability.paper_checks.study.storage.folder import Folder, Place
+from trainability.paper_checks.study.storage.folder import Folder
 
 STEPS = (1, 10, 100)
 PRECISE_ROLLOUTS = {"scr": (4096, 2048, 1024), "pmnist": (256, 96, 32)}
@@ -30,28 +28,28 @@ PRECISE_ROLLOUTS = {"scr": (4096, 2048, 1024), "pmnist": (256, 96, 32)}
 class Cell:
     """All of one run's checkpoints on one held-out task."""
 
-    testbed: EngineTestbed
+    setup: Setup
     run: int
     task: int
     checkpoints: Checkpoints
-    held_out: Task
+    held_out: TaskData
 
     @property
     def layers(self) -> Layers:
-        dtype = np.float64 if self.testbed.loss == "mse" else np.float32
-        return self.testbed.network.split(self.checkpoints.astype(dtype))
+        dtype = np.float64 if self.setup.stream.loss == "mse" else np.float32
+        return self.setup.trainer.network.split(as_vectors(self.checkpoints).astype(dtype))
 
     def plain_gains(self, rollouts: int, steps: tuple[int, ...], seed: int) -> Floats:
         """(checkpoints, rollouts, horizons)"""
-        settings, (table, picks) = self.testbed.settings, self.held_out
+        settings, (table, picks) = self.setup.settings, self.held_out
         batches = picks[draw_batches(len(picks), rollouts, steps[-1], settings.batch_size, seed)]
         plan = RolloutPlan(batches, steps, settings.lr, self.held_out.shares(), len(self.checkpoints))
-        losses = rollout_losses(*fold_constant_inputs(self.testbed.network, self.layers, table), plan)
+        losses = rollout_losses(*fold_constant_inputs(self.setup.trainer.network, self.layers, table), plan)
         return np.nan_to_num(relative_gain(losses[:, :, :1], losses[:, :, 1:]), nan=-np.inf, neginf=-np.inf)
 
     def precise_gains(self) -> Floats:
         """(the two halves of many plain rollouts, horizons, checkpoints), on batches that nothing else uses."""
-        counts = PRECISE_ROLLOUTS[self.testbed.settings.testbed]
+        counts = PRECISE_ROLLOUTS[self.setup.settings.testbed]
         seeds = np.random.SeedSequence([self.run, self.task]).generate_state(len(STEPS))
         gains = [self.plain_gains(*each) for each in zip(counts, zip(STEPS), seeds.tolist(), strict=True)]
         return np.stack([each.reshape(len(each), 2, -1).mean(axis=2).T for each in gains], axis=1)
@@ -59,12 +57,13 @@ class Cell:
 
 def cells(folder: Path, tasks: int, every: int = 1, data_dir: Path | None = None) -> Iterator[Cell]:
     settings = tr.load_results(folder).settings
-    images = load_images(data_dir, sample_suffices=False) if settings.testbed == "pmnist" else None
-    testbed = make_testbed(settings, images)
+    setup = engine_setup(
+        settings, open_stream(settings, "standard", data_dir if settings.testbed == "pmnist" else None)
+    )
     for run in range(settings.runs):
-        checkpoints = read_checkpoints(Folder(folder), Place("none", run, 0))[::every]
+        checkpoints = Folder(folder).read_run("none", run).checkpoints.take(range(0, settings.checkpoint_count, every))
         for task in range(min(tasks, settings.held_out_tasks)):
-            yield Cell(testbed, run, task, checkpoints, testbed.source.held_out_task(run, task))
+            yield Cell(setup, run, task, checkpoints, setup.stream.held_out_task(run, task))
 
 
 def ranking_errors(values: Floats, gains: Floats) -> Floats:

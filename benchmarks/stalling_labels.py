@@ -7,15 +7,17 @@ from timing import wall_seconds
 from torch import Tensor, nn
 
 import trainability as tr
-from trainability.numerics.testbeds.settings import Settings
-from trainability.paper_checks.study.execution.assembly import make_testbed
+from trainability.numerics.testbeds.tasks import held_out_arrays
+from trainability.paper_checks.study.execution.setup import engine_setup, open_stream
+from trainability.paper_checks.study.settings.flat import Settings
 
 
 def scr_checkpoint(tasks: int) -> tuple[nn.Module, Tensor]:
     """After so many tasks, with the inputs of a held-out one."""
-    testbed = make_testbed(Settings(runs=1, train_tasks=tasks))
-    model = testbed.module(testbed.train([0], "none")[0].checkpoints[-1])
-    return model.double(), torch.from_numpy(testbed.held_out(0, 0)[0]).double()
+    settings = Settings(runs=1, train_tasks=tasks)
+    setup = engine_setup(settings, open_stream(settings))
+    model = setup.trainer.module(setup.trainer.train([0], settings.remedy("none"))[0].checkpoints[-1])
+    return model.double(), torch.from_numpy(held_out_arrays(setup.stream, 0, 0)[0]).double()
 
 
 def small_cnn(examples: int) -> tuple[nn.Module, Tensor]:

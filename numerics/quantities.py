@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
+Columns = dict[str, Floats]
 
 DORMANT_THRESHOLD = 0.1
 

@@ -1,14 +1,14 @@
-"""Independent random streams, so that no number depends on the order of the work."""
+"""An independent random generator for each purpose, so that no number depends on the order of the work."""
 
 from enum import IntEnum
 
 import numpy as np
 
 
-class Stream(IntEnum):
+class Purpose(IntEnum):
     INITIAL_WEIGHTS = 0
     FRESH_WEIGHTS = 1
-    PERTURBATION = 2
+    REMEDY = 2
     TEACHER = 3
     TRAINING = 4
     HELD_OUT = 5
@@ -18,10 +18,10 @@ class Stream(IntEnum):
     PLAIN_ROLLOUTS = 9
 
 
-def generator(seed: int, stream: Stream, *indices: int) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(stream), *indices)))
+def generator(seed: int, purpose: Purpose, *indices: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(purpose), *indices)))
 
 
-def derived_seed(seed: int, stream: Stream, *indices: int) -> int:
+def derived_seed(seed: int, purpose: Purpose, *indices: int) -> int:
     """For the functions that take a seed and not a generator."""
-    return int(generator(seed, stream, *indices).integers(2**62))
+    return int(generator(seed, purpose, *indices).integers(2**62))

@@ -1,6 +1,8 @@
-"""The JSON files that we store, each of which carries the version of its format."""
+"""The JSON files that we store, each of which carries the version of its format, and may carry checksums."""
 
+import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,7 +27,7 @@ class JsonFormat:
         write_file(path, self.encode(document))
 
     def read(self, path: Path) -> Document:
-        """Refuses a file of any other version."""
+        """A file of this version or an earlier one."""
         try:
             document = json.loads(path.read_bytes())
         except ValueError as error:
@@ -33,9 +35,39 @@ class JsonFormat:
         version = document.get("format_version") if isinstance(document, dict) else None
         if isinstance(version, int) and version > self.version:
             raise ValueError(f"{path} has format version {version}, newer than {self.version}: upgrade trainability")
-        if version != self.version:
+        if version not in range(1, self.version + 1):
             raise ValueError(f"{path} was not written by trainability: its format_version is missing or unknown")
         return document
+
+
+def file_checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def with_checksums(document: Document, files: Mapping[str, str]) -> Document:
+    """The document with the checksums of the files beside it, and of its own values."""
+    return document | {"checksums": {**files, "document": _own_checksum(document)}}
+
+
+def verified_checksums(document: Document, path: Path) -> dict[str, str]:
+    """The checksums of the files beside `path`, once the document's own has held. Release 0.1 wrote none."""
+    checksums = parse(dict[str, str], document.get("checksums", {}), path)
+    if checksums and checksums.pop("document", None) != _own_checksum(document):
+        raise ValueError(f"{path} is damaged or was edited: its values do not match their checksum")
+    return checksums
+
+
+def verify_files(document: Document, path: Path, *names: str) -> None:
+    checksums = verified_checksums(document, path)
+    for name in names if checksums else ():
+        if checksums.get(name) != file_checksum(path.with_name(name)):
+            raise ValueError(f"{path.with_name(name)} is damaged: it does not match its checksum")
+
+
+def _own_checksum(document: Document) -> str:
+    values = {key: value for key, value in document.items() if key not in ("checksums", "format_version")}
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
 def parse(kind: type[Record], document: Any, path: Path) -> Record:

@@ -1,7 +1,10 @@
-"""Gains and diagnostics of checkpoints on one held-out task, through the engine."""
+"""Gains and diagnostics of a run's checkpoints on one held-out task, all at once on the engine."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trainability.numerics.arguments import horizons
 from trainability.numerics.batches import draw_batches
@@ -10,93 +13,104 @@ from trainability.numerics.engine.passes import with_bias_input
 from trainability.numerics.engine.reductions import fold_constant_inputs
 from trainability.numerics.engine.routes import rollout_losses
 from trainability.numerics.measuring.forecasting import forecast_columns, forecast_seed, plain_rollouts
-from trainability.numerics.measuring.stacked_diagnostics import Diagnosis, Sample
-from trainability.numerics.quantities import relative_gain
-from trainability.numerics.randomness import Stream, derived_seed
-from trainability.numerics.testbeds.interface import Checkpoints, Columns, Measurements
-from trainability.numerics.testbeds.settings import Settings
-from trainability.numerics.testbeds.tasks import Task
+from trainability.numerics.measuring.measurements import (
+    Measurements,
+    columns_of,
+    gain_columns,
+    joined_columns,
+    measured_diagnostics,
+)
+from trainability.numerics.measuring.settings import MeasuringSettings, ablation_sizes, rollout_seed, sampled_batches
+from trainability.numerics.measuring.stacked_diagnostics import Sample, StackedDiagnostics
+from trainability.numerics.quantities import Columns, relative_gain
+from trainability.numerics.testbeds.tasks import TaskData, TaskStream, held_out_arrays
+from trainability.numerics.training.checkpoints import Checkpoints
+from trainability.numerics.training.perceptrons import as_module, as_vectors
 
+if TYPE_CHECKING:
+    from trainability.numerics.measuring.torch_measurer import TorchMeasurer
+
+EXACT_HESSIAN_PARAMETERS = 600
+"""The most parameters for which regression gets the exact Hessian, not counting those of constant inputs."""
 # Checkpoints are diagnosed together while their largest array has about this many values.
 _STACK_VALUES = 2**19
 
 
-def ablation_sizes(settings: Settings) -> list[int]:
-    return [size for size in dict.fromkeys(settings.subsample_sizes) if size <= settings.held_out_examples]
+@dataclass(frozen=True)
+class EngineMeasurer:
+    """A `Measurer` of perceptrons. A diagnostic that `StackedDiagnostics` lacks goes through torch."""
 
+    settings: MeasuringSettings
+    stream: TaskStream
+    network: Architecture
+    checkpoint_count: int
+    """In a whole run. It chooses the kernels, so that a checkpoint's numbers are the same alone as among others."""
 
-def rollout_batches(settings: Settings, run: int, task: int) -> NDArray[np.int64]:
-    """The examples in each batch, as (rollouts, steps, batch size)."""
-    seed = derived_seed(settings.seed, Stream.ROLLOUTS, run, task)
-    return draw_batches(settings.held_out_examples, settings.rollouts, max(settings.steps), settings.batch_size, seed)
+    @property
+    def hessian_method(self) -> Literal["exact", "gram"]:
+        folded = replace(self.network, sizes=(self.stream.varying_inputs, *self.network.sizes[1:]))
+        return "exact" if self.stream.loss == "mse" and folded.parameter_count <= EXACT_HESSIAN_PARAMETERS else "gram"
 
+    def through_torch(self, device: str) -> "TorchMeasurer":
+        from trainability.numerics.measuring.torch_measurer import TorchMeasurer
 
-def sampling(settings: Settings, run: int, task: int, size: int | None) -> tuple[int, int, int]:
-    """The sampled estimator's seed, batches and batch size, on the whole task or on its first `size` examples."""
-    seed = derived_seed(settings.seed, Stream.SAMPLED_READINESS, run, task, size or 0)
-    return (seed, settings.subsample_batches, 1) if size else (seed, settings.sampled_batches, settings.batch_size)
+        held_out, module = partial(held_out_arrays, self.stream), partial(as_module, self.network)
+        return TorchMeasurer(self.settings, held_out, module, self.stream.loss, self.hessian_method, device)
 
+    def measure(self, run: int, task: int, checkpoints: Checkpoints) -> Measurements:
+        fast = self.measure_on(self.stream.held_out_task(run, task), run, task, checkpoints)
+        rows = measured_diagnostics(self.stream.loss)
+        if missing := [row for row in rows if columns_of(row, self.settings.steps)[0] not in fast.cells]:
+            return fast | self.through_torch("cpu").diagnostics(missing, run, task, checkpoints)
+        return fast
 
-def sampled_batches(settings: Settings, run: int, task: int, size: int | None) -> NDArray[np.int64]:
-    seed, *shape = sampling(settings, run, task, size)
-    return np.random.default_rng(seed).integers(size or settings.held_out_examples, size=shape)
+    @np.errstate(all="ignore")
+    def measure_on(self, held_out: TaskData, run: int, task: int, checkpoints: Checkpoints) -> Measurements:
+        """All that the engine can measure itself."""
+        settings, examples, steps = self.settings, len(held_out.picks), horizons(self.settings.steps)
+        # Regression is diagnosed in float64, where its few distinct rows make that cheap.
+        vectors = as_vectors(checkpoints).astype(np.float64 if self.network.loss == "mse" else np.float32, copy=False)
+        # A ReLU could hide an infinite weight.
+        vectors[~np.isfinite(vectors).all(axis=1)] = np.nan
+        layers = self.network.split(vectors)
+        forecasts = forecast_columns(settings, self.network, layers, held_out, forecast_seed(settings, run, task))
+        network, layers, table = fold_constant_inputs(self.network, layers, held_out.table)
 
+        def gains(rollouts: int, seed: int) -> Columns:
+            batches = held_out.picks[draw_batches(examples, rollouts, steps[-1], settings.batch_size, seed)]
+            plan = RolloutPlan(batches, steps, settings.lr, held_out.shares(), self.checkpoint_count)
+            return _gains(network, layers, table, plan)
 
-def gain_columns(k: int, gains: NDArray[np.float64]) -> Columns:
-    """Summarise gains of shape (checkpoints, rollouts), which are −∞ where a rollout diverged."""
-    gains, half = np.ascontiguousarray(gains), gains.shape[1] // 2
-    return {
-        f"gain_{k}": gains.mean(axis=1),
-        f"gain_{k}_stderr": gains.std(axis=1, ddof=1) / np.sqrt(gains.shape[1]),
-        f"gain_{k}_half_a": gains[:, :half].mean(axis=1),
-        f"gain_{k}_half_b": gains[:, half:].mean(axis=1),
-        f"gain_{k}_diverged": (~np.isfinite(gains)).sum(axis=1).astype(np.float64),
-    }
-
-
-def stack_columns(parts: list[Columns]) -> Columns:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def measure_with_engine(
-    settings: Settings,
-    network: Architecture,
-    held_out: Task,
-    indices: tuple[int, int],
-    checkpoints: Checkpoints,
-    exact: bool,
-) -> Measurements:
-    """`indices` are the run and the task, and `exact` asks for the exact Hessian."""
-    # Regression is diagnosed in float64, where its few distinct rows make that cheap.
-    vectors = checkpoints.astype(np.float64 if network.loss == "mse" else np.float32)
-    # A ReLU could hide an infinite weight.
-    vectors[~np.isfinite(vectors).all(axis=1)] = np.nan
-    layers = network.split(vectors)
-    forecasts = forecast_columns(settings, network, layers, held_out, forecast_seed(settings, *indices))
-    network, layers, table = fold_constant_inputs(network, layers, held_out.table)
-    batches = held_out.picks[rollout_batches(settings, *indices)]
-    plan = RolloutPlan(batches, horizons(settings.steps), settings.lr, held_out.shares(), settings.checkpoint_count)
-    count, seed = plain_rollouts(settings, checkpoints.shape[1], *indices)
-    batches = held_out.picks[draw_batches(len(held_out.picks), count, plan.steps[-1], settings.batch_size, seed)]
-    rival = _gains(network, layers, table, plan._replace(batches=batches))
-    forecasts |= {f"plain_rollouts_{k}": rival[f"gain_{k}"] for k in plan.steps}
-    sizes = ablation_sizes(settings)
-    samples = [
-        Sample(
-            held_out.shares(size),
-            held_out.picks[sampled_batches(settings, *indices, size)],
-            held_out.picks[:size][: settings.hessian_examples],
+        rival = gains(*plain_rollouts(settings, vectors.shape[1], run, task))
+        forecasts |= {f"plain_rollouts_{k}": rival[f"gain_{k}"] for k in steps}
+        sizes = ablation_sizes(settings, examples)
+        samples = [
+            Sample(
+                held_out.shares(size),
+                held_out.picks[sampled_batches(settings, examples, run, task, size)],
+                held_out.picks[:size][: settings.hessian_examples],
+            )
+            for size in (None, *sizes)
+        ]
+        norms = np.array([np.sqrt(np.square(row, dtype=np.float64).sum()) for row in vectors])
+        whole, *ablation = (
+            columns | {"weight_norm": norms} for columns in self._diagnostics(network, layers, table, samples)
         )
-        for size in (None, *sizes)
-    ]
-    norms = np.array([np.sqrt(np.square(row, dtype=np.float64).sum()) for row in vectors])
-    whole, *ablation = (
-        columns | {"weight_norm": norms}
-        for columns in _diagnostics(network, layers, table, samples, settings.batch_size, exact)
-    )
-    return Measurements(
-        _gains(network, layers, table, plan) | whole | forecasts, dict(zip(sizes, ablation, strict=True))
-    )
+        cells = gains(settings.rollouts, rollout_seed(settings, run, task)) | whole | forecasts
+        return Measurements(cells, dict(zip(sizes, ablation, strict=True)))
+
+    def _diagnostics(
+        self, network: Architecture, layers: Layers, table: ExampleTable, samples: list[Sample]
+    ) -> list[Columns]:
+        inputs = with_bias_input(table.inputs.astype(layers[0].dtype, copy=False), network.bias_inputs[0])[None]
+        rows, widest, exact = len(table.inputs), max(network.sizes[1:]), self.hessian_method == "exact"
+        values = rows * max(rows, widest * (network.parameter_count if exact else 1))
+        size = max(1, _STACK_VALUES // values) if network.is_narrow else 1
+        parts = []
+        for at in range(0, len(layers[0]), size):
+            stack = StackedDiagnostics(network, [each[at : at + size] for each in layers], inputs, table.targets, exact)
+            parts.append([stack.of(sample, self.settings.batch_size) for sample in samples])
+        return [joined_columns(columns) for columns in zip(*parts, strict=True)]
 
 
 def _gains(network: Architecture, layers: Layers, table: ExampleTable, plan: RolloutPlan) -> Columns:
@@ -108,17 +122,3 @@ def _gains(network: Architecture, layers: Layers, table: ExampleTable, plan: Rol
         gains = np.where(np.isfinite(final), relative_gain(initial, final), -np.inf)
         columns |= gain_columns(k, np.where(np.isfinite(initial), gains, np.nan))
     return columns
-
-
-def _diagnostics(
-    network: Architecture, layers: Layers, table: ExampleTable, samples: list[Sample], batch_size: int, exact: bool
-) -> list[Columns]:
-    inputs = with_bias_input(table.inputs.astype(layers[0].dtype, copy=False), network.bias_inputs[0])[None]
-    rows, widest = len(table.inputs), max(network.sizes[1:])
-    values = rows * max(rows, widest * (network.parameter_count if exact else 1))
-    stack = max(1, _STACK_VALUES // values) if network.is_narrow else 1
-    parts = []
-    for start in range(0, len(layers[0]), stack):
-        diagnosis = Diagnosis(network, [layer[start : start + stack] for layer in layers], inputs, table.targets, exact)
-        parts.append([diagnosis.of(sample, batch_size) for sample in samples])
-    return [stack_columns(list(columns)) for columns in zip(*parts, strict=True)]

@@ -5,22 +5,24 @@ from trainability.numerics.diagnostics.forecast.design import TINY_PARAMETERS, d
 from trainability.numerics.diagnostics.forecast.perceptrons import forecast_networks, like_beside_like
 from trainability.numerics.engine.network import Architecture, Layers
 from trainability.numerics.engine.reductions import fold_constant_inputs
-from trainability.numerics.randomness import Stream, derived_seed
-from trainability.numerics.testbeds.interface import Columns
-from trainability.numerics.testbeds.settings import Settings
-from trainability.numerics.testbeds.tasks import Task
+from trainability.numerics.measuring.settings import MeasuringSettings
+from trainability.numerics.quantities import Columns
+from trainability.numerics.randomness import Purpose, derived_seed
+from trainability.numerics.testbeds.tasks import TaskData
 
 
-def forecast_seed(settings: Settings, run: int, task: int) -> int:
-    return derived_seed(settings.seed, Stream.FORECAST, run, task)
+def forecast_seed(settings: MeasuringSettings, run: int, task: int) -> int:
+    return derived_seed(settings.seed, Purpose.FORECAST, run, task)
 
 
-def plain_rollouts(settings: Settings, parameters: int, run: int, task: int) -> tuple[int, int]:
+def plain_rollouts(settings: MeasuringSettings, parameters: int, run: int, task: int) -> tuple[int, int]:
     """The number and the seed of the forecast's rival: as many plain rollouts as take the engine the same time."""
-    return 32 if parameters <= TINY_PARAMETERS else 8, derived_seed(settings.seed, Stream.PLAIN_ROLLOUTS, run, task)
+    return 32 if parameters <= TINY_PARAMETERS else 8, derived_seed(settings.seed, Purpose.PLAIN_ROLLOUTS, run, task)
 
 
-def forecast_columns(settings: Settings, network: Architecture, layers: Layers, held_out: Task, seed: int) -> Columns:
+def forecast_columns(
+    settings: MeasuringSettings, network: Architecture, layers: Layers, held_out: TaskData, seed: int
+) -> Columns:
     order, steps = like_beside_like(network, *held_out), horizons(settings.steps)
     plan = design(order, steps, settings.batch_size, usual_budget(network.parameter_count, compiled=True), seed)
     gains = forecast_networks(*fold_constant_inputs(network, layers, held_out.table), plan, settings.lr)

@@ -9,8 +9,8 @@ from trainability.numerics import quantities
 from trainability.numerics.engine.network import Architecture, Layers
 from trainability.numerics.engine.passes import Array, backward, example_losses, forward
 from trainability.numerics.measuring.curvature import Hessians, eigenvalues
+from trainability.numerics.quantities import Columns
 from trainability.numerics.spectra import effective_rank_of_spectrum, energy_rank_of_spectrum
-from trainability.numerics.testbeds.interface import Columns
 
 # Eigenvalues of ΦᵀΦ this far below the largest are rounding. Left in, they would break ties between equal ranks.
 _ROUNDING = 1e-14
@@ -26,7 +26,7 @@ class Sample(NamedTuple):
     """The rows whose gradients stand in for a Hessian that is too large."""
 
 
-class Diagnosis:
+class StackedDiagnostics:
     def __init__(
         self, network: Architecture, layers: Layers, inputs: Array, targets: Array, exact_hessian: bool
     ) -> None:

@@ -1,8 +1,12 @@
-"""The same measurements through the general torch route, on any device, with the engine's batches."""
+"""The same measurements through torch, one checkpoint at a time, on any device and with the engine's batches."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from trainability.numerics.arguments import horizons
@@ -13,92 +17,119 @@ from trainability.numerics.diagnostics.forecast.any_model import forecast
 from trainability.numerics.diagnostics.gain import k_step_gain
 from trainability.numerics.diagnostics.ranks.entk import entk_matrix
 from trainability.numerics.diagnostics.readiness import readiness
-from trainability.numerics.measuring.engine_measurer import ablation_sizes, gain_columns, sampling, stack_columns
+from trainability.numerics.diagnostics.table import DiagnosticRow, Need
 from trainability.numerics.measuring.forecasting import forecast_seed, plain_rollouts
-from trainability.numerics.randomness import Stream, derived_seed
-from trainability.numerics.spectra import energy_rank
-from trainability.numerics.testbeds.interface import Checkpoints, Columns, Measurements, Testbed
-
-_ON_ALL_EXAMPLES = (
-    "loss",
-    "strength",
-    "reliability",
-    "readiness",
-    "effective_rank",
-    "energy_rank",
-    "active_fraction",
-    "dormant_fraction",
-    "weight_norm",
+from trainability.numerics.measuring.measurements import (
+    Measurements,
+    columns_of,
+    gain_columns,
+    joined_columns,
+    measured_diagnostics,
 )
+from trainability.numerics.measuring.settings import MeasuringSettings, ablation_sizes, rollout_seed, sampling
+from trainability.numerics.quantities import Columns
+from trainability.numerics.spectra import energy_rank
+from trainability.numerics.threads import one_thread
+from trainability.numerics.training.checkpoints import Checkpoint, Checkpoints
+
+_Data = tuple[Tensor, ...]
 
 
-def measure_with_torch(testbed: Testbed, run: int, task: int, checkpoints: Checkpoints, device: str) -> Measurements:
-    held_out = _HeldOut(testbed, run, task, usable_device(device))
-    sizes = ablation_sizes(testbed.settings)
-    rows = [held_out.measure(checkpoint, sizes) for checkpoint in checkpoints]
-    cells, *ablation = (stack_columns(list(parts)) for parts in zip(*rows, strict=True))
-    return Measurements(cells, dict(zip(sizes, ablation, strict=True)))
+@dataclass(frozen=True)
+class TorchMeasurer:
+    """A `Measurer` of any model that `module` builds."""
 
+    settings: MeasuringSettings
+    held_out: Callable[[int, int], tuple[np.ndarray, np.ndarray]]
+    """The inputs and labels, from the run and the task."""
+    module: Callable[[Checkpoint], nn.Module]
+    loss: str
+    hessian_method: Literal["exact", "gram"]
+    device: str
 
-class _HeldOut:
-    def __init__(self, testbed: Testbed, run: int, task: int, device: torch.device) -> None:
-        self._testbed, self._settings, self._indices, self._device = testbed, testbed.settings, (run, task), device
-        self._inputs, self._labels = (torch.from_numpy(part).to(device) for part in testbed.held_out(run, task))
-        self._loss = NamedLoss(testbed.loss)
+    @np.errstate(all="ignore")
+    def measure(self, run: int, task: int, checkpoints: Checkpoints) -> Measurements:
+        data = self._data(run, task)
+        gains = joined_columns([self._gains(model, data, run, task) for model in self._models(checkpoints, data)])
+        found = self.diagnostics(measured_diagnostics(self.loss), run, task, checkpoints)
+        return Measurements(gains | found.cells, found.subsampled)
 
-    def measure(self, checkpoint: NDArray[np.float32], sizes: list[int]) -> list[Columns]:
-        """The cell's columns, then those of each size of the ablation."""
-        model = self._testbed.module(checkpoint).to(self._device)
-        with torch.no_grad():
-            sound = bool(np.isfinite(checkpoint).all() and self._loss(model(self._inputs), self._labels).isfinite())
-        lost = dict.fromkeys([*_ON_ALL_EXAMPLES, "readiness_sampled", "hessian_rank"], np.nan)
-        lost |= {"entk_rank": np.nan} if self._loss is NamedLoss.MSE else {}
-        found = [self._diagnostics(model, size) if sound else lost for size in (None, *sizes)]
-        cell, *ablation = ({name: np.array([value]) for name, value in values.items()} for values in found)
-        return [
-            self._gains(model if sound else None) | cell | self._forecasts(model if sound else None, len(checkpoint)),
-            *ablation,
-        ]
+    def diagnostics(self, rows: Sequence[DiagnosticRow], run: int, task: int, checkpoints: Checkpoints) -> Measurements:
+        data, steps = self._data(run, task), horizons(self.settings.steps)
+        sizes, plain = ablation_sizes(self.settings, len(data[0])), [row for row in rows if Need.LR not in row.needs]
 
-    def _forecasts(self, model: nn.Module | None, parameters: int) -> Columns:
-        settings, steps = self._settings, horizons(self._settings.steps)
-        if model is None:
-            return {f"{name}_{k}": np.array([np.nan]) for name in ("forecast", "plain_rollouts") for k in steps}
-        arguments = model, (self._inputs, self._labels), self._loss, steps, settings.lr, settings.batch_size
-        found = forecast(*arguments, seed=forecast_seed(settings, *self._indices)).to_dict()
-        rival = k_step_gain(*arguments, *plain_rollouts(settings, parameters, *self._indices))
-        found |= {f"plain_rollouts_{k}": gain.mean for k, gain in rival.items()}
-        return {name: np.array([value]) for name, value in found.items()}
+        def blank(chosen: Sequence[DiagnosticRow]) -> Columns:
+            return {name: np.full(len(checkpoints), np.nan) for row in chosen for name in columns_of(row, steps)}
 
-    def _gains(self, model: nn.Module | None) -> Columns:
-        """NaN without a model."""
-        settings = self._settings
-        columns: Columns = {}
-        steps, seed = horizons(settings.steps), derived_seed(settings.seed, Stream.ROLLOUTS, *self._indices)
-        data = self._inputs, self._labels
-        gains = model and k_step_gain(
-            model, data, self._loss, steps, settings.lr, settings.batch_size, settings.rollouts, seed
-        )
-        for k in steps:
-            columns |= gain_columns(k, (gains[k].values if gains else np.full(settings.rollouts, np.nan))[None])
+        found = Measurements(blank(rows), {size: blank(plain) for size in sizes})
+        with one_thread():
+            for index, model in enumerate(self._models(checkpoints, data)):
+                if model is None:
+                    continue
+                for size, columns in [(None, found.cells), *found.subsampled.items()]:
+                    sample = tuple(part[:size] for part in data)
+                    for name, value in self._values(plain if size else rows, model, sample, (run, task, size)).items():
+                        columns[name][index] = value
+        return found
+
+    def _data(self, run: int, task: int) -> _Data:
+        return tuple(torch.from_numpy(part).to(usable_device(self.device)) for part in self.held_out(run, task))
+
+    def _models(self, checkpoints: Checkpoints, data: _Data) -> Iterator[nn.Module | None]:
+        """None for a checkpoint whose weights or loss are not finite."""
+        for checkpoint in checkpoints:
+            model = self.module(checkpoint).to(data[0].device)
+            with torch.no_grad():
+                finite = NamedLoss(self.loss)(model(data[0]), data[1]).isfinite()
+            yield model if finite and all(weight.isfinite().all() for weight in model.parameters()) else None
+
+    def _gains(self, model: nn.Module | None, data: _Data, run: int, task: int) -> Columns:
+        settings, steps = self.settings, horizons(self.settings.steps)
+
+        def rollouts(count: int, seed: int) -> dict[int, np.ndarray]:
+            if model is None:
+                return dict.fromkeys(steps, np.full((1, count), np.nan))
+            gains = k_step_gain(model, data, self.loss, steps, settings.lr, settings.batch_size, count, seed)
+            return {k: gain.values[None] for k, gain in gains.items()}
+
+        parameters = 0 if model is None else sum(weight.numel() for weight in model.parameters())
+        rival, columns = rollouts(*plain_rollouts(settings, parameters, run, task)), {}
+        for k, gains in rollouts(settings.rollouts, rollout_seed(settings, run, task)).items():
+            columns |= gain_columns(k, gains) | {f"plain_rollouts_{k}": rival[k].mean(axis=1)}
         return columns
 
-    def _diagnostics(self, model: nn.Module, size: int | None) -> dict[str, float]:
-        inputs, labels = data = self._inputs[:size], self._labels[:size]
-        found = diagnose(
-            model, data, self._loss, self._settings.batch_size, diagnostics=_ON_ALL_EXAMPLES, rank_examples=len(inputs)
-        )
-        values = {name: found[name] for name in _ON_ALL_EXAMPLES}
-        seed, batches, batch_size = sampling(self._settings, *self._indices, size)
-        sampled = readiness(model, data, self._loss, batch_size, method="sampled", batches=batches, seed=seed)
-        values |= {"readiness_sampled": sampled.readiness, "hessian_rank": self._hessian_rank(model, inputs, labels)}
-        return values | ({"entk_rank": _entk_rank(model, inputs)} if self._loss is NamedLoss.MSE else {})
+    def _values(
+        self, rows: Sequence[DiagnosticRow], model: nn.Module, data: _Data, where: tuple[int, int, int | None]
+    ) -> dict[str, float]:
+        """From `diagnose`, but for the diagnostics whose examples and batches the paper's protocol prescribes."""
+        settings, steps, values = self.settings, horizons(self.settings.steps), {}
+        usual = partial(diagnose, model, data, self.loss, settings.batch_size, rank_examples=len(data[0]))
+        together = []
+        for row in rows:
+            if row.name == "readiness_sampled":
+                seed, batches, size = sampling(settings, *where)
+                sampled = readiness(model, data, self.loss, size, method="sampled", batches=batches, seed=seed)
+                values[row.name] = sampled.readiness
+            elif row.name == "hessian_rank":
+                values[row.name] = self._hessian_rank(model, data)
+            elif row.name == "entk_rank":
+                values[row.name] = _entk_rank(model, data[0])
+            elif row.name == "forecast":
+                seed = forecast_seed(settings, *where[:2])
+                gains = forecast(model, data, self.loss, steps, settings.lr, settings.batch_size, seed=seed)
+                values |= {f"forecast_{k}": gains[k] for k in steps}
+            elif Need.LR in row.needs:
+                for column, k in zip(columns_of(row, steps), steps, strict=True):
+                    values[column] = usual(diagnostics=row.name, lr=settings.lr, steps=k)[row.name]
+            else:
+                together.append(row.name)
+        return values | (dict(usual(diagnostics=together)) if together else {})
 
-    def _hessian_rank(self, model: nn.Module, inputs: Tensor, labels: Tensor) -> float:
-        method = self._testbed.hessian_method
-        count = len(inputs) if method == "exact" else min(len(inputs), self._settings.hessian_examples)
-        data = inputs[:count], labels[:count]
-        found = diagnose(model, data, self._loss, diagnostics="hessian_rank", kernel_examples=count, hessian=method)
+    def _hessian_rank(self, model: nn.Module, data: _Data) -> float:
+        method = self.hessian_method
+        sample = data if method == "exact" else tuple(part[: self.settings.hessian_examples] for part in data)
+        count = len(sample[0])
+        found = diagnose(model, sample, self.loss, diagnostics="hessian_rank", kernel_examples=count, hessian=method)
         return found["hessian_rank"]
 
 

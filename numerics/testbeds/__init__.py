@@ -1,1 +1,1 @@
-"""The continual-learning testbeds: Slowly-Changing Regression and Permuted MNIST."""
+"""Streams of tasks, which know no learner: Slowly-Changing Regression, Permuted MNIST, and the table of them."""

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainability.numerics.engine.network import ExampleTable
-from trainability.numerics.randomness import Stream, generator
-from trainability.numerics.testbeds.interface import Images
-from trainability.numerics.testbeds.settings import Settings
-from trainability.numerics.testbeds.tasks import Task
+from trainability.numerics.randomness import Purpose, generator
+from trainability.numerics.testbeds.mnist.files import Images
+from trainability.numerics.testbeds.mnist.source import identify, load_images
+from trainability.numerics.testbeds.tasks import DataSource, Location, TaskData, TaskSettings, Testbed
 
 
 class PermutedImages:
@@ -17,31 +17,31 @@ class PermutedImages:
 
     loss = "cross_entropy"
 
-    def __init__(self, settings: Settings, images: Images) -> None:
+    def __init__(self, settings: TaskSettings, images: Images) -> None:
         if settings.held_out_examples > len(images.test_labels):
             raise ValueError(
                 f"held_out_examples is {settings.held_out_examples:,}, "
                 f"but the data has only {len(images.test_labels):,} test images"
             )
-        self._settings, self._images = settings, images
+        self._settings, self._images, self.data = settings, images, DataSource(*identify(images))
         self.inputs = self.varying_inputs = images.train_pixels.shape[1]
         self.outputs = int(max(images.train_labels.max(), images.test_labels.max())) + 1
         self.held_out_rows = settings.held_out_examples
 
-    def training_tasks(self, runs: Sequence[int]) -> Iterator[Task]:
+    def training_tasks(self, runs: Sequence[int]) -> Iterator[TaskData]:
         """A task longer than the training set passes through it several times, each in a new order."""
         steps, available = self._settings.train_examples, len(self._images.train_labels)
         size = min(steps, available)
-        randoms = [generator(self._settings.seed, Stream.TRAINING, run) for run in runs]
+        randoms = [generator(self._settings.seed, Purpose.TRAINING, run) for run in runs]
         while True:
             table = self._draw(self._images.train_pixels, self._images.train_labels, size, randoms)
             epochs = [[random.permutation(size) for _ in range(0, steps, size)] for random in randoms]
-            yield Task(table, np.reshape(epochs, (len(runs), -1))[:, :steps] + size * np.arange(len(runs))[:, None])
+            yield TaskData(table, np.reshape(epochs, (len(runs), -1))[:, :steps] + size * np.arange(len(runs))[:, None])
 
-    def held_out_task(self, run: int, task: int) -> Task:
-        random = generator(self._settings.seed, Stream.HELD_OUT, run, task)
+    def held_out_task(self, run: int, task: int) -> TaskData:
+        random = generator(self._settings.seed, Purpose.HELD_OUT, run, task)
         table = self._draw(self._images.test_pixels, self._images.test_labels, self.held_out_rows, [random])
-        return Task(table, np.arange(self.held_out_rows))
+        return TaskData(table, np.arange(self.held_out_rows))
 
     def _draw(
         self, pixels: NDArray[np.uint8], labels: NDArray[np.uint8], size: int, randoms: list[np.random.Generator]
@@ -56,3 +56,26 @@ class PermutedImages:
         return ExampleTable(
             inputs.reshape(-1, self.inputs), np.eye(self.outputs, dtype=np.float32)[np.concatenate(classes)]
         )
+
+
+def _open_stream(settings: TaskSettings, preset: str, data_dir: Location | None) -> PermutedImages:
+    return PermutedImages(settings, load_images(data_dir, sample_suffices=preset == "quick"))
+
+
+_PAPER = {
+    "widths": (100, 100, 100),
+    # The paper leaves these two open. benchmarks/sweep.py chose them.
+    "train_lr": 0.001,
+    "init": "kaiming",
+    "train_tasks": 800,
+    "train_examples": 10_000,
+    "held_out_tasks": 10,
+    "subsample_sizes": (100, 1000),
+}
+_QUICK = {"runs": 2, "train_tasks": 40, "train_examples": 2000, "held_out_tasks": 2, "held_out_examples": 1000}
+_PRESETS = {
+    "quick": _PAPER | _QUICK | {"rollouts": 16},
+    "standard": _PAPER | {"runs": 5, "checkpoint_every": 20, "held_out_tasks": 5, "rollouts": 64},
+    "paper": _PAPER,
+}
+TESTBED = Testbed("Permuted MNIST", TaskSettings, _open_stream, _PRESETS)

@@ -4,13 +4,19 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field, PositiveInt
 
 from trainability.numerics.engine.network import ExampleTable
-from trainability.numerics.randomness import Stream, generator
-from trainability.numerics.testbeds.settings import Settings
-from trainability.numerics.testbeds.tasks import Task
+from trainability.numerics.randomness import Purpose, generator
+from trainability.numerics.testbeds.tasks import DataSource, Location, TaskData, TaskSettings, Testbed
 
 THRESHOLD_SHARE = 0.7
+
+
+class ScrSettings(TaskSettings):
+    slow_bits: PositiveInt = Field(15, le=1000, description="SCR: input bits of which one flips between tasks.")
+    random_bits: PositiveInt = Field(5, le=10, description="SCR: input bits drawn afresh for each example.")
+    teacher_units: PositiveInt = Field(100, le=10_000, description="SCR: linear threshold units of the teacher.")
 
 
 class Teacher:
@@ -33,8 +39,9 @@ class SlowlyChangingRegression:
 
     outputs = 1
     loss = "mse"
+    data = DataSource("generated data")
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ScrSettings) -> None:
         self._settings = settings
         self.inputs = settings.slow_bits + settings.random_bits
         self.varying_inputs = settings.random_bits
@@ -42,34 +49,50 @@ class SlowlyChangingRegression:
         self.held_out_rows = min(len(self._patterns), settings.held_out_examples)
 
     def teacher(self, run: int) -> Teacher:
-        return Teacher(self.inputs, self._settings.teacher_units, generator(self._settings.seed, Stream.TEACHER, run))
+        return Teacher(self.inputs, self._settings.teacher_units, generator(self._settings.seed, Purpose.TEACHER, run))
 
-    def training_tasks(self, runs: Sequence[int]) -> Iterator[Task]:
+    def training_tasks(self, runs: Sequence[int]) -> Iterator[TaskData]:
         offsets = np.arange(len(runs))[:, None] * len(self._patterns)
         for tasks in zip(*map(self._tasks_of_run, runs), strict=True):
             tables, picks = zip(*tasks, strict=True)
-            yield Task(ExampleTable(*map(np.concatenate, zip(*tables, strict=True))), np.array(picks) + offsets)
+            yield TaskData(ExampleTable(*map(np.concatenate, zip(*tables, strict=True))), np.array(picks) + offsets)
 
-    def held_out_task(self, run: int, task: int) -> Task:
+    def held_out_task(self, run: int, task: int) -> TaskData:
         """The run's teacher, with fresh slow bits."""
-        random = generator(self._settings.seed, Stream.HELD_OUT, run, task)
+        random = generator(self._settings.seed, Purpose.HELD_OUT, run, task)
         table = self._table(self.teacher(run), random.integers(2, size=self._settings.slow_bits))
         drawn = random.integers(len(self._patterns), size=self._settings.held_out_examples)
         # In order of first appearance, so that the first few examples use only the first few rows.
         rows = drawn[np.sort(np.unique(drawn, return_index=True)[1])]
         positions = np.zeros(len(self._patterns), np.int64)
         positions[rows] = np.arange(len(rows))
-        return Task(ExampleTable(table.inputs[rows], table.targets[rows]), positions[drawn])
+        return TaskData(ExampleTable(table.inputs[rows], table.targets[rows]), positions[drawn])
 
-    def _tasks_of_run(self, run: int) -> Iterator[Task]:
-        teacher, random = self.teacher(run), generator(self._settings.seed, Stream.TRAINING, run)
+    def _tasks_of_run(self, run: int) -> Iterator[TaskData]:
+        teacher, random = self.teacher(run), generator(self._settings.seed, Purpose.TRAINING, run)
         slow = random.integers(2, size=self._settings.slow_bits)
         while True:
             picks = random.integers(len(self._patterns), size=self._settings.train_examples)
-            yield Task(self._table(teacher, slow), picks)
+            yield TaskData(self._table(teacher, slow), picks)
             slow[random.integers(len(slow))] ^= 1
 
     def _table(self, teacher: Teacher, slow: NDArray[np.int64]) -> ExampleTable:
         inputs = np.empty((len(self._patterns), self.inputs), np.float32)
         inputs[:, : len(slow)], inputs[:, len(slow) :] = slow, self._patterns
         return ExampleTable(inputs, teacher(inputs))
+
+
+def _open_stream(settings: ScrSettings, preset: str, data_dir: Location | None) -> SlowlyChangingRegression:
+    if data_dir is not None:
+        raise ValueError("scr generates its own data, so data_dir would have no effect")
+    return SlowlyChangingRegression(settings)
+
+
+# The paper leaves these two open. benchmarks/sweep.py chose them.
+_PAPER = {"train_lr": 0.01, "init": "kaiming"}
+_PRESETS = {
+    "quick": _PAPER | {"runs": 4, "train_tasks": 200, "held_out_tasks": 5, "rollouts": 32},
+    "standard": _PAPER | {"runs": 8, "held_out_tasks": 10},
+    "paper": _PAPER,
+}
+TESTBED = Testbed("Slowly-Changing Regression", ScrSettings, _open_stream, _PRESETS)

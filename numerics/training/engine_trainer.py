@@ -1,78 +1,105 @@
-"""Continual training: one task after another, with checkpoints and a fresh network to compare with."""
+"""Continual training of perceptrons on the engine, with a fresh network to compare with."""
 
-import math
+import time
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
-from trainability.numerics.engine.network import Architecture, Layers, OptimizerSettings, join
+from trainability.numerics.engine.network import Architecture, OptimizerSettings, OptimizerState, join
 from trainability.numerics.engine.passes import example_losses
 from trainability.numerics.engine.routes import Learners, start_learners
 from trainability.numerics.progress import Progress, silent
-from trainability.numerics.randomness import Stream, generator
-from trainability.numerics.testbeds.interface import Columns, TrainedRun
-from trainability.numerics.testbeds.settings import Remedy, Settings
-from trainability.numerics.testbeds.tasks import Task, TaskSource
+from trainability.numerics.quantities import Columns
+from trainability.numerics.randomness import Purpose, generator
+from trainability.numerics.testbeds.tasks import TaskData, TaskStream
+from trainability.numerics.training.checkpoints import Checkpoint, Checkpoints, State, TrainedRun
+from trainability.numerics.training.perceptrons import as_module, as_states, random_layers
+from trainability.numerics.training.remedies import Remedy
+from trainability.numerics.training.settings import TrainingSettings
+
+if TYPE_CHECKING:
+    import torch
 
 
-def random_layers(network: Architecture, init: str, randoms: Sequence[np.random.Generator]) -> Layers:
-    """One network for each generator. Uniform within √(6/inputs) with zero biases, or all within √(1/inputs)."""
-    layers = []
-    for rows, columns in network.shapes:
-        bound = math.sqrt((6 if init == "kaiming" else 1) / (rows - 1))
-        layer = np.array([random.uniform(-bound, bound, (rows, columns)) for random in randoms], np.float32)
-        if init == "kaiming":
-            layer[:, -1] = 0
-        layers.append(layer)
-    return layers
+@dataclass(frozen=True)
+class EngineTrainer:
+    """A `Trainer` that keeps the optimiser's state of each run's last checkpoint."""
+
+    settings: TrainingSettings
+    stream: TaskStream
+
+    @property
+    def network(self) -> Architecture:
+        sizes = (self.stream.inputs, *self.settings.widths, self.stream.outputs)
+        return Architecture.with_biases(sizes, self.settings.activation, self.stream.loss)
+
+    @property
+    def optimizer(self) -> OptimizerSettings:
+        return OptimizerSettings(self.settings.optimizer, self.settings.train_lr)
+
+    @property
+    def runs_per_job(self) -> int:
+        return self.network.learners_at_once
+
+    def module(self, checkpoint: Checkpoint) -> "torch.nn.Module":
+        return as_module(self.network, checkpoint)
+
+    @np.errstate(all="ignore")  # Divergence is an outcome, and shows in the results.
+    def train(self, runs: Sequence[int], remedy: Remedy, progress: Progress = silent) -> list[TrainedRun]:
+        """A run's data and initial weights do not depend on the remedy."""
+        settings, network = self.settings, self.network
+        initial, fresh, for_remedy = (
+            partial(random_layers, network, settings.init, [generator(settings.seed, purpose, run) for run in runs])
+            for purpose in (Purpose.INITIAL_WEIGHTS, Purpose.FRESH_WEIGHTS, Purpose.REMEDY)
+        )
+        learners = start_learners(network, remedy.optimizer(self.optimizer), initial())
+        ages = np.arange(0, settings.train_tasks + 1, settings.checkpoint_every)
+        vectors = np.empty((len(runs), len(ages), network.parameter_count), np.float32)
+        vectors[:, 0], last_state = join(learners.layers()), learners.optimizer_state()
+        online: Columns = defaultdict(lambda: np.full((len(runs), settings.train_tasks), np.nan))
+        seconds = np.empty(settings.train_tasks)
+
+        for age, task in enumerate(islice(self.stream.training_tasks(runs), settings.train_tasks)):
+            started = time.thread_time()
+            if age > 0:
+                remedy.between_tasks(learners, for_remedy)
+            scores = _learn(learners, task, network.loss)
+            seconds[age] = (time.thread_time() - started) / len(runs)
+            if age % settings.checkpoint_every == 0:
+                newcomers = start_learners(network, self.optimizer, fresh())
+                scores |= {f"fresh_{name}": each for name, each in _learn(newcomers, task, network.loss).items()}
+            for name, values in scores.items():
+                online[name][:, age] = values
+            if (age + 1) % settings.checkpoint_every == 0:
+                vectors[:, (age + 1) // settings.checkpoint_every] = join(learners.layers())
+            if age + 1 == ages[-1]:
+                last_state = learners.optimizer_state()
+            progress("training", age + 1, settings.train_tasks)
+        return [
+            TrainedRun(
+                Checkpoints(ages, as_states(network, vectors[index]), self._as_torch_state(last_state, index)),
+                {name: rows[index] for name, rows in online.items()},
+                {"seconds": seconds},
+            )
+            for index in range(len(runs))
+        ]
+
+    def _as_torch_state(self, state: OptimizerState, index: int) -> State:
+        """Of one learner, under torch's names. Plain SGD has none."""
+        named: State = {}
+        moments = {"exp_avg": state.first_moments, "exp_avg_sq": state.second_moments} if self.optimizer.adam else {}
+        for moment, layers in moments.items():
+            for name, stack in as_states(self.network, join(layers)[[index]]).items():
+                named |= {f"{name}.step": np.array([state.steps_taken]), f"{name}.{moment}": stack}
+        return named
 
 
-def train_together(
-    settings: Settings,
-    network: Architecture,
-    source: TaskSource,
-    runs: Sequence[int],
-    remedy: Remedy,
-    progress: Progress = silent,
-) -> list[TrainedRun]:
-    """Train up to `network.learners_at_once` runs. A run's data and initial weights do not depend on the remedy."""
-    plain = OptimizerSettings(settings.optimizer, settings.train_lr)
-    optimizer = plain._replace(weight_decay=settings.weight_decay) if remedy == "weight_decay" else plain
-    initial, fresh, noise = (
-        [generator(settings.seed, stream, run) for run in runs]
-        for stream in (Stream.INITIAL_WEIGHTS, Stream.FRESH_WEIGHTS, Stream.PERTURBATION)
-    )
-    learners = start_learners(network, optimizer, random_layers(network, settings.init, initial))
-    ages = np.arange(0, settings.train_tasks + 1, settings.checkpoint_every)
-    checkpoints = np.empty((len(runs), len(ages), network.parameter_count), np.float32)
-    checkpoints[:, 0] = join(learners.layers())
-    online: Columns = {}
-
-    def record(prefix: str, age: int, scores: Columns) -> None:
-        for name, values in scores.items():
-            if prefix + name not in online:
-                online[prefix + name] = np.full((len(runs), settings.train_tasks), np.nan)
-            online[prefix + name][:, age] = values
-
-    for age, task in enumerate(islice(source.training_tasks(runs), settings.train_tasks)):
-        if remedy == "shrink_perturb" and age > 0:
-            pairs = zip(learners.layers(), random_layers(network, settings.init, noise), strict=True)
-            learners.set_layers([settings.shrink * old + settings.perturb * new for old, new in pairs])
-        record("", age, _learn(learners, task, network.loss))
-        if age % settings.checkpoint_every == 0:
-            newcomers = start_learners(network, plain, random_layers(network, settings.init, fresh))
-            record("fresh_", age, _learn(newcomers, task, network.loss))
-        if (age + 1) % settings.checkpoint_every == 0:
-            checkpoints[:, (age + 1) // settings.checkpoint_every] = join(learners.layers())
-        progress("training", age + 1, settings.train_tasks)
-    return [
-        TrainedRun(checkpoints[i], ages, {name: rows[i] for name, rows in online.items()}) for i in range(len(runs))
-    ]
-
-
-def _learn(learners: Learners, task: Task, loss: str) -> dict[str, NDArray[np.float64]]:
+def _learn(learners: Learners, task: TaskData, loss: str) -> Columns:
     """Learn the task, scoring each example before the step on it."""
     outputs, targets = np.ascontiguousarray(learners.learn(*task)), task.table.targets[task.picks]
     scores = {"loss": example_losses(loss, outputs, targets)[0].mean(axis=1)}

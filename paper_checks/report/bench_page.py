@@ -6,8 +6,7 @@ from pathlib import Path
 from trainability.paper_checks.report.pages import Picture, write_page
 from trainability.paper_checks.study.reporting.claims import judge
 from trainability.paper_checks.study.reporting.tables import Table, describe
-from trainability.paper_checks.study.scoring.paper import TESTBED_NAMES
-from trainability.paper_checks.study.storage.arrays import Study
+from trainability.paper_checks.study.storage.arrays import StudyArrays
 from trainability.paper_checks.study.storage.records import Experiment
 
 CAPTIONS = {
@@ -18,12 +17,12 @@ CAPTIONS = {
 
 
 def write_bench_page(
-    path: Path, experiment: Experiment, study: Study, tables: Sequence[Table], figures: Mapping[str, bytes]
+    path: Path, experiment: Experiment, study: StudyArrays, tables: Sequence[Table], figures: Mapping[str, bytes]
 ) -> None:
     write_page(
         path,
         "bench.html",
-        testbed=TESTBED_NAMES[study.settings.testbed],
+        testbed=study.settings.title,
         description=describe(experiment),
         experiment=experiment,
         claims=judge(study, experiment.data.name),

@@ -71,5 +71,5 @@ def _folder(folder: str | PathLike[str]) -> dict[str, Any]:
         "name": results.folder.name,
         "description": results.description,
         "tables": results.tables().values(),
-        "pictures": pictures_of(saved or figure_files(results.experiment, results.study, results)),
+        "pictures": pictures_of(saved or figure_files(results.experiment, results.arrays, results)),
     }

@@ -21,14 +21,14 @@ class SmallRun:
 
 def small_scr_run(seed: int = 0) -> SmallRun:
     """Train, measure and score in this process, and keep nothing."""
-    from trainability.paper_checks.study.execution.assembly import make_testbed
+    from trainability.paper_checks.study.execution.setup import engine_setup, open_stream
 
     settings = settings_of("scr", "quick", _SIZES | {"seed": seed, "subsample_sizes": ()})
-    testbed = make_testbed(settings, None)
+    setup = engine_setup(settings, open_stream(settings))
     with threadpool_limits(1):
-        trained = testbed.train(range(settings.runs), "none")
+        trained = setup.trainer.train(range(settings.runs), settings.remedy("none"))
         parts = [
-            testbed.measure(run, task, trained[run].checkpoints).cells
+            setup.measurer.measure(run, task, trained[run].checkpoints).cells
             for run in range(settings.runs)
             for task in range(settings.held_out_tasks)
         ]
@@ -36,7 +36,7 @@ def small_scr_run(seed: int = 0) -> SmallRun:
     shown = {name: cells[name] for name in ("readiness", *BASELINES)}
     description = (
         f"A small run of Slowly-Changing Regression, far below the paper's size: {settings.runs} runs of "
-        f"{settings.train_tasks} tasks, {len(trained[0].ages)} checkpoints, {settings.held_out_tasks} held-out tasks "
+        f"{settings.train_tasks} tasks, {settings.checkpoint_count} checkpoints, {settings.held_out_tasks} held-out tasks "
         f"and {settings.rollouts} rollouts."
     )
     return SmallRun(description, scores(run_accuracies(shown, cells, settings.steps)))

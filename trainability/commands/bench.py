@@ -12,16 +12,18 @@ from rich.table import Table as Grid
 
 from trainability.commands.output import console, print_json, working
 from trainability.commands.user_code import load_function
-from trainability.numerics.testbeds.settings import Settings
+from trainability.numerics.testbeds.table import TESTBEDS
+from trainability.paper_checks.study.settings.flat import Settings
 
 if TYPE_CHECKING:
     from trainability.paper_checks.study.reporting.tables import Table
 
 _SHOWN = ("ranking", "paper", "across_remedies", "metrics")
+_TESTBED_HELP = " or ".join(f"{name} ({testbed.title})" for name, testbed in TESTBEDS.items()) + "."
 
 
 def command(
-    testbed: Annotated[str, typer.Argument(help="scr (Slowly-Changing Regression) or pmnist (Permuted MNIST).")],
+    testbed: Annotated[str, typer.Argument(help=_TESTBED_HELP)],
     *,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The results folder. Work found there is resumed.")],
     preset: Annotated[str | None, typer.Option(metavar="NAME", help="quick (the default), standard or paper.")] = None,
@@ -94,7 +96,15 @@ def _setting_option(name: str) -> inspect.Parameter:
     field = Settings.model_fields[name]
     is_list = get_origin(field.annotation) is tuple
     item = get_args(field.annotation)[0] if is_list else field.annotation
-    metavar = "|".join(get_args(item)) if get_origin(item) is Literal else "X" if item is float else "N"
+    metavar = (
+        "|".join(get_args(item))
+        if get_origin(item) is Literal
+        else "X"
+        if item is float
+        else "NAME"
+        if name == "remedies"
+        else "N"
+    )
     option = typer.Option(metavar=metavar + ",..." * is_list, help=field.description)
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, option]

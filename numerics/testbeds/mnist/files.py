@@ -4,12 +4,12 @@ import gzip
 import math
 import zlib
 from pathlib import Path
+from typing import NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
 from numpy.lib.npyio import NpzFile
-
-from trainability.numerics.testbeds.interface import Images
+from numpy.typing import NDArray
 
 CLASSES = 10
 IDX_NAMES = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte")
@@ -17,6 +17,15 @@ KERAS_NAMES = ("x_train", "y_train", "x_test", "y_test")
 TORCHVISION_FOLDERS = ("raw", "MNIST/raw", "FashionMNIST/raw")
 GZIP_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)
 _IDX_OF_BYTES = b"\x00\x00\x08"
+
+
+class Images(NamedTuple):
+    """Flattened uint8 images and their classes."""
+
+    train_pixels: NDArray[np.uint8]
+    train_labels: NDArray[np.uint8]
+    test_pixels: NDArray[np.uint8]
+    test_labels: NDArray[np.uint8]
 
 
 def read_images(place: Path) -> Images:

@@ -4,8 +4,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from trainability.numerics.testbeds.interface import Images
-from trainability.numerics.testbeds.mnist.files import read_images
+from trainability.numerics.testbeds.mnist.files import Images, read_images
 
 FOLDER_VARIABLE = "TRAINABILITY_MNIST_DIR"
 SAMPLE = Path(__file__).with_name("sample.npz")

@@ -1,53 +1,25 @@
-"""From what the caller asked for to an experiment and its testbed. Nothing here writes to the folder."""
+"""The record of a new experiment, and whether this release may add to an old one."""
 
 import platform
-from collections.abc import Mapping
 from importlib.metadata import version
-from os import PathLike
-from pathlib import Path
-from typing import Any
 
-from trainability.numerics.testbeds.interface import Images, Testbed
-from trainability.numerics.testbeds.mnist.source import identify, load_images
-from trainability.numerics.testbeds.settings import Settings
-from trainability.paper_checks.study.settings.presets import read_config, settings_of
-from trainability.paper_checks.study.storage.records import Data, Experiment
+from trainability.paper_checks.study.execution.setup import Setup
+from trainability.paper_checks.study.storage.records import Experiment
 
-Location = str | PathLike[str]
-DEFAULT_PRESET = "quick"
 _LIBRARIES = ("trainability", "numpy", "scipy", "numba", "torch")
+_COMPATIBLE_SERIES = ("0.1",)
+"""Earlier series whose tasks, training, batches and definitions are this one's."""
 
 
-def choose_settings(
-    testbed: str, preset: str | None, config: Location | None, changes: Mapping[str, Any], held: Experiment | None
-) -> tuple[str, Settings]:
-    """The preset's name and the settings. A call that names none at all carries on with the folder's own."""
-    if held and held.settings.testbed == testbed and preset is None and config is None and not changes:
-        return held.preset, held.settings
-    chosen = read_config(Path(config).expanduser()) if config is not None else {}
-    in_file = chosen.pop("preset", DEFAULT_PRESET)
-    preset = in_file if preset is None else preset
-    return preset, settings_of(testbed, preset, chosen | dict(changes))
-
-
-def choose_images(settings: Settings, preset: str, data_dir: Location | None) -> Images | None:
-    if settings.testbed == "pmnist":
-        return load_images(data_dir, sample_suffices=preset == "quick")
-    if data_dir is not None:
-        raise ValueError("data_dir is for pmnist: scr generates its own data")
-    return None
-
-
-def new_experiment(preset: str, testbed: Testbed, images: Images | None, device: str) -> Experiment:
-    data = Data(*identify(images)) if images else Data("generated data")
+def new_experiment(preset: str, setup: Setup, device: str) -> Experiment:
     versions = {"python": platform.python_version()} | {library: version(library) for library in _LIBRARIES}
-    return Experiment(preset, testbed.settings, data, testbed.hessian_method, device, versions)
+    return Experiment(preset, setup.settings, setup.stream.data, setup.hessian_method, device, versions)
 
 
 def check_can_resume(held: Experiment, wanted: Experiment) -> None:
     """Another device or series of releases may give other numbers, and one table must not mix them."""
-    began, now = (f"trainability {_series(each)} on {each.device}" for each in (held, wanted))
-    if began != now:
+    if held.device != wanted.device or _series(held) not in (_series(wanted), *_COMPATIBLE_SERIES):
+        began, now = (f"trainability {_series(each)} on {each.device}" for each in (held, wanted))
         raise ValueError(f"this experiment began with {began}, not {now}: resume it that way, or name a new folder")
 
 

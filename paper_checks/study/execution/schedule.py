@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import Any
 
 from trainability.numerics.progress import Progress, silent
-from trainability.paper_checks.study.execution.time_left import Cost, Effort, Tally
+from trainability.paper_checks.study.execution.time_left import Cost, RunningJob, TimeLeft
 from trainability.paper_checks.study.execution.workers import HOW_TO_RESUME, THIS_PROCESS, Work, Workers
 
 _REPORT_SECONDS = 1.0
@@ -49,7 +49,7 @@ def run_jobs(jobs: Sequence[Job], workers: Workers, label: str, progress: Progre
 class _Dispatcher:
     def __init__(self, jobs: Sequence[Job], workers: Workers, label: str, report: Callable[[str, float], None]) -> None:
         self._workers, self._label, self._report = workers, label, report
-        self._tally = Tally(job.cost for job in with_followers(jobs))
+        self._time_left = TimeLeft(job.cost for job in with_followers(jobs))
         self._waiting = deque(jobs)
         self._running: dict[Future, tuple[Job, float]] = {}
 
@@ -68,7 +68,9 @@ class _Dispatcher:
         since = perf_counter()
 
         def relay(label: str, done: float, total: float) -> None:
-            self._report(self._label, self._tally.share_done([Effort(job.cost, perf_counter() - since, done / total)]))
+            self._report(
+                self._label, self._time_left.share_done([RunningJob(job.cost, perf_counter() - since, done / total)])
+            )
 
         # A job in this process holds up the loop, so it must tell of its progress itself.
         work = job.prepare(relay if self._workers is THIS_PROCESS else silent)
@@ -78,12 +80,14 @@ class _Dispatcher:
         job, since = self._running.pop(future)
         job.save(future.result())
         self._waiting.extend(job.then)
-        self._tally.finish(job.cost, perf_counter() - since)
+        self._time_left.finish(job.cost, perf_counter() - since)
 
     def _share_done(self) -> float:
         if not self._waiting and not self._running:
             return 1
-        return self._tally.share_done(Effort(job.cost, perf_counter() - since) for job, since in self._running.values())
+        return self._time_left.share_done(
+            RunningJob(job.cost, perf_counter() - since) for job, since in self._running.values()
+        )
 
 
 def duration(jobs: Sequence[Job], workers: int) -> float:

@@ -1,4 +1,4 @@
-"""How much of the time that some jobs will take has passed, as their estimates are put right by experience."""
+"""The share of the work that is done, from estimates of the jobs' times and what finished jobs really took."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -28,10 +28,10 @@ class Tally:
     """Each kind's estimates are scaled by the time that its jobs have really taken.
 
     >>> train, measure = Cost("train", 10), Cost("measure", 30)
-    >>> tally = Tally([train, measure, measure])
-    >>> tally.finish(train, 10)
-    >>> tally.finish(measure, 5)
-    >>> tally.share_done()
+    >>> time_left = Tally([train, measure, measure])
+    >>> time_left.finish(train, 10)
+    >>> time_left.finish(measure, 5)
+    >>> time_left.share_done()
     0.75
     """
 
@@ -48,15 +48,15 @@ class Tally:
 
     def share_done(self, running: Iterable[Effort] = ()) -> float:
         done, spent = defaultdict(float, self._done), defaultdict(float, self._spent)
-        for effort in running:
-            done[effort.cost.kind] += effort.cost.seconds * (effort.share or self._likely_share(effort))
-            spent[effort.cost.kind] += effort.spent
+        for job in running:
+            done[job.cost.kind] += job.cost.seconds * (job.share or self._likely_share(job))
+            spent[job.cost.kind] += job.spent
         whole = sum(seconds * _pace(kind, done, spent) for kind, seconds in self._planned.items())
         return min(sum(spent.values()) / whole, 1)
 
-    def _likely_share(self, effort: Effort) -> float:
-        expected = effort.cost.seconds * _pace(effort.cost.kind, self._done, self._spent)
-        return effort.spent / max(expected, effort.spent / _MOST_CREDIT)
+    def _likely_share(self, job: Effort) -> float:
+        expected = job.cost.seconds * _pace(job.cost.kind, self._done, self._spent)
+        return job.spent / max(expected, job.spent / _MOST_CREDIT)
 
 
 def _pace(kind: str, done: dict[str, float], spent: dict[str, float]) -> float:

@@ -7,12 +7,12 @@ from typing import Literal
 
 import numpy as np
 
-from trainability.numerics.testbeds.interface import Columns
+from trainability.numerics.quantities import Columns
 from trainability.paper_checks.study.reporting.results import load_results
 from trainability.paper_checks.study.scoring.intervals import Interval, mean_of_known, t_interval
-from trainability.paper_checks.study.scoring.paper import BASELINES, READINESS, TESTBED_NAMES
+from trainability.paper_checks.study.scoring.paper import BASELINES, READINESS, TABLE_2
 from trainability.paper_checks.study.scoring.ranking import run_accuracies
-from trainability.paper_checks.study.storage.arrays import Study, of_remedy
+from trainability.paper_checks.study.storage.arrays import StudyArrays, of_remedy
 
 Verdict = Literal["reproduced", "not reproduced", "inconclusive"]
 Margins = dict[str, Interval]
@@ -35,11 +35,13 @@ class EmpiricalClaim:
 def empirical_claims(folder: str | PathLike[str]) -> list[EmpiricalClaim]:
     """The claims about the folder's testbed, scored afresh from its CSV files."""
     results = load_results(folder)
-    return judge(results.study, results.data.name)
+    return judge(results.arrays, results.data.name)
 
 
-def judge(study: Study, data_name: str) -> list[EmpiricalClaim]:
+def judge(study: StudyArrays, data_name: str) -> list[EmpiricalClaim]:
     settings, cells = study.settings, of_remedy(study.cells)
+    if settings.testbed not in TABLE_2:  # The paper claims nothing about it.
+        return []
     little_data: Margins = {}
     for size, columns in study.subsampled.items():
         little_data |= _leads(of_remedy(columns), cells, settings.steps, BASELINES, f" on {size:,} examples")
@@ -55,7 +57,7 @@ def judge(study: Study, data_name: str) -> list[EmpiricalClaim]:
             verdict, evidence = verdict_of(margins), f"{scale} {_evidence(margins)}{aside}"
         else:
             verdict, evidence = "inconclusive", "The paper trains without a remedy, and this folder has no such runs."
-        statement = f"On {TESTBED_NAMES[settings.testbed]}, {statement}"
+        statement = f"On {settings.title}, {statement}"
         return EmpiricalClaim(f"{settings.testbed}-{name}", "paper", statement, verdict, evidence)
 
     return [

@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from trainability.paper_checks.study.scoring.intervals import mean_of_known, t_margin
-from trainability.paper_checks.study.scoring.paper import BASELINES, READINESS, TESTBED_NAMES
+from trainability.paper_checks.study.scoring.paper import BASELINES, READINESS
 from trainability.paper_checks.study.scoring.ranking import diagnostic_columns
 from trainability.paper_checks.study.scoring.summary import Summary
-from trainability.paper_checks.study.storage.arrays import Study
+from trainability.paper_checks.study.storage.arrays import StudyArrays
 from trainability.paper_checks.study.storage.records import Experiment
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
@@ -36,9 +36,9 @@ class Curve(NamedTuple):
     style: str = "-"
 
 
-def figure_files(experiment: Experiment, study: Study, summary: Summary) -> dict[str, bytes]:
+def figure_files(experiment: Experiment, study: StudyArrays, summary: Summary) -> dict[str, bytes]:
     """The contents of each figure's PNG and PDF, by file name."""
-    title = f"{TESTBED_NAMES[experiment.settings.testbed]} on {experiment.data.name}"
+    title = f"{experiment.settings.title} on {experiment.data.name}"
     drawings: dict[str, Callable[[], Figure]] = {
         "figure3": lambda: trajectories(study, title),
         "training": lambda: training(study, title),
@@ -55,7 +55,7 @@ def figure_files(experiment: Experiment, study: Study, summary: Summary) -> dict
     return files
 
 
-def trajectories(study: Study, title: str) -> Figure:
+def trajectories(study: StudyArrays, title: str) -> Figure:
     """The gains with their forecasts, then each diagnostic, against the number of tasks trained on."""
 
     def curves(column: str) -> list[Curve]:
@@ -75,7 +75,7 @@ def trajectories(study: Study, title: str) -> Figure:
     return _figure(f"{title}: gains and diagnostics on held-out tasks", panels, "tasks trained on", across=4)
 
 
-def training(study: Study, title: str) -> Figure:
+def training(study: StudyArrays, title: str) -> Figure:
     """The online loss, and accuracy if any, of the continual learner beside that of a fresh network."""
     tasks, every = study.settings.train_tasks, study.settings.checkpoint_every
     # A fresh network is tried once after each checkpoint, so every bin must span one.
@@ -95,7 +95,7 @@ def training(study: Study, title: str) -> Figure:
     return _figure(f"{title}: continual training", panels, "training task", across=2, zoom=1.6)
 
 
-def subsampling(study: Study, summary: Summary, title: str) -> Figure:
+def subsampling(study: StudyArrays, summary: Summary, title: str) -> Figure:
     """Accuracy against the share of the held-out examples that the diagnostics saw."""
     settings = study.settings
     by_size = {settings.held_out_examples: summary.accuracy} | summary.subsampling

@@ -6,19 +6,19 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trainability.numerics.files.documents import parse
-from trainability.numerics.testbeds.settings import Settings
+from trainability.numerics.files.documents import parse, verified_checksums
+from trainability.numerics.testbeds.tasks import DataSource
 from trainability.paper_checks.study.reporting.tables import Table, describe, ranking_table, tables_of
 from trainability.paper_checks.study.scoring.summary import Summary
-from trainability.paper_checks.study.storage import csv_files as sheets
-from trainability.paper_checks.study.storage.arrays import Study
+from trainability.paper_checks.study.settings.flat import Settings
+from trainability.paper_checks.study.storage.arrays import StudyArrays
+from trainability.paper_checks.study.storage.csv_files import CELLS, SUBSAMPLING, TRAINING, CsvFiles
 from trainability.paper_checks.study.storage.records import (
     EXPERIMENT,
+    FORMAT,
     SUMMARY,
-    Data,
     Experiment,
     MetricReport,
-    read_document,
 )
 
 if TYPE_CHECKING:
@@ -34,13 +34,14 @@ class Results(Summary):
     metrics: dict[str, MetricReport]
     summary: dict[str, Any]
     """summary.json as it stands."""
+    _csv_files: CsvFiles
 
     @property
     def settings(self) -> Settings:
         return self.experiment.settings
 
     @property
-    def data(self) -> Data:
+    def data(self) -> DataSource:
         return self.experiment.data
 
     @property
@@ -50,22 +51,22 @@ class Results(Summary):
     @cached_property
     def cells(self) -> "pd.DataFrame":
         """results.csv: a row for each remedy, run, task and checkpoint."""
-        return sheets.read_sheet(self.folder / sheets.CELLS)
+        return self._csv_files.frame(CELLS)
 
     @cached_property
     def subsampled(self) -> "pd.DataFrame":
         """subsampling.csv: the diagnostics from fewer examples."""
-        return sheets.read_sheet(self.folder / sheets.SUBSAMPLING)
+        return self._csv_files.frame(SUBSAMPLING)
 
     @cached_property
     def training(self) -> "pd.DataFrame":
         """training.csv: a row for each remedy, run and training task."""
-        return sheets.read_sheet(self.folder / sheets.TRAINING)
+        return self._csv_files.frame(TRAINING)
 
     @cached_property
-    def study(self) -> Study:
+    def arrays(self) -> StudyArrays:
         """All three CSV files as arrays."""
-        return sheets.read_study(self.folder, self.settings)
+        return self._csv_files.arrays()
 
     def tables(self) -> dict[str, Table]:
         return tables_of(self, self.settings, self.metrics)
@@ -75,19 +76,26 @@ class Results(Summary):
 
 
 def load_results(folder: str | PathLike[str]) -> Results:
-    """Read the folder that `bench` wrote."""
+    """Read a finished results folder of any release. A file that was cut short or edited is refused.
+
+    Args:
+        folder: The folder that `bench` wrote. Only summary.json and the CSV files are needed.
+    """
     folder = Path(folder).expanduser().absolute()
     path = folder / SUMMARY
     if not path.is_file():
         if (folder / EXPERIMENT).is_file():
             raise ValueError(f"the experiment in {folder} is unfinished: run the same bench command again to resume it")
         raise ValueError(f"{folder} is not a results folder: it holds no {SUMMARY}")
-    document = read_document(path)
-    summary = parse(Summary, document, path)
+    document = FORMAT.read(path)
+    summary, experiment = parse(Summary, document, path), parse(Experiment, document, path)
+    csv_files = CsvFiles(folder, experiment.settings, verified_checksums(document, path))
+    csv_files.check()
     return Results(
         **{field.name: getattr(summary, field.name) for field in fields(Summary)},
         folder=folder,
-        experiment=parse(Experiment, document, path),
+        experiment=experiment,
         metrics=parse(dict[str, MetricReport], document.get("metrics"), path),
         summary=document,
+        _csv_files=csv_files,
     )

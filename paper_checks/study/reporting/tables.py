@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from trainability.numerics.testbeds.settings import Settings
 from trainability.paper_checks.study.scoring.intervals import Interval
-from trainability.paper_checks.study.scoring.paper import TABLE_2, TESTBED_NAMES
+from trainability.paper_checks.study.scoring.paper import TABLE_2
 from trainability.paper_checks.study.scoring.ranking import Scores
 from trainability.paper_checks.study.scoring.summary import Summary
+from trainability.paper_checks.study.settings.flat import Settings
 from trainability.paper_checks.study.storage.records import Experiment, MetricReport
 
 
@@ -37,7 +37,7 @@ def escape(text: str) -> str:
 def describe(experiment: Experiment) -> str:
     settings = experiment.settings
     return (
-        f"{TESTBED_NAMES[settings.testbed]} on {experiment.data.name}, seed {settings.seed}: {settings.runs} × "
+        f"{settings.title} on {experiment.data.name}, seed {settings.seed}: {settings.runs} × "
         f"{settings.train_tasks:,} training tasks of {settings.train_examples:,} examples, a checkpoint every "
         f"{settings.checkpoint_every}, {settings.held_out_tasks} × {settings.held_out_examples:,} held-out examples, "
         f"{settings.rollouts} rollouts; {settings.optimizer} step {settings.train_lr:g}, {settings.init} weights, "
@@ -87,7 +87,7 @@ def ranking_table(summary: Summary, settings: Settings) -> Table:
 
 def _paper_table(summary: Summary, settings: Settings) -> Table:
     rows = []
-    for name, reported in TABLE_2[settings.testbed].items():
+    for name, reported in TABLE_2.get(settings.testbed, {}).items():
         for k, theirs in reported.items():
             if ours := summary.accuracy.get(name, {}).get(k):
                 distance = "" if math.isnan(ours.mean) else f"{ours.mean - theirs:+.3f}"

@@ -24,5 +24,3 @@ TABLE_2: dict[str, dict[str, dict[int, float]]] = {
     },
 }
 """Accuracy by testbed, diagnostic and horizon, as far as readers of the full text have quoted it."""
-
-TESTBED_NAMES = {"scr": "Slowly-Changing Regression", "pmnist": "Permuted MNIST"}

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainability.numerics.quantities import Floats
-from trainability.numerics.testbeds.interface import Columns
+from trainability.numerics.quantities import Columns, Floats
 from trainability.paper_checks.study.scoring.intervals import Interval, jackknife_interval, mean_of_known, t_interval
 from trainability.paper_checks.study.scoring.ranking import (
     Scores,
@@ -17,7 +16,7 @@ from trainability.paper_checks.study.scoring.ranking import (
     run_accuracies,
     scores,
 )
-from trainability.paper_checks.study.storage.arrays import Study, of_remedy
+from trainability.paper_checks.study.storage.arrays import StudyArrays, of_remedy
 
 JACKKNIFE_GROUPS = 20
 
@@ -49,7 +48,7 @@ class Summary:
     """For each horizon with any, how many rows have a gain of −∞ because a rollout diverged."""
 
 
-def summarise(study: Study) -> Summary:
+def summarise(study: StudyArrays) -> Summary:
     steps, remedies = study.settings.steps, study.settings.remedies
     by_remedy = [of_remedy(study.cells, index) for index in range(len(remedies))]
     accuracies = [run_accuracies(cells, cells, steps) for cells in by_remedy]
@@ -115,7 +114,7 @@ def _across_runs(values: Floats, gains: Floats) -> Interval:
     return jackknife_interval(accuracy(everyone), left_out, runs).within(0, 1)
 
 
-def _unmeasured(study: Study) -> dict[str, int]:
+def _unmeasured(study: StudyArrays) -> dict[str, int]:
     steps = study.settings.steps
     scored = [column for row in diagnostic_columns(study.cells, steps).values() for column in row.values()]
     gaps = {column: int(np.isnan(study.cells[column]).sum()) for column in [*(f"gain_{k}" for k in steps), *scored]}

@@ -3,44 +3,29 @@
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, get_origin
 
 from pydantic import ValidationError
 
 from trainability.numerics.arguments import one_of
-from trainability.numerics.testbeds.settings import Remedy, Settings
+from trainability.numerics.testbeds.table import TESTBEDS
+from trainability.numerics.testbeds.tasks import Location
+from trainability.numerics.training.remedies import REMEDIES
+from trainability.paper_checks.study.settings.flat import Settings
 
 MOST_ROWS = 10_000_000
 """Of results.csv, and of training.csv. The paper's protocol for SCR has 120,600."""
+DEFAULT_PRESET = "quick"
 
-# The paper leaves train_lr and init open. benchmarks/sweep.py chose them.
-_SCR: dict[str, Any] = {"testbed": "scr", "train_lr": 0.01, "init": "kaiming"}
-_PMNIST: dict[str, Any] = {
-    "testbed": "pmnist",
-    "widths": (100, 100, 100),
-    "train_lr": 0.001,
-    "init": "kaiming",
-    "train_tasks": 800,
-    "train_examples": 10_000,
-    "held_out_tasks": 10,
-    "subsample_sizes": (100, 1000),
-}
-PRESETS: dict[str, dict[str, dict[str, Any]]] = {
-    "scr": {
-        "quick": _SCR | {"runs": 4, "train_tasks": 200, "held_out_tasks": 5, "rollouts": 32},
-        "standard": _SCR | {"runs": 8, "held_out_tasks": 10},
-        "paper": _SCR,
-    },
-    "pmnist": {
-        "quick": _PMNIST
-        | {"runs": 2, "train_tasks": 40, "train_examples": 2000}
-        | {"held_out_tasks": 2, "held_out_examples": 1000, "rollouts": 16},
-        "standard": _PMNIST | {"runs": 5, "checkpoint_every": 20, "held_out_tasks": 5, "rollouts": 64},
-        "paper": _PMNIST,
-    },
-}
-_REMEDY_OF = {"weight_decay": "weight_decay", "shrink": "shrink_perturb", "perturb": "shrink_perturb"}
-_SCR_ONLY = ("slow_bits", "random_bits", "teacher_units")
+
+def choose_settings(
+    testbed: str, preset: str | None, config: Location | None, changes: Mapping[str, Any]
+) -> tuple[str, Settings]:
+    """The preset's name, and its settings as the file and then the single settings change them."""
+    chosen = read_config(Path(config).expanduser()) if config is not None else {}
+    in_file = chosen.pop("preset", DEFAULT_PRESET)
+    preset = in_file if preset is None else preset
+    return preset, settings_of(testbed, preset, chosen | dict(changes))
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -57,15 +42,16 @@ def read_config(path: Path) -> dict[str, Any]:
 
 def settings_of(testbed: str, preset: str, chosen: Mapping[str, Any]) -> Settings:
     """The preset with the chosen settings changed. Equal experiments get equal settings, however they are spelt."""
-    presets = PRESETS[one_of("testbed", testbed, PRESETS)]
-    values = presets[one_of("preset", preset, presets)] | {name: _read(name, value) for name, value in chosen.items()}
+    presets = TESTBEDS[one_of("testbed", testbed, TESTBEDS)].presets
+    values = {"testbed": testbed} | presets[one_of("preset", preset, presets)]
+    values |= {name: _read(name, value) for name, value in chosen.items()}
     if values["testbed"] != testbed:
         raise ValueError(f"the settings are for the testbed {values['testbed']!r}, not {testbed!r}")
     settings = _validated(values)
     sizes = sorted(size for size in set(settings.subsample_sizes) if size <= settings.held_out_examples)
     if "subsample_sizes" in chosen and set(settings.subsample_sizes) - set(sizes):
         raise ValueError(f"subsample_sizes must not exceed held_out_examples, which is {settings.held_out_examples}")
-    remedies = [remedy for remedy in get_args(Remedy) if remedy in settings.remedies]
+    remedies = sorted({one_of("remedy", name, REMEDIES) for name in settings.remedies}, key=list(REMEDIES).index)
     tidy = {"steps": sorted(set(settings.steps)), "subsample_sizes": sizes, "remedies": remedies}
     settings = _validated(settings.model_dump() | tidy)
     _check_together(settings)
@@ -101,10 +87,12 @@ def _check_together(settings: Settings) -> None:
             "which leaves no checkpoints to rank"
         )
     for name in settings.model_dump(exclude_defaults=True):
-        if name in _REMEDY_OF and _REMEDY_OF[name] not in settings.remedies:
-            raise ValueError(f"{name} would have no effect: add {_REMEDY_OF[name]} to remedies")
-        if name in _SCR_ONLY and settings.testbed != "scr":
-            raise ValueError(f"{name} would have no effect: it is a setting of scr")
+        remedies = [key for key, remedy in REMEDIES.items() if name in remedy.model_fields]
+        if remedies and not set(remedies) & set(settings.remedies):
+            raise ValueError(f"{name} would have no effect: add {' or '.join(remedies)} to remedies")
+        testbeds = [key for key, testbed in TESTBEDS.items() if name in testbed.settings.model_fields]
+        if testbeds and settings.testbed not in testbeds:
+            raise ValueError(f"{name} would have no effect: it is a setting of {' and '.join(testbeds)}")
     cells = settings.checkpoint_count * settings.held_out_tasks
     rows = len(settings.remedies) * settings.runs * max(cells, settings.train_tasks)
     if rows > MOST_ROWS:

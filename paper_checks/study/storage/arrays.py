@@ -1,16 +1,19 @@
-"""Every measurement of an experiment, as arrays."""
+"""Every measurement of a study, as arrays."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from trainability.numerics.testbeds.interface import Columns
-from trainability.numerics.testbeds.settings import Settings
+from trainability.numerics.diagnostics.table import Need
+from trainability.numerics.measuring.measurements import columns_of, measured_diagnostics
+from trainability.numerics.quantities import Columns
+from trainability.paper_checks.study.settings.flat import Settings
+from trainability.paper_checks.study.storage.folder import Folder, places
 
 
 @dataclass(frozen=True)
-class Study:
+class StudyArrays:
     settings: Settings
     cells: Columns
     """Gains and diagnostics, with the axes (remedy, run, task, checkpoint)."""
@@ -24,11 +27,41 @@ class Study:
         return self.cells["age"][0, 0, 0]
 
 
+def gather(folder: Folder, settings: Settings, loss: str) -> StudyArrays:
+    """From a folder's finished parts. A diagnostic that is newer than the folder is not measured."""
+    shape = len(settings.remedies), settings.runs, settings.held_out_tasks
+    online = []
+    for remedy, run, _ in places(settings)[:: settings.held_out_tasks]:
+        trained = folder.read_run(remedy, run)
+        online.append(trained.online)
+    ages = trained.checkpoints.ages.astype(np.float64)
+    parts = [folder.read_measurements(place) for place in places(settings)]
+    cells = stacked([part.cells for part in parts], *shape)
+    subsampled = {size: stacked([part.subsampled[size] for part in parts], *shape) for size in parts[0].subsampled}
+    for row in measured_diagnostics(loss):
+        for columns in [cells] if Need.LR in row.needs else [cells, *subsampled.values()]:
+            for name in columns_of(row, settings.steps):
+                columns.setdefault(name, np.full((*shape, len(ages)), np.nan))
+    cells["age"] = np.broadcast_to(ages, (*shape, len(ages)))
+    return StudyArrays(settings, cells, subsampled, stacked(online, *shape[:2]))
+
+
 def of_remedy(columns: Columns, index: int = 0) -> Columns:
     """The columns of one remedy. The first, which is `none` unless that was left out, gives the headline figures."""
     return {name: values[index] for name, values in columns.items()}
 
 
 def stacked(parts: Sequence[Mapping[str, np.ndarray]], *shape: int) -> Columns:
-    """Parts that hold the same columns, laid out in row-major order along new leading axes."""
-    return {name: np.array([part[name] for part in parts], dtype=np.float64).reshape(*shape, -1) for name in parts[0]}
+    """The parts' columns, laid out in row-major order along new leading axes.
+
+    A column that some part lacks is NaN throughout, since its gaps would be scored as ties.
+
+    >>> stacked([{"old": np.ones(1)}, {"old": np.ones(1), "new": np.ones(1)}], 2)["new"].tolist()
+    [[nan], [nan]]
+    """
+    columns = {}
+    for name, one in {name: values for part in parts for name, values in part.items()}.items():
+        everywhere = all(name in part for part in parts)
+        values = [part[name] for part in parts] if everywhere else np.full((len(parts), len(one)), np.nan)
+        columns[name] = np.array(values, dtype=np.float64).reshape(*shape, -1)
+    return columns

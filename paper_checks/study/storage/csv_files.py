@@ -1,16 +1,22 @@
 """A study as three CSV files, and back."""
 
-from collections.abc import Iterator, Mapping
+import csv
+import hashlib
+import io
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice, product
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from trainability.numerics.files.atomic import replacing
-from trainability.numerics.testbeds.interface import Columns
-from trainability.numerics.testbeds.settings import Settings
-from trainability.paper_checks.study.storage.arrays import Study
+from trainability.numerics.files.documents import file_checksum
+from trainability.numerics.quantities import Columns
+from trainability.paper_checks.study.settings.flat import Settings
+from trainability.paper_checks.study.storage.arrays import StudyArrays
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,78 +24,104 @@ if TYPE_CHECKING:
 CELLS, SUBSAMPLING, TRAINING = "results.csv", "subsampling.csv", "training.csv"
 CELL_KEYS = ("remedy", "run", "task", "checkpoint")
 SUBSAMPLING_KEYS = ("examples", *CELL_KEYS)
-TRAINING_KEYS = ("remedy", "run", "task")
 _ROWS_AT_ONCE = 20_000
+_NOT_FINITE = {"nan": "", "inf": "Infinity", "-inf": "-Infinity"}
 
 
-def write_sheets(folder: Path, study: Study) -> None:
+def write_csv_files(folder: Path, study: StudyArrays) -> dict[str, str]:
+    """Returns each file's checksum."""
     ablation = list(study.subsampled.values())
     by_size = {name: np.stack([columns[name] for columns in ablation]) for name in (ablation[0] if ablation else ())}
-    labels = {"remedy": np.array(study.settings.remedies), "examples": np.array(list(study.subsampled))}
-    for name, keys, columns in (
-        (CELLS, CELL_KEYS, study.cells | {"age": study.cells["age"].astype(int)}),
-        (SUBSAMPLING, SUBSAMPLING_KEYS, by_size),
-        (TRAINING, TRAINING_KEYS, study.online),
-    ):
+    files = {CELLS: study.cells, SUBSAMPLING: by_size, TRAINING: study.online}
+    for name, columns in files.items():
         with replacing(folder / name) as scratch, scratch.open("wb") as file:
-            file.write(",".join([*keys, *columns]).encode() + b"\n")
-            file.writelines(_lines(keys, labels, columns) if columns else ())
+            file.writelines(_encoded(_keys(name, study.settings), columns))
+    return {name: file_checksum(folder / name) for name in files}
 
 
-def _lines(keys: tuple[str, ...], labels: Mapping[str, np.ndarray], columns: Columns) -> Iterator[bytes]:
-    """One line for each entry of the arrays. Its keys are the entry's indices, or their labels."""
-    first = next(iter(columns.values()))
-    # A row of numbers in JSON is a CSV line in brackets, and this writer is many times faster than csv or pandas.
-    as_json = TypeAdapter(list, config={"ser_json_inf_nan": "constants"}).dump_json
-    flat = [values.ravel() for values in columns.values()]
-    for start in range(0, first.size, _ROWS_AT_ONCE):
-        rows = np.arange(start, min(start + _ROWS_AT_ONCE, first.size))
-        indices = zip(keys, np.unravel_index(rows, first.shape), strict=True)
-        fields = [labels[key][index] if key in labels else index for key, index in indices]
-        fields += [values[rows] for values in flat]
-        text = as_json(list(zip(*(field.tolist() for field in fields), strict=True)))
-        yield text[2:-2].replace(b"],[", b"\n").replace(b'"', b"").replace(b"NaN", b"") + b"\n"
+@dataclass(frozen=True)
+class CsvFiles:
+    """A file may have been sorted or saved again since we wrote it, as long as every number is the same."""
+
+    folder: Path
+    settings: Settings
+    checksums: Mapping[str, str]
+    """Empty for format 1, in which only missing rows and a damaged end show."""
+
+    def check(self) -> None:
+        for name in (CELLS, SUBSAMPLING, TRAINING):
+            if (self.folder / name).is_file() and not self._is_as_written(name):
+                self.frame(name)
+
+    def frame(self, name: str) -> "pd.DataFrame":
+        import pandas as pd
+
+        path = self.folder / name
+        try:
+            # pandas would take a remedy called "NA" for a missing value.
+            options: dict[str, Any] = {"dtype": {"remedy": str}, "keep_default_na": False, "na_values": [""]}
+            frame = pd.read_csv(path, float_precision="round_trip", **options).dropna(how="all")
+            if not self._is_as_written(name):
+                self._check_contents(name, self._columns(name, frame))
+        except ValueError as fault:
+            raise ValueError(
+                f"{path} was altered or cut short: {fault}. Run the same bench command again to write it afresh"
+            ) from None
+        return frame
+
+    def arrays(self) -> StudyArrays:
+        cells, by_size, online = (self._columns(name, self.frame(name)) for name in (CELLS, SUBSAMPLING, TRAINING))
+        sizes = enumerate(self.settings.subsample_sizes)
+        subsampled = {size: {name: values[index] for name, values in by_size.items()} for index, size in sizes}
+        return StudyArrays(self.settings, cells, subsampled, online)
+
+    def _is_as_written(self, name: str) -> bool:
+        return self.checksums.get(name) == file_checksum(self.folder / name)
+
+    def _columns(self, name: str, frame: "pd.DataFrame") -> Columns:
+        import pandas as pd
+
+        keys = _keys(name, self.settings)
+        if not set(keys) <= set(frame):
+            raise ValueError(f"its first line does not name {', '.join(keys)}")
+        expected, frame = pd.MultiIndex.from_product(keys.values()), frame.set_index(list(keys))
+        if len(frame) != len(expected) or not expected.isin(frame.index).all():
+            raise ValueError(f"it has {len(frame):,} rows, not one for each of {len(expected):,} {', '.join(keys)}")
+        frame, shape = frame.reindex(expected), [len(labels) for labels in keys.values()]
+        return {column: frame[column].to_numpy(np.float64).reshape(shape) for column in frame}
+
+    def _check_contents(self, name: str, columns: Columns) -> None:
+        if name in self.checksums:
+            as_we_write_it = b"".join(_encoded(_keys(name, self.settings), columns))
+            if hashlib.sha256(as_we_write_it).hexdigest() != self.checksums[name]:
+                raise ValueError("its values do not match their checksum")
+        elif b"\0" in (content := (self.folder / name).read_bytes()) or not content.endswith((b"\n", b"\r")):
+            raise ValueError("it ends within a line, or holds zero bytes")
 
 
-def read_sheet(path: Path) -> "pd.DataFrame":
-    import pandas as pd
-
-    return pd.read_csv(path)
-
-
-def read_study(folder: Path, settings: Settings) -> Study:
-    """The arrays again, in whatever order the files' rows now stand."""
-    ablation = _read_sheet_with(folder / SUBSAMPLING, SUBSAMPLING_KEYS)
-    return Study(
-        settings,
-        _arrays(_read_sheet_with(folder / CELLS, CELL_KEYS), CELL_KEYS, settings, folder / CELLS),
-        {
-            int(size): _arrays(rows.drop(columns="examples"), CELL_KEYS, settings, folder / SUBSAMPLING)
-            for size, rows in ablation.groupby("examples")
-        },
-        _arrays(_read_sheet_with(folder / TRAINING, TRAINING_KEYS), TRAINING_KEYS, settings, folder / TRAINING),
-    )
+def _keys(name: str, settings: Settings) -> dict[str, Sequence[Any]]:
+    """The values of each key. A file has a row for each combination, with the last key changing fastest."""
+    runs = {"remedy": settings.remedies, "run": range(settings.runs)}
+    cells = runs | {"task": range(settings.held_out_tasks), "checkpoint": range(settings.checkpoint_count)}
+    training = runs | {"task": range(settings.train_tasks)}
+    return {CELLS: cells, SUBSAMPLING: {"examples": settings.subsample_sizes, **cells}, TRAINING: training}[name]
 
 
-def _read_sheet_with(path: Path, keys: tuple[str, ...]) -> "pd.DataFrame":
-    sheet = read_sheet(path).dropna(how="all")
-    if not set(keys) <= set(sheet):
-        raise _altered(path, f"its first line does not name {', '.join(keys)}")
-    return sheet
+def _encoded(keys: Mapping[str, Sequence[Any]], columns: Columns) -> Iterator[bytes]:
+    def lines(rows: Any) -> bytes:
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(rows)
+        return text.getvalue().encode()
+
+    yield lines([[*keys, *columns]])
+    labels, flat = product(*keys.values()), {name: values.ravel() for name, values in columns.items()}
+    for start in range(0, math.prod(map(len, keys.values())), _ROWS_AT_ONCE):
+        fields = [_as_text(values[start : start + _ROWS_AT_ONCE], name == "age") for name, values in flat.items()]
+        yield lines(zip(*zip(*islice(labels, _ROWS_AT_ONCE), strict=True), *fields, strict=True))
 
 
-def _arrays(sheet: "pd.DataFrame", keys: tuple[str, ...], settings: Settings, path: Path) -> Columns:
-    sheet = sheet.assign(remedy=sheet["remedy"].map({name: index for index, name in enumerate(settings.remedies)}))
-    tasks = settings.held_out_tasks if "checkpoint" in keys else settings.train_tasks
-    shape = [len(settings.remedies), settings.runs, tasks, *(sheet[key].nunique() for key in keys[3:])]
-    sheet = sheet.sort_values(list(keys))
-    if not np.array_equal(sheet[list(keys)].to_numpy().T, np.indices(shape).reshape(len(shape), -1)):
-        raise _altered(path, f"it does not hold one row for each {', '.join(keys)}")
-    try:
-        return {name: sheet[name].to_numpy(np.float64).reshape(shape) for name in sheet if name not in keys}
-    except ValueError as error:
-        raise _altered(path, str(error)) from None
-
-
-def _altered(path: Path, fault: str) -> ValueError:
-    return ValueError(f"{path} was altered: {fault}. Run the same bench command again to write it afresh")
+def _as_text(values: np.ndarray, whole: bool) -> list[str]:
+    """Printing a float is the slow step, and most columns repeat a few values."""
+    distinct, positions = np.unique(values, return_inverse=True)
+    texts = [_NOT_FINITE.get(text, text) for text in map("{:.17g}".format if whole else repr, distinct.tolist())]
+    return np.array(texts, dtype=object)[positions].tolist()

@@ -1,65 +1,80 @@
 """A results folder while it is being filled: whose it is, and the finished parts that it holds."""
 
-import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
-import numpy as np
 from filelock import FileLock, Timeout
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 
-from trainability.numerics.files.atomic import PARTIAL_SUFFIX, write_file
+from trainability.numerics.files.atomic import PARTIAL_SUFFIX
 from trainability.numerics.files.documents import parse
 from trainability.numerics.files.folders import require_empty
-from trainability.numerics.testbeds.settings import Remedy
+from trainability.numerics.measuring.measurements import Measurements
+from trainability.numerics.training.checkpoints import Checkpoints, TrainedRun
 from trainability.paper_checks.report.destination import checked_destination
-from trainability.paper_checks.study.storage.records import (
-    EXPERIMENT,
-    Experiment,
-    as_document,
-    read_document,
-    write_document,
-)
+from trainability.paper_checks.study.settings.flat import Settings
+from trainability.paper_checks.study.storage.parts import read_part, write_part
+from trainability.paper_checks.study.storage.records import EXPERIMENT, FORMAT, Experiment, as_document
 
 REPORT = "report.html"
-Arrays = Mapping[str, np.ndarray]
 
 
 class Place(NamedTuple):
     """One run on one of its held-out tasks."""
 
-    remedy: Remedy
+    remedy: str
     run: int
     task: int
 
-    @property
-    def file_name(self) -> str:
-        return f"{self.remedy}-{self.run}-{self.task}.safetensors"
+
+def places(settings: Settings) -> list[Place]:
+    tasks = range(settings.held_out_tasks)
+    return [Place(remedy, run, task) for remedy in settings.remedies for run in range(settings.runs) for task in tasks]
 
 
 @dataclass(frozen=True)
 class Folder:
     root: Path
 
-    def run_file(self, remedy: Remedy, run: int) -> Path:
-        return self.root / "runs" / f"{remedy}-{run}.safetensors"
-
-    def measurement_file(self, place: Place) -> Path:
-        return self.root / "measurements" / place.file_name
-
     @property
     def metrics(self) -> Path:
         return self.root / "metrics"
+
+    def run_file(self, remedy: str, run: int) -> Path:
+        return self.root / "runs" / _file_name(remedy, run)
+
+    def measurement_file(self, place: Place) -> Path:
+        return self.root / "measurements" / _file_name(*place)
+
+    def metric_file(self, name: str, place: Place) -> Path:
+        return self.metrics / name / _file_name(*place)
+
+    def write_run(self, remedy: str, run: int, trained: TrainedRun) -> None:
+        stack = trained.checkpoints
+        groups = {"tasks": {"age": stack.ages}, "model": stack.model, "optimizer": stack.optimizer}
+        write_part(self.run_file(remedy, run), groups | {"online": trained.online, "cost": trained.cost})
+
+    def read_run(self, remedy: str, run: int) -> TrainedRun:
+        groups = read_part(self.run_file(remedy, run)).groups
+        checkpoints = Checkpoints(groups["tasks"]["age"], groups["model"], groups.get("optimizer", {}))
+        return TrainedRun(checkpoints, groups.get("online", {}), groups.get("cost", {}))
+
+    def write_measurements(self, place: Place, measured: Measurements) -> None:
+        groups = {"cells": measured.cells} | {str(size): columns for size, columns in measured.subsampled.items()}
+        write_part(self.measurement_file(place), groups)
+
+    def read_measurements(self, place: Place) -> Measurements:
+        groups = read_part(self.measurement_file(place)).groups
+        return Measurements(groups["cells"], {int(size): groups[size] for size in groups if size.isdecimal()})
 
     def experiment(self) -> Experiment | None:
         """What the folder holds: None if nothing yet. A folder in any other use is refused."""
         path = self.root / EXPERIMENT
         if path.is_file():
-            return parse(Experiment, read_document(path), path)
+            return parse(Experiment, FORMAT.read(path), path)
         require_empty(self.root)
         return None
 
@@ -75,7 +90,7 @@ class Folder:
         with lock:
             held = self.experiment()
             if held is None:
-                write_document(self.root / EXPERIMENT, as_document(wanted))
+                FORMAT.write(self.root / EXPERIMENT, as_document(wanted))
             elif differences := _differences(held, wanted):
                 raise ValueError(f"{self.root} holds another experiment ({'; '.join(differences)}): name a new folder")
             checked_destination(self.root / REPORT)
@@ -83,9 +98,9 @@ class Folder:
                 leftover.unlink()
             yield held or wanted
 
-    def forget_metric(self, name: str) -> None:
-        if (self.metrics / name).exists():
-            shutil.rmtree(self.metrics / name)
+
+def _file_name(remedy: str, *indices: int) -> str:
+    return "-".join([quote(remedy, safe=""), *map(str, indices)]) + ".safetensors"
 
 
 def _differences(held: Experiment, wanted: Experiment) -> list[str]:
@@ -94,43 +109,3 @@ def _differences(held: Experiment, wanted: Experiment) -> list[str]:
     if held.data.sha256 != wanted.data.sha256:
         differences.append(f"it used other images, {held.data.name}")
     return differences
-
-
-def is_whole(path: Path) -> bool:
-    """False too for a part that a copy or a full disk cut short, which is then computed again."""
-    try:
-        with safe_open(path, "numpy"):
-            return True
-    except (FileNotFoundError, SafetensorError):
-        return False
-
-
-def read_notes(path: Path) -> dict[str, str]:
-    with safe_open(path, "numpy") as part:
-        return part.metadata() or {}
-
-
-def read_array(path: Path, name: str) -> np.ndarray:
-    with safe_open(path, "numpy") as part:
-        return part.get_tensor(name)
-
-
-def write_groups(path: Path, groups: Mapping[str, Arrays], notes: Mapping[str, str] | None = None) -> None:
-    """A part, whose arrays are named GROUP/NAME. Safetensors sorts its keys, so their order goes in a note."""
-    arrays = {
-        f"{group}/{name}": np.ascontiguousarray(array)
-        for group, columns in groups.items()
-        for name, array in columns.items()
-    }
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_file(path, save(arrays, {"order": " ".join(arrays), **(notes or {})}))
-
-
-def read_groups(path: Path, *, skip: str = "") -> dict[str, dict[str, np.ndarray]]:
-    groups: dict[str, dict[str, np.ndarray]] = {}
-    with safe_open(path, "numpy") as part:
-        for key in part.metadata()["order"].split():
-            group, name = key.split("/")
-            if group != skip:
-                groups.setdefault(group, {})[name] = part.get_tensor(key)
-    return groups

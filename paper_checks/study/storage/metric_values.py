@@ -5,18 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainability.numerics.testbeds.interface import Columns
-from trainability.numerics.testbeds.settings import Settings
-from trainability.paper_checks.study.execution.jobs import places
+from trainability.numerics.quantities import Columns
+from trainability.paper_checks.study.settings.flat import Settings
 from trainability.paper_checks.study.storage.arrays import stacked
-from trainability.paper_checks.study.storage.folder import (
-    Folder,
-    Place,
-    is_whole,
-    read_groups,
-    read_notes,
-    write_groups,
-)
+from trainability.paper_checks.study.storage.folder import Folder, places
+from trainability.paper_checks.study.storage.parts import DamagedPart, read_part, write_part
 from trainability.paper_checks.study.storage.records import MetricReport
 
 
@@ -26,35 +19,30 @@ class MetricValues(NamedTuple):
     columns: Columns
     seconds: float
     first_failure: str | None
+    fingerprint: str | None = None
+    """Of the metric's code."""
 
 
-def values_file(folder: Folder, name: str, place: Place) -> Path:
-    return folder.metrics / name / place.file_name
-
-
-def save_values(folder: Folder, name: str, fingerprint: str | None, place: Place, values: MetricValues) -> None:
+def write_values(path: Path, fingerprint: str | None, values: MetricValues) -> None:
     notes = {"fingerprint": fingerprint or "", "seconds": repr(values.seconds), "failure": values.first_failure or ""}
-    write_groups(values_file(folder, name, place), {"cells": values.columns}, notes)
+    write_part(path, {"cells": values.columns}, notes)
 
 
 def read_values(path: Path) -> MetricValues:
-    notes = read_notes(path)
-    return MetricValues(read_groups(path)["cells"], float(notes["seconds"]), notes["failure"] or None)
+    groups, notes = read_part(path)
+    return MetricValues(groups["cells"], float(notes["seconds"]), notes["failure"] or None, notes["fingerprint"])
 
 
-def fingerprint_of(path: Path) -> str:
-    return read_notes(path)["fingerprint"]
-
-
-def finished_metrics(folder: Folder, settings: Settings) -> tuple[Columns, dict[str, MetricReport]]:
-    """The columns and the report of each metric that has run on every checkpoint, now or earlier."""
+def finished_metrics(folder: Folder, settings: Settings) -> tuple[Columns, dict[str, MetricReport], list[str]]:
+    """The columns and reports of the metrics that have values for every checkpoint, and the others' names."""
     columns: Columns = {}
-    reports = {}
-    for name in sorted(path.name for path in folder.metrics.glob("*") if path.name.isidentifier() and path.is_dir()):
-        files = [values_file(folder, name, place) for place in places(settings)]
-        if not all(map(is_whole, files)):
+    reports, unfinished = {}, []
+    for name in sorted(path.name for path in folder.metrics.glob("*/") if path.name.isidentifier()):
+        try:
+            parts = [read_values(folder.metric_file(name, place)) for place in places(settings)]
+        except DamagedPart:
+            unfinished.append(name)
             continue
-        parts = [read_values(file) for file in files]
         own = stacked([part.columns for part in parts], len(settings.remedies), settings.runs, settings.held_out_tasks)
         values = np.array(list(own.values()))
         reports[name] = MetricReport(
@@ -64,4 +52,4 @@ def finished_metrics(folder: Folder, settings: Settings) -> tuple[Columns, dict[
             first_failure=next((part.first_failure for part in parts if part.first_failure), None),
         )
         columns |= own
-    return columns, reports
+    return columns, reports, unfinished

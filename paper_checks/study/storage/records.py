@@ -7,25 +7,20 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from trainability.numerics.files.documents import JsonFormat
-from trainability.numerics.testbeds.settings import Settings
+from trainability.numerics.testbeds.tasks import DataSource
+from trainability.paper_checks.study.settings.flat import Settings
 
-_FORMAT = JsonFormat(version=1, indent=1)
-read_document, write_document = _FORMAT.read, _FORMAT.write
+FORMAT = JsonFormat(version=2, indent=1)
 EXPERIMENT, SUMMARY = "experiment.json", "summary.json"
 
 
 @dataclass(frozen=True)
-class Data:
-    name: str
-    sha256: str | None = None
-    """Of the images and labels, however they were stored. None for generated data."""
-
-
-@dataclass(frozen=True)
 class Experiment:
+    """What a folder was asked for, and what computed it. A reader ignores keys that it does not know."""
+
     preset: str
     settings: Settings
-    data: Data
+    data: DataSource
     hessian_method: str
     device: str
     versions: dict[str, str]

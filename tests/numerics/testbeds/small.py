@@ -1,10 +1,11 @@
-"""Testbeds that run in a moment."""
+"""Streams, trainers and measurers that run in a moment."""
 
 import numpy as np
 
-from trainability.numerics.testbeds.interface import Images
-from trainability.numerics.testbeds.settings import Settings
-from trainability.paper_checks.study.execution.assembly import make_testbed
+from trainability.numerics.testbeds.mnist.files import Images
+from trainability.numerics.testbeds.pmnist import PermutedImages
+from trainability.paper_checks.study.execution.setup import engine_setup, open_stream
+from trainability.paper_checks.study.settings.flat import Settings
 
 SMALL = {
     "train_tasks": 4,
@@ -26,6 +27,12 @@ def small_images():
     return Images(pixels[:100], labels[:100], pixels[100:], labels[100:])
 
 
-def small_testbed(name, **changes):
+def small_setup(name, **changes):
     widths = {"widths": (40, 20, 12)} if name == "pmnist" else {}
-    return make_testbed(Settings(testbed=name, **(SMALL | widths | changes)), small_images())
+    settings = Settings(testbed=name, **(SMALL | widths | changes))
+    stream = PermutedImages(settings, small_images()) if name == "pmnist" else open_stream(settings)
+    return engine_setup(settings, stream)
+
+
+def trained(setup, run=0, remedy="none"):
+    return setup.trainer.train([run], setup.settings.remedy(remedy))[0]

@@ -2,10 +2,11 @@ from itertools import islice, pairwise
 
 import numpy as np
 
-from tests.numerics.testbeds.small import small_images, small_testbed
+from tests.numerics.testbeds.small import small_images, small_setup
 from trainability.numerics.testbeds.pmnist import PermutedImages
 from trainability.numerics.testbeds.scr import SlowlyChangingRegression
-from trainability.numerics.testbeds.settings import Settings
+from trainability.numerics.testbeds.tasks import held_out_arrays
+from trainability.paper_checks.study.settings.flat import Settings
 
 
 def teach_slowly(teacher, bits):
@@ -37,7 +38,7 @@ def test_exactly_one_slow_bit_flips_between_tasks():
 
 def test_held_out_tasks_differ_by_seed_run_and_task_only():
     def drawn(run, task, **changes):
-        return small_testbed("scr", **changes).held_out(run, task)[0].tobytes()
+        return held_out_arrays(small_setup("scr", **changes).stream, run, task)[0].tobytes()
 
     assert len({drawn(0, 0), drawn(0, 1), drawn(1, 0), drawn(0, 0, seed=1)}) == 4
     assert drawn(0, 0) == drawn(0, 0, remedies=("weight_decay",), widths=(9,), train_lr=1)

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from trainability.numerics.testbeds.tasks import DataSource
 from trainability.paper_checks.study.reporting.outputs import write_outputs
 from trainability.paper_checks.study.scoring.summary import summarise
 from trainability.paper_checks.study.settings.presets import settings_of
-from trainability.paper_checks.study.storage.arrays import Study
-from trainability.paper_checks.study.storage.records import Data, Experiment
+from trainability.paper_checks.study.storage.arrays import StudyArrays
+from trainability.paper_checks.study.storage.records import Experiment
 
 HUMP = np.array([0.1, 0.5, 0.9, 0.8, 0.6, 0.4, 0.3, 0.2])
 
@@ -23,10 +24,10 @@ def planted_study(*, curve=HUMP, readiness_noise=0.01, rival_noise=1.0, runs=5, 
     gains = {f"gain_{k}{part}": gain.copy() for k in settings.steps for part in ("", "_half_a", "_half_b")}
     age = np.broadcast_to(np.arange(len(curve), dtype=float), shape)
     online = {name: rng.random((*shape[:2], settings.train_tasks)) for name in ("loss", "fresh_loss")}
-    return Study(settings, gains | diagnostics | {"age": age}, {10: diagnostics}, online)
+    return StudyArrays(settings, gains | diagnostics | {"age": age}, {10: diagnostics}, online)
 
 
 def write_folder(folder, study):
-    experiment = Experiment("quick", study.settings, Data("planted data"), "exact", "cpu", {})
+    experiment = Experiment("quick", study.settings, DataSource("planted data"), "exact", "cpu", {})
     write_outputs(folder, experiment, study, summarise(study), {}, figures=False)
     return folder

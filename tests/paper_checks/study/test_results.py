@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,9 +19,9 @@ def test_every_number_comes_back_exactly_even_after_a_spreadsheet_sorts_the_rows
     header, *lines = (tmp_path / "results.csv").read_text().splitlines()
     (tmp_path / "results.csv").write_bytes("\r\n".join([header, *lines[::-1]]).encode("utf-8-sig"))
     results = tr.load_results(tmp_path)
-    np.testing.assert_equal(results.study.cells, study.cells)
-    np.testing.assert_equal(results.study.subsampled, study.subsampled)
-    np.testing.assert_equal(results.study.online, study.online)
+    np.testing.assert_equal(results.arrays.cells, study.cells)
+    np.testing.assert_equal(results.arrays.subsampled, study.subsampled)
+    np.testing.assert_equal(results.arrays.online, study.online)
     assert results.accuracy == summarise(study).accuracy
     assert results.unmeasured == {"effective_rank": 1}
     assert "Rows without a value: effective_rank 1" in repr(results)
@@ -59,12 +60,39 @@ def test_a_foreign_summary_is_refused(tmp_path, text, message):
         tr.load_results(tmp_path)
 
 
-@pytest.mark.parametrize("alter", [lambda text: text[: len(text) // 2], lambda text: text.replace(",", ";")])
-def test_an_altered_sheet_is_refused(tmp_path, alter):
-    sheet = write_folder(tmp_path, planted_study()) / "results.csv"
-    sheet.write_text(alter(sheet.read_text()))
+@pytest.mark.parametrize(
+    "alter",
+    [
+        lambda text: text[: len(text) // 2],
+        lambda text: "".join(text.splitlines(keepends=True)[:6]),
+        lambda text: "",
+        lambda text: text[:-30] + "\0" * 30,
+        lambda text: text.replace(",", ";"),
+        lambda text: text.replace(",0.5", ",0.6", 1),
+        lambda text: text.replace("readiness,", "mine,", 1),
+    ],
+)
+def test_an_altered_csv_file_is_refused(tmp_path, alter):
+    path = write_folder(tmp_path, planted_study()) / "results.csv"
+    path.write_text(alter(path.read_text()))
     with pytest.raises(ValueError, match=r"results\.csv was altered"):
-        _ = tr.load_results(tmp_path).study
+        tr.load_results(tmp_path)
+
+
+def test_an_altered_score_is_refused(tmp_path):
+    path = write_folder(tmp_path, planted_study()) / "summary.json"
+    path.write_text(path.read_text().replace('"mean": 0.9', '"mean": 0.8', 1))
+    with pytest.raises(ValueError, match="checksum"):
+        tr.load_results(tmp_path)
+
+
+@pytest.mark.parametrize("label", ["NA", "007", 'decay, "strong" ],[ NaN/η'])
+def test_a_remedys_label_stays_text_and_needs_no_code(tmp_path, label):
+    study = planted_study(remedies="none,weight_decay")
+    study = replace(study, settings=study.settings.model_copy(update={"remedies": ("none", label)}))
+    results = tr.load_results(write_folder(tmp_path, study))
+    assert set(results.cells.remedy) == set(results.accuracy_by_remedy) == {"none", label}
+    np.testing.assert_equal(results.arrays.cells, study.cells)
 
 
 def test_users_text_stays_text_in_markdown():

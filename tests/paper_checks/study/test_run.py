@@ -40,9 +40,12 @@ def test_ctrl_c_loses_nothing(reference, tmp_path):
     assert estimates[0].startswith("Estimated time to train and measure on 1 CPU core")
 
 
-def test_damaged_parts_are_computed_again(reference, finished):
+@pytest.mark.parametrize(
+    "damage", [lambda old: old[:-8], lambda old: old[:-8] + bytes(8), lambda old: old[:-99] + b"?" + old[-98:]]
+)
+def test_damaged_parts_are_computed_again(reference, finished, damage):
     for part in ("runs/none-1.safetensors", "measurements/none-1-2.safetensors"):
-        (finished / part).write_bytes((finished / part).read_bytes()[:-8])
+        (finished / part).write_bytes(damage((finished / part).read_bytes()))
     (finished / "results.csv").unlink()
     tr.bench("scr", out=finished, **HERE)
     assert outputs(finished) == outputs(reference.folder)
@@ -98,7 +101,7 @@ def test_remedies_share_their_start_and_leave_the_plain_runs_unchanged(reference
     results = tr.bench("scr", out=tmp_path, remedies="none,weight_decay,shrink_perturb", **HERE, **TINY)
     assert results.accuracy == reference.accuracy
     assert results.across_remedies["readiness"][1].runs == 3
-    norms = results.study.cells["weight_norm"]
+    norms = results.arrays.cells["weight_norm"]
     assert (norms[..., 0] == norms[0, ..., 0]).all()
     assert (norms[1:, ..., -1] != norms[0, ..., -1]).all()
 
@@ -110,7 +113,7 @@ def test_pmnist_runs_offline_on_the_sample_and_says_so(tmp_path, monkeypatch):
     assert results.data.name == "the bundled sample of MNIST"
     assert "entk_rank" not in results.accuracy
     assert results.training.accuracy.between(0.1, 1).all()
-    assert results.study.subsampled == {}
+    assert results.arrays.subsampled == {}
 
 
 def test_the_small_run_is_marked_and_beats_chance():

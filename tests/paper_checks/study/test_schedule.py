@@ -4,7 +4,7 @@ import pytest
 
 from trainability.paper_checks.study.execution import schedule
 from trainability.paper_checks.study.execution.schedule import Job, duration, run_jobs
-from trainability.paper_checks.study.execution.time_left import Cost, Effort, Tally
+from trainability.paper_checks.study.execution.time_left import Cost, RunningJob, TimeLeft
 from trainability.paper_checks.study.execution.workers import THIS_PROCESS
 
 
@@ -67,4 +67,4 @@ def test_a_long_job_in_this_process_reports_as_it_goes(rehearsal):
 @pytest.mark.parametrize(("spent", "share"), [(0, 0), (5, 0.25), (1000, 0.45)])
 def test_a_silent_job_advances_with_the_clock_and_is_never_done_by_it(spent, share):
     cost = Cost("any", 10)
-    assert Tally([cost, cost]).share_done([Effort(cost, spent)]) == pytest.approx(share)
+    assert TimeLeft([cost, cost]).share_done([RunningJob(cost, spent)]) == pytest.approx(share)

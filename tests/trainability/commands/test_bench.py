@@ -7,7 +7,7 @@ import trainability as tr
 from tests.paper_checks.report.page import Page
 from tests.paper_checks.study.tiny import TINY
 from tests.trainability.commands.processes import imported, run_apart
-from trainability.numerics.testbeds.settings import Settings
+from trainability.paper_checks.study.settings.flat import Settings
 
 OPTIONS = [word for name, value in TINY.items() for word in (f"--{name.replace('_', '-')}", str(value))]
 METRICS = """

@@ -1,0 +1,58 @@
+"""What a measurer returns, and which diagnostics it owes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from trainability.numerics.diagnostics.table import DIAGNOSTICS, DiagnosticRow, Need
+from trainability.numerics.quantities import Columns, Floats
+from trainability.numerics.training.checkpoints import Checkpoints
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """Each column has a value for each checkpoint, and NaN where it cannot be measured."""
+
+    cells: Columns
+    """The `gain_columns` and `plain_rollouts_k` of each k, and the columns of each of the `measured_diagnostics`."""
+    subsampled: dict[int, Columns]
+    """The diagnostics that need no step size, for each of the ablation's sizes that the task can supply."""
+
+    def __or__(self, more: "Measurements") -> "Measurements":
+        subsampled = {size: columns | more.subsampled[size] for size, columns in self.subsampled.items()}
+        return Measurements(self.cells | more.cells, subsampled)
+
+
+class Measurer(Protocol):
+    """Picklable. A checkpoint's values depend on the settings and the indices alone, however the work is split."""
+
+    def measure(self, run: int, task: int, checkpoints: Checkpoints) -> Measurements: ...
+
+
+def measured_diagnostics(loss: str) -> list[DiagnosticRow]:
+    """The whole table but for `age`, the costly smoothness, and, as in the paper, a classifier's eNTK."""
+    left_out = Need.TRAINING_RUN | Need.SMOOTHNESS | (Need(0) if loss == "mse" else Need.ENTK)
+    return [row for row in DIAGNOSTICS.values() if not row.needs & left_out]
+
+
+def columns_of(row: DiagnosticRow, steps: Sequence[int]) -> list[str]:
+    """A diagnostic that needs the step size has a column for each horizon."""
+    return [f"{row.name}_{k}" for k in steps] if Need.LR in row.needs else [row.name]
+
+
+def gain_columns(k: int, gains: Floats) -> Columns:
+    """Summarise gains of shape (checkpoints, rollouts), which are −∞ where a rollout diverged."""
+    gains, half = np.ascontiguousarray(gains), gains.shape[1] // 2
+    return {
+        f"gain_{k}": gains.mean(axis=1),
+        f"gain_{k}_stderr": gains.std(axis=1, ddof=1) / np.sqrt(gains.shape[1]),
+        f"gain_{k}_half_a": gains[:, :half].mean(axis=1),
+        f"gain_{k}_half_b": gains[:, half:].mean(axis=1),
+        f"gain_{k}_diverged": (~np.isfinite(gains)).sum(axis=1).astype(np.float64),
+    }
+
+
+def joined_columns(parts: Sequence[Columns]) -> Columns:
+    return {name: np.hstack([part[name] for part in parts]) for name in parts[0]}

@@ -1,0 +1,48 @@
+"""The benchmarks' networks: their initial weights, and their state dicts as `nn.Sequential` names them."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainability.numerics.engine.network import Architecture, Layers
+from trainability.numerics.training.checkpoints import Checkpoint, Checkpoints, State
+
+if TYPE_CHECKING:
+    import torch
+
+
+def random_layers(network: Architecture, init: str, randoms: Sequence[np.random.Generator]) -> Layers:
+    """One network for each generator. Uniform within √(6/inputs) with zero biases, or all within √(1/inputs)."""
+    scale, zero_biases = {"kaiming": (6, True), "torch": (1, False)}[init]
+    layers = []
+    for rows, columns in network.shapes:
+        bound = math.sqrt(scale / (rows - 1))
+        layer = np.array([random.uniform(-bound, bound, (rows, columns)) for random in randoms], np.float32)
+        if zero_biases:
+            layer[:, -1] = 0
+        layers.append(layer)
+    return layers
+
+
+def as_states(network: Architecture, vectors: NDArray[np.float32]) -> State:
+    """Stacked state dicts, as views of rows laid out as `torch.nn.utils.parameters_to_vector` does."""
+    states, start = {}, 0
+    for index, (rows, columns) in enumerate(network.shapes):
+        biases, end = start + (rows - 1) * columns, start + rows * columns
+        states[f"{2 * index}.weight"] = vectors[:, start:biases].reshape(-1, columns, rows - 1)
+        states[f"{2 * index}.bias"], start = vectors[:, biases:end], end
+    return states
+
+
+def as_vectors(checkpoints: Checkpoints) -> NDArray[np.float32]:
+    """The inverse of `as_states`, in new memory."""
+    return np.concatenate([stack.reshape(len(stack), -1) for stack in checkpoints.model.values()], axis=1)
+
+
+def as_module(network: Architecture, checkpoint: Checkpoint) -> "torch.nn.Module":
+    from trainability.numerics.engine.from_torch.modules import build_module
+
+    return build_module(network, np.concatenate(list(checkpoint.model.values()), axis=None))

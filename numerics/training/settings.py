@@ -1,0 +1,26 @@
+"""The settings of the learner and its continual training."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveInt
+
+from trainability.numerics.engine.activations import Activation
+from trainability.numerics.engine.network import OptimizerName
+from trainability.numerics.settings import Rate, SeededSettings
+
+
+class TrainingSettings(SeededSettings):
+    widths: tuple[PositiveInt, ...] = Field((5, 5), min_length=1, description="Width of each hidden layer.")
+    activation: Activation = Field("relu", description="The hidden layers' activation.")
+    init: Literal["kaiming", "torch"] = Field(
+        "kaiming", description="Initial weights: Kaiming-uniform with zero biases, or torch's default."
+    )
+    optimizer: OptimizerName = Field("adam", description="Optimiser of the continual training.")
+    train_lr: Rate = Field(0.01, description="Step size of the continual training.")
+    train_tasks: PositiveInt = Field(1000, description="Training tasks in a run.")
+    checkpoint_every: PositiveInt = Field(5, description="Training tasks between checkpoints.")
+
+    @property
+    def checkpoint_count(self) -> int:
+        """Checkpoints in a run, with the one before training."""
+        return self.train_tasks // self.checkpoint_every + 1

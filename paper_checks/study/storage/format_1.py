@@ -1,0 +1,61 @@
+"""Bringing a folder of format 1 up to date. Its parts had no checksums, and held each checkpoint as one vector."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from trainability.numerics.training.checkpoints import Checkpoints, State, TrainedRun
+from trainability.paper_checks.study.storage.arrays import StudyArrays
+from trainability.paper_checks.study.storage.csv_files import CsvFiles
+from trainability.paper_checks.study.storage.folder import Folder, Place, places
+from trainability.paper_checks.study.storage.parts import Arrays, DamagedPart, Part, grouped, read_unchecked, write_part
+from trainability.paper_checks.study.storage.records import EXPERIMENT, FORMAT, Experiment, as_document
+
+
+def upgrade(folder: Folder, held: Experiment, as_states: Callable[[np.ndarray], State]) -> None:
+    """Rewrite each sound part, and experiment.json last, so that an interrupted upgrade carries on.
+
+    A part that looks damaged gets no checksum, and so counts as missing.
+    """
+    if FORMAT.read(folder.root / EXPERIMENT)["format_version"] != 1:
+        return
+    try:
+        reported = CsvFiles(folder.root, held.settings, {}).arrays()
+    except (ValueError, FileNotFoundError):
+        reported = None
+    metrics = [path.name for path in folder.metrics.glob("*/")]
+    for place in places(held.settings):
+        if place.task == 0 and (run := _old_part(folder.run_file(place.remedy, place.run), last="weights/checkpoints")):
+            checkpoints = Checkpoints(run.groups["tasks"]["age"], as_states(run.groups["weights"]["checkpoints"]))
+            folder.write_run(place.remedy, place.run, TrainedRun(checkpoints, run.groups["online"], {}))
+        files = {folder.measurement_file(place): "cells/weight_norm"}
+        for path, last in (files | {folder.metric_file(name, place): "" for name in metrics}).items():
+            if (part := _old_part(path, last)) and not (reported and _has_new_zeros(part.groups, reported, place)):
+                write_part(path, *part)
+    FORMAT.write(folder.root / EXPERIMENT, as_document(held))
+
+
+def _old_part(path: Path, last: str) -> Part | None:
+    """`last` names the array at the file's end, whose final value is all but never zero unless a crash zeroed it."""
+    try:
+        arrays, notes = read_unchecked(path)
+    except DamagedPart:
+        return None
+    order = notes.pop("order", "").split()
+    if "sha256" in notes or set(order) != set(arrays) or (last and arrays[last].flat[-1].tobytes().endswith(b"\0")):
+        return None
+    return Part(grouped(arrays, order), notes)
+
+
+def _has_new_zeros(groups: Mapping[str, Arrays], reported: StudyArrays, place: Place) -> bool:
+    """Whether a value has become zero since it was written to the CSV files."""
+    index = reported.settings.remedies.index(place.remedy), place.run, place.task
+    copies = {"cells": reported.cells} | {str(size): columns for size, columns in reported.subsampled.items()}
+    tiny = np.finfo(np.float64).tiny
+    return any(
+        ((abs(values) < tiny) & ~(abs(copies[group][name][index]) < tiny)).any()
+        for group, columns in groups.items()
+        for name, values in columns.items()
+        if name in copies[group]
+    )
