@@ -36,7 +36,7 @@ def small_scr_run(seed: int = 0) -> SmallRun:
     shown = {name: cells[name] for name in ("readiness", *BASELINES)}
     description = (
         f"A small run of Slowly-Changing Regression, far below the paper's size: {settings.runs} runs of "
-        f"{settings.train_tasks} tasks, {settings.checkpoint_count} checkpoints, {settings.held_out_tasks} held-out tasks "
-        f"and {settings.rollouts} rollouts."
+        f"{settings.train_tasks} tasks, {settings.checkpoint_count} checkpoints, "
+        f"{settings.held_out_tasks} held-out tasks and {settings.rollouts} rollouts."
     )
     return SmallRun(description, scores(run_accuracies(shown, cells, settings.steps)))

@@ -50,12 +50,77 @@ def test_a_results_folder():
         assert results.accuracy[name][10].mean == summary["accuracy"][name]["10"]["mean"]
 
 
-def test_an_unfinished_results_folder_resumes_with_the_same_numbers(tmp_path):
-    folder = shutil.copytree(STORED / "results", tmp_path / "results")
-    (folder / "measurements/none-1-0.safetensors").unlink()
-    tr.bench("scr", out=folder, workers=1, figures=False)
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(STORED / "results", tmp_path / "results")
+
+
+def resume(folder, without=()):
+    """Run bench on the folder, and compare every column that 0.1.0 wrote."""
+    results = tr.bench("scr", out=folder, workers=1, figures=False)
     for file in ("results.csv", "subsampling.csv", "training.csv"):
         before, after = columns(STORED / "results" / file), columns(folder / file)
-        for name, values in before.items():
+        for name in before.keys() - set(without):
             # Gains are differences of float32 losses, which another processor may round differently.
-            np.testing.assert_allclose(after[name], values, rtol=1e-5, atol=1e-6, err_msg=name)
+            np.testing.assert_allclose(after[name], before[name], rtol=1e-5, atol=1e-6, err_msg=name)
+    return results
+
+
+def unfinish(folder):
+    for path in [*folder.glob("*.csv"), folder / "summary.json"]:
+        path.unlink()
+
+
+def zero_the_end(path, count):
+    path.write_bytes(path.read_bytes()[:-count] + bytes(count))
+
+
+def test_a_finished_folder_is_upgraded_without_computing_anything(folder, monkeypatch):
+    monkeypatch.setattr("trainability.paper_checks.study.bench.run_jobs", pytest.fail)
+    assert resume(folder).summary["format_version"] == 2
+    for name, values in columns(STORED / "results/results.csv").items():
+        np.testing.assert_array_equal(columns(folder / "results.csv")[name], values, err_msg=name)
+    old, new = (load_file(root / "runs/none-1.safetensors") for root in (STORED / "results", folder))
+    parts = [new[f"model/{layer}.{kind}"].flatten(1) for layer in (0, 2, 4) for kind in ("weight", "bias")]
+    assert torch.equal(torch.cat(parts, dim=1), old["weights/checkpoints"])
+
+
+def test_an_interrupted_upgrade_carries_on(folder, monkeypatch):
+    resume(folder)
+    for name in ("experiment.json", "runs/none-1.safetensors", "metrics/output_size/none-1-0.safetensors"):
+        shutil.copy(STORED / "results" / name, folder / name)
+    monkeypatch.setattr("trainability.paper_checks.study.bench.run_jobs", pytest.fail)
+    resume(folder)
+
+
+@pytest.mark.parametrize("lacks", [["measurements/none-1-0"], ["measurements/none-1-0", "runs/none-1"]])
+def test_an_unfinished_folder_resumes_with_the_same_numbers(folder, lacks):
+    unfinish(folder)
+    for part in lacks:
+        (folder / f"{part}.safetensors").unlink()
+    resume(folder)
+
+
+@pytest.mark.parametrize("count", [3, 200])
+@pytest.mark.parametrize("part", ["measurements/none-1-0", "runs/none-1"])
+def test_a_part_with_a_zeroed_end_is_computed_again(folder, part, count):
+    unfinish(folder)
+    if part.startswith("runs"):
+        (folder / "measurements/none-1-0.safetensors").unlink()
+    zero_the_end(folder / f"{part}.safetensors", count)
+    resume(folder)
+
+
+def test_zeros_that_the_csv_files_contradict_are_not_kept(folder):
+    path = folder / "measurements/none-0-0.safetensors"
+    path.write_bytes(path.read_bytes()[:-300] + bytes(100) + path.read_bytes()[-200:])
+    zero_the_end(folder / "metrics/output_size/none-0-0.safetensors", 8)
+    with pytest.warns(UserWarning, match="output_size are unfinished or damaged"):
+        assert "output_size" not in resume(folder, without=["output_size"]).accuracy
+
+
+@pytest.mark.parametrize("cut", [lambda old: old[:-5], lambda old: old[:-5] + bytes(5), lambda old: old[:1000]])
+def test_a_cut_csv_file_is_refused(folder, cut):
+    (folder / "results.csv").write_bytes(cut((folder / "results.csv").read_bytes()))
+    with pytest.raises(ValueError, match="cut short"):
+        tr.load_results(folder)

@@ -15,7 +15,7 @@ class Cost(NamedTuple):
     """An estimate, on one core."""
 
 
-class Effort(NamedTuple):
+class RunningJob(NamedTuple):
     """The time that has gone into one job so far."""
 
     cost: Cost
@@ -24,11 +24,11 @@ class Effort(NamedTuple):
     """How much of the job is done, if it says."""
 
 
-class Tally:
+class TimeLeft:
     """Each kind's estimates are scaled by the time that its jobs have really taken.
 
     >>> train, measure = Cost("train", 10), Cost("measure", 30)
-    >>> time_left = Tally([train, measure, measure])
+    >>> time_left = TimeLeft([train, measure, measure])
     >>> time_left.finish(train, 10)
     >>> time_left.finish(measure, 5)
     >>> time_left.share_done()
@@ -46,7 +46,7 @@ class Tally:
         self._done[cost.kind] += cost.seconds
         self._spent[cost.kind] += spent
 
-    def share_done(self, running: Iterable[Effort] = ()) -> float:
+    def share_done(self, running: Iterable[RunningJob] = ()) -> float:
         done, spent = defaultdict(float, self._done), defaultdict(float, self._spent)
         for job in running:
             done[job.cost.kind] += job.cost.seconds * (job.share or self._likely_share(job))
@@ -54,7 +54,7 @@ class Tally:
         whole = sum(seconds * _pace(kind, done, spent) for kind, seconds in self._planned.items())
         return min(sum(spent.values()) / whole, 1)
 
-    def _likely_share(self, job: Effort) -> float:
+    def _likely_share(self, job: RunningJob) -> float:
         expected = job.cost.seconds * _pace(job.cost.kind, self._done, self._spent)
         return job.spent / max(expected, job.spent / _MOST_CREDIT)
 
