@@ -54,15 +54,14 @@ class CsvFiles:
                 self.frame(name)
 
     def frame(self, name: str) -> "pd.DataFrame":
-        import pandas as pd
-
         path = self.folder / name
         try:
-            # pandas would take a remedy called "NA" for a missing value.
-            options: dict[str, Any] = {"dtype": {"remedy": str}, "keep_default_na": False, "na_values": [""]}
-            frame = pd.read_csv(path, float_precision="round_trip", **options).dropna(how="all")
+            frame = _read(path)
             if not self._is_as_written(name):
-                self._check_contents(name, self._columns(name, frame))
+                # Before version 3, pandas's own parser can miss a float's last bit.
+                numbers = [column for column in frame if column not in SUBSAMPLING_KEYS]
+                exact = _read(path, converters=dict.fromkeys(numbers, lambda text: float(text or "nan")))
+                self._check_contents(name, self._columns(name, exact))
         except ValueError as fault:
             raise ValueError(
                 f"{path} was altered or cut short: {fault}. Run the same bench command again to write it afresh"
@@ -97,6 +96,13 @@ class CsvFiles:
                 raise ValueError("its values do not match their checksum")
         elif b"\0" in (content := (self.folder / name).read_bytes()) or not content.endswith((b"\n", b"\r")):
             raise ValueError("it ends within a line, or holds zero bytes")
+
+
+def _read(path: Path, **options: Any) -> "pd.DataFrame":
+    import pandas as pd
+
+    # By default a remedy called "NA" would be a missing value.
+    return pd.read_csv(path, dtype={"remedy": str}, keep_default_na=False, na_values=[""], **options).dropna(how="all")
 
 
 def _keys(name: str, settings: Settings) -> dict[str, Sequence[Any]]:

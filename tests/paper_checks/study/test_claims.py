@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 
 from tests.paper_checks.study.planted import HUMP, planted_study, write_folder
@@ -33,8 +32,9 @@ def test_verdicts_come_from_the_measurements_in_the_folder(tmp_path):
     write_folder(tmp_path, planted_study())
     claim = empirical_claims(tmp_path)[0]
     assert (claim.id, claim.origin, claim.verdict) == ("scr-readiness-ranks-best", "paper", YES)
-    rows = pd.read_csv(tmp_path / "results.csv")
-    rows.assign(readiness_sampled=-rows.readiness_sampled).to_csv(tmp_path / "results.csv", index=False)
+    study = planted_study()
+    study.cells["readiness_sampled"] *= -1
+    write_folder(tmp_path, study)
     claim = empirical_claims(tmp_path)[0]
     assert claim.verdict == NO
     assert "lead over effective_rank" in claim.evidence

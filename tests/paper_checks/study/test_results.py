@@ -81,7 +81,7 @@ def test_an_altered_csv_file_is_refused(tmp_path, alter):
 
 def test_an_altered_score_is_refused(tmp_path):
     path = write_folder(tmp_path, planted_study()) / "summary.json"
-    path.write_text(path.read_text().replace('"mean": 0.9', '"mean": 0.8', 1))
+    path.write_text(path.read_text().replace('"mean": 0.', '"mean": 0.1', 1))
     with pytest.raises(ValueError, match="checksum"):
         tr.load_results(tmp_path)
 
