@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -91,16 +91,19 @@ class ExampleTable(NamedTuple):
         return np.count_nonzero(sample) / max(sample.size, 1)
 
 
+OptimizerName = Literal["adam", "sgd"]
+"""The optimisers that the kernels have, and so those that the benchmarks offer."""
+
+
 class OptimizerSettings(NamedTuple):
     name: str
-    """`sgd` or `adam`."""
     lr: float
     weight_decay: float = 0.0
     """Decoupled, as in AdamW."""
 
     @property
     def adam(self) -> bool:
-        return one_of("optimiser", self.name, ("sgd", "adam")) == "adam"
+        return {"adam": True, "sgd": False}[one_of("optimiser", self.name, get_args(OptimizerName))]
 
     @property
     def keep(self) -> float:
