@@ -16,7 +16,10 @@ def indices(names: str, domain: Term) -> list[Term]:
 
 
 def outcome(name: str, space: str) -> Term:
-    """An index over the outcomes of an arbitrary finite probability space. A sum over it is an expectation."""
+    """An index over the outcomes of a probability space, finite unless a statement says otherwise.
+
+    A sum over it is an expectation.
+    """
     return make("index", make("outcomes", data=space), data=name)
 
 
