@@ -27,7 +27,7 @@ _EXTRA_ARGUMENTS = ("readiness", "batch_size")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Case(Step):
+class BoundCase(Step):
     """A step, and the gain that the bound promised for it."""
 
     bound: float
@@ -56,15 +56,17 @@ class Case(Step):
 
 @dataclass(frozen=True, repr=False)
 class BoundCheck:
+    """What `check_bound` found."""
+
     name: str
     seed: int
     cases: int
     """Steps tried, up to the first that refutes the bound. Those tried while shrinking do not count."""
     families: dict[str, int]
     """In how many of them the bound made a claim, for each family of problems."""
-    tightest: Case | None
+    tightest: BoundCase | None
     """Of those in which the bound held, the one with the least slack for its size."""
-    counterexample: Case | None
+    counterexample: BoundCase | None
 
     @property
     def holds(self) -> bool:
@@ -111,9 +113,15 @@ def check_bound(
 ) -> BoundCheck:
     """Search `examples` steps for one whose exact gain G₁ is below the bound by more than rounding, and shrink it.
 
-    `bound` is "sharp" (the default), "paper", or a function of any of `strength`, `reliability`, `smoothness`, `lr`,
-    `readiness` and `batch_size`, which returns None where it claims nothing. `steps` narrows the search, as in
-    `steps=sgd_steps(problems=logistic_problems())`. A bound that raises or gives NaN raises a ValueError here.
+    A bound that raises or gives NaN raises a ValueError here.
+
+    Args:
+        bound: "sharp" (the default), "paper", or a function of any of `strength`, `reliability`, `smoothness`, `lr`,
+            `readiness` and `batch_size`. It returns None where it claims nothing.
+        examples: How many steps to try.
+        seed: The seed of the search.
+        steps: A strategy that narrows the search, such as `sgd_steps(problems=logistic_problems())`.
+        progress: Called with a label, the work done and the work in all.
 
     >>> check_bound(lambda *, strength, lr: lr * strength, examples=10).holds
     False
@@ -131,19 +139,19 @@ def check_bound(
 
 
 class _Judge:
-    """Compares a bound with one step after another, and keeps the tally until one refutes it."""
+    """Compares a bound with one step after another, and counts the cases until one refutes it."""
 
     def __init__(self, bound: Bound, report: Callable[[int], None]) -> None:
         self.bound, self.report = bound, report
         self.name = getattr(bound, "__name__", type(bound).__name__)
         self.arguments = _arguments_of(bound, self.name)
         self.families: Counter[str] = Counter()
-        self.tightest: Case | None = None
+        self.tightest: BoundCase | None = None
         self.seen, self.shrinking = 0, False
 
-    def refutes(self, step: Step) -> Case | None:
+    def refutes(self, step: Step) -> BoundCase | None:
         promised = self._promise(step)
-        case = None if promised == -math.inf else Case(**vars(step), bound=promised)
+        case = None if promised == -math.inf else BoundCase(**vars(step), bound=promised)
         refuted = case is not None and case.slack < -case.rounding
         if not self.shrinking:
             self.seen, self.shrinking = self.seen + 1, refuted

@@ -19,14 +19,33 @@ if TYPE_CHECKING:
     from trainability.numerics.instances.stalling import stalling_labels as stalling_labels
     from trainability.numerics.instances.stalling import strongest_labels as strongest_labels
     from trainability.numerics.instances.storage import load_counterexample as load_counterexample
+    from trainability.numerics.measuring.measurements import Measurements as Measurements
+    from trainability.numerics.measuring.measurements import Measurer as Measurer
     from trainability.numerics.spectra import effective_rank as effective_rank
     from trainability.numerics.spectra import energy_rank as energy_rank
+    from trainability.numerics.testbeds.tasks import TaskStream as TaskStream
+    from trainability.numerics.training.checkpoints import Checkpoint as Checkpoint
+    from trainability.numerics.training.checkpoints import Checkpoints as Checkpoints
+    from trainability.numerics.training.checkpoints import TrainedRun as TrainedRun
+    from trainability.numerics.training.checkpoints import Trainer as Trainer
+    from trainability.paper_checks.audit.results import Audit as Audit
+    from trainability.paper_checks.audit.results import AuditVerdict as AuditVerdict
     from trainability.paper_checks.audit.run import audit as audit
+    from trainability.paper_checks.audit.witness import Witness as Witness
+    from trainability.paper_checks.audit.witness import WitnessCase as WitnessCase
     from trainability.paper_checks.audit.witness import load_witness as load_witness
+    from trainability.paper_checks.bound_check import BoundCase as BoundCase
+    from trainability.paper_checks.bound_check import BoundCheck as BoundCheck
     from trainability.paper_checks.bound_check import check_bound as check_bound
     from trainability.paper_checks.ledger.verify import verify as verify
+    from trainability.paper_checks.study.bench import MetricWarning as MetricWarning
     from trainability.paper_checks.study.bench import bench as bench
+    from trainability.paper_checks.study.reporting.results import Results as Results
     from trainability.paper_checks.study.reporting.results import load_results as load_results
+    from trainability.paper_checks.study.reporting.tables import Table as Table
+    from trainability.paper_checks.study.scoring.intervals import Interval as Interval
+    from trainability.paper_checks.study.settings.flat import Settings as Settings
+    from trainability.paper_checks.study.storage.records import MetricReport as MetricReport
 
 # In a checkout the subpackages lie beside this folder, and the links to them are plain files where git makes no links.
 if not (Path(__path__[0]) / "theory").is_dir():
@@ -34,11 +53,30 @@ if not (Path(__path__[0]) / "theory").is_dir():
 
 # Names load on first use: torch alone takes longer to import than a symbolic proof takes to check.
 _HOMES = {
+    "Audit": "trainability.paper_checks.audit.results",
+    "AuditVerdict": "trainability.paper_checks.audit.results",
+    "BoundCase": "trainability.paper_checks.bound_check",
+    "BoundCheck": "trainability.paper_checks.bound_check",
+    "Checkpoint": "trainability.numerics.training.checkpoints",
+    "Checkpoints": "trainability.numerics.training.checkpoints",
     "Diagnosis": "trainability.numerics.diagnostics.diagnosis",
     "Diagnostic": "trainability.numerics.diagnostics.diagnosis",
     "Gain": "trainability.numerics.diagnostics.gain",
     "Gains": "trainability.numerics.diagnostics.gain",
+    "Interval": "trainability.paper_checks.study.scoring.intervals",
+    "Measurements": "trainability.numerics.measuring.measurements",
+    "Measurer": "trainability.numerics.measuring.measurements",
+    "MetricReport": "trainability.paper_checks.study.storage.records",
+    "MetricWarning": "trainability.paper_checks.study.bench",
     "Readiness": "trainability.numerics.diagnostics.readiness",
+    "Results": "trainability.paper_checks.study.reporting.results",
+    "Settings": "trainability.paper_checks.study.settings.flat",
+    "Table": "trainability.paper_checks.study.reporting.tables",
+    "TaskStream": "trainability.numerics.testbeds.tasks",
+    "TrainedRun": "trainability.numerics.training.checkpoints",
+    "Trainer": "trainability.numerics.training.checkpoints",
+    "Witness": "trainability.paper_checks.audit.witness",
+    "WitnessCase": "trainability.paper_checks.audit.witness",
     "audit": "trainability.paper_checks.audit.run",
     "bench": "trainability.paper_checks.study.bench",
     "check_bound": "trainability.paper_checks.bound_check",
@@ -49,8 +87,8 @@ _HOMES = {
     "forecast": "trainability.numerics.diagnostics.forecast.any_model",
     "k_step_gain": "trainability.numerics.diagnostics.gain",
     "load_counterexample": "trainability.numerics.instances.storage",
-    "load_witness": "trainability.paper_checks.audit.witness",
     "load_results": "trainability.paper_checks.study.reporting.results",
+    "load_witness": "trainability.paper_checks.audit.witness",
     "readiness": "trainability.numerics.diagnostics.readiness",
     "stalling_labels": "trainability.numerics.instances.stalling",
     "strongest_labels": "trainability.numerics.instances.stalling",

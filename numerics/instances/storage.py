@@ -1,5 +1,6 @@
 """A counterexample, and the folder that holds one: a JSON description and two safetensors files."""
 
+import hashlib
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -13,7 +14,7 @@ from trainability.constructions.families import FAMILIES
 from trainability.numerics.arguments import one_of
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.files.atomic import write_file
-from trainability.numerics.files.documents import JsonFormat, parse
+from trainability.numerics.files.documents import JsonFormat, parse, verify_files, with_checksums
 from trainability.numerics.files.folders import require_empty
 from trainability.numerics.instances.networks import network
 
@@ -56,12 +57,13 @@ class Counterexample:
     def save(self, folder: str | PathLike[str]) -> None:
         """Write to a new or empty folder. One that holds anything but this very instance is refused."""
         target = Path(folder).expanduser()
-        # The description comes last, so a folder that has one is complete.
         files = {
             WEIGHTS: safetensors.torch.save(self.model.state_dict()),
             DATA: safetensors.torch.save({"inputs": self.inputs, "labels": self.labels}),
-            DESCRIPTION: FORMAT.encode(self.recipe.model_dump()),
         }
+        checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+        # The description comes last, so a folder that has one is complete.
+        files[DESCRIPTION] = FORMAT.encode(with_checksums(self.recipe.model_dump(), checksums))
         require_empty(target, but_for=lambda entry: _is_among(entry, files))
         target.mkdir(parents=True, exist_ok=True)
         for name, content in files.items():
@@ -71,24 +73,22 @@ class Counterexample:
 def load_counterexample(folder: str | PathLike[str]) -> Counterexample:
     """The instance that `Counterexample.save` wrote, with the stored weights and data."""
     source = Path(folder).expanduser()
-    recipe = _read_recipe(source / DESCRIPTION)
+    if not (source / DESCRIPTION).is_file():
+        raise ValueError(f"{source} holds no saved counterexample: {DESCRIPTION} is missing")
+    description = FORMAT.read(source / DESCRIPTION)
+    recipe = parse(Recipe, description, source / DESCRIPTION)
     one_of("family", recipe.family, FAMILIES)
     sizes = [recipe.n, *[recipe.width] * recipe.depth, 1]
     shapes = {f"{2 * layer}.weight": (sizes[layer + 1], sizes[layer]) for layer in range(recipe.depth + 1)}
     weights = _read_tensors(source / WEIGHTS, shapes)
     inputs, labels = _read_tensors(source / DATA, {"inputs": (recipe.n, recipe.n), "labels": (recipe.n, 1)})
     model = network(weights, recipe.activation)
+    verify_files(description, source / DESCRIPTION, WEIGHTS, DATA)
     return Counterexample(model, inputs, labels, NamedLoss(recipe.loss), recipe)
 
 
 def _is_among(entry: Path, files: dict[str, bytes]) -> bool:
     return entry.name in files and entry.is_file() and entry.read_bytes() == files[entry.name]
-
-
-def _read_recipe(path: Path) -> CounterexampleRecipe:
-    if not path.is_file():
-        raise ValueError(f"{path.parent} holds no saved counterexample: {path.name} is missing")
-    return parse(CounterexampleRecipe, FORMAT.read(path), path)
 
 
 def _read_tensors(path: Path, shapes: dict[str, tuple[int, int]]) -> list[Tensor]:

@@ -6,14 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainability.numerics import quantities
+from trainability.numerics.diagnostics.table import DIAGNOSTICS
 from trainability.numerics.engine.network import Architecture, Layers
-from trainability.numerics.engine.passes import Array, backward, example_losses, forward
+from trainability.numerics.engine.passes import Array, activation_derivative, backward, example_losses, forward
 from trainability.numerics.measuring.curvature import Hessians, eigenvalues
 from trainability.numerics.quantities import Columns
 from trainability.numerics.spectra import effective_rank_of_spectrum, energy_rank_of_spectrum
 
 # Eigenvalues of ΦᵀΦ this far below the largest are rounding. Left in, they would break ties between equal ranks.
 _ROUNDING = 1e-14
+FROZEN_SLOPE = 1e-4
 
 
 class Sample(NamedTuple):
@@ -33,6 +35,7 @@ class StackedDiagnostics:
         """`inputs` is as `forward` takes it. The eNTK and the exact Hessian are for networks with one output."""
         self._widths, self._passed = network.sizes[1:-1], forward(network, layers, inputs)
         self._losses, slopes = example_losses(network.loss, self._passed.outputs, targets)
+        self._activation = network.activation
         self._kernel = self._hessians = None
         if network.loss == "mse":
             output_deltas = backward(network, self._passed, np.ones_like(self._passed.outputs))
@@ -47,6 +50,8 @@ class StackedDiagnostics:
     def of(self, sample: Sample, batch_size: int) -> Columns:
         """NaN throughout for a network whose loss is not finite."""
         columns = self._readiness(sample, batch_size) | self._representation(sample.shares) | self._curvature(sample)
+        columns["frozen_fraction"] = self._frozen_fraction(len(sample.shares))
+        columns = {name: values for name, values in columns.items() if name in DIAGNOSTICS}
         return {name: np.where(np.isfinite(columns["loss"]), values, np.nan) for name, values in columns.items()}
 
     def _readiness(self, sample: Sample, batch_size: int) -> Columns:
@@ -86,6 +91,12 @@ class StackedDiagnostics:
             "active_fraction": quantities.active_fraction(np.concatenate(activities, axis=1)),
             "dormant_fraction": dormant.mean(axis=1),
         }
+
+    def _frozen_fraction(self, rows: int) -> Array:
+        """The dead ReLUs that the forward pass left out are frozen too."""
+        slopes = (activation_derivative(self._activation, z[:, :rows], 1) for z in self._passed.pre_activations[:-1])
+        moving = sum((np.abs(slope).max(axis=1) >= FROZEN_SLOPE).sum(axis=1) for slope in slopes)
+        return (sum(self._widths) - np.asarray(moving)) / sum(self._widths)
 
     def _curvature(self, sample: Sample) -> Columns:
         rows, matrices = len(sample.shares), {}

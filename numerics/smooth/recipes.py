@@ -17,7 +17,7 @@ from trainability.numerics.smooth.problems import (
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ProblemRecipe:
     examples: int
     dimension: int
     units: int
@@ -34,7 +34,7 @@ class Recipe:
     seed: int
 
 
-def build(family: type[Problem], recipe: Recipe) -> Problem:
+def build(family: type[Problem], recipe: ProblemRecipe) -> Problem:
     # Seeded by the whole recipe, so that two recipes that differ anywhere share no data.
     rng = np.random.default_rng(np.array(list(vars(recipe).values()), dtype=np.float64).view(np.uint32))
     inputs = _inputs(recipe, rng)
@@ -55,7 +55,7 @@ def build(family: type[Problem], recipe: Recipe) -> Problem:
     return problem
 
 
-def _inputs(recipe: Recipe, rng: Generator) -> Floats:
+def _inputs(recipe: ProblemRecipe, rng: Generator) -> Floats:
     """Random singular vectors, and singular values that fall geometrically to meet the condition number."""
     left, spectrum, right = np.linalg.svd(rng.standard_normal((recipe.examples, recipe.dimension)), full_matrices=False)
     decay = recipe.condition ** (-0.5 * np.arange(len(spectrum)) / max(len(spectrum) - 1, 1))

@@ -19,7 +19,7 @@ from trainability.numerics.smooth.problems import (
     SoftmaxRegression,
     TanhNetwork,
 )
-from trainability.numerics.smooth.recipes import Recipe, build
+from trainability.numerics.smooth.recipes import ProblemRecipe, build
 from trainability.numerics.smooth.step import MOST_BATCHES, Step, count_batches, take_step
 
 _LARGEST_SIZE = 256
@@ -132,7 +132,9 @@ def _problems(family: type[Problem], units: Sequence[int], ranges: _Ranges) -> s
         "warm_up": _WARM_UPS,
         "seed": SEEDS,
     }
-    return drawn_by(lambda draw: build(family, Recipe(**{name: choose(draw, each) for name, each in options.items()})))
+    return drawn_by(
+        lambda draw: build(family, ProblemRecipe(**{name: choose(draw, each) for name, each in options.items()}))
+    )
 
 
 def _sizes(name: str, least: int, most: int) -> range:

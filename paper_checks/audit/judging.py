@@ -20,12 +20,12 @@ REPEATS = (2, 8, 32)
 _CLEAR_STANDARD_ERRORS = 30
 
 
-class Gain(NamedTuple):
+class MeanGain(NamedTuple):
     mean: float
     stderr: float
 
 
-class Scores(NamedTuple):
+class PairScores(NamedTuple):
     """A metric's mean values on the two tasks, and the standard error of their difference if the metric is random."""
 
     first: float
@@ -33,7 +33,7 @@ class Scores(NamedTuple):
     stderr: float = 0.0
 
 
-def measure_gains(pair: Pair, rollouts: int, seed: int) -> tuple[Gain, Gain]:
+def measure_gains(pair: Pair, rollouts: int, seed: int) -> tuple[MeanGain, MeanGain]:
     """Where a rollout diverged the standard error is NaN, and the pair is then not decisive."""
     first, second = (
         k_step_gain(
@@ -48,10 +48,10 @@ def measure_gains(pair: Pair, rollouts: int, seed: int) -> tuple[Gain, Gain]:
         )[pair.steps]
         for task in pair.tasks
     )
-    return Gain(first.mean, first.stderr), Gain(second.mean, second.stderr)
+    return MeanGain(first.mean, first.stderr), MeanGain(second.mean, second.stderr)
 
 
-def decisive(kind: str, first: Gain, second: Gain) -> bool:
+def decisive(kind: str, first: MeanGain, second: MeanGain) -> bool:
     """Whether the gains are clearly apart in the intended order, or for "scale" equal."""
     gap = first.mean - second.mean
     if kind == "scale":
@@ -60,19 +60,19 @@ def decisive(kind: str, first: Gain, second: Gain) -> bool:
     return gap >= LEAST_GAP and gap >= LEAST_STANDARD_ERRORS * (first.stderr + second.stderr)
 
 
-def score_once(metric: Metric, pair: Pair, seed: int) -> Scores:
+def score_once(metric: Metric, pair: Pair, seed: int) -> PairScores:
     first, second = (
         evaluate_metric(
             metric, pair.model, *task, pair.loss, batch_size=pair.batch_size, lr=pair.lr, steps=pair.steps, seed=seed
         )
         for task in pair.tasks
     )
-    return Scores(first, second)
+    return PairScores(first, second)
 
 
-def score_carefully(metric: Metric, pair: Pair, seed: int) -> Scores:
-    """Averaged over seeds, so that one unlucky draw does not convict a metric that samples."""
-    trials: list[Scores] = []
+def score_carefully(metric: Metric, pair: Pair, seed: int) -> PairScores:
+    """Averaged over seeds, so that one unlucky draw does not count against a metric that samples."""
+    trials: list[PairScores] = []
     for count in REPEATS:
         trials += [score_once(metric, pair, seed + repeat) for repeat in range(len(trials), count)]
         if len(set(trials)) == 1:
@@ -81,10 +81,10 @@ def score_carefully(metric: Metric, pair: Pair, seed: int) -> Scores:
         stderr = float(np.std(first - second, ddof=1)) / math.sqrt(count)
         if count > REPEATS[0] and abs(np.mean(first - second)) >= _CLEAR_STANDARD_ERRORS * stderr:
             break
-    return Scores(float(first.mean()), float(second.mean()), stderr)
+    return PairScores(float(first.mean()), float(second.mean()), stderr)
 
 
-def wrong(kind: str, scores: Scores, *, allowance: float = 0) -> bool:
+def wrong(kind: str, scores: PairScores, *, allowance: float = 0) -> bool:
     """Whether the metric ties or misorders a decisive pair, or for "scale" changes.
 
     `allowance` is how many standard errors a random metric may lead by and still count as tied.

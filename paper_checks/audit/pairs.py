@@ -13,11 +13,11 @@ from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.diagnostics.ranks.entk import entk_matrix
 from trainability.numerics.instances.stalling import stalling_labels
 from trainability.numerics.threads import one_thread
-from trainability.paper_checks.audit.checkpoints import Checkpoint, checkpoint, normal
-from trainability.paper_checks.audit.recipes import Recipe
+from trainability.paper_checks.audit.recipes import PairRecipe
+from trainability.paper_checks.audit.starts import Start, build_start, normal
 
 
-class Task(NamedTuple):
+class LabelledInputs(NamedTuple):
     inputs: Tensor
     labels: Tensor
 
@@ -31,7 +31,7 @@ class Pair:
     activation: str
     model: nn.Sequential
     loss: NamedLoss
-    tasks: tuple[Task, Task]
+    tasks: tuple[LabelledInputs, LabelledInputs]
     lr: float
     batch_size: int | None
     steps: int
@@ -44,10 +44,10 @@ def small_work() -> Iterator[None]:
         yield
 
 
-def build_pair(recipe: Recipe) -> Pair | None:
+def build_pair(recipe: PairRecipe) -> Pair | None:
     """None if the network happens to be dead."""
     generator = torch.Generator().manual_seed(recipe.seed)
-    start = checkpoint(recipe, generator)
+    start = build_start(recipe, generator)
     if recipe.kind == "scale":
         nn.init.zeros_(start.model.get_parameter(f"{len(start.model) - 1}.weight"))
     kernel = _Kernel(start, generator)
@@ -71,7 +71,7 @@ def build_pair(recipe: Recipe) -> Pair | None:
 class _Kernel:
     """The eNTK's spectrum, and the outputs that labels are measured from."""
 
-    def __init__(self, start: Checkpoint, generator: torch.Generator) -> None:
+    def __init__(self, start: Start, generator: torch.Generator) -> None:
         self.values, self.vectors = torch.linalg.eigh(entk_matrix(start.model, start.inputs))
         self.largest = self.values[-1].item()
         self.outputs = start.model(start.inputs).detach()
@@ -84,7 +84,7 @@ class _Kernel:
         return residual / residual.square().mean().sqrt()
 
 
-def _labels(recipe: Recipe, start: Checkpoint, kernel: _Kernel) -> tuple[Task, Task, float]:
+def _labels(recipe: PairRecipe, start: Start, kernel: _Kernel) -> tuple[LabelledInputs, LabelledInputs, float]:
     """Labels that the checkpoint can learn and labels that stall it, with the same inputs and the same loss.
 
     η stays below n/(2λ_max), the step that would remove the strongest residual exactly.
@@ -98,10 +98,10 @@ def _labels(recipe: Recipe, start: Checkpoint, kernel: _Kernel) -> tuple[Task, T
     else:
         learnable = kernel.outputs + shift * (stalled - kernel.outputs).square().mean().sqrt()
     lr = recipe.pace * len(stalled) / (2 * kernel.largest)
-    return Task(start.inputs, learnable), Task(start.inputs, stalled), lr
+    return LabelledInputs(start.inputs, learnable), LabelledInputs(start.inputs, stalled), lr
 
 
-def _noise(recipe: Recipe, start: Checkpoint, kernel: _Kernel) -> tuple[Task, Task, float]:
+def _noise(recipe: PairRecipe, start: Start, kernel: _Kernel) -> tuple[LabelledInputs, LabelledInputs, float]:
     """Two tasks with the same loss at every θ, so that full-batch descent cannot tell them apart.
 
     Each input comes twice, and as many zero inputs follow, which have no gradient. Label errors of ±contrast, which
@@ -115,10 +115,10 @@ def _noise(recipe: Recipe, start: Checkpoint, kernel: _Kernel) -> tuple[Task, Ta
     # In a linear model, one step of this size loses about pace²/2 of the loss to the errors.
     assert recipe.batch_size
     lr = recipe.pace * count * math.sqrt(recipe.batch_size / kernel.values.square().sum().item()) / 2
-    return Task(inputs, quiet), Task(inputs, noisy), lr
+    return LabelledInputs(inputs, quiet), LabelledInputs(inputs, noisy), lr
 
 
-def _curvature(recipe: Recipe, start: Checkpoint, kernel: _Kernel) -> tuple[Task, Task, float]:
+def _curvature(recipe: PairRecipe, start: Start, kernel: _Kernel) -> tuple[LabelledInputs, LabelledInputs, float]:
     """Two tasks with the same loss and the same gradient for every example, and an eNTK contrast² times larger.
 
     The network is homogeneous, so multiplying the inputs and dividing the residuals by `contrast` keeps each gradient.
@@ -127,18 +127,18 @@ def _curvature(recipe: Recipe, start: Checkpoint, kernel: _Kernel) -> tuple[Task
     inputs = torch.cat([start.inputs, torch.zeros_like(start.inputs[:1])])
     shift = kernel.learnable()
 
-    def stretched(factor: float) -> Task:
+    def stretched(factor: float) -> LabelledInputs:
         remainder = math.sqrt(len(shift) * (1 - factor**-2))
         labels = torch.cat([factor * kernel.outputs + shift / factor, shift.new_tensor([[remainder]])])
-        return Task(factor * inputs, labels)
+        return LabelledInputs(factor * inputs, labels)
 
     return stretched(1), stretched(recipe.contrast), recipe.pace * len(inputs) / (2 * kernel.largest)
 
 
-def _scale(recipe: Recipe, start: Checkpoint, kernel: _Kernel) -> tuple[Task, Task, float]:
+def _scale(recipe: PairRecipe, start: Start, kernel: _Kernel) -> tuple[LabelledInputs, LabelledInputs, float]:
     """y and contrast·y. The first step from a zero head moves the head alone, in proportion to y, so G₁ is the same."""
     labels, lr = kernel.learnable(spread=5), recipe.pace * len(start.inputs) / (2 * kernel.largest)
-    return Task(start.inputs, labels), Task(start.inputs, recipe.contrast * labels), lr
+    return LabelledInputs(start.inputs, labels), LabelledInputs(start.inputs, recipe.contrast * labels), lr
 
 
 _BUILDERS = {"labels": _labels, "noise": _noise, "curvature": _curvature, "scale": _scale}

@@ -22,7 +22,7 @@ class Origin(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class PairRecipe:
     kind: str
     origin: Origin
     size: int
@@ -63,17 +63,17 @@ _SIZES = (4, 8, 16, 32)
 _LOGISTIC_STEPS = (10, 20)
 
 
-def catalogue(kind: str) -> list[Recipe]:
+def catalogue(kind: str) -> list[PairRecipe]:
     """The simplest recipe of every family, activation and loss."""
     return [_recipe(kind, origin, lambda options: options[0]) for origin in _origins(kind)]
 
 
-def recipes(kind: str) -> SearchStrategy[Recipe]:
+def recipes(kind: str) -> SearchStrategy[PairRecipe]:
     """Any recipe, as often on an ordinary network as on a construction. It shrinks towards the catalogue."""
     ordinary = [origin for origin in _origins(kind) if origin.source in ("random", "trained")]
     constructed = [origin for origin in _origins(kind) if origin not in ordinary]
 
-    def draw_recipe(draw: DrawFn) -> Recipe:
+    def draw_recipe(draw: DrawFn) -> PairRecipe:
         pick = partial(choose, draw)
         return _recipe(kind, pick(pick([constructed, ordinary])), pick)
 
@@ -89,10 +89,10 @@ def _origins(kind: str) -> list[Origin]:
     return [origin for origin in everything if origin.loss in space.losses and origin.activation in space.activations]
 
 
-def _recipe(kind: str, origin: Origin, pick: Pick) -> Recipe:
+def _recipe(kind: str, origin: Origin, pick: Pick) -> PairRecipe:
     space = SPACES[kind]
     depths = (1,) if origin.source in FAMILIES else (2, 3, 4) if origin.source == "deep" else (1, 2)
-    return Recipe(
+    return PairRecipe(
         kind,
         origin,
         size=pick(_SIZES),

@@ -20,10 +20,12 @@ _FAILURES_SHOWN = 3
 
 
 @dataclass(frozen=True, repr=False)
-class Verdict:
+class AuditVerdict:
+    """How a metric fared on one kind of pair."""
+
     kind: str
     cases: int
-    """The distinct pairs that could convict a metric and that this one scored."""
+    """The distinct pairs that have clear enough gains, and that the metric scored."""
     witness: Witness | None
     sources: tuple[str, ...]
     """The kinds of network on which a witness was found."""
@@ -59,9 +61,11 @@ class Verdict:
 
 @dataclass(frozen=True, repr=False)
 class Audit:
+    """What `audit` found: a verdict for each kind of pair."""
+
     metric: str
     seed: int
-    verdicts: dict[str, Verdict]
+    verdicts: dict[str, AuditVerdict]
 
     @property
     def falsified(self) -> bool:

@@ -11,11 +11,18 @@ from trainability.numerics.arguments import one_of, whole_number
 from trainability.numerics.files.folders import require_empty
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.thread_state import interruptible
-from trainability.paper_checks.audit.judging import Scores, decisive, measure_gains, score_carefully, score_once, wrong
+from trainability.paper_checks.audit.judging import (
+    PairScores,
+    decisive,
+    measure_gains,
+    score_carefully,
+    score_once,
+    wrong,
+)
 from trainability.paper_checks.audit.metrics import as_metric
 from trainability.paper_checks.audit.pairs import Pair, build_pair, small_work
-from trainability.paper_checks.audit.recipes import SPACES, Recipe, catalogue, recipes
-from trainability.paper_checks.audit.results import Audit, Verdict
+from trainability.paper_checks.audit.recipes import SPACES, PairRecipe, catalogue, recipes
+from trainability.paper_checks.audit.results import Audit, AuditVerdict
 from trainability.paper_checks.audit.witness import ROLLOUTS, Witness
 from trainability.paper_checks.search import search
 from trainability.paper_checks.user_metric import Metric, MetricFailure, metric_name
@@ -24,7 +31,7 @@ KINDS = tuple(SPACES)
 EXAMPLES = 30
 MOST_EXAMPLES = 100_000
 _SCREENING_SEED = 2**31 - 1
-"""A witness is measured again on other batches, so that having been picked does not flatter its gap."""
+"""A witness is measured again on other batches, since a pair that was picked for a large gap may owe it to chance."""
 
 
 @interruptible
@@ -39,10 +46,14 @@ def audit(
 ) -> Audit:
     """Look for two cases that the metric ties or misorders although their measured gains are far apart.
 
-    `metric` is a built-in diagnostic's name, or `metric(model, inputs, labels, loss) -> float`, higher for more
-    trainable; it may also declare keyword-only `batch_size`, `lr`, `steps` and `seed`. Each of the `kinds` ("labels",
-    "noise", "curvature", "scale") tries every construction and then searches `examples` more pairs. `out` is a new
-    or empty folder for the result and its witnesses.
+    Args:
+        metric: A built-in diagnostic's name, or `metric(model, inputs, labels, loss) -> float`, higher for more
+            trainable. It may also declare keyword-only `batch_size`, `lr`, `steps` and `seed`.
+        examples: How many pairs to search for each kind, after every construction has been tried.
+        seed: The seed of the search and of the metric's random numbers.
+        kinds: Any of "labels", "noise", "curvature" and "scale": what the two cases of a pair differ in.
+        out: A new or empty folder for the result and its witnesses.
+        progress: Called with a label, the work done and the work in all.
 
     >>> audit("effective_rank", kinds="labels").falsified
     True
@@ -55,7 +66,7 @@ def audit(
         raise ValueError(f"kinds is empty: choose from {', '.join(KINDS)}")
     if out is not None:
         require_empty(Path(out).expanduser())
-    verdicts: dict[str, Verdict] = {}
+    verdicts: dict[str, AuditVerdict] = {}
     with small_work():
         for kind in sorted(wanted, key=KINDS.index):
             trial = _Trial(metric, kind, seed, examples)
@@ -73,18 +84,18 @@ class _Trial:
         self.metric, self.function = metric, as_metric(metric)
         self.kind, self.seed, self.examples = kind, seed, examples
         self.catalogue = catalogue(kind)
-        self.mistakes: dict[Recipe, Scores | None] = {}
+        self.mistakes: dict[PairRecipe, PairScores | None] = {}
         self.cases = 0
         self.failures: Counter[str] = Counter()
 
-    def run(self, report: Callable[[float], None]) -> Verdict:
-        def misjudges(recipe: Recipe) -> bool:
+    def run(self, report: Callable[[float], None]) -> AuditVerdict:
+        def misjudges(recipe: PairRecipe) -> bool:
             report(min(len(self.mistakes) / (len(self.catalogue) + self.examples), 1))
             if recipe not in self.mistakes:
                 self.mistakes[recipe] = self._mistake(recipe)
             return self.mistakes[recipe] is not None
 
-        def examine(recipe: Recipe) -> Witness | None:
+        def examine(recipe: PairRecipe) -> Witness | None:
             return self._confirmed(recipe) if misjudges(recipe) else None
 
         # The catalogue's recipes are those that a search would shrink to.
@@ -94,9 +105,9 @@ class _Trial:
             witness, _ = search(recipes(self.kind), examine, examples=self.examples, seed=self.seed)
         report(1)
         sources = [witness.pair.source, *(recipe.origin.source for recipe in misjudged)] if witness else []
-        return Verdict(self.kind, self.cases, witness, tuple(dict.fromkeys(sources)), dict(self.failures))
+        return AuditVerdict(self.kind, self.cases, witness, tuple(dict.fromkeys(sources)), dict(self.failures))
 
-    def _mistake(self, recipe: Recipe) -> Scores | None:
+    def _mistake(self, recipe: PairRecipe) -> PairScores | None:
         """The metric's scores, if the pair is decisive and they get it wrong."""
         pair = _decisive_pair(recipe)
         if pair is None:
@@ -110,7 +121,7 @@ class _Trial:
         self.cases += 1
         return scores if scores and wrong(self.kind, scores) else None
 
-    def _confirmed(self, recipe: Recipe) -> Witness | None:
+    def _confirmed(self, recipe: PairRecipe) -> Witness | None:
         pair, scores = deepcopy(_decisive_pair(recipe)), self.mistakes[recipe]
         assert pair and scores
         gains = measure_gains(pair, ROLLOUTS, self.seed)
@@ -119,7 +130,7 @@ class _Trial:
 
 
 @lru_cache(maxsize=512)
-def _decisive_pair(recipe: Recipe) -> Pair | None:
-    """The pair, if its gains can convict a metric. They are the same for every metric, so they are measured once."""
+def _decisive_pair(recipe: PairRecipe) -> Pair | None:
+    """The pair, if its gains are clear enough to judge a metric by. They are the same for every metric, so they are measured once."""
     pair, rollouts = build_pair(recipe), SPACES[recipe.kind].rollouts
     return pair if pair and decisive(pair.kind, *measure_gains(pair, rollouts, _SCREENING_SEED)) else None

@@ -10,10 +10,10 @@ from trainability.numerics.arguments import one_of
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.engine.activations import ACTIVATIONS
 from trainability.numerics.files.atomic import write_file
-from trainability.numerics.files.documents import JsonFormat, parse
+from trainability.numerics.files.documents import JsonFormat, file_checksum, parse, verify_files, with_checksums
 from trainability.numerics.files.folders import require_empty
 from trainability.numerics.instances.networks import network
-from trainability.paper_checks.audit.pairs import Pair, Task
+from trainability.paper_checks.audit.pairs import LabelledInputs, Pair
 from trainability.paper_checks.audit.recipes import SPACES
 
 FORMAT = JsonFormat(version=1)
@@ -21,7 +21,7 @@ RECORD, TENSORS, SUMMARY = "witness.json", "witness.safetensors", "audit.json"
 _SIDES = ("first", "second")
 
 
-class Record(BaseModel):
+class WitnessRecord(BaseModel):
     format_version: int = FORMAT.version
     metric: str
     built_in: bool
@@ -39,7 +39,7 @@ class Record(BaseModel):
     score_stderr: float
 
 
-def write_witness(folder: Path, pair: Pair, record: Record) -> None:
+def write_witness(folder: Path, pair: Pair, record: WitnessRecord) -> None:
     require_empty(folder)
     folder.mkdir(parents=True, exist_ok=True)
     tensors = {f"model.{name}": weight for name, weight in pair.model.state_dict().items()}
@@ -49,7 +49,8 @@ def write_witness(folder: Path, pair: Pair, record: Record) -> None:
     copies = {name: each.clone().contiguous() for name, each in tensors.items()}
     write_file(folder / TENSORS, safetensors.torch.save(copies))
     # The record comes last, so a folder that has one is complete.
-    FORMAT.write(folder / RECORD, record.model_dump(mode="json"))
+    checksums = {TENSORS: file_checksum(folder / TENSORS)}
+    FORMAT.write(folder / RECORD, with_checksums(record.model_dump(mode="json"), checksums))
 
 
 def witness_folders(folder: Path) -> list[Path]:
@@ -60,22 +61,22 @@ def witness_folders(folder: Path) -> list[Path]:
     return found
 
 
-def read_witness(folder: Path) -> tuple[Pair, Record]:
-    record = _read_record(folder / RECORD)
+def read_witness(folder: Path) -> tuple[Pair, WitnessRecord]:
+    if not (folder / RECORD).is_file():
+        raise ValueError(f"{folder} is not a witness's folder: {RECORD} is missing")
+    document = FORMAT.read(folder / RECORD)
+    record = parse(WitnessRecord, document, folder / RECORD)
     kind, activation = one_of("kind", record.kind, SPACES), one_of("activation", record.activation, ACTIVATIONS)
     try:
         tensors = safetensors.torch.load((folder / TENSORS).read_bytes())
-        first, second = (Task(tensors.pop(f"{side}.inputs"), tensors.pop(f"{side}.labels")) for side in _SIDES)
+        first, second = (
+            LabelledInputs(tensors.pop(f"{side}.inputs"), tensors.pop(f"{side}.labels")) for side in _SIDES
+        )
         model = network([tensors[f"model.{2 * layer}.weight"] for layer in range(len(tensors))], activation)
         for task in (first, second):
             record.loss(model(task.inputs), task.labels)
     except (SafetensorError, FileNotFoundError, KeyError, RuntimeError, ValueError) as error:
         raise ValueError(f"{folder / TENSORS} is missing or damaged: {error!r}") from None
+    verify_files(document, folder / RECORD, TENSORS)
     settings = record.lr, record.batch_size, record.steps
     return Pair(kind, record.source, activation, model, record.loss, (first, second), *settings), record
-
-
-def _read_record(path: Path) -> Record:
-    if not path.is_file():
-        raise ValueError(f"{path.parent} is not a witness's folder: {path.name} is missing")
-    return parse(Record, FORMAT.read(path), path)

@@ -12,8 +12,8 @@ from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.paper_checks.audit import storage
 from trainability.paper_checks.audit.judging import (
     LEAST_STANDARD_ERRORS,
-    Gain,
-    Scores,
+    MeanGain,
+    PairScores,
     decisive,
     measure_gains,
     score_carefully,
@@ -26,7 +26,9 @@ from trainability.paper_checks.user_metric import Metric, MetricFailure, metric_
 ROLLOUTS = 256
 
 
-class Case(NamedTuple):
+class WitnessCase(NamedTuple):
+    """A network on a task, with its measured gain."""
+
     model: nn.Sequential
     inputs: Tensor
     labels: Tensor
@@ -39,13 +41,15 @@ class Case(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Witness:
+    """Two cases that a metric ties or misorders."""
+
     pair: Pair
     metric: Metric | str | None
     """The function, a built-in's name, or None for a user's function after loading."""
     name: str
     seed: int
-    gains: tuple[Gain, Gain]
-    scores: Scores
+    gains: tuple[MeanGain, MeanGain]
+    scores: PairScores
 
     @property
     def kind(self) -> str:
@@ -64,10 +68,10 @@ class Witness:
         return self.pair.steps
 
     @property
-    def cases(self) -> tuple[Case, ...]:
+    def cases(self) -> tuple[WitnessCase, ...]:
         """The two cases, the one with the greater gain first."""
         figures = zip(self.pair.tasks, self.gains, self.scores[:2], strict=True)
-        return tuple(Case(self.pair.model, *task, self.pair.loss, *gain, score) for task, gain, score in figures)
+        return tuple(WitnessCase(self.pair.model, *task, self.pair.loss, *gain, score) for task, gain, score in figures)
 
     @property
     def fooled(self) -> bool:
@@ -75,7 +79,12 @@ class Witness:
         return decisive(self.kind, *self.gains) and wrong(self.kind, self.scores, allowance=LEAST_STANDARD_ERRORS)
 
     def replay(self, metric: Metric | str | None = None, *, seed: int | None = None) -> "Witness":
-        """Measure the gains and the metric again. Give another metric to see whether this pair fools it too."""
+        """Measure the gains and the metric again.
+
+        Args:
+            metric: Another metric, to see whether this pair fools it too. A loaded witness of your own needs it.
+            seed: Another seed for the batches and for the metric's random numbers.
+        """
         metric = self.metric if metric is None else metric
         if metric is None:
             raise ValueError(f"a saved witness holds no code: name the metric ({self.name}) to replay it")
@@ -95,9 +104,9 @@ class Witness:
     def to_dict(self) -> dict[str, Any]:
         return {**self._record().model_dump(mode="json"), "fooled": self.fooled}
 
-    def _record(self) -> storage.Record:
+    def _record(self) -> storage.WitnessRecord:
         pair = self.pair
-        return storage.Record(
+        return storage.WitnessRecord(
             metric=self.name,
             built_in=isinstance(self.metric, str),
             kind=pair.kind,
@@ -126,9 +135,13 @@ class Witness:
 
 
 def load_witness(folder: str | PathLike[str]) -> Witness:
-    """The witness that `Witness.save` wrote, with its figures as they were stored."""
+    """The witness that `Witness.save` wrote, with its figures as they were stored.
+
+    Args:
+        folder: One witness's folder, such as `labels` within an audit's. One that was damaged or edited is refused.
+    """
     pair, record = storage.read_witness(Path(folder).expanduser())
-    first, second = map(Gain, record.gains, record.gain_stderrs)
+    first, second = map(MeanGain, record.gains, record.gain_stderrs)
     metric = record.metric if record.built_in else None
-    scores = Scores(*record.scores, record.score_stderr)
+    scores = PairScores(*record.scores, record.score_stderr)
     return Witness(pair, metric, record.metric, record.seed, (first, second), scores)

@@ -9,7 +9,7 @@ import numpy as np
 
 from trainability.numerics.smooth.bounds import NAMED_BOUNDS
 from trainability.numerics.smooth.problems import LeastSquares, LogisticRegression, Problem, RobustRegression
-from trainability.numerics.smooth.recipes import Recipe, build
+from trainability.numerics.smooth.recipes import ProblemRecipe, build
 from trainability.numerics.smooth.step import take_step
 from trainability.numerics.spectra import effective_rank, singular_values
 from trainability.paper_checks.report.pages import Picture
@@ -22,7 +22,7 @@ _LOSSES = {"regression-counterexample": "mse", "classification-counterexample": 
 _BOUNDS = frozenset({"readiness-bound", "readiness-bound-sharp"})
 _EXAMPLES, _STEPS, _STEP_SIZE = 16, 100, 0.1
 _BATCH_SIZE = 4
-_RECIPE = Recipe(
+_RECIPE = ProblemRecipe(
     examples=8, dimension=4, units=1, condition=1, noise=1, input_scale=1, output_scale=1, warm_up=0, seed=0
 )
 

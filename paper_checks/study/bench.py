@@ -125,7 +125,7 @@ def _worker_count(workers: int | None, scheduler: str | None, device: str) -> in
         usable_device(device)
     if workers is not None:
         return whole_number("workers", workers, most=1024)
-    # A daemon, such as a worker of the caller's own pool, may not start processes.
+    # A daemon, such as a worker of the caller's own pool, shares the cores with others.
     return cpu_count() if device == "cpu" and not current_process().daemon else 1
 
 

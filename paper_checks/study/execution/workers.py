@@ -3,26 +3,21 @@
 A job only returns its result. The calling process alone writes files, so workers need no shared disk.
 """
 
-import os
-import signal
-import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from multiprocessing.connection import Connection
-from threading import Thread
+from queue import SimpleQueue
 from typing import Any
 
-from joblib.externals.loky import ProcessPoolExecutor
-from joblib.externals.loky.backend import get_context
 from threadpoolctl import threadpool_limits
+
+from trainability.paper_checks.study.execution.worker_process import WorkerProcess
 
 Work = Callable[[], Any]
 CONNECT_SECONDS = 10
 HOW_TO_RESUME = "Finished work is saved: run the same command to resume"
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
 @dataclass(frozen=True)
@@ -56,33 +51,23 @@ THIS_PROCESS = Workers(_run_here, lambda: 1)
 @contextmanager
 def worker_processes(count: int) -> Iterator[Workers]:
     """The one way in which any command starts processes. They end with this one, however it ends."""
-    # Unlike multiprocessing, loky does not import the caller's script again, so it needs no main guard.
-    lifeline, our_end = get_context().Pipe(duplex=False)
-    pool = ProcessPoolExecutor(
-        count, initializer=_start_worker, initargs=(lifeline,), env=dict.fromkeys(_THREAD_VARIABLES, "1")
-    )
-    with lifeline, our_end, warnings.catch_warnings():
-        # loky replaces a worker whose memory has grown, between jobs and at no cost to the results.
-        warnings.filterwarnings("ignore", "A worker stopped while some jobs")
+    idle: SimpleQueue[WorkerProcess] = SimpleQueue()
+
+    def run(work: Work) -> Any:
+        worker = idle.get()
         try:
-            yield Workers(pool.submit, lambda: count)
+            return worker.run(work)
         finally:
-            pool.shutdown(kill_workers=True)
+            idle.put(worker)
 
-
-def _start_worker(lifeline: Connection) -> None:
-    """Leave Ctrl-C to the parent, and die with the parent however it dies: the system then closes its end."""
-
-    def exit_at_end_of_pipe() -> None:
-        try:
-            lifeline.poll(None)
-        finally:
-            os._exit(1)
-
-    # What a user's metric prints must not land among the parent's results.
-    os.dup2(2, 1)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    Thread(target=exit_at_end_of_pipe, daemon=True).start()
+    # In reverse order: kill the workers, which frees the threads that wait on them, and then close the pipes.
+    with ExitStack() as pipes, ThreadPoolExecutor(count) as threads, ExitStack() as processes:
+        for _ in range(count):
+            worker = WorkerProcess()
+            processes.callback(worker.kill)
+            pipes.callback(worker.close)
+            idle.put(worker)
+        yield Workers(partial(threads.submit, run), lambda: count)
 
 
 def check_scheduler(address: str) -> None:

@@ -14,7 +14,7 @@ from trainability.paper_checks.study.scoring.paper import BASELINES, READINESS, 
 from trainability.paper_checks.study.scoring.ranking import run_accuracies
 from trainability.paper_checks.study.storage.arrays import StudyArrays, of_remedy
 
-Verdict = Literal["reproduced", "not reproduced", "inconclusive"]
+EmpiricalVerdict = Literal["reproduced", "not reproduced", "inconclusive"]
 Margins = dict[str, Interval]
 """Labelled differences, each of which a claim says is positive."""
 
@@ -28,7 +28,7 @@ class EmpiricalClaim:
     id: str
     origin: str
     statement: str
-    verdict: Verdict
+    verdict: EmpiricalVerdict
     evidence: str
 
 
@@ -80,7 +80,7 @@ def judge(study: StudyArrays, data_name: str) -> list[EmpiricalClaim]:
     ]
 
 
-def verdict_of(margins: Mapping[str, Interval]) -> Verdict:
+def verdict_of(margins: Mapping[str, Interval]) -> EmpiricalVerdict:
     """Reproduced if every interval lies above zero, and not reproduced if any lies below it."""
     if any(margin.high < 0 for margin in margins.values()):
         return "not reproduced"

@@ -10,16 +10,16 @@ from pydantic import BeforeValidator
 
 CONFIDENCE = 0.95
 # JSON has no NaN, so files hold null in its place.
-Figure = Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]
+NumberOrNull = Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]
 
 
 @dataclass(frozen=True)
 class Interval:
     """A mean and its 95% interval. Whatever too few runs leave unknown is NaN."""
 
-    mean: Figure
-    low: Figure
-    high: Figure
+    mean: NumberOrNull
+    low: NumberOrNull
+    high: NumberOrNull
     runs: int
 
     def within(self, least: float, most: float) -> "Interval":

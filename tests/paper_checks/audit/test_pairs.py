@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from trainability.paper_checks.audit.judging import Gain, decisive
+from trainability.paper_checks.audit.judging import MeanGain, decisive
 from trainability.paper_checks.audit.pairs import build_pair
 from trainability.paper_checks.audit.recipes import catalogue, recipes
 from trainability.paper_checks.search import search
@@ -88,4 +88,4 @@ def test_the_catalogue_holds_every_family_and_deep_activation():
     ],
 )
 def test_a_pair_needs_a_wide_and_certain_gap(first, second, expected):
-    assert decisive("noise", Gain(*first), Gain(*second)) == expected
+    assert decisive("noise", MeanGain(*first), MeanGain(*second)) == expected

@@ -56,6 +56,8 @@ def test_a_used_folder_is_refused_before_any_work(saved):
         ("witness.json", lambda text: text.replace(b'"format_version": 1', b'"format_version": 2'), "newer"),
         ("witness.json", lambda text: text.replace(b'"steps": 1', b'"steps": 0'), "steps"),
         ("witness.json", lambda text: text[:40], "not valid JSON"),
+        ("witness.json", lambda text: text.replace(b'"seed": 3', b'"seed": 4'), "checksum"),
+        ("witness.safetensors", lambda content: content[:-8] + bytes(8), "checksum"),
         ("witness.safetensors", lambda content: content[:-8], "damaged"),
         ("witness.safetensors", lambda content: content.replace(b"model.2", b"model.7"), "damaged"),
     ],

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -112,6 +113,17 @@ def test_a_job_that_kills_every_worker_of_a_cluster_is_a_plain_error(tmp_path, m
         open_workers(1, address) as workers,
     ):
         run_jobs([CRASH], workers, "crashing", lambda *report: None)
+
+
+def test_no_process_or_thread_outlives_the_workers_even_in_the_middle_of_a_job():
+    before = set(psutil.Process().children(recursive=True)), threading.active_count()
+    with open_workers(2, None) as workers:
+        workers.submit(partial(time.sleep, PATIENCE_SECONDS))
+        assert workers.submit(lambda: print("chatter") or os.getpid()).result() != os.getpid()
+        with pytest.raises(ZeroDivisionError):
+            workers.submit(lambda: 1 / 0).result()
+    assert set(psutil.Process().children(recursive=True)) <= before[0]
+    assert threading.active_count() <= before[1]
 
 
 def test_a_dead_local_worker_is_a_plain_error():

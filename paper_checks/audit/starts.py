@@ -9,25 +9,27 @@ from torch import Tensor, nn
 
 from trainability.numerics.instances.counterexample import counterexample
 from trainability.numerics.instances.networks import network
-from trainability.paper_checks.audit.recipes import Recipe
+from trainability.paper_checks.audit.recipes import PairRecipe
 
 _DIMENSION, _WIDTH = 2, 4
 _TRAINING_STEPS, _TRAINING_LR = 30, 0.05
 
 
-class Checkpoint(NamedTuple):
+class Start(NamedTuple):
+    """The network and the inputs that both cases of a pair start from."""
+
     model: nn.Sequential
     inputs: Tensor
     stalled_labels: Tensor | None
     """A construction's own labels."""
 
 
-def checkpoint(recipe: Recipe, generator: torch.Generator) -> Checkpoint:
+def build_start(recipe: PairRecipe, generator: torch.Generator) -> Start:
     source, activation, loss = recipe.origin
     if source not in ("random", "trained"):
         family = "balanced" if source == "deep" else source
         made = counterexample(family, recipe.size, loss, seed=recipe.seed, depth=recipe.depth, activation=activation)
-        return Checkpoint(made.model, made.inputs, made.labels)
+        return Start(made.model, made.inputs, made.labels)
     sizes = [_DIMENSION, *[_WIDTH] * recipe.depth, 1]
     weights = [normal(generator, after, before) * math.sqrt(2 / before) for before, after in pairwise(sizes)]
     # With more examples than parameters, some labels are sure to stall the network.
@@ -35,7 +37,7 @@ def checkpoint(recipe: Recipe, generator: torch.Generator) -> Checkpoint:
     model, inputs = network(weights, activation), normal(generator, spare + recipe.size, _DIMENSION)
     if source == "trained":
         _train(model, inputs, torch.sin(inputs @ normal(generator, _DIMENSION, 1)))
-    return Checkpoint(model, inputs, None)
+    return Start(model, inputs, None)
 
 
 def normal(generator: torch.Generator, *shape: int) -> Tensor:

@@ -1,0 +1,84 @@
+"""A diagnostic, a remedy and a testbed are each added in one place."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import trainability as tr
+from tests.paper_checks.study.tiny import TINY, outputs
+from trainability.numerics.diagnostics import table
+from trainability.numerics.diagnostics.table import DiagnosticRow, Need
+from trainability.paper_checks.study import bench
+from trainability.paper_checks.study.execution.setup import engine_setup
+
+HERE = {"workers": 1, "figures": False}
+FEW = TINY | {"runs": 2, "train_tasks": 10, "held_out_tasks": 1, "subsample_sizes": 10}
+
+# The settings are put together on import, so these rows are added first, in a process of their own.
+MORE_ROWS = """
+import dataclasses, sys
+from trainability.numerics.testbeds import scr, table
+from trainability.numerics.training import remedies
+
+class Scale(remedies.Remedy):
+    factor: float = 1.0
+
+    def between_tasks(self, learners, initial_weights):
+        learners.set_layers([self.factor * layer for layer in learners.layers()])
+
+remedies.REMEDIES["scale"] = Scale
+table.TESTBEDS["mine"] = dataclasses.replace(scr.TESTBED, title="My tasks")
+
+from trainability.commands.main import main
+main()
+"""
+
+
+@pytest.fixture
+def new_rows(monkeypatch):
+    """Two diagnostics that the engine knows nothing of."""
+    norm = DiagnosticRow("norm_again", 1, Need.WEIGHTS, table.DIAGNOSTICS["weight_norm"].function)
+    ahead = replace(table.DIAGNOSTICS["loss"], name="loss_ahead", needs=Need.GRADIENT | Need.LR)
+    for row in (norm, ahead):
+        monkeypatch.setitem(table.DIAGNOSTICS, row.name, row)
+    monkeypatch.setattr(table, "OF_A_CHECKPOINT", (*table.OF_A_CHECKPOINT, norm.name, ahead.name))
+
+
+def test_a_new_row_reaches_the_files_and_the_scores_with_its_sign(new_rows, tmp_path):
+    results = tr.bench("scr", out=tmp_path, **HERE, **FEW)
+    for rows in (results.cells, results.subsampled):
+        np.testing.assert_allclose(rows.norm_again, rows.weight_norm, rtol=1e-6)
+    np.testing.assert_allclose(results.cells.loss_ahead_10, results.cells.loss, rtol=1e-5)
+    assert results.accuracy["norm_again"][1].mean == pytest.approx(1 - results.accuracy["weight_norm"][1].mean)
+    assert results.accuracy["loss_ahead"] == results.accuracy["loss"]
+
+
+@pytest.mark.parametrize("unfinished", [False, True])
+def test_a_folder_older_than_a_row_has_it_not_measured(reference, finished, new_rows, unfinished):
+    if unfinished:
+        (finished / "measurements/none-1-2.safetensors").unlink()
+    results = tr.bench("scr", out=finished, **HERE)
+    assert f"{results.accuracy['norm_again'][1]}" == f"{results.subsampling[10]['norm_again'][1]}" == "not measured"
+    assert results.cells.loss_ahead_1.isna().all()
+    assert results.accuracy["readiness"] == reference.accuracy["readiness"]
+
+
+def test_a_new_remedy_and_testbed_reach_the_command(tmp_path):
+    options = [word for name, value in FEW.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+    command = "bench", "mine", "--remedies", "none,scale", "--factor", "0", "--workers", "1", "--no-figures"
+    subprocess.run([sys.executable, "-c", MORE_ROWS, *command, "--out", tmp_path, *options], check=True)
+    rows = pd.read_csv(tmp_path / "results.csv").query("age > 0")
+    assert rows.groupby("remedy").active_fraction.max().gt(0).to_dict() == {"none": True, "scale": False}
+    assert (tmp_path / "tables.md").read_text(encoding="utf-8").startswith("My tasks")
+
+
+def test_time_estimates_are_optional(reference, tmp_path, monkeypatch):
+    monkeypatch.setattr(bench, "engine_setup", lambda *given: replace(engine_setup(*given), estimate_seconds=None))
+    shares = []
+    tr.bench("scr", out=tmp_path, announce=pytest.fail, progress=lambda _, a, b: shares.append(a / b), **HERE, **TINY)
+    assert outputs(tmp_path) == outputs(reference.folder)
+    assert (shares[0], shares[-1]) == (0, 1)
