@@ -76,7 +76,7 @@ def load_counterexample(folder: str | PathLike[str]) -> Counterexample:
     if not (source / DESCRIPTION).is_file():
         raise ValueError(f"{source} holds no saved counterexample: {DESCRIPTION} is missing")
     description = FORMAT.read(source / DESCRIPTION)
-    recipe = parse(Recipe, description, source / DESCRIPTION)
+    recipe = parse(CounterexampleRecipe, description, source / DESCRIPTION)
     one_of("family", recipe.family, FAMILIES)
     sizes = [recipe.n, *[recipe.width] * recipe.depth, 1]
     shapes = {f"{2 * layer}.weight": (sizes[layer + 1], sizes[layer]) for layer in range(recipe.depth + 1)}

@@ -131,6 +131,6 @@ class _Trial:
 
 @lru_cache(maxsize=512)
 def _decisive_pair(recipe: PairRecipe) -> Pair | None:
-    """The pair, if its gains are clear enough to judge a metric by. They are the same for every metric, so they are measured once."""
+    """The pair, if its gains are clear enough. They are the same for every metric, so they are measured once."""
     pair, rollouts = build_pair(recipe), SPACES[recipe.kind].rollouts
     return pair if pair and decisive(pair.kind, *measure_gains(pair, rollouts, _SCREENING_SEED)) else None

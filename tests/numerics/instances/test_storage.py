@@ -92,6 +92,12 @@ def test_a_damaged_or_missing_file_is_named(saved, name):
         tr.load_counterexample(saved)
 
 
+def test_zeroed_weights_are_refused(saved):
+    (saved / "model.safetensors").write_bytes((saved / "model.safetensors").read_bytes()[:-64] + bytes(64))
+    with pytest.raises(ValueError, match=r"model\.safetensors is damaged"):
+        tr.load_counterexample(saved)
+
+
 def test_a_description_saved_by_a_windows_editor_loads(saved):
     path = saved / "counterexample.json"
     path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")

@@ -69,8 +69,10 @@ def test_a_folder_older_than_a_row_has_it_not_measured(reference, finished, new_
 
 def test_a_new_remedy_and_testbed_reach_the_command(tmp_path):
     options = [word for name, value in FEW.items() for word in (f"--{name.replace('_', '-')}", str(value))]
-    command = "bench", "mine", "--remedies", "none,scale", "--factor", "0", "--workers", "1", "--no-figures"
-    subprocess.run([sys.executable, "-c", MORE_ROWS, *command, "--out", tmp_path, *options], check=True)
+    command = "bench", "mine", "--remedies", "none,scale", "--factor", "0", "--optimizer", "sgd", "--no-figures"
+    subprocess.run(
+        [sys.executable, "-c", MORE_ROWS, *command, "--workers", "1", "--out", tmp_path, *options], check=True
+    )
     rows = pd.read_csv(tmp_path / "results.csv").query("age > 0")
     assert rows.groupby("remedy").active_fraction.max().gt(0).to_dict() == {"none": True, "scale": False}
     assert (tmp_path / "tables.md").read_text(encoding="utf-8").startswith("My tasks")
