@@ -82,9 +82,9 @@ def load_counterexample(folder: str | PathLike[str]) -> Counterexample:
     shapes = {f"{2 * layer}.weight": (sizes[layer + 1], sizes[layer]) for layer in range(recipe.depth + 1)}
     weights = _read_tensors(source / WEIGHTS, shapes)
     inputs, labels = _read_tensors(source / DATA, {"inputs": (recipe.n, recipe.n), "labels": (recipe.n, 1)})
-    model = network(weights, recipe.activation)
+    model, loss = network(weights, recipe.activation), NamedLoss(recipe.loss)
     verify_files(description, source / DESCRIPTION, WEIGHTS, DATA)
-    return Counterexample(model, inputs, labels, NamedLoss(recipe.loss), recipe)
+    return Counterexample(model, inputs, labels, loss, recipe)
 
 
 def _is_among(entry: Path, files: dict[str, bytes]) -> bool:

@@ -93,7 +93,8 @@ class TorchMeasurer:
             return {k: gain.values[None] for k, gain in gains.items()}
 
         parameters = 0 if model is None else sum(weight.numel() for weight in model.parameters())
-        rival, columns = rollouts(*plain_rollouts(settings, parameters, run, task)), {}
+        rival = rollouts(*plain_rollouts(settings, parameters, run, task))
+        columns: Columns = {}
         for k, gains in rollouts(settings.rollouts, rollout_seed(settings, run, task)).items():
             columns |= gain_columns(k, gains) | {f"plain_rollouts_{k}": rival[k].mean(axis=1)}
         return columns

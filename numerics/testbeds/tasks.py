@@ -13,7 +13,7 @@ from trainability.numerics.engine.network import ExampleTable
 from trainability.numerics.settings import SeededSettings
 
 Location = str | PathLike[str]
-_LABELS = {"mse": np.asarray, "cross_entropy": lambda one_hot: one_hot.argmax(axis=1)}
+_LABELS: dict[str, Callable[[Any], Any]] = {"mse": np.asarray, "cross_entropy": lambda one_hot: one_hot.argmax(axis=1)}
 
 
 class TaskSettings(SeededSettings):

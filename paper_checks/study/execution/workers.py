@@ -67,7 +67,7 @@ def worker_processes(count: int) -> Iterator[Workers]:
             processes.callback(worker.kill)
             pipes.callback(worker.close)
             idle.put(worker)
-        yield Workers(partial(threads.submit, run), lambda: count)
+        yield Workers(lambda work: threads.submit(run, work), lambda: count)
 
 
 def check_scheduler(address: str) -> None:

@@ -7,6 +7,7 @@ from tests.numerics.engine.oracle import flat_weights, torch_rollout_losses
 from tests.numerics.testbeds.small import small_setup, trained
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.batches import draw_batches
+from trainability.numerics.diagnostics.table import DIAGNOSTICS
 from trainability.numerics.measuring.forecasting import plain_rollouts
 from trainability.numerics.measuring.settings import rollout_seed, sampled_batches
 from trainability.numerics.spectra import effective_rank, energy_rank
@@ -21,6 +22,7 @@ CASES = {
         f"scr, {activation}": ("scr", {"activation": activation, "widths": (3, 4, 2), "init": "torch"})
         for activation in ("leaky_relu", "tanh", "sigmoid", "gelu", "silu")
     },
+    "scr, saturated": ("scr", {"activation": "tanh", "train_lr": 0.3}),
     "pmnist": ("pmnist", {"hessian_examples": 20}),
     "pmnist with dead units": ("pmnist", {"train_lr": 0.05}),
     "pmnist, narrow and smooth": ("pmnist", {"widths": (6,), "activation": "tanh"}),
@@ -59,6 +61,9 @@ def slow_diagnostics(setup, model, inputs, labels, batches):
         "dormant_fraction": np.mean(np.hstack([layer <= 0.1 * layer.mean() for layer in activities])),
         "weight_norm": weights.norm().item(),
     }
+    if "frozen_fraction" in DIAGNOSTICS:
+        slopes = [grad(lambda z, end=end: model[end](z).sum())(model[:end](inputs)) for end in range(1, len(model), 2)]
+        found["frozen_fraction"] = (torch.cat(slopes, dim=1).abs() < 1e-4).all(dim=0).double().mean().item()
     if setup.stream.loss == "mse":
         jacobian = jacrev(outputs)(weights, inputs)[:, 0]
         found["entk_rank"] = energy_rank(jacobian @ jacobian.T)
