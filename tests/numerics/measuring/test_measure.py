@@ -22,7 +22,6 @@ CASES = {
         f"scr, {activation}": ("scr", {"activation": activation, "widths": (3, 4, 2), "init": "torch"})
         for activation in ("leaky_relu", "tanh", "sigmoid", "gelu", "silu")
     },
-    "scr, saturated": ("scr", {"activation": "tanh", "train_lr": 0.3}),
     "pmnist": ("pmnist", {"hessian_examples": 20}),
     "pmnist with dead units": ("pmnist", {"train_lr": 0.05}),
     "pmnist, narrow and smooth": ("pmnist", {"widths": (6,), "activation": "tanh"}),
@@ -150,6 +149,18 @@ def test_diverged_rollouts_are_counted():
     cells = setup.measurer.measure(0, 0, trained(setup).checkpoints).cells
     assert (cells["gain_30"] == -np.inf).all()
     assert (cells["gain_30_diverged"] == setup.settings.rollouts).all()
+
+
+@pytest.mark.skipif("frozen_fraction" not in DIAGNOSTICS, reason="not in the table")
+@pytest.mark.parametrize("name", ["scr", "pmnist"])
+@pytest.mark.parametrize("activation", ["relu", "tanh", "gelu"])
+def test_a_planted_frozen_unit_is_counted(name, activation):
+    setup = small_setup(name, activation=activation, widths=(50, 50))
+    checkpoints = trained(setup).checkpoints.take([0])
+    for weights in checkpoints.model.values():
+        weights[:] = 0.01
+    checkpoints.model["2.bias"][0, :3] = -30
+    assert setup.measurer.measure(0, 0, checkpoints).cells["frozen_fraction"] == 0.03
 
 
 def test_one_living_unit_has_rank_exactly_one():

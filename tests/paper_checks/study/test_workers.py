@@ -59,7 +59,8 @@ def has_ended(process):
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="needs POSIX signals")
-def test_kill_9_takes_the_workers_along_and_resuming_gives_the_same_bytes(reference, tmp_path):
+@pytest.mark.parametrize("ending", ["SIGKILL", "SIGTERM"])
+def test_a_killed_script_takes_the_workers_along_and_resuming_gives_the_same_bytes(reference, tmp_path, ending):
     script, out = tmp_path / "script.py", tmp_path / "out"
     script.write_text(SCRIPT.format(settings=TINY))
     with python(script, out) as parent:
@@ -69,6 +70,9 @@ def test_kill_9_takes_the_workers_along_and_resuming_gives_the_same_bytes(refere
         assert len(children) >= 2
         with pytest.raises(ValueError, match="another bench command"):
             tr.bench("scr", out=out, **TINY)
+        parent.send_signal(getattr(signal, ending))
+        parent.send_signal(signal.SIGCONT)
+        assert parent.wait(PATIENCE_SECONDS) == -getattr(signal, ending)
     wait_until(lambda: all(map(has_ended, children)))
     assert 4 <= len(stamps(out, "measurements")) < 12
     tr.bench("scr", out=out, workers=1, figures=False, **TINY)
