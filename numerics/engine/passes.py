@@ -41,14 +41,14 @@ def with_bias_input(values: Array, bias_input: float) -> Array:
     return np.concatenate([values, np.full((*values.shape[:-1], 1), bias_input, values.dtype)], axis=-1)
 
 
-def forward(network: Architecture, layers: Layers, inputs: Array) -> Forward:
+def forward(network: Architecture, layers: Layers, inputs: Array, *, drop_dead: bool = True) -> Forward:
     """`inputs` is (1, examples, inputs + 1), with the bias input in place.
 
-    A wide network's ReLUs that no example activates are left out of the result, as they add nothing to any gradient.
+    `drop_dead` leaves out a wide network's ReLUs that no example activates, as they add nothing to any gradient.
     """
     result = Forward([inputs], [inputs @ layers[0]], [layers[0]])
     for layer, bias_input in zip(layers[1:], network.bias_inputs[1:], strict=True):
-        if network.activation == "relu" and not network.is_narrow:
+        if drop_dead and network.activation == "relu" and not network.is_narrow:
             living = living_units(result.outputs.max(axis=(0, 1)))
             result.pre_activations[-1] = np.take(result.outputs, living, axis=2)
             result.layers[-1], layer = result.layers[-1][..., living], layer[:, np.append(living, -1)]

@@ -17,6 +17,7 @@ from trainability.numerics.engine.network import (
     OptimizerState,
     RolloutPlan,
 )
+from trainability.numerics.engine.precision import refine
 from trainability.numerics.engine.wide import rollout_kernels as wide_rollout_kernels
 from trainability.numerics.engine.wide.learner import WideLearner
 from trainability.numerics.engine.wide.rollouts import wide_rollouts
@@ -52,10 +53,13 @@ def rollout_losses(
 
     Returns the full-data losses as (networks, rollouts, 1 + horizons), the initial loss first. They are not finite
     where a rollout diverged, and no network's or rollout's numbers depend on which others it is run with.
+    A change of loss that is too small for float32 is found in float64.
     """
     if not 0 <= plan.batches.min() <= plan.batches.max() < len(examples.inputs):  # No kernel checks bounds.
         raise ValueError(f"the batches must pick from the {len(examples.inputs):,} examples")
-    return (narrow_rollouts if network.is_narrow else wide_rollouts)(network, layers, examples, plan)
+    losses = (narrow_rollouts if network.is_narrow else wide_rollouts)(network, layers, examples, plan)
+    refine(network, layers, examples, plan, losses)
+    return losses
 
 
 def rollouts_are_compiled(network: Architecture) -> bool:

@@ -33,20 +33,20 @@ class _Groups:
         self._shares.reshape(-1, LANES)[:batch_size] = (1 if optimizer.adam else -optimizer.lr) / batch_size
         self.weights = aligned_zeros(count, network.parameter_count, LANES)
         self._outputs = network.sizes[-1]
-        self.state = aligned_zeros(3, network.parameter_count, LANES)
+        self.gradients = aligned_zeros(*self.weights.shape)
+        self.moments = aligned_zeros(2, network.parameter_count, LANES)
         ends = np.cumsum(np.add(network.sizes[:-1], 1))
         scratch = aligned_zeros(2, ends[-1] + 2 * self._outputs, QUAD * LANES)
         scratch[0, ends - 1] = np.array(network.bias_inputs)[:, None]
         self._arguments = (np.array(network.sizes, np.int64), network.codes, self.weights, scratch)
 
-    def descend(self, stream: Singles, steps_taken: int = 0) -> Singles:
+    def descend(self, stream: Singles, steps_taken: int = 0, *, carry: bool = False) -> Singles:
         """Step through the stream; return the last group's outputs as (outputs, examples, lanes)."""
         examples, optimizer, batch_size = stream.shape[1] - QUAD + 1, self._optimizer, self._batch_size
         schedule = optimizer.schedule(steps_taken, examples // batch_size)
         outputs = np.empty((self._outputs, *stream.shape[1:]), np.float32)
-        kernels.descend(
-            *self._arguments, stream, self._shares, batch_size, float(optimizer.keep), self.state, schedule, outputs
-        )
+        rule = float(optimizer.keep), carry, self.gradients, self.moments, schedule
+        kernels.descend(*self._arguments, stream, self._shares, batch_size, *rule, outputs)
         return outputs[:, :examples]
 
     def losses(self, stream: Singles, shares: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -86,11 +86,11 @@ class NarrowLearners:
         return self._unflatten(self._group.weights[0])
 
     def optimizer_state(self) -> OptimizerState:
-        return OptimizerState(self.steps_taken, *map(self._unflatten, self._group.state[1:]))
+        return OptimizerState(self.steps_taken, *map(self._unflatten, self._group.moments))
 
     def set_optimizer_state(self, state: OptimizerState) -> None:
         self.steps_taken, *moments = state
-        self._group.state[1:, :, : self._count] = [_flatten(each).T for each in moments]
+        self._group.moments[:, :, : self._count] = [_flatten(each).T for each in moments]
 
     def _unflatten(self, values: Singles) -> Layers:
         shapes = self._network.shapes
@@ -142,7 +142,7 @@ def narrow_rollouts(
     for first in range(0, rollouts, LANES):
         side_by_side = slice(first, first + LANES)
         for groups, start, members in stacks:
-            groups.weights[:] = start
+            groups.weights[:], groups.gradients[:] = start, 0
             if first == 0:
                 losses[members, :, 0] = groups.losses(everything, plan.shares)[:, :1]
         for horizon, (begin, end) in enumerate(pairwise((0, *plan.steps)), start=1):
@@ -150,7 +150,7 @@ def narrow_rollouts(
                 picks = plan.batches[side_by_side, step : min(step + piece, end)]
                 stream = _stream(columns, picks.reshape(len(picks), -1))
                 for groups, _, _ in stacks:
-                    groups.descend(stream)
+                    groups.descend(stream, carry=True)
             for groups, _, members in stacks:
                 losses[members, side_by_side, horizon] = groups.losses(everything, plan.shares)
     return losses[:, :rollouts]

@@ -12,6 +12,7 @@ from trainability.numerics.engine.activations import RELU
 from trainability.numerics.engine.compiling import helper, inlined, kernel
 from trainability.numerics.engine.layout import LANES, QUAD
 from trainability.numerics.engine.network import BETA1, BETA2, EPSILON
+from trainability.numerics.engine.simd.elementary import add_with_remainder
 from trainability.numerics.engine.simd.instructions import (
     at_least,
     flush_denormals,
@@ -51,7 +52,7 @@ def _forward(sizes: Any, activation: int, weights: Any, values: Any, deltas: Any
 
 @inlined
 def _backward(sizes: Any, activation: int, weights: Any, sums: Any, values: Any, deltas: Any) -> None:
-    """Add the quad's gradient to `sums`, which may be the weights. The pointers start at the output end."""
+    """Add the quad's gradient to `sums`. The pointers start at the output end."""
     for layer in range(len(sizes) - 2, -1, -1):
         above, fan_in, width = deltas, sizes[layer] + 1, sizes[layer + 1]
         values -= fan_in
@@ -85,25 +86,25 @@ def descend(
     shares: Any,
     batch_size: int,
     keep: float,
-    state: Any,
+    carry: bool,
+    gradients: Any,
+    moments: Any,
     schedule: Any,
     outputs: Any,
 ) -> None:
     """Take a step on each batch of the stream with each group of eight networks, recording the outputs before it.
 
-    `shares` multiplies the gradient of each example of a batch, and is 0 past the batch's end. `state` holds the
-    gradient and Adam's two moments. With an empty `schedule` the step is SGD's, and `shares` carries its −lr.
+    `shares` multiplies the gradient of each example of a batch, and is 0 past the batch's end. `gradients` matches
+    `groups`. With an empty `schedule` the step is SGD's, and `shares` carries its −lr. With `carry`, what rounding
+    leaves out of such a step stays in `gradients`, and joins the next one.
     """
     mode = flush_denormals()
     activation, loss = codes
     count, stride, width = groups.shape[1], stream.shape[1], sizes[len(sizes) - 1]
     values, deltas = quads(scratch), quads(scratch) + scratch.shape[1]
-    gradient, first, second = lanes(state), lanes(state) + count, lanes(state) + 2 * count
-    adam = len(schedule) > 0
-    in_place = not adam and keep == 1 and batch_size <= QUAD
+    first, second = lanes(moments), lanes(moments) + count
     for group in range(len(groups)):
-        weights = lanes(groups) + group * count
-        sums = weights if in_place else gradient
+        weights, gradient = lanes(groups) + group * count, lanes(gradients) + group * count
         for step in range((stride - QUAD + 1) // batch_size):
             for quad in range(len(shares)):
                 example = step * batch_size + quad * QUAD
@@ -112,8 +113,8 @@ def descend(
                 for i in range(width):
                     quads(lanes(outputs) + (i * stride + example))[0] = values[end + i]
                     deltas[end + i] *= quads(shares)[quad]
-                _backward(sizes, activation, weights + count, sums + count, values + end, deltas + end)
-            if adam:
+                _backward(sizes, activation, weights + count, gradient + count, values + end, deltas + end)
+            if len(schedule) > 0:
                 rate, correction = singles(schedule)[2 * step], singles(schedule)[2 * step + 1]
                 for i in range(count):
                     slope = gradient[i]
@@ -121,7 +122,10 @@ def descend(
                     square = BETA2 * second[i] + (1 - BETA2) * slope * slope
                     weights[i] = keep * weights[i] - rate * mean / (sqrt(square) * correction + EPSILON)
                     gradient[i], first[i], second[i] = 0.0, mean, square
-            elif not in_place:
+            elif carry:
+                for i in range(count):
+                    weights[i], gradient[i] = add_with_remainder(weights[i], gradient[i])
+            else:
                 for i in range(count):
                     weights[i] = keep * weights[i] + gradient[i]
                     gradient[i] = 0.0

@@ -72,6 +72,17 @@ def binary_exponent(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def binary_floor(typing: Any, vector: Any) -> Any:
+    """The largest power of two that is at most |x|, and 0 for 0."""
+
+    def build(builder: Any, x: Any) -> Any:
+        integers = ir.VectorType(INT, x.type.count)
+        return builder.bitcast(builder.and_(builder.bitcast(x, integers), integers(0x7F800000)), x.type)
+
+    return elementwise(build, vector)
+
+
+@intrinsic
 def largest_size(typing: Any, vector: Any) -> Any:
     """The largest |x|, or NaN if there is one: as integers, sizes keep their order and NaN comes last."""
 

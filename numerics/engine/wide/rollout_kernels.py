@@ -12,7 +12,14 @@ from trainability.numerics.engine.activations import RELU
 from trainability.numerics.engine.compiling import helper, inlined, kernel
 from trainability.numerics.engine.layout import LANES, QUAD, TILE
 from trainability.numerics.engine.simd.dense import add_combinations
-from trainability.numerics.engine.simd.instructions import at_least, flush_denormals, largest_size, restore_float_mode
+from trainability.numerics.engine.simd.elementary import add_with_remainder
+from trainability.numerics.engine.simd.instructions import (
+    at_least,
+    binary_floor,
+    flush_denormals,
+    largest_size,
+    restore_float_mode,
+)
 from trainability.numerics.engine.simd.nonlinear import activate, apply_loss
 from trainability.numerics.engine.simd.sparse import add_rows, integers, list_nonzero
 from trainability.numerics.engine.simd.vectors import lanes, quads, shifted, singles, tiles
@@ -31,15 +38,29 @@ COLUMN, LENGTH, FIRST_DRAW = range(3)
 
 
 @helper
-def _add_gradient(shape: Any, weights: Any, values: Any, deltas: Any, listed: Any) -> None:
+def _take_step(shape: Any, weights: Any, remainders: Any, scratch: Any, lists: Any, batch_size: int) -> None:
+    """Add the batch's changes to the weights. What rounding leaves out stays in `remainders` for the next step."""
     for layer in range(len(shape) - 1):
-        slot, vectors = shape[layer, SLOT], shape[layer, VECTORS]
-        matrix, above = weights + shape[layer, FIRST_VECTOR], lanes(shifted(deltas, shape[layer + 1, SLOT]))
-        for entry in range(1, listed[slot] + 1):
-            unit = listed[slot + entry]
-            row, value = matrix + unit * vectors, values[slot + unit]
-            for i in range(vectors):
-                row[i] += value * above[i]
+        slot, vectors, rows = shape[layer, SLOT], shape[layer, VECTORS], shape[layer, UNITS] + 1
+        matrix, pending = weights + shape[layer, FIRST_VECTOR], remainders + shape[layer, FIRST_VECTOR]
+        touched = 0
+        for example in range(batch_size):
+            touched += lists[example, slot]
+        for example in range(batch_size):
+            values, listed = singles(scratch[0, example]), integers(lists[example])
+            above = lanes(shifted(singles(scratch[1, example]), shape[layer + 1, SLOT]))
+            for entry in range(1, listed[slot] + 1):
+                unit = listed[slot + entry]
+                row, change, value = matrix + unit * vectors, pending + unit * vectors, values[slot + unit]
+                if touched <= rows:
+                    for i in range(vectors):
+                        row[i], change[i] = add_with_remainder(row[i], change[i] + value * above[i])
+                else:
+                    for i in range(vectors):
+                        change[i] += value * above[i]
+        if touched > rows:
+            for i in range(rows * vectors):
+                matrix[i], pending[i] = add_with_remainder(matrix[i], pending[i])
 
 
 @kernel
@@ -51,6 +72,7 @@ def descend(
     lists: Any,
     scores: Any,
     weights: Any,
+    remainders: Any,
     inputs: Any,
     targets: Any,
     batches: Any,
@@ -90,9 +112,7 @@ def descend(
                 pass_back(shape, activation, lanes(weights), 1, deltas, integers(lists[example]))
                 for unit in range(len(first_deltas)):
                     first_deltas[unit, step * batch_size + example] = deltas[shape[1, SLOT] + unit]
-        for example in range(batch_size):
-            values, deltas = singles(scratch[0, example]), singles(scratch[1, example])
-            _add_gradient(shape, lanes(weights), values, deltas, integers(lists[example]))
+        _take_step(shape, lanes(weights), lanes(remainders), scratch, lists, batch_size)
     restore_float_mode(mode)
 
 
@@ -192,6 +212,7 @@ def add_losses(
     targets: Any,
     shares: Any,
     initial: Any,
+    offsets: Any,
     stages: Any,
     drawn: Any,
     products: Any,
@@ -204,9 +225,11 @@ def add_losses(
     `inputs`, `targets` and the first pre-activations `initial` are (tiles, columns, TILE). The first-layer units of
     all networks follow one another in `initial` and `changes`. `uppers` has the other layers after each stage.
     `drawn`, and each network's part of `changes`, end with the extra row that `_combine` reads.
+    A pre-activation's changes are summed apart from it, starting from an offset that makes their rounding unbiased.
     """
     mode = flush_denormals()
     activation, loss = codes
+    moved = tiles(work[4])
     first, draws, features, columns = tiles(work[0]), len(drawn) - 1, drawn.shape[1], changes.shape[1]
     for tile in range(len(inputs)):
         for draw in range(draws):
@@ -215,13 +238,16 @@ def add_losses(
         offset = 0
         for network in range(len(shapes)):
             shape = shapes[network]
+            start = tiles(initial[tile]) + offset
             for unit in range(shape[1, UNITS]):
-                first[unit] = tiles(initial[tile])[offset + unit]
+                moved[unit] = binary_floor(start[unit]) * tiles(offsets)[0]
             for stage in range(len(stages)):
                 first_draw = stages[stage, FIRST_DRAW]
                 basis = tiles(inputs[tile]) if first_draw < 0 else tiles(products) + first_draw
                 factors = shifted(singles(changes[offset + network]), stages[stage, COLUMN])
-                _combine(first, shape[1, UNITS], factors, columns, stages[stage, LENGTH], basis, lists)
+                _combine(moved, shape[1, UNITS], factors, columns, stages[stage, LENGTH], basis, lists)
+                for unit in range(shape[1, UNITS]):
+                    first[unit] = start[unit] + moved[unit]
                 upper = singles(uppers[network, stage])
                 outputs = _tile_outputs(shape, activation, bias_inputs, upper, first, work, lists)
                 totals[network, stage] += _tile_loss(

@@ -20,6 +20,9 @@ from trainability.numerics.engine.wide.passes import FIRST_VECTOR
 _GROUP_VALUES = 2**25
 # Above this, multiplying by the zeros too, in blocks, is faster than skipping them.
 _LEAST_DENSITY = 0.5
+_ROUNDING_OFFSETS = ((np.arange(1, 1022) * (5**0.5 - 1) / 2 % 1 - 0.5) * 2.0**-23).astype(np.float32)
+"""Spread evenly over the numbers that round to 1. Scaled to each weight and added to its change, they make a change
+too small to register round up as often as its size warrants, where it would otherwise always be lost."""
 
 
 class _Stage(NamedTuple):
@@ -90,18 +93,24 @@ class _Member:
         self._matrices = [matrix for (matrix,) in matrices]
         for matrix, layer in zip(self._matrices, layers, strict=True):
             matrix[:] = layer[0]
-        self._start = self._weights.copy()
-        self.upper = self._weights[self.layout.shape[1, FIRST_VECTOR] * LANES :]
+        self._remainders, ((self._first_remainders,), *_) = self.layout.allocate(1)
+        first_size = self.layout.shape[1, FIRST_VECTOR] * LANES
+        self.upper = self._weights[first_size:]
+        powers = (self.upper.view(np.int32) & 0x7F800000).view(np.float32)
+        offsets = np.resize(_ROUNDING_OFFSETS, len(powers))
+        # Beneath a power of two the numbers lie closer, so there an offset alone could change the weight.
+        self._remainders[first_size:] = np.where(np.abs(self.upper) == powers, 0, powers * offsets)
+        self._start = self._weights.copy(), self._remainders.copy()
 
     def restart(self) -> None:
-        self._weights[:] = self._start
+        self._weights[:], self._remainders[:] = self._start
 
     def take_stage(self, examples: ExampleTable, batches: NDArray[np.int64], lr: float, low_rank: bool) -> Singles:
         """Step through the batches, and return the first layer's changes with a row for each unit."""
         deltas = np.empty((self.width if low_rank else 0, batches.size), np.float32)
-        before = 0 if low_rank else self._matrices[0].copy()
-        rollout_kernels.descend(*self.layout.arguments, self._weights, *examples, batches, lr, deltas)
-        return deltas if low_rank else (self._matrices[0] - before).T
+        before = (0, 0) if low_rank else (self._matrices[0].copy(), self._first_remainders.copy())
+        rollout_kernels.descend(*self.layout.arguments, self._weights, self._remainders, *examples, batches, lr, deltas)
+        return deltas if low_rank else ((self._matrices[0] - before[0]) + (self._first_remainders - before[1])).T
 
 
 class _Group:
@@ -123,11 +132,12 @@ class _Group:
             np.array([member.layout.shape for member in members]),
             network.codes,
             np.array(network.bias_inputs, np.float32),
-            aligned_zeros(4, widest, TILE),
+            aligned_zeros(5, widest, TILE),
             np.zeros((2, max(columns, widest, draws, self._drawn.shape[1]) + LANES), np.int32),
             aligned_zeros(4, network.sizes[-1], QUAD * LANES),
             *data,
             np.concatenate([member.initial[: len(initial)] for member in members], axis=1, out=initial),
+            _ROUNDING_OFFSETS[:TILE].copy(),
         )
 
     def initial_losses(self) -> NDArray[np.float64]:

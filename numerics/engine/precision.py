@@ -1,0 +1,75 @@
+"""Rollouts in float64, with numpy, for the changes of loss that float32 cannot resolve."""
+
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, RolloutPlan
+from trainability.numerics.engine.passes import backward, example_losses, forward, with_bias_input
+from trainability.numerics.quantities import Floats
+
+_LEAST_CHANGE = 2e-5
+"""Of one example's loss, relatively: about a hundred times float32's rounding error in it."""
+_STACK_VALUES = 2**18
+
+
+def resolution(network: Architecture, examples: ExampleTable, shares: Floats, initial: Floats) -> Floats:
+    """The least change from the losses `initial` that the kernels get right to about 1%."""
+    if network.loss == "mse":
+        # The errors are differences of outputs and targets, which may be far larger than they are.
+        squares = np.square(examples.targets[: len(shares)], dtype=np.float64).mean(axis=1) @ shares
+        scale = initial + np.sqrt(squares * initial)
+    else:
+        # A loss ℓ near 0 comes from a margin of log(1/ℓ), whose absolute error is the loss's relative one.
+        scale = initial * (3 + np.abs(np.log(initial, where=initial > 0, out=np.zeros_like(initial))))
+    # The examples' rounding errors are independent, and average out.
+    return _LEAST_CHANGE * scale * np.linalg.norm(shares)
+
+
+def refine(network: Architecture, layers: Layers, examples: ExampleTable, plan: RolloutPlan, losses: Floats) -> None:
+    """In the kernels' `losses`, replace each change that is below their resolution by the one that float64 gives."""
+    initial = losses[:, :, :1]
+    unresolved = np.abs(losses[:, :, 1:] - initial) < resolution(network, examples, plan.shares, initial)
+    if not (plan.lr and unresolved.any()):
+        return
+    inputs = with_bias_input(examples.inputs, network.bias_inputs[0]).astype(np.float64)
+    descent = _Float64Descent(network, inputs, examples.targets, plan)
+    for index in np.flatnonzero(unresolved.any(axis=(1, 2))):
+        start = [layer[index, None].astype(np.float64) for layer in layers]
+        descent.refine(start, unresolved[index], losses[index])
+
+
+class _Float64Descent:
+    def __init__(self, network: Architecture, inputs: Floats, targets: NDArray[np.float32], plan: RolloutPlan) -> None:
+        self._network, self._inputs, self._targets, self._plan = network, inputs, targets, plan
+        rows = max(len(plan.shares), plan.batches.shape[2])
+        self._stack = max(1, _STACK_VALUES // (rows * max(network.sizes[1:]) + network.parameter_count))
+
+    def refine(self, start: Layers, unresolved: NDArray[np.bool_], losses: Floats) -> None:
+        """For one network, whose rollouts are run in stacks, each as far as its last unresolved horizon."""
+        initial, chosen = self._losses(start), np.flatnonzero(unresolved.any(axis=1))
+        for rollouts in np.split(chosen, range(self._stack, len(chosen), self._stack)):
+            stack = [layer.repeat(len(rollouts), axis=0) for layer in start]
+            for horizon, (begin, end) in enumerate(pairwise((0, *self._plan.steps))):
+                going = unresolved[rollouts, horizon:].any(axis=1)
+                if not going.any():
+                    break
+                rollouts, stack = rollouts[going], [layer[going] for layer in stack]
+                for step in range(begin, end):
+                    self._step(stack, self._plan.batches[rollouts, step])
+                if (wanted := unresolved[rollouts, horizon]).any():
+                    change = self._losses([layer[wanted] for layer in stack]) - initial
+                    losses[rollouts[wanted], 1 + horizon] = losses[rollouts[wanted], 0] + change
+
+    def _step(self, stack: Layers, batches: NDArray[np.int64]) -> None:
+        passed = forward(self._network, stack, self._inputs[batches], drop_dead=False)
+        slopes = example_losses(self._network.loss, passed.outputs, self._targets[batches])[1]
+        deltas = backward(self._network, passed, slopes * (self._plan.lr / batches.shape[1]))
+        for layer, inputs, delta in zip(stack, passed.inputs, deltas, strict=True):
+            layer -= inputs.swapaxes(1, 2) @ delta
+
+    def _losses(self, stack: Layers) -> Floats:
+        rows = len(self._plan.shares)
+        outputs = forward(self._network, stack, self._inputs[None, :rows], drop_dead=False).outputs
+        return (example_losses(self._network.loss, outputs, self._targets[:rows])[0] * self._plan.shares).sum(axis=1)
