@@ -7,10 +7,12 @@ from numpy.typing import NDArray
 
 from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, RolloutPlan
 from trainability.numerics.engine.passes import backward, example_losses, forward, with_bias_input
+from trainability.numerics.engine.reductions import keep_first_units, living_units
 from trainability.numerics.quantities import Floats
 
 _LEAST_CHANGE = 2e-5
 """Of one example's loss, relatively: about a hundred times float32's rounding error in it."""
+_LEAST_SHARE = 0.04
 _STACK_VALUES = 2**18
 
 
@@ -23,8 +25,8 @@ def resolution(network: Architecture, examples: ExampleTable, shares: Floats, in
     else:
         # A loss ℓ near 0 comes from a margin of log(1/ℓ), whose absolute error is the loss's relative one.
         scale = initial * (3 + np.abs(np.log(initial, where=initial > 0, out=np.zeros_like(initial))))
-    # The examples' rounding errors are independent, and average out.
-    return _LEAST_CHANGE * scale * np.linalg.norm(shares)
+    # The examples' rounding errors average out, but not where dead units make outputs alike.
+    return _LEAST_CHANGE * scale * max(float(np.linalg.norm(shares)), _LEAST_SHARE)
 
 
 def refine(network: Architecture, layers: Layers, examples: ExampleTable, plan: RolloutPlan, losses: Floats) -> None:
@@ -34,10 +36,11 @@ def refine(network: Architecture, layers: Layers, examples: ExampleTable, plan: 
     if not (plan.lr and unresolved.any()):
         return
     inputs = with_bias_input(examples.inputs, network.bias_inputs[0]).astype(np.float64)
-    descent = _Float64Descent(network, inputs, examples.targets, plan)
     for index in np.flatnonzero(unresolved.any(axis=(1, 2))):
-        start = [layer[index, None].astype(np.float64) for layer in layers]
-        descent.refine(start, unresolved[index], losses[index])
+        own, start = network, [layer[index, None].astype(np.float64) for layer in layers]
+        if network.activation == "relu":
+            own, start = keep_first_units(network, start, living_units((inputs @ start[0][0]).max(axis=0))[None])
+        _Float64Descent(own, inputs, examples.targets, plan).refine(start, unresolved[index], losses[index])
 
 
 class _Float64Descent:
@@ -71,5 +74,6 @@ class _Float64Descent:
 
     def _losses(self, stack: Layers) -> Floats:
         rows = len(self._plan.shares)
-        outputs = forward(self._network, stack, self._inputs[None, :rows], drop_dead=False).outputs
+        # In a stack, which units are dropped would make one rollout's last digits depend on the others.
+        outputs = forward(self._network, stack, self._inputs[None, :rows], drop_dead=self._stack == 1).outputs
         return (example_losses(self._network.loss, outputs, self._targets[:rows])[0] * self._plan.shares).sum(axis=1)

@@ -12,7 +12,6 @@ from trainability.numerics.engine.activations import RELU
 from trainability.numerics.engine.compiling import helper, inlined, kernel
 from trainability.numerics.engine.layout import LANES, QUAD
 from trainability.numerics.engine.network import BETA1, BETA2, EPSILON
-from trainability.numerics.engine.simd.elementary import add_with_remainder
 from trainability.numerics.engine.simd.instructions import (
     at_least,
     flush_denormals,
@@ -23,6 +22,7 @@ from trainability.numerics.engine.simd.instructions import (
     sum_examples,
 )
 from trainability.numerics.engine.simd.nonlinear import activate, apply_loss
+from trainability.numerics.engine.simd.summation import add_changes
 from trainability.numerics.engine.simd.vectors import lanes, quads, singles
 
 
@@ -123,8 +123,7 @@ def descend(
                     weights[i] = keep * weights[i] - rate * mean / (sqrt(square) * correction + EPSILON)
                     gradient[i], first[i], second[i] = 0.0, mean, square
             elif carry:
-                for i in range(count):
-                    weights[i], gradient[i] = add_with_remainder(weights[i], gradient[i])
+                add_changes(weights, gradient, count)
             else:
                 for i in range(count):
                     weights[i] = keep * weights[i] + gradient[i]

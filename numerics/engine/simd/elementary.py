@@ -47,13 +47,6 @@ def log1p(x: Any) -> Any:
 
 
 @inlined
-def add_with_remainder(value: Any, change: Any) -> Any:
-    """The rounded sum, and the part of the change that rounding left out of it (Kahan's summation)."""
-    total = value + change
-    return total, change - (total - value)
-
-
-@inlined
 def square(x: Any) -> Any:
     return x * x
 

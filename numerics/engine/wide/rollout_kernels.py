@@ -12,7 +12,6 @@ from trainability.numerics.engine.activations import RELU
 from trainability.numerics.engine.compiling import helper, inlined, kernel
 from trainability.numerics.engine.layout import LANES, QUAD, TILE
 from trainability.numerics.engine.simd.dense import add_combinations
-from trainability.numerics.engine.simd.elementary import add_with_remainder
 from trainability.numerics.engine.simd.instructions import (
     at_least,
     binary_floor,
@@ -22,6 +21,7 @@ from trainability.numerics.engine.simd.instructions import (
 )
 from trainability.numerics.engine.simd.nonlinear import activate, apply_loss
 from trainability.numerics.engine.simd.sparse import add_rows, integers, list_nonzero
+from trainability.numerics.engine.simd.summation import add_changes, add_with_remainder
 from trainability.numerics.engine.simd.vectors import lanes, quads, shifted, singles, tiles
 from trainability.numerics.engine.wide.passes import (
     FIRST_VECTOR,
@@ -59,8 +59,7 @@ def _take_step(shape: Any, weights: Any, remainders: Any, scratch: Any, lists: A
                     for i in range(vectors):
                         change[i] += value * above[i]
         if touched > rows:
-            for i in range(rows * vectors):
-                matrix[i], pending[i] = add_with_remainder(matrix[i], pending[i])
+            add_changes(matrix, pending, rows * vectors)
 
 
 @kernel

@@ -170,3 +170,31 @@ def test_batches_cannot_reach_past_the_examples():
     network, parameters, examples = random_problem((3, 2, 1), "relu", "mse", rows=5)
     with pytest.raises(ValueError, match="from the 5 examples"):
         rollout_losses(network, network.split(parameters), examples, random_plan())
+
+
+def changes(losses):
+    return losses[..., 1:] - losses[..., :1]
+
+
+@FAMILIES
+@pytest.mark.parametrize("activation", ["relu", "sigmoid"])
+@pytest.mark.parametrize(("batch_size", "lr", "steps"), [(512, 1e-5, 10), (4, 1e-8, 3000)])
+def test_small_steps_are_not_lost_to_rounding(family, activation, batch_size, lr, steps):
+    """Each example's change to a weight is below float32's spacing; the kernels alone must still add them up."""
+    network, parameters, examples = problem = random_problem((30, 20, 20, 5), activation, "cross_entropy", rows=2000)
+    plan = random_plan(1, (steps,), batch_size, lr, rows=2000)
+    found = family(network, network.split(parameters), examples, plan)
+    np.testing.assert_allclose(changes(found), changes(torch_losses(*problem, plan)), rtol=0.01)
+
+
+@pytest.mark.parametrize("width", [6, 60])
+@pytest.mark.parametrize("activation", ["relu", "gelu"])
+@pytest.mark.parametrize("loss", ["mse", "logistic", "cross_entropy"])
+@pytest.mark.parametrize("lr", [1e-6, 1e-10])
+def test_changes_too_small_for_float32_are_found_in_float64(width, activation, loss, lr):
+    network, parameters, examples = problem = random_problem((40, width, 5, 3), activation, loss, networks=2)
+    plan = random_plan(rollouts=3, steps=(1, 3, 30), lr=lr)
+    found = rollout_losses(network, network.split(parameters), examples, plan)
+    np.testing.assert_allclose(changes(found), changes(torch_losses(*problem, plan)), rtol=0.01)
+    alone = rollout_losses(network, network.split(parameters[1:]), examples, plan._replace(batches=plan.batches[2:]))
+    assert (alone[0, 0] == found[1, 2]).all()
