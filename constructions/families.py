@@ -1,7 +1,7 @@
-"""The three families of stuck checkpoints, in exact arithmetic.
+"""The families of checkpoints, in exact arithmetic.
 
 The network is f(x) = vᵀ relu(Wx) with v = 0 and the inputs are e_1 … e_n, so a family is its representation Φ
-(examples by units) and its labels y, with Φᵀy = 0.
+(examples by units) and its labels y, with Φᵀy = 0. Three are stuck at high rank. `dead` has Φ = 0 and an output bias.
 """
 
 import math
@@ -36,6 +36,7 @@ class Features:
 class Construction:
     features: Features
     labels: NDArray[np.int64]
+    output_bias: int | None = None
 
 
 @dataclass(frozen=True)
@@ -74,11 +75,11 @@ class Family:
         own = self.build(n)
         features = own.features.repeated(repeats).mapped(scale=width_scale(repeats))
         if seed is None:
-            return Construction(features, own.labels)
+            return replace(own, features=features)
         generator = random.Random(seed)
         examples, units = (generator.sample(range(size), size) for size in features.pattern.shape)
         shuffled = replace(features, pattern=features.pattern[np.ix_(examples, units)])
-        return Construction(shuffled, generator.choice((1, -1)) * own.labels[examples])
+        return replace(own, features=shuffled, labels=generator.choice((1, -1)) * own.labels[examples])
 
 
 def width_scale(repeats: int) -> Fraction:
@@ -111,6 +112,11 @@ def _silent(n: int) -> Construction:
     return Construction(Features(np.eye(n, n - 1, dtype=np.uint8), (Fraction(0), Fraction(1))), labels)
 
 
+def _dead(n: int) -> Construction:
+    """No unit fires, and the bias starts at 2, far from the labels' mean of 0."""
+    return Construction(Features(np.zeros((n, n), dtype=np.uint8), (Fraction(0),)), _alternating(n), output_bias=2)
+
+
 def _covering(energy: int) -> int:
     return math.ceil(Fraction(99, 100) * energy)
 
@@ -126,4 +132,6 @@ def _flat_ranks(rank: int) -> Ranks:
 BALANCED = Family("balanced", ("mse", "logistic"), 4, True, lambda n: n, _balanced_ranks, _balanced)
 TWINS = Family("twins", ("mse", "logistic"), 2, True, lambda n: n // 2, lambda n: _flat_ranks(n // 2), _twins)
 SILENT = Family("silent", ("mse",), 2, False, lambda n: n - 1, lambda n: _flat_ranks(n - 1), _silent)
-FAMILIES = {family.name: family for family in (BALANCED, TWINS, SILENT)}
+DEAD = Family("dead", ("mse",), 4, True, lambda n: n, lambda n: Ranks(0, 0.0, 0, 1), _dead)
+STUCK_FAMILIES = {family.name: family for family in (BALANCED, TWINS, SILENT)}
+FAMILIES = STUCK_FAMILIES | {DEAD.name: DEAD}

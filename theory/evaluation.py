@@ -4,7 +4,7 @@ Fractions stay exact. A float enters only with a logarithm, a singular value or 
 a comparison that involves one allows for rounding.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import product
@@ -30,6 +30,13 @@ Place = dict[Term, int]
 class Example:
     description: str
     values: Values
+
+
+@dataclass(frozen=True)
+class Counted:
+    """A definition's value by another route, to use instead of a sum over more outcomes than can be listed."""
+
+    value: Callable[..., Any]
 
 
 class Mismatch(Exception):
@@ -95,6 +102,8 @@ class Evaluator:
         return [self.value(part, place) for part in term.args]
 
     def _defined(self, term: Term, place: Place) -> Any:
+        if isinstance(counted := self._values.get(term.data), Counted):
+            return counted.value(*self._parts(term, place))
         value = self.value(term.body, place)
         if term.data in self._values:
             measured = np.reshape(np.asarray(self._values[term.data](*self._parts(term, place))), np.shape(value))

@@ -2,8 +2,18 @@
 
 from functools import cache
 
+from trainability.constructions.theorems.existence import two_blocks
 from trainability.constructions.theorems.features import projections
-from trainability.constructions.theorems.hypotheses import BALANCED_FEATURES, BALANCED_LABELS, REST, A, B
+from trainability.constructions.theorems.hypotheses import (
+    BALANCED_FEATURES,
+    BALANCED_LABELS,
+    ORTHOGONAL_LABELS,
+    REST,
+    A,
+    B,
+    other_labels,
+)
+from trainability.theory.checker.facts.blocks import BOTTOM, TOP, block, h, rest
 from trainability.theory.checker.facts.elementary import a, b
 from trainability.theory.checker.facts.linear_algebra import SPECTRUM, M, P, Q
 from trainability.theory.checker.language.notation import (
@@ -11,7 +21,6 @@ from trainability.theory.checker.language.notation import (
     equal,
     eta,
     i,
-    matrix,
     n,
     named,
     number,
@@ -20,22 +29,24 @@ from trainability.theory.checker.language.notation import (
     squared_norm,
     table,
     total,
+    x,
 )
+from trainability.theory.checker.language.substitution import Definition
 from trainability.theory.checker.language.terms import Operand, Term
 from trainability.theory.checker.proofs import Statement, Theorem
 from trainability.theory.proving import Proof
 from trainability.theory.theorems.networks.definitions import F, W, features, realising, y
 from trainability.theory.theorems.networks.first_step import UNIT_LABELS, first_step, mse_gain
-from trainability.theory.theorems.networks.ranks import gram, s
+from trainability.theory.theorems.networks.ranks import gram
+from trainability.theory.theorems.networks.scalars import sqrt, square_root
 from trainability.theory.theorems.networks.zero_head import realisable_features
 
-balanced = named("F", BALANCED_FEATURES, "the balanced features, at width n")
-other_labels = matrix("y′", n)
-_unit_others = equal(other_labels[i] ** 2, 1)
+balanced = Definition("F", (y,), BALANCED_FEATURES, "the balanced features for the labels y, at width n")(y)
+_unit_others = ORTHOGONAL_LABELS[2]
 
 LABEL_BLINDNESS = Statement(
     "One checkpoint and one set of inputs, two tasks",
-    (*BALANCED_LABELS, _unit_others, equal(ones(n).T @ other_labels, 0), equal(y.T @ other_labels, 0)),
+    ORTHOGONAL_LABELS,
     (equal(mse_gain(realising(balanced), n / 2, y), 0), equal(mse_gain(realising(balanced), n / 2, other_labels), 1)),
 )
 
@@ -68,15 +79,13 @@ def label_blindness() -> Theorem:
     return proof.of(LABEL_BLINDNESS)
 
 
-first_unit, second_unit = matrix("e₁", number(2)), matrix("e₂", number(2))
+_one, _two = number(1), number(2)
+first_unit = named("e₁", block(TOP, _two, _one) @ ones(_one), "the vector (1, 0)")
+second_unit = named("e₂", block(BOTTOM, _two, _one) @ ones(_one), "the vector (0, 1)")
 by_class = named("F′", ((ones(n) + y) @ first_unit.T + (ones(n) - y) @ second_unit.T) / 2, "one unit for each class")
 RANK_INVERSION = Statement(
     "Rank 2 learns in one step what rank n − 1 cannot",
-    (
-        *BALANCED_LABELS,
-        *(first_unit >= 0, second_unit >= 0, equal(first_unit.T @ second_unit, 0)),
-        *(equal(squared_norm(first_unit), 1), equal(squared_norm(second_unit), 1), s > 0, equal(s**2, n / 2)),
-    ),
+    BALANCED_LABELS,
     (
         *(equal(rank(features(realising(balanced))), n - 1), equal(mse_gain(realising(balanced), 1, y), 0)),
         *(equal(rank(features(realising(by_class))), 2), equal(mse_gain(realising(by_class), 1, y), 1)),
@@ -84,10 +93,34 @@ RANK_INVERSION = Statement(
 )
 
 
+UNIT_VECTORS = Statement(
+    "The two unit vectors of the plane",
+    (),
+    (
+        *(first_unit >= 0, second_unit >= 0, equal(first_unit.T @ second_unit, 0)),
+        *(equal(squared_norm(first_unit), 1), equal(squared_norm(second_unit), 1)),
+    ),
+)
+
+
+@cache
+def _unit_vectors() -> Theorem:
+    proof, column = Proof(), ones(_one)
+    sign, picks, other_sign, other_picks, apart = proof.apply(
+        two_blocks(), {n: _two, h: _one, rest: _one}, given=[0], giving=range(5)
+    )
+    inner_products = (column.T @ each @ column for each in (apart, picks, other_picks))
+    for line, by in zip(UNIT_VECTORS.conclusions, (sign @ column, other_sign @ column, *inner_products), strict=True):
+        proof.have(line, by)
+    return proof.of(UNIT_VECTORS)
+
+
 @cache
 def rank_inversion() -> Theorem:
     proof, (high_rank, stuck, low_rank, solved) = Proof(), RANK_INVERSION.conclusions
-    _, balance, first_sign, second_sign, apart, first_length, second_length, _, root = RANK_INVERSION.assumptions
+    balance, s = BALANCED_LABELS[1], sqrt(n / 2)
+    first_sign, second_sign, apart, first_length, second_length = proof.apply(_unit_vectors())
+    root, _ = proof.apply(square_root(), {x: n / 2}, given=[n / 2])
     split = _no_gain_on_own_labels(proof, stuck, 1)
     values: dict[Term, Operand] = {d: n, M: balanced, P: A, Q: REST, a: 2, b: 1}
     counted = proof.use(SPECTRUM, values, given=[*split[:3], gram(2, split[:3]), 2, 1])

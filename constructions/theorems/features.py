@@ -14,10 +14,9 @@ from trainability.constructions.theorems.hypotheses import (
     B,
     FamilyFormula,
     firsts,
-    h,
     seconds,
-    unit,
 )
+from trainability.theory.checker.facts.blocks import h, upper
 from trainability.theory.checker.facts.elementary import CEILING_SHIFT, EXP_AT_ZERO, POWER_AS_EXP, r
 from trainability.theory.checker.facts.linear_algebra import M, P, Q
 from trainability.theory.checker.language.notation import (
@@ -142,7 +141,7 @@ def silent_features() -> Theorem:
     proof, (_, sign, picks, unseen, length, widen_sign, *_) = Proof(), SILENT.assumptions
     not_negative, orthogonal, labelled, *_ = SILENT.statement.conclusions
     proof.have(not_negative, sign @ widen_sign)
-    proof.have(orthogonal, SILENT.widen.T @ table(total(unseen, i), unit))
+    proof.have(orthogonal, SILENT.widen.T @ table(total(unseen, i), upper))
     proof.have(labelled, length + 1)
     return _flat_ranks(proof, SILENT, firsts, picks, number(1))
 

@@ -1,7 +1,8 @@
-"""Each family at every size at once: what is assumed of its matrices, and what is claimed of them."""
+"""The properties that make each family stuck, and its ranks. `explicit` builds matrices that have these properties."""
 
 from dataclasses import dataclass
 
+from trainability.theory.checker.facts.blocks import h, upper
 from trainability.theory.checker.language.notation import (
     ceiling,
     d,
@@ -9,14 +10,12 @@ from trainability.theory.checker.language.notation import (
     equal,
     i,
     identity,
-    indices,
     matrix,
     n,
     named,
     ones,
     power,
     rank,
-    size,
     squared_norm,
     trace,
 )
@@ -35,6 +34,11 @@ B = named("B", y @ y.T / n, "the projection on the labels")
 REST = named("C", identity(n) - A - B, "the projection on everything else")
 BALANCED_FEATURES = identity(n) + A - B
 BALANCED_LABELS = (UNIT_LABELS, equal(ones(n).T @ y, 0))
+other_labels = matrix("y′", n)
+ORTHOGONAL_LABELS = (
+    *BALANCED_LABELS,
+    *(equal(other_labels[i] ** 2, 1), equal(ones(n).T @ other_labels, 0), equal(y.T @ other_labels, 0)),
+)
 
 PROJECTIONS = Statement(
     "Balanced labels split the space in three",
@@ -97,8 +101,6 @@ BALANCED = FamilyFormula(
     (n - 1, ceiling(SHARE * (n + 2)) - 3, n - 1, ceiling(SHARE * (n + 14)) - 15, n * power(2, -2 / n)),
 )
 
-h = size("h")
-(unit,) = indices("u", h)
 firsts, seconds = matrix("E", n, h), matrix("E′", n, h)
 _widen_twins, _widened_twins = _widening(h, s**2 / 2)
 _selects = (firsts >= 0, equal(firsts.T @ firsts, identity(h)))
@@ -118,7 +120,7 @@ SILENT = FamilyFormula(
     "silent",
     _features(firsts @ _widen_silent, "E picks the h examples that have a unit, and "),
     _widen_silent,
-    (equal(n, h + 1), *_selects, equal(y[i] * firsts[i, unit], 0), equal(squared_norm(y), 1), *_widened_silent),
+    (equal(n, h + 1), *_selects, equal(y[i] * firsts[i, upper], 0), equal(squared_norm(y), 1), *_widened_silent),
     _flat(h),
 )
 

@@ -3,7 +3,7 @@
 from functools import cache
 
 from trainability.constructions.theorems.hypotheses import BALANCED_LABELS
-from trainability.theory.checker.facts.elementary import ABOVE_KINK, BELOW_KINK, a
+from trainability.theory.checker.facts.elementary import ABOVE_KINK, BELOW_KINK, LOG_ABOVE_ONE, a
 from trainability.theory.checker.facts.probability import MARKOV, SIGN_MOMENTS, signs, variable
 from trainability.theory.checker.language.notation import (
     d,
@@ -31,6 +31,7 @@ from trainability.theory.checker.language.notation import (
     table,
     total,
     x,
+    z,
 )
 from trainability.theory.checker.language.substitution import Definition
 from trainability.theory.checker.language.terms import Term
@@ -44,13 +45,17 @@ from trainability.theory.theorems.networks.first_step import (
     logistic_step,
     mse_gain,
 )
+from trainability.theory.theorems.networks.scalars import log_at_most, step_increases
 
 (t,) = scalars("t")
 _spread = 2 * n + d - 1
 step_size = named("η₁", 2 * n / _spread, "the step size")
 _gain, _logistic_gain = mse_gain(signs, step_size, y), logistic_gain(signs, 8 * step_size, y)
-chance = Definition(
-    "P", (t,), expectation(1 - step(t - _gain), omega), "the probability that the mse gain is at least t"
+chance, logistic_chance = (
+    Definition(
+        f"P_{loss}", (t,), expectation(1 - step(t - gain), omega), f"the probability that the {loss} gain is at least t"
+    )
+    for loss, gain in [("mse", _gain), ("logistic", _logistic_gain)]
 )
 RANDOM_START = (*BALANCED_LABELS, n >= 2, *SIGN_MOMENTS.assumptions)
 
@@ -60,17 +65,20 @@ MEAN_GAIN = Statement(
     RANDOM_START,
     (equal(expectation(_gain, omega), d / _spread), _gain <= 1),
 )
-_least_chance = Definition("P_least", (t,), 1 - (2 * n - 1) / _spread / (1 - t))
-LIKELY_GAIN = Statement("A random start is likely to gain", (*RANDOM_START, t < 1), (chance(t) >= _least_chance(t),))
-HALF_THE_LOSS = Statement(
-    "So from width 18n on, over four starts in five halve the loss",
-    (n >= 2, d >= 18 * n),
-    (_least_chance(number(1, 2)) > number(4, 5),),
-)
-LOGISTIC_GAIN = Statement(
-    "Under the logistic loss each start gains too",
+_likely = (chance(number(1, 2)), logistic_chance(number(1, 3)))
+ANY_WIDTH = Statement(
+    "A random start at any width",
     RANDOM_START,
-    (_logistic_gain >= _gain / (2 * log(2)), expectation(_logistic_gain, omega) >= d / _spread / (2 * log(2))),
+    (
+        MEAN_GAIN.conclusions[0],
+        _logistic_gain >= _gain / (2 * log(2)),
+        *(each > (d - 2 * n) / (d + 2 * n) for each in _likely),
+    ),
+)
+WIDE = Statement(
+    "From width 18n on, over four starts in five halve the mse and remove a third of the logistic loss",
+    (*RANDOM_START, d >= 18 * n),
+    tuple(each > number(4, 5) for each in _likely),
 )
 
 
@@ -129,25 +137,29 @@ def mean_gain() -> Theorem:
 
 
 @cache
-def likely_gain() -> Theorem:
-    proof, below_one = Proof(), LIKELY_GAIN.assumptions[-1]
-    _positive_spread(proof)
+def any_width() -> Theorem:
+    proof, (_, _, halved, thirded) = Proof(), ANY_WIDTH.conclusions
+    spread, wider = _positive_spread(proof), proof.have(d + 2 * n > 0, d + 2 * n)
     mean, at_most_one = proof.apply(mean_gain())
-    tail = proof.use(MARKOV, {variable: 1 - _gain, a: 1 - t}, given=[at_most_one, below_one])
-    proof.have(LIKELY_GAIN.conclusions[0], tail + mean / (1 - t))
-    return proof.of(LIKELY_GAIN)
+    tail = proof.use(MARKOV, {variable: 1 - _gain, a: number(1, 2)}, given=[at_most_one, number(1, 2)])
+    proof.have(halved, tail + 2 * mean + 2 * d / spread / wider)
+
+    each = proof.use(logistic_step(), {W: signs, eta: step_size})
+    log_positive = proof.use(LOG_ABOVE_ONE, {x: 2}, given=[1])
+    log_small = log_at_most(proof, number(2), proof.have(number(2) <= 2), number(3, 4))
+    falls_short = proof.use(
+        step_increases(),
+        {a: 2 * log(2), x: number(1, 3) - _logistic_gain, z: number(1, 2) - _gain},
+        given=[2 * log_positive, 2 * log_positive * each + 2 * log_small / 3],
+    )
+    proof.have(thirded, halved + expectation(falls_short, omega))
+    return proof.of(ANY_WIDTH)
 
 
 @cache
-def half_the_loss() -> Theorem:
-    proof, wide = Proof(), HALF_THE_LOSS.assumptions[-1]
-    proof.have(HALF_THE_LOSS.conclusions[0], (wide + 9) / _positive_spread(proof) / 5)
-    return proof.of(HALF_THE_LOSS)
-
-
-@cache
-def logistic_start() -> Theorem:
+def wide() -> Theorem:
     proof = Proof()
-    mean, each = proof.use(mean_gain()), proof.use(logistic_step(), {W: signs, eta: step_size})
-    proof.have(LOGISTIC_GAIN.conclusions[1], expectation(each, omega) + mean / (2 * log(2)))
-    return proof.of(LOGISTIC_GAIN)
+    wider = proof.have(d + 2 * n > 0, d + 2 * n)
+    for line, bound in zip(WIDE.conclusions, proof.apply(any_width(), giving=[2, 3]), strict=True):
+        proof.have(line, bound + WIDE.assumptions[-1] / wider / 5)
+    return proof.of(WIDE)

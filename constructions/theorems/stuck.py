@@ -1,12 +1,12 @@
-"""The counterexample theorems: each family is stuck, at its closed-form ranks, for every size and width."""
+"""Any matrices with a family's properties are stuck, at its closed-form ranks."""
 
 from functools import cache
 
 from trainability.constructions.theorems.features import FEATURE_LEMMAS
-from trainability.constructions.theorems.hypotheses import BALANCED, SILENT, FamilyFormula, unit
-from trainability.theory.checker.language.calculus import gradient
+from trainability.constructions.theorems.hypotheses import BALANCED, SILENT, FamilyFormula
+from trainability.theory.checker.facts.blocks import upper
+from trainability.theory.checker.facts.probability import UNIFORM_DRAWS
 from trainability.theory.checker.language.notation import equal, i, n, rank, table
-from trainability.theory.checker.language.substitution import Definition
 from trainability.theory.checker.proofs import Statement, Theorem
 from trainability.theory.proving import Proof
 from trainability.theory.theorems.networks.definitions import (
@@ -14,15 +14,14 @@ from trainability.theory.theorems.networks.definitions import (
     F,
     W,
     descent_from_zero_head,
-    example_loss,
     features,
     iterate,
     kernel,
     objective,
     realising,
-    v,
     y,
 )
+from trainability.theory.theorems.networks.readiness import readiness_of
 from trainability.theory.theorems.networks.zero_head import (
     checkpoint_statement,
     entk_at_zero_head,
@@ -56,8 +55,7 @@ def counterexample(family: FamilyFormula, loss: str) -> Theorem:
     return proof.of(statement)
 
 
-_own_loss = Definition("ℓ", (W, v, y, i), example_loss(SHALLOW, "mse"), "the mse of example i alone")
-own_gradients = [gradient(_own_loss, each) for each in (W, v)]
+own_gradients = readiness_of(SHALLOW).example_gradients
 NO_EXAMPLE_PULLS = Statement(
     "In silent, every example's own gradient is zero",
     SILENT.assumptions,
@@ -71,41 +69,33 @@ def no_example_pulls() -> Theorem:
     proof.use(FEATURE_LEMMAS[SILENT]())
     represented = proof.use(realisable_features(), {F: SILENT.features})
     proof.have(NO_EXAMPLE_PULLS.conclusions[0])
-    proof.have(NO_EXAMPLE_PULLS.conclusions[1], -2 * SILENT.widen.T @ table(unseen, unit), substituting=[represented])
+    proof.have(NO_EXAMPLE_PULLS.conclusions[1], -2 * SILENT.widen.T @ table(unseen, upper), substituting=[represented])
     return proof.of(NO_EXAMPLE_PULLS)
-
-
-def ceiling_statement(family: FamilyFormula) -> Statement:
-    entk = kernel(SHALLOW)(*SHALLOW.at_zero_head(realising(family.features)))
-    return Statement(f"{family.name} reaches the ceiling", family.assumptions, (equal(rank(entk), n - 1),))
 
 
 @cache
 def reaches_ceiling(family: FamilyFormula) -> Theorem:
     """For `balanced` and `silent`."""
-    statement, proof = ceiling_statement(family), Proof()
-    _, counted = proof.apply(FEATURE_LEMMAS[family](), giving=[0, 5])
+    checkpoint, mse, proof = SHALLOW.at_zero_head(realising(family.features)), objective(SHALLOW, "mse"), Proof()
+    _, orthogonal, labelled, counted = proof.apply(FEATURE_LEMMAS[family](), giving=[0, 1, 2, 5])
     represented = proof.use(realisable_features(), {F: family.features})
-    gram = proof.use(entk_at_zero_head(), {W: realising(family.features)})
+    for_w, for_v = proof.apply(gradient_at_zero_head(SHALLOW, "mse"), {W: checkpoint[0]})
+    gram = proof.use(entk_at_zero_head(), {W: checkpoint[0]})
     by = counted - family.assumptions[0] if family is SILENT else counted
-    proof.have(statement.conclusions[0], by, substituting=[gram, represented])
-    return proof.of(statement)
-
-
-_at_balanced = (*SHALLOW.at_zero_head(realising(BALANCED.features)), y)
-_for_w, _for_v = (slope(*_at_balanced) for slope in objective(SHALLOW, "mse").gradients)
-NO_READINESS = Statement(
-    "At balanced the gradient is zero, and so are S and OR",
-    BALANCED.assumptions,
-    (equal(_for_w, 0), equal(_for_v, 0)),
-)
+    conclusions = (
+        proof.have(mse.loss(*checkpoint, y) > 0, labelled / n),
+        for_w,
+        proof.have(equal(for_v.args[0], 0), for_v - 2 * (represented.T @ y + orthogonal) / n),
+        proof.have(equal(rank(kernel(SHALLOW)(*checkpoint)), n - 1), by, substituting=[gram, represented]),
+    )
+    title = f"{family.name} has a loss, no gradient and an eNTK of rank n − 1"
+    return proof.of(Statement(title, family.assumptions, conclusions))
 
 
 @cache
 def no_readiness() -> Theorem:
-    proof = Proof()
-    _, orthogonal = proof.apply(FEATURE_LEMMAS[BALANCED](), giving=[0, 1])
-    represented = proof.use(realisable_features(), {F: BALANCED.features})
-    _, for_v = proof.apply(gradient_at_zero_head(SHALLOW, "mse"), {W: realising(BALANCED.features)})
-    proof.have(NO_READINESS.conclusions[1], for_v - 2 * (represented.T @ y + orthogonal) / n)
-    return proof.of(NO_READINESS)
+    proof, checkpoint = Proof(), SHALLOW.at_zero_head(realising(BALANCED.features))
+    has_loss, *no_gradient = proof.apply(reaches_ceiling(BALANCED), giving=range(3))
+    unready = proof.have(equal(readiness_of(SHALLOW).readiness(*checkpoint, y), 0), substituting=no_gradient)
+    assumptions = (*BALANCED.assumptions, *UNIFORM_DRAWS.assumptions)
+    return proof.of(Statement("balanced has a loss and no readiness", assumptions, (has_loss, unready)))

@@ -24,11 +24,13 @@ def counterexample(
     depth: int = 1,
     activation: str = "relu",
 ) -> Counterexample:
-    """A checkpoint of high rank, and a task of n examples on which full-batch descent cannot move it.
+    """A checkpoint that misleads a diagnostic, with its task.
 
-    `family` is "balanced", "twins" or "silent". `width` is a multiple of the family's own (n, n/2 and n − 1), and a
-    `seed` picks another member. "balanced" also takes any `depth`, counted in hidden layers, and any `activation` of
-    "relu", "leaky_relu", "tanh", "sigmoid", "gelu" and "silu".
+    `family` is "balanced", "twins" or "silent", which have high rank although full-batch descent cannot move them, or
+    "dead", which has high readiness and gain although it can only learn a constant. `n` is the number of examples.
+    `loss` is "mse", or for "balanced" and "twins" also "logistic". `width` is a multiple of the family's own (n, n/2,
+    n − 1 and n), and a `seed` picks another member. "balanced" also takes any `depth`, counted in hidden layers, and any
+    `activation` of "relu", "leaky_relu", "tanh", "sigmoid", "gelu" and "silu".
 
     >>> c = counterexample("twins", n=4)
     >>> c.loss(c.model(c.inputs), c.labels).backward()
@@ -38,8 +40,9 @@ def counterexample(
     recipe = _checked_recipe(family, n, loss, width, seed, depth, activation)
     hidden, construction = _hidden_weights(recipe)
     head = torch.zeros(1, recipe.width, dtype=torch.float64, device="cpu")
+    bias = None if construction.output_bias is None else head.new_tensor([construction.output_bias])
     return Counterexample(
-        model=network([*hidden, head], recipe.activation),
+        model=network([*hidden, head], recipe.activation, bias),
         inputs=torch.eye(recipe.n, dtype=torch.float64, device="cpu"),
         labels=torch.from_numpy(construction.labels).double()[:, None],
         loss=NamedLoss(recipe.loss),

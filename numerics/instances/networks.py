@@ -12,8 +12,8 @@ from trainability.numerics.engine.activations import ACTIVATIONS
 from trainability.numerics.engine.from_torch.modules import ACTIVATION_MODULES
 
 
-def network(weights: Sequence[Tensor], activation: str) -> nn.Sequential:
-    """Linear layers with these weights and no biases, the activation between each two."""
+def network(weights: Sequence[Tensor], activation: str, output_bias: Tensor | None = None) -> nn.Sequential:
+    """Linear layers with these weights, the activation between each two. Only the last may have a bias."""
     nonlinearity = ACTIVATION_MODULES[one_of("activation", activation, ACTIVATIONS)]
     layers: list[nn.Module] = []
     for weight in weights:
@@ -21,12 +21,14 @@ def network(weights: Sequence[Tensor], activation: str) -> nn.Sequential:
         linear = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
         linear.weight = nn.Parameter(weight.clone(memory_format=torch.contiguous_format))
         layers += [linear, nonlinearity()]
+    if output_bias is not None:
+        layers[-2].bias = nn.Parameter(output_bias.clone())
     return nn.Sequential(*layers[:-1])
 
 
 def first_layer(outputs: Features, activation: str) -> Tensor:
     """The weights that give these outputs on the inputs e_1 … e_n: the pre-activations, transposed."""
-    levels = torch.tensor([_preimage(level, activation) for level in outputs.levels], dtype=torch.float64, device="cpu")
+    levels = torch.tensor([preimage(level, activation) for level in outputs.levels], dtype=torch.float64, device="cpu")
     return torch.from_numpy(levels.numpy()[outputs.pattern.T])
 
 
@@ -40,7 +42,7 @@ def later_layer(inputs: Features, outputs: Features, activation: str) -> Tensor:
     return weight.repeat(1, width // n)
 
 
-def _preimage(level: Fraction, activation: str) -> float:
+def preimage(level: Fraction, activation: str) -> float:
     """A pre-activation, off any kink, that the activation maps to this level."""
     inverse = ACTIVATIONS[activation].inverse
     return inverse(level) if inverse else _bisect(ACTIVATION_MODULES[activation](), float(level))

@@ -1,6 +1,7 @@
 """A counterexample, and the folder that holds one: a JSON description and two safetensors files."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -10,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from trainability.constructions.families import FAMILIES
+from trainability.constructions.families import DEAD, FAMILIES
 from trainability.numerics.arguments import one_of
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.files.atomic import write_file
@@ -77,12 +78,13 @@ def load_counterexample(folder: str | PathLike[str]) -> Counterexample:
         raise ValueError(f"{source} holds no saved counterexample: {DESCRIPTION} is missing")
     description = FORMAT.read(source / DESCRIPTION)
     recipe = parse(CounterexampleRecipe, description, source / DESCRIPTION)
-    one_of("family", recipe.family, FAMILIES)
+    biased = FAMILIES[one_of("family", recipe.family, FAMILIES)] is DEAD
     sizes = [recipe.n, *[recipe.width] * recipe.depth, 1]
     shapes = {f"{2 * layer}.weight": (sizes[layer + 1], sizes[layer]) for layer in range(recipe.depth + 1)}
-    weights = _read_tensors(source / WEIGHTS, shapes)
+    weights = _read_tensors(source / WEIGHTS, shapes | ({f"{2 * recipe.depth}.bias": (1,)} if biased else {}))
+    bias = weights.pop() if biased else None
     inputs, labels = _read_tensors(source / DATA, {"inputs": (recipe.n, recipe.n), "labels": (recipe.n, 1)})
-    model, loss = network(weights, recipe.activation), NamedLoss(recipe.loss)
+    model, loss = network(weights, recipe.activation, bias), NamedLoss(recipe.loss)
     verify_files(description, source / DESCRIPTION, WEIGHTS, DATA)
     return Counterexample(model, inputs, labels, loss, recipe)
 
@@ -91,7 +93,7 @@ def _is_among(entry: Path, files: dict[str, bytes]) -> bool:
     return entry.name in files and entry.is_file() and entry.read_bytes() == files[entry.name]
 
 
-def _read_tensors(path: Path, shapes: dict[str, tuple[int, int]]) -> list[Tensor]:
+def _read_tensors(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> list[Tensor]:
     try:
         tensors = safetensors.torch.load(path.read_bytes())
     except (SafetensorError, FileNotFoundError) as error:

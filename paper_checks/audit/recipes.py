@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from hypothesis.strategies import DrawFn, SearchStrategy
 
 from trainability.constructions.deep import RANGES
-from trainability.constructions.families import FAMILIES
+from trainability.constructions.families import STUCK_FAMILIES
 from trainability.numerics.choices import SEEDS, choose, drawn_by
 
 Pick = Callable[[Sequence[Any]], Any]
@@ -82,7 +82,7 @@ def recipes(kind: str) -> SearchStrategy[PairRecipe]:
 
 def _origins(kind: str) -> list[Origin]:
     space = SPACES[kind]
-    families = [Origin(name, "relu", loss) for name in FAMILIES for loss in FAMILIES[name].losses]
+    families = [Origin(name, "relu", loss) for name in STUCK_FAMILIES for loss in STUCK_FAMILIES[name].losses]
     deep = [Origin("deep", activation, loss) for activation in space.activations for loss in space.losses]
     ordinary = [Origin(source, name, "mse") for source in ("random", "trained") for name in ("relu", "tanh")]
     everything = families + deep + ordinary
@@ -91,7 +91,7 @@ def _origins(kind: str) -> list[Origin]:
 
 def _recipe(kind: str, origin: Origin, pick: Pick) -> PairRecipe:
     space = SPACES[kind]
-    depths = (1,) if origin.source in FAMILIES else (2, 3, 4) if origin.source == "deep" else (1, 2)
+    depths = (1,) if origin.source in STUCK_FAMILIES else (2, 3, 4) if origin.source == "deep" else (1, 2)
     return PairRecipe(
         kind,
         origin,

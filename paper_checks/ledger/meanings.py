@@ -10,6 +10,7 @@ import numpy as np
 
 from trainability.constructions.symbolic_network import LOSSES, Array, SymbolicNetwork, flattened, symbolic_network
 from trainability.numerics import spectra
+from trainability.theory.checker.facts import blocks
 from trainability.theory.checker.language import notation
 from trainability.theory.evaluation import Values
 from trainability.theory.theorems.networks import ranks
@@ -26,6 +27,10 @@ from trainability.theory.theorems.networks.definitions import (
 
 def _floats(matrix: Array) -> Array:
     return matrix.astype(np.float64)
+
+
+def _identity(size: Fraction) -> Array:
+    return np.eye(int(size), dtype=object)
 
 
 def _singular(matrix: Array, position: int) -> float:
@@ -52,6 +57,9 @@ FUNCTIONS: Values = {
     notation.leading: _leading,
     notation.rank: lambda matrix: np.linalg.matrix_rank(_floats(matrix)),
     notation.energy_rank: lambda matrix: spectra.energy_rank(_floats(matrix)),
+    blocks.TOP: lambda rows, columns: _identity(rows)[:, : int(columns)],
+    blocks.BOTTOM: lambda rows, columns: _identity(rows)[:, -int(columns) :],
+    blocks.COPIES: lambda rows, columns: np.tile(_identity(rows), int(columns // rows)),
     ranks.effective_rank: lambda matrix: spectra.effective_rank(_floats(matrix)),
 }
 

@@ -3,12 +3,10 @@
 import math
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from trainability.constructions.deep import RANGES
-from trainability.constructions.families import FAMILIES
-from trainability.constructions.theorems import any_depth
+from trainability.constructions.families import STUCK_FAMILIES
 from trainability.numerics.diagnostics.diagnose import diagnose
 from trainability.numerics.diagnostics.gain import k_step_gain
 from trainability.numerics.diagnostics.readiness import readiness
@@ -17,12 +15,7 @@ from trainability.numerics.instances.random_starts import Start, first_step_gain
 from trainability.numerics.instances.storage import Counterexample
 from trainability.numerics.spectra import effective_rank
 from trainability.numerics.threads import one_thread
-from trainability.paper_checks.ledger.meanings import FUNCTIONS
 from trainability.paper_checks.ledger.results import Evidence
-from trainability.theory.checker.language.notation import d, n
-from trainability.theory.evaluation import STEPS_TRIED, Example, Values
-from trainability.theory.theorems.networks.definitions import y
-from trainability.theory.theorems.networks.ranks import s
 
 STEP_SIZE, NO_GAIN = 0.1, 1e-12
 """`balanced` is an unstable saddle and 2/n rounds, so larger steps would amplify the rounding into an escape."""
@@ -35,7 +28,7 @@ def largest_gain(c: Counterexample, batch_size: int | None = None) -> float:
 
 
 def has_closed_form_ranks(c: Counterexample) -> bool:
-    expected = FAMILIES[c.recipe.family].ranks(c.recipe.n)
+    expected = STUCK_FAMILIES[c.recipe.family].ranks(c.recipe.n)
     names = ("effective_rank", "energy_rank", "entk_rank")
     found = diagnose(c.model, c.data, c.loss, diagnostics=names, kernel_examples=c.recipe.n)
     return all(math.isclose(found[name], getattr(expected, name), rel_tol=1e-6) for name in names)
@@ -44,7 +37,7 @@ def has_closed_form_ranks(c: Counterexample) -> bool:
 @one_thread()
 def stuck_families(loss: str) -> list[Evidence]:
     evidence = []
-    for name, family in FAMILIES.items():
+    for name, family in STUCK_FAMILIES.items():
         if loss in family.losses:
             cases = [counterexample(name, 6, loss, 3 * family.own_width(6), seed=1), counterexample(name, 120, loss)]
             gain, ranked = float(np.max([largest_gain(c) for c in cases])), all(map(has_closed_form_ranks, cases))
@@ -95,34 +88,6 @@ def layer_outputs(c: Counterexample) -> list[Tensor]:
     return signals[1:-1]
 
 
-def deep_models() -> list[Example]:
-    return [_deep_model(name) for name in RANGES]
-
-
-def _deep_model(activation: str) -> Example:
-    """The theorem's letters, read off the torch model."""
-    size, depth, outputs = 4, STEPS_TRIED + 2, RANGES[activation]
-    c = counterexample("balanced", size, depth=depth, activation=activation)
-    signals = [signal.numpy() for signal in layer_outputs(c)]
-    last_scale = outputs.peak / depth
-    scale = outputs.saturated or last_scale
-    values: Values = {
-        n: size,
-        d: size,
-        y: c.labels.numpy(),
-        any_depth.shift: outputs.offset,
-        s: scale,
-        any_depth.widen: scale * np.eye(size, dtype=object),
-        any_depth.last_scale: last_scale,
-        any_depth.last_widen: last_scale * np.eye(size, dtype=object),
-        any_depth.wanted: signals[0],
-        any_depth.last_wanted: signals[-2],
-        any_depth.activation: lambda x: c.model[1](torch.tensor(x, dtype=torch.float64, device="cpu")).item(),
-        any_depth.hidden: lambda layer: signals[2 * int(layer) + 1],
-    }
-    return Example(f"the torch model with {depth} {activation} layers", {**FUNCTIONS, **values})
-
-
 @one_thread()
 def stuck_at_depth() -> list[Evidence]:
     evidence = []
@@ -149,3 +114,18 @@ def escape_by_noise() -> list[Evidence]:
     least = float(gain.values.min())
     description = f"In torch, OR is {ready:.1g}, and the least gain in {rollouts} runs of 1,000 steps is {least:.4f}."
     return [Evidence(description, ready <= NO_GAIN and least > 0.99)]
+
+
+@one_thread()
+def dead_closed_forms() -> list[Evidence]:
+    c, steps, batch_size = counterexample("dead", 16), 10, 4
+    ready = readiness(c.model, c.data, c.loss, batch_size=batch_size)
+    gain = k_step_gain(c.model, c.data, c.loss, steps=steps, lr=STEP_SIZE, batch_size=None)[steps].mean
+    found = (ready.strength, ready.reliability, gain)
+    # δ = 2 and σ² = 1.
+    expected = (16 / 5, 4 / (4 + 1 / batch_size), (1 - (1 - 2 * STEP_SIZE) ** (2 * steps)) * 4 / 5)
+    description = (
+        f"In torch, dead with n = 16 has S = {found[0]:.4f}, R = {found[1]:.4f} at m = {batch_size}, and a gain of "
+        f"{gain:.4f} in {steps} steps of {STEP_SIZE}. The closed forms give {', '.join(f'{x:.4f}' for x in expected)}."
+    )
+    return [Evidence(description, all(map(math.isclose, found, expected)))]

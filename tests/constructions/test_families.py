@@ -5,14 +5,14 @@ import pytest
 import sympy
 
 from trainability.constructions.deep import RANGES, deep_balanced
-from trainability.constructions.families import FAMILIES
+from trainability.constructions.families import FAMILIES, STUCK_FAMILIES
 from trainability.numerics.spectra import effective_rank, energy_rank
 
 SIZES = {"balanced": [4, 6, 10, 86, 98, 186, 198], "twins": [2, 6, 200, 202], "silent": [2, 3, 101, 102]}
 CASES = [(family, n) for family, sizes in SIZES.items() for n in sizes]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", STUCK_FAMILIES)
 @pytest.mark.parametrize(("repeats", "seed"), [(1, None), (5, None), (3, 7)])
 def test_features_are_exactly_orthogonal_to_the_labels(family, repeats, seed):
     built = FAMILIES[family].instance(6, repeats * FAMILIES[family].own_width(6), seed)
@@ -37,7 +37,7 @@ def test_balanced_is_its_formula():
     assert sympy.Matrix(built.features.exact()) == sympy.eye(6) + (sympy.ones(6) - labels * labels.T) / 6
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", STUCK_FAMILIES)
 def test_a_seed_picks_a_member_and_the_same_one_each_time(family):
     first, again, other = (FAMILIES[family].instance(16, seed=seed) for seed in (0, 0, 1))
     assert np.array_equal(first.features.pattern, again.features.pattern)

@@ -7,13 +7,13 @@ from itertools import product
 import numpy as np
 import pytest
 
-from trainability.paper_checks.ledger.examples import networks as network_examples
 from trainability.paper_checks.ledger.examples import smooth as smooth_examples
 from trainability.paper_checks.ledger.examples.forecast import every_forecast
+from trainability.paper_checks.ledger.examples.random_starts import every_start
 from trainability.paper_checks.ledger.examples.runs import adapted_runs
 from trainability.paper_checks.ledger.meanings import FUNCTIONS
 from trainability.theory.checker import facts
-from trainability.theory.checker.facts import elementary, linear_algebra, probability, smoothness
+from trainability.theory.checker.facts import blocks, elementary, linear_algebra, probability, smoothness
 from trainability.theory.checker.language.notation import K, d, m, n, omega, x, z
 from trainability.theory.evaluation import Evaluator
 
@@ -64,7 +64,11 @@ def _objects(fact):
             for drawn in product(GRID[2:], repeat=3)
         ),
         probability.UNIFORM_DRAWS: lambda: [smooth_examples.every_batch(smooth_examples.CONVEX).values],
-        probability.SIGN_MOMENTS: lambda: [network_examples.every_start(2, 2).values],
+        probability.SIGN_MOMENTS: lambda: [every_start(2, 2).values],
+        blocks.TWO_BLOCKS: lambda: ({n: a + b, blocks.h: a, blocks.rest: b} for a, b in product((1, 2, 3), repeat=2)),
+        blocks.SIDE_BY_SIDE: lambda: (
+            {d: a * b, blocks.h: a, blocks.repeats: b} for a, b in product((1, 2, 3), repeat=2)
+        ),
         probability.SAME_MEAN: _rollouts,
         probability.SAME_RUNS: _rollouts,
         probability.FRESH_BATCH: lambda: [

@@ -1,4 +1,4 @@
-"""`trainability counterexample`: build a stuck checkpoint and save it."""
+"""`trainability counterexample`: build a checkpoint that misleads a diagnostic, and save it."""
 
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +10,7 @@ from trainability.constructions.deep import RANGES
 
 
 def command(
-    family: Annotated[str, typer.Argument(help="balanced, twins or silent.")],
+    family: Annotated[str, typer.Argument(help="balanced, twins, silent or dead.")],
     out: Annotated[Path, typer.Option(help="A new or empty folder.")],
     n: Annotated[int, typer.Option("--n", help="Number of examples.")] = 16,
     loss: Annotated[str, typer.Option(help="mse or logistic.")] = "mse",
@@ -19,15 +19,20 @@ def command(
     depth: Annotated[int, typer.Option(help="Hidden layers, for balanced.")] = 1,
     activation: Annotated[str, typer.Option(help=f"One of {', '.join(RANGES)}.")] = "relu",
 ) -> None:
-    """Save a checkpoint of high rank that gradient descent cannot move."""
-    from trainability.constructions.families import FAMILIES
+    """Save a checkpoint that scores well on a diagnostic and cannot learn its task."""
+    from trainability.constructions.families import DEAD, FAMILIES
     from trainability.numerics.instances.counterexample import counterexample
 
     built = counterexample(family, n, loss, width, seed, depth=depth, activation=activation)
     built.save(out)
     show = console().print
     show(f"Saved {built} in {out}", soft_wrap=True)
-    if (depth, activation) == (1, "relu"):
+    if family == DEAD.name:
+        show(
+            "By the theorem: full-batch readiness 3.2, and one step of 0.5 gains 0.8. Both speak of the next steps, "
+            "relative to its own loss of 5: no unit fires, and the loss never falls below 1."
+        )
+    elif (depth, activation) == (1, "relu"):
         ranks = FAMILIES[family].ranks(n)
         show(
             f"By the closed forms: rank {ranks.rank}, effective rank {ranks.effective_rank:.6g}, "

@@ -1,6 +1,5 @@
 """The real checkpoints that the theorems on networks are evaluated on: the families' own exact matrices."""
 
-import math
 import random
 from fractions import Fraction
 from itertools import product
@@ -8,22 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from trainability.constructions.families import FAMILIES, width_scale
+from trainability.constructions.families import DEAD, FAMILIES, width_scale
 from trainability.constructions.symbolic_network import Array, flattened, symbolic_network
-from trainability.constructions.theorems import comparisons, hypotheses, random_start
+from trainability.constructions.theorems import comparisons, dead, existence, hypotheses
+from trainability.constructions.theorems.explicit import filled_in
 from trainability.paper_checks.ledger.meanings import FUNCTIONS, NETWORK, gradient_part
-from trainability.theory.checker.facts import probability
-from trainability.theory.checker.language.notation import d, eta, n, omega, p
+from trainability.theory.checker.facts import blocks, probability
+from trainability.theory.checker.language.notation import d, eta, m, n, p
 from trainability.theory.evaluation import STEPS_TRIED, Example, Values
-from trainability.theory.theorems.networks import null_gradient, ranks
+from trainability.theory.theorems.networks import null_gradient
 from trainability.theory.theorems.networks.definitions import (
-    DEEP,
+    BIASED,
     SHALLOW,
     F,
     NetworkFormula,
     W,
-    any_features,
-    objective,
     sequence,
     theta,
     y,
@@ -51,64 +49,102 @@ def arbitrary_checkpoint() -> Example:
     return Example("a network of 2 inputs and 2 units with arbitrary weights", {**NETWORK, **values})
 
 
-def descent(network: NetworkFormula, loss: str, weights: Array, labels: Array) -> Values:
-    """Full-batch descent from a zero head, along sympy's gradients."""
-    path = [[weights, np.zeros((len(weights), 1), dtype=object), 0][: len(network.parameters)]]
+def descent(
+    network: NetworkFormula, loss: str, start: list[Any], labels: Array, step_size: Fraction = STEP_SIZE
+) -> Values:
+    """Full-batch descent from these parameters, along sympy's gradients."""
+    path = [start]
     for _ in range(STEPS_TRIED):
-        slopes = [gradient_part(network, loss, part, *path[-1], labels) for part in range(len(path[-1]))]
-        path.append([value - STEP_SIZE * slope for value, slope in zip(path[-1], slopes, strict=True)])
+        slopes = [gradient_part(network, loss, part, *path[-1], labels) for part in range(len(start))]
+        path.append([value - step_size * slope for value, slope in zip(path[-1], slopes, strict=True)])
     by_parameter = zip(network.parameters, zip(*path, strict=True), strict=True)
-    return {eta: STEP_SIZE} | {sequence(each): _by_step(values) for each, values in by_parameter}
+    return {eta: step_size} | {sequence(each): by_step(values) for each, values in by_parameter}
 
 
-def _by_step(values: Any) -> Any:
+def zero_head(network: NetworkFormula, weights: Array) -> list[Any]:
+    return [weights, np.zeros((len(weights), 1), dtype=object), 0][: len(network.parameters)]
+
+
+def by_step(values: Any) -> Any:
     return lambda steps: values[int(steps)]
+
+
+def balanced_labels(size: int) -> dict[Any, Any]:
+    labels = exact([1] * (size // 2) + [-1] * (size // 2))
+    return {n: size, blocks.h: size // 2, y: labels, existence.labels: lambda: labels}
+
+
+def _in_blocks(family: str, size: int, repeats: int) -> tuple[Array, Array]:
+    """The features and labels that `counterexample` builds, in the theorems' order of examples and units."""
+    built = FAMILIES[family].instance(size, FAMILIES[family].own_width(size) * repeats)
+    order = np.arange(size) if family == "silent" else np.argsort(-built.labels, kind="stable")
+    features = built.features.exact()[order]
+    if family == "balanced":
+        features = features.reshape(size, repeats, size)[:, :, order].reshape(size, -1)
+    return features, exact(built.labels[order])
 
 
 def member(
     family: str, size: int, repeats: int = 1, loss: str | None = None, network: NetworkFormula = SHALLOW
 ) -> Example:
-    """A family's own matrices; with a loss, also the path that descent takes from them."""
-    own_width = FAMILIES[family].own_width(size)
-    built = FAMILIES[family].instance(size, own_width * repeats)
-    features, labels = built.features.exact(), exact(built.labels)
-    widen = width_scale(repeats) * np.tile(np.eye(own_width, dtype=object), repeats)
-    level = (widen @ widen.T)[0, 0] * (2 if family == "twins" else 1)
-    picks = np.eye(size, dtype=object)
-    values = {n: size, d: own_width * repeats, y: labels, F: features, W: weights_for(features)} | {
-        hypotheses.h: own_width,
-        hypotheses.FORMULAS[family].widen: widen,
-        ranks.s: math.sqrt(level),
-        hypotheses.firsts: picks[:, ::2] if family == "twins" else picks[:, :-1],
-        hypotheses.seconds: picks[:, 1::2],
-        hypotheses.FORMULAS[family].features.data: lambda: features,
-    }
-    path = descent(network, loss, weights_for(features), labels) if loss else {}
-    return Example(f"{family} with n = {size} and width {own_width * repeats}", {**NETWORK, **values, **path})
-
-
-def two_layers(loss: str) -> Example:
-    """`twins`, under a second layer that mixes its units."""
-    built, width = FAMILIES["twins"].instance(4), 2
-    network, labels = symbolic_network(4, (width, width)), exact(built.labels)
-    hidden = flattened(weights_for(built.features.exact()), [[2, -1], [1, 3]])
-    path = [flattened(hidden, [0] * width)]
-    for _ in range(STEPS_TRIED):
-        path.append(path[-1] - STEP_SIZE * network.gradient(loss, path[-1], labels))
-    assert any_features.derivative
-    values: Values = {
-        n: 4,
-        d: width,
-        p: len(hidden),
+    """A family's own matrices, which the explicit ones must equal. With a loss, also the path that descent takes."""
+    (features, labels), matrices = _in_blocks(family, size, repeats), existence.MEMBERS[family]
+    values = {
+        n: size,
+        d: features.shape[1],
         y: labels,
-        eta: STEP_SIZE,
-        any_features: network.features,
-        any_features.derivative: network.feature_slopes,
-        sequence(theta): _by_step([point[:-width] for point in path]),
-        sequence(DEEP.head[0]): _by_step([point[-width:] for point in path]),
-        objective(DEEP, loss).loss: lambda lower, head, labels: network.loss(loss, flattened(lower, head), labels),
+        F: features,
+        W: weights_for(features),
+        blocks.h: size - 1 if family == "silent" else size // 2,
+        blocks.repeats: repeats,
+        existence.scale: width_scale(repeats),
+        matrices.values[y]: lambda: labels,
+        filled_in(hypotheses.FORMULAS[family].features, matrices): lambda: features,
     }
-    return Example("twins with n = 4 and two ReLU layers", {**FUNCTIONS, **values})
+    path = descent(network, loss, zero_head(network, weights_for(features)), labels) if loss else {}
+    return Example(f"{family} with n = {size} and width {features.shape[1]}", {**NETWORK, **values, **path})
+
+
+def every_draw(size: int, batch_size: int) -> Values:
+    batches = list(product(range(size), repeat=batch_size))
+    return {
+        m: batch_size,
+        probability.batch: len(batches),
+        probability.drawn: lambda batch: np.eye(size, dtype=object)[list(batches[batch])],
+        probability.with_replacement: lambda draws, examples: len(set(batches)) == examples**draws,
+    }
+
+
+def with_every_batch(example: Example, batch_size: int) -> Example:
+    values = every_draw(example.values[n], batch_size)
+    return Example(f"{example.description}, over all batches of {batch_size}", {**example.values, **values})
+
+
+def dead_network(labels: list[int], start: list[Any], step_size: Fraction) -> Example:
+    """`start` has the hidden weights, the head and the bias."""
+    values = {
+        n: len(labels),
+        d: len(start[0]),
+        y: exact(labels),
+        **descent(BIASED, "mse", start, exact(labels), step_size),
+        dead.decay: lambda steps: (1 - 2 * step_size) ** steps,
+    }
+    return Example(
+        f"a dead network with the labels {labels}, b = {start[2]} and η = {step_size}", {**NETWORK, **values}
+    )
+
+
+def uneven_dead_network(step_size: Fraction) -> Example:
+    """Its labels are not balanced, and its head is not zero."""
+    return dead_network([3, 0, -1], [-(arbitrary(2, 3, seed=2) ** 2), arbitrary(2, 1, seed=3), -5], step_size)
+
+
+def dead_family(size: int) -> Example:
+    sizes = balanced_labels(size)
+    built = DEAD.instance(size)
+    start = [*zero_head(SHALLOW, weights_for(built.features.exact())), built.output_bias]
+    example = dead_network(list(sizes[y]), start, Fraction(1, 2))
+    return Example(f"dead with n = {size}", {**example.values, **sizes})
 
 
 def whole_model(stuck: bool) -> Example:
@@ -131,33 +167,11 @@ def whole_model(stuck: bool) -> Example:
 
 
 def two_tasks() -> Example:
-    """`balanced`, with other labels and with one unit for each class."""
+    """`balanced`, with a second set of labels."""
     checkpoint = member("balanced", 4)
     values = {
-        comparisons.balanced.data: lambda: checkpoint.values[F],
-        comparisons.other_labels: exact([1, 1, -1, -1]),
-        comparisons.first_unit: exact([1, 0]),
-        comparisons.second_unit: exact([0, 1]),
-        ranks.s: math.sqrt(2),
+        comparisons.balanced: lambda labels: checkpoint.values[F],
+        hypotheses.other_labels: exact([1, -1, 1, -1]),
+        existence.quarter: 1,
     }
     return Example(checkpoint.description, {**checkpoint.values, **values})
-
-
-def every_start(size: int, width: int) -> Example:
-    starts = [exact(signs).reshape(width, size) for signs in product((1, -1), repeat=size * width)]
-    values = {
-        n: size,
-        d: width,
-        omega: len(starts),
-        y: exact([1, -1] * (size // 2)),
-        random_start.t: Fraction(1, 10),
-        probability.signs: starts.__getitem__,
-        probability.fair_signs: lambda rows, columns: (
-            len({tuple(start.flat) for start in starts}) == 2 ** (rows * columns)
-        ),
-    }
-    return Example(f"all {len(starts)} starts with n = {size} and width {width}", {**NETWORK, **values})
-
-
-def sizes_alone(size: int, width: int) -> Example:
-    return Example(f"n = {size} and width {width}", {n: size, d: width})

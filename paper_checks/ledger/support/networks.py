@@ -1,77 +1,137 @@
-"""What stands behind the claims about particular networks."""
+"""What stands behind the claims about particular networks. Only the claims that need torch import it."""
 
 from collections.abc import Callable
+from fractions import Fraction
+from typing import TypeAlias
 
-from trainability.constructions.families import FAMILIES
-from trainability.constructions.theorems import any_depth, comparisons, random_start, stuck
+from trainability.constructions.families import STUCK_FAMILIES
+from trainability.constructions.theorems import comparisons, dead, random_start, stuck
+from trainability.constructions.theorems.any_depth import any_depth, any_depth_with_relu
+from trainability.constructions.theorems.existence import HALVES, MEMBERS, QUARTERS, explicitly
 from trainability.constructions.theorems.hypotheses import FORMULAS
+from trainability.constructions.theorems.readiness_inversion import readiness_inversion
 from trainability.paper_checks.ledger.examples import networks
+from trainability.paper_checks.ledger.examples.random_starts import every_start
+from trainability.paper_checks.ledger.results import Evidence
 from trainability.paper_checks.ledger.support.parts import Support, single
+from trainability.theory.checker.proofs import Theorem
+from trainability.theory.evaluation import Example
 from trainability.theory.theorems.networks import null_gradient, zero_head
-from trainability.theory.theorems.networks.definitions import BIASED, DEEP, SHALLOW
+from trainability.theory.theorems.networks.definitions import BIASED, SHALLOW
 
 LOSSES = ("mse", "logistic")
+Part: TypeAlias = tuple[str, Theorem, list[Example]]
+"""Some of a claim's words, the theorem that states them, and the objects that it is evaluated on."""
+
+
+def _in_parts(parts: list[Part], measurements: Callable[[], list[Evidence]] = list) -> Support:
+    says = {theorem: words for words, theorem, _ in parts}
+    return Support({theorem: examples for _, theorem, examples in parts}, measurements, says)
 
 
 def _zero_head_gradient() -> Support:
     anywhere = [networks.arbitrary_checkpoint()]
-    parts = {zero_head.gradient_for_any_loss(): anywhere}
-    for network in SHALLOW, BIASED:
+    parts: list[Part] = [("The gradient at v = 0, for any loss.", zero_head.gradient_for_any_loss(), anywhere)]
+    for network, condition in (SHALLOW, "Φᵀy = 0"), (BIASED, "Φᵀy = 0 and Σy = 0"):
         for loss in LOSSES:
-            parts[zero_head.gradient_at_zero_head(network, loss)] = anywhere
-            parts[zero_head.stuck(network, loss)] = [networks.member("twins", 2, 2, loss, network)]
-    return Support(parts)
+            where, still = f"Under {loss}, with {network.name},", networks.member("twins", 2, 2, loss, network)
+            parts += [
+                (f"{where} it vanishes exactly when {condition}.", zero_head.gradient_length(network, loss), anywhere),
+                (f"{where} G_k is then 0.", zero_head.stuck(network, loss), [still]),
+            ]
+    return _in_parts(parts)
 
 
 def _counterexample(loss: str) -> Support:
     from trainability.paper_checks.ledger.measurements import stuck_families
 
-    sizes = {"balanced": (4, 2), "twins": (4, 2), "silent": (3, 2)}
-    parts = {
-        stuck.counterexample(FORMULAS[name], loss): [networks.member(name, *sizes[name], loss)]
-        for name, family in FAMILIES.items()
+    parts: list[Part] = [
+        (
+            f"{name} exists at every valid n and width, has G_k = 0 and has those ranks.",
+            explicitly(stuck.counterexample(FORMULAS[name], loss), MEMBERS[name]),
+            [networks.member(name, 3 if name == "silent" else 4, 2, loss)],
+        )
+        for name, family in STUCK_FAMILIES.items()
         if loss in family.losses
-    }
+    ]
     if loss == "mse":
-        parts[stuck.no_example_pulls()] = [networks.member("silent", 3, 2)]
-    return Support(parts, lambda: stuck_families(loss))
+        unmoved = explicitly(stuck.no_example_pulls(), MEMBERS["silent"])
+        parts.append(("In silent, every example's own gradient is 0.", unmoved, [networks.member("silent", 3, 2)]))
+    return _in_parts(parts, lambda: stuck_families(loss))
 
 
 def _random_init_progress() -> Support:
     from trainability.paper_checks.ledger.measurements import random_starts
 
-    starts = [networks.every_start(2, 2), networks.every_start(4, 1)]
-    parts = {
-        random_start.mean_gain(): starts,
-        random_start.likely_gain(): starts,
-        random_start.half_the_loss(): [networks.sizes_alone(16, 288)],
-        random_start.logistic_start(): starts,
-    }
-    return Support(parts, random_starts)
+    parts: list[Part] = [
+        (
+            "From d = 18n on, both probabilities are over 0.8.",
+            explicitly(random_start.wide(), HALVES),
+            [every_start(2, 36, counted=True)],
+        ),
+        (
+            "At any width: the mean mse gain, and the logistic gain from the mse gain.",
+            explicitly(random_start.any_width(), HALVES),
+            [every_start(2, 2), every_start(4, 1)],
+        ),
+    ]
+    return _in_parts(parts, random_starts)
+
+
+def _label_blindness() -> Support:
+    general, examples = comparisons.label_blindness(), [networks.two_tasks()]
+    return _in_parts(
+        [
+            ("Whenever 4 divides n, there are two such tasks.", explicitly(general, QUARTERS), examples),
+            ("Any balanced y′ orthogonal to y will do.", general, examples),
+        ]
+    )
 
 
 def _rank_ceiling() -> Support:
-    still = networks.whole_model(stuck=True)
-    parts = {
-        null_gradient.rayleigh_quotient(): [networks.whole_model(stuck=False), still],
-        null_gradient.singular_kernel(): [still],
-        stuck.reaches_ceiling(FORMULAS["balanced"]): [networks.member("balanced", 4)],
-        stuck.reaches_ceiling(FORMULAS["silent"]): [networks.member("silent", 3)],
-    }
-    return Support(parts)
+    still, moving = networks.whole_model(stuck=True), networks.whole_model(stuck=False)
+    parts: list[Part] = [
+        ("S = (4/n)·rᵀKr/‖r‖².", null_gradient.rayleigh_quotient(), [moving, still]),
+        ("Where g = 0, the eNTK has rank at most n − 1.", null_gradient.singular_kernel(), [still]),
+    ]
+    for name, size in ("balanced", 4), ("silent", 3):
+        reached = explicitly(stuck.reaches_ceiling(FORMULAS[name]), MEMBERS[name])
+        parts.append((f"{name} reaches that, at every valid n and width.", reached, [networks.member(name, size)]))
+    return _in_parts(parts)
 
 
 def _deep_counterexample() -> Support:
-    from trainability.paper_checks.ledger.measurements import deep_models, stuck_at_depth
+    from trainability.paper_checks.ledger.examples.deep import DEPTHS, deep_model
+    from trainability.paper_checks.ledger.measurements import stuck_at_depth
 
-    parts = {zero_head.stuck(DEEP, loss): [networks.two_layers(loss)] for loss in LOSSES}
-    return Support({any_depth.deep_layers(): deep_models(), **parts}, stuck_at_depth)
+    models = {activation: deep_model(activation, depth) for activation, depth in DEPTHS.items()}
+    parts: list[Part] = [
+        ("The whole claim, for any activation that attains those values.", any_depth(), list(models.values())),
+        ("The whole claim for ReLU, of which nothing is assumed.", any_depth_with_relu(), [models["relu"]]),
+    ]
+    return _in_parts(parts, stuck_at_depth)
 
 
 def _readiness_saddle() -> Support:
     from trainability.paper_checks.ledger.measurements import escape_by_noise
 
-    return Support({stuck.no_readiness(): [networks.member("balanced", 4)]}, escape_by_noise)
+    example = networks.with_every_batch(networks.member("balanced", 4), 2)
+    return Support({explicitly(stuck.no_readiness(), MEMBERS["balanced"]): [example]}, escape_by_noise)
+
+
+def _bad_start() -> Support:
+    from trainability.paper_checks.ledger.measurements import dead_closed_forms
+
+    uneven = networks.uneven_dead_network
+    parts: list[Part] = [
+        (
+            "The closed forms of S, R and G_k; OR tends to 4; the loss never falls below σ².",
+            dead.bad_start(),
+            [networks.with_every_batch(each, 2) for each in (networks.dead_family(4), uneven(Fraction(7, 2)))],
+        ),
+        ("At η = ½ the gain tends to 1.", dead.half_step(), [networks.dead_family(4), uneven(Fraction(1, 2))]),
+    ]
+    return _in_parts(parts, dead_closed_forms)
 
 
 SUPPORT: dict[str, Callable[[], Support]] = {
@@ -83,9 +143,11 @@ SUPPORT: dict[str, Callable[[], Support]] = {
     "regression-counterexample": lambda: _counterexample("mse"),
     "classification-counterexample": lambda: _counterexample("logistic"),
     "random-init-progress": _random_init_progress,
-    "label-blindness": lambda: single(comparisons.label_blindness(), networks.two_tasks()),
-    "rank-inversion": lambda: single(comparisons.rank_inversion(), networks.two_tasks()),
+    "label-blindness": _label_blindness,
+    "rank-inversion": lambda: single(explicitly(comparisons.rank_inversion(), HALVES), networks.two_tasks()),
     "rank-ceiling": _rank_ceiling,
     "deep-counterexample": _deep_counterexample,
     "readiness-saddle": _readiness_saddle,
+    "gain-rewards-a-bad-start": _bad_start,
+    "readiness-inversion": lambda: single(explicitly(readiness_inversion(), HALVES), networks.dead_family(4)),
 }

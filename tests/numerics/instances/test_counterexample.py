@@ -5,11 +5,11 @@ import torch
 
 import trainability as tr
 from trainability.constructions.deep import RANGES
-from trainability.constructions.families import FAMILIES
+from trainability.constructions.families import FAMILIES, STUCK_FAMILIES
 from trainability.numerics.engine.from_torch.modules import ACTIVATION_MODULES
 from trainability.numerics.instances.random_starts import first_step_gains, share_interval
 
-SUPPORTED = [(name, loss) for name, family in FAMILIES.items() for loss in family.losses]
+SUPPORTED = [(name, loss) for name, family in STUCK_FAMILIES.items() for loss in family.losses]
 
 
 def largest_gain(c, lr=0.1):

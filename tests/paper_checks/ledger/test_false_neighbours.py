@@ -3,20 +3,25 @@
 from dataclasses import replace
 from fractions import Fraction
 
+import numpy as np
 import pytest
 
-from trainability.constructions.theorems import any_depth, comparisons, random_start, stuck
-from trainability.constructions.theorems.hypotheses import BALANCED, BALANCED_LABELS
+from trainability.constructions.theorems import any_depth, comparisons, dead, random_start, stuck
+from trainability.constructions.theorems.existence import HALVES, MEMBERS, explicitly
+from trainability.constructions.theorems.explicit import filled_in
+from trainability.constructions.theorems.hypotheses import BALANCED, BALANCED_LABELS, other_labels
+from trainability.constructions.theorems.readiness_inversion import readiness_inversion
 from trainability.numerics.diagnostics.forecast import estimate
 from trainability.paper_checks.ledger.claims import CLAIMS
 from trainability.paper_checks.ledger.examples import forecast as rollouts
 from trainability.paper_checks.ledger.examples import networks, smooth
+from trainability.paper_checks.ledger.examples.deep import deep_model
+from trainability.paper_checks.ledger.examples.random_starts import every_start
 from trainability.paper_checks.ledger.examples.runs import adapted_runs
 from trainability.paper_checks.ledger.judge import failure, judge
-from trainability.paper_checks.ledger.measurements import deep_models
 from trainability.paper_checks.ledger.support import SUPPORT, Support
 from trainability.theory.checker.facts import smoothness
-from trainability.theory.checker.language.notation import d, n, number, ones
+from trainability.theory.checker.language.notation import d, k, n, number, ones
 from trainability.theory.checker.language.terms import Rejected, make
 from trainability.theory.checker.proofs import Theorem
 from trainability.theory.checker.rules import check
@@ -32,6 +37,7 @@ from trainability.theory.theorems.bounds import (
 )
 from trainability.theory.theorems.networks import null_gradient, zero_head
 from trainability.theory.theorems.networks.definitions import SHALLOW, F, W, y
+from trainability.theory.theorems.networks.ranks import s
 
 
 def concluding(theorem, position, change):
@@ -61,7 +67,12 @@ def changed(example, values):
 
 def flipped_label(loss):
     checkpoint, labels = networks.member("balanced", 4), networks.exact([1, 1, 1, -1])
-    return changed(checkpoint, {y: labels, **networks.descent(SHALLOW, loss, checkpoint.values[W], labels)})
+    start = networks.zero_head(SHALLOW, checkpoint.values[W])
+    return changed(checkpoint, {y: labels, **networks.descent(SHALLOW, loss, start, labels)})
+
+
+def balanced(general):
+    return explicitly(general, MEMBERS["balanced"])
 
 
 def on_round(alpha):
@@ -82,29 +93,32 @@ NEIGHBOURS = {
         changed(networks.arbitrary_checkpoint(), {F: networks.exact([[1, -2], [0, 3]])}),
     ),
     "regression-counterexample": lambda: (
-        concluding(stuck.counterexample(BALANCED, "mse"), 3, lambda rank: rank + 1),
+        concluding(balanced(stuck.counterexample(BALANCED, "mse")), 3, lambda rank: rank + 1),
         networks.member("balanced", 4, 1, "mse"),
     ),
     "classification-counterexample": lambda: (
-        concluding(stuck.counterexample(BALANCED, "logistic"), 7, lambda _: n - 1),
+        concluding(balanced(stuck.counterexample(BALANCED, "logistic")), 7, lambda _: n - 1),
         networks.member("balanced", 4, 1, "logistic"),
     ),
     "random-init-progress": lambda: (
-        concluding(random_start.mean_gain(), 0, lambda _: d / (n + d)),
-        networks.every_start(2, 2),
+        without(explicitly(random_start.wide(), HALVES), d >= 18 * n),
+        every_start(2, 2),
     ),
     "label-blindness": lambda: (
         without(comparisons.label_blindness(), comparisons.LABEL_BLINDNESS.assumptions[-1]),
-        changed(networks.two_tasks(), {comparisons.other_labels: networks.exact([-1, 1, -1, 1])}),
+        changed(networks.two_tasks(), {other_labels: networks.exact([-1, -1, 1, 1])}),
     ),
-    "rank-inversion": lambda: (concluding(comparisons.rank_inversion(), 2, lambda _: number(1)), networks.two_tasks()),
+    "rank-inversion": lambda: (
+        concluding(explicitly(comparisons.rank_inversion(), HALVES), 2, lambda _: number(1)),
+        networks.two_tasks(),
+    ),
     "rank-ceiling": lambda: (
         concluding(null_gradient.singular_kernel(), 0, lambda rank: rank - 1),
         networks.whole_model(stuck=True),
     ),
     "deep-counterexample": lambda: (
-        concluding(any_depth.deep_layers(), 4, lambda _: number(95, 100) * (n - 1)),
-        deep_models()[2],
+        concluding(any_depth.any_depth(), 1, lambda _: number(95, 100) * (n - 1)),
+        deep_model("tanh", 2),
     ),
     "batch-second-moment": lambda: (
         concluding(second_moment.batch_second_moment(), 1, lambda moment: moment + moment.args[1] / n),
@@ -133,7 +147,17 @@ NEIGHBOURS = {
     ),
     "readiness-saddle": lambda: (
         without(stuck.no_readiness(), BALANCED_LABELS[1]),
-        changed(flipped_label("mse"), {BALANCED.features: lambda: UNBALANCED_FEATURES}),
+        networks.with_every_batch(changed(flipped_label("mse"), {BALANCED.widen: np.eye(4, dtype=object), s: 1}), 1),
+    ),
+    "gain-rewards-a-bad-start": lambda: (
+        concluding(
+            dead.bad_start(), 4, lambda _: (1 - dead.decay(k)) * dead.offset**2 / (dead.variance + dead.offset**2)
+        ),
+        networks.with_every_batch(networks.uneven_dead_network(Fraction(1, 4)), 2),
+    ),
+    "readiness-inversion": lambda: (
+        concluding(explicitly(readiness_inversion(), HALVES), 7, lambda _: number(1, 2)),
+        networks.dead_family(4),
     ),
     "forecast-control-variate": lambda: (
         without(control_variate.control_variate(), control_variate.ROLLOUTS_DESCEND[1]),
@@ -184,8 +208,9 @@ def test_contradictory_assumptions_prove_nothing():
 
 
 def test_a_proof_about_letters_that_do_not_fit_the_object_fails():
-    wrong_object = changed(networks.member("balanced", 4), {BALANCED.features: lambda: UNBALANCED_FEATURES})
-    result = judge(CLAIMS["rank-ceiling"], Support({stuck.reaches_ceiling(BALANCED): [wrong_object]}))
+    features = filled_in(BALANCED.features, MEMBERS["balanced"])
+    wrong_object = changed(networks.member("balanced", 4), {features: lambda: UNBALANCED_FEATURES})
+    result = judge(CLAIMS["rank-ceiling"], Support({balanced(stuck.reaches_ceiling(BALANCED)): [wrong_object]}))
     assert result.holds is False
     assert "F is defined as" in result.evidence[1].description
 

@@ -4,6 +4,7 @@ import pytest
 
 import trainability as tr
 from trainability.constructions.theorems import stuck
+from trainability.constructions.theorems.existence import MEMBERS, explicitly
 from trainability.constructions.theorems.hypotheses import FORMULAS
 from trainability.paper_checks.ledger.claims import CLAIMS
 from trainability.paper_checks.ledger.examples import networks as network_examples
@@ -30,7 +31,7 @@ def all_theorems():
 
 
 def test_every_claim_holds_and_all_but_the_escape_are_proved(ledger):
-    assert len(ledger) == 20
+    assert len(ledger) == 22
     assert [claim.id for claim in ledger.values() if claim.holds is not True] == []
     assert {claim.id: claim.grade for claim in ledger.values() if claim.grade != "proved"} == {
         "readiness-saddle": "tested"
@@ -100,7 +101,8 @@ def test_every_tampered_certificate_is_rejected_even_without_z3(all_theorems, mo
 
 @pytest.mark.parametrize(("family", "size", "repeats"), [("balanced", 6, 1), ("twins", 2, 5), ("silent", 2, 4)])
 def test_the_theorems_hold_on_other_members(family, size, repeats):
-    parts = {stuck.counterexample(FORMULAS[family], "mse"): [network_examples.member(family, size, repeats, "mse")]}
+    theorem = explicitly(stuck.counterexample(FORMULAS[family], "mse"), MEMBERS[family])
+    parts = {theorem: [network_examples.member(family, size, repeats, "mse")]}
     assert judge(CLAIMS["regression-counterexample"], Support(parts)).holds
 
 

@@ -1,6 +1,6 @@
 """Every textbook fact that a proof may use without proving it, one topic to a file. The checker refuses any other."""
 
-from trainability.theory.checker.facts import elementary, linear_algebra, probability, smoothness
+from trainability.theory.checker.facts import blocks, elementary, linear_algebra, probability, smoothness
 
 FACTS = {
     "definitions": (
@@ -29,6 +29,7 @@ FACTS = {
     "independence of draws": (probability.UNIFORM_DRAWS, probability.SIGN_MOMENTS, probability.FRESH_BATCH),
     "equal distributions": (probability.SAME_MEAN, probability.SAME_RUNS),
     "spectrum of a sum of orthogonal projections": (linear_algebra.SPECTRUM, linear_algebra.LEADING_VALUES),
+    "block matrices": (blocks.TWO_BLOCKS, blocks.SIDE_BY_SIDE),
     "rank–nullity theorem": (linear_algebra.RANK_NULLITY,),
 }
 FACT_NAMES = {fact: name for name, facts in FACTS.items() for fact in facts}

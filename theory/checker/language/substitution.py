@@ -136,11 +136,13 @@ def _matched(parameters: tuple[Term, ...], arguments: tuple[Term, ...]) -> dict[
 
 
 def _in_range(value: Term, domain: Term) -> bool:
-    """Another index of the same range will do; for a step also 0, and with no horizon also 1, 2 … and k + 1."""
+    """Another index of the same range will do; for a step also 0, and with no horizon also 1, 2 …, k + 1 and n − 1."""
     if value.op == "index":
         return value.args[0] is domain
     if domain.op == "horizon":
         return value.op == "number" and value.data == 0
     if domain.op != "steps":
         return False
+    if value.op == "plus" and is_size(value.args[0]) and value is value.args[0] - 1:
+        return True
     return is_whole(value, 0) or (value.op == "plus" and all(_in_range(part, domain) for part in value.args))

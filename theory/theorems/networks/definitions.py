@@ -1,7 +1,9 @@
 """The networks and losses that the theorems speak of, and the quantities defined from them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
+from operator import add
 
 from trainability.theory.checker.language.calculus import Gradient, gradient
 from trainability.theory.checker.language.notation import (
@@ -19,6 +21,7 @@ from trainability.theory.checker.language.notation import (
     relu,
     scalars,
     softplus,
+    squared_norm,
     step,
     table,
     total,
@@ -73,7 +76,7 @@ def output(network: NetworkFormula) -> Definition:
 def example_loss(network: NetworkFormula, loss: str) -> Term:
     predicted, label = output(network)(*network.parameters, i), y[i]
     by_name = {"mse": (predicted - label) ** 2, "logistic": softplus(-(label * predicted))}
-    return by_name.get(loss, any_loss(predicted, label))
+    return (by_name | {"any": any_loss(predicted, label)})[loss]
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +109,11 @@ def _inner(left: Term, right: Term) -> Term:
     return left * right if left.shape[0] is NO_AXIS else left.T @ right
 
 
+def squared_length(parts: Iterable[Term]) -> Term:
+    """Of a vector that comes in parts, as a gradient does."""
+    return reduce(add, map(squared_norm, parts))
+
+
 def sequence(parameter: Term) -> Symbol:
     """The parameter's value after each number of steps."""
     return Symbol(parameter.data.name, 1, parameter.shape)
@@ -115,12 +123,15 @@ def iterate(network: NetworkFormula, steps: Term | int) -> tuple[Term, ...]:
     return tuple(sequence(each)(steps) for each in network.parameters)
 
 
-def descent_from_zero_head(objective: Objective) -> tuple[Term, ...]:
-    """The head starts at zero; then each parameter takes full-batch steps of size η."""
+def descent(objective: Objective) -> tuple[Term, ...]:
+    """Each parameter takes full-batch steps of size η."""
     now, after = iterate(objective.network, k), iterate(objective.network, k + 1)
-    start = [equal(head, 0) for head in iterate(objective.network, 0)[1:]]
     moves = zip(after, now, objective.gradients, strict=True)
-    return (*start, *(equal(new, old - eta * slope(*now, y)) for new, old, slope in moves))
+    return tuple(equal(new, old - eta * slope(*now, y)) for new, old, slope in moves)
+
+
+def descent_from_zero_head(objective: Objective) -> tuple[Term, ...]:
+    return (*(equal(head, 0) for head in iterate(objective.network, 0)[1:]), *descent(objective))
 
 
 @cache

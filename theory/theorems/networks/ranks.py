@@ -52,8 +52,8 @@ SHARE = number(99, 100)
 
 nuclear = Definition("nuclear", (M,), total(singular(M, i2), i2), "the sum of the singular values")
 _share = singular(M, i) / nuclear(M)
-entropy = Definition("entropy", (M,), -total(_share * log(_share), i))
-effective_rank = Definition("effective_rank", (M,), exp(entropy(M)))
+entropy = Definition("entropy", (M,), -total(_share * log(_share), i), "the entropy of the singular values' shares")
+effective_rank = Definition("effective_rank", (M,), exp(entropy(M)), "the effective rank")
 
 TWO_LEVELS = (*PROJECTIONS, equal(trace(P), high), equal(trace(Q), low), equal(M @ M.T, s**2 * (mu**2 * P + Q)), s > 0)
 """M has the singular values sμ (n₁ times), s (n₂ times) and 0."""

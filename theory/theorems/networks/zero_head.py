@@ -42,6 +42,7 @@ from trainability.theory.theorems.networks.definitions import (
     kernel,
     objective,
     realising,
+    squared_length,
     y,
 )
 
@@ -98,6 +99,16 @@ def gradient_at_zero_head(network: NetworkFormula, loss: str) -> Theorem:
     return proof.of(statement)
 
 
+@cache
+def gradient_length(network: NetworkFormula, loss: str) -> Theorem:
+    """A sum of squares on each side, so that either vanishes exactly when the other does."""
+    slopes, pulls = _gradients(objective(network, loss), network.hidden), _correlations(network, network.hidden)
+    line = equal(squared_length(slopes), (SLOPE[loss] / n) ** 2 * squared_length(pulls))
+    proof = Proof()
+    proof.have(line, substituting=proof.apply(gradient_at_zero_head(network, loss)))
+    return proof.of(Statement(f"The length of the {loss} gradient at a zero head, with {network.name}", (), (line,)))
+
+
 def stuck_statement(network: NetworkFormula, loss: str) -> Statement:
     start, now = iterate(network, 0)[0], iterate(network, k)
     return Statement(
@@ -141,21 +152,21 @@ def entk_at_zero_head() -> Theorem:
     return _identities(Statement("The eNTK at a zero head, without and with an output bias", (), conclusions))
 
 
-_weight = step(x) * x - (1 - step(x))
-ONE_ENTRY = Statement("One entry is realisable", (x >= 0,), (equal(relu(_weight), x), _weight**2 > 0))
+relu_preimage = step(x) * x - (1 - step(x))
+ONE_ENTRY = Statement("One entry is realisable", (x >= 0,), (equal(relu(relu_preimage), x), relu_preimage**2 > 0))
 
 
 @cache
-def _one_entry() -> Theorem:
+def one_entry() -> Theorem:
     realised, off_kink = ONE_ENTRY.conclusions
     positive, zero = Proof(), Proof()
     passed, on = positive.apply(ABOVE_KINK)
-    kept = positive.have(equal(_weight, x), substituting=[on])
+    kept = positive.have(equal(relu_preimage, x), substituting=[on])
     positive.have(realised, passed, substituting=[kept])
     positive.have(off_kink, (x > 0) ** 2, substituting=[kept])
 
     off = zero.use(BELOW_KINK, giving=1)
-    replaced = zero.have(equal(_weight, -1), substituting=[off])
+    replaced = zero.have(equal(relu_preimage, -1), substituting=[off])
     blocked = zero.use(BELOW_KINK, {x: -1}, given=[1])
     zero.have(realised, blocked - zero.use(ANTISYMMETRY), substituting=[replaced])
     zero.have(off_kink, 1, substituting=[replaced])
@@ -177,7 +188,7 @@ def realisable_features() -> Theorem:
     proof = Proof()
     weight = realising(F)[j, i]
     entrywise, _ = proof.apply(
-        _one_entry(),
+        one_entry(),
         {x: F[i, j]},
         given=[REALISABLE.assumptions[0][i, j]],
         giving=[equal(relu(weight), F[i, j]), weight**2 > 0],
