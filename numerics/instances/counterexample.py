@@ -29,8 +29,8 @@ def counterexample(
     `family` is "balanced", "twins" or "silent", which have high rank although full-batch descent cannot move them, or
     "dead", which has high readiness and gain although it can only learn a constant. `n` is the number of examples.
     `loss` is "mse", or for "balanced" and "twins" also "logistic". `width` is a multiple of the family's own (n, n/2,
-    n − 1 and n), and a `seed` picks another member. "balanced" also takes any `depth`, counted in hidden layers, and any
-    `activation` of "relu", "leaky_relu", "tanh", "sigmoid", "gelu" and "silu".
+    n − 1 and n), and a `seed` picks another member. "balanced" also takes any `depth`, counted in hidden layers, and
+    any `activation` of "relu", "leaky_relu", "tanh", "sigmoid", "gelu" and "silu".
 
     >>> c = counterexample("twins", n=4)
     >>> c.loss(c.model(c.inputs), c.labels).backward()

@@ -6,8 +6,8 @@ _OURS = "ours"
 _CONSTRUCTION = "the paper's claim, our construction"
 _COUNTEREXAMPLE = (
     "At every valid n and width there are checkpoints whose representation and eNTK have high rank, and at which "
-    "full-batch descent under {loss} has G_k = 0 for every k and η. balanced (n even, from 4) has rank n − 1, effective "
-    "rank n·2^(−2/n), energy rank ⌈0.99(n + 2)⌉ − 3 and eNTK energy rank ⌈0.99(n + 14)⌉ − 15. {flat}."
+    "full-batch descent under {loss} has G_k = 0 for every k and η. balanced (n even, from 4) has rank n − 1, "
+    "effective rank n·2^(−2/n), energy rank ⌈0.99(n + 2)⌉ − 3 and eNTK energy rank ⌈0.99(n + 14)⌉ − 15. {flat}."
 )
 
 CLAIMS = [
@@ -117,8 +117,8 @@ CLAIMS = [
         "effective rank of at least 0.9(n − 1) in every hidden layer, and G_k = 0 under both losses.",
         meaning="high rank, yet stuck, at any depth",
         idea="Each layer but the last outputs H, which the next layer's weights undo, so the last can output F. Both "
-        "have a nearly flat spectrum. A zero head stops the gradient from reaching any hidden weight, however Φ depends "
-        "on them, and the head has no gradient because F is orthogonal to the labels.",
+        "have a nearly flat spectrum. A zero head stops the gradient from reaching any hidden weight, however Φ "
+        "depends on it, and the head has no gradient because F is orthogonal to the labels.",
     ),
     Claim(
         "readiness-saddle",

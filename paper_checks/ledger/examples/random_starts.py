@@ -42,7 +42,7 @@ def _chance(gain: Callable[[list[Fraction]], Fraction | float], width: int, leas
 
 
 def every_start(size: int, width: int, *, counted: bool = False) -> Example:
-    """At n = 2 each probability is also counted by kind. With `counted`, that takes the place of the sum over starts."""
+    """At n = 2 each probability is also counted by kind. With `counted`, that replaces the sum over starts."""
     outcomes = 2 ** (size * width)
     values = {
         **balanced_labels(size),

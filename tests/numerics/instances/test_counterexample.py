@@ -74,6 +74,16 @@ def test_deep_models_are_stuck_at_high_rank_in_every_layer(activation, n, depth,
     assert largest_gain(c) <= 1e-12
 
 
+@pytest.mark.parametrize(("n", "width", "seed"), [(4, None, None), (10, 30, 5)])
+def test_dead_scores_high_and_learns_only_a_constant(n, width, seed):
+    c = tr.counterexample("dead", n, width=width, seed=seed)
+    assert (c.model[0](c.inputs) < 0).all()
+    assert tr.readiness(c.model, c.data, c.loss, batch_size=None).readiness == pytest.approx(3.2)
+    assert tr.diagnose(c.model, c.data, c.loss, diagnostics=["entk_rank"])["entk_rank"] == 1
+    assert largest_gain(c, lr=0.5) == pytest.approx(0.8)
+    assert c.loss(c.model(c.inputs), c.labels).item() == pytest.approx(1)
+
+
 def test_it_leaves_the_global_generator_alone():
     before = torch.get_rng_state()
     tr.counterexample("balanced", seed=1, depth=2)
@@ -90,6 +100,9 @@ def test_it_leaves_the_global_generator_alone():
         ({"family": "twins", "n": 4.0}, TypeError, "whole number"),
         ({"family": "balansed"}, ValueError, "did you mean 'balanced'"),
         ({"family": "silent", "loss": "logistic"}, ValueError, "supports only mse"),
+        ({"family": "dead", "loss": "logistic"}, ValueError, "supports only mse"),
+        ({"family": "dead", "n": 5}, ValueError, "needs an even n"),
+        ({"family": "dead", "activation": "tanh"}, ValueError, "only balanced"),
         ({"family": "twins", "loss": "hinge"}, ValueError, "unknown loss"),
         ({"family": "balanced", "width": 24}, ValueError, "multiple of 16"),
         ({"family": "balanced", "depth": 0}, ValueError, "depth must be at least 1"),

@@ -18,8 +18,11 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-def test_it_loads_back(tmp_path):
-    c = tr.counterexample("balanced", 6, "logistic", 12, seed=3, depth=3, activation="gelu")
+@pytest.mark.parametrize(
+    "arguments", [{"family": "balanced", "loss": "logistic", "depth": 3, "activation": "gelu"}, {"family": "dead"}]
+)
+def test_it_loads_back(tmp_path, arguments):
+    c = tr.counterexample(n=6, width=12, seed=3, **arguments)
     c.save(str(tmp_path / "new" / "folder"))
     loaded = tr.load_counterexample(tmp_path / "new" / "folder")
     assert (loaded.recipe, loaded.loss, repr(loaded.model)) == (c.recipe, c.loss, repr(c.model))
@@ -72,6 +75,7 @@ def test_nothing_else_is_overwritten(saved, loss):
         ({"depth": 10**12}, "depth: "),
         ({"activation": "elu"}, "unknown activation"),
         ({"family": ""}, "unknown family"),
+        ({"family": "dead"}, "does not match"),
         ({"loss": "hinge"}, "unknown loss"),
     ],
 )

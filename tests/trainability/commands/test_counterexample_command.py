@@ -14,6 +14,14 @@ def test_it_prints_the_closed_forms(run_here, tmp_path):
     assert "rank 15, effective rank 14.6721, energy rank 15, eNTK rank 15" in printed
 
 
+def test_what_it_prints_of_dead_is_true_of_what_it_saves(run_here, tmp_path):
+    _, printed, _ = run_here("counterexample", "dead", "--n", 6, "--out", tmp_path)
+    c = tr.load_counterexample(tmp_path)
+    ready = tr.readiness(c.model, c.data, c.loss, batch_size=None).readiness
+    gain = tr.k_step_gain(c.model, c.data, c.loss, steps=1, lr=0.5, batch_size=None)[1].mean
+    assert f"readiness {ready:g}, and one step of 0.5 gains {gain:g}." in " ".join(printed.split())
+
+
 def test_bad_input_gets_one_line_and_writes_nothing(tmp_path):
     done = run_apart("counterexample", "balanced", "--n", 7, "--out", tmp_path / "new")
     assert (done.returncode, done.stdout) == (2, "")
