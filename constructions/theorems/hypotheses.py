@@ -30,7 +30,7 @@ from trainability.theory.theorems.networks.ranks import (
 )
 
 A = named("A", ones(n) @ ones(n).T / n, "the projection on the constant vector")
-B = named("B", y @ y.T / n, "the projection on the labels")
+B = named("A′", y @ y.T / n, "the projection on the labels")
 REST = named("C", identity(n) - A - B, "the projection on everything else")
 BALANCED_FEATURES = identity(n) + A - B
 BALANCED_LABELS = (UNIT_LABELS, equal(ones(n).T @ y, 0))

@@ -37,7 +37,7 @@ _FORMS = {
     "<": ("{} < {}", "{} < {}"),
 }
 _GREEK = {"α": "alpha", "β": "beta", "η": "eta", "θ": "theta", "μ": "mu", "ρ": "rho", "σ": "sigma", "φ": "varphi"}
-_GREEK |= {"ψ": "psi", "ω": "omega", "Φ": "Phi", "Ψ": "Psi", "ℓ": "ell", "∇": "nabla", "∂": "partial"}
+_GREEK |= {"δ": "delta", "ψ": "psi", "ω": "omega", "Φ": "Phi", "Ψ": "Psi", "ℓ": "ell", "∇": "nabla", "∂": "partial"}
 _LATEX = str.maketrans(
     {letter: f"\\{name} " for letter, name in _GREEK.items()}
     | {"ĝ": r"\hat{g}", "ḡ": r"\bar{g}", "′": "'", "″": "''", "‴": "'''", "⁺": "^+", "₁": "{}_1", "₂": "{}_2"}

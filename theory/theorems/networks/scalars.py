@@ -11,9 +11,9 @@ from trainability.theory.checker.facts.elementary import (
     LOG_INCREASES,
     a,
 )
-from trainability.theory.checker.language.notation import equal, exp, log, step, x, z
+from trainability.theory.checker.language.notation import equal, exp, log, named, step, x, z
 from trainability.theory.checker.language.substitution import Definition
-from trainability.theory.checker.language.terms import Term
+from trainability.theory.checker.language.terms import Term, as_term
 from trainability.theory.checker.proofs import Statement, Theorem
 from trainability.theory.proving import Proof
 
@@ -54,6 +54,7 @@ def log_at_most(proof: Proof, positive: Term, bounded: Term, most: Term) -> Term
     """Show log x ≤ `most`, a number, from the lines x > 0 and x ≤ a number that exp(`most`) is above."""
     value, ceiling = bounded.args
     cubic = proof.use(EXP_ABOVE_CUBIC, {x: most})
-    to_spare = 1 + most.data + most.data**2 / 2 + most.data**3 / 6 - ceiling.data
-    reached = proof.have(exp(most) >= ceiling, cubic + to_spare)
+    spare = as_term(1 + most.data + most.data**2 / 2 + most.data**3 / 6 - ceiling.data)
+    margin = named("margin", spare, f"how far the cubic below exp is above {ceiling.data}, at {most.data}")
+    reached = proof.have(exp(most) >= ceiling, cubic + margin)
     return proof.use(LOG_INCREASES, {x: value, z: most}, given=[positive, reached + bounded])
