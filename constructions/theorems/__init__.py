@@ -1,1 +1,1 @@
-"""What is proved of the families: that they exist at every size, are stuck, and mislead each diagnostic."""
+"""What is proved of the families: that they are stuck, and how each misleads a diagnostic."""

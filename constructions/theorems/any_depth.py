@@ -2,8 +2,8 @@
 
 from functools import cache
 
-from trainability.constructions.theorems import existence
-from trainability.constructions.theorems.deep_layers import (
+from trainability.constructions.matrices import existence
+from trainability.constructions.matrices.deep_layers import (
     DEEP_LAYERS,
     REACHED,
     SCALED,
@@ -21,9 +21,9 @@ from trainability.constructions.theorems.deep_layers import (
     shift,
     widen,
 )
-from trainability.constructions.theorems.explicit import ExplicitMatrices, specialised
-from trainability.constructions.theorems.features import projections
-from trainability.constructions.theorems.hypotheses import BALANCED_LABELS
+from trainability.constructions.matrices.explicit import ExplicitMatrices, specialised
+from trainability.constructions.matrices.features import projections
+from trainability.constructions.matrices.hypotheses import BALANCED_LABELS
 from trainability.theory.checker.facts.blocks import repeats
 from trainability.theory.checker.facts.elementary import LOG_ABOVE_ONE, SOFTPLUS_AT_ZERO
 from trainability.theory.checker.language.notation import (

@@ -2,9 +2,9 @@
 
 from functools import cache
 
-from trainability.constructions.theorems.existence import two_blocks
-from trainability.constructions.theorems.features import projections
-from trainability.constructions.theorems.hypotheses import (
+from trainability.constructions.matrices.existence import two_blocks
+from trainability.constructions.matrices.features import projections
+from trainability.constructions.matrices.hypotheses import (
     BALANCED_FEATURES,
     BALANCED_LABELS,
     ORTHOGONAL_LABELS,

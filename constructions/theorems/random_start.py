@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from trainability.constructions.theorems.hypotheses import BALANCED_LABELS
+from trainability.constructions.matrices.hypotheses import BALANCED_LABELS
 from trainability.theory.checker.facts.elementary import ABOVE_KINK, BELOW_KINK, LOG_ABOVE_ONE, a
 from trainability.theory.checker.facts.probability import MARKOV, SIGN_MOMENTS, signs, variable
 from trainability.theory.checker.language.notation import (

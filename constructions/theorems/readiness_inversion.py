@@ -2,8 +2,8 @@
 
 from functools import cache
 
+from trainability.constructions.matrices.hypotheses import BALANCED_LABELS
 from trainability.constructions.theorems.dead import dead_layer, half_step, mean, mse, ready, variance
-from trainability.constructions.theorems.hypotheses import BALANCED_LABELS
 from trainability.theory.checker.language.notation import (
     d,
     equal,

@@ -2,8 +2,8 @@
 
 from functools import cache
 
-from trainability.constructions.theorems.features import FEATURE_LEMMAS
-from trainability.constructions.theorems.hypotheses import BALANCED, SILENT, FamilyFormula
+from trainability.constructions.matrices.features import FEATURE_LEMMAS
+from trainability.constructions.matrices.hypotheses import BALANCED, SILENT, FamilyFormula
 from trainability.theory.checker.facts.blocks import upper
 from trainability.theory.checker.facts.probability import UNIFORM_DRAWS
 from trainability.theory.checker.language.notation import equal, i, n, rank, table

@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.func import functional_call, grad, jacrev
 
 from trainability.constructions.deep import RANGES
+from trainability.constructions.matrices import deep_layers, existence
 from trainability.constructions.symbolic_network import Array
-from trainability.constructions.theorems import any_depth, deep_layers, existence
+from trainability.constructions.theorems import any_depth
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.instances.counterexample import counterexample
 from trainability.numerics.instances.networks import preimage

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from trainability.constructions.families import DEAD, FAMILIES, width_scale
+from trainability.constructions.matrices import existence, hypotheses
+from trainability.constructions.matrices.explicit import filled_in
 from trainability.constructions.symbolic_network import Array, flattened, symbolic_network
-from trainability.constructions.theorems import comparisons, dead, existence, hypotheses
-from trainability.constructions.theorems.explicit import filled_in
+from trainability.constructions.theorems import comparisons, dead
 from trainability.paper_checks.ledger.meanings import FUNCTIONS, NETWORK, gradient_part
 from trainability.theory.checker.facts import blocks, probability
 from trainability.theory.checker.language.notation import d, eta, m, n, p

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from fractions import Fraction
 from functools import partial
 
+from trainability.constructions.matrices import existence
+from trainability.constructions.matrices.explicit import filled_in
 from trainability.constructions.symbolic_network import Array
-from trainability.constructions.theorems import existence, random_start
-from trainability.constructions.theorems.explicit import filled_in
+from trainability.constructions.theorems import random_start
 from trainability.paper_checks.ledger.examples.networks import balanced_labels, exact
 from trainability.paper_checks.ledger.meanings import NETWORK
 from trainability.theory.checker.facts import probability

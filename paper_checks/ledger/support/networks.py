@@ -5,10 +5,10 @@ from fractions import Fraction
 from typing import TypeAlias
 
 from trainability.constructions.families import STUCK_FAMILIES
+from trainability.constructions.matrices.existence import HALVES, MEMBERS, QUARTERS, explicitly
+from trainability.constructions.matrices.hypotheses import FORMULAS
 from trainability.constructions.theorems import comparisons, dead, random_start, stuck
 from trainability.constructions.theorems.any_depth import any_depth, any_depth_with_relu
-from trainability.constructions.theorems.existence import HALVES, MEMBERS, QUARTERS, explicitly
-from trainability.constructions.theorems.hypotheses import FORMULAS
 from trainability.constructions.theorems.readiness_inversion import readiness_inversion
 from trainability.paper_checks.ledger.examples import networks
 from trainability.paper_checks.ledger.examples.random_starts import every_start

@@ -6,10 +6,10 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from trainability.constructions.matrices.existence import HALVES, MEMBERS, explicitly
+from trainability.constructions.matrices.explicit import filled_in
+from trainability.constructions.matrices.hypotheses import BALANCED, BALANCED_LABELS, other_labels
 from trainability.constructions.theorems import any_depth, comparisons, dead, random_start, stuck
-from trainability.constructions.theorems.existence import HALVES, MEMBERS, explicitly
-from trainability.constructions.theorems.explicit import filled_in
-from trainability.constructions.theorems.hypotheses import BALANCED, BALANCED_LABELS, other_labels
 from trainability.constructions.theorems.readiness_inversion import readiness_inversion
 from trainability.numerics.diagnostics.forecast import estimate
 from trainability.paper_checks.ledger.claims import CLAIMS

@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 import trainability as tr
+from trainability.constructions.matrices.existence import MEMBERS, explicitly
+from trainability.constructions.matrices.hypotheses import FORMULAS
 from trainability.constructions.theorems import stuck
-from trainability.constructions.theorems.existence import MEMBERS, explicitly
-from trainability.constructions.theorems.hypotheses import FORMULAS
 from trainability.paper_checks.ledger.claims import CLAIMS
 from trainability.paper_checks.ledger.examples import networks as network_examples
 from trainability.paper_checks.ledger.judge import judge

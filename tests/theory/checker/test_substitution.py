@@ -60,6 +60,13 @@ def test_steps_may_be_whole_numbers_or_successors():
     assert substitute(f(k), {k: number(0)}) is f(0)
 
 
+def test_a_step_may_be_one_less_than_a_size_but_not_two_less():
+    assert substitute(f(k), {k: n - 1}) is f(n - 1)
+    for negative_somewhere in n - 2, k - 1, c - 1:
+        with pytest.raises(Rejected, match="outside its range"):
+            substitute(f(k), {k: negative_somewhere})
+
+
 def test_a_name_stays_only_while_it_means_the_same():
     assert substitute(DOUBLED(c), {c: b}) is DOUBLED(b)
     assert substitute(DOUBLED(c), {b: c}) is 2 * c + c

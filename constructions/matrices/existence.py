@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 from functools import cache
 
-from trainability.constructions.theorems import hypotheses
-from trainability.constructions.theorems.explicit import ExplicitMatrices, specialised
-from trainability.constructions.theorems.hypotheses import (
+from trainability.constructions.matrices import hypotheses
+from trainability.constructions.matrices.explicit import ExplicitMatrices, specialised
+from trainability.constructions.matrices.hypotheses import (
     BALANCED_LABELS,
     ORTHOGONAL_LABELS,
     firsts,

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from trainability.constructions.theorems.hypotheses import (
+from trainability.constructions.matrices.hypotheses import (
     BALANCED,
     BALANCED_FEATURES,
     BALANCED_LABELS,

@@ -6,8 +6,8 @@ output of k layers times H⁺, is what the next layer multiplies by Z or Z′.
 
 from functools import cache
 
-from trainability.constructions.theorems.features import projections
-from trainability.constructions.theorems.hypotheses import BALANCED_LABELS, REST, A
+from trainability.constructions.matrices.features import projections
+from trainability.constructions.matrices.hypotheses import BALANCED_LABELS, REST, A
 from trainability.theory.checker.facts.linear_algebra import M, P, Q
 from trainability.theory.checker.language.notation import (
     d,

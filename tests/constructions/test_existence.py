@@ -1,0 +1,61 @@
+"""The theorems' explicit matrices are the ones that the product builds, and nothing is assumed of them."""
+
+from fractions import Fraction
+
+import pytest
+
+from trainability.constructions.families import STUCK_FAMILIES
+from trainability.constructions.matrices.existence import HALVES, MEMBERS, QUARTERS, quarter
+from trainability.constructions.matrices.explicit import filled_in
+from trainability.constructions.matrices.hypotheses import FORMULAS
+from trainability.constructions.theorems import random_start
+from trainability.paper_checks.ledger.examples.networks import balanced_labels, member
+from trainability.paper_checks.ledger.examples.random_starts import every_start
+from trainability.paper_checks.ledger.meanings import FUNCTIONS
+from trainability.paper_checks.ledger.support import SUPPORT
+from trainability.theory.checker.language.notation import number
+from trainability.theory.checker.language.terms import SCALAR
+from trainability.theory.evaluation import Evaluator
+
+
+def failures(statement, values):
+    evaluator = Evaluator(values)
+    return [
+        found for line in (*statement.assumptions, *statement.conclusions) if (found := evaluator.counterexample(line))
+    ]
+
+
+@pytest.mark.parametrize("family", STUCK_FAMILIES)
+@pytest.mark.parametrize(("size", "repeats"), [(4, 1), (10, 3), (6, 5)])
+def test_the_blocks_are_the_family_and_have_its_properties(family, size, repeats):
+    matrices, values = MEMBERS[family], member(family, size, repeats).values
+    assert failures(matrices.statement, values) == []
+    # Evaluating a definition compares it with the matrix that `counterexample` builds.
+    features = Evaluator(values).value(filled_in(FORMULAS[family].features, matrices), {})
+    assert features.shape == (size, repeats * STUCK_FAMILIES[family].own_width(size))
+
+
+@pytest.mark.parametrize("size", [4, 12])
+def test_two_orthogonal_labellings_exist(size):
+    assert failures(QUARTERS.statement, {**FUNCTIONS, **balanced_labels(size), quarter: size // 4}) == []
+
+
+@pytest.mark.parametrize(
+    "claim", ["regression-counterexample", "classification-counterexample", "rank-inversion", "readiness-inversion"]
+)
+def test_no_matrix_is_left_arbitrary(claim):
+    for theorem in SUPPORT[claim]().parts:
+        lines = (*theorem.statement.assumptions, *theorem.statement.conclusions)
+        symbols = {term for line in lines for term in line.subterms if term.op == "symbol" and not term.data.meaning}
+        # What is left is the weights at step k, which descent defines.
+        assert {term.data.name for term in symbols if term.shape != SCALAR and not term.data.arity} == set()
+        assert {term.data.name for term in symbols if term.data.arity} <= {"W", "v", "b"}
+
+
+@pytest.mark.parametrize("chance", [random_start.chance, random_start.logistic_chance])
+def test_counting_starts_by_kind_agrees_with_listing_them(chance):
+    listed, counted = (Evaluator(every_start(2, 3, counted=flag).values) for flag in (False, True))
+    terms = [filled_in(chance(number(tenths, 10)), HALVES) for tenths in range(1, 10)]
+    chances = [listed.value(term, {}) for term in terms]
+    assert chances == [counted.value(term, {}) for term in terms]
+    assert any(0 < each < Fraction(1) for each in chances)
