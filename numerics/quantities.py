@@ -8,7 +8,12 @@ from numpy.typing import ArrayLike, NDArray
 Floats = NDArray[np.float64]
 Columns = dict[str, Floats]
 
+SCOPE_OF_READINESS = (
+    "Readiness, gains and forecasts speak of the next few small steps, relative to the checkpoint's own loss."
+)
 DORMANT_THRESHOLD = 0.1
+FROZEN_SLOPE = 1e-4
+"""A unit whose slope is below this on all the data is frozen."""
 
 
 class ReadinessFactors(NamedTuple):

@@ -1,8 +1,9 @@
 """Every diagnostic of one checkpoint on one task."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 from operator import or_
 from typing import Any, Literal
@@ -16,12 +17,15 @@ from trainability.numerics.backend.losses.recognition import LossLike
 from trainability.numerics.backend.per_example.gram import Unmeasurable
 from trainability.numerics.diagnostics.curvature.hessian import require_exact_fit
 from trainability.numerics.diagnostics.diagnosis import Diagnosis, Diagnostic
+from trainability.numerics.diagnostics.forward_pass import collectors
 from trainability.numerics.diagnostics.passes import DiagnoseOptions, Passes
 from trainability.numerics.diagnostics.ranks.entk import shared_entk
-from trainability.numerics.diagnostics.ranks.representation import sampled_representation
 from trainability.numerics.diagnostics.readiness import checked_batch_size
 from trainability.numerics.diagnostics.table import DiagnosticRow, Need, chosen_diagnostics
+from trainability.numerics.diagnostics.units.findings import LayerProfile
+from trainability.numerics.diagnostics.units.layers import layer_profiles
 from trainability.numerics.progress import Progress, silent
+from trainability.numerics.seeding import seeded
 from trainability.numerics.thread_state import interruptible
 
 
@@ -36,6 +40,7 @@ def diagnose(
     steps: int = 10,
     diagnostics: str | Iterable[str] | None = None,
     layer: str | nn.Module | None = None,
+    reference: nn.Module | Callable[[], nn.Module] | None = None,
     rank_examples: int | None = None,
     kernel_examples: int | None = None,
     hessian: Literal["auto", "exact", "gram"] = "auto",
@@ -54,7 +59,8 @@ def diagnose(
         lr: Your step size. It adds the smoothness β, the step R/β, `lr` relative to that, and the forecast.
         steps: The horizon of the forecast.
         diagnostics: The names to measure, in place of the usual ones.
-        layer: The module, or its name, to measure in place of the last hidden layer.
+        layer: The module, or its name, to measure: its outputs' ranks, and the hidden units that it makes.
+        reference: A model, or a function that makes one, whose hidden layers are shown beside this model's.
         rank_examples: How many random examples the representation's ranks use; by default up to 2,048.
         kernel_examples: How many the eNTK and Hessian ranks use; by default as many as are cheap.
         hessian: "exact", "gram" for the estimate from per-example gradients, or "auto": exact for a small model.
@@ -75,10 +81,24 @@ def diagnose(
         whole_number("steps", steps),
         seed,
     )
+    if not (reference is None or callable(reference)):
+        raise TypeError(f"reference must be a model or a function that makes one, got {type(reference).__name__}")
+    needs = reduce(or_, (row.needs for row in rows), Need(0) if reference is None else Need.UNITS)
     with open_task(model, data, loss, train=train, seed=seed) as task:
-        passes = Passes(task, options, reduce(or_, (row.needs for row in rows), Need(0)), progress)
+        passes = Passes(task, options, needs, progress)
         _refuse_what_cannot_fit(passes)
-        return Diagnosis({row.name: _measure(row, passes) for row in rows})
+        details, layers = {row.name: _measure(row, passes) for row in rows}, _layers(passes)
+        options = replace(options, layer=passes.layer and str(passes.layer))
+    if reference is None:
+        return Diagnosis(details, layers)
+    del task, passes
+    with seeded(seed):
+        twin = reference if isinstance(reference, nn.Module) else reference()
+    with open_task(twin, data, loss, train=train, seed=seed) as task:
+        twins = _layers(Passes(task, options, needs & (Need.UNITS | Need.GRADIENT), silent))
+    if layers and not layers.keys() & twins.keys():
+        raise ValueError(f"the reference has none of the model's hidden layers, such as {next(iter(layers))!r}")
+    return Diagnosis(details, layers, twins)
 
 
 def _refuse_what_cannot_fit(passes: Passes) -> None:
@@ -89,9 +109,15 @@ def _refuse_what_cannot_fit(passes: Passes) -> None:
     with suppress(Unmeasurable):
         if Need.ENTK in passes.needs and options.kernel_examples:
             shared_entk(passes).require_fit(min(options.kernel_examples, task.size))
-    with suppress(Unmeasurable):
-        if Need.REPRESENTATION in passes.needs:
-            sampled_representation(passes)
+    if Need.REPRESENTATION in passes.needs:
+        _ = collectors(passes).features.rows
+
+
+def _layers(passes: Passes) -> dict[str, LayerProfile]:
+    try:
+        return layer_profiles(passes) if Need.UNITS in passes.needs else {}
+    except Unmeasurable:
+        return {}
 
 
 def _measure(row: DiagnosticRow, passes: Passes) -> Diagnostic:

@@ -1,24 +1,30 @@
 """What a diagnostic's function is given: the task, the user's options, and the work that others have already done."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import wraps
+from functools import cached_property, wraps
 from typing import Any, TypeVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from trainability.numerics.backend.task import Task
+from trainability.numerics.backend.tensors import tensors
+from trainability.numerics.backend.tracing.classification import Verdicts
+from trainability.numerics.backend.tracing.graph import Graph, Operation
+from trainability.numerics.backend.tracing.recorder import trace
+from trainability.numerics.batches import Rows
 from trainability.numerics.diagnostics.table import Need
+from trainability.numerics.diagnostics.units.selection import ChosenLayer
 from trainability.numerics.progress import Progress
 
 Result = TypeVar("Result")
+TRIAL_ROWS = 2
 
 _STAGES = {
     Need.GRADIENT: "readiness",
-    Need.REPRESENTATION: "representation",
+    Need.REPRESENTATION | Need.UNITS: "hidden layers",
     Need.ENTK: "eNTK",
     Need.HESSIAN: "Hessian",
-    Need.UNITS: "activity",
     Need.SMOOTHNESS: "smoothness",
 }
 
@@ -38,12 +44,47 @@ class DiagnoseOptions:
     seed: int
 
 
+@dataclass(frozen=True)
+class Traced:
+    """A forward pass on some examples."""
+
+    rows: Rows
+    inputs: Any
+    graph: Graph
+
+    def real_positions(self, operation: Operation) -> Tensor | None:
+        """Which of its examples' positions are not padding, if the inputs say so as Hugging Face's do."""
+        key = "decoder_attention_mask" if self._is_in_decoder(operation) else "attention_mask"
+        mask = self.inputs.get(key) if isinstance(self.inputs, Mapping) else None
+        fits = isinstance(mask, Tensor) and mask.ndim == 2 and operation.value.shape[:-1] == mask.shape
+        return mask.bool() if fits and operation.unit_axes == (-1,) else None  # type: ignore[union-attr]
+
+    def _is_in_decoder(self, operation: Operation) -> bool:
+        parts = {name.rpartition(".")[2] for name in self.graph.module_outputs}
+        return {"encoder", "decoder"} <= parts and "encoder" not in operation.module.split(".")
+
+
 class Passes:
     def __init__(self, task: Task, options: DiagnoseOptions, needs: Need, progress: Progress) -> None:
         self.task, self.options, self.needs = task, options, needs
         self.results: dict[Callable[..., Any], Any] = {}
-        self._overall, self._stages = progress, [stage for need, stage in _STAGES.items() if need in needs]
+        self._overall, self._stages = progress, [stage for need, stage in _STAGES.items() if need & needs]
         self._begun: list[str] = []
+        self._verdicts: Verdicts = {}
+        layer = task.model.follow(options.layer)
+        self.layer = None if layer is None else ChosenLayer.of(task.model.as_written, layer)
+
+    def traced(self, rows: Rows) -> Traced:
+        task, inputs = self.task, self.task.take(rows).inputs
+        with task.model.running_as_written():
+            # The model as written may overwrite inputs that are only lent.
+            own = inputs.clone() if isinstance(inputs, Tensor) else inputs
+            return Traced(rows, inputs, trace(task.model.module, lambda: tensors(task.outputs(own)), self._verdicts))
+
+    @cached_property
+    def trial(self) -> Traced:
+        """On `TRIAL_ROWS` examples, to learn the model's shapes."""
+        return self.traced(self.task.trial_rows[[0, -1]])
 
     def progress(self, stage: str, done: float, total: float) -> None:
         if stage not in self._begun:

@@ -57,6 +57,7 @@ _ROWS = (
     DiagnosticRow("hessian_rank", 1, Need.HESSIAN, "curvature.hessian:hessian_rank"),
     DiagnosticRow("active_fraction", 1, Need.UNITS, "units.activity:active_fraction"),
     DiagnosticRow("dormant_fraction", -1, Need.UNITS, "units.activity:dormant_fraction"),
+    DiagnosticRow("frozen_fraction", -1, Need.UNITS, "units.activity:frozen_fraction"),
     DiagnosticRow("weight_norm", -1, Need.WEIGHTS, "units.weights:weight_norm"),
     DiagnosticRow("readiness_sampled", 1, Need.GRADIENT, "first_steps:readiness_sampled", "never"),
     DiagnosticRow("smoothness", -1, Need.SMOOTHNESS, "curvature.smoothness:smoothness", "with lr"),

@@ -1,56 +1,37 @@
-"""How active each hidden unit is: its mean |h| over the data."""
+"""The shares of hidden units that are active, dormant and frozen, over all the data."""
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
 from trainability.numerics import quantities
-from trainability.numerics.backend.model.hidden_layers import HiddenLayers, unit_sums
 from trainability.numerics.backend.per_example.gram import Unmeasurable
-from trainability.numerics.backend.task import Task
-from trainability.numerics.backend.tensors import widen
 from trainability.numerics.diagnostics.diagnosis import Diagnostic
-from trainability.numerics.diagnostics.passes import Passes, shared
-from trainability.numerics.progress import Progress
-
-
-@torch.no_grad()
-def mean_activity(task: Task, progress: Progress) -> dict[str, NDArray[np.float64]]:
-    """For each hidden layer, by name, over all the data."""
-    sums: dict[str, Tensor] = {}
-    terms: dict[str, int] = {}
-    for batch in task.batches(progress, "activity"):
-        layers = HiddenLayers(batch.inputs)
-        with layers.watching(task.model.module):
-            outputs = task.outputs(batch.inputs)
-        origin = layers.origin(outputs)
-        found = [layer for index, layer in enumerate(layers.activity) if origin.hidden >> index & 1]
-        if not found and origin.head_input is not None:
-            found = [("last hidden layer", *unit_sums(origin.head_input, origin.channels_first))]
-        for name, total, count in found:
-            if name in sums and sums[name].shape != total.shape:
-                raise Unmeasurable(f"the number of units of {name} changes from batch to batch")
-            sums[name], terms[name] = widen(total) + sums.get(name, 0), count + terms.get(name, 0)
-    if not sums:
-        raise Unmeasurable("the model has no hidden layer that can be watched")
-    task.require_finite("a hidden unit", *(float(total.sum()) for total in sums.values()))
-    return {name: total.cpu().numpy() / max(terms[name], 1) for name, total in sums.items()}
+from trainability.numerics.diagnostics.forward_pass import forward_pass
+from trainability.numerics.diagnostics.passes import Passes
 
 
 def active_fraction(passes: Passes) -> Diagnostic:
-    activity = np.concatenate(_activity(passes))
-    convention = f"share of the {len(activity):,} hidden units that are non-zero on some input"
+    activity = np.concatenate([layer.mean_activity for layer in forward_pass(passes).units.layers().values()])
+    convention = f"{_share_of(passes, len(activity))} that are non-zero on some input"
     return Diagnostic(float(quantities.active_fraction(activity)), convention, passes.task.size)
 
 
 def dormant_fraction(passes: Passes) -> Diagnostic:
-    threshold = passes.options.dormant_threshold
-    dormant = np.concatenate([quantities.dormant_units(layer, threshold) for layer in _activity(passes)])
-    convention = f"share of the {len(dormant):,} hidden units whose mean |h| is at most {threshold:g} of their layer's"
+    threshold, layers = passes.options.dormant_threshold, forward_pass(passes).units.layers().values()
+    dormant = np.concatenate([quantities.dormant_units(layer.mean_activity, threshold) for layer in layers])
+    convention = f"{_share_of(passes, len(dormant))} whose mean |h| is at most {threshold:g} of their layer's"
     return Diagnostic(float(dormant.mean()), convention, passes.task.size)
 
 
-@shared
-def _activity(passes: Passes) -> list[NDArray[np.float64]]:
-    return list(mean_activity(passes.task, passes.progress).values())
+def frozen_fraction(passes: Passes) -> Diagnostic:
+    layers = {name: layer.frozen for name, layer in forward_pass(passes).units.layers().items()}
+    if unknown := [name for name, frozen in layers.items() if frozen is None]:
+        raise Unmeasurable(
+            f"the outputs of layer {unknown[0]} are projections of its cells, with no slope of their own"
+        )
+    frozen = np.concatenate([each for each in layers.values() if each is not None])
+    convention = f"{_share_of(passes, len(frozen))} whose slope is below {quantities.FROZEN_SLOPE:g} on every input"
+    return Diagnostic(float(frozen.mean()), convention, passes.task.size)
+
+
+def _share_of(passes: Passes, units: int) -> str:
+    return f"share of the {units:,} hidden units" + ("" if passes.layer is None else f" of layer {passes.layer}")

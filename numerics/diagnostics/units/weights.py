@@ -7,4 +7,4 @@ from trainability.numerics.diagnostics.passes import Passes
 
 def weight_norm(passes: Passes) -> Diagnostic:
     passes.task.model.require_finite()
-    return Diagnostic(squared_norm(passes.task.model.parameters) ** 0.5, "L2 norm of all parameters", 0)
+    return Diagnostic(squared_norm(passes.task.model.weights) ** 0.5, "L2 norm of the trainable parameters", 0)

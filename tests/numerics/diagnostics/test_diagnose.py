@@ -13,11 +13,12 @@ from trainability.numerics.backend import task
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.per_example import gram
 from trainability.numerics.diagnostics.curvature.hessian import exact_hessian
-from trainability.numerics.diagnostics.ranks import representation
+from trainability.numerics.diagnostics.ranks import features
 from trainability.numerics.diagnostics.ranks.entk import entk_matrix
 from trainability.numerics.progress import silent
 
 RANKS = ("effective_rank", "energy_rank")
+SHARES = ("active_fraction", "dormant_fraction", "frozen_fraction")
 
 
 def assert_ranks(found, matrix):
@@ -92,7 +93,8 @@ def test_a_reused_layer_must_be_named_with_its_call():
 
 @pytest.mark.parametrize(("examples", "width"), [(60, 5), (6, 30)])
 def test_tall_and_wide_representations(examples, width, monkeypatch):
-    monkeypatch.setattr(representation, "WIDE", 8)
+    monkeypatch.setattr(features, "WIDE", 8)
+    monkeypatch.setattr(features, "SMALL_SVD", 0)
     monkeypatch.setattr(task, "MOST_CHUNK_BYTES", 1000)
     model, inputs = nn.Sequential(nn.Linear(4, width), nn.Tanh(), nn.Linear(width, 1)), torch.randn(examples, 4)
     found = tr.diagnose(model, (inputs, torch.ones(examples)), "mse", diagnostics=RANKS)
@@ -167,13 +169,14 @@ def test_a_dead_network_has_the_defined_values():
     model = nn.Sequential(nn.Linear(3, 4, bias=False), nn.ReLU(), nn.Linear(4, 1, bias=False))
     model[0].weight.data.fill_(-1)
     for hessian in ("exact", "gram"):
-        found = tr.diagnose(model, (torch.rand(5, 3), torch.ones(5)), "mse", hessian=hessian).to_dict()
-        assert found == dict.fromkeys(found, 0) | {
+        found = tr.diagnose(model, (torch.rand(5, 3), torch.ones(5)), "mse", hessian=hessian)
+        assert dict(found) == dict.fromkeys(found, 0) | {
             "loss": 1,
             "dormant_fraction": 1,
+            "frozen_fraction": 1,
             "weight_norm": found["weight_norm"],
         }
-        assert len(found) == 11
+        assert len(found) == 12
 
 
 def test_a_zero_loss_has_the_defined_values():
@@ -188,7 +191,7 @@ def test_a_zero_loss_has_the_defined_values():
 
 def test_what_a_linear_model_lacks_is_not_measured():
     found = tr.diagnose(nn.Linear(3, 1), (torch.randn(5, 3), torch.ones(5)), "mse")
-    assert {name for name in found if math.isnan(found[name])} == {*RANKS, "active_fraction", "dormant_fraction"}
+    assert {name for name in found if math.isnan(found[name])} == {*RANKS, *SHARES}
     assert "not measured" in str(found) and "effective_rank" not in found.to_dict()
 
 
