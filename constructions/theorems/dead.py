@@ -4,6 +4,7 @@ from functools import cache
 
 from trainability.theory.checker.facts.elementary import BELOW_KINK
 from trainability.theory.checker.facts.probability import UNIFORM_DRAWS, draw, draw2
+from trainability.theory.checker.language.calculus import Gradient
 from trainability.theory.checker.language.notation import (
     equal,
     eta,
@@ -46,16 +47,19 @@ mean = named("μ", ones(n).T @ y / n, "the labels' mean")
 variance = named("Var", squared_norm(y - mean * ones(n)) / n, "the labels' variance σ²")
 _at = (W, v, b, y)
 
+
+def _only_in_the_bias(gradients: tuple[Gradient, ...], arguments: tuple[Term, ...], slope: Term) -> tuple[Term, ...]:
+    for_w, for_v, for_b = (each(*arguments) for each in gradients)
+    return equal(for_w, 0), equal(for_v, 0), equal(for_b, slope)
+
+
 DEAD_LAYER = Statement(
     "Where no unit fires, only the bias has a gradient",
     (W < 0,),
     (
         equal(mse.loss(*_at), variance + (b - mean) ** 2),
-        *(equal(slope(*_at), value) for slope, value in zip(mse.gradients, (0, 0, 2 * (b - mean)), strict=True)),
-        *(
-            equal(slope(*_at, i), value)
-            for slope, value in zip(ready.example_gradients, (0, 0, 2 * (b - y[i])), strict=True)
-        ),
+        *_only_in_the_bias(mse.gradients, _at, 2 * (b - mean)),
+        *_only_in_the_bias(ready.example_gradients, (*_at, i), 2 * (b - y[i])),
     ),
 )
 

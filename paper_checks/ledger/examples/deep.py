@@ -39,6 +39,7 @@ class _TorchModel:
         built = counterexample("balanced", SIZE, depth=depth, activation=activation)
         order = built.labels[:, 0].argsort(descending=True, stable=True)
         self.layers, self._inputs, self.labels = built.model[:-1], built.inputs, built.labels[order]
+        self.activation = built.model[1]
         self.start = torch.stack([each.detach()[order][:, order] for each in self.layers.parameters()]).flatten()
         self.slopes = cache(lambda weights: jacrev(self.features)(_tensor(np.array(weights))).numpy())
 
@@ -65,7 +66,7 @@ def deep_model(activation: str, depth: int) -> Example:
     scale = outputs.saturated or last_scale
 
     def act(value: float) -> float:
-        return float(model.layers[1](_tensor(np.array(value))))
+        return float(model.activation(_tensor(np.array(value))))
 
     early = scale * (np.eye(SIZE, dtype=object) + outputs.offset / SIZE)
     wanted, carried = np.vectorize(preimage)(early, activation), [np.eye(SIZE)]
