@@ -14,7 +14,7 @@ from trainability.numerics.choices import SEEDS, choose, drawn_by
 Pick = Callable[[Sequence[Any]], Any]
 
 
-class Origin(NamedTuple):
+class PairOrigin(NamedTuple):
     source: str
     """A family's name, or "deep" (balanced, at depth), "random" or "trained"."""
     activation: str
@@ -24,7 +24,7 @@ class Origin(NamedTuple):
 @dataclass(frozen=True)
 class PairRecipe:
     kind: str
-    origin: Origin
+    origin: PairOrigin
     size: int
     depth: int
     steps: int
@@ -80,16 +80,16 @@ def recipes(kind: str) -> SearchStrategy[PairRecipe]:
     return drawn_by(draw_recipe)
 
 
-def _origins(kind: str) -> list[Origin]:
+def _origins(kind: str) -> list[PairOrigin]:
     space = SPACES[kind]
-    families = [Origin(name, "relu", loss) for name in STUCK_FAMILIES for loss in STUCK_FAMILIES[name].losses]
-    deep = [Origin("deep", activation, loss) for activation in space.activations for loss in space.losses]
-    ordinary = [Origin(source, name, "mse") for source in ("random", "trained") for name in ("relu", "tanh")]
+    families = [PairOrigin(name, "relu", loss) for name in STUCK_FAMILIES for loss in STUCK_FAMILIES[name].losses]
+    deep = [PairOrigin("deep", activation, loss) for activation in space.activations for loss in space.losses]
+    ordinary = [PairOrigin(source, name, "mse") for source in ("random", "trained") for name in ("relu", "tanh")]
     everything = families + deep + ordinary
     return [origin for origin in everything if origin.loss in space.losses and origin.activation in space.activations]
 
 
-def _recipe(kind: str, origin: Origin, pick: Pick) -> PairRecipe:
+def _recipe(kind: str, origin: PairOrigin, pick: Pick) -> PairRecipe:
     space = SPACES[kind]
     depths = (1,) if origin.source in STUCK_FAMILIES else (2, 3, 4) if origin.source == "deep" else (1, 2)
     return PairRecipe(
