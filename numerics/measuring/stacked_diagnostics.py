@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainability.numerics import quantities
-from trainability.numerics.diagnostics.table import DIAGNOSTICS
 from trainability.numerics.engine.network import Architecture, Layers
 from trainability.numerics.engine.passes import Array, activation_derivative, backward, example_losses, forward
 from trainability.numerics.measuring.curvature import Hessians, eigenvalues
@@ -15,7 +14,6 @@ from trainability.numerics.spectra import effective_rank_of_spectrum, energy_ran
 
 # Eigenvalues of ΦᵀΦ this far below the largest are rounding. Left in, they would break ties between equal ranks.
 _ROUNDING = 1e-14
-FROZEN_SLOPE = 1e-4
 
 
 class Sample(NamedTuple):
@@ -51,7 +49,6 @@ class StackedDiagnostics:
         """NaN throughout for a network whose loss is not finite."""
         columns = self._readiness(sample, batch_size) | self._representation(sample.shares) | self._curvature(sample)
         columns["frozen_fraction"] = self._frozen_fraction(len(sample.shares))
-        columns = {name: values for name, values in columns.items() if name in DIAGNOSTICS}
         return {name: np.where(np.isfinite(columns["loss"]), values, np.nan) for name, values in columns.items()}
 
     def _readiness(self, sample: Sample, batch_size: int) -> Columns:
@@ -95,7 +92,7 @@ class StackedDiagnostics:
     def _frozen_fraction(self, rows: int) -> Array:
         """The dead ReLUs that the forward pass left out are frozen too."""
         slopes = (activation_derivative(self._activation, z[:, :rows], 1) for z in self._passed.pre_activations[:-1])
-        moving = sum((np.abs(slope).max(axis=1) >= FROZEN_SLOPE).sum(axis=1) for slope in slopes)
+        moving = sum((np.abs(slope).max(axis=1) >= quantities.FROZEN_SLOPE).sum(axis=1) for slope in slopes)
         return (sum(self._widths) - np.asarray(moving)) / sum(self._widths)
 
     def _curvature(self, sample: Sample) -> Columns:

@@ -77,7 +77,8 @@ def zero_the_end(path, count):
 
 def test_a_finished_folder_is_upgraded_without_computing_anything(folder, monkeypatch):
     monkeypatch.setattr("trainability.paper_checks.study.bench.run_jobs", pytest.fail)
-    assert resume(folder).summary["format_version"] == 2
+    results = resume(folder)
+    assert (results.summary["format_version"], f"{results.accuracy['frozen_fraction'][1]}") == (2, "not measured")
     for name, values in columns(STORED / "results/results.csv").items():
         np.testing.assert_array_equal(columns(folder / "results.csv")[name], values, err_msg=name)
     old, new = (load_file(root / "runs/none-1.safetensors") for root in (STORED / "results", folder))

@@ -7,7 +7,6 @@ from tests.numerics.engine.oracle import flat_weights, torch_rollout_losses
 from tests.numerics.testbeds.small import small_setup, trained
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.batches import draw_batches
-from trainability.numerics.diagnostics.table import DIAGNOSTICS
 from trainability.numerics.measuring.forecasting import plain_rollouts
 from trainability.numerics.measuring.settings import rollout_seed, sampled_batches
 from trainability.numerics.spectra import effective_rank, energy_rank
@@ -60,9 +59,8 @@ def slow_diagnostics(setup, model, inputs, labels, batches):
         "dormant_fraction": np.mean(np.hstack([layer <= 0.1 * layer.mean() for layer in activities])),
         "weight_norm": weights.norm().item(),
     }
-    if "frozen_fraction" in DIAGNOSTICS:
-        slopes = [grad(lambda z, end=end: model[end](z).sum())(model[:end](inputs)) for end in range(1, len(model), 2)]
-        found["frozen_fraction"] = (torch.cat(slopes, dim=1).abs() < 1e-4).all(dim=0).double().mean().item()
+    slopes = [grad(lambda z, end=end: model[end](z).sum())(model[:end](inputs)) for end in range(1, len(model), 2)]
+    found["frozen_fraction"] = (torch.cat(slopes, dim=1).abs() < 1e-4).all(dim=0).double().mean().item()
     if setup.stream.loss == "mse":
         jacobian = jacrev(outputs)(weights, inputs)[:, 0]
         found["entk_rank"] = energy_rank(jacobian @ jacobian.T)
@@ -151,7 +149,6 @@ def test_diverged_rollouts_are_counted():
     assert (cells["gain_30_diverged"] == setup.settings.rollouts).all()
 
 
-@pytest.mark.skipif("frozen_fraction" not in DIAGNOSTICS, reason="not in the table")
 @pytest.mark.parametrize("name", ["scr", "pmnist"])
 @pytest.mark.parametrize("activation", ["relu", "tanh", "gelu"])
 def test_a_planted_frozen_unit_is_counted(name, activation):
