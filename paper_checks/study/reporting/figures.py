@@ -71,7 +71,8 @@ def trajectories(study: StudyArrays, title: str) -> Figure:
         panels[f"gain_{k}"] += [
             Curve("forecast", x, mean, mean, mean, "black", ":") for _, x, mean, *_ in curves(column)
         ]
-    panels |= {row[steps[-1]]: curves(row[steps[-1]]) for name, row in columns.items() if name not in _NO_PANEL}
+    shown = [row[steps[-1]] for name, row in columns.items() if name not in _NO_PANEL]
+    panels |= {column: curves(column) for column in shown if not np.isnan(study.cells[column]).all()}
     return _figure(f"{title}: gains and diagnostics on held-out tasks", panels, "tasks trained on", across=4)
 
 
