@@ -1,12 +1,21 @@
-"""A seeded hypothesis search that counts its cases and writes no file."""
+"""A seeded hypothesis search that counts its cases and writes no file.
+
+`hypothesis.find` reseeds the global generators of Python and numpy before every case, which other threads would
+notice. So its engine, which is private, is run directly.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
 from random import Random
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from hypothesis import Phase, Verbosity, find, settings
-from hypothesis.errors import Flaky, NoSuchExample, Unsatisfiable
+from hypothesis import HealthCheck, Phase, Verbosity, settings
+from hypothesis.control import BuildContext
+from hypothesis.errors import Flaky, UnsatisfiedAssumption
+from hypothesis.internal.conjecture.data import ConjectureData
+from hypothesis.internal.conjecture.engine import ConjectureRunner
+from hypothesis.internal.conjecture.shrinker import sort_key
+from hypothesis.internal.escalation import InterestingOrigin
 from hypothesis.strategies import SearchStrategy
 
 Case = TypeVar("Case")
@@ -23,24 +32,32 @@ def search(
 
     Without a find that is None and `examples`, unless the strategy has fewer cases than that.
     """
-    latest, tried = None, 0
+    simplest: tuple[Any, Finding] | None = None
+    tried = 0
 
-    def finds_something(case: Case) -> bool:
-        nonlocal latest, tried
-        finding = examine(case)
-        tried += latest is None
-        latest = latest if finding is None else finding
-        return finding is not None
+    def run_case(data: ConjectureData) -> None:
+        nonlocal simplest, tried
+        try:
+            with BuildContext(data, wrapped_test=examine):
+                finding = examine(data.draw(cases))
+        except UnsatisfiedAssumption:
+            data.mark_invalid()
+        tried += simplest is None
+        if finding is not None:
+            if simplest is None or sort_key(data.nodes) <= simplest[0]:
+                simplest = sort_key(data.nodes), finding
+            data.mark_interesting(InterestingOrigin.from_exception(Exception()))
 
+    cases.validate()
     random = Random(seed)
     for target in range(ROUND, examples + ROUND, ROUND):
         wanted = min(target, examples)
-        # Hypothesis ends by replaying the simplest find. One that does not repeat (Flaky) was still made.
-        with suppress(NoSuchExample, Unsatisfiable, Flaky):
-            find(cases, finds_something, settings=_settings(wanted - tried), random=random)
-        if latest is not None or tried < wanted:
+        # Hypothesis replays a find before it shrinks it. One that does not repeat (Flaky) was still made.
+        with suppress(Flaky):
+            ConjectureRunner(run_case, settings=_settings(wanted - tried), random=Random(random.getrandbits(64))).run()
+        if simplest is not None or tried < wanted:
             break
-    return latest, tried
+    return (None if simplest is None else simplest[1]), tried
 
 
 def _settings(examples: int) -> settings:
@@ -52,5 +69,7 @@ def _settings(examples: int) -> settings:
         deadline=None,
         derandomize=False,
         backend="hypothesis",
+        suppress_health_check=list(HealthCheck),
+        report_multiple_bugs=False,
         verbosity=Verbosity.quiet,
     )

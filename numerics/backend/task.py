@@ -17,6 +17,7 @@ from trainability.numerics.backend.model.functional import FunctionalModel, Weig
 from trainability.numerics.backend.model.kernels import PlainAttention
 from trainability.numerics.backend.tensors import all_finite, map_tensors, select_rows, tensors, with_tensors
 from trainability.numerics.batches import Rows
+from trainability.numerics.devices import moved
 from trainability.numerics.progress import Progress, silent
 
 TRIAL_EXAMPLES = 7
@@ -93,7 +94,7 @@ class Task:
             map_tensors(
                 lambda each: each.to(device, dtype if floats_only or each.is_floating_point() else None), inputs
             ),
-            map_tensors(lambda each: each.to(device), labels),
+            map_tensors(lambda each: moved(each, device), labels),
         )
 
     def chunk_bytes(self) -> int:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def command(
-    checkpoints: Annotated[list[Path], typer.Argument(help="State dicts, as .pt or .safetensors.")],
+    checkpoints: Annotated[list[Path], typer.Argument(help="Torch or safetensors files, or Hugging Face folders.")],
     model: Annotated[str, typer.Option(metavar="FILE.py:FACTORY", help="A function that returns the model.")],
     data: Annotated[Path, typer.Option(help="Inputs and labels, as .npz, .safetensors or CSV.")],
     loss: Annotated[str, typer.Option(help="mse, logistic, cross_entropy or FILE.py:FUNCTION.")],
@@ -39,6 +39,9 @@ def command(
     kernel_examples: Annotated[int | None, typer.Option(help="Examples behind the eNTK and Hessian ranks.")] = None,
     hessian: Annotated[str, typer.Option(help="auto, exact or gram.")] = "auto",
     label_column: Annotated[list[str] | None, typer.Option(help="A CSV's label column; may be repeated.")] = None,
+    prefix: Annotated[
+        str | None, typer.Option(help="Of a file with several models, the keys of the one to take.")
+    ] = None,
     train: Annotated[bool, typer.Option("--train", help="Measure in train mode, not eval mode.")] = False,
     device: Annotated[str, typer.Option(help="The torch device to run on.")] = "cpu",
     seed: Annotated[int, typer.Option(help="Seed of the samples.")] = 0,
@@ -71,9 +74,9 @@ def command(
         )
         # A bad last file should not cost the work on all before it.
         for path in checkpoints[1:]:
-            load_checkpoint(build(), path)
+            load_checkpoint(build(), path, prefix)
         found = [
-            measure(load_checkpoint(build(), path).to(target), progress=_part_of(progress, index, checkpoints))
+            measure(load_checkpoint(build(), path, prefix).to(target), progress=_part_of(progress, index, checkpoints))
             for index, path in enumerate(checkpoints)
         ]
     ranking = _ranked(list(zip(checkpoints, found, strict=True)), rank_by)

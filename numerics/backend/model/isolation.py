@@ -9,7 +9,8 @@ from torch import nn
 from trainability.numerics.arguments import whole_number
 from trainability.numerics.backend.model.copying import internals
 from trainability.numerics.backend.model.functional import FunctionalModel
-from trainability.numerics.backend.model.kernels import PlainAttention
+from trainability.numerics.backend.model.kernels import plain_kernels
+from trainability.numerics.backend.model.precision import full_precision
 from trainability.numerics.seeding import intercept, seeded
 
 
@@ -17,7 +18,7 @@ from trainability.numerics.seeding import intercept, seeded
 def borrowed(
     model: nn.Module, *, train: bool = False, seed: int = 0, dtype: torch.dtype | None = None
 ) -> Iterator[FunctionalModel]:
-    """A copy of the model, in eval mode unless `train`, with gradients on, autocast off and private generators.
+    """A copy of the model, in eval mode unless `train`, with gradients on, full precision and private generators.
 
     The model is only read, so nothing has to be undone, and another thread may go on using it.
     """
@@ -37,7 +38,8 @@ def borrowed(
             settings.enter_context(torch.autocast(device.type, enabled=False))
         generators = settings.enter_context(seeded(seed, intercept=False))
         functional = FunctionalModel(model, generators, train=train, dtype=dtype)
-        if train and device.type != "cpu":
-            settings.enter_context(PlainAttention())
+        settings.enter_context(full_precision(device))
+        for mode in plain_kernels(functional.module, device):
+            settings.enter_context(mode)
         intercept(True)
         yield functional

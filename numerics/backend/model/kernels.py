@@ -1,12 +1,16 @@
 """Steering torch away from some of its fused kernels. Its own switches for this would apply to every thread."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+
+from trainability.numerics.backend.tensors import map_tensors
+from trainability.numerics.backend.vmap_rules.recurrent import LAYERS, unrolled
 
 
 class NoFastPath(TorchFunctionMode):
@@ -39,3 +43,28 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: Any = None,
     if attn_mask is not None and attn_mask.dtype == torch.bool:
         attn_mask = torch.where(attn_mask, query.new_zeros(()), -torch.inf)
     return torch._scaled_dot_product_attention_math(query, key, value, attn_mask, *args, **kwargs)[0]
+
+
+class PlainRecurrence(TorchFunctionMode):
+    """cuDNN's recurrent layers use TF32 and the global generator, and have no gradient in eval mode."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func not in LAYERS:
+            return func(*args, **(kwargs or {}))
+        with suppress(NotImplementedError):
+            return unrolled(func, *args)
+        # Packed sequences and projected states stay with cuDNN, in float64. Eval mode is train mode with no dropout.
+        at = next(index for index, each in enumerate(args) if type(each) is float)
+        wide = map_tensors(lambda each: each.double() if each.is_floating_point() else each, args[:at])
+        results = func(*wide, args[at] if args[at + 1] else 0.0, True, *args[at + 2 :])
+        return map_tensors(lambda each: each.to(args[0].dtype), results)
+
+
+def plain_kernels(copied: nn.Module, device: torch.device) -> list[TorchFunctionMode]:
+    """The modes under which this copy of a model must run on the device."""
+    modes: list[TorchFunctionMode] = [PlainAttention()] if copied.training and device.type != "cpu" else []
+    recurrent = [module for module in copied.modules() if isinstance(module, nn.RNNBase) and device.type == "cuda"]
+    for module in recurrent:
+        # It would move our weights into one block for cuDNN, whenever other weights are put to use.
+        vars(module)["flatten_parameters"] = lambda: None
+    return [*modes, PlainRecurrence()] if recurrent else modes

@@ -1,9 +1,14 @@
+import argparse
+import collections
+import datetime
+import json
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_model
+from safetensors.torch import save_file, save_model
 from torch import nn
 
 from trainability.numerics.files.checkpoints import load_checkpoint
@@ -78,3 +83,109 @@ def test_a_damaged_file(tmp_path, name):
     (tmp_path / name).write_bytes(b"PK\x03\x04 cut short")
     with pytest.raises(ValueError, match="damaged"):
         load_data(tmp_path / name)
+
+
+def assert_loads(path, saved, model=None, **options):
+    loaded = load_checkpoint(model or tied(), path, **options)
+    torch.testing.assert_close(list(loaded.parameters()), list(saved.parameters()), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_inert_objects_beside_the_weights(tmp_path, zipped):
+    saved, allowed = tied(), set(torch.serialization.get_safe_globals())
+    extras = {
+        # Its strings and tensors come first, so the state dict refers back into it.
+        "args": argparse.Namespace(out=Path("runs/a"), watch=list(saved.state_dict()), first=saved[0].weight),
+        "best": np.float64(0.5),
+        "by_task": {np.int64(1): np.arange(3.0)},
+        "history": collections.defaultdict(list, loss=[np.float32(1)], accuracy=[]),
+        "recent": collections.deque([1, 2], 5),
+        "generator": np.random.get_state(),
+        "when": datetime.datetime(2020, 1, 1),
+        "version": torch.__version__,
+    }
+    torch.save(extras | {"model": saved.state_dict()}, tmp_path / "a.pt", _use_new_zipfile_serialization=zipped)
+    assert_loads(tmp_path / "a.pt", saved)
+    assert set(torch.serialization.get_safe_globals()) == allowed
+
+
+@pytest.mark.parametrize("inside", [lambda each: argparse.Namespace(a=each), lambda each: np.array([each])])
+def test_other_objects_are_refused_inside_inert_ones_too(tmp_path, inside):
+    torch.save({"args": inside(MakesAFolder(tmp_path / "made")), "model": tied().state_dict()}, tmp_path / "a.pt")
+    with pytest.raises(ValueError, match=r"Python objects.*mkdir"):
+        load_checkpoint(tied(), tmp_path / "a.pt")
+    assert not (tmp_path / "made").exists()
+
+
+def test_a_skipped_object_is_never_given_to_the_model(tmp_path):
+    torch.save(tied().state_dict() | {"0.bias": np.zeros(2)}, tmp_path / "a.pt")
+    with pytest.raises(ValueError, match=r"0\.bias holds Python objects"):
+        load_checkpoint(tied(), tmp_path / "a.pt")
+
+
+@pytest.mark.parametrize("version", ["2.6.0", "2.9.1+cu128", "2.10.0a0+git1"])
+def test_an_unsafe_torch_reads_safetensors_alone(tmp_path, monkeypatch, version):
+    torch.save((saved := tied()).state_dict(), tmp_path / "a.pt")
+    save_model(saved, tmp_path / "a.safetensors")
+    monkeypatch.setattr(torch, "__version__", version)
+    with pytest.raises(ValueError, match=r"torch 2\.10 or later"):
+        load_checkpoint(tied(), tmp_path / "a.pt")
+    assert_loads(tmp_path / "a.safetensors", saved)
+    monkeypatch.setattr(torch, "__version__", "2.10.0+cpu")
+    assert_loads(tmp_path / "a.pt", saved)
+
+
+def compiled_inside(model):
+    return nn.Sequential(nn.ModuleDict({"_orig_mod": model[0]}), model[1])
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        torch.optim.swa_utils.AveragedModel,
+        compiled_inside,
+        lambda model: nn.ModuleDict({"backbone": model, "criterion": nn.CrossEntropyLoss(torch.ones(2))}),
+        lambda model: nn.ModuleDict({"ema": torch.optim.swa_utils.AveragedModel(tied()), "model": model}),
+        lambda model: nn.ModuleDict({"agent": nn.ModuleDict({"actor": nn.DataParallel(compiled_inside(model))})}),
+    ],
+)
+def test_a_model_saved_inside_a_wrapper(tmp_path, wrap):
+    torch.save({"state_dict": wrap(saved := tied()).state_dict()}, tmp_path / "a.ckpt")
+    assert_loads(tmp_path / "a.ckpt", saved)
+
+
+@pytest.mark.parametrize("wrap", [compiled_inside, nn.DataParallel, lambda model: nn.ModuleDict({"net": model})])
+def test_a_model_loaded_inside_a_wrapper(tmp_path, wrap):
+    save_model(saved := tied(), tmp_path / "a.safetensors")
+    assert_loads(tmp_path / "a.safetensors", saved, wrap(tied()))
+
+
+def test_a_file_with_two_models(tmp_path):
+    torch.save(nn.ModuleDict({"online": tied(), "target": (saved := tied())}).state_dict(), tmp_path / "a.pt")
+    with pytest.raises(ValueError, match=r"online\., target\.: choose one"):
+        load_checkpoint(tied(), tmp_path / "a.pt")
+    assert_loads(tmp_path / "a.pt", saved, prefix="target")
+
+
+def test_one_layer_is_not_taken_for_the_model(tmp_path):
+    torch.save(nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 3)).state_dict(), tmp_path / "a.pt")
+    with pytest.raises(ValueError, match="does not fit"):
+        load_checkpoint(nn.Linear(2, 2), tmp_path / "a.pt")
+
+
+@pytest.mark.parametrize(("name", "save"), [("model.safetensors", save_file), ("pytorch_model.bin", torch.save)])
+def test_hugging_face_folders(tmp_path, name, save):
+    with pytest.raises(ValueError, match="a folder with none of"):
+        load_checkpoint(tied(), tmp_path)
+    state = (saved := tied()).state_dict()
+    del state["1.weight"]
+    shards = {key: f"{key}-{name}" for key in state}
+    for key, shard in shards.items():
+        save({key: state[key]}, tmp_path / shard)
+    (tmp_path / f"{name}.index.json").write_text(json.dumps({"weight_map": shards}))
+    assert_loads(tmp_path, saved)
+    (tmp_path / shards["0.bias"]).unlink()
+    with pytest.raises(ValueError, match=r"no such file.*0\.bias"):
+        load_checkpoint(tied(), tmp_path)
+    save(state, tmp_path / name)
+    assert_loads(tmp_path, saved)
