@@ -8,9 +8,9 @@ import copy
 import os
 import random
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache, cached_property, wraps
 from typing import Any
 
 import numpy as np
@@ -25,8 +25,8 @@ class Generators:
 
     def __init__(self, seed: int) -> None:
         self.seed, self.process = seed, os.getpid()
-        self.draws = 0
-        """How many random operations have run."""
+        self.draws = self.intercepted = 0
+        """How many random operations have run, and how many of them only the enclosing interception could see."""
         self.seed_torch(seed)
 
     @cached_property
@@ -54,7 +54,8 @@ class Generators:
 
 
 class _InUse(threading.local):
-    generators: Generators | None = None
+    def __init__(self) -> None:
+        self.stack: list[Generators] = []
 
 
 _in_use = _InUse()
@@ -62,8 +63,8 @@ _in_use = _InUse()
 
 def generators_in_use() -> Generators | None:
     """None in a DataLoader's forked worker, which has seeded global generators of its own."""
-    generators = _in_use.generators
-    return generators if generators and generators.process == os.getpid() else None
+    stack = _in_use.stack
+    return stack[-1] if stack and stack[-1].process == os.getpid() else None
 
 
 @contextmanager
@@ -73,13 +74,16 @@ def seeded(seed: int, *, intercept: bool = True) -> Iterator[Generators]:
     Intercepting adds some microseconds to every torch operation. Without it, only the stand-ins for Python's and
     numpy's generators are seeded.
     """
-    outer, generators = _in_use.generators, Generators(seed)
+    generators, before = Generators(seed), thread_state.has_dispatch_mode(_INTERCEPTION)
     try:
-        _in_use.generators = generators
-        with intercepting(intercept):
-            yield generators
+        _in_use.stack.append(generators)
+        thread_state.set_dispatch_mode(_INTERCEPTION, intercept)
+        yield generators
     finally:
-        _in_use.generators = outer
+        # After an error, a block inside a suspended iterator ends later than the one around it, which ended both.
+        if generators in _in_use.stack:
+            del _in_use.stack[_in_use.stack.index(generators) :]
+            thread_state.set_dispatch_mode(_INTERCEPTION, before)
 
 
 @contextmanager
@@ -91,6 +95,21 @@ def intercepting(wanted: bool) -> Iterator[None]:
         yield
     finally:
         intercept(before)
+
+
+def self_intercepting(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, with an interception of its own, so that the code around it can run at full speed."""
+
+    @wraps(function)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        generators = generators_in_use() or Generators(0)
+        before = generators.intercepted
+        with intercepting(True):
+            result = function(*args, **kwargs)
+        generators.intercepted = before
+        return result
+
+    return run
 
 
 def intercept(wanted: bool) -> None:
@@ -106,6 +125,7 @@ class _Interception(thread_state.DispatchMode):
         names = thread_state.argument_names(func)
         if "generator" in names:
             generators.draws += 1
+            generators.intercepted += 1
             given = dict(zip(names, args, strict=False)) | kwargs
             device = _device(given)
             if given.get("generator") is not None or device.type == "meta":

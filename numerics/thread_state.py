@@ -3,10 +3,12 @@
 import inspect
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import torch
+from torch.overrides import _get_current_function_mode_stack
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
 Arguments = ParamSpec("Arguments")
@@ -20,35 +22,73 @@ def interruptible(function: Callable[Arguments, Result]) -> Callable[Arguments, 
 
     @wraps(function)
     def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        gradients, depths = torch.is_grad_enabled(), [depth() for depth, _ in _STACKS]
+        before = _State.now()
         try:
-            return function(*args, **kwargs)
-        except KeyboardInterrupt as interruption:
-            _close_blocks(interruption)
-            for (depth, pop), before in zip(_STACKS, depths, strict=True):
-                while depth() > before:
-                    pop()
-            torch.set_grad_enabled(gradients)
-            raise
+            result = function(*args, **kwargs)
+        except BaseException as error:
+            interruption = _interruption_behind(error)
+            if interruption is None and _State.now().transforms > before.transforms:
+                interruption = KeyboardInterrupt()
+            if interruption or _State.now().has_left_open(before):
+                _close_blocks(interruption or error)
+                before.restore()
+            if interruption is None or interruption is error:
+                raise
+            raise interruption from None
+        if _State.now().has_left_open(before):
+            before.restore()
+            raise KeyboardInterrupt
+        return result
 
     return guarded
 
 
-def _close_blocks(interruption: KeyboardInterrupt) -> None:
+class _State(NamedTuple):
+    gradients: bool
+    function_modes: list[Any]
+    dispatch_modes: list[Any]
+    transforms: int
+
+    @classmethod
+    def now(cls) -> "_State":
+        modes = _get_current_function_mode_stack(), _get_current_dispatch_mode_stack()
+        return cls(torch.is_grad_enabled(), *modes, torch._C._functorch.get_dynamic_layer_stack_depth())
+
+    def has_left_open(self, earlier: "_State") -> bool:
+        """Only an interruption does this. It may have turned into another error on its way, and then been caught."""
+        known = earlier.function_modes + earlier.dispatch_modes
+        new = [type(mode).__module__ for mode in self.function_modes + self.dispatch_modes if mode not in known]
+        return self.transforms > earlier.transforms or any(each.startswith("trainability.") for each in new)
+
+    def restore(self) -> None:
+        now = self.now()
+        for _ in now.function_modes:
+            torch._C._pop_torch_function_stack()
+        for mode in self.function_modes:
+            torch._C._push_on_torch_function_stack(mode)
+        for mode in now.dispatch_modes + self.dispatch_modes:
+            set_dispatch_mode(mode, mode in self.dispatch_modes)
+        torch._C._functorch.pop_dynamic_layer_stack_and_undo_to_depth(self.transforms)
+        torch.set_grad_enabled(self.gradients)
+
+
+def _interruption_behind(error: BaseException | None) -> KeyboardInterrupt | None:
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error
+
+
+def _close_blocks(interruption: BaseException) -> None:
     """Left to the garbage collector, they would end at some later time, in the middle of the user's work."""
-    for frame, _ in reversed(list(traceback.walk_tb(interruption.__traceback__))):
-        if frame.f_code.co_name in ("__enter__", "__exit__"):
+    frames = [frame for frame, _ in traceback.walk_tb(interruption.__traceback__)]
+    # A function that was interrupted before its first line is known only to the signal's handler.
+    for frame in [*(each.f_back for each in frames[-1:]), *reversed(frames)]:
+        if frame and frame.f_code.co_name in ("__enter__", "__exit__"):
             generator = getattr(frame.f_locals.get("self"), "gen", None)
             if inspect.isgenerator(generator):
-                generator.close()
+                with suppress(RuntimeError):  # Its mode may be gone already.
+                    generator.close()
     traceback.clear_frames(interruption.__traceback__)
-
-
-_STACKS: list[tuple[Callable[[], int], Callable[[], Any]]] = [
-    (torch._C._len_torch_function_stack, torch._C._pop_torch_function_stack),
-    (torch._C._len_torch_dispatch_stack, lambda: torch._C._pop_torch_dispatch_stack(None)),
-    (torch._C._functorch.get_dynamic_layer_stack_depth, torch._C._functorch.pop_dynamic_layer_stack),
-]
 
 
 class DispatchMode(TorchDispatchMode):

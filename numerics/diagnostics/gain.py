@@ -111,7 +111,7 @@ def measure_gains(
     task.examples = cached(task.examples)
     task.require_relative(survey(task))
     batches = None if batch_size is None else draw_batches(task.size, rollouts, steps[-1], batch_size, seed)
-    certain = batches is None and not task.traits.random
+    certain = batches is None and not task.traits.random and not rule.adds_noise()
     found = _by_engine(task, rule, batches, steps)
     if found is None:
         runs = Rollouts(task, rule, steps, seed)

@@ -61,3 +61,15 @@ def test_an_inner_seed_leaves_the_outer_stream_alone():
         with seeded(2):
             torch.rand(2)
         torch.testing.assert_close((first, torch.rand(2)), expected)
+
+
+def test_a_block_that_ends_late_changes_nothing():
+    def steps():
+        with seeded(2):
+            yield
+
+    with seeded(1):
+        next(suspended := steps())
+    suspended.close()
+    torch.manual_seed(0)
+    assert torch.equal(torch.rand(2), torch.rand(2, generator=torch.Generator().manual_seed(0)))

@@ -80,6 +80,15 @@ class UpdateRule:
 
         return step
 
+    def adds_noise(self) -> bool:
+        """Whether a hook or the optimiser draws random numbers, judged by a first step on copies."""
+        if self.stacks:
+            return False
+        weights = {name: each.detach().clone().requires_grad_() for name, each in self._model.weights.items()}
+        with self._model.using(weights), self._model.seeded(0) as generators:
+            self.start(weights)(lambda: (torch.ones(()), {name: torch.ones_like(weights[name]) for name in weights}))
+        return generators.draws > 0
+
     def _fresh_training(self, weights: Weights) -> _Training:
         """With the optimiser's state, such as Adam's moments, and whatever the hooks keep."""
         parameters, optimizer = self._model.parameters, self._template.optimizer

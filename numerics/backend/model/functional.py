@@ -14,9 +14,10 @@ from trainability.numerics.backend.model.copying.copier import Copier, State
 from trainability.numerics.backend.model.hooks import GradientHooks, gradient_hooks
 from trainability.numerics.backend.model.kernels import NoFastPath, has_fast_path
 from trainability.numerics.backend.tensors import all_finite, nbytes
-from trainability.numerics.seeding import Generators, intercept, seeded
+from trainability.numerics.seeding import Generators, intercept, seeded, self_intercepting
 
 Weights = dict[str, Tensor]
+_DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout)
 
 
 class ModelError(ValueError, RuntimeError):
@@ -33,6 +34,7 @@ class FunctionalModel:
         # Sums of half-precision numbers keep three digits, so such a model is measured in float32.
         wide = any(parameter.dtype == torch.float64 for parameter in self.originals.values())
         self.dtype = dtype or (torch.float64 if wide else torch.float32)
+        self._intercepts = True
         self.generators, self.draws = generators, True
         """Private random generators, and whether the model, the loss or the data may draw from them."""
 
@@ -55,14 +57,18 @@ class FunctionalModel:
         self._own_references = {id(each) for each in internals.own_references(original)}
         self._attributes = {name: self.follow(vars(each).copy()) for name, each in self.originals.items() if vars(each)}
 
-        self._parameter_slots = _slots(self.module, self.parameters)
-        self._buffer_slots = _slots(self.module, self._initial_buffers)
-        self._current: Weights = {}
+        found = _slots(self.module, copies)
+        self._parameter_slots = [slot for slot in found if slot[-1] in self.parameters]
+        self._buffer_slots = [slot for slot in found if slot[-1] not in self.parameters]
+        self._current = self.parameters.copy()
         self.use(self.parameters)
         self._install_buffers(self._initial_buffers)
         self.module.train(train)
+        for module in self.module.modules() if train else ():
+            if type(module) in _DROPOUTS and module.p:
+                vars(module)["forward"] = self_intercepting(module.forward)
 
-        slots = {name: (table, key) for table, key, name in self._parameter_slots + self._buffer_slots}
+        slots = {name: (table, key) for table, key, name in found}
         by_id = [{id(named[name]): slot for name, slot in slots.items()} for named in (originals, copies)]
         widened = {each.dtype for each in self.originals.values() if each.is_floating_point()} - {self.dtype}
         self._redirect = Redirect(by_id[0], by_id[1], widened, self.dtype)
@@ -84,7 +90,7 @@ class FunctionalModel:
         return {name: each for name, each in hooks.items() if any(each)}
 
     def seeded(self, seed: int) -> AbstractContextManager[Generators]:
-        return seeded(seed, intercept=self.draws)
+        return seeded(seed, intercept=self._intercepts)
 
     def _check_parameters(self) -> None:
         if not self.originals:
@@ -105,6 +111,7 @@ class FunctionalModel:
 
     def use(self, weights: Weights) -> None:
         """Make the modules compute with these tensors from now on."""
+        self._copier.rekey(self._current, weights)
         self._current.update(weights)
         for name, weight in weights.items():
             if attributes := self._attributes.get(name):
@@ -160,15 +167,15 @@ class FunctionalModel:
 
     def start_trial(self) -> None:
         """From here to `end_trial`, the data, the model and the loss must each run once."""
-        self.generators.draws = 0
+        self.generators.draws = self.generators.intercepted = 0
 
     def end_trial(self) -> None:
         """Stop looking for aliases and for random draws, unless there are some: looking slows every operation."""
         holders = {id(each) for original, _ in self._pairs for each in self._copier.referrers[id(original)]}
         if not self._redirect.found and holders <= self._own_references:
             self._mode = NoFastPath() if has_fast_path(self.module) else nullcontext()
-        self.draws = self.generators.draws > 0
-        intercept(self.draws)
+        self.draws, self._intercepts = self.generators.draws > 0, self.generators.intercepted > 0
+        intercept(self._intercepts)
 
     def __call__(self, inputs: Any) -> Any:
         """Call the model, spreading a tuple or dict over its arguments if they fit."""

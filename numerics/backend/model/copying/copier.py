@@ -7,7 +7,7 @@ if it leads to something that is, and the rest is shared. The originals are only
 
 import copy
 import random
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from enum import Enum, auto
 from typing import Any
@@ -52,6 +52,7 @@ class Copier:
         self._unfilled: list[tuple[Parts, Any]] = []
         self.referrers: dict[int, list[Any]] = defaultdict(list)
         """By an object's id, those that hold it."""
+        self._keyed: list[Any] = []
 
     def __call__(self, root: Any, copy_tensor: Callable[[Tensor], Tensor] = Tensor.clone) -> Any:
         """The root, or a copy of it, in which nothing leads to an original. Later calls reuse the copies made."""
@@ -69,10 +70,29 @@ class Copier:
             parts.fill(shell, self._copy)
         for parts, shell in filling:
             parts.fill_items(shell, self._copy, self._copies)
+        tensors = {id(each) for each in self._copies.values() if issubclass(type(each), Tensor)}
         for _, shell in filling:
             if issubclass(type(shell), nn.Module):
                 internals.make_eager(shell)
+            elif type(shell) in (dict, OrderedDict, defaultdict, set) and not tensors.isdisjoint(map(_identity, shell)):
+                self._keyed.append(shell)
         return result
+
+    def rekey(self, old: dict[str, Tensor], new: dict[str, Tensor]) -> None:
+        """In the copied dicts and sets that are keyed by tensors or by their ids, put the new ones for the old."""
+        if not self._keyed:
+            return
+        by_id = {id(old[name]): new[name] for name in new}
+
+        def new_key(key: Any) -> Any:
+            tensor = by_id.get(_identity(key))
+            return key if tensor is None else id(tensor) if type(key) is int else tensor
+
+        for table in self._keyed:
+            keys = list(map(new_key, table))
+            contents = keys if isinstance(table, set) else dict(zip(keys, table.values(), strict=True))
+            table.clear()
+            table.update(contents)
 
     def pairs(self) -> list[tuple[Any, Any]]:
         """Each original that has been copied or replaced, with what takes its place."""
@@ -108,9 +128,9 @@ class Copier:
             owns = everything or is_module or (owned and parts.holds_state)
             if owns:
                 owned_before.add(key)
-            if owns or parts.always_changes:
+            if owns or parts.must_change(self._copies):
                 changed.append(key)
-            for part in parts.held(self._copies):
+            for part in parts.contents:
                 if type(part) not in _ATOMS:
                     self.referrers[id(part)].append(value)
                     waiting.append((part, owns))
@@ -140,3 +160,7 @@ class Copier:
             self._copies[key] = parts.make(self._copy)
             self._unfilled.append((parts, self._copies[key]))
         return self._copies.get(key, value)
+
+
+def _identity(key: Any) -> int:
+    return key if type(key) is int else id(key)

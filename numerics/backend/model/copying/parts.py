@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.utils.data import DataLoader, IterableDataset
 
 from trainability.numerics.backend.model.copying import internals
 from trainability.numerics.backend.model.copying.references import (
@@ -33,17 +34,17 @@ Copy = Callable[[Any], Any]
 
 class Parts:
     holds_state = False
-    always_changes = False
 
     def __init__(self, contents: Iterable[Any], build: Callable[..., Any]) -> None:
         """An object that is built from its contents in one call. The subclasses are filled in afterwards."""
-        self._contents, self._build = list(contents), build
+        self.contents, self._build = list(contents), build
 
-    def held(self, copies: dict[int, Any]) -> Iterable[Any]:
-        return self._contents
+    def must_change(self, copies: dict[int, Any]) -> bool:
+        """Even if none of its contents does."""
+        return False
 
     def make(self, copied: Copy) -> Any:
-        return self._build(*map(copied, self._contents))
+        return self._build(*map(copied, self.contents))
 
     def fill(self, shell: Any, copied: Copy) -> None:
         pass
@@ -72,11 +73,11 @@ class Instance(Parts):
             self._keys, self._items = [key for key, _ in pairs], [item for _, item in pairs]
         elif self._base not in (object, types.SimpleNamespace):
             self._items = list(self._base.__iter__(value))
-
-    def held(self, copies: dict[int, Any]) -> Iterable[Any]:
         items = self._keys + self._items if len(self._items) <= MOST_ITEMS else []
-        self.always_changes = any(type(key) is int and key in copies for key in self._keys[:1])
-        return [self._class, *self._attributes.values(), *self._slots.values(), *items]
+        self.contents = [self._class, *self._attributes.values(), *self._slots.values(), *items]
+
+    def must_change(self, copies: dict[int, Any]) -> bool:
+        return any(type(key) is int and key in copies for key in (self._keys or self._items)[:1])
 
     def make(self, copied: Copy) -> Any:
         cls = self._cls if copied(self._class) is self._class else copied(self._class)
@@ -94,28 +95,37 @@ class Instance(Parts):
             slot.__set__(shell, copied(value))
 
     def fill_items(self, shell: Any, copied: Copy, copies: dict[int, Any]) -> None:
+        def new_key(key: Any) -> Any:
+            """Some code keys its tables by id(parameter)."""
+            return id(copies[key]) if type(key) is int and key in copies else copied(key)
+
         if self._base in (dict, OrderedDict, defaultdict):
             for key, item in zip(self._keys, self._items, strict=True):
-                # Some code keys its tables by id(parameter).
-                new_key = id(copies[key]) if type(key) is int and key in copies else copied(key)
-                self._base.__setitem__(shell, new_key, copied(item))
+                self._base.__setitem__(shell, new_key(key), copied(item))
         elif self._base in (list, deque):
             self._base.extend(shell, map(copied, self._items))
         elif self._base is set:
-            set.update(shell, map(copied, self._items))
+            set.update(shell, map(new_key, self._items))
+
+
+class Compiled(Parts):
+    """A compiled function gives way to the plain one."""
+
+    def must_change(self, copies: dict[int, Any]) -> bool:
+        return True
 
 
 class Cell(Parts):
     def __init__(self, cell: types.CellType) -> None:
-        self._contents = []
+        self.contents = []
         with suppress(ValueError):  # Not assigned yet.
-            self._contents = [cell.cell_contents]
+            self.contents = [cell.cell_contents]
 
     def make(self, copied: Copy) -> Any:
         return types.CellType()
 
     def fill(self, shell: Any, copied: Copy) -> None:
-        shell.cell_contents = copied(self._contents[0])
+        shell.cell_contents = copied(self.contents[0])
 
 
 class Variable(Parts):
@@ -123,15 +133,15 @@ class Variable(Parts):
 
     def __init__(self, scope: Globals, name: str) -> None:
         self._scope, self._name = scope, name
-        self._contents = [scope.original[name]] if name in scope.original else []
+        self.contents = [scope.original[name]] if name in scope.original else []
         self.writers: list[Any] = []
 
     def make(self, copied: Copy) -> Any:
         return None
 
     def fill(self, shell: Any, copied: Copy) -> None:
-        if self._contents:
-            self._scope[self._name] = copied(self._contents[0])
+        if self.contents:
+            self._scope[self._name] = copied(self.contents[0])
 
 
 class Function(Parts):
@@ -141,8 +151,8 @@ class Function(Parts):
         variables = code.of_function(function)
         if variables:
             self._scope = code.scope(function)
-        self._contents = [*self._cells, function.__defaults__, function.__kwdefaults__, *variables]
-        self._contents += self._attributes.values()
+        self.contents = [*self._cells, function.__defaults__, function.__kwdefaults__, *variables]
+        self.contents += self._attributes.values()
 
     def make(self, copied: Copy) -> Any:
         original = self._function
@@ -164,7 +174,7 @@ class Class(Parts):
         # A library's class can know nothing of the model, but its forward pass may need a stand-in.
         names = ["forward"] if is_library(cls) else vars(cls).keys() - {"__init__", "__init_subclass__", "__new__"}
         self._members = {name: vars(cls)[name] for name in names if name in vars(cls)}
-        self._contents = [*self._bases, *self._members.values()]
+        self.contents = [*self._bases, *self._members.values()]
 
     def make(self, copied: Copy) -> Any:
         cls, bases = self._cls, [copied(each) for each in self._bases if copied(each) is not each]
@@ -214,12 +224,12 @@ def parts_of(value: Any, code: Variables) -> Parts | None:
     cls = type(value)
     if issubclass(cls, Parts):
         return value
+    if issubclass(cls, DataLoader) and value.num_workers and isinstance(value.dataset, IterableDataset):
+        return None  # Its workers are other processes, and could not be sent a copied class or function.
     if issubclass(cls, torch.jit.ScriptModule):
         return Parts([tensor for _, _, tensor in internals.slots(value)], partial(_scripted, value))
     if cls is types.FunctionType and (uncompiled := internals.uncompiled(value)):
-        parts = Parts([uncompiled], lambda function: function)
-        parts.always_changes = True
-        return parts
+        return Compiled([uncompiled], lambda function: function)
     if cls is types.FunctionType:
         return Function(value, code)
     if cls in _TAKE_APART:

@@ -40,6 +40,17 @@ def penalty_by_identity():
     return model, lambda f, y: F.cross_entropy(f, y) + (model.a.bias - starts[id(model.a.bias)]).square().sum()
 
 
+def penalty_keyed_by_parameters():
+    model = net()
+    starts, spared = {each: each.detach() + 1 for each in model.parameters()}, {model.a.bias}
+
+    def loss(f, y):
+        pulled = [each for each in model.parameters() if each not in spared]
+        return F.cross_entropy(f, y) + sum((each - starts[each]).square().sum() for each in pulled)
+
+    return model, loss
+
+
 def bound_methods():
     class Agent:
         def __init__(self):
@@ -104,6 +115,7 @@ def through_a_python_module():
     [
         penalty_in_a_closure,
         penalty_by_identity,
+        penalty_keyed_by_parameters,
         bound_methods,
         global_variables,
         methods_that_name_the_model,
@@ -148,6 +160,7 @@ def test_nothing_is_changed_even_for_a_moment():
     own, hidden = list(model.parameters()), type(sys)("hidden")
     hidden.look = lambda: seen.append((everything_global(), model.training, list(map(id, model.parameters()))))
     model.a.register_forward_hook(lambda *_: hidden.look())
+    tr.diagnose(net(noisy), Augmented(), "cross_entropy", None, lr=0.1, steps=1)  # Imports add warning filters.
     before = everything_global()
     tr.diagnose(model, Augmented(), "cross_entropy", None, lr=0.1, steps=1)
     assert seen

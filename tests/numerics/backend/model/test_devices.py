@@ -1,5 +1,6 @@
 """What serves a GPU, as far as it can be run on a CPU."""
 
+from contextlib import contextmanager
 from unittest.mock import Mock
 
 import pytest
@@ -40,24 +41,34 @@ def test_reduced_precision_does_not_reach_the_results(name, monkeypatch):
     assert coarse != pytest.approx(expected["strength"], rel=3e-6)
 
 
-def test_both_spellings_of_tf32_are_read(monkeypatch):
+@contextmanager
+def setting(backend, name, value):
+    before = backend.fp32_precision
+    setattr(backend, name, value)
+    try:
+        yield
+    finally:
+        if name == "allow_tf32":
+            backend.allow_tf32 = not value
+        backend.fp32_precision = before
+
+
+def test_both_spellings_of_tf32_are_read():
+    matmul, conv = torch.backends.cuda.matmul, torch.backends.cudnn.conv
     assert (precision.allows_tf32("matmul"), precision.allows_tf32("conv")) == (False, True)
-    with monkeypatch.context() as patch:
-        patch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    with setting(matmul, "allow_tf32", True):
         assert precision.allows_tf32("matmul")
-    with monkeypatch.context() as patch:
-        patch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
-        patch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    with setting(conv, "fp32_precision", "ieee"), setting(matmul, "fp32_precision", "tf32"):
         assert (precision.allows_tf32("matmul"), precision.allows_tf32("conv")) == (True, False)
 
 
-def test_a_cpu_that_is_allowed_bfloat16(monkeypatch):
+def test_a_cpu_that_is_allowed_bfloat16():
     model = torch.nn.Sequential(torch.nn.Linear(128, 128), torch.nn.Tanh(), torch.nn.Linear(128, 32))
     data = torch.randn(128, 128), torch.arange(128) % 32
     expected = tr.readiness(model, data, "cross_entropy").to_dict()
-    monkeypatch.setattr(torch.backends.mkldnn.matmul, "fp32_precision", "bf16")
-    assert tr.readiness(model, data, "cross_entropy").to_dict() == pytest.approx(expected, rel=3e-6)
-    assert torch.backends.mkldnn.matmul.fp32_precision == "bf16"
+    with setting(torch.backends.mkldnn.matmul, "fp32_precision", "bf16"):
+        assert tr.readiness(model, data, "cross_entropy").to_dict() == pytest.approx(expected, rel=3e-6)
+        assert torch.backends.mkldnn.matmul.fp32_precision == "bf16"
 
 
 @pytest.mark.parametrize("name", ["lstm", "gru", "projected_lstm", "packed_sequences"])
