@@ -1,9 +1,9 @@
 """Looking through the graph that autograd recorded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from torch import Tensor
-from torch.autograd.graph import Node
+from torch.autograd.graph import Node, get_gradient_edge
 
 
 def nodes(value: Tensor) -> Iterator[Node]:
@@ -15,3 +15,21 @@ def nodes(value: Tensor) -> Iterator[Node]:
             yield node
             seen.add(node)
             pending += [following for following, _ in node.next_functions]
+
+
+Edge = tuple[Node | None, int]
+
+
+def edge(tensor: Tensor) -> Edge:
+    """Where the tensor stands in the graph now. A later write to it does not change that place."""
+    return get_gradient_edge(tensor)[:2] if tensor.requires_grad else (None, 0)
+
+
+def first_reached(value: Tensor, edges: Sequence[Edge]) -> list[int]:
+    """The indices of the edges that the value depends on other than through another of them."""
+    seen, pending = set(), [edge(value)]
+    while pending:
+        if (step := pending.pop())[0] is not None and step not in seen:
+            seen.add(step)
+            pending += [] if step in edges else step[0].next_functions  # type: ignore[union-attr]
+    return sorted({edges.index(each) for each in edges if each in seen})

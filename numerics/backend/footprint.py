@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -18,6 +19,8 @@ class Footprint(Batching):
     def __init__(self) -> None:
         super().__init__(mapped=False)
         self.nbytes = self.operations = 0
+        self.differentiates = False
+        """Whether the pass takes a derivative itself, as a physics-informed network does by its input."""
 
     def count(self, tensor: Tensor) -> Tensor:
         if tensor._base is None and not isinstance(tensor, nn.Parameter):
@@ -26,6 +29,7 @@ class Footprint(Batching):
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = super().__torch_function__(func, types, args, kwargs)
+        self.differentiates |= func in (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
         if func in LAYERS or func in CELLS:
             # The number of layers is the only whole number among the arguments.
             layers = next((each for each in args if type(each) is int), 1)

@@ -1,28 +1,29 @@
 """Trying a model and its loss on a few examples, to learn how they can be measured."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
-from trainability.numerics.backend.autograd_graph import nodes
-from trainability.numerics.backend.data.examples import open_examples
+from trainability.numerics.backend.additivity import FAILURES, inspect_examples, vet_batch
+from trainability.numerics.backend.autograd_graph import edge, first_reached, nodes
+from trainability.numerics.backend.data.collated import Collated
 from trainability.numerics.backend.footprint import Footprint
+from trainability.numerics.backend.losses.custom import Custom
 from trainability.numerics.backend.losses.objective import Objective
+from trainability.numerics.backend.losses.own import agreeing, own_loss
 from trainability.numerics.backend.losses.recognition import LossLike, make_objective
 from trainability.numerics.backend.model.functional import ModelError
 from trainability.numerics.backend.model.isolation import borrowed
 from trainability.numerics.backend.model.rowwise import is_rowwise
 from trainability.numerics.backend.model.sequential import as_chain
-from trainability.numerics.backend.task import TRIAL_EXAMPLES, Task, gradient, require_mass, twice
-from trainability.numerics.backend.tensors import agree, map_tensors, nbytes, select_rows, squared_norm, tensors
-
-NOT_A_MEAN = "the loss of a batch is not the mean of its examples' losses"
-_FAILURES = (RuntimeError, IndexError, ValueError)
+from trainability.numerics.backend.sign import inspect_sign
+from trainability.numerics.backend.task import TRIAL_EXAMPLES, Task, require_mass
+from trainability.numerics.backend.tensors import has_rows, identical, leaves, map_tensors, nbytes, tensors
 
 
 @contextmanager
@@ -37,64 +38,45 @@ def open_task(
 ) -> Iterator[Task]:
     with borrowed(model, train=train, seed=seed, dtype=dtype) as functional:
         objective = loss if isinstance(loss, Objective) else make_objective(functional.follow(loss))
-        task = Task(functional, open_examples(functional.follow(data)), objective)
+        task = Task(functional, data if isinstance(data, Task) else functional.follow(data), objective)
         functional.start_trial()
         try:
             _inspect(task)
         except (RuntimeError, IndexError) as error:
-            shapes = ", ".join(str(tuple(each.shape[1:])) for each in tensors(task.take(task.trial_rows).inputs))
-            raise ModelError(f"the model or the loss failed on examples of shape {shapes}: {error}") from error
+            inputs = tensors(task.examples.take(task.trial_rows).inputs)
+            shapes = ", ".join(str(tuple(each.shape[task.examples.stacked :])) for each in inputs)
+            what = "examples" if task.examples.stacked else "a batch"
+            raise ModelError(f"the model or the loss failed on {what} of shape {shapes}: {error}") from error
         except TypeError as error:
-            if not isinstance(inputs := task.take(task.trial_rows).inputs, tuple):
+            if not task.labelled and task.objective.opaque:
+                raise TypeError(f"the data has no labels, and {error}") from error
+            if not isinstance(given := task.examples.take(task.trial_rows).inputs, tuple):
                 raise
-            raise TypeError(f"the data gives {len(inputs)} inputs, then its labels, but {error}") from error
+            raise TypeError(f"the data gives {len(given)} inputs, then its labels, but {error}") from error
         yield task
 
 
 def survey(task: Task) -> float:
-    """L, from a pass that checks every label and settles `task.coupling`."""
+    """L, from a pass that checks every label and settles `task.coupling` and `task.signed`."""
     total, mass, whole = 0.0, 0.0, task.indivisible
-    for batch in task.batches():
+    for rows in task.chunks():
+        inputs, labels = task.take(rows)
         with torch.no_grad():
-            outputs = task.outputs(batch.inputs)
-            loss, batch_mass = task.loss_of(outputs, batch.labels)
-        vet_loss(task, outputs, batch.labels)
+            outputs = task.outputs(inputs)
+            loss, batch_mass = task.loss_of(outputs, labels)
+        vet_batch(task, rows, outputs, labels)
         if task.indivisible != whole:
             return survey(task)
         total, mass = total + loss.item() * batch_mass, mass + batch_mass
-    task.require_finite("the loss", total)
-    return total / require_mass(mass)
-
-
-def vet_loss(task: Task, outputs: Any, labels: Any) -> None:
-    """Note it if an opaque loss does not average over this batch, in its value or in its gradient."""
-    count = len(tensors(labels)[0])
-    if not task.objective.opaque or task.indivisible or not task.traits.batch_first or count < 2:
-        return
-    leaves = map_tensors(lambda each: each.detach().requires_grad_(each.is_floating_point()), outputs)
-    variables = {str(index): leaf for index, leaf in enumerate(tensors(leaves)) if leaf.requires_grad}
-
-    def summed(rows: slice) -> Tensor:
-        loss, mass = task.loss_of(map_tensors(torch.clone, select_rows(leaves, rows)), select_rows(labels, rows))
-        return loss * mass
-
-    whole = summed(slice(None))
-    try:
-        # Splitting one example off shows any weighting of it, where two halves could happen to balance.
-        parts = summed(slice(1)) + summed(slice(1, None))
-    except _FAILURES:
-        parts = whole * math.nan
-    first_rows = [select_rows(gradient(value, variables), slice(1)) for value in (whole, parts)]
-    if not (agree(whole, parts, task.tolerance / 10) and agree(first_rows[0], first_rows[1], task.tolerance / 10)):
-        task.traits.loss_coupling = NOT_A_MEAN
+    task.settle_sign(total / require_mass(mass), mass)
+    return total / mass
 
 
 def _inspect(task: Task) -> None:
     model, traits = task.model, task.traits
-    outputs, labels = _first_outputs(task), task.take(task.trial_rows).labels
-    if not (traits.batch_first or task.objective.opaque):
-        raise ValueError(f"the model gave outputs of shape {tuple(outputs.shape)} for {TRIAL_EXAMPLES} examples")
-    loss, _ = task.loss_of(outputs, labels)
+    if isinstance(task.examples, Collated):
+        _inspect_collation(task, task.examples)
+    outputs, labels, loss = _first_pass(task)
     model.end_trial()
     originals = {id(each) for each in model.originals.values()}
     if any(id(getattr(node, "variable", None)) in originals for node in nodes(loss)):
@@ -103,54 +85,108 @@ def _inspect(task: Task) -> None:
         task.require_finite("the loss", loss.item())
     if not loss.requires_grad:
         raise ValueError("the loss has no gradient: it does not depend on any trainable parameter")
-    outputs = map_tensors(Tensor.detach, outputs)
-    traits.loss_reads_weights = task.objective.opaque and task.loss_of(outputs, labels)[0].requires_grad
-    traits.rowwise = _is_or_becomes_rowwise(task)
-    traits.model_coupling = None if traits.rowwise else _model_coupling(task, outputs)
+    outputs, loss = map_tensors(Tensor.detach, outputs), loss.detach()
     if task.objective.opaque:
-        if traits.batch_first and loss and agree(2 * loss, task.loss_of(twice(outputs), twice(labels))[0], 1e-3):
-            raise ValueError("the loss must be a mean over examples, but it doubles with the batch, as a sum does")
-        vet_loss(task, outputs, labels)
-    # Such a loss may hold a term that the model computed from the whole batch.
-    if traits.loss_reads_weights and not task.indivisible and not _gradients_average(task):
-        traits.loss_coupling = NOT_A_MEAN
+        traits.loss_reads_weights = traits.loss_differentiates or task.loss_of(outputs, labels)[0].requires_grad
+    traits.rowwise = _is_or_becomes_rowwise(task)
+    inspect_examples(task, outputs, labels, loss.item())
+    if task.objective.opaque:
+        inspect_sign(task)
 
 
-def _first_outputs(task: Task) -> Any:
+def _inspect_collation(task: Task, examples: Collated) -> None:
+    """Put the examples that are padded most and least into the trial."""
     try:
-        return _measured_outputs(task)
+        extremes = examples.scan()
+    except FAILURES:
+        extremes, task.traits.model_coupling = np.arange(0), "the collate_fn makes no batch of a single example"
+    if len(extremes):
+        front = extremes[:-1][: TRIAL_EXAMPLES - 1]
+        task.trial_rows[: len(front)], task.trial_rows[-1] = front, extremes[-1]
+    examples.hold(task.trial_rows)
+    draws, first = task.model.generators.draws, examples.take(task.trial_rows)
+    if not identical(first, examples.take(task.trial_rows)) or task.model.generators.draws > draws:
+        task.traits.random, task.traits.model_coupling = True, "the collate_fn draws random numbers"
+
+
+def _first_pass(task: Task) -> tuple[Any, Any, Tensor]:
+    """The trial's outputs, labels and loss, in the first form of the inputs that the model takes."""
+    try:
+        return _measured_pass(task)
     except RuntimeError as error:
-        # Whole numbers may be tokens for an embedding, or pixels for a layer that needs floats.
-        if all(each.is_floating_point() for each in tensors(task.take(task.trial_rows).inputs)):
+        floats = {each.is_floating_point() for each in tensors(task.examples.take(task.trial_rows).inputs)}
+        # Whole numbers may be pixels for a layer that needs floats, and floats may be what the model differentiates by.
+        for trait, applies in (("floats_only", False in floats), ("inputs_require_grad", "require grad" in str(error))):
+            if applies:
+                setattr(task.traits, trait, True)
+                try:
+                    return _measured_pass(task)
+                except FAILURES:
+                    setattr(task.traits, trait, False)
+        raise
+
+
+def _measured_pass(task: Task) -> tuple[Any, Any, Tensor]:
+    inputs, labels = task.take(task.trial_rows)
+    whole = _measured_outputs(task, inputs)
+    try:
+        if task.arguments.gave_labels:
+            task.objective = agreeing(task.objective, whole, labels)
+        outputs = task.objective.reads(whole)
+        return outputs, labels, _measured_loss(task, outputs, labels)
+    except (*FAILURES, TypeError):
+        # A model that returns its loss when it has labels returns its prediction, which this loss needs, without.
+        alone = isinstance(whole, Tensor) and not whole.ndim
+        if not (
+            task.arguments.can_withhold_labels and (alone or (task.objective.opaque and own_loss(whole) is not None))
+        ):
             raise
-        task.traits.floats_only = True
-        try:
-            return _measured_outputs(task)
-        except _FAILURES:
-            raise error from None
+    task.arguments.offers_labels = False
+    return _measured_pass(task)
 
 
-def _measured_outputs(task: Task) -> Any:
-    inputs, traits, draws = task.take(task.trial_rows).inputs, task.traits, task.model.generators.draws
-    footprint = Footprint()
+def _measured_outputs(task: Task, inputs: Any) -> Any:
+    traits, draws, footprint = task.traits, task.model.generators.draws, Footprint()
     # Scripted code hides its calls, but not what it saves for the backward pass.
     scripted = any(isinstance(module, torch.jit.ScriptModule) for module in task.model.module.modules())
     with footprint, saved_tensors_hooks(footprint.count, lambda tensor: tensor) if scripted else nullcontext():
-        outputs = task.outputs(inputs)
-    traits.random = task.model.generators.draws > draws
-    traits.example_bytes = (footprint.nbytes + nbytes(inputs) + 4 * nbytes(outputs)) / TRIAL_EXAMPLES
-    traits.operations = footprint.operations
-    traits.output_axes = outputs.ndim if isinstance(outputs, Tensor) else 0
-    traits.batch_first = {each.shape[:1] for each in tensors(outputs)} == {(TRIAL_EXAMPLES,)}
+        outputs = task.model(inputs)
+    traits.random |= task.model.generators.draws > draws
+    traits.example_bytes = (footprint.nbytes + nbytes(inputs)) / TRIAL_EXAMPLES
+    traits.operations, traits.model_differentiates = footprint.operations, footprint.differentiates
     if task.model.buffers_moved():
         traits.stateful = True
         task.model.reset_buffers()
     return outputs
 
 
+def _measured_loss(task: Task, outputs: Any, labels: Any) -> Tensor:
+    traits, objective, found = task.traits, task.objective, tensors(outputs)
+    if any(each.is_complex() for each in found) and not objective.opaque:
+        raise TypeError("the model's outputs are complex; pass a loss function that makes a real number of them")
+    has_each = has_rows(outputs, TRIAL_EXAMPLES) and has_rows(labels, TRIAL_EXAMPLES)
+    if task.examples.stacked and not (has_each or objective.opaque):
+        raise ValueError(f"the model gave outputs of shape {tuple(outputs.shape)} for {TRIAL_EXAMPLES} examples")
+    if isinstance(objective, Custom):
+        objective.labelled = task.labelled
+    # A model's own loss is read through the tensors that it came from, among which its caches do not count.
+    own = own_loss(outputs) if objective.opaque else None
+    plain = {id(each) for each in leaves(outputs)}
+    edges = [edge(each) if each.ndim and (own is None or id(each) in plain) else (None, 0) for each in found]
+    with Footprint() as footprint:
+        loss, _ = task.loss_of(outputs, labels)
+    traits.loss_differentiates, traits.read = footprint.differentiates, first_reached(loss, edges)
+    traits.batch_first = has_each and not traits.loss_differentiates
+    traits.output_axes = outputs.ndim if isinstance(outputs, Tensor) and has_each else 0
+    traits.example_bytes += 4 * nbytes(outputs) / TRIAL_EXAMPLES
+    if own is not None and own.dtype == torch.float32:
+        task.tolerance = max(task.tolerance, 1e-4)
+    return loss
+
+
 def _is_or_becomes_rowwise(task: Task) -> bool:
     model, inputs = task.model, task.take(task.trial_rows).inputs
-    if not isinstance(inputs, Tensor) or inputs.ndim < 2:
+    if not (task.examples.stacked and task.traits.batch_first and isinstance(inputs, Tensor) and inputs.ndim > 1):
         return False
     if is_rowwise(model.module):
         return True
@@ -161,39 +197,3 @@ def _is_or_becomes_rowwise(task: Task) -> bool:
     if chain:
         model.replace_module(chain)
     return bool(chain)
-
-
-def _model_coupling(task: Task, outputs: Any) -> str | None:
-    norms = [each for each in task.model.module.modules() if isinstance(each, nn.modules.batchnorm._BatchNorm)]
-    if any(norm.training or norm.running_mean is None for norm in norms):
-        return "the model uses batch statistics"
-    try:
-        first = _alone(task, 0)
-    except _FAILURES:
-        task.traits.needs_pairs = True
-        first = _alone(task, 0)
-    if task.traits.random:
-        return "the model draws random numbers, as dropout does"
-    ends = [select_rows(outputs, slice(1)), select_rows(outputs, slice(-1, None))] if task.traits.batch_first else None
-    # Equal outputs, as under a zero head, say nothing of the layers beneath.
-    if ends is None or agree(ends[0], ends[1], 0):
-        return None if _gradients_average(task) else NOT_A_MEAN
-    same = agree(ends, [first, _alone(task, TRIAL_EXAMPLES - 1)], task.tolerance)
-    return None if same else "an example's output depends on the rest of its batch"
-
-
-@torch.no_grad()
-def _alone(task: Task, position: int) -> Any:
-    # Cut from the whole trial batch, so that it is padded and augmented alike.
-    return task.outputs(select_rows(task.take(task.trial_rows).inputs, slice(position, position + 1)))
-
-
-def _gradients_average(task: Task) -> bool:
-    weights, scale = task.model.weights, 0.0
-    loss, mass = task.loss(task.take(task.trial_rows))
-    whole, parts, gap = loss.detach() * mass, 0 * loss.detach(), gradient(loss * mass, weights)
-    for position in range(TRIAL_EXAMPLES):
-        loss, mass = task.loss(select_rows(task.take(task.trial_rows), slice(position, position + 1)))
-        parts, own = parts + loss.detach() * mass, gradient(loss * mass, weights)
-        gap, scale = {name: gap[name] - own[name] for name in gap}, scale + squared_norm(own)
-    return agree(whole, parts, task.tolerance) and squared_norm(gap) <= task.tolerance * scale

@@ -3,19 +3,24 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from trainability.numerics.backend.data.examples import Batch, Examples, InMemory
+from trainability.numerics.backend.data.arguments import Arguments
+from trainability.numerics.backend.data.batch import Batch, Splitter
+from trainability.numerics.backend.data.examples import Examples, open_examples
+from trainability.numerics.backend.data.stacked import InMemory
 from trainability.numerics.backend.losses.objective import Objective
+from trainability.numerics.backend.losses.own import ModelLoss
 from trainability.numerics.backend.model.functional import FunctionalModel, Weights
 from trainability.numerics.backend.model.kernels import PlainAttention
-from trainability.numerics.backend.tensors import all_finite, map_tensors, select_rows, tensors, with_tensors
+from trainability.numerics.backend.tensors import all_finite, has_rows, map_tensors, select_rows, tensors, with_tensors
+from trainability.numerics.backend.traits import Traits
 from trainability.numerics.batches import Rows
 from trainability.numerics.devices import moved
 from trainability.numerics.progress import Progress, silent
@@ -26,45 +31,38 @@ BYTES_PER_OPERATION = 2**21
 MOST_CHUNK_BYTES = 2**29
 ONE_BATCH_BYTES = 2**31
 """What the data may take where it has to pass through the model as one batch."""
+SIGNED = "the loss can be negative, so it has no meaningful zero and nothing relative to it is measured"
+ROUNDING = 1e-4
+"""A loss counts as negative if it is below zero by this much of a usual example's loss."""
 
 Mode = AbstractContextManager[Any]
 _NO_MODE = nullcontext()
 
 
-@dataclass
-class Traits:
-    """What `inspection.open_task` has learnt by trying the model on a few examples."""
-
-    example_bytes: float = 0
-    operations: int = 0
-    output_axes: int = 0
-    batch_first: bool = False
-    """Whether every output that the loss reads has one row for each example."""
-    rowwise: bool = False
-    """Whether the model's types prove that it treats each row of a batch by itself, and only reads its inputs."""
-    floats_only: bool = False
-    """Whether whole-number inputs must be turned into floats."""
-    stateful: bool = False
-    """Whether running the model moves its buffers."""
-    needs_pairs: bool = False
-    """Whether the model fails on a batch of one, which it is then given twice."""
-    loss_reads_weights: bool = False
-    random: bool = False
-    model_coupling: str | None = None
-    """Why an example's output depends on more than its input, if it does."""
-    loss_coupling: str | None = None
-    """Why a batch's loss cannot be put together from the losses of its parts, if it cannot."""
-
-
 class Task:
-    def __init__(self, model: FunctionalModel, examples: Examples, objective: Objective) -> None:
-        self.model, self.examples, self.objective = model, examples, objective
-        self.size = len(examples)
+    def __init__(self, model: FunctionalModel, data: Any, objective: Objective) -> None:
+        """`data` may be another task, whose examples are then shared."""
+        splitter: Splitter = data._splitter if isinstance(data, Task) else Splitter(needs_labels=objective.needs_labels)
+        self.examples: Examples = data.examples if isinstance(data, Task) else open_examples(data, splitter)
+        self.model, self.objective = model, objective
+        self.arguments = Arguments(model.module, splitter, own_loss=isinstance(objective, ModelLoss))
+        self._splitter = splitter
+        self.size = len(self.examples)
         self.traits = Traits()
         self.tolerance = 1e-9 if model.dtype == torch.float64 else 1e-4
         """How far, relatively, rounding may part two ways of computing one output."""
         # Spread out, because data often comes sorted by class.
         self.trial_rows = np.linspace(0, self.size - 1, TRIAL_EXAMPLES).round().astype(np.int64)
+        self.signed: str | None = None
+        """Why the loss has no meaningful zero, if it has none. Nothing relative to L can then be measured.
+
+        It is final once L over all the data has been given to `settle_sign`, as `inspection.survey` does.
+        """
+
+    @property
+    def labelled(self) -> bool:
+        """Whether the data has labels. If not, a batch's labels are zeros that only count its examples."""
+        return self._splitter.labelled
 
     @property
     def coupling(self) -> str | None:
@@ -77,25 +75,37 @@ class Task:
         return self.traits.model_coupling or self.traits.loss_coupling
 
     def notes(self) -> tuple[str, ...]:
-        """What L means, where the data should have been one batch and cannot be."""
+        """What L means, where that is not quite what was asked for."""
+        notes = [self.objective.note] if self.objective.note else []
         if self.indivisible and self.size > self.chunk_size():
-            return (f"the loss is a mean over batches of up to {self.chunk_size():,} examples, the most that fit",)
-        return ()
+            notes.append(f"the loss is a mean over batches of up to {self.chunk_size():,} examples, the most that fit")
+        return tuple(notes)
 
     def take(self, rows: Rows) -> Batch:
-        """These examples, on the model's device, with inputs in its dtype."""
+        """These examples, on the model's device. The inputs are the model's arguments, in its dtype."""
         examples = self.examples
         read = examples.lend if self.traits.rowwise and isinstance(examples, InMemory) else examples.take
         inputs, labels = read(rows)
         if not all_finite(labels):
             raise ValueError("the labels hold NaN or infinity")
-        device, dtype, floats_only = self.model.device, self.model.dtype, self.traits.floats_only
-        return Batch(
-            map_tensors(
-                lambda each: each.to(device, dtype if floats_only or each.is_floating_point() else None), inputs
-            ),
-            map_tensors(lambda each: moved(each, device), labels),
-        )
+        inputs = self.arguments(map_tensors(self._as_input, inputs), lambda: map_tensors(self._as_argument, labels))
+        return Batch(inputs, map_tensors(lambda each: moved(each, self.model.device), labels))
+
+    def _as_input(self, tensor: Tensor) -> Tensor:
+        floats = self.traits.floats_only or tensor.is_floating_point()
+        tensor = tensor.to(self.model.device, self.model.dtype if floats else None)
+        return tensor.requires_grad_() if floats and self.traits.inputs_require_grad else tensor
+
+    def _as_argument(self, labels: Tensor) -> Tensor:
+        whole = torch.bool if labels.dtype == torch.bool else torch.int64
+        return labels.to(self.model.device, self.model.dtype if labels.is_floating_point() else whole, copy=True)
+
+    def singles(self, rows: Rows, batch: Batch | None = None) -> list[Batch]:
+        """Each example as a batch of its own. Where they can be cut from their `batch`, they share its augmentation."""
+        if not self.examples.stacked:
+            return [self.take(row) for row in rows[:, None]]
+        batch = batch or self.take(rows)
+        return [map_tensors(torch.clone, select_rows(batch, slice(row, row + 1))) for row in range(len(rows))]
 
     def chunk_bytes(self) -> int:
         """Small enough for the cache, unless reading the weights or calling torch for each chunk would cost more."""
@@ -129,23 +139,34 @@ class Task:
         return np.sort(np.random.default_rng(seed).choice(self.size, count, replace=False))
 
     def outputs(self, inputs: Any, *, keep_state: bool = False, under: Mode = _NO_MODE) -> Any:
-        """What the loss reads of the model's outputs. Buffers stay as they are, unless `keep_state`."""
-        if self.traits.stateful and not keep_state:
+        """What the loss is given of the model's outputs. Buffers stay as they are, unless `keep_state`."""
+        traits = self.traits
+        if traits.stateful and not keep_state:
             buffers = self.model.buffers()
             self.model.reset_buffers(buffers)
             try:
                 return self.outputs(inputs, keep_state=True, under=under)
             finally:
                 self.model.reset_buffers(buffers)
-        alone = len(tensors(inputs)[0]) == 1
-        if alone and self.traits.needs_pairs:
+        if (traits.model_differentiates or traits.loss_differentiates) and not torch.is_grad_enabled():
+            with torch.enable_grad():
+                outputs = self.outputs(inputs, keep_state=True, under=under)
+            return outputs if traits.loss_differentiates else map_tensors(Tensor.detach, outputs)
+        if traits.needs_pairs and has_rows(inputs, 1):
             return select_rows(self.outputs(twice(inputs), keep_state=True, under=under), slice(1))
         with under:
             outputs = self.model(inputs)
         outputs = self.objective.reads(outputs)
         # squeeze() also takes the batch axis from a batch of one.
-        squeezed = alone and isinstance(outputs, Tensor) and outputs.ndim < self.traits.output_axes
-        return outputs[None] if squeezed else outputs
+        return outputs[None] if isinstance(outputs, Tensor) and outputs.ndim == traits.output_axes - 1 else outputs
+
+    def read_outputs(self, outputs: Any) -> list[Tensor]:
+        """Of what `outputs` gave, every tensor that the loss depends on.
+
+        These may be several heads, the parameters of a distribution, or the logits behind a model's own loss.
+        """
+        found = tensors(outputs)
+        return [found[index] for index in self.traits.read]
 
     @contextmanager
     def twice_differentiable(self) -> Iterator[None]:
@@ -153,28 +174,42 @@ class Task:
         with PlainAttention():
             yield
 
-    def mapped_outputs(self, stack: Weights, inputs: Any, count: int, mode: Callable[[Weights], Mode]) -> Any:
-        """The outputs where each of `count` equal parts of the batch is given alone to its own slice of the weights."""
+    def mapped_outputs(
+        self,
+        stack: Weights,
+        batch: Batch,
+        count: int,
+        mode: Callable[[Weights], Mode],
+        finish: Callable[[Any, Any], Tensor] | None = None,
+    ) -> Any:
+        """The outputs where each of `count` equal parts of the batch is given alone to its own slice of the weights.
+
+        With `finish`, it is what that makes of each part's outputs and labels. The parts are joined on the first axis.
+        """
         template = []
 
         def forward(weights: Weights, leaves: list[Tensor]) -> list[Tensor]:
+            (inputs, labels), under = with_tensors(batch, leaves), mode(weights)
             with self.model.using(weights):
-                template.append(self.outputs(with_tensors(inputs, leaves), under=mode(weights)))
+                outputs = self.outputs(inputs, under=under)
+                with under:
+                    template.append(finish(outputs, labels)[None] if finish else outputs)
             return tensors(template[0])
 
-        mapped = torch.vmap(forward)(stack, [leaf.unflatten(0, (count, -1)) for leaf in tensors(inputs)])
+        mapped = torch.vmap(forward)(stack, [leaf.unflatten(0, (count, -1)) for leaf in tensors(batch)])
         return with_tensors(template[0], [each.flatten(0, 1) for each in mapped])
 
     def loss_of(self, outputs: Any, labels: Any) -> tuple[Tensor, float]:
-        """The loss of a batch, and the weight that it has in the loss of all the data."""
-        if self.objective.opaque and self.traits.batch_first and not self.indivisible and len(tensors(labels)[0]) == 1:
-            # Many a loss squeezes its arguments, and then trips over a batch of one.
-            return self.loss_of(twice(outputs), twice(labels))[0], 1
-        with self.model.following_aliases():
+        """The loss of a batch, and its mass: the weight that it has in the loss of all the data."""
+        if self.objective.opaque and self.traits.batch_first and not self.indivisible and has_rows(labels, 1):
+            # Many a loss squeezes its arguments, and then fails on a batch of one.
+            loss, mass = self.loss_of(twice(outputs), twice(labels))
+            return loss, mass / 2
+        with self.model.following_aliases(), torch.enable_grad() if self.traits.loss_differentiates else _NO_MODE:
             return self.objective(outputs, labels)
 
     def checked_labels(self, labels: Any) -> Any:
-        """Of a loss that is not opaque, without running the model on their examples."""
+        """For stacked examples and a loss that is not opaque, without running the model on their examples."""
         return self.objective.checked(self._output.expand(len(labels), *self._output.shape), labels)[1]
 
     @cached_property
@@ -183,6 +218,13 @@ class Task:
 
     def loss(self, batch: Batch, *, keep_state: bool = False) -> tuple[Tensor, float]:
         return self.loss_of(self.outputs(batch.inputs, keep_state=keep_state), batch.labels)
+
+    def masses(self) -> NDArray[np.float64]:
+        """Each example's mass, from its labels alone."""
+        if not self.examples.stacked:
+            singles = (self.examples.take(row) for row in np.arange(self.size)[:, None])
+            return np.array([float(self.objective.masses(each.labels).sum()) for each in singles])
+        return np.concatenate([self.objective.masses(self.examples.take(rows).labels).cpu() for rows in self.chunks()])
 
     def loss_and_gradient(
         self, weights: Weights, batches: Iterable[Batch], *, keep_state: bool = False
@@ -197,11 +239,13 @@ class Task:
             total, mass = total + loss.item() * batch_mass, mass + batch_mass
         return total / require_mass(mass), {name: part.div_(mass) for name, part in summed.items()}
 
-    def require_relative(self, loss: float) -> None:
-        """That L is something that strength and gain can be relative to."""
+    def settle_sign(self, loss: float, mass: float = math.inf) -> None:
+        """Note it if this mean loss shows that the loss can be negative. With `mass`, it is over all the data."""
         self.require_finite("the loss", loss)
-        if loss < 0:
-            raise ValueError(f"the loss is negative ({loss:.3g}), but strength and gain are relative to it")
+        # A sum that is less than a part of it has negative terms, whichever way it was rounded.
+        cancels = not self.indivisible and loss * mass < self.traits.sampled_loss / 2
+        if loss < 0 or cancels:
+            self.signed = SIGNED
 
     def require_finite(self, what: str, *values: float) -> None:
         """Looking for the cause only once a result has gone wrong saves a pass over the data."""

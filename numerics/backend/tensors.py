@@ -1,30 +1,77 @@
-"""Tensors nested in tuples, lists and dicts."""
+"""Tensors nested in tuples, lists, dicts and other objects, such as graphs and distributions."""
 
-from collections.abc import Callable
+import copy
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 from torch.utils import _pytree as pytree
 
+_NEVER_ENTERED = (nn.Module, type, FunctionType, MethodType, ModuleType)
+_ATOMS = {int, float, bool, str, type(None), slice, torch.dtype, torch.device, torch.Size}
 
-def map_tensors(function: Callable[[Tensor], Any], tree: Any) -> Any:
+
+def map_tensors(function: Callable[[Tensor], Any], tree: Any, _within: tuple[int, ...] = ()) -> Any:
+    """A copy of the tree with the function applied to each tensor. The tree itself is not changed."""
     # The plain cases come first because pytree takes longer over them than a small layer takes to run.
     if isinstance(tree, Tensor):
         return function(tree)
     if type(tree) in (tuple, list):
-        return type(tree)(map_tensors(function, part) for part in tree)
+        return type(tree)(map_tensors(function, part, _within) for part in tree)
     if type(tree) is dict:
-        return {key: map_tensors(function, part) for key, part in tree.items()}
-    return pytree.tree_map_only(Tensor, function, tree)
+        return {key: map_tensors(function, part, _within) for key, part in tree.items()}
+    if type(tree) in _ATOMS or isinstance(tree, _NEVER_ENTERED) or id(tree) in _within:
+        return tree
+    return _map_object(partial(map_tensors, function, _within=(*_within, id(tree))), tree)
+
+
+def _map_object(mapped: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, PackedSequence):
+        # The batch sizes describe the packing, and must stay on the CPU.
+        return PackedSequence(mapped(tree.data), tree.batch_sizes, *map(mapped, tree[2:]))
+    parts, structure = pytree.tree_flatten(tree)
+    if not structure.is_leaf():
+        return pytree.tree_unflatten(list(map(mapped, parts)), structure)
+    if is_graph(tree) or isinstance(tree, dict):
+        twin = copy.copy(tree)
+        for store in twin.stores if is_graph(tree) else [twin]:
+            for key, value in list(store.items()):
+                store[key] = mapped(value)
+        return twin
+    slotted = dataclasses.is_dataclass(tree) and not hasattr(tree, "__dict__")
+    names = [each.name for each in dataclasses.fields(tree)] if slotted else list(getattr(tree, "__dict__", ()))
+    values = {name: getattr(tree, name) for name in names}
+    changed = {name: new for name, value in values.items() if (new := mapped(value)) is not value}
+    twin = copy.copy(tree) if changed else tree
+    for name, value in changed.items():
+        object.__setattr__(twin, name, value)
+    return twin
+
+
+def is_graph(value: Any) -> bool:
+    """Whether it is one of torch_geometric's graphs, or a batch of them."""
+    return hasattr(type(value), "stores") and hasattr(type(value), "node_stores")
 
 
 def tensors(tree: Any) -> list[Tensor]:
+    """In the order in which `map_tensors` meets them."""
     if isinstance(tree, Tensor):
         return [tree]
     if type(tree) in (tuple, list, dict):
         return [leaf for part in (tree.values() if type(tree) is dict else tree) for leaf in tensors(part)]
-    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor)]
+    found: list[Tensor] = []
+
+    def note(tensor: Tensor) -> Tensor:
+        found.append(tensor)
+        return tensor
+
+    map_tensors(note, tree)
+    return found
 
 
 def leaves(tree: Any) -> list[Any]:
@@ -46,6 +93,25 @@ def select_rows(tree: Any, rows: slice | int) -> Any:
     return map_tensors(lambda tensor: tensor[rows], tree)
 
 
+def has_rows(tree: Any, count: int) -> bool:
+    """Whether it is nothing but tensors with so many rows, in plain containers."""
+    found = [leaf for leaf in leaves(tree) if leaf is not None]
+    return bool(found) and all(isinstance(leaf, Tensor) and leaf.shape[:1] == (count,) for leaf in found)
+
+
+def form(tree: Any) -> Hashable | None:
+    """What trees must share for `concatenated` to lose nothing of them. None if it cannot take this one."""
+    parts, structure = pytree.tree_flatten(tree, is_leaf=lambda part: isinstance(part, PackedSequence))
+    if not all(part.ndim and not part.is_sparse if type(part) is Tensor else type(part) in _ATOMS for part in parts):
+        return None
+    return structure.num_nodes, *((part.shape, part.dtype) if type(part) is Tensor else part for part in parts)
+
+
+def concatenated(trees: Sequence[Any]) -> Any:
+    """Trees of one `form`, joined along the first axis of each tensor."""
+    return with_tensors(trees[0], [torch.cat(parts) for parts in zip(*map(tensors, trees), strict=True)])
+
+
 def flattened(tree: Any) -> Tensor:
     return torch.cat([tensor.flatten() for tensor in tensors(tree)])
 
@@ -60,7 +126,8 @@ def widen(tensor: Tensor) -> Tensor:
 
 
 def squared_norm(tree: Any) -> float:
-    flats = (widen(tensor.detach()).flatten() for tensor in tensors(tree))
+    # A piece at a time, so that a large weight is never copied whole.
+    flats = (widen(piece) for tensor in tensors(tree) for piece in tensor.detach().flatten().split(2**17))
     return sum(float(flat @ flat) for flat in flats)
 
 
@@ -75,5 +142,11 @@ def agree(first: Any, second: Any, tolerance: float) -> bool:
     return squared_norm(gaps) <= tolerance**2 * squared_norm([a.nan_to_num(0, 0, 0) for a, _ in pairs])
 
 
+def identical(first: Any, second: Any) -> bool:
+    """Whether two trees hold the same tensors."""
+    left, right = ([each.to_dense().nan_to_num() for each in tensors(tree)] for tree in (first, second))
+    return len(left) == len(right) and all(map(torch.equal, left, right))
+
+
 def all_finite(tree: Any) -> bool:
-    return all(bool(torch.isfinite(tensor).all()) for tensor in tensors(tree) if tensor.is_floating_point())
+    return all(bool(each.to_dense().isfinite().all()) for each in tensors(tree) if each.is_floating_point())

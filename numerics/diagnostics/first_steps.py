@@ -3,16 +3,16 @@
 import math
 
 from trainability.numerics.backend.per_example.gram import Unmeasurable
+from trainability.numerics.backend.task import SIGNED
 from trainability.numerics.diagnostics.curvature.smoothness import smoothness
 from trainability.numerics.diagnostics.diagnosis import Diagnostic
 from trainability.numerics.diagnostics.forecast.any_model import forecast_task
+from trainability.numerics.diagnostics.moments import Moments, moments
 from trainability.numerics.diagnostics.passes import Passes, shared
 from trainability.numerics.diagnostics.readiness import (
     PAPER_BATCHES,
-    Moments,
     Readiness,
     best_readiness,
-    moments,
     sampled_readiness,
 )
 from trainability.numerics.diagnostics.table import Need
@@ -61,13 +61,14 @@ def forecast(passes: Passes) -> Diagnostic:
     gains = forecast_task(passes.task, (options.steps,), options.lr or 0, options.batch_size, options.seed)
     convention = f"gain after {options.steps:,} steps of SGD of size {options.lr:g}, an estimate"
     notes = ("descent diverges",) if gains[options.steps] == -math.inf else ()
+    notes = (passes.task.signed,) if passes.task.signed else notes
     return Diagnostic(gains[options.steps], convention, passes.task.size, "estimate", notes=notes)
 
 
 @shared
 def gradient_moments(passes: Passes) -> Moments:
-    needed = passes.options.batch_size is not None and Need.EXAMPLE_GRADIENTS in passes.needs
-    return moments(passes.task, per_example=needed, progress=passes.progress)
+    batch_size = passes.options.batch_size if Need.EXAMPLE_GRADIENTS in passes.needs else None
+    return moments(passes.task, batch_size, passes.progress)
 
 
 @shared
@@ -78,4 +79,5 @@ def _readiness(passes: Passes) -> Readiness:
 def _factor(found: Readiness, value: float, formula: str) -> Diagnostic:
     batch = "the full batch" if found.batch_size is None else f"batches of {found.batch_size}"
     how = "exact" if found.method == "exact" else f"from {found.batches:,} sampled"
-    return Diagnostic(value, f"{formula} for {batch}, {how}", found.examples, found.method, notes=found.notes)
+    notes = tuple(note for note in found.notes if note != SIGNED or math.isnan(value))
+    return Diagnostic(value, f"{formula} for {batch}, {how}", found.examples, found.method, notes=notes)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from trainability.numerics.backend.descent.optimizers import OptimizerLike, Upda
 from trainability.numerics.backend.descent.rollouts import Rollouts
 from trainability.numerics.backend.inspection import open_task, survey
 from trainability.numerics.backend.losses.recognition import LossLike
-from trainability.numerics.backend.task import Task
+from trainability.numerics.backend.task import ROUNDING, SIGNED, Task
 from trainability.numerics.batches import Rows, draw_batches
 from trainability.numerics.diagnostics.readiness import checked_batch_size
 from trainability.numerics.engine.from_torch.perceptron import as_perceptron
@@ -29,13 +29,18 @@ MOST_DRAWS = 2**28
 
 @dataclass(frozen=True)
 class Gain:
-    """One horizon's gain. If any rollout diverged, `mean` is −inf and `stderr` is NaN."""
+    """One horizon's gain. If any rollout diverged, `mean` is −inf and `stderr` is NaN.
+
+    Both are NaN if the loss has no meaningful zero. `fall` is still given.
+    """
 
     mean: float
     stderr: float
     diverged: int
     values: NDArray[np.float64] = field(repr=False, compare=False)
     """Each rollout's gain; −inf where its loss is not finite."""
+    fall: float = math.nan
+    """L(θ) − E L(θ_k), in the units of the loss."""
 
 
 @dataclass(frozen=True)
@@ -56,11 +61,13 @@ class Gains(Mapping[int, Gain]):
         return len(self.by_steps)
 
     def to_dict(self) -> dict[str, float]:
-        return {
-            f"gain_{steps}{suffix}": float(value)
-            for steps, gain in self.items()
-            for suffix, value in (("", gain.mean), ("_stderr", gain.stderr), ("_diverged", gain.diverged))
-        }
+        """For a logger. Where the gain is not measured, the fall of the loss stands in its place."""
+        values = {}
+        for steps, gain in self.items():
+            relative = {f"gain_{steps}": gain.mean, f"gain_{steps}_stderr": gain.stderr}
+            values |= {f"fall_{steps}": gain.fall} if math.isnan(gain.mean) else relative
+            values[f"gain_{steps}_diverged"] = float(gain.diverged)
+        return values
 
 
 @interruptible
@@ -83,6 +90,19 @@ def k_step_gain(
     A rollout is plain SGD of step `lr` (default 0.001) on mini-batches drawn with replacement; `batch_size=None` is
     full-batch descent. `optimizer` may be a live optimiser, whose state is copied, its class, or a function from
     parameters to one; `lr`, if given, replaces its step size. Batches depend on the seed alone, not on the model.
+
+    Args:
+        model: Any torch module. It is left as it was.
+        data: A pair (inputs, labels), a dict with labels, a Dataset or a DataLoader.
+        loss: "mse", "logistic", "cross_entropy", "model" for the model's own, or a function of outputs and labels.
+        steps: The horizons, which all come from the same rollouts.
+        lr: The step size.
+        batch_size: The mini-batch of each step.
+        rollouts: How many independent runs the mean is over.
+        seed: Of the batches, and of any randomness in the model and the data.
+        optimizer: What takes the steps, in place of plain SGD.
+        train: Whether to run the model in train mode.
+        progress: Called with a stage, the work done and the work in all.
 
     >>> import torch
     >>> model = nn.Linear(1, 1, bias=False)
@@ -109,7 +129,7 @@ def measure_gains(
     progress: Progress = silent,
 ) -> Gains:
     task.examples = cached(task.examples)
-    task.require_relative(survey(task))
+    survey(task)
     batches = None if batch_size is None else draw_batches(task.size, rollouts, steps[-1], batch_size, seed)
     certain = batches is None and not task.traits.random and not rule.adds_noise()
     found = _by_engine(task, rule, batches, steps)
@@ -117,8 +137,14 @@ def measure_gains(
         runs = Rollouts(task, rule, steps, seed)
         found = runs.initial_loss, runs.losses(batches, 1 if certain else rollouts, progress)
     initial, finals = found
+    if (np.isfinite(finals) & (finals < -ROUNDING * max(initial, task.traits.loss_scale))).any():
+        task.signed = SIGNED
     gains = {k: _summary(initial, column, certain) for k, column in zip(steps, finals.T, strict=True)}
-    return Gains(gains, initial, task.size, task.notes())
+    if not task.signed:
+        return Gains(gains, initial, task.size, task.notes())
+    unmeasured = {"mean": math.nan, "stderr": math.nan, "values": np.full(len(finals), np.nan)}
+    gains = {k: replace(gain, **unmeasured) for k, gain in gains.items()}  # type: ignore[arg-type]
+    return Gains(gains, initial, task.size, (task.signed, *task.notes()))
 
 
 def require_draws_fit(draws: int) -> None:
@@ -140,6 +166,8 @@ def _summary(initial: float, finals: NDArray[np.float64], certain: bool) -> Gain
     with np.errstate(over="ignore", invalid="ignore"):
         values = np.where(finite, relative_gain(initial, finals), -np.inf)
         if not finite.all():
-            return Gain(-math.inf, math.nan, int((~finite).sum()), values)
+            return Gain(-math.inf, math.nan, int((~finite).sum()), values, -math.inf)
         spread = values.std(ddof=1) if len(values) > 1 else 0.0 if certain else math.nan
-        return Gain(float(values.mean()), float(spread / len(values) ** 0.5), 0, values)
+        return Gain(
+            float(values.mean()), float(spread / len(values) ** 0.5), 0, values, float((initial - finals).mean())
+        )

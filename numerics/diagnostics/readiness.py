@@ -1,21 +1,20 @@
 """Optimization readiness: OR = S·R, with strength S = ‖g‖²/L and reliability R = ‖g‖²/E‖ĝ‖²."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from trainability.numerics.arguments import one_of, whole_number
-from trainability.numerics.backend.inspection import open_task, survey, vet_loss
+from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.losses.recognition import LossLike
-from trainability.numerics.backend.model.functional import Weights
-from trainability.numerics.backend.per_example.gradients import PerExample, summed_loss
 from trainability.numerics.backend.task import Task, gradient
 from trainability.numerics.backend.tensors import squared_norm
+from trainability.numerics.diagnostics.moments import Moments, moments
 from trainability.numerics.progress import Progress, silent
-from trainability.numerics.quantities import batch_second_moment, ratio, readiness_factors
+from trainability.numerics.quantities import ratio, readiness_factors
 from trainability.numerics.thread_state import interruptible
 
 PAPER_BATCHES = 128
@@ -29,6 +28,7 @@ class Readiness:
 
     loss: float
     strength: float
+    """NaN, like `readiness`, if the loss has no meaningful zero; `notes` then says so."""
     reliability: float
     readiness: float
     method: Literal["exact", "sampled"]
@@ -42,15 +42,9 @@ class Readiness:
     notes: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, float]:
-        return {name: getattr(self, name) for name in ("loss", "strength", "reliability", "readiness")}
-
-
-@dataclass(frozen=True)
-class Moments:
-    loss: float
-    gradient: Weights
-    mean_squared_example: float | None = None
-    """mean‖g_i‖², where that was asked for and settles E‖ĝ‖²."""
+        """For a logger: what was measured, as plain floats."""
+        values = {name: getattr(self, name) for name in ("loss", "strength", "reliability", "readiness")}
+        return {name: value for name, value in values.items() if not math.isnan(value)}
 
 
 @interruptible
@@ -68,8 +62,20 @@ def readiness(
 ) -> Readiness:
     """OR for SGD on mini-batches of `batch_size` examples drawn with replacement; None is full-batch descent.
 
-    The exact method uses E‖ĝ‖² = ‖g‖² + (mean‖g_i‖² − ‖g‖²)/m. That fails where a batch's loss is not the mean of
-    its examples' losses; then real mini-batches are sampled, as with `method="sampled"`, and the result says why.
+    The exact method uses E‖ĝ‖² = ‖g‖² + (mean‖g_i‖² − ‖g‖²)/m, or its counterpart for examples that weigh differently,
+    as sentences do. That fails where a batch's loss is not a mean of its examples' losses; then real mini-batches are
+    sampled, and the result says why.
+
+    Args:
+        model: Any torch module. It is left as it was.
+        data: A pair (inputs, labels), a dict with labels, a Dataset or a DataLoader.
+        loss: "mse", "logistic", "cross_entropy", "model" for the model's own, or a function of outputs and labels.
+        batch_size: The mini-batch of SGD.
+        method: "sampled" asks for the paper's estimator.
+        batches: How many mini-batches to sample: by default 128, or 1,024 in place of the exact method.
+        train: Whether to measure in train mode.
+        seed: Of the sampled batches, and of any randomness in the model and the data.
+        progress: Called with a stage, the work done and the work in all.
 
     >>> model = nn.Linear(2, 1, bias=False)
     >>> _ = nn.init.zeros_(model.weight)
@@ -80,7 +86,7 @@ def readiness(
     exact = one_of("method", method, ("exact", "sampled")) == "exact"
     batches = None if batches is None else whole_number("batches", batches, least=2, most=10**7)
     with open_task(model, data, loss, train=train, seed=seed) as task:
-        found = moments(task, per_example=exact and batch_size is not None, progress=progress)
+        found = moments(task, batch_size if exact else None, progress)
         if exact:
             return best_readiness(task, found, batch_size, seed, batches)
         return sampled_readiness(task, found, batch_size, seed, batches or PAPER_BATCHES)
@@ -90,55 +96,26 @@ def checked_batch_size(batch_size: int | None) -> int | None:
     return None if batch_size is None else whole_number("batch_size", batch_size, most=MOST_BATCH_SIZE)
 
 
-def moments(task: Task, *, per_example: bool, progress: Progress = silent) -> Moments:
-    found = _example_moments(task, progress) if per_example and not task.coupling else None
-    if found is None:
-        if task.objective.opaque and not task.indivisible:
-            survey(task)
-        found = Moments(*task.loss_and_gradient(task.model.weights, task.batches(progress, "readiness")))
-    task.require_relative(found.loss)
-    return found
-
-
-def _example_moments(task: Task, progress: Progress) -> Moments | None:
-    """None if the data turns out to couple its examples."""
-
-    def vetted_loss(outputs: Any, labels: Any) -> Tensor:
-        vet_loss(task, outputs, labels)
-        return summed_loss(task, outputs, labels)
-
-    route = PerExample(task, vetted_loss)
-    loss, squares, done = 0.0, 0.0, 0
-    summed = {name: torch.zeros_like(weight) for name, weight in task.model.weights.items()}
-    for chunk in route.over():
-        if task.coupling:
-            return None
-        loss, done = loss + chunk.values.item(), done + chunk.examples
-        for name in chunk.names:
-            own_squares, total = chunk.moments(name)
-            squares += own_squares
-            summed[name] += total.view(summed[name].shape)
-        progress("readiness", done, task.size)
-    # One example at a time never shows the loss a batch.
-    if task.objective.opaque and not route.is_batched:
-        survey(task)
-    if task.coupling:
-        return None
-    return Moments(loss / done, {name: each.div_(done) for name, each in summed.items()}, squares / done)
-
-
 def best_readiness(
     task: Task, found: Moments, batch_size: int | None, seed: int, batches: int | None = None
 ) -> Readiness:
     """Exact if it can be, else sampled."""
-    if batch_size is not None and found.mean_squared_example is None:
-        note = f"{task.coupling}, so real mini-batches were sampled"
+    second_moment = found.squared_gradient if batch_size is None else found.second_moment
+    if second_moment is None:
+        note = f"{task.indivisible}, so real mini-batches were sampled"
         return sampled_readiness(task, found, batch_size, seed, batches or FALLBACK_BATCHES, note)
-    squared = squared_norm(found.gradient)
-    second_moment = float(batch_second_moment(squared, found.mean_squared_example or 0, batch_size))
-    task.require_finite("the gradient", squared, second_moment)
-    strength, reliability, product = map(float, readiness_factors(found.loss, squared, second_moment))
-    return Readiness(found.loss, strength, reliability, product, "exact", batch_size, task.size, notes=task.notes())
+    return _result(task, found, second_moment, batch_size)
+
+
+def _result(task: Task, found: Moments, second_moment: float, batch_size: int | None) -> Readiness:
+    task.require_finite("the gradient", found.squared_gradient, second_moment)
+    strength, reliability, product = map(float, readiness_factors(found.loss, found.squared_gradient, second_moment))
+    result = Readiness(found.loss, strength, reliability, product, "exact", batch_size, task.size, notes=task.notes())
+    return (
+        replace(result, strength=math.nan, readiness=math.nan, notes=(task.signed, *result.notes))
+        if task.signed
+        else result
+    )
 
 
 def sampled_readiness(
@@ -150,19 +127,6 @@ def sampled_readiness(
     random, weights = np.random.default_rng(seed), task.model.weights
     draws = (task.take(random.integers(task.size, size=batch_size)) for _ in range(batches))
     squares = np.array([squared_norm(gradient(task.loss(batch)[0], weights)) for batch in draws])
-    squared, second_moment = squared_norm(found.gradient), float(squares.mean())
-    task.require_finite("the gradient", squared, second_moment)
-    strength, reliability, product = map(float, readiness_factors(found.loss, squared, second_moment))
-    stderr = product * float(ratio(squares.std(ddof=1) / batches**0.5, second_moment))
-    return Readiness(
-        found.loss,
-        strength,
-        reliability,
-        product,
-        "sampled",
-        batch_size,
-        task.size,
-        batches,
-        stderr,
-        notes + task.notes(),
-    )
+    result = _result(task, found, float(squares.mean()), batch_size)
+    stderr = result.readiness * float(ratio(squares.std(ddof=1) / batches**0.5, squares.mean()))
+    return replace(result, method="sampled", batches=batches, stderr=stderr, notes=notes + result.notes)

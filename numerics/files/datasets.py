@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trainability.numerics.backend.data.examples import Batch, split_batch
+from trainability.numerics.backend.data.batch import Batch, split_batch
 from trainability.numerics.files.checkpoints import read_tensors
 
 

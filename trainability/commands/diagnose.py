@@ -26,7 +26,7 @@ def command(
     checkpoints: Annotated[list[Path], typer.Argument(help="Torch or safetensors files, or Hugging Face folders.")],
     model: Annotated[str, typer.Option(metavar="FILE.py:FACTORY", help="A function that returns the model.")],
     data: Annotated[Path, typer.Option(help="Inputs and labels, as .npz, .safetensors or CSV.")],
-    loss: Annotated[str, typer.Option(help="mse, logistic, cross_entropy or FILE.py:FUNCTION.")],
+    loss: Annotated[str, typer.Option(help="mse, logistic, cross_entropy, model (its own) or FILE.py:FUNCTION.")],
     batch_size: Annotated[int, typer.Option(help="The SGD mini-batch that readiness is for.")] = 4,
     lr: Annotated[float | None, typer.Option(help="Your step size: adds the forecast and the safe step.")] = None,
     steps: Annotated[int, typer.Option(help="The horizon of the forecast.")] = 10,

@@ -11,10 +11,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from trainability.numerics.backend.data.batch import Batch
+from trainability.numerics.backend.data.collated import Collated
 from trainability.numerics.backend.descent.optimizers import UpdateRule
 from trainability.numerics.backend.model.functional import Weights
 from trainability.numerics.backend.task import Task, gradient, require_mass
-from trainability.numerics.backend.tensors import agree, all_finite, map_tensors, select_rows, tensors
+from trainability.numerics.backend.tensors import (
+    agree,
+    all_finite,
+    concatenated,
+    form,
+    map_tensors,
+    select_rows,
+)
 from trainability.numerics.backend.vmap_rules.batching import Batching, Branches
 from trainability.numerics.batches import Rows
 from trainability.numerics.progress import Progress
@@ -92,10 +101,19 @@ class Rollouts:
         }
 
     def _stacked_gradient(self, stack: Weights, rows: Rows) -> tuple[Tensor, Weights]:
-        inputs, labels = self._task.take(rows.ravel())
-        outputs = self._task.mapped_outputs(stack, inputs, len(rows), lambda _: Batching(mapped=True))
-        total = self._summed_loss(outputs, labels, *rows.shape)
+        batch = self._joined(rows)
+        outputs = self._task.mapped_outputs(stack, batch, len(rows), lambda _: Batching(mapped=True))
+        total = self._summed_loss(outputs, batch.labels, *rows.shape)
         return total.detach(), gradient(total, stack)
+
+    def _joined(self, rows: Rows) -> Batch:
+        """The rollouts' batches, one after another."""
+        if self._task.examples.stacked:
+            return self._task.take(rows.ravel())
+        batches = list(map(self._task.take, rows))
+        if len(forms := set(map(form, batches))) > 1 or None in forms:
+            raise NotImplementedError("batches of different forms cannot be mapped")
+        return concatenated(batches)
 
     def _summed_loss(self, outputs: Any, labels: Any, members: int, size: int) -> Tensor:
         task = self._task
@@ -111,6 +129,7 @@ class Rollouts:
         task, traits = self._task, self._task.traits
         size = min(count, int(task.chunk_bytes() // (task.model.nbytes + batch_size * traits.example_bytes)))
         mappable = traits.batch_first and not (traits.stateful or traits.random or traits.loss_reads_weights)
+        mappable &= not (isinstance(task.examples, Collated) and task.examples.shape_of.any())
         return size if size >= LEAST_STACK and mappable and self._rule.stacks and self._maps_rightly(batch_size) else 1
 
     def _maps_rightly(self, batch_size: int) -> bool:
@@ -135,8 +154,14 @@ class Rollouts:
         task, total, mass = self._task, 0.0, 0.0
         with task.model.using(weights), task.model.seeded(self._seed):
             for inputs, labels in map(task.take, task.chunks(rows=self._rows)):
-                outputs = task.outputs(inputs)
-                if any(each.isnan().any() for each in tensors(outputs)):
+                try:
+                    outputs = task.outputs(inputs)
+                except ValueError:
+                    # A distribution refuses the parameters that diverged weights give it.
+                    if weights is task.model.weights:
+                        raise
+                    return math.nan
+                if any(each.isnan().any() for each in task.read_outputs(outputs)):
                     return math.nan
                 loss, batch_mass = task.loss_of(outputs, labels)
                 total, mass = total + loss.item() * batch_mass, mass + batch_mass

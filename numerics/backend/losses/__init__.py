@@ -1,1 +1,1 @@
-"""The named losses, a user's own, and the checks of their labels."""
+"""The named losses, a user's function, a model's own loss, and the checks of their labels."""

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from trainability.numerics.backend.losses.labels import BinaryCoding
+from trainability.numerics.backend.losses.masses import Masses, rows
 from trainability.numerics.backend.losses.named import differ_by_unit_axes, shaped_like
 from trainability.numerics.backend.losses.objective import Objective, prediction, single
 from trainability.numerics.backend.tensors import map_tensors, tensors, widen
@@ -26,9 +27,17 @@ class Custom(Objective):
             isinstance(function, nn.MultiLabelMarginLoss) or function is nn.functional.multilabel_margin_loss
         )
         self._reshape: Reshape | None = None
+        self.needs_labels = self._from_torch
+        self.labelled = True
+        """If not, the function gets None for labels."""
+        self.counts: Masses = rows
+        """What the loss is a mean over, as far as trying it has shown."""
+
+    def masses(self, labels: Any) -> Tensor:
+        return self.counts(labels)
 
     def reads(self, outputs: Any) -> Any:
-        return prediction(outputs) if self._from_torch else outputs
+        return super().reads(outputs) if self._from_torch else outputs
 
     def checked(self, outputs: Any, labels: Any) -> tuple[Any, Any]:
         main: Tensor | None
@@ -36,11 +45,12 @@ class Custom(Objective):
             main = prediction(outputs)
         except ValueError:
             main = next(iter(tensors(outputs)), None)
-        if main is None or not isinstance(labels, Tensor):
+        if main is None or not isinstance(labels, Tensor) or not self.labelled:
             return outputs, labels
         # Whole numbers, one for each output, are a regression's targets and not classes.
         targets = (
             isinstance(outputs, Tensor)
+            and outputs.ndim > 0
             and labels.numel() == main.numel()
             and labels.dtype != torch.bool
             and not self._needs_indices
@@ -64,7 +74,7 @@ class Custom(Objective):
         return _as_given
 
     def value(self, outputs: Any, labels: Any) -> Tensor:
-        loss = self._function(outputs, map_tensors(torch.clone, labels))
+        loss = self._function(outputs, map_tensors(torch.clone, labels) if self.labelled else None)
         if not isinstance(loss, Tensor):
             raise TypeError(f"the loss must return a tensor, got {type(loss).__name__}")
         return widen(loss).mean()

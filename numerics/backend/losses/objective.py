@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from torch import Tensor, nn
-from torch.nn import functional
+import torch
+from torch import Tensor
 
-from trainability.numerics.backend.losses.labels import IGNORED, BinaryCoding, class_axis, class_labels
+from trainability.numerics.backend.losses.labels import BinaryCoding
+from trainability.numerics.backend.losses.masses import entries
 from trainability.numerics.backend.losses.named import NamedLoss, shaped_like
 from trainability.numerics.backend.tensors import tensors, widen
 
@@ -30,17 +31,27 @@ def prediction(outputs: Any) -> Tensor:
 
 
 class Objective:
-    """Called with a batch's outputs and labels, gives their loss."""
+    """Called with a batch's outputs and labels, gives their loss and its mass.
+
+    The loss is a mean over some terms, such as tokens. A batch's mass is their number, or their total weight.
+    """
 
     name: NamedLoss | None = None
     """Set if the loss is exactly the one of that name."""
     opaque = False
-    """Whether only running the loss can tell that it is a mean over examples."""
+    """Whether only running the loss can tell that it is a mean."""
+    needs_labels = True
     uneven: str | None = None
-    """Why examples carry unequal weight, once any were seen to."""
+    """Why examples differ in mass, once any were seen to."""
+    note: str | None = None
+    """What a result should say about this loss."""
+    beside_own_loss = False
+    """Whether the model gives a loss of its own among its outputs."""
 
     def reads(self, outputs: Any) -> Any:
-        """The part of the model's outputs that the loss looks at."""
+        """The part of the model's outputs that the loss is given."""
+        if self.beside_own_loss and isinstance(outputs, tuple | list):
+            outputs = [each for each in outputs if not isinstance(each, Tensor) or each.ndim]
         return prediction(outputs)
 
     def checked(self, outputs: Any, labels: Any) -> tuple[Any, Any]:
@@ -50,13 +61,14 @@ class Objective:
     def value(self, outputs: Any, labels: Any) -> Tensor:
         raise NotImplementedError
 
-    def mass(self, labels: Any) -> float:
-        """The weight of these checked labels in a mean over a larger batch."""
-        return len(tensors(labels)[0])
+    def masses(self, labels: Any) -> Tensor:
+        """The mass of each row of these labels, as the data gives them, in float64."""
+        return entries(tensors(labels)[0])
 
     def __call__(self, outputs: Any, labels: Any) -> tuple[Tensor, float]:
-        outputs, labels = self.checked(outputs, labels)
-        return self.value(outputs, labels), self.mass(labels)
+        loss, mass = self.value(*self.checked(outputs, labels)), float(self.masses(labels).sum())
+        # A batch in which every label is ignored has no loss, where torch says 0/0.
+        return (torch.zeros_like(loss) if self.opaque and not mass else loss), mass
 
 
 def single(labels: Any) -> Tensor:
@@ -82,46 +94,10 @@ class Elementwise(Objective):
 class NoLoss(Objective):
     """Stands in where only the outputs matter."""
 
+    needs_labels = False
+
     def checked(self, outputs: Tensor, labels: Any) -> tuple[Tensor, Any]:
         return outputs, labels
 
     def value(self, outputs: Tensor, labels: Any) -> Tensor:
         return outputs.mean()
-
-
-class Classification(Objective):
-    def __init__(self, module: nn.CrossEntropyLoss | nn.NLLLoss | None) -> None:
-        self._by_name, self._binary = module is None, BinaryCoding()
-        self._ignored = IGNORED if module is None else module.ignore_index
-        self._weight = None if module is None or module.weight is None else widen(module.weight.detach())
-        smoothing = getattr(module, "label_smoothing", 0.0)
-        self._options: dict[str, Any] = {"label_smoothing": smoothing} if smoothing else {}
-        self._function = functional.nll_loss if isinstance(module, nn.NLLLoss) else functional.cross_entropy
-        if self._function is functional.cross_entropy and self._weight is None and not smoothing:
-            self.name = NamedLoss.CROSS_ENTROPY
-        if self._weight is not None and len(self._weight.unique()) > 1:
-            self.uneven = "the loss has class weights"
-
-    def checked(self, outputs: Tensor, labels: Any) -> tuple[Tensor, Tensor]:
-        outputs = outputs.movedim(class_axis(outputs, single(labels), guess=self._by_name), 1)
-        labels = class_labels(outputs, labels, self._binary, self._ignored)
-        if not self.uneven and (labels == self._ignored).any():
-            self.uneven = "some labels are ignored"
-        return outputs, labels
-
-    def value(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        outputs = widen(outputs)
-        weight = None if self._weight is None else self._weight.to(outputs.device)
-        labels = widen(labels) if labels.is_floating_point() else labels.to(outputs.device)
-        mean = self._function(outputs, labels, weight, ignore_index=self._ignored, **self._options)
-        # A batch in which every label is ignored has no loss, where torch says 0/0.
-        return outputs.sum() * 0 if self.uneven and not self.mass(labels) else mean
-
-    def mass(self, labels: Tensor) -> float:
-        if labels.is_floating_point():
-            return len(labels)
-        counted = labels[labels != self._ignored]
-        if self._weight is None:
-            return len(counted) / labels[0].numel()
-        weights = self._weight[counted.to(self._weight.device)] / self._weight.max()
-        return float(weights.sum()) / labels[0].numel()

@@ -6,9 +6,12 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional
 
+from trainability.numerics.arguments import one_of
+from trainability.numerics.backend.losses.classification import Classification
 from trainability.numerics.backend.losses.custom import BinaryCrossEntropy, Custom
 from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.numerics.backend.losses.objective import Classification, Elementwise, Objective
+from trainability.numerics.backend.losses.objective import Elementwise, Objective
+from trainability.numerics.backend.losses.own import ModelLoss
 
 LossLike = str | Callable[[Any, Any], Tensor]
 _MODULES: dict[Any, Callable[[], nn.Module]] = {
@@ -23,6 +26,8 @@ _MODULES: dict[Any, Callable[[], nn.Module]] = {
 
 def make_objective(loss: LossLike) -> Objective:
     if isinstance(loss, str):
+        if one_of("loss", loss, [*(each.value for each in NamedLoss), "model"]) == "model":
+            return ModelLoss()
         name = NamedLoss(loss)
         return Classification(None) if name is NamedLoss.CROSS_ENTROPY else Elementwise(name)
     if isinstance(loss, type) or not callable(loss):
@@ -35,5 +40,7 @@ def make_objective(loss: LossLike) -> Objective:
     if type(module) is nn.SoftMarginLoss:
         return Elementwise(NamedLoss.LOGISTIC)
     if type(module) is nn.CrossEntropyLoss or type(module) is nn.NLLLoss:
-        return Classification(module) if module.reduction == "mean" else Custom(module)
+        # With smoothing, a label of weight zero adds to the loss but not to its mass.
+        massless = getattr(module, "label_smoothing", 0) and module.weight is not None and not module.weight.all()
+        return Classification(module) if module.reduction == "mean" and not massless else Custom(module)
     return BinaryCrossEntropy(module) if type(module) in (nn.BCELoss, nn.BCEWithLogitsLoss) else Custom(module)

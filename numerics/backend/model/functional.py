@@ -180,8 +180,8 @@ class FunctionalModel:
     def __call__(self, inputs: Any) -> Any:
         """Call the model, spreading a tuple or dict over its arguments if they fit."""
         positional, named = ((), inputs) if isinstance(inputs, dict) else (inputs, {})
-        if self._unpacks is None:
-            self._unpacks = not isinstance(inputs, Tensor) and _fits(self.module, positional, named)
+        if self._unpacks is None or isinstance(inputs, Tensor):
+            self._unpacks = None if isinstance(inputs, Tensor) else _fits(self.module, positional, named)
         with self.following_aliases():
             return self.module(*positional, **named) if self._unpacks else self.module(inputs)
 

@@ -3,12 +3,10 @@
 Axes: b examples, c differentiated scalars of each, g groups of a convolution, t positions that share the weight.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from trainability.numerics.backend.per_example.inner_products import (
     CACHE_ELEMENTS,
@@ -32,7 +30,17 @@ class Dense:
 
     def moments(self) -> tuple[Tensor, Tensor]:
         """Σ‖g_i‖² in float64, and Σg_i, flat."""
-        return _squared_rows(self.values).sum(), self.values.flatten(0, 1).sum(0)
+        return self.squares(), self.total()
+
+    def squares(self) -> Tensor:
+        return _squared_rows(self.values).sum()
+
+    def total(self) -> Tensor:
+        return self.values.flatten(0, 1).sum(0)
+
+    def scaled(self, scales: Tensor) -> "Dense":
+        """With each example's gradient multiplied by its own number."""
+        return Dense(_scaled(self.values, scales))
 
     def add_gram(self, gram: Tensor) -> None:
         """Add ⟨g_i, g_j⟩ to at least the upper triangle of a (bc, bc) matrix."""
@@ -52,6 +60,8 @@ class Outer:
     """(b, c, g, t, q)"""
     kernel: int = 1
     """The size of a convolution's kernel, over which p runs first, where the weight runs over its channels first."""
+    transposed: bool = False
+    """Whether the weight is (p, q), and not (q, p)."""
 
     def dense(self) -> Tensor:
         return self._as_weight(self._products())
@@ -60,25 +70,47 @@ class Outer:
         return torch.einsum("bcgtq,bgtp->bcgqp", self.signals, self.inputs).flatten(2)
 
     def _as_weight(self, flat: Tensor) -> Tensor:
+        if self.transposed:
+            return flat.unflatten(-1, (-1, self.inputs.shape[-1])).mT.flatten(-2)
         if self.kernel == 1:
             return flat
         return flat.unflatten(-1, (-1, self.kernel, self.inputs.shape[-1] // self.kernel)).mT.flatten(-3)
 
     def moments(self) -> tuple[Tensor, Tensor]:
+        squares = self._factored_squares()
+        return self._formed_moments() if squares is None else (squares, self.total())
+
+    def squares(self) -> Tensor:
+        squares = self._factored_squares()
+        return self._formed_moments()[0] if squares is None else squares
+
+    def _factored_squares(self) -> Tensor | None:
+        """None if forming each gradient is cheaper."""
         inputs, signals = self.inputs, self.signals[:, 0]
-        (examples, groups, positions, p), q = inputs.shape, signals.shape[-1]
+        (*_, positions, p), q = inputs.shape, signals.shape[-1]
         if positions == 1:
-            squares = (_squared_rows(inputs) * _squared_rows(signals)).sum()
-        elif positions**2 * (p + q + FLOPS_PER_ELEMENT_MOVED) < FLOPS_PER_ELEMENT_MOVED * p * q / 4:
-            squares = widen(((inputs @ inputs.mT) * (signals @ signals.mT)).sum((2, 3))).clamp(min=0).sum()
-        else:
-            squares, total = widen(inputs.new_zeros(())), inputs.new_zeros(groups * p * q)
-            for rows in blocks(examples, CACHE_ELEMENTS // len(total)):
-                block = Dense((inputs[rows].mT @ signals[rows]).flatten(1)[:, None]).moments()
-                squares, total = squares + block[0], total.add_(block[1])
-            return squares, self._as_weight(total.view(groups, p, q).mT.flatten())
-        total = signals.transpose(0, 1).flatten(1, 2).mT @ inputs.transpose(0, 1).flatten(1, 2)
-        return squares, self._as_weight(total.flatten())
+            return (_squared_rows(inputs) * _squared_rows(signals)).sum()
+        if positions**2 * (p + q + FLOPS_PER_ELEMENT_MOVED) < FLOPS_PER_ELEMENT_MOVED * p * q / 4:
+            return widen(((inputs @ inputs.mT) * (signals @ signals.mT)).sum((2, 3))).clamp(min=0).sum()
+        return None
+
+    def _formed_moments(self) -> tuple[Tensor, Tensor]:
+        inputs, signals = self.inputs, self.signals[:, 0]
+        (examples, groups, _, p), q = inputs.shape, signals.shape[-1]
+        squares, total = widen(inputs.new_zeros(())), inputs.new_zeros(groups * p * q)
+        for rows in blocks(examples, CACHE_ELEMENTS // len(total)):
+            block = Dense((inputs[rows].mT @ signals[rows]).flatten(1)[:, None]).moments()
+            squares, total = squares + block[0], total.add_(block[1])
+        return squares, self._as_weight(total.view(groups, p, q).mT.flatten())
+
+    def total(self) -> Tensor:
+        inputs, signals = (each.transpose(0, 1).flatten(1, 2) for each in (self.inputs, self.signals[:, 0]))
+        return (inputs.mT @ signals).flatten() if self.transposed else self._as_weight((signals.mT @ inputs).flatten())
+
+    def scaled(self, scales: Tensor) -> "Outer":
+        if self.inputs.shape[-1] < self.signals.shape[-1]:
+            return replace(self, inputs=_scaled(self.inputs, scales))
+        return replace(self, signals=_scaled(self.signals, scales))
 
     def add_gram(self, gram: Tensor) -> None:
         (_, scalars, groups, positions, q), p = self.signals.shape, self.inputs.shape[-1]
@@ -90,7 +122,7 @@ class Outer:
                 Dense(Outer(self.inputs, self.signals[..., units])._products()).add_gram(gram)
 
     def widened(self) -> "Outer":
-        return Outer(widen(self.inputs), widen(self.signals), self.kernel)
+        return replace(self, inputs=widen(self.inputs), signals=widen(self.signals))
 
 
 @dataclass(frozen=True)
@@ -109,9 +141,18 @@ class Lookup:
         return table.scatter_add_(2, self.indices[:, None, :, None].expand_as(self.signals), self.signals).flatten(2)
 
     def moments(self) -> tuple[Tensor, Tensor]:
-        indices, _, sums = self._touched()
-        total = sums.new_zeros(self.table_rows, sums.shape[-1]).index_add_(0, indices, sums[:, 0])
-        return _squared_rows(sums).sum(), total.flatten()
+        return self.squares(), self.total()
+
+    def squares(self) -> Tensor:
+        return _squared_rows(self._touched()[2]).sum()
+
+    def total(self, onto: Tensor | None = None) -> Tensor:
+        q = self.signals.shape[-1]
+        table = self.signals.new_zeros(self.table_rows, q) if onto is None else onto.view(-1, q)
+        return table.index_add_(0, self.indices.flatten(), self.signals[:, 0].flatten(0, 1)).flatten()
+
+    def scaled(self, scales: Tensor) -> "Lookup":
+        return replace(self, signals=_scaled(self.signals, scales))
 
     def add_gram(self, gram: Tensor) -> None:
         indices, examples, sums = self._touched()
@@ -136,53 +177,51 @@ class Lookup:
         return pairs // count, pairs % count, sums
 
 
-Factor = Dense | Outer | Lookup
+@dataclass(frozen=True)
+class Tied:
+    """The sum of both, for a table that is an embedding and an output layer, as in a language model."""
+
+    lookup: Lookup
+    outer: Outer
+
+    def dense(self) -> Tensor:
+        return self.lookup.dense() + self.outer.dense()
+
+    def moments(self) -> tuple[Tensor, Tensor]:
+        return self.squares(), self.total()
+
+    def squares(self) -> Tensor:
+        inputs, signals = self.outer.inputs[:, 0], self.outer.signals[:, 0, 0]
+        at_rows = signals.gather(2, self.lookup.indices[:, None].expand(-1, signals.shape[1], -1))
+        cross = widen((at_rows * (inputs @ self.lookup.signals[:, 0].mT)).sum((1, 2))).sum()
+        return self.outer.squares() + self.lookup.squares() + 2 * cross
+
+    def total(self) -> Tensor:
+        return self.lookup.total(self.outer.total())
+
+    def scaled(self, scales: Tensor) -> "Tied":
+        return Tied(self.lookup.scaled(scales), self.outer.scaled(scales))
+
+    def add_gram(self, gram: Tensor) -> None:
+        self.lookup.add_gram(gram)
+        self.outer.add_gram(gram)
+        inputs, signals = self.outer.inputs[:, 0], self.outer.signals[:, :, 0]
+        columns = [
+            torch.einsum("bcts,btds->bcd", signals[..., indices], torch.einsum("btp,dsp->btds", inputs, own))
+            for indices, own in zip(self.lookup.indices, self.lookup.signals, strict=True)
+        ]
+        cross = torch.cat(columns, 2).flatten(0, 1)
+        gram += cross + cross.T
+
+    def widened(self) -> "Tied":
+        return Tied(self.lookup.widened(), self.outer.widened())
 
 
-def add(uses: Sequence[Factor]) -> Factor:
-    """The gradients of a weight that is used several times."""
-    joined = _join(uses, lambda parts, axis: torch.cat(parts, axis))
-    return joined or Dense(sum((use.dense() for use in uses[1:]), uses[0].dense()))
+Factor = Dense | Outer | Lookup | Tied
 
 
-def stack(parts: Sequence[Factor]) -> Factor:
-    """The gradients of several batches as one."""
-    return _join(parts, _padded_rows) or Dense(torch.cat([part.dense() for part in parts]))
-
-
-def zeros_like(factor: Factor, examples: int) -> Factor:
-    """Zero gradients, in the same form, for examples that never used the weight."""
-
-    def zeros(tensor: Tensor) -> Tensor:
-        return tensor.new_zeros(examples, *tensor.shape[1:])
-
-    if isinstance(factor, Outer):
-        return Outer(zeros(factor.inputs), zeros(factor.signals), factor.kernel)
-    if isinstance(factor, Lookup):
-        return Lookup(zeros(factor.indices), zeros(factor.signals), factor.table_rows)
-    return Dense(zeros(factor.values))
-
-
-def _join(parts: Sequence[Factor], join: Callable[[list[Tensor], int], Tensor]) -> Factor | None:
-    """Factors of one form, joined by a function of their tensors and their axis of positions."""
-    if len(parts) == 1:
-        return parts[0]
-    outers = [part for part in parts if isinstance(part, Outer)]
-    if len(outers) == len(parts) and len({part.inputs.shape[1] for part in outers}) == 1:
-        inputs, signals = join([part.inputs for part in outers], 2), join([part.signals for part in outers], 3)
-        return Outer(inputs, signals, outers[0].kernel)
-    lookups = [part for part in parts if isinstance(part, Lookup)]
-    if len(lookups) == len(parts):
-        indices, signals = join([part.indices for part in lookups], 1), join([part.signals for part in lookups], 2)
-        return Lookup(indices, signals, lookups[0].table_rows)
-    return None
-
-
-def _padded_rows(parts: list[Tensor], axis: int) -> Tensor:
-    longest = max(part.shape[axis] for part in parts)
-    later_axes = (0, 0) * (parts[0].ndim - axis - 1)
-    padded = (functional.pad(part, (*later_axes, 0, longest - part.shape[axis])) for part in parts)
-    return torch.cat(parts if all(part.shape[axis] == longest for part in parts) else list(padded))
+def _scaled(values: Tensor, scales: Tensor) -> Tensor:
+    return values * scales.to(values).view(-1, *[1] * (values.ndim - 1))
 
 
 def _squared_rows(values: Tensor) -> Tensor:

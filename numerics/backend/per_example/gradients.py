@@ -5,21 +5,22 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.data.examples import Batch
+from trainability.numerics.backend.data.batch import Batch
 from trainability.numerics.backend.model.functional import Weights
-from trainability.numerics.backend.per_example import factors
+from trainability.numerics.backend.per_example import joining
 from trainability.numerics.backend.per_example.factors import Dense, Factor
 from trainability.numerics.backend.per_example.layer_recorder import LayerRecorder, Use
 from trainability.numerics.backend.task import Task, gradient
-from trainability.numerics.backend.tensors import map_tensors, nbytes, select_rows, tensors
+from trainability.numerics.backend.tensors import all_finite, concatenated, form, map_tensors, nbytes, tensors
 from trainability.numerics.backend.vmap_rules.batching import Branches
+from trainability.numerics.backend.vmap_rules.whole_batch import is_mapped
 from trainability.numerics.batches import Rows
 
 Scalars = Callable[[Any, Any], Tensor]
@@ -36,7 +37,7 @@ class Recording:
     uses: dict[str, list[Use]]
 
 
-_Route = Callable[[Batch, Weights, Scalars], list[Recording]]
+_Route = Callable[[Rows, Weights, Scalars], list[Recording]]
 
 
 class ExampleGradients:
@@ -54,15 +55,15 @@ class ExampleGradients:
     def factor(self, name: str) -> Factor:
         scalars = len(self.values)
         parts = [
-            factors.add([use.factor(_stacked(use.signals, scalars)) for use in each.uses[name]])
+            joining.add([use.factor(_stacked(use.signals, scalars)) for use in each.uses[name]])
             if name in each.uses
             else None
             for each in self.recordings
         ]
         present = next(part for part in parts if part)
-        return factors.stack(
+        return joining.stack(
             [
-                part or factors.zeros_like(present, each.examples)
+                part or joining.zeros_like(present, each.examples)
                 for part, each in zip(parts, self.recordings, strict=True)
             ]
         )
@@ -76,11 +77,14 @@ class ExampleGradients:
 
     def moments(self, name: str) -> tuple[float, Tensor]:
         """Σ‖g_i‖² and Σg_i for one weight."""
-        factor = self.factor(name)
-        squares, total = factor.moments()
-        if total.dtype != torch.float64 and not SAFE_SQUARES[0] < squares < SAFE_SQUARES[1]:
-            squares, _ = factor.widened().moments()
-        return float(squares), total
+        return safe_moments(self.factor(name))
+
+
+def safe_moments(factor: Factor) -> tuple[float, Tensor]:
+    squares, total = factor.moments()
+    if total.dtype != torch.float64 and not SAFE_SQUARES[0] < squares < SAFE_SQUARES[1]:
+        squares, _ = factor.widened().moments()
+    return float(squares), total
 
 
 def _stacked(signals: dict[int, Tensor], scalars: int) -> Tensor:
@@ -97,16 +101,21 @@ class PerExample:
     plain autograd's.
     """
 
-    def __init__(self, task: Task, scalars: Scalars) -> None:
-        self._task, self._scalars = task, scalars
+    def __init__(self, task: Task, scalars: Scalars, *, of_loss: bool = False) -> None:
+        """`of_loss` says that the scalars, like the loss and unlike the outputs, are to be the same with padding."""
+        self._task, self._scalars, traits = task, scalars, task.traits
+        self._check_on_batch = of_loss or task.examples.stacked
         self._routes: list[_Route] = [partial(self._looped, recorded=True), partial(self._looped, recorded=False)]
-        if task.traits.batch_first and not (task.traits.loss_reads_weights or task.traits.stateful):
-            self._routes.insert(0, self._direct if task.traits.rowwise else self._mapped)
+        if not (traits.loss_reads_weights or traits.stateful or traits.model_differentiates):
+            if traits.rowwise:
+                self._routes.insert(0, self._rowwise)
+            elif traits.batch_first or task.objective.opaque:
+                self._routes.insert(0, self._mapped)
         self._rehearse()
 
     @property
     def is_batched(self) -> bool:
-        return self._routes[0] in (self._direct, self._mapped)
+        return self._routes[0] in (self._rowwise, self._mapped)
 
     def over(
         self, rows: Rows | None = None, names: list[str] | None = None, most_rows: float = math.inf
@@ -125,9 +134,8 @@ class PerExample:
                 chunk.recordings.clear()
 
     def _attempt(self, rows: Rows, weights: Weights) -> ExampleGradients | None:
-        batch = self._task.take(rows)
         try:
-            return ExampleGradients(self._routes[0](batch, weights, self._scalars))
+            return ExampleGradients(self._routes[0](rows, weights, self._scalars))
         except Exception:
             if len(self._routes) == 1:
                 raise
@@ -137,10 +145,7 @@ class PerExample:
 
     def stored_bytes(self, scalars: int) -> dict[str, float]:
         """What the result holds of one example, for each weight, if this many scalars are differentiated."""
-        rehearsal = (
-            self._rehearsal
-            or self._routes[0](self._task.take(self._task.trial_rows), self._task.model.weights, self._mixed)[0]
-        )
+        rehearsal = self._rehearsal or self._routes[0](self._task.trial_rows, self._task.model.weights, self._mixed)[0]
         return {
             name: sum(use.kept_bytes + scalars * nbytes(use.signals) for use in uses) / rehearsal.examples
             for name, uses in rehearsal.uses.items()
@@ -149,7 +154,7 @@ class PerExample:
     def _rehearse(self) -> None:
         """Settle on a route, and learn how much memory it takes."""
         self._rehearsal: Recording | None = None
-        if self._routes[0] == self._direct:
+        if self._routes[0] == self._rowwise:
             self._chunk_size = self._task.chunk_size()
             return
         while len(self._routes) > 1:
@@ -159,7 +164,7 @@ class PerExample:
             del self._routes[0]
         else:
             # The last route is autograd itself, so only the model or the loss can be at fault.
-            if not self._matches_autograd() and not self._task.coupling:
+            if not self._matches_autograd() and not self._task.indivisible:
                 self._task.traits.model_coupling = "a batch's gradient is not the sum of its examples' gradients"
         example_bytes = self._task.traits.example_bytes + sum(self.stored_bytes(1).values())
         self._chunk_size = max(1, int(2 * self._task.chunk_bytes() // example_bytes))
@@ -170,52 +175,72 @@ class PerExample:
         return (values * torch.arange(1, len(values) + 1, device=values.device)).sum()[None]
 
     def _matches_autograd(self) -> bool:
-        task, weights, rows = self._task, self._task.model.weights, self._task.trial_rows[[0, -1]]
-        found = ExampleGradients(self._routes[0](task.take(rows), weights, self._mixed))
+        # The largest example comes first, as the rehearsal's first recording sets the size of a chunk.
+        task, weights, rows = self._task, self._task.model.weights, self._task.trial_rows[[-1, 0]]
+        found = ExampleGradients(self._routes[0](rows, weights, self._mixed))
         self._rehearsal = found.recordings[0]
-        inputs, labels = task.take(rows)
-        expected = gradient(self._mixed(task.outputs(inputs), labels)[0], weights)
+        batches = [task.take(rows)] if self._check_on_batch else task.singles(rows)
+        expected = gradient(torch.cat([self._mixed(task.outputs(x), y) for x, y in batches]).sum(), weights)
         scale = gap = 0.0
+        names = set(found.names)
         for name, total in expected.items():
-            squares, own = found.moments(name) if name in found.names else (0.0, 0)
-            scale, gap = scale + squares, gap + float(torch.linalg.vector_norm(total.flatten() - own)) ** 2
-        return not gap > task.tolerance * scale
+            squares, own = found.moments(name) if name in names else (0.0, total.new_zeros(total.numel()))
+            scale, gap = scale + squares, gap + float(torch.linalg.vector_norm(own.sub_(total.flatten()))) ** 2
+        # A route may give NaN where autograd does not, as for an example whose labels are all ignored.
+        return gap <= task.tolerance * scale or not all_finite(expected)
 
-    def _mapped(self, batch: Batch, weights: Weights, scalars: Scalars) -> list[Recording]:
+    def _mapped(self, rows: Rows, weights: Weights, scalars: Scalars) -> list[Recording]:
+        if self._task.examples.stacked:
+            return self._by_branch(self._task.take(rows), len(rows), weights, scalars)
+        recordings = []
+        # Examples that were collated alone, and came out in one form, are mapped together.
+        for shared, group in groupby(self._task.singles(rows), form):
+            if shared is None:
+                raise NotImplementedError("only tensors can be mapped")
+            singles = list(group)
+            recordings += self._by_branch(concatenated(singles), len(singles), weights, scalars)
+        return recordings
+
+    def _by_branch(self, batch: Batch, count: int, weights: Weights, scalars: Scalars) -> list[Recording]:
+        """For `count` examples, each an equal share of every tensor's first axis."""
         versions = [leaf._version for leaf in tensors(batch)]
         try:
-            return [self._together(batch, weights, scalars)]
+            return [self._together(batch, count, weights, scalars)]
         except Branches as branches:
             if versions != [leaf._version for leaf in tensors(batch)]:
                 raise
             edges = branches.edges
-        runs = (select_rows(batch, slice(*bounds)) for bounds in pairwise(edges))
-        return [
-            recording for run in runs for recording in self._mapped(map_tensors(torch.clone, run), weights, scalars)
-        ]
 
-    def _together(self, batch: Batch, weights: Weights, scalars: Scalars) -> Recording:
-        count = len(tensors(batch.labels)[0])
-        recorder = LayerRecorder(weights, mapped=True)
+        def run(start: int, stop: int) -> list[Recording]:
+            part = map_tensors(lambda each: each.unflatten(0, (count, -1))[start:stop].flatten(0, 1).clone(), batch)
+            return self._by_branch(part, stop - start, weights, scalars)
+
+        return [recording for bounds in pairwise(edges) for recording in run(*bounds)]
+
+    def _together(self, batch: Batch, count: int, weights: Weights, scalars: Scalars) -> Recording:
+        task, recorder = self._task, LayerRecorder(weights, mapped=True)
         # Expanding copies nothing, and a gradient with respect to the result is one for each example.
         own = {name: each.detach().expand(count, *each.shape).requires_grad_() for name, each in weights.items()}
         with self._others_constant(weights):
-            outputs = self._task.mapped_outputs(own, batch.inputs, count, recorder.watching)
-        return _differentiate(scalars(outputs, batch.labels), own, recorder, count)
+            if task.traits.batch_first:
+                values = scalars(task.mapped_outputs(own, batch, count, recorder.watching), batch.labels)
+            else:
+                values = task.mapped_outputs(own, batch, count, recorder.watching, scalars).sum(0)
+                if not all_finite(values):
+                    raise FloatingPointError("the loss of an example without labels cannot be mapped")
+        return _differentiate(values, own, recorder, count)
 
-    def _looped(self, batch: Batch, weights: Weights, scalars: Scalars, *, recorded: bool) -> list[Recording]:
-        rows = range(len(tensors(batch.labels)[0]))
-        singles = (map_tensors(torch.clone, select_rows(batch, slice(row, row + 1))) for row in rows)
-        return [self._direct(single, weights, scalars, recorded=recorded)[0] for single in singles]
+    def _looped(self, rows: Rows, weights: Weights, scalars: Scalars, *, recorded: bool) -> list[Recording]:
+        return [self._direct(single, 1, weights, scalars, recorded=recorded) for single in self._task.singles(rows)]
 
-    def _direct(self, batch: Batch, weights: Weights, scalars: Scalars, *, recorded: bool = True) -> list[Recording]:
-        """For one example, or for any number if the model is rowwise."""
-        inputs, labels = batch
-        count = len(tensors(labels)[0])
+    def _rowwise(self, rows: Rows, weights: Weights, scalars: Scalars) -> list[Recording]:
+        return [self._direct(self._task.take(rows), len(rows), weights, scalars, recorded=True)]
+
+    def _direct(self, batch: Batch, count: int, weights: Weights, scalars: Scalars, *, recorded: bool) -> Recording:
         recorder = LayerRecorder(weights, mapped=False, rows=count)
         with self._others_constant(weights):
-            outputs = self._task.outputs(inputs, under=recorder.watching(weights) if recorded else nullcontext())
-            return [_differentiate(scalars(outputs, labels), weights, recorder, count)]
+            outputs = self._task.outputs(batch.inputs, under=recorder.watching(weights) if recorded else nullcontext())
+            return _differentiate(scalars(outputs, batch.labels), weights, recorder, count)
 
     def _others_constant(self, weights: Weights) -> AbstractContextManager[None]:
         model = self._task.model
@@ -236,6 +261,11 @@ def _differentiate(values: Tensor, weights: Weights, recorder: LayerRecorder, co
 
 
 def summed_loss(task: Task, outputs: Any, labels: Any) -> Tensor:
-    """The `Scalars` whose one quantity is the loss."""
+    """The `Scalars` whose one quantity is the loss times its mass."""
+    if any(map(is_mapped, tensors(labels))):
+        # Inside vmap, a mass cannot be read as a number.
+        with task.model.following_aliases():
+            loss = task.objective.value(*task.objective.checked(outputs, labels))
+        return (loss * task.objective.masses(labels).sum())[None]
     loss, mass = task.loss_of(outputs, labels)
     return (loss * mass)[None]

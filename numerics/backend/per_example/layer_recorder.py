@@ -56,7 +56,17 @@ class LayerRecorder(Batching):
         recorded = rule(self, func, *args, **(kwargs or {})) if rule and torch.is_grad_enabled() else None
         return super().__torch_function__(func, types, args, kwargs) if recorded is None else recorded
 
-    def _linear(self, func: Any, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
+    def _addmm(
+        self, func: Any, input: Tensor, mat1: Tensor, mat2: Tensor, *others: Any, **options: Any
+    ) -> Tensor | None:
+        """A linear layer that stores its weight transposed, as GPT-2's do."""
+        if others or options or id(input) not in self._names:
+            return None
+        return self._linear(lambda rows, weight, bias: func(bias, rows, weight), mat1, mat2, input, transposed=True)
+
+    def _linear(
+        self, func: Any, input: Tensor, weight: Tensor, bias: Tensor | None = None, *, transposed: bool = False
+    ) -> Tensor | None:
         if id(weight) not in self._names or weight.ndim != 2 or (bias is not None and bias.ndim != 1):
             return None
 
@@ -67,7 +77,7 @@ class LayerRecorder(Batching):
             outputs = self._record(
                 func(rows, self._plain(weight), self._plain(bias)),
                 rows,
-                (weight, lambda signals: Outer(kept, by_position(signals)[:, :, None])),
+                (weight, lambda signals: Outer(kept, by_position(signals)[:, :, None], transposed=transposed)),
                 (bias, lambda signals: _summed(by_position(signals))),
             )
             return outputs.view(*inputs.shape[:-1], -1)
@@ -150,6 +160,7 @@ class LayerRecorder(Batching):
 
 _RULES: dict[Any, Callable[..., Tensor | None]] = {
     functional.linear: LayerRecorder._linear,
+    torch.addmm: LayerRecorder._addmm,
     functional.conv1d: LayerRecorder._convolution,
     functional.conv2d: LayerRecorder._convolution,
     functional.conv3d: LayerRecorder._convolution,

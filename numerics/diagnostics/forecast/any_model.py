@@ -1,5 +1,6 @@
 """The forecast for any torch module."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -97,7 +98,7 @@ def forecast_task(
 
     with np.errstate(all="ignore"):
         gains = _by_engine(task, plan, lr) or _by_torch(task, rule, plan, lr, seed)
-    return Forecast({k: float(gain[0]) for k, gain in gains.items()})
+    return Forecast({k: math.nan if task.signed else float(gain[0]) for k, gain in gains.items()})
 
 
 def _by_engine(task: Task, plan: Callable[..., Design], lr: float) -> dict[int, Floats] | None:
@@ -117,13 +118,13 @@ def _by_engine(task: Task, plan: Callable[..., Design], lr: float) -> dict[int, 
 
 
 def _by_torch(task: Task, rule: UpdateRule, plan: Callable[..., Design], lr: float, seed: int) -> dict[int, Floats]:
-    if task.objective.opaque:
+    if task.objective.opaque or not task.examples.stacked:
         survey(task)
-    keys = []
-    for inputs, labels in task.batches():
+    keys = [] if task.examples.stacked else [[np.arange(task.size)]]
+    for inputs, labels in task.batches() if task.examples.stacked else ():
         # Checking the labels settles whether they weigh alike.
         parts = inputs, labels if task.objective.opaque else task.checked_labels(labels)
-        keys.append([sort_key(tensors(part)[0].to("cpu", torch.float32).numpy()) for part in parts])
+        keys.append([sort_key(tensors(part)[0].detach().to("cpu", torch.float32).numpy()) for part in parts])
     order = np.lexsort(np.concatenate(keys, axis=1))
     return forecast_gains(_TorchDescent(task, rule, seed), plan(order, compiled=False), lr, unbiased=not task.coupling)
 
@@ -135,7 +136,7 @@ class _TorchDescent:
     def gradient(self, rows: Rows) -> tuple[Floats, NDArray[Any]]:
         task = self._task
         loss, gradient = task.loss_and_gradient(task.model.weights, map(task.take, task.chunks(rows=rows)))
-        task.require_relative(loss)
+        task.settle_sign(loss)
         return np.array([loss]), flattened(gradient).cpu().numpy()[None]
 
     def falls(self, batches: Rows, steps: Sequence[int], rows: Rows) -> Floats:

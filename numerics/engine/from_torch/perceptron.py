@@ -25,7 +25,12 @@ class Perceptron(NamedTuple):
 def as_perceptron(task: Task) -> Perceptron | None:
     """With its labels checked, if the model is a plain multilayer perceptron under a named loss."""
     loss, inputs = task.objective.name, task.take(task.trial_rows).inputs
-    if loss is None or not isinstance(inputs, Tensor) or task.size * nbytes(inputs[0]) > MOST_BYTES:
+    if (
+        loss is None
+        or not task.examples.stacked
+        or not isinstance(inputs, Tensor)
+        or task.size * nbytes(inputs[0]) > MOST_BYTES
+    ):
         return None
     if task.model.gradient_hooks():
         return None

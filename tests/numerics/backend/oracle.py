@@ -1,6 +1,8 @@
 """The definitions, one example at a time in float64, with nothing from the package."""
 
 import copy
+from collections import Counter
+from itertools import product
 
 import numpy as np
 import torch
@@ -82,3 +84,31 @@ def effective_rank(matrix):
 def energy_rank(matrix):
     squares = torch.linalg.svdvals(matrix.detach().double()).square()
     return next(r for r in range(1, len(squares) + 1) if squares[:r].sum() >= 0.99 * squares.sum())
+
+
+def enumerated_readiness(model, loss_of_rows, count, batch_size):
+    """From every mini-batch that can be drawn. One without labels has no gradient."""
+
+    def squared(rows):
+        loss = loss_of_rows(list(rows))
+        return 0 if loss.isnan() else flat_gradient(loss, model).square().sum().item()
+
+    batches = Counter(tuple(sorted(rows)) for rows in product(range(count), repeat=batch_size))
+    second_moment = sum(times * squared(rows) for rows, times in batches.items()) / count**batch_size
+    loss, whole = loss_of_rows(list(range(count))).item(), squared(range(count))
+    strength, reliability = whole / loss, whole / second_moment
+    return {"loss": loss, "strength": strength, "reliability": reliability, "readiness": strength * reliability}
+
+
+def descended_gains(model, loss_of_rows, count, batches, lr):
+    """After all of each rollout's steps of SGD. `loss_of_rows` takes the model and the rows."""
+    values = []
+    for rollout in batches:
+        net = twin(model)
+        optimizer = torch.optim.SGD(net.parameters(), lr)
+        for rows in rollout.tolist():
+            optimizer.zero_grad()
+            loss_of_rows(net, rows).backward()
+            optimizer.step()
+        values.append(1 - (loss_of_rows(net, range(count)) / loss_of_rows(model, range(count))).item())
+    return values

@@ -13,7 +13,7 @@ import trainability as tr
 from tests.numerics.backend import oracle
 from tests.numerics.backend.zoo import Net
 from trainability.numerics.backend import task
-from trainability.numerics.backend.data import examples
+from trainability.numerics.backend.data import examples, stacked
 
 torch.manual_seed(0)
 MODEL = nn.Sequential(nn.Linear(4, 5), nn.ReLU(), nn.Linear(5, 3)).double()
@@ -134,6 +134,6 @@ def test_bad_data_is_named(bad, message, measure):
 
 
 def test_an_endless_stream_is_refused(monkeypatch):
-    monkeypatch.setattr(examples, "MOST_STREAMED_EXAMPLES", 10)
+    monkeypatch.setattr(stacked, "MOST_STREAMED_EXAMPLES", 10)
     with pytest.raises(ValueError, match="finite part"):
         tr.readiness(MODEL, Stream(), "cross_entropy")

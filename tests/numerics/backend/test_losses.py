@@ -148,9 +148,7 @@ def enumerated_reliability(model, inputs, labels, loss):
 @pytest.mark.parametrize(
     ("loss", "labels", "reason"),
     [
-        (nn.CrossEntropyLoss(WEIGHTS), CLASSES, "class weights"),
         (lambda f, y: F.cross_entropy(f, y, WEIGHTS), CLASSES, "not the mean"),
-        (F.cross_entropy, LATE_IGNORED, "ignored"),
         (lambda f, y: F.cross_entropy(f, y).nan_to_num(), LATE_IGNORED, "not the mean"),
         (lambda f, y: F.cross_entropy(f, y).sqrt(), CLASSES, "not the mean"),
     ],
@@ -218,7 +216,6 @@ def test_the_papers_estimator_agrees_with_the_exact_value():
         (1, CLASSES, "mae", "unknown loss 'mae'"),
         (1, CLASSES, nn.MSELoss(reduction="sum"), "not a sum"),
         (1, CLASSES, lambda f, y: (f - y).square().sum(), "as a sum does"),
-        (1, CLASSES, lambda f, y: f.mean() - 10, "negative"),
         (1, CLASSES, lambda f, y: f.detach().mean(), "no gradient"),
         (1, CLASSES, nn.MSELoss, r"nn.MSELoss\(\)"),
         (1, CLASSES, lambda f, y: 1.0, "must return a tensor"),

@@ -1,0 +1,50 @@
+"""Whether a loss that can only be run takes negative values, as a policy-gradient loss does."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+import torch
+
+from trainability.numerics.backend.additivity import FAILURES
+from trainability.numerics.backend.task import ROUNDING, SIGNED, TRIAL_EXAMPLES, Task
+from trainability.numerics.backend.tensors import map_tensors, select_rows
+
+EXAMPLES = 48
+MOST_BYTES = 2**25
+"""A larger model is not run again for this, if it would have to be run on each example by itself."""
+
+
+@torch.no_grad()
+def inspect_sign(task: Task) -> None:
+    """From single examples, since their mean may cancel to a rounding error of either sign."""
+    rows = task.sample(EXAMPLES, 0)
+    found = list(_losses(task, rows[:, None]))
+    task.traits.sampled_loss = sum(loss * mass for loss, mass in found)
+    if task.indivisible and task.size > 2:
+        # A loss that normalises over its batch has no value on one example.
+        found += _losses(task, np.stack([rows, np.roll(rows, 1), np.roll(rows, 2)], 1))
+    losses = np.array([loss for loss, _ in found])
+    if len(losses) and losses.min() < -ROUNDING * np.abs(losses).mean():
+        task.signed = SIGNED
+
+
+def _losses(task: Task, groups: np.ndarray) -> Iterator[tuple[float, float]]:
+    """The loss and the mass of each group of rows that has a finite one."""
+    traits = task.traits
+    cut = task.examples.stacked and traits.batch_first and not traits.loss_reads_weights
+    if not cut and task.model.nbytes > MOST_BYTES:
+        return
+    size = groups.shape[1]
+    for part in np.array_split(groups, math.ceil(groups.size / max(task.chunk_size(), TRIAL_EXAMPLES))):
+        if cut:
+            inputs, labels = task.take(part.ravel())
+            whole = task.outputs(inputs), labels
+        for index, rows in enumerate(part):
+            with suppress(*FAILURES):
+                if cut:
+                    own = map_tensors(torch.clone, select_rows(whole, slice(index * size, (index + 1) * size)))
+                loss, mass = task.loss_of(*own) if cut else task.loss(task.take(rows))
+                if loss.isfinite():
+                    yield loss.item(), mass

@@ -1,0 +1,96 @@
+"""The moments behind readiness: L, g, and E‖ĝ‖² for mini-batches drawn with replacement."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainability.numerics.backend.additivity import NOT_A_MEAN, same_loss, vet_loss
+from trainability.numerics.backend.data.collated import Collated
+from trainability.numerics.backend.inspection import survey
+from trainability.numerics.backend.model.functional import Weights
+from trainability.numerics.backend.per_example.gradients import PerExample, safe_moments, summed_loss
+from trainability.numerics.backend.per_example.uneven import UnevenMoment
+from trainability.numerics.backend.task import SIGNED, Task, require_mass
+from trainability.numerics.backend.tensors import squared_norm
+from trainability.numerics.progress import Progress, silent
+from trainability.numerics.quantities import batch_second_moment
+
+
+@dataclass(frozen=True)
+class Moments:
+    loss: float
+    gradient: Weights
+    squared_gradient: float
+    second_moment: float | None = None
+    """E‖ĝ‖², where that was asked for and the examples' own gradients settle it."""
+
+
+def moments(task: Task, batch_size: int | None, progress: Progress = silent) -> Moments:
+    """With E‖ĝ‖² for this batch size, if it is not None."""
+    found = _example_moments(task, batch_size, progress) if batch_size and not task.indivisible else None
+    if found is None:
+        if task.objective.opaque and not task.indivisible:
+            survey(task)
+        loss, gradient = task.loss_and_gradient(task.model.weights, task.batches(progress, "readiness"))
+        found = Moments(loss, gradient, squared_norm(gradient))
+    task.settle_sign(found.loss)
+    if task.objective.opaque and found.loss == 0 and found.squared_gradient > 0:
+        # A step down this gradient would make the loss negative.
+        task.signed = SIGNED
+    return found
+
+
+def _example_moments(task: Task, batch_size: int, progress: Progress) -> Moments | None:
+    """None if the data turns out to couple its examples."""
+
+    def vetted_loss(outputs: Any, labels: Any) -> Tensor:
+        vet_loss(task, outputs, labels)
+        return summed_loss(task, outputs, labels)
+
+    route, examples = PerExample(task, vetted_loss, of_loss=True), task.examples
+    # Unless examples are known to differ in mass, the pass that finds it out is saved.
+    first_mass = float(task.objective.masses(task.take(np.arange(1)).labels).sum())
+    assumed_even = examples.stacked and not task.objective.uneven and first_mass > 0
+    masses = np.full(task.size, first_mass) if assumed_even else task.masses()
+    mass = require_mass(float(masses.sum()))
+    uneven = UnevenMoment(masses, batch_size, task.model.weights) if masses.min() < masses.max() else None
+    if uneven:
+        task.objective.uneven = task.objective.uneven or "examples differ in their numbers of labels"
+    # Examples of one shape, side by side, run together.
+    rows = examples.shape_of.argsort(kind="stable") if isinstance(examples, Collated) else np.arange(task.size)
+    loss, squares, done = 0.0, 0.0, 0
+    summed: Weights = {}
+    for chunk in route.over(rows):
+        if task.indivisible:
+            return None
+        if assumed_even and task.objective.uneven:
+            return _example_moments(task, batch_size, progress)
+        own_rows = rows[done : (done := done + chunk.examples)]
+        loss += chunk.values.item()
+        for name in chunk.names:
+            factor = chunk.pop(name)
+            if uneven:
+                uneven.add(name, factor, own_rows)
+            own_squares, total = (0.0, factor.total()) if uneven else safe_moments(factor)
+            squares, summed[name] = squares + own_squares, summed[name].add_(total) if name in summed else total
+        progress("readiness", done, task.size)
+    loss /= mass
+    task.require_finite("the loss", loss)
+    # Examples that were run alone have not shown what a batch, with its padding, does to them.
+    saw_batches = examples.stacked and (not task.objective.opaque or (route.is_batched and task.traits.batch_first))
+    if not (saw_batches or task.indivisible or same_loss(task, survey(task), loss)):
+        task.traits.loss_coupling = task.traits.loss_coupling or NOT_A_MEAN
+    if task.indivisible:
+        return None
+    task.settle_sign(loss, mass)
+    gradient = {
+        name: summed[name].div_(mass).view(weight.shape) if name in summed else torch.zeros_like(weight)
+        for name, weight in task.model.weights.items()
+    }
+    squared = squared_norm(gradient)
+    mean_square = squares / masses.max() ** 2 / task.size
+    second_moment = uneven.value() if uneven else float(batch_second_moment(squared, mean_square, batch_size))
+    return Moments(loss, gradient, squared, second_moment)
