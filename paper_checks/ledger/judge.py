@@ -1,13 +1,15 @@
 """Checking one claim: its proofs, then each line on real objects, then its measurements."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from trainability.paper_checks.ledger.claims import Claim
-from trainability.paper_checks.ledger.results import ClaimResult, Evidence, NamedFact
+from trainability.paper_checks.ledger.results import ClaimResult, Evidence, Grade, NamedFact
 from trainability.paper_checks.ledger.support import Support
 from trainability.theory.checker.facts import BUILT_IN, FACTS
 from trainability.theory.checker.language.printing import written
 from trainability.theory.checker.language.terms import Rejected, Term
+from trainability.theory.checker.legibility import require_legible
 from trainability.theory.checker.proofs import Statement, Theorem
 from trainability.theory.checker.rules import check
 from trainability.theory.checker.writeup import built_in_facts, sources, write_up
@@ -23,21 +25,30 @@ def judge(claim: Claim, support: Support) -> ClaimResult:
     return ClaimResult(
         claim.id,
         claim.origin,
-        "tested" if claim.measured_only or not theorems else "proved",
+        _grade(claim, support),
         all(each.holds for each in evidence),
+        claim.meaning,
+        claim.idea,
         claim.statement,
         claim.credit,
         evidence,
-        tuple(map(write_up, theorems)),
+        tuple(replace(write_up(each), says=support.says.get(each, "")) for each in theorems),
         tuple(map(write_up, lemmas)),
         _facts(theorems + lemmas, used),
     )
+
+
+def _grade(claim: Claim, support: Support) -> Grade:
+    """Theorems that nothing joins prove a claim only if each says which of its words it states."""
+    accounted_for = len(support.parts) == 1 or all(support.says.get(theorem) for theorem in support.parts)
+    return "proved" if support.parts and accounted_for and not claim.measured_only else "tested"
 
 
 def _proofs(theorems: list[Theorem], lemmas: list[Theorem]) -> Evidence:
     try:
         for theorem in theorems:
             check(theorem)
+            require_legible(theorem)
     except Rejected as error:
         return Evidence(f"The checker rejects a proof. {error}", False)
     steps = sum(len(theorem.steps) for theorem in theorems + lemmas)

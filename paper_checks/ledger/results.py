@@ -45,6 +45,10 @@ class ClaimResult:
     grade: Grade
     holds: bool | None
     """None for an empirical claim that the results leave undecided."""
+    meaning: str
+    """The claim in a few words."""
+    idea: str
+    """Why it is true, in a few sentences. Empty for an empirical claim."""
     statement: str
     credit: str
     """Which part of the claim is whose."""

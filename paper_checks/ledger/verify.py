@@ -61,6 +61,8 @@ def empirical_results(folder: str | PathLike[str]) -> list[ClaimResult]:
             claim.origin,
             "tested",
             _HOLDS[claim.verdict],
+            claim.meaning,
+            "",
             claim.statement,
             "the paper's claim, our experiment",
             (Evidence(f"{claim.verdict.capitalize()}. {claim.evidence}", _HOLDS[claim.verdict]),),

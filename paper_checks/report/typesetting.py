@@ -63,5 +63,5 @@ def prose(text: str) -> Markup:
     >>> prose("G_k < 2^(−2/n) in energy_rank")
     Markup('G<sub>k</sub> &lt; 2<sup>−2/n</sup> in energy_rank')
     """
-    lowered = re.sub(r"(?<![a-z])([A-Za-z])_(\w+)", r"\1<sub>\2</sub>", str(escape(text)))
+    lowered = re.sub(r"(?<![a-z])([A-Za-z𝟙])_(\w+)", r"\1<sub>\2</sub>", str(escape(text)))
     return Markup(re.sub(r"\^(?:\(([^()]*)\)|(\w+))", r"<sup>\1\2</sup>", lowered))

@@ -1,14 +1,14 @@
 """A theorem written out for a reader: its letters, definitions, assumptions, conclusions and numbered steps."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 
 from trainability.theory.checker.facts import CHAIN_RULE, FEW_OUTCOMES, INDUCTION, LINEARITY
 from trainability.theory.checker.language.calculus import Gradient
 from trainability.theory.checker.language.notation import equal, zero_like
 from trainability.theory.checker.language.printing import Math, is_property, written, written_name
-from trainability.theory.checker.language.substitution import Definition, substitute
+from trainability.theory.checker.language.substitution import Definition, Symbol, substitute
 from trainability.theory.checker.language.terms import NO_AXIS, Term, as_term
 from trainability.theory.checker.proofs import (
     Algebra,
@@ -25,10 +25,11 @@ from trainability.theory.checker.proofs import (
 LIKEWISE = "likewise"
 """The reason of a line that comes from the same step as the one before it."""
 HOW_TO_READ = (
-    "A line holds entry by entry, and for every value of its free indices. A certificate is what the line's greater "
-    "side minus its lesser side expands to. In it, #3 stands for that same difference in line 3, so its sign can be "
-    "read off. 1/0 is 0, and a divisor cancels only once a line says that it is positive. A definition stays in "
-    "force until its name is defined again."
+    "A line holds entry by entry, and for every value of its free indices. A sum or an expectation reaches as far as "
+    "its brackets. I_n is the identity, 𝟙_n is n ones, and 1/0 is 0. A definition stays in force until its name is "
+    "defined again or listed among the letters. "
+    "A certificate is what the line's greater side minus its lesser side expands to. In it, #3 stands for that same "
+    "difference in line 3, so its sign can be read off. A divisor cancels only once a line says that it is positive."
 )
 
 
@@ -54,6 +55,8 @@ class Meaning:
     name: str
     formula: Math
     meaning: str
+    in_statement: bool = field(default=True, compare=False)
+    """False where only the proof uses it."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,8 @@ class WrittenStatement:
     """Empty for a fact."""
     concluded_in: tuple[int, ...]
     """The number of the line that is each conclusion."""
+    says: str = ""
+    """In a claim of several theorems, the part of the claim's words that this one states."""
 
 
 def write_up(source: Theorem | Statement) -> WrittenStatement:
@@ -77,7 +82,7 @@ def write_up(source: Theorem | Statement) -> WrittenStatement:
     return WrittenStatement(
         statement.title,
         _letters(shown, statement),
-        _definitions(shown),
+        _definitions(shown, set(shown_terms(statement, ()))),
         assumptions,
         tuple(map(written, statement.conclusions)),
         tuple(numbering.lines(steps)),
@@ -150,16 +155,24 @@ def _terms_of(step: Step) -> tuple[Term, ...]:
     return (step.reason.certificate,) if isinstance(step.reason, Algebra) else ()
 
 
-def _definitions(shown: list[Term]) -> tuple[Meaning, ...]:
+def _definitions(shown: list[Term], stated: set[Term]) -> tuple[Meaning, ...]:
     meanings = []
     for term in shown:
-        if term.op == "symbol" and term.data.meaning and not is_property(term):
-            meanings.append(Meaning(term.data.name, written_name(term.data.name), term.data.meaning))
-        elif term.op == "defined":
+        if term.op == "defined":
             left = term.data(*term.data.parameters)
             formula = left if isinstance(term.data, Gradient) else equal(left, term.data.body)
-            meanings.append(Meaning(term.data.name, written(formula), term.data.meaning))
+            meanings.append(Meaning(term.data.name, written(formula), term.data.meaning, term in stated))
+        elif term.op == "symbol" and not is_property(term) and (meaning := _meaning_of(term.data)):
+            meanings.append(Meaning(term.data.name, written_name(term.data.name), meaning, term in stated))
     return tuple(dict.fromkeys(meanings))
+
+
+def _meaning_of(symbol: Symbol) -> str:
+    """The chain rule takes a function's word for its derivative, so that is an assumption which a reader must see."""
+    if not symbol.derivative:
+        return symbol.meaning
+    where = " in its first argument" if symbol.arity > 1 else ""
+    return f"{symbol.meaning or 'any differentiable function'}; its derivative{where} is {symbol.derivative.name}"
 
 
 def _letters(shown: list[Term], statement: Statement) -> tuple[str, ...]:

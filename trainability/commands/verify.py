@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 def command(
     claims: Annotated[list[str] | None, typer.Argument(metavar="[CLAIM]...", help="Print these proofs.")] = None,
+    lemmas: Annotated[bool, typer.Option("--lemmas", help="Also print each CLAIM's lemmas and facts in full.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")] = False,
     results: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also judge the paper's empirical claims from a bench folder.")
@@ -23,6 +24,8 @@ def command(
     ] = None,
 ) -> None:
     """Check the paper's claims and ours. With no CLAIM: all of them, then a small experiment."""
+    if lemmas and not claims:
+        raise ValueError("--lemmas needs a claim, as in `trainability verify readiness-bound --lemmas`")
     # Nearly every object made from here on lives to the end, so collecting often would only cost time.
     gc.set_threshold(200_000)
     from trainability.commands import verify_text
@@ -40,7 +43,7 @@ def command(
     elif small_run:
         verify_text.print_ledger(checked, small_run)
     else:
-        verify_text.print_claims(checked)
+        verify_text.print_claims(checked, with_lemmas=lemmas)
     if page:
         typer.echo(f"Wrote {report}", err=True)
     gc.freeze()  # Spares the last collection, at exit.
@@ -58,15 +61,13 @@ def _check(claims: list[str], results: Path | None) -> "list[ClaimResult]":
 
 def _check_all(results: Path | None) -> "tuple[list[ClaimResult], SmallRun]":
     """The small run goes in a second process, since on first use it spends most of its time compiling."""
-    from concurrent.futures import ProcessPoolExecutor
-    from multiprocessing import get_context
-
     from trainability.paper_checks.ledger.verify import empirical_results
+    from trainability.paper_checks.study.execution.workers import worker_processes
 
     # First, so that a bad folder is refused at once.
     empirical = [] if results is None else empirical_results(results)
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        small_run = pool.submit(_small_run)
+    with worker_processes(1) as worker:
+        small_run = worker.submit(_small_run)
         return _check([], None) + empirical, small_run.result()
 
 

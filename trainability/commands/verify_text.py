@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 
 
 def print_ledger(claims: Sequence[ClaimResult], small_run: "SmallRun") -> None:
-    rows = [(claim.id, claim.origin, claim.grade, VERDICTS[claim.holds]) for claim in claims]
-    lines = [*_table([("claim", "origin", "grade", "result"), *rows]), ""]
+    rows = [(claim.id, claim.origin, claim.grade, VERDICTS[claim.holds], claim.meaning) for claim in claims]
+    lines = [*_table([("claim", "origin", "grade", "result", "meaning"), *rows]), ""]
     for claim in claims:
         lines += [_wrapped(f"{claim.id}: {each.description}") for each in claim.evidence if not each.holds]
     grades = "; ".join(f"{grade}: {GRADES[grade]}" for grade in GRADES if any(each.grade == grade for each in claims))
     lines += [
         _wrapped(f"{sum(claim.holds is True for claim in claims)} of {len(claims)} claims hold ({grades})."),
-        "`trainability verify CLAIM` prints a statement with its proof and evidence.",
+        "`trainability verify CLAIM` prints a claim's idea, statement, proof and evidence.",
         "",
         _wrapped(f"{small_run.description} Pairwise ranking accuracy, with 95% intervals over runs:"),
         "",
@@ -35,36 +35,51 @@ def print_ledger(claims: Sequence[ClaimResult], small_run: "SmallRun") -> None:
     typer.echo("\n".join([*lines, *_table([("diagnostic", *(f"k = {k}" for k in horizons)), *scores])]))
 
 
-def print_claims(claims: Sequence[ClaimResult]) -> None:
-    typer.echo("\n\n".join("\n".join(_claim(claim)) for claim in claims))
+def print_claims(claims: Sequence[ClaimResult], *, with_lemmas: bool) -> None:
+    typer.echo("\n\n".join("\n".join(_claim(claim, with_lemmas)) for claim in claims))
 
 
-def _claim(claim: ClaimResult) -> Iterator[str]:
+def _claim(claim: ClaimResult, with_lemmas: bool) -> Iterator[str]:
     verdict = f"{claim.id}: {VERDICTS[claim.holds]}; grade {claim.grade} ({GRADES[claim.grade]})"
-    yield from (verdict, f"Origin: {claim.origin}" + (f" ({claim.credit})" if claim.credit != claim.origin else ""), "")
-    yield _wrapped(claim.statement)
+    yield from (verdict, f"Origin: {claim.origin}" + (f" ({claim.credit})" if claim.credit != claim.origin else ""))
+    if claim.idea:
+        yield from ("", "IDEA", _wrapped(claim.idea))
+    yield from ("", "STATEMENT", _wrapped(claim.statement))
     if claim.theorems:
-        yield from ("", _wrapped(HOW_TO_READ))
-    in_force: dict[str, Meaning] = {}
-    for kind, statements in ("THEOREM", claim.theorems), ("LEMMA", claim.lemmas):
-        for number, statement in enumerate(statements, start=1):
-            yield from ("", _wrapped(f"{kind} {number}. {statement.title}"), *_theorem(statement, in_force))
-    if claim.theorems:
-        yield from ("", "FACTS USED WITHOUT PROOF" + ("" if claim.facts else ": none"), *_facts(claim, in_force))
+        yield from _mathematics(claim, with_lemmas)
     yield from ("", "EVIDENCE")
     yield from (_wrapped(f"{VERDICTS[each.holds]}: {each.description}", 2) for each in claim.evidence)
     yield from ("", verdict)
 
 
+def _mathematics(claim: ClaimResult, with_lemmas: bool) -> Iterator[str]:
+    in_force: dict[str, Meaning] = {}
+    if len(claim.theorems) > 1 and all(each.says for each in claim.theorems):
+        yield from ("", f"{len(claim.theorems)} theorems make it up:")
+        yield from (_wrapped(f"{number}. {each.says}", 2) for number, each in enumerate(claim.theorems, start=1))
+    yield from ("", _wrapped(HOW_TO_READ))
+    for kind, statements in ("THEOREM", claim.theorems), ("LEMMA", claim.lemmas if with_lemmas else ()):
+        for number, statement in enumerate(statements, start=1):
+            yield from ("", _wrapped(f"{kind} {number}. {statement.title}"), *_theorem(statement, in_force))
+    if claim.lemmas and not with_lemmas:
+        yield from ("", f"LEMMAS: {len(claim.lemmas)}, all checked. `--lemmas` prints them with their proofs.")
+    yield from ("", "FACTS USED WITHOUT PROOF" + ("" if claim.facts else ": none"))
+    if with_lemmas or not claim.lemmas:
+        yield from _facts(claim, in_force)
+    elif claim.facts:
+        yield _wrapped(f"{'; '.join(fact.name for fact in claim.facts)}. `--lemmas` prints the forms used.", 2)
+
+
 def _theorem(statement: WrittenStatement, in_force: dict[str, Meaning]) -> Iterator[str]:
     yield _wrapped(f"Letters: {'; '.join(statement.letters)}.", 2)
-    yield from _definitions(statement, in_force, 2)
+    yield from _definitions([each for each in statement.definitions if each.in_statement], in_force, 2)
     if statement.assumptions:
         yield "  Assume"
         yield from (_numbered(line) for line in statement.assumptions)
     yield "  Then"
     yield from (_wrapped(conclusion.text, 9) for conclusion in statement.conclusions)
     yield "  Proof"
+    yield from _definitions([each for each in statement.definitions if not each.in_statement], in_force, 4)
     for line in statement.steps:
         if line.reason == LIKEWISE:
             yield f"{_numbered(line)}  ({LIKEWISE})"
@@ -75,8 +90,8 @@ def _theorem(statement: WrittenStatement, in_force: dict[str, Meaning]) -> Itera
     yield f"  The statement is {', '.join(f'#{number}' for number in statement.concluded_in)}. ∎"
 
 
-def _definitions(statement: WrittenStatement, in_force: dict[str, Meaning], indent: int) -> Iterator[str]:
-    new = [each for each in statement.definitions if in_force.get(each.name) != each]
+def _definitions(definitions: Sequence[Meaning], in_force: dict[str, Meaning], indent: int) -> Iterator[str]:
+    new = [each for each in definitions if in_force.get(each.name) != each]
     in_force.update((each.name, each) for each in new)
     if new:
         yield " " * indent + "Where"
@@ -91,7 +106,7 @@ def _facts(claim: ClaimResult, in_force: dict[str, Meaning]) -> Iterator[str]:
             premises = " and ".join(line.formula.text for line in form.assumptions)
             conclusions = "; ".join(conclusion.text for conclusion in form.conclusions)
             yield _wrapped(f"“{form.title}”: " + (f"if {premises}, then " if premises else "") + conclusions, 6)
-            yield from _definitions(form, in_force, 8)
+            yield from _definitions(form.definitions, in_force, 8)
 
 
 def _numbered(line: Line) -> str:

@@ -23,6 +23,13 @@ _STAGES = 10
 _MARGINS_SHOWN = 3
 
 
+_MEANINGS = {
+    "readiness-ranks-best": "readiness ranks checkpoints best",
+    "readiness-best-on-little-data": "it stays best on few examples",
+    "gains-rise-then-fall": "gains rise with training, then fall",
+}
+
+
 @dataclass(frozen=True)
 class EmpiricalClaim:
     id: str
@@ -30,6 +37,8 @@ class EmpiricalClaim:
     statement: str
     verdict: EmpiricalVerdict
     evidence: str
+    meaning: str = ""
+    """The claim in a few words."""
 
 
 def empirical_claims(folder: str | PathLike[str]) -> list[EmpiricalClaim]:
@@ -58,7 +67,7 @@ def judge(study: StudyArrays, data_name: str) -> list[EmpiricalClaim]:
         else:
             verdict, evidence = "inconclusive", "The paper trains without a remedy, and this folder has no such runs."
         statement = f"On {settings.title}, {statement}"
-        return EmpiricalClaim(f"{settings.testbed}-{name}", "paper", statement, verdict, evidence)
+        return EmpiricalClaim(f"{settings.testbed}-{name}", "paper", statement, verdict, evidence, _MEANINGS[name])
 
     return [
         claim(

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import pytest
@@ -14,8 +15,9 @@ from trainability.theory.checker import rules
 from trainability.theory.checker.facts import BUILT_IN, FACTS
 from trainability.theory.checker.language.notation import number, zero_like
 from trainability.theory.checker.language.terms import SCALAR, Rejected
+from trainability.theory.checker.legibility import require_legible
 from trainability.theory.checker.proofs import Algebra, Application, Theorem
-from trainability.theory.checker.writeup import shown_terms, sources
+from trainability.theory.checker.writeup import sources
 
 
 @pytest.fixture(scope="module")
@@ -62,13 +64,28 @@ def test_every_proof_is_written_out_in_text_and_latex(ledger):
 
 def test_no_two_things_in_a_proof_print_alike(all_theorems):
     for theorem in all_theorems:
-        meanings = {}
-        for term in shown_terms(theorem.statement, theorem.steps):
-            if term.op in ("size", "index"):
-                assert meanings.setdefault((term.data, 0), term) is term, theorem.statement.title
-            elif term.op in ("symbol", "defined"):
-                arguments = len(term.args) - 2 * (term.op == "symbol")
-                assert meanings.setdefault((term.data.name, arguments), term.data) == term.data, theorem.statement.title
+        require_legible(theorem)
+
+
+def test_a_long_constant_says_what_it_is(ledger):
+    for theorem in (each for claim in ledger.values() for each in claim.theorems + claim.lemmas):
+        lines = theorem.assumptions + theorem.steps
+        texts = [str(part) for line in lines for part in (line.formula, line.reason, line.certificate, *line.values)]
+        texts += [each.formula.text for each in theorem.definitions if not each.meaning]
+        assert [text for text in texts if re.search(r"[0-9]{6}", text)] == [], theorem.title
+
+
+def test_each_claim_has_a_short_meaning_and_an_idea(ledger):
+    assert all(10 < len(claim.meaning) <= 55 and 80 < len(claim.idea) < 800 for claim in ledger.values())
+
+
+def test_theorems_that_nothing_joins_prove_a_claim_only_if_each_says_its_part():
+    parts = SUPPORT["strength-ceiling"]().parts | SUPPORT["readiness-bound"]().parts
+    first, second = parts
+    for says, grade in ({}, "tested"), ({first: "one"}, "tested"), ({first: "one", second: "two"}, "proved"):
+        result = judge(CLAIMS["strength-ceiling"], Support(parts, says=says))
+        assert result.grade == grade
+    assert [each.says for each in result.theorems] == ["one", "two"]
 
 
 def _tampered(reason):

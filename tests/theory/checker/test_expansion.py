@@ -1,11 +1,10 @@
 import random
 from fractions import Fraction
-from itertools import product
-from math import prod
 
 import numpy as np
 import pytest
 
+from tests.theory.checker.polynomial_values import PolynomialReader
 from tests.theory.letters import A, B, M, a, b, c, column, f, g, u, v, w
 from tests.theory.random_terms import random_place, random_term, random_values
 from trainability.theory.checker.expansion import COLUMN, ROW, expand, is_zero
@@ -135,43 +134,6 @@ def test_only_a_positive_term_or_its_factor_cancels():
     assert not is_zero(u[i2] / u[i2] - 1, [u[i] > 0])
 
 
-class _Reader:
-    """The value of a polynomial, straight from what each kind of atom is said to mean."""
-
-    def __init__(self, values):
-        self.values = {getattr(key, "data", key): value for key, value in values.items()}
-
-    def polynomial(self, polynomial, place):
-        return sum(number * prod(self.atom(factor, place) for factor in factors) for factors, number in polynomial)
-
-    def places(self, bound, place):
-        domains = [atoms(index.args[0])[0] for index in bound]
-        counts = [2 if domain.kind == "outcomes" else self.values[domain.label] for domain in domains]
-        return [place | dict(zip(bound, chosen, strict=True)) for chosen in product(*map(range, counts))]
-
-    def atom(self, atom, place):
-        if atom.kind == "index":
-            return place[atom] if atom in place else place[atom.label]
-        if atom.kind == "size":
-            return self.values[atom.label]
-        if atom.kind == "sum":
-            outcomes = sum(atoms(index.args[0])[0].kind == "outcomes" for index in atom.bound)
-            terms = [self.polynomial(atom.args[0], each) for each in self.places(atom.bound, place)]
-            return Fraction(sum(terms), 2**outcomes)
-        if atom.kind == "symbol" and atom.label[0].arity:
-            return self.values[atom.label[0]](*(self.argument(each, place) for each in atom.args))
-        parts = [self.polynomial(each, place) for each in atom.args]
-        if atom.kind == "symbol":
-            return np.asarray(self.values[atom.label[0]])[(*parts, 0)[:2] if parts else ()]
-        return int(parts[0] == parts[1]) if atom.kind == "delta" else 1 / Fraction(parts[0]) if parts[0] else 0
-
-    def argument(self, polynomial, place):
-        for atom in atoms(polynomial):
-            if atom.kind == "table":
-                return [self.polynomial(atom.args[0], each) for each in self.places(atom.bound, place)]
-        return self.polynomial(polynomial, place)
-
-
 @pytest.mark.parametrize("seed", range(4))
 def test_a_random_term_keeps_its_value_when_expanded(seed):
     generator = random.Random(seed)
@@ -181,4 +143,4 @@ def test_a_random_term_keeps_its_value_when_expanded(seed):
         place = random_place(generator)
         expected = np.atleast_2d(Evaluator(values).value(term, place))
         for (row, col), entry in np.ndenumerate(expected):
-            assert _Reader(values).polynomial(expand(term), place | {ROW: row, COLUMN: col}) == entry
+            assert PolynomialReader(values).polynomial(expand(term), place | {ROW: row, COLUMN: col}) == entry

@@ -39,6 +39,10 @@ def test_the_report_holds_every_claim_the_pictures_and_the_small_run(whole_ledge
     document = json.loads(done.stdout)
     page.assert_self_contained()
     assert set(CLAIMS) <= page.ids
+    for claim in document["claims"]:
+        assert (claim["meaning"], claim["idea"]) == (CLAIMS[claim["id"]].meaning, CLAIMS[claim["id"]].idea)
+        assert claim["meaning"] in page.text
+    assert page.text.count("Idea.") == len(CLAIMS)
     formulas = {each.get("title") for each in page.all("span")}
     for theorem in (each for claim in document["claims"] for each in claim["theorems"] + claim["lemmas"]):
         assert {each["text"] for each in theorem["conclusions"]} <= formulas
@@ -57,7 +61,8 @@ def test_the_table_shows_each_verdict_why_a_claim_fails_and_the_small_run(capsys
     score = SimpleNamespace(mean=0.9, low=0.85, high=0.95)
     print_ledger([held, failed], SimpleNamespace(description="A small run.", accuracy={"readiness": {10: score}}))
     printed = " ".join(capsys.readouterr().out.split())
-    assert "strength-ceiling ours proved holds other ours proved FAILS other: A line is false. 1 of 2 claims" in printed
+    assert f"strength-ceiling ours proved holds {held.meaning} other ours proved FAILS {held.meaning}" in printed
+    assert "other: A line is false. 1 of 2 claims" in printed
     assert printed.endswith("diagnostic k = 10 readiness 0.900 [0.850, 0.950]")
 
 
@@ -72,10 +77,19 @@ def test_symbolic_claims_print_their_proofs_and_load_no_torch(monkeypatch, tmp_p
     assert "torch" not in imported(done)
 
 
+def test_a_claim_opens_with_its_idea_and_keeps_its_lemmas_until_asked(run_here):
+    (claim,) = tr.verify("rank-inversion")
+    short, full = (" ".join(run_here("verify", claim.id, *more)[1].split()) for more in ([], ["--lemmas"]))
+    assert 0 < short.index(claim.idea) < short.index(claim.statement) < short.index("THEOREM 1.")
+    assert f"LEMMAS: {len(claim.lemmas)}," in short and "LEMMA 1." not in short
+    assert all(f"LEMMA {number}. {each.title}" in full for number, each in enumerate(claim.lemmas, start=1))
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["readiness-bond"], "did you mean 'readiness-bound'"),
+        (["--lemmas"], "needs a claim"),
         (["--results", "nowhere"], "nowhere"),
         (["--report", "readiness-bound"], "must end in .html"),
     ],

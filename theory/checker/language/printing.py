@@ -1,47 +1,19 @@
-"""Terms as plain text and as LaTeX."""
+"""Terms as plain text and as LaTeX. A reader knows a statement only through these, so they are trusted too.
 
-import re
+From the loosest: + and −, then · and /, then the matrix product, then powers, transposes and entries.
+"""
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from trainability.theory.checker.language.notation import ceiling, power
+from trainability.theory.checker.language.spelling import FORMS, latex_name
 from trainability.theory.checker.language.substitution import Definition, Symbol
-from trainability.theory.checker.language.terms import NO_AXIS, RELATIONS, SCALAR, Term, as_term
+from trainability.theory.checker.language.terms import NO_AXIS, RELATIONS, SCALAR, Rejected, Term, as_term, make
 
-_RELATION, _SUM, _QUOTIENT, _PRODUCT, _POWER, _ATOM = range(6)
+_RELATION, _SUM, _QUOTIENT, _PRODUCT, _MATRIX_PRODUCT, _POWER, _ATOM = range(7)
 """How tightly each form binds."""
 
-_FORMS = {
-    "group": ("({})", r"\left({}\right)"),
-    "call": ("{}({})", r"{}\left({}\right)"),
-    "citation": ("#{}", r"\#{}"),
-    "plus": ("{} + {}", "{} + {}"),
-    "minus": ("{} − {}", "{} - {}"),
-    "negative": ("−{}", "-{}"),
-    "times": ("{}·{}", r"{} \cdot {}"),
-    "quotient": ("{}/{}", r"\frac{{{}}}{{{}}}"),
-    "product": ("{} {}", r"{} \, {}"),
-    "power": ("{}^{}", "{{{}}}^{{{}}}"),
-    "transpose": ("{}ᵀ", r"{{{}}}^\top"),
-    "trace": ("tr({})", r"\operatorname{{tr}}\left({}\right)"),
-    "squared norm": ("‖{}‖²", r"\left\|{}\right\|^2"),
-    "ceiling": ("⌈{}⌉", r"\left\lceil {}\right\rceil"),
-    "entry": ("{}[{}]", "{{{}}}_{{{}}}"),
-    "table": ("[{} for {}]", r"\left[{}\right]_{{{}}}"),
-    "sum": ("Σ_{}[{}]", r"\sum_{{{}}}\left[{}\right]"),
-    "expectation": ("E_{}[{}]", r"\mathbb{{E}}_{{{}}}\left[{}\right]"),
-    "ones": ("𝟙", r"\mathbf{{1}}"),
-    "=": ("{} = {}", "{} = {}"),
-    "≥": ("{} ≥ {}", r"{} \geq {}"),
-    "≤": ("{} ≤ {}", r"{} \leq {}"),
-    ">": ("{} > {}", "{} > {}"),
-    "<": ("{} < {}", "{} < {}"),
-}
-_GREEK = {"α": "alpha", "β": "beta", "η": "eta", "θ": "theta", "μ": "mu", "ρ": "rho", "σ": "sigma", "φ": "varphi"}
-_GREEK |= {"δ": "delta", "ψ": "psi", "ω": "omega", "Φ": "Phi", "Ψ": "Psi", "ℓ": "ell", "∇": "nabla", "∂": "partial"}
-_LATEX = str.maketrans(
-    {letter: f"\\{name} " for letter, name in _GREEK.items()}
-    | {"ĝ": r"\hat{g}", "ḡ": r"\bar{g}", "′": "'", "″": "''", "‴": "'''", "⁺": "^+", "₁": "{}_1", "₂": "{}_2"}
-)
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -60,13 +32,7 @@ def written(term: Term, cited: Mapping[Term, int] | None = None) -> Math:
 
 
 def written_name(name: str) -> Math:
-    return Math(name, _latex_name(name))
-
-
-def _latex_name(name: str) -> str:
-    if name.isascii() and len(name.partition("_")[0]) > 1:
-        return r"\operatorname{" + name.replace("_", r"\_") + "}"
-    return re.sub(r"_([a-z]{2,})", r"{}_\\mathrm{\1}", name).translate(_LATEX).strip()
+    return Math(name, latex_name(name))
 
 
 @dataclass(frozen=True)
@@ -84,9 +50,11 @@ class _Writer:
             case "size" | "index", _:
                 return self._name(term.data), _ATOM
             case "filled", _:
-                return self._form("ones") if term.data else "0", _ATOM
-            case "identity", _:
-                return "I", _ATOM
+                return self._filled(term)
+            case "identity", (size,):
+                return self._form("sized", "I", self._at(size, _ATOM)), _ATOM
+            case "inverse", (divisor,):
+                return self._quotient(as_term(1), divisor)
             case "symbol", (_, _, *arguments):
                 return self._call(term.data, arguments)
             case "defined", arguments:
@@ -99,33 +67,55 @@ class _Writer:
                 return self._form("negative", self._at(right, _QUOTIENT)), _SUM
             case "times", (left, right) if right.op == "inverse":
                 return self._quotient(left, right.args[0])
-            case "times" | "product", (left, right):
-                loosest = _PRODUCT if term.op == "times" else _POWER
-                return self._form(term.op, self._at(left, _PRODUCT), self._at(right, loosest)), _PRODUCT
+            case "times", (left, right):
+                return self._form("times", self._at(left, _PRODUCT), self._at(right, _PRODUCT)), _PRODUCT
+            case "product", (left, right):
+                return self._product(left, right)
             case "power", (base,) if not self.latex:
                 return self._at(base, _ATOM) + str(term.data).translate(_SUPERSCRIPTS), _POWER
             case "power", (base,):
                 return self._form("power", self._at(base, _ATOM), str(term.data)), _POWER
             case "transpose", (matrix,):
                 return self._form("transpose", self._at(matrix, _ATOM)), _POWER
+            case "entry", (scalar, _, _) if scalar.shape == SCALAR:
+                return self.write(scalar)
+            case "table", (entry, row, column) if row is NO_AXIS:
+                return self.write(make("table", entry, column, row).T)
             case "entry" | "table", (inner, *indices):
                 shown = self._at(inner, _ATOM if term.op == "entry" else _SUM)
-                return self._form(
-                    term.op, shown, self._listed([each for each in indices if each is not NO_AXIS])
-                ), _ATOM
+                listed = self._listed([each for each in indices if each is not NO_AXIS])
+                return self._form(term.op, shown, listed), _ATOM
             case "sum", _:
-                return self._sum(term), _ATOM
-        return self._form(term.op, self._at(term.args[0], _SUM)), _POWER if term.op == "squared norm" else _ATOM
+                # No atom, since Σ_i[x]² would read as a sum of squares.
+                return self._sum(term), _POWER
+            case "trace" | "squared norm", (matrix,):
+                return self._form(term.op, self._at(matrix, _SUM)), _ATOM if term.op == "trace" else _POWER
+        raise Rejected(f"a range ({term.op}) stands in the place of a number")
+
+    def _filled(self, term: Term) -> tuple[str, int]:
+        rows, columns = term.shape
+        if term.shape == SCALAR:
+            return str(term.data), _ATOM
+        if rows is NO_AXIS:
+            return self.write(make("filled", columns, rows, data=term.data).T)
+        sizes = [self._at(axis, _ATOM) for axis in term.shape if axis is not NO_AXIS]
+        form = "sized" if columns is NO_AXIS else "sized twice"
+        return self._form(form, self._form("ones") if term.data else "0", *sizes), _ATOM
+
+    def _product(self, left: Term, right: Term) -> tuple[str, int]:
+        if left.op == "times" and left.args[0].shape == SCALAR and left.args[1].op != "inverse":
+            return self.write(left.args[0] * (left.args[1] @ right))
+        return self._form("product", self._at(left, _MATRIX_PRODUCT), self._at(right, _POWER)), _MATRIX_PRODUCT
 
     def _at(self, term: Term, loosest: int) -> str:
         shown, binding = self.write(term)
         return shown if binding >= loosest else self._form("group", shown)
 
     def _form(self, name: str, *parts: str) -> str:
-        return _FORMS[name][self.latex].format(*parts)
+        return FORMS[name][self.latex].format(*parts)
 
     def _name(self, name: str) -> str:
-        return _latex_name(name) if self.latex else name
+        return latex_name(name) if self.latex else name
 
     def _listed(self, terms: list[Term]) -> str:
         return ", ".join(self._at(each, _SUM) for each in terms)
@@ -138,7 +128,7 @@ class _Writer:
             return left.data.meaning.format(*(self._at(each, _SUM) for each in left.args[2:])), _RELATION
         if line.op == ">" and right is as_term(0) and is_property(left):
             return self.write(left)[0], _RELATION
-        return self._form(line.op, self._at(left, _SUM), self._at(right, _SUM)), _RELATION
+        return self._form(line.op, self._at(left, _SUM), self._at(_plain_zero(right), _SUM)), _RELATION
 
     def _number(self, term: Term) -> tuple[str, int]:
         value = term.data
@@ -154,11 +144,14 @@ class _Writer:
         return self._form("quotient", self._at(above, _PRODUCT), self._at(below, _POWER)), _QUOTIENT
 
     def _call(self, function: Symbol | Definition, arguments: list[Term]) -> tuple[str, int]:
-        if function.name == "ceiling":
+        if function == ceiling:
             return self._form("ceiling", self._listed(arguments)), _ATOM
-        if function.name == "power":
+        if function == power:
             base, exponent = arguments
             return self._form("power", self._at(base, _ATOM), self._at(exponent, _SUM if self.latex else _ATOM)), _POWER
+        if isinstance(function, Definition):
+            pairs = zip(arguments, function.parameters, strict=True)
+            arguments = [_plain_zero(given) if given.shape == asked.shape else given for given, asked in pairs]
         name = self._name(function.name)
         return self._form("call", name, self._listed(arguments)) if arguments else name, _ATOM
 
@@ -174,6 +167,11 @@ class _Writer:
 def is_property(term: Term) -> bool:
     """A symbol whose meaning is a sentence about its arguments. It is 1 where that is true, and otherwise 0."""
     return term.op == "symbol" and term.shape == SCALAR and "{0}" in term.data.meaning
+
+
+def _plain_zero(term: Term) -> Term:
+    """For where the shape of a zero matrix goes without saying."""
+    return as_term(0) if term.op == "filled" and not term.data else term
 
 
 def _is_negative(term: Term) -> bool:
