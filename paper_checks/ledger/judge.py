@@ -6,13 +6,14 @@ from dataclasses import replace
 from trainability.paper_checks.ledger.claims import Claim
 from trainability.paper_checks.ledger.results import ClaimResult, Evidence, Grade, NamedFact
 from trainability.paper_checks.ledger.support import Support
+from trainability.theory.checker.contents import built_in_facts, sources
 from trainability.theory.checker.facts import BUILT_IN, FACTS
 from trainability.theory.checker.language.printing import written
 from trainability.theory.checker.language.terms import Rejected, Term
 from trainability.theory.checker.legibility import require_legible
 from trainability.theory.checker.proofs import Statement, Theorem
 from trainability.theory.checker.rules import check
-from trainability.theory.checker.writeup import built_in_facts, sources, write_up
+from trainability.theory.checker.writeup import write_up
 from trainability.theory.evaluation import Evaluator, Example, Mismatch
 from trainability.theory.witnesses import untried_assumption
 

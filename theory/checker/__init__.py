@@ -1,6 +1,7 @@
-"""The proof checker. With `theory.facts` and `theory.calculus`, it is all that a `proved` claim asks you to trust.
+"""The proof checker: all that a `proved` claim asks you to trust.
 
-Read it in this order: `terms` and `substitution` (the language), `polynomials` and `expansion` (when two terms are
-equal), `certificates` (when a term is not negative), `proofs` and `rules` (what a step may do). `second_opinion` can
-only reject.
+Read it in this order: `language` (terms, substitution and derivatives), `polynomials` and `expansion` (when two terms
+are equal), `certificates` (when a term is not negative), `proofs`, `rules` and `distributions` (what a step may do),
+and `facts`. A reader sees a statement through `language.printing`, `contents` and `writeup`. `second_opinion` and
+`legibility` can only reject.
 """

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Hashable
 
+from trainability.theory.checker.contents import shown_terms
 from trainability.theory.checker.language.calculus import Gradient
 from trainability.theory.checker.language.terms import RELATIONS, Term, require
 from trainability.theory.checker.proofs import Theorem
-from trainability.theory.checker.writeup import shown_terms
 
 _NOT_A_NAME = re.compile(r"^(\d|$|I$|tr$|[IE]_|Σ|𝟙)|[-\s+−·/^()\[\]{},=<>≤≥‖ᵀ²³#⌈⌉\\]")
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 
-from trainability.theory.checker.facts import CHAIN_RULE, FEW_OUTCOMES, INDUCTION, LINEARITY
+from trainability.theory.checker.contents import shown_terms
 from trainability.theory.checker.language.calculus import Gradient
 from trainability.theory.checker.language.notation import equal, zero_like
 from trainability.theory.checker.language.printing import Math, is_property, written, written_name
-from trainability.theory.checker.language.substitution import Definition, Symbol, substitute
+from trainability.theory.checker.language.substitution import Symbol, substitute
 from trainability.theory.checker.language.terms import NO_AXIS, Term, as_term
 from trainability.theory.checker.proofs import (
     Algebra,
@@ -90,71 +90,6 @@ def write_up(source: Theorem | Statement) -> WrittenStatement:
     )
 
 
-def all_steps(steps: Iterable[Step]) -> Iterator[Step]:
-    """The steps, with those inside cases and inductions."""
-    for step in steps:
-        if isinstance(step.reason, Induction):
-            yield from all_steps(step.reason.steps)
-        elif isinstance(step.reason, Cases):
-            yield from all_steps(step.reason.if_positive + step.reason.otherwise)
-        yield step
-
-
-def sources(theorem: Theorem) -> list[Theorem | Statement]:
-    """The theorems and facts that a proof applies, however indirectly, each after those that it uses."""
-    found: list[Theorem | Statement] = []
-    for step in all_steps(theorem.steps):
-        if isinstance(step.reason, Application):
-            source = step.reason.source
-            found += [*sources(source), source] if isinstance(source, Theorem) else [source]
-    return list(dict.fromkeys(found))
-
-
-def built_in_facts(theorem: Theorem) -> set[str]:
-    """Which of the checker's own rules, among those that are textbook facts, this one proof uses."""
-    terms = {inner for term in shown_terms(theorem.statement, theorem.steps) for inner in term.subterms}
-    used = {
-        CHAIN_RULE: any(isinstance(term.data, Gradient) for term in terms),
-        LINEARITY: any(term.op == "outcomes" for term in terms),
-        INDUCTION: any(isinstance(step.reason, Induction) for step in theorem.steps),
-        FEW_OUTCOMES: bool(theorem.statement.square_integrable),
-    }
-    return {name for name in used if used[name]}
-
-
-def shown_terms(statement: Statement, steps: Iterable[Step]) -> list[Term]:
-    """Every term that a reader meets, each definition after those that it uses."""
-    found: dict[Term, None] = {}
-
-    def meet(term: Term) -> None:
-        if term not in found:
-            for part in term.args:
-                meet(part)
-            if term.op == "defined":
-                for part in _spelled_out(term.data):
-                    meet(part)
-            found[term] = None
-
-    for line in (*statement.assumptions, *statement.conclusions):
-        meet(line)
-    for step in all_steps(steps):
-        for term in (*step.lines, *_terms_of(step)):
-            meet(term)
-    return list(found)
-
-
-def _spelled_out(definition: Definition) -> tuple[Term, ...]:
-    if isinstance(definition, Gradient):
-        return (definition.of(*definition.parameters),)
-    return (*definition.parameters, definition.body)
-
-
-def _terms_of(step: Step) -> tuple[Term, ...]:
-    if isinstance(step.reason, Application):
-        return (*step.reason.certificates, *step.reason.values.values())
-    return (step.reason.certificate,) if isinstance(step.reason, Algebra) else ()
-
-
 def _definitions(shown: list[Term], stated: set[Term]) -> tuple[Meaning, ...]:
     meanings = []
     for term in shown:
@@ -183,6 +118,7 @@ def _letters(shown: list[Term], statement: Statement) -> tuple[str, ...]:
             kinds.setdefault(_range(term, statement), {})[term.data] = None
         elif term.op == "symbol" and not term.data.meaning:
             axes = "×".join(written(axis).text for axis in term.shape if axis is not NO_AXIS)
+            axes = f"1×{axes}" if axes and term.shape[0] is NO_AXIS else axes
             name = term.data.name + (f"({', '.join('·' * term.data.arity)})" if term.data.arity else "")
             kinds.setdefault(f"in ℝ^({axes})" if "×" in axes else f"in ℝ^{axes}" if axes else "in ℝ", {})[name] = None
     return tuple(f"{', '.join(names)} {kind}" for kind, names in kinds.items())

@@ -54,6 +54,7 @@ def main() -> None:
     for name in "stdin", "stdout", "stderr":
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, "r+", encoding="utf-8"))  # noqa: SIM115, PTH123
+            os.set_inheritable(getattr(sys, name).fileno(), True)
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Windows gives a pipe a code page that has no Greek.
     try:
