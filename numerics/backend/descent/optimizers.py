@@ -93,7 +93,7 @@ class UpdateRule:
         """With the optimiser's state, such as Adam's moments, and whatever the hooks keep."""
         parameters, optimizer = self._model.parameters, self._template.optimizer
         pairs = [(parameters[name], each) for name, each in (parameters | weights).items()]
-        state = optimizer.state if optimizer is not None and self.stacks else {}
+        state = optimizer.state if optimizer is not None else {}
         for parameter, weight in list(pairs):
             for key, value in state.get(parameter, {}).items():
                 if isinstance(value, Tensor) and value.shape == parameter.shape and key != "step":
@@ -171,7 +171,7 @@ def _accumulate(weights: Weights, gradient: Weights, hooks: dict[str, GradientHo
             part, (on_gradient, after_accumulation) = gradient[name].clone(), hooks.get(name, ([], []))
             for hook in on_gradient:
                 part = part if (changed := hook(part)) is None else changed
-            weight.grad = part.contiguous()
+            weight.grad = part.to(weight.dtype).contiguous()
             for hook in after_accumulation:
                 hook(weight)
 

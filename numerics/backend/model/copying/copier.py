@@ -7,6 +7,7 @@ if it leads to something that is, and the rest is shared. The originals are only
 
 import copy
 import random
+import types
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from enum import Enum, auto
@@ -15,16 +16,19 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn, optim
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from trainability.numerics.backend.model.copying import internals
-from trainability.numerics.backend.model.copying.parts import Parts, Variable, Variables, parts_of
+from trainability.numerics.backend.model.copying.code_parts import Cell, CodeIndex, Compiled, Function, Variable
+from trainability.numerics.backend.model.copying.parts import TAKE_APART, Instance, Parts, scripted_parts
+from trainability.numerics.backend.model.copying.references import layout_of
 from trainability.numerics.backend.model.copying.stand_ins import stand_in
 
 MOST_ARRAY_BYTES = 2**26
 """A larger numpy array is taken to be data, and is shared."""
 
 _ATOMS = {type(None), bool, int, float, str, bytes, torch.dtype, torch.device, torch.Size}
-_DATA = (torch.utils.data.Dataset, torch.utils.data.DataLoader)
+_DATA = (Dataset, DataLoader)
 _GENERATORS = {torch.Generator, random.Random, np.random.Generator, np.random.RandomState}
 
 
@@ -47,7 +51,7 @@ class Copier:
         self._copies = {id(original): replacement for original, replacement in pairs}
         # Held, so that no other object takes the id of one.
         self._seen = {id(each): each for each in (*(original for original, _ in pairs), *shared)}
-        self._state, self._variables = state, Variables()
+        self._state, self._code = state, CodeIndex()
         self._parts: dict[int, Parts] = {}
         self._unfilled: list[tuple[Parts, Any]] = []
         self.referrers: dict[int, list[Any]] = defaultdict(list)
@@ -119,7 +123,7 @@ class Copier:
                 self._copies[key] = replacement
                 changed.append(key)
                 continue
-            parts = parts_of(value, self._variables) if first else found.get(key)
+            parts = _parts_of(value, self._code) if first else found.get(key)
             if parts is None or issubclass(cls, _DATA if everything else optim.Optimizer):
                 continue
             found[key] = parts
@@ -160,6 +164,26 @@ class Copier:
             self._copies[key] = parts.make(self._copy)
             self._unfilled.append((parts, self._copies[key]))
         return self._copies.get(key, value)
+
+
+def _parts_of(value: Any, code: CodeIndex) -> Parts | None:
+    """None for what can only be shared, such as a file, a lock or an array."""
+    cls = type(value)
+    if issubclass(cls, Parts):
+        return value
+    if issubclass(cls, DataLoader) and value.num_workers and isinstance(value.dataset, IterableDataset):
+        return None  # Its workers are other processes, and could not be sent a copied class or function.
+    if issubclass(cls, torch.jit.ScriptModule):
+        return scripted_parts(value)
+    if cls is types.FunctionType and (uncompiled := internals.uncompiled(value)):
+        return Compiled([uncompiled], lambda function: function)
+    if cls is types.FunctionType:
+        return Function(value, code)
+    if cls is types.CellType:
+        return Cell(value)
+    if cls in TAKE_APART:
+        return TAKE_APART[cls](value)
+    return Instance(value, code.of_class(cls)) if layout_of(cls) else None
 
 
 def _identity(key: Any) -> int:
