@@ -46,10 +46,10 @@ def is_reduced(device: torch.device, kind: str) -> bool:
 
 def allows_tf32(kind: str) -> bool:
     """Once `fp32_precision` has been set, reading the older `allow_tf32` may raise."""
+    backend: Any = torch.backends.cuda.matmul if kind == "matmul" else torch.backends.cudnn
     if hasattr(torch.backends, "fp32_precision"):
-        backend: Any = torch.backends.cuda.matmul if kind == "matmul" else torch.backends.cudnn.conv
-        return backend.fp32_precision in _REDUCED
-    return bool((torch.backends.cuda.matmul if kind == "matmul" else torch.backends.cudnn).allow_tf32)
+        return (backend if kind == "matmul" else backend.conv).fp32_precision in _REDUCED
+    return bool(backend.allow_tf32)
 
 
 def _cpu_rounds(kind: str) -> bool:

@@ -168,7 +168,7 @@ class Copier:
 
 def _parts_of(value: Any, code: CodeIndex) -> Parts | None:
     """None for what can only be shared, such as a file, a lock or an array."""
-    cls = type(value)
+    cls: Any = type(value)
     if issubclass(cls, Parts):
         return value
     if issubclass(cls, DataLoader) and value.num_workers and isinstance(value.dataset, IterableDataset):

@@ -49,8 +49,9 @@ class Parts:
 
 class Instance(Parts):
     def __init__(self, value: Any, class_parts: Parts | None) -> None:
-        cls = self._cls = type(value)
-        self._base, slots = layout_of(cls) or (object, ())
+        cls: Any = type(value)
+        self._cls = cls
+        self._base, slots = layout_of(cls) or Layout(object, ())
         self._class = class_parts
         self.holds_state = self._base is not object or not is_library(cls)
         self._attributes, self._fresh = internals.attributes(value)

@@ -18,7 +18,7 @@ _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), getusersitepackages(), *getsit
 class Layout(NamedTuple):
     """How the instances of a class hold their state."""
 
-    base: type
+    base: Any
     """`object`, `SimpleNamespace`, or the built-in container that the class derives from."""
     slots: tuple[Any, ...]
 
