@@ -11,6 +11,7 @@ import types
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from enum import Enum, auto
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,9 @@ from trainability.numerics.backend.model.copying.stand_ins import stand_in
 
 MOST_ARRAY_BYTES = 2**26
 """A larger numpy array is taken to be data, and is shared."""
+
+LEAST_DATA = 100
+"""A longer container that no module holds is shared, unless its first items lead to the model."""
 
 _ATOMS = {type(None), bool, int, float, str, bytes, torch.dtype, torch.device, torch.Size}
 _DATA = (Dataset, DataLoader)
@@ -118,6 +122,8 @@ class Copier:
             first = key not in self._seen
             if key in owned_before or not (first or owned):
                 continue
+            if not owned and cls in (list, tuple, dict) and len(value) > LEAST_DATA and self._is_data(value):
+                continue
             self._seen[key] = value
             if (replacement := self._replacement(value, owned, copy_tensor)) is not value:
                 self._copies[key] = replacement
@@ -142,6 +148,15 @@ class Copier:
                 for writer in value.writers:
                     self.referrers[id(writer)].append(value)
         return found, changed
+
+    def _is_data(self, value: Any, depth: int = 3) -> bool:
+        """Judged by the first items, since a dataset may hold millions."""
+        if id(value) in self._copies or (type(value) is int and value in self._copies) or callable(value):
+            return False
+        if depth and type(value) in (list, tuple, dict):
+            first = list(islice(value.items() if type(value) is dict else value, 8))
+            return all(self._is_data(each, depth - 1) for each in first)
+        return True
 
     def _replacement(self, value: Any, owned: bool, copy_tensor: Callable[[Tensor], Tensor]) -> Any:
         """For what has no parts to follow."""
