@@ -10,6 +10,7 @@ import time
 import numpy as np
 import torch
 from plain import PlainLoop
+from threadpoolctl import threadpool_limits
 from timing import cpu_seconds
 
 from trainability.numerics.backend.losses.named import NamedLoss
@@ -22,7 +23,6 @@ from trainability.numerics.testbeds.mnist.files import Images
 from trainability.numerics.testbeds.mnist.source import load_images
 from trainability.numerics.testbeds.pmnist import PermutedImages
 from trainability.numerics.testbeds.tasks import held_out_arrays
-from trainability.numerics.threads import one_thread
 from trainability.numerics.training.checkpoints import Checkpoints
 from trainability.numerics.training.engine_trainer import EngineTrainer
 from trainability.numerics.training.perceptrons import as_vectors
@@ -112,5 +112,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with one_thread():
+    torch.set_num_threads(1)
+    with threadpool_limits(1):
         main()

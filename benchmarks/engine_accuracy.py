@@ -11,6 +11,7 @@ from itertools import product
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 from torch import nn
 
 from trainability.numerics.backend.losses.named import NamedLoss
@@ -19,7 +20,6 @@ from trainability.numerics.engine.network import Architecture, ExampleTable, Opt
 from trainability.numerics.engine.routes import rollout_losses, start_learners
 from trainability.numerics.quantities import Floats, relative_gain
 from trainability.numerics.testbeds.mnist.source import load_images
-from trainability.numerics.threads import one_thread
 
 STEPS, ROLLOUTS, CHECKPOINTS, EXAMPLES = (1, 10, 100), 2, 8, 2000
 RANDOM = np.random.default_rng(0)
@@ -90,7 +90,8 @@ def compare(name: str, network: Architecture, tasks: Iterator[ExampleTable], tra
 if __name__ == "__main__":
     print("| Checkpoints | Step | Batch | Least gain | Engine's error | Misordered | Torch's error | Misordered |")
     print("| --- " * 8 + "|")
-    with one_thread():
+    torch.set_num_threads(1)
+    with threadpool_limits(1):
         paper = Architecture.with_biases((784, 100, 100, 100, 10), "relu", "cross_entropy")
         compare("P-MNIST, Adam 0.001", paper, permuted_mnist(), 0.001)
         compare("P-MNIST, Adam 0.01", paper, permuted_mnist(), 0.01)

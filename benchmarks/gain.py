@@ -9,11 +9,11 @@ import networks
 import torch
 from networks import Workload
 from plain import PlainLoop
+from threadpoolctl import threadpool_limits
 from timing import cpu_seconds
 from torch.nn.functional import cross_entropy
 
 import trainability as tr
-from trainability.numerics.threads import one_thread
 
 
 def compare(title: str, workload: Workload, rollouts: int = 32) -> None:
@@ -29,7 +29,8 @@ def compare(title: str, workload: Workload, rollouts: int = 32) -> None:
 if __name__ == "__main__":
     torch.manual_seed(0)
     print("| Model and examples | Plain loop | `k_step_gain` | Ratio |\n| --- | --- | --- | --- |")
-    with one_thread():
+    torch.set_num_threads(1)
+    with threadpool_limits(1):
         model, *data = networks.mlp(100)
         tr.forecast(model, data, "cross_entropy")  # Compiles the engine.
         compare("784-100-100-100-10", networks.mlp())
