@@ -42,16 +42,16 @@ def small_transformer(examples: int = 1000) -> Workload:
 
 
 class _Recurrent(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.cells, self.head = nn.GRU(9, 48, batch_first=True), nn.Linear(48, 7)
+        self.cells, self.head = nn.GRU(9, width, batch_first=True), nn.Linear(width, 7)
 
     def forward(self, sequences: Tensor) -> Tensor:
         return self.head(self.cells(sequences)[0][:, -1])
 
 
-def gru(examples: int) -> Workload:
-    return _Recurrent(), torch.randn(examples, 10, 9), torch.randint(7, (examples,))
+def gru(examples: int, width: int = 48, steps: int = 10) -> Workload:
+    return _Recurrent(width), torch.randn(examples, steps, 9), torch.randint(7, (examples,))
 
 
 class _Block(nn.Module):
@@ -76,3 +76,39 @@ def resnet18(examples: int = 1000, *, full_resolution: bool = False) -> Workload
     blocks = [_Block(*pair) for pair in itertools.pairwise(widths)]
     model = nn.Sequential(*stem, nn.ReLU(True), *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 10))
     return model.eval(), torch.rand(examples, 3, 32, 32), torch.randint(10, (examples,))
+
+
+class _Bottleneck(_Block):
+    def __init__(self, before: int, after: int) -> None:
+        nn.Module.__init__(self)
+        stride, inner = 2 if after == 2 * before else 1, after // 4
+        narrow = [*_normed(before, inner, 1, 1), nn.ReLU(True), *_normed(inner, inner, 3, stride), nn.ReLU(True)]
+        self.body = nn.Sequential(*narrow, *_normed(inner, after, 1, 1))
+        self.skip = nn.Sequential(*_normed(before, after, 1, stride) if before != after else ())
+
+
+def resnet50(examples: int = 8) -> Workload:
+    widths = (64, *[256] * 3, *[512] * 4, *[1024] * 6, *[2048] * 3)
+    stem = [*_normed(3, 64, 7, 2), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)]
+    blocks = [_Bottleneck(*pair) for pair in itertools.pairwise(widths)]
+    model = nn.Sequential(*stem, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(2048, 1000))
+    return model.eval(), torch.rand(examples, 3, 224, 224), torch.randint(1000, (examples,))
+
+
+class _LanguageModel(nn.Module):
+    def __init__(self, words: int, width: int) -> None:
+        super().__init__()
+        self.words, self.head = nn.Embedding(words, width), nn.Linear(width, words, bias=False)
+        self.blocks = nn.ModuleList(nn.TransformerEncoderLayer(width, 4, 4 * width, batch_first=True) for _ in range(4))
+        self.words.weight = self.head.weight
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        states, mask = self.words(tokens), nn.Transformer.generate_square_subsequent_mask(tokens.shape[1])
+        for block in self.blocks:
+            states = block(states, mask, is_causal=True)
+        return self.head(states)
+
+
+def language_model(examples: int = 32, words: int = 50_000) -> Workload:
+    tokens = torch.randint(words, (examples, 65))
+    return _LanguageModel(words, 256).eval(), tokens[:, :-1], tokens[:, 1:]

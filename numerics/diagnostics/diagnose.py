@@ -19,7 +19,7 @@ from trainability.numerics.diagnostics.curvature.hessian import require_exact_fi
 from trainability.numerics.diagnostics.diagnosis import Diagnosis, Diagnostic
 from trainability.numerics.diagnostics.forward_pass import collectors
 from trainability.numerics.diagnostics.passes import DiagnoseOptions, Passes
-from trainability.numerics.diagnostics.ranks.entk import shared_entk
+from trainability.numerics.diagnostics.ranks.entk import planned_entk
 from trainability.numerics.diagnostics.readiness import checked_batch_size
 from trainability.numerics.diagnostics.table import DiagnosticRow, Need, chosen_diagnostics
 from trainability.numerics.diagnostics.units.findings import LayerProfile
@@ -108,7 +108,7 @@ def _refuse_what_cannot_fit(passes: Passes) -> None:
         require_exact_fit(task.model.size)
     with suppress(Unmeasurable):
         if Need.ENTK in passes.needs and options.kernel_examples:
-            shared_entk(passes).require_fit(min(options.kernel_examples, task.size))
+            planned_entk(passes)
     if Need.REPRESENTATION in passes.needs:
         _ = collectors(passes).features.rows
 

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 from torch import Tensor, nn
 
 from trainability.numerics.backend.task import Task
-from trainability.numerics.backend.tensors import tensors
 from trainability.numerics.backend.tracing.classification import Verdicts
 from trainability.numerics.backend.tracing.graph import Graph, Operation
 from trainability.numerics.backend.tracing.recorder import trace
@@ -79,7 +78,9 @@ class Passes:
         with task.model.running_as_written():
             # The model as written may overwrite inputs that are only lent.
             own = inputs.clone() if isinstance(inputs, Tensor) else inputs
-            return Traced(rows, inputs, trace(task.model.module, lambda: tensors(task.outputs(own)), self._verdicts))
+            return Traced(
+                rows, inputs, trace(task.model.module, lambda: task.read_outputs(task.outputs(own)), self._verdicts)
+            )
 
     @cached_property
     def trial(self) -> Traced:

@@ -7,19 +7,18 @@ from torch import Tensor
 
 from trainability.numerics.backend.per_example.factors import Dense, Factor
 from trainability.numerics.backend.per_example.gradients import SAFE_SQUARES, ExampleGradients, PerExample, Recording
+from trainability.numerics.backend.per_example.inner_products import FLOPS_PER_ELEMENT_MOVED, gram_work
 from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import widen
 from trainability.numerics.batches import Rows
 from trainability.numerics.progress import Progress
 
 MOST_ROWS = 16_384
-DEFAULT_ROWS = 2048
-DEFAULT_EXAMPLES = 128
 SWEEP_BYTES = 2**30
 CHUNK_BYTES = 2**28
 MOST_WEIGHT_BYTES = 2**31
-MOST_DEFAULT_WEIGHT_BYTES = 2**30
-MOST_DEFAULT_BYTES = 2**33
+WORK_FOR_A_CALL = 1e6
+"""About how many multiplications take as long as calling one torch function through the recorder."""
 
 
 class Unmeasurable(ValueError):
@@ -27,32 +26,43 @@ class Unmeasurable(ValueError):
 
 
 class Gram:
+    """Of the gradients of `scalars` numbers for each example, which the route differentiates."""
+
     def __init__(self, task: Task, route: PerExample, scalars: int) -> None:
         require_own_gradients(task.traits.model_coupling)
         self._task, self._route, self.scalars = task, route, scalars
-        self._bytes = route.stored_bytes(scalars)
+        self._inputs_bytes, self._bytes = route.stored_bytes(0), route.stored_bytes(scalars)
         sizes = {name: scalars * task.model.weights[name].nbytes for name in self._bytes}
         self._formed_bytes = {name: size for name, size in sizes.items() if size <= self._bytes[name]}
         """The weights whose gradients take no more memory than their factors, as a first convolution's do."""
 
-    def affordable_examples(self, wanted: int) -> int:
-        """`wanted`, or as many as take moderate time and memory."""
-        by_memory = min(
-            MOST_DEFAULT_WEIGHT_BYTES / max(self._bytes.values(), default=1),
-            MOST_DEFAULT_BYTES / max(sum(self._bytes.values()), 1),
-        )
-        count = min(wanted, DEFAULT_ROWS // self.scalars, int(by_memory))
-        if count < 2:
-            raise Unmeasurable(f"the gradients of two examples, of {self.scalars:,} outputs each, are too large")
-        return count
+    def most_examples(self) -> int:
+        return min(MOST_ROWS // self.scalars, int(MOST_WEIGHT_BYTES / max(self._bytes.values(), default=1)))
 
     def require_fit(self, examples: int) -> None:
-        most = min(MOST_ROWS // self.scalars, int(MOST_WEIGHT_BYTES / max(self._bytes.values(), default=1)))
-        if examples > most:
+        if examples > (most := self.most_examples()):
             raise ValueError(
                 f"a kernel of {examples:,} examples × {self.scalars:,} outputs does not fit for this model: "
                 f"ask for kernel_examples of at most {most:,}"
             )
+
+    def work(self, examples: int, forward: float) -> float:
+        """About how many multiplications `matrix` takes, if one example's forward pass takes `forward`."""
+        sweeps, rows, traits = len(list(self._sweeps(examples))), examples * self.scalars, self._task.traits
+        batches = 1 + examples // self._task.chunk_size() if self._route.is_batched else examples
+        one_pass = examples * forward + batches * traits.operations * WORK_FOR_A_CALL
+        # A sweep's backward passes stop at its lowest weight.
+        total = one_pass * (sweeps + self.scalars * (sweeps + 1) / 2)
+        for name, recorded in self._bytes.items():
+            weight, inputs = self._task.model.weights[name], self._inputs_bytes[name]
+            total += FLOPS_PER_ELEMENT_MOVED * examples * recorded / weight.element_size()
+            signals = (recorded - inputs) / self.scalars / weight.element_size()
+            if inputs and signals >= len(weight):
+                q = len(weight)
+                total += gram_work(examples, self.scalars, round(signals / q), weight.numel() // q, q)
+            else:
+                total += rows**2 * min(signals, weight.numel())
+        return total
 
     def matrix(self, rows: Rows, progress: Progress, label: str) -> Tensor:
         """In float64, with the scalars of each example side by side."""

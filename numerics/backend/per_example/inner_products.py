@@ -31,12 +31,27 @@ def factored_method(scalars: int, positions: int, p: int, q: int) -> Callable[[T
     """The cheaper order of summation, or None if forming the gradients is cheaper still."""
     if positions == 1:
         return add_by_pairs
+    by_pairs, by_carrying = _factored_work(scalars, positions, p, q)
+    if min(by_pairs, by_carrying) >= p * q:
+        return None
+    return add_by_pairs if by_pairs <= by_carrying else add_by_carrying
+
+
+def gram_work(examples: int, scalars: int, positions: int, p: int, q: int) -> float:
+    """About how many multiplications the Gram matrix of one weight takes, by the method that will be used."""
+    rows = examples * scalars
+    entries = rows * min(rows, (rows + _ROWS_AT_ONCE) / 2)
+    if factored_method(scalars, positions, p, q):
+        return entries * min(_factored_work(scalars, positions, p, q))
+    return (rows * (positions + 2 * FLOPS_PER_ELEMENT_MOVED) + entries) * p * q
+
+
+def _factored_work(scalars: int, positions: int, p: int, q: int) -> tuple[float, float]:
+    """For one entry, by pairs and by carrying."""
     of_inputs = positions**2 * p / scalars**2
     by_pairs = positions**2 * (q + FLOPS_PER_ELEMENT_MOVED)
     by_carrying = positions * q * ((positions + FLOPS_PER_ELEMENT_MOVED) / scalars + _THIN_PRODUCT)
-    if of_inputs + min(by_pairs, by_carrying) >= p * q:
-        return None
-    return add_by_pairs if by_pairs <= by_carrying else add_by_carrying
+    return of_inputs + by_pairs, of_inputs + by_carrying
 
 
 def add_by_pairs(gram: Tensor, inputs: Tensor, signals: Tensor) -> None:

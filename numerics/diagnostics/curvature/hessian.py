@@ -10,30 +10,33 @@ from trainability.numerics import spectra
 from trainability.numerics.backend.autograd_graph import nodes
 from trainability.numerics.backend.inspection import survey
 from trainability.numerics.backend.per_example.gradients import PerExample, summed_loss
-from trainability.numerics.backend.per_example.gram import DEFAULT_EXAMPLES, Gram, Unmeasurable, require_own_gradients
+from trainability.numerics.backend.per_example.gram import Gram, Unmeasurable, require_own_gradients
 from trainability.numerics.backend.task import Task, gradient, require_mass
 from trainability.numerics.backend.tensors import flattened, widen
 from trainability.numerics.batches import Rows
 from trainability.numerics.diagnostics.diagnosis import Diagnostic
 from trainability.numerics.diagnostics.passes import Passes
-from trainability.numerics.diagnostics.ranks.kernels import gram_rank
+from trainability.numerics.diagnostics.ranks.kernels import DEFAULT_EXAMPLES, affordable_examples, gram_rank
+from trainability.numerics.diagnostics.table import Need
 from trainability.numerics.progress import Progress
 
 SMALL_MODEL = 1000
-WORK_IN_A_SECOND = 2e8
+BYTES_IN_A_SECOND = 2e8
 MOST_PARAMETERS = 10_000
 
 
 def is_small(task: Task) -> bool:
     """Whether an exact Hessian takes only seconds."""
-    return task.model.size <= SMALL_MODEL and min(task.size, DEFAULT_EXAMPLES) * _work(task) <= 5 * WORK_IN_A_SECOND
+    return (
+        task.model.size <= SMALL_MODEL and min(task.size, DEFAULT_EXAMPLES) * _bytes_read(task) <= 5 * BYTES_IN_A_SECOND
+    )
 
 
 def default_examples(task: Task) -> int:
-    return min(max(DEFAULT_EXAMPLES, int(WORK_IN_A_SECOND / _work(task))), 10_000)
+    return min(max(DEFAULT_EXAMPLES, int(BYTES_IN_A_SECOND / _bytes_read(task))), 10_000)
 
 
-def _work(task: Task) -> float:
+def _bytes_read(task: Task) -> float:
     """For one example: a pass through the activations for each parameter."""
     return task.model.size * max(task.traits.example_bytes, task.model.size / 2)
 
@@ -49,7 +52,7 @@ def require_exact_fit(parameters: int) -> None:
 def gradient_gram(task: Task) -> Gram:
     """⟨g_i, g_j⟩, whose non-zero spectrum is that of Σ g_i g_iᵀ, which stands in for the Hessian."""
     require_own_gradients(task.indivisible)
-    return Gram(task, PerExample(task, partial(summed_loss, task)), 1)
+    return Gram(task, PerExample(task, partial(summed_loss, task), of_loss=True), 1)
 
 
 def exact_hessian(task: Task, rows: Rows, progress: Progress) -> Tensor:
@@ -102,4 +105,6 @@ def hessian_rank(passes: Passes) -> Diagnostic:
             if options.hessian == "exact":
                 raise
     what = "the Gram matrix of per-example gradients, an estimate"
-    return gram_rank(passes, gradient_gram(task), DEFAULT_EXAMPLES, "Hessian", what, "gram")
+    kernel = gradient_gram(task)
+    examples = options.kernel_examples or affordable_examples(passes, kernel, DEFAULT_EXAMPLES, Need.HESSIAN)
+    return gram_rank(passes, kernel, examples, "Hessian", what, "gram")

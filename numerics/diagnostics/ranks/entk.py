@@ -1,5 +1,10 @@
-"""The empirical neural tangent kernel: K_ij = ⟨∇f(x_i), ∇f(x_j)⟩, of size nC × nC for C outputs."""
+"""The empirical neural tangent kernel: K_ij = ⟨∇f(x_i), ∇f(x_j)⟩, of size nC × nC for C outputs.
 
+f is everything that the loss reads of the model's outputs. Where C is too large, a sketch takes the place of f: its
+projections on a few random directions, the same for every example.
+"""
+
+import math
 from typing import Any
 
 import numpy as np
@@ -8,17 +13,29 @@ from torch import Tensor, nn
 
 from trainability.numerics.backend.data.examples import unlabelled
 from trainability.numerics.backend.inspection import open_task
-from trainability.numerics.backend.losses.objective import NoLoss, prediction
+from trainability.numerics.backend.losses.labels import IGNORED
+from trainability.numerics.backend.losses.objective import NoLoss
 from trainability.numerics.backend.per_example.gradients import PerExample
-from trainability.numerics.backend.per_example.gram import DEFAULT_EXAMPLES, Gram, Unmeasurable, require_own_gradients
+from trainability.numerics.backend.per_example.gram import MOST_ROWS, Gram, Unmeasurable, require_own_gradients
 from trainability.numerics.backend.task import Task
+from trainability.numerics.batches import Rows
+from trainability.numerics.diagnostics import budget
 from trainability.numerics.diagnostics.diagnosis import Diagnostic
 from trainability.numerics.diagnostics.passes import Passes, shared
-from trainability.numerics.diagnostics.ranks.kernels import gram_rank
+from trainability.numerics.diagnostics.ranks.kernels import (
+    DEFAULT_EXAMPLES,
+    affordable_examples,
+    gram_rank,
+    is_affordable,
+)
+from trainability.numerics.diagnostics.table import Need
 from trainability.numerics.progress import silent
 from trainability.numerics.thread_state import interruptible
 
 SCALAR_KERNEL_EXAMPLES = 512
+LEAST_EXACT_EXAMPLES = 32
+"""Rather than fall below this, the kernel is sketched."""
+MOST_DIRECTIONS = 8
 
 
 @interruptible
@@ -33,32 +50,93 @@ def entk_matrix(model: nn.Module, inputs: Any, *, dtype: torch.dtype | None = No
 
 
 def entk(task: Task) -> Gram:
-    require_own_gradients(task.traits.model_coupling)
-    return Gram(task, PerExample(task, _summed_outputs), output_count(task))
-
-
-@torch.no_grad()
-def output_count(task: Task) -> int:
-    outputs = task.outputs(task.take(task.trial_rows).inputs)
-    try:
-        outputs = prediction(outputs)
-    except ValueError as error:
-        raise Unmeasurable("the model has several outputs, and none is named 'logits'") from error
-    if outputs.shape[:1] != task.trial_rows.shape:
-        raise Unmeasurable("the model's outputs do not have one row for each example")
-    return outputs[0].numel()
-
-
-def _summed_outputs(outputs: Any, labels: Any) -> Tensor:
-    return prediction(outputs).sum(0).flatten()
+    return Outputs(task, seed=0).kernel(None)
 
 
 def entk_rank(passes: Passes) -> Diagnostic:
-    kernel = shared_entk(passes)
-    default = max(DEFAULT_EXAMPLES, SCALAR_KERNEL_EXAMPLES // kernel.scalars)
-    return gram_rank(passes, kernel, default, "eNTK", "the eNTK", "exact")
+    outputs, directions, examples = planned_entk(passes)
+    kernel = outputs.kernel(directions)
+    if directions is None:
+        return gram_rank(passes, kernel, examples, "eNTK", "the eNTK", "exact")
+    what = f"the eNTK of {directions} random projection{'s' * (directions > 1)} of the outputs"
+    return gram_rank(passes, kernel, examples, "eNTK", what, "sketch")
 
 
 @shared
-def shared_entk(passes: Passes) -> Gram:
-    return entk(passes.task)
+def planned_entk(passes: Passes) -> tuple["Outputs", int | None, int]:
+    """The number of directions of the sketch, or None for the exact kernel, and the number of examples."""
+    outputs, size = Outputs(passes.task, passes.options.seed), passes.task.size
+    if asked := min(passes.options.kernel_examples or 0, size):
+        too_many = outputs.count > MOST_ROWS // DEFAULT_EXAMPLES and asked > outputs.kernel(None).most_examples()
+        directions = MOST_DIRECTIONS if too_many or not outputs.same_for_all else None
+        outputs.kernel(directions).require_fit(asked)
+        return outputs, directions, asked
+
+    def fits(directions: int | None, examples: int) -> bool:
+        return is_affordable(passes, outputs.kernel(directions), min(examples, size), Need.ENTK)
+
+    if outputs.same_for_all and (outputs.count == 1 or fits(None, LEAST_EXACT_EXAMPLES)):
+        directions, wanted = None, max(DEFAULT_EXAMPLES, SCALAR_KERNEL_EXAMPLES // outputs.count)
+    else:
+        most = min(MOST_DIRECTIONS, max(outputs.count - 1, 1))
+        directions, wanted = budget.largest_affordable(most, 1, lambda k: fits(k, DEFAULT_EXAMPLES)), DEFAULT_EXAMPLES
+    return outputs, directions, affordable_examples(passes, outputs.kernel(directions), wanted, Need.ENTK)
+
+
+class Outputs:
+    """The numbers whose gradients make the kernel. One per-example route serves every choice of them."""
+
+    def __init__(self, task: Task, seed: int) -> None:
+        require_own_gradients(task.traits.model_coupling)
+        self._task, self._seed = task, seed
+        self._factors: dict[tuple[int, int, int], Tensor] = {}
+        shapes = self._shapes(task.trial_rows[-1:])
+        self.count = sum(map(math.prod, shapes))
+        if not self.count:
+            raise Unmeasurable("the loss reads none of the model's outputs")
+        # The trial's first example is the smallest, and its last the largest.
+        self.same_for_all = task.examples.stacked or shapes == self._shapes(task.trial_rows[:1])
+        self._kernels: dict[int | None, Gram] = {}
+        self._directions: int | None = 1
+        self._route = PerExample(task, self._summed)
+
+    @torch.no_grad()
+    def _shapes(self, row: Rows) -> list[torch.Size]:
+        return [each.shape for each in self._task.read_outputs(self._task.outputs(self._task.take(row).inputs))]
+
+    def kernel(self, directions: int | None) -> Gram:
+        """Of a sketch with so many directions, or with None of all the outputs. Only the latest can be computed."""
+        self._directions = directions
+        if directions not in self._kernels:
+            self._kernels[directions] = Gram(self._task, self._route, directions or self.count)
+        return self._kernels[directions]
+
+    def _summed(self, outputs: Any, labels: Any) -> Tensor:
+        parts = [_without_padding(each, labels) for each in self._task.read_outputs(outputs)]
+        # Otherwise the outputs are those of one example, in whatever layout.
+        parts = [each.sum(0) if self._task.traits.batch_first else each for each in parts]
+        if self._directions is None:
+            return torch.cat([each.flatten() for each in parts])
+        return torch.stack([self._projected(index, each) for index, each in enumerate(parts)]).sum(0)
+
+    def _projected(self, index: int, values: Tensor) -> Tensor:
+        """Each direction is a product of one vector for each axis, so that it takes little memory."""
+        count, values = self._directions, values.reshape(values.shape or (1,))
+        projected = values @ self._factor(index, values.ndim - 1, values)[:, :count]
+        for axis in reversed(range(values.ndim - 1)):
+            projected = (projected * self._factor(index, axis, values)[:, :count]).sum(-2)
+        return projected
+
+    def _factor(self, index: int, axis: int, values: Tensor) -> Tensor:
+        """Random signs. A shorter sequence gets the first of those that a longer one gets."""
+        key = index, axis, values.shape[axis]
+        if key not in self._factors:
+            draws = np.random.default_rng([self._seed, index, axis]).random((key[2], MOST_DIRECTIONS))
+            self._factors[key] = torch.tensor(np.sign(draws - 0.5), dtype=values.dtype, device=values.device)
+        return self._factors[key]
+
+
+def _without_padding(values: Tensor, labels: Any) -> Tensor:
+    """The loss reads nothing at the positions of a sequence whose labels are ignored."""
+    is_sequence = isinstance(labels, Tensor) and labels.ndim > 1 and labels.shape == values.shape[:-1]
+    return values * (labels != IGNORED)[..., None] if is_sequence and not labels.is_floating_point() else values

@@ -1,15 +1,34 @@
-"""The rank of a Gram matrix of gradients."""
+"""The rank of a Gram matrix of gradients, on as many examples as the budget allows."""
 
 from trainability.numerics import spectra
-from trainability.numerics.backend.per_example.gram import Gram
+from trainability.numerics.backend.per_example.gram import Gram, Unmeasurable
+from trainability.numerics.diagnostics import budget
 from trainability.numerics.diagnostics.diagnosis import Diagnostic
 from trainability.numerics.diagnostics.passes import Passes
+from trainability.numerics.diagnostics.table import Need
+
+DEFAULT_EXAMPLES = 128
+DEFAULT_ROWS = 2048
 
 
-def gram_rank(passes: Passes, kernel: Gram, default: int, stage: str, what: str, method: str) -> Diagnostic:
-    rows = passes.task.sample(
-        passes.options.kernel_examples or kernel.affordable_examples(default), passes.options.seed
-    )
+def is_affordable(passes: Passes, kernel: Gram, examples: int, need: Need) -> bool:
+    rows = examples * kernel.scalars
+    if rows > DEFAULT_ROWS or 2 * examples > kernel.most_examples():
+        return False
+    work = kernel.work(examples, budget.forward_work(passes)) + budget.spectrum_work(rows, rows)
+    return work <= budget.allowance(passes, need)
+
+
+def affordable_examples(passes: Passes, kernel: Gram, wanted: int, need: Need) -> int:
+    """At least two, which the least kernel needs, whatever they cost."""
+    if kernel.most_examples() < 2:
+        raise Unmeasurable("the gradients of two examples are too large")
+    wanted = min(wanted, passes.task.size)
+    return budget.largest_affordable(wanted, 2, lambda count: is_affordable(passes, kernel, count, need))
+
+
+def gram_rank(passes: Passes, kernel: Gram, examples: int, stage: str, what: str, method: str) -> Diagnostic:
+    rows = passes.task.sample(examples, passes.options.seed)
     matrix = kernel.matrix(rows, passes.progress, stage)
     cap = len(matrix) if len(matrix) < passes.task.model.size else None
     return Diagnostic(float(spectra.energy_rank(matrix)), f"99% energy rank of {what}", len(rows), method, cap)
