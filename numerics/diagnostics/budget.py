@@ -10,7 +10,7 @@ from collections.abc import Callable
 from trainability.numerics.diagnostics.passes import TRIAL_ROWS, Passes, shared
 from trainability.numerics.diagnostics.table import Need
 
-WORK_IN_A_SECOND = 4e10
+WORK_IN_A_SECOND = 5e10
 WORK_FOR_A_BYTE = 5
 """For one pass over an activation: an operation that acts entry by entry is bound by memory."""
 FIXED_GRADIENTS = 2.4

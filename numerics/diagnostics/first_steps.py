@@ -4,11 +4,13 @@ import math
 
 from trainability.numerics.backend.per_example.gram import Unmeasurable
 from trainability.numerics.backend.task import SIGNED
+from trainability.numerics.diagnostics.curvature.hessian import gradient_watch
 from trainability.numerics.diagnostics.curvature.smoothness import smoothness
 from trainability.numerics.diagnostics.diagnosis import Diagnostic
 from trainability.numerics.diagnostics.forecast.any_model import forecast_task
 from trainability.numerics.diagnostics.moments import Moments, moments
 from trainability.numerics.diagnostics.passes import Passes, shared
+from trainability.numerics.diagnostics.ranks.kernels import shared_loss_route
 from trainability.numerics.diagnostics.readiness import (
     PAPER_BATCHES,
     Readiness,
@@ -68,7 +70,10 @@ def forecast(passes: Passes) -> Diagnostic:
 @shared
 def gradient_moments(passes: Passes) -> Moments:
     batch_size = passes.options.batch_size if Need.EXAMPLE_GRADIENTS in passes.needs else None
-    return moments(passes.task, batch_size, passes.progress)
+    if batch_size is None or passes.task.indivisible:
+        return moments(passes.task, None, passes.progress)
+    route = shared_loss_route(passes)
+    return moments(passes.task, batch_size, passes.progress, route, gradient_watch(passes))
 
 
 @shared

@@ -1,5 +1,6 @@
 """The moments behind readiness: L, g, and E‖ĝ‖² for mini-batches drawn with replacement."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +12,12 @@ from trainability.numerics.backend.additivity import NOT_A_MEAN, same_loss, vet_
 from trainability.numerics.backend.data.collated import Collated
 from trainability.numerics.backend.inspection import survey
 from trainability.numerics.backend.model.functional import Weights
+from trainability.numerics.backend.per_example.factors import Factor
 from trainability.numerics.backend.per_example.gradients import PerExample, safe_moments, summed_loss
 from trainability.numerics.backend.per_example.uneven import UnevenMoment
 from trainability.numerics.backend.task import SIGNED, Task, require_mass
 from trainability.numerics.backend.tensors import squared_norm
+from trainability.numerics.batches import Rows
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.quantities import batch_second_moment
 
@@ -28,9 +31,31 @@ class Moments:
     """E‖ĝ‖², where that was asked for and the examples' own gradients settle it."""
 
 
-def moments(task: Task, batch_size: int | None, progress: Progress = silent) -> Moments:
-    """With E‖ĝ‖² for this batch size, if it is not None."""
-    found = _example_moments(task, batch_size, progress) if batch_size and not task.indivisible else None
+Watch = Callable[[str, Factor, Rows], None]
+"""Is shown a weight's name, and its gradients for these examples."""
+
+
+def loss_route(task: Task) -> PerExample:
+    """To each example's gradient of the loss."""
+
+    def vetted_loss(outputs: Any, labels: Any) -> Tensor:
+        vet_loss(task, outputs, labels)
+        return summed_loss(task, outputs, labels)
+
+    return PerExample(task, vetted_loss, of_loss=True)
+
+
+def moments(
+    task: Task,
+    batch_size: int | None,
+    progress: Progress = silent,
+    route: PerExample | None = None,
+    watch: Watch | None = None,
+) -> Moments:
+    """With E‖ĝ‖² for this batch size, if it is not None. `route` and `watch` let others share that pass."""
+    found = None
+    if batch_size and not task.indivisible:
+        found = _example_moments(task, batch_size, progress, route or loss_route(task), watch)
     if found is None:
         if task.objective.opaque and not task.indivisible:
             survey(task)
@@ -43,14 +68,11 @@ def moments(task: Task, batch_size: int | None, progress: Progress = silent) -> 
     return found
 
 
-def _example_moments(task: Task, batch_size: int, progress: Progress) -> Moments | None:
+def _example_moments(
+    task: Task, batch_size: int, progress: Progress, route: PerExample, watch: Watch | None
+) -> Moments | None:
     """None if the data turns out to couple its examples."""
-
-    def vetted_loss(outputs: Any, labels: Any) -> Tensor:
-        vet_loss(task, outputs, labels)
-        return summed_loss(task, outputs, labels)
-
-    route, examples = PerExample(task, vetted_loss, of_loss=True), task.examples
+    examples = task.examples
     # Unless examples are known to differ in mass, the pass that finds it out is saved.
     first_mass = float(task.objective.masses(task.take(np.arange(1)).labels).sum())
     assumed_even = examples.stacked and not task.objective.uneven and first_mass > 0
@@ -67,11 +89,13 @@ def _example_moments(task: Task, batch_size: int, progress: Progress) -> Moments
         if task.indivisible:
             return None
         if assumed_even and task.objective.uneven:
-            return _example_moments(task, batch_size, progress)
+            return _example_moments(task, batch_size, progress, route, watch)
         own_rows = rows[done : (done := done + chunk.examples)]
         loss += chunk.values.item()
         for name in chunk.names:
             factor = chunk.pop(name)
+            if watch:
+                watch(name, factor, own_rows)
             if uneven:
                 uneven.add(name, factor, own_rows)
             own_squares, total = (0.0, factor.total()) if uneven else safe_moments(factor)

@@ -101,9 +101,16 @@ class PerExample:
     plain autograd's.
     """
 
-    def __init__(self, task: Task, scalars: Scalars, *, of_loss: bool = False) -> None:
-        """`of_loss` says that the scalars, like the loss and unlike the outputs, are to be the same with padding."""
+    def __init__(
+        self, task: Task, scalars: Scalars, *, of_loss: bool = False, like: "PerExample | None" = None
+    ) -> None:
+        """`of_loss` says that the scalars, like the loss and unlike the outputs, are to be the same with padding.
+
+        `like` has already tried the routes on this task, which saves trying them again.
+        """
         self._task, self._scalars, traits = task, scalars, task.traits
+        self._rehearsal: Recording | None
+        self._chunk_size: int
         self._check_on_batch = of_loss or task.examples.stacked
         self._routes: list[_Route] = [partial(self._looped, recorded=True), partial(self._looped, recorded=False)]
         if not (traits.loss_reads_weights or traits.stateful or traits.model_differentiates):
@@ -111,7 +118,11 @@ class PerExample:
                 self._routes.insert(0, self._rowwise)
             elif traits.batch_first or task.objective.opaque:
                 self._routes.insert(0, self._mapped)
-        self._rehearse()
+        if like is None:
+            self._rehearse()
+        else:
+            del self._routes[: -len(like._routes)]
+            self._rehearsal, self._chunk_size = like._rehearsal, like._chunk_size
 
     @property
     def is_batched(self) -> bool:
@@ -153,7 +164,7 @@ class PerExample:
 
     def _rehearse(self) -> None:
         """Settle on a route, and learn how much memory it takes."""
-        self._rehearsal: Recording | None = None
+        self._rehearsal = None
         if self._routes[0] == self._rowwise:
             self._chunk_size = self._task.chunk_size()
             return

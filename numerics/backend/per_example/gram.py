@@ -1,15 +1,18 @@
 """The Gram matrix of per-example gradients, a few weights at a time so that it fits in memory."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from trainability.numerics.backend.per_example import joining
 from trainability.numerics.backend.per_example.factors import Dense, Factor
 from trainability.numerics.backend.per_example.gradients import SAFE_SQUARES, ExampleGradients, PerExample, Recording
 from trainability.numerics.backend.per_example.inner_products import FLOPS_PER_ELEMENT_MOVED, gram_work
 from trainability.numerics.backend.task import Task
-from trainability.numerics.backend.tensors import widen
+from trainability.numerics.backend.tensors import map_tensors, widen
 from trainability.numerics.batches import Rows
 from trainability.numerics.progress import Progress
 
@@ -48,21 +51,33 @@ class Gram:
 
     def work(self, examples: int, forward: float) -> float:
         """About how many multiplications `matrix` takes, if one example's forward pass takes `forward`."""
-        sweeps, rows, traits = len(list(self._sweeps(examples))), examples * self.scalars, self._task.traits
+        sweeps, traits = len(list(self._sweeps(examples))), self._task.traits
         batches = 1 + examples // self._task.chunk_size() if self._route.is_batched else examples
         one_pass = examples * forward + batches * traits.operations * WORK_FOR_A_CALL
         # A sweep's backward passes stop at its lowest weight.
-        total = one_pass * (sweeps + self.scalars * (sweeps + 1) / 2)
+        return one_pass * (sweeps + self.scalars * (sweeps + 1) / 2) + self.product_work(examples)
+
+    def product_work(self, examples: int) -> float:
+        """The part of that which is left once the gradients' factors are known."""
+        return sum(
+            gram_work(examples, self.scalars, positions, p, q)
+            + FLOPS_PER_ELEMENT_MOVED * examples * positions * (p + q)
+            for positions, p, q in self._shapes()
+        )
+
+    def factor_bytes(self, examples: int) -> float:
+        numbers = sum(positions * (p + self.scalars * q) for positions, p, q in self._shapes())
+        return examples * numbers * self._task.model.dtype.itemsize
+
+    def _shapes(self) -> Iterator[tuple[int, int, int]]:
+        """Each weight as a layer: at how many positions it acts, and its inputs and outputs there."""
         for name, recorded in self._bytes.items():
             weight, inputs = self._task.model.weights[name], self._inputs_bytes[name]
-            total += FLOPS_PER_ELEMENT_MOVED * examples * recorded / weight.element_size()
-            signals = (recorded - inputs) / self.scalars / weight.element_size()
+            signals = round((recorded - inputs) / self.scalars / weight.element_size())
             if inputs and signals >= len(weight):
-                q = len(weight)
-                total += gram_work(examples, self.scalars, round(signals / q), weight.numel() // q, q)
+                yield round(signals / len(weight)), weight.numel() // len(weight), len(weight)
             else:
-                total += rows**2 * min(signals, weight.numel())
-        return total
+                yield 1, 0, min(signals, weight.numel())
 
     def matrix(self, rows: Rows, progress: Progress, label: str) -> Tensor:
         """In float64, with the scalars of each example side by side."""
@@ -118,6 +133,36 @@ class Gram:
             names.append(name)
             held, passing = held + needed, passing + recorded
         yield names
+
+
+class KeptGradients:
+    """The gradients of one scalar for some examples, kept from a pass that was made for another purpose."""
+
+    def __init__(self, task: Task, rows: Rows) -> None:
+        self._task, self._rows = task, rows
+        self._kept: dict[str, list[tuple[Rows, Factor]]] = defaultdict(list)
+
+    def watch(self, name: str, factor: Factor, rows: Rows) -> None:
+        wanted = np.isin(rows, self._rows)
+        # The pass may start again.
+        for seen, _ in self._kept[name]:
+            wanted &= ~np.isin(rows, seen)
+        if wanted.any():
+            places = torch.from_numpy(np.flatnonzero(wanted))
+            own = factor if wanted.all() else map_tensors(lambda each: each[places], factor)
+            self._kept[name].append((rows[wanted], own))
+
+    def matrix(self) -> Tensor | None:
+        """Their Gram matrix in float64, or None if the pass was not made, or if squaring may have lost terms."""
+        model, size = self._task.model, len(self._rows)
+        gram = torch.zeros(size, size, dtype=model.dtype, device=model.device)
+        for name in list(self._kept):
+            if parts := self._kept.pop(name):
+                places = torch.from_numpy(np.searchsorted(self._rows, np.concatenate([rows for rows, _ in parts])))
+                upper = gram.new_zeros(len(places), len(places))
+                joining.stack([factor for _, factor in parts]).add_gram(upper)
+                gram[places[:, None], places] += upper.triu() + upper.triu(1).T
+        return widen(gram) if SAFE_SQUARES[0] < gram.trace() < SAFE_SQUARES[1] else None
 
 
 def require_own_gradients(reason: str | None) -> None:

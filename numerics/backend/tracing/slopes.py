@@ -30,11 +30,17 @@ def slopes(unit: Operation, units: Container[Operation]) -> Tensor:
 
     with torch.enable_grad():
         result = replayed(unit)
+        total = result.sum()
     largest = torch.zeros_like(result)
     if result.requires_grad:
-        for part in torch.autograd.grad(result, pre_activations, torch.ones_like(result), materialize_grads=True):
+        for part in torch.autograd.grad(total, pre_activations, materialize_grads=True):
             largest = torch.maximum(largest, _folded(part.abs(), result))
     return largest
+
+
+def is_plain_relu(unit: Operation) -> bool:
+    """Whether its slope is simply 1 where it is active, and 0 elsewhere."""
+    return unit.function == "relu" and not (unit.carriers[0].is_pointwise and _is_inside(unit.carriers[0]))
 
 
 def _is_inside(operation: Operation) -> bool:

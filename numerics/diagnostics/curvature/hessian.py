@@ -1,7 +1,7 @@
 """The Hessian of the loss: whole where the model is small, and through per-example gradients where it is not."""
 
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
 
 import torch
 from torch import Tensor
@@ -9,20 +9,27 @@ from torch import Tensor
 from trainability.numerics import spectra
 from trainability.numerics.backend.autograd_graph import nodes
 from trainability.numerics.backend.inspection import survey
-from trainability.numerics.backend.per_example.gradients import PerExample, summed_loss
-from trainability.numerics.backend.per_example.gram import Gram, Unmeasurable, require_own_gradients
+from trainability.numerics.backend.per_example.gram import Gram, KeptGradients, Unmeasurable, require_own_gradients
 from trainability.numerics.backend.task import Task, gradient, require_mass
 from trainability.numerics.backend.tensors import flattened, widen
 from trainability.numerics.batches import Rows
+from trainability.numerics.diagnostics import budget
 from trainability.numerics.diagnostics.diagnosis import Diagnostic
-from trainability.numerics.diagnostics.passes import Passes
-from trainability.numerics.diagnostics.ranks.kernels import DEFAULT_EXAMPLES, affordable_examples, gram_rank
+from trainability.numerics.diagnostics.moments import Watch
+from trainability.numerics.diagnostics.passes import Passes, shared
+from trainability.numerics.diagnostics.ranks.kernels import (
+    DEFAULT_EXAMPLES,
+    affordable_examples,
+    gram_rank,
+    shared_loss_route,
+)
 from trainability.numerics.diagnostics.table import Need
 from trainability.numerics.progress import Progress
 
 SMALL_MODEL = 1000
 BYTES_IN_A_SECOND = 2e8
 MOST_PARAMETERS = 10_000
+MOST_KEPT_BYTES = 2**30 + 2**28
 
 
 def is_small(task: Task) -> bool:
@@ -47,12 +54,6 @@ def require_exact_fit(parameters: int) -> None:
             f"an exact Hessian of {parameters:,} parameters does not fit (the limit is {MOST_PARAMETERS:,}): "
             "ask for hessian='gram', the estimate from per-example gradients"
         )
-
-
-def gradient_gram(task: Task) -> Gram:
-    """⟨g_i, g_j⟩, whose non-zero spectrum is that of Σ g_i g_iᵀ, which stands in for the Hessian."""
-    require_own_gradients(task.indivisible)
-    return Gram(task, PerExample(task, partial(summed_loss, task), of_loss=True), 1)
 
 
 def exact_hessian(task: Task, rows: Rows, progress: Progress) -> Tensor:
@@ -94,7 +95,7 @@ def hessian_products(task: Task, rows: Rows) -> tuple[Callable[[Tensor], Tensor]
 
 def hessian_rank(passes: Passes) -> Diagnostic:
     task, options = passes.task, passes.options
-    if options.hessian == "exact" or (options.hessian == "auto" and is_small(task)):
+    if _tries_exact(passes):
         if task.objective.opaque:
             survey(task)
         rows = task.sample(options.kernel_examples or default_examples(task), options.seed)
@@ -105,6 +106,44 @@ def hessian_rank(passes: Passes) -> Diagnostic:
             if options.hessian == "exact":
                 raise
     what = "the Gram matrix of per-example gradients, an estimate"
-    kernel = gradient_gram(task)
-    examples = options.kernel_examples or affordable_examples(passes, kernel, DEFAULT_EXAMPLES, Need.HESSIAN)
-    return gram_rank(passes, kernel, examples, "Hessian", what, "gram")
+    kernel, rows, kept = _planned_gram(passes)
+    # The pass for readiness may have found that the examples depend on each other.
+    require_own_gradients(task.indivisible)
+    matrix = kept and kept.matrix()
+    matrix = kernel.matrix(rows, passes.progress, "Hessian") if matrix is None else matrix
+    return gram_rank(passes, matrix, len(rows), what, "gram")
+
+
+def gradient_watch(passes: Passes) -> Watch | None:
+    """Keeps, from the pass for readiness, the gradients that the Gram matrix will need."""
+    with suppress(Unmeasurable):
+        if Need.HESSIAN in passes.needs and not _tries_exact(passes) and (kept := _planned_gram(passes)[2]):
+            return kept.watch
+    return None
+
+
+def _tries_exact(passes: Passes) -> bool:
+    return passes.options.hessian == "exact" or (passes.options.hessian == "auto" and is_small(passes.task))
+
+
+@shared
+def _planned_gram(passes: Passes) -> tuple[Gram, Rows, KeptGradients | None]:
+    """⟨g_i, g_j⟩ has the non-zero spectrum of Σ g_i g_iᵀ, which stands in for the Hessian."""
+    task = passes.task
+    require_own_gradients(task.indivisible)
+    kernel, allowance = Gram(task, shared_loss_route(passes), 1), budget.allowance(passes, Need.HESSIAN)
+
+    def can_be_kept(count: int) -> bool:
+        return kernel.factor_bytes(count) <= MOST_KEPT_BYTES
+
+    examples = passes.options.kernel_examples or max(
+        affordable_examples(passes, kernel, DEFAULT_EXAMPLES, Need.HESSIAN),
+        budget.largest_affordable(
+            min(DEFAULT_EXAMPLES, task.size),
+            1,
+            lambda count: can_be_kept(count) and kernel.product_work(count) <= allowance,
+        ),
+    )
+    rows = task.sample(examples, passes.options.seed)
+    kernel.require_fit(len(rows))
+    return kernel, rows, KeptGradients(task, rows) if can_be_kept(len(rows)) else None

@@ -27,6 +27,7 @@ from trainability.numerics.diagnostics.ranks.kernels import (
     affordable_examples,
     gram_rank,
     is_affordable,
+    shared_loss_route,
 )
 from trainability.numerics.diagnostics.table import Need
 from trainability.numerics.progress import silent
@@ -55,17 +56,22 @@ def entk(task: Task) -> Gram:
 
 def entk_rank(passes: Passes) -> Diagnostic:
     outputs, directions, examples = planned_entk(passes)
-    kernel = outputs.kernel(directions)
+    matrix = outputs.kernel(directions).matrix(
+        passes.task.sample(examples, passes.options.seed), passes.progress, "eNTK"
+    )
     if directions is None:
-        return gram_rank(passes, kernel, examples, "eNTK", "the eNTK", "exact")
+        return gram_rank(passes, matrix, examples, "the eNTK", "exact")
     what = f"the eNTK of {directions} random projection{'s' * (directions > 1)} of the outputs"
-    return gram_rank(passes, kernel, examples, "eNTK", what, "sketch")
+    return gram_rank(passes, matrix, examples, what, "sketch")
 
 
 @shared
 def planned_entk(passes: Passes) -> tuple["Outputs", int | None, int]:
     """The number of directions of the sketch, or None for the exact kernel, and the number of examples."""
-    outputs, size = Outputs(passes.task, passes.options.seed), passes.task.size
+    # On a large model, trying the routes takes as long as the kernel itself.
+    is_large = budget.forward_work(passes) > budget.WORK_IN_A_SECOND / 100 and not passes.task.indivisible
+    outputs = Outputs(passes.task, passes.options.seed, shared_loss_route(passes) if is_large else None)
+    size = passes.task.size
     if asked := min(passes.options.kernel_examples or 0, size):
         too_many = outputs.count > MOST_ROWS // DEFAULT_EXAMPLES and asked > outputs.kernel(None).most_examples()
         directions = MOST_DIRECTIONS if too_many or not outputs.same_for_all else None
@@ -86,7 +92,7 @@ def planned_entk(passes: Passes) -> tuple["Outputs", int | None, int]:
 class Outputs:
     """The numbers whose gradients make the kernel. One per-example route serves every choice of them."""
 
-    def __init__(self, task: Task, seed: int) -> None:
+    def __init__(self, task: Task, seed: int, like: PerExample | None = None) -> None:
         require_own_gradients(task.traits.model_coupling)
         self._task, self._seed = task, seed
         self._factors: dict[tuple[int, int, int], Tensor] = {}
@@ -98,7 +104,7 @@ class Outputs:
         self.same_for_all = task.examples.stacked or shapes == self._shapes(task.trial_rows[:1])
         self._kernels: dict[int | None, Gram] = {}
         self._directions: int | None = 1
-        self._route = PerExample(task, self._summed)
+        self._route = PerExample(task, self._summed, like=like)
 
     @torch.no_grad()
     def _shapes(self, row: Rows) -> list[torch.Size]:

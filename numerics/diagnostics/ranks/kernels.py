@@ -1,10 +1,14 @@
 """The rank of a Gram matrix of gradients, on as many examples as the budget allows."""
 
+from torch import Tensor
+
 from trainability.numerics import spectra
+from trainability.numerics.backend.per_example.gradients import PerExample
 from trainability.numerics.backend.per_example.gram import Gram, Unmeasurable
 from trainability.numerics.diagnostics import budget
 from trainability.numerics.diagnostics.diagnosis import Diagnostic
-from trainability.numerics.diagnostics.passes import Passes
+from trainability.numerics.diagnostics.moments import loss_route
+from trainability.numerics.diagnostics.passes import Passes, shared
 from trainability.numerics.diagnostics.table import Need
 
 DEFAULT_EXAMPLES = 128
@@ -27,8 +31,11 @@ def affordable_examples(passes: Passes, kernel: Gram, wanted: int, need: Need) -
     return budget.largest_affordable(wanted, 2, lambda count: is_affordable(passes, kernel, count, need))
 
 
-def gram_rank(passes: Passes, kernel: Gram, examples: int, stage: str, what: str, method: str) -> Diagnostic:
-    rows = passes.task.sample(examples, passes.options.seed)
-    matrix = kernel.matrix(rows, passes.progress, stage)
+@shared
+def shared_loss_route(passes: Passes) -> PerExample:
+    return loss_route(passes.task)
+
+
+def gram_rank(passes: Passes, matrix: Tensor, examples: int, what: str, method: str) -> Diagnostic:
     cap = len(matrix) if len(matrix) < passes.task.model.size else None
-    return Diagnostic(float(spectra.energy_rank(matrix)), f"99% energy rank of {what}", len(rows), method, cap)
+    return Diagnostic(float(spectra.energy_rank(matrix)), f"99% energy rank of {what}", examples, method, cap)

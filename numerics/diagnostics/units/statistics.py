@@ -12,7 +12,7 @@ from trainability.numerics.backend.tensors import widen
 from trainability.numerics.backend.tracing import recurrent
 from trainability.numerics.backend.tracing.graph import Kind, Operation
 from trainability.numerics.backend.tracing.hidden_layers import HiddenLayer, hidden_layers
-from trainability.numerics.backend.tracing.slopes import slopes
+from trainability.numerics.backend.tracing.slopes import is_plain_relu, slopes
 from trainability.numerics.backend.tracing.unit_axes import by_unit
 from trainability.numerics.diagnostics import budget
 from trainability.numerics.diagnostics.passes import Passes, Traced
@@ -92,7 +92,7 @@ class UnitStatistics:
             return
         if unit.kind is Kind.RECURRENT:
             largest = recurrent.largest_slopes(unit, FROZEN_SLOPE)
-        elif unit.function == "relu" and not unit.carriers[0].activated:
+        elif is_plain_relu(unit):
             largest = total.sign()  # The usual case needs no second pass.
         else:
             largest = arranged(slopes(unit, every_unit)).amax(positions)

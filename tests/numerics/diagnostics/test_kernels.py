@@ -1,0 +1,108 @@
+"""The eNTK of all the outputs that the loss reads, and the samples that keep the kernels within the budget."""
+
+import pytest
+import torch
+from torch import nn
+from torch.distributions import Normal
+from torch.nn import functional as F
+from torch.utils.data import DataLoader
+
+import trainability as tr
+from tests.numerics.backend import oracle
+from tests.numerics.backend.zoo import ZOO, Net
+from trainability.numerics.backend import task
+from trainability.numerics.backend.inspection import open_task
+from trainability.numerics.backend.per_example.gram import Gram
+from trainability.numerics.diagnostics import budget
+from trainability.numerics.diagnostics.ranks.entk import Outputs
+from trainability.numerics.progress import silent
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+def kernel_of(values, model):
+    jacobian = torch.stack([oracle.flat_gradient(each, model) for each in values.flatten()])
+    return jacobian @ jacobian.T
+
+
+def test_the_kernel_has_the_heads_that_the_loss_reads_and_no_others():
+    def forward(s, x):
+        h = s.body(x).tanh()
+        return s.unread(h), Normal(s.mean(h), s.scale(h).exp()), s.value(h)
+
+    def loss(outputs, actions):
+        return -outputs[1].log_prob(actions).mean() + outputs[2].square().mean()
+
+    heads = {"unread": nn.Linear(8, 5), "mean": nn.Linear(8, 2), "scale": nn.Linear(8, 2), "value": nn.Linear(8, 1)}
+    model, inputs = Net(forward, body=nn.Linear(3, 8), **heads).double(), torch.randn(9, 3).double()
+    found = tr.diagnose(model, (inputs, torch.randn(9, 2)), loss).details["entk_rank"]
+    _, policy, value = model(inputs)
+    expected = oracle.energy_rank(kernel_of(torch.cat([policy.loc, policy.scale, value], 1), model))
+    assert (found.value, found.cap, found.method) == (expected, 9 * 5, "exact")
+
+
+def test_a_sketch_is_unbiased_for_the_trace_over_the_outputs():
+    model = nn.Sequential(nn.Linear(3, 5), nn.Tanh(), nn.Linear(5, 4)).double()
+    inputs = torch.randn(3, 2, 3).double()
+    traced = kernel_of(model(inputs), model).view(3, 8, 3, 8).diagonal(dim1=1, dim2=3).sum(-1)
+    with open_task(model, (inputs, torch.ones(3, 2, 4)), "mse") as opened:
+        sketches = [Outputs(opened, seed).kernel(8).matrix(opened.sample(3, 0), silent, "") for seed in range(100)]
+    draws = torch.stack(sketches).view(100, 3, 8, 3, 8).diagonal(dim1=2, dim2=4).mean(-1)
+    assert ((draws.mean(0) - traced).abs() < 4 * draws.std(0) / 10).all()
+    assert draws.std(0).max() / 10 < 0.03 * traced.max()
+
+
+def test_very_many_outputs_are_sketched_and_the_result_says_so():
+    model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 20_000))
+    data = torch.randn(20, 4), torch.arange(20)
+    for options in ({}, {"kernel_examples": 20}):
+        found = tr.diagnose(model, data, "cross_entropy", diagnostics="entk_rank", **options)
+        assert (found.details["entk_rank"].method, found.details["entk_rank"].cap) == ("sketch", 20 * 8)
+        assert "8 random projections" in str(found)
+
+
+def test_sequences_of_different_lengths_share_one_sketch():
+    model = nn.Sequential(nn.Embedding(9, 6), nn.Tanh(), nn.Linear(6, 9))
+    sentences = [torch.randint(1, 9, (length,)) for length in (2, 5, 3, 4, 5, 2)]
+
+    def padded(sentences):
+        tokens = nn.utils.rnn.pad_sequence(sentences, batch_first=True)
+        return tokens, tokens.masked_fill(tokens == 0, -100)
+
+    def sketch(data):
+        with open_task(model, data, "cross_entropy") as opened:
+            return Outputs(opened, 0).kernel(3).matrix(opened.sample(6, 0), silent, "")
+
+    loader = DataLoader(sentences, collate_fn=padded)
+    torch.testing.assert_close(sketch(loader), sketch(padded(sentences)), rtol=1e-4, atol=1e-4)
+    assert tr.diagnose(model, loader, "cross_entropy").details["entk_rank"].method == "sketch"
+
+
+def test_a_smaller_budget_gives_smaller_samples_whichever_diagnostics_are_asked_for(monkeypatch):
+    model = nn.Sequential(nn.Linear(30, 200), nn.ReLU(), nn.Linear(200, 10))
+    data = torch.randn(300, 30), torch.randint(10, (300,))
+    usual = tr.diagnose(model, data, "cross_entropy").details
+    assert [usual[name].examples for name in ("entk_rank", "hessian_rank", "energy_rank")] == [128, 128, 300]
+    monkeypatch.setattr(budget, "WORK_IN_A_SECOND", 1e6)
+    found = tr.diagnose(model, data, "cross_entropy").details
+    for name in ("entk_rank", "hessian_rank", "energy_rank"):
+        assert found[name].examples < usual[name].examples
+        assert tr.diagnose(model, data, "cross_entropy", diagnostics=name).details[name] == found[name]
+
+
+@pytest.mark.parametrize("name", ["cnn", "tied_embedding", "routed_experts", "lstm", "packed_sequences"])
+def test_the_hessians_gram_matrix_comes_from_the_pass_for_readiness(name, monkeypatch):
+    model, inputs, labels = ZOO[name]()
+    model, seen = oracle.in_float64(model), []
+    monkeypatch.setattr(task, "MOST_CHUNK_BYTES", 2000)
+    monkeypatch.setattr(Gram, "matrix", lambda *_: pytest.fail("a second pass"))
+    monkeypatch.setattr(tr.numerics.spectra, "energy_rank", lambda matrix: seen.append(matrix) or 0)
+    names = ["readiness", "hessian_rank"]
+    tr.diagnose(model, (inputs, labels), "cross_entropy", diagnostics=names, hessian="gram", kernel_examples=4)
+    with open_task(model, (inputs, labels), "cross_entropy") as opened:
+        rows = [slice(row, row + 1) for row in opened.sample(4, 0)]
+    losses = torch.stack([F.cross_entropy(oracle.call(model, inputs, row), labels[row]) for row in rows])
+    torch.testing.assert_close(seen[0], kernel_of(losses, model))
