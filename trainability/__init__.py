@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from trainability.numerics.diagnostics.diagnosis import Diagnosis as Diagnosis
     from trainability.numerics.diagnostics.diagnosis import Diagnostic as Diagnostic
     from trainability.numerics.diagnostics.forecast.any_model import forecast as forecast
+    from trainability.numerics.diagnostics.forecast.result import Forecast as Forecast
     from trainability.numerics.diagnostics.gain import Gain as Gain
     from trainability.numerics.diagnostics.gain import Gains as Gains
     from trainability.numerics.diagnostics.gain import k_step_gain as k_step_gain
@@ -61,6 +62,7 @@ _HOMES = {
     "Checkpoints": "trainability.numerics.training.checkpoints",
     "Diagnosis": "trainability.numerics.diagnostics.diagnosis",
     "Diagnostic": "trainability.numerics.diagnostics.diagnosis",
+    "Forecast": "trainability.numerics.diagnostics.forecast.result",
     "Gain": "trainability.numerics.diagnostics.gain",
     "Gains": "trainability.numerics.diagnostics.gain",
     "Interval": "trainability.paper_checks.study.scoring.intervals",

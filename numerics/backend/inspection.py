@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,7 @@ def open_task(
     with borrowed(model, train=train, seed=seed, dtype=dtype) as functional:
         objective = loss if isinstance(loss, Objective) else make_objective(functional.follow(loss))
         task = Task(functional, data if isinstance(data, Task) else functional.follow(data), objective)
+        task.reopen = partial(open_task, model, loss=loss, train=train, seed=seed)
         functional.start_trial()
         try:
             _inspect(task)

@@ -40,6 +40,9 @@ _NO_MODE = nullcontext()
 
 
 class Task:
+    reopen: Callable[..., AbstractContextManager["Task"]]
+    """`inspection.open_task` on the user's model and loss again, given `data` and `dtype`."""
+
     def __init__(self, model: FunctionalModel, data: Any, objective: Objective) -> None:
         """`data` may be another task, whose examples are then shared."""
         splitter: Splitter = data._splitter if isinstance(data, Task) else Splitter(needs_labels=objective.needs_labels)

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import TYPE_CHECKING
 
 from trainability.numerics import display
+from trainability.numerics.diagnostics.digits import with_error
 from trainability.numerics.diagnostics.units.findings import LayerRow, Profiles, findings
 from trainability.numerics.diagnostics.units.plot import plot_layers
 from trainability.numerics.quantities import SCOPE_OF_READINESS
@@ -29,6 +30,8 @@ class Diagnostic:
     cap: int | None = None
     """The highest that a rank could be on so few examples, if the model itself would allow more."""
     notes: tuple[str, ...] = ()
+    stderr: float | None = None
+    """The standard error, where the diagnostic has one."""
 
     @property
     def measured(self) -> bool:
@@ -36,7 +39,7 @@ class Diagnostic:
 
     @property
     def shown(self) -> str:
-        return f"{self.value:.5g}" if self.measured else "not measured"
+        return with_error(self.value, self.stderr or 0) if self.measured else "not measured"
 
     @property
     def description(self) -> str:

@@ -61,10 +61,10 @@ def relative_lr(passes: Passes) -> Diagnostic:
 def forecast(passes: Passes) -> Diagnostic:
     options = passes.options
     gains = forecast_task(passes.task, (options.steps,), options.lr or 0, options.batch_size, options.seed)
-    convention = f"gain after {options.steps:,} steps of SGD of size {options.lr:g}, an estimate"
-    notes = ("descent diverges",) if gains[options.steps] == -math.inf else ()
-    notes = (passes.task.signed,) if passes.task.signed else notes
-    return Diagnostic(gains[options.steps], convention, passes.task.size, "estimate", notes=notes)
+    k = options.steps
+    convention = f"gain after {k:,} steps of SGD of size {options.lr:g}, an estimate ± its standard error"
+    notes = (*gains.remarks(k), *gains.notes)
+    return Diagnostic(gains[k], convention, passes.task.size, "estimate", notes=notes, stderr=gains.stderr[k])
 
 
 @shared

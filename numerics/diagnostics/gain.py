@@ -18,6 +18,7 @@ from trainability.numerics.backend.losses.recognition import LossLike
 from trainability.numerics.backend.task import ROUNDING, SIGNED, Task
 from trainability.numerics.batches import Rows, draw_batches
 from trainability.numerics.diagnostics.readiness import checked_batch_size
+from trainability.numerics.diagnostics.rounding import UNRESOLVED, in_float64_if_small
 from trainability.numerics.engine.from_torch.perceptron import as_perceptron
 from trainability.numerics.engine.from_torch.rollouts import engine_losses
 from trainability.numerics.progress import Progress, silent
@@ -132,19 +133,30 @@ def measure_gains(
     survey(task)
     batches = None if batch_size is None else draw_batches(task.size, rollouts, steps[-1], batch_size, seed)
     certain = batches is None and not task.traits.random and not rule.adds_noise()
-    found = _by_engine(task, rule, batches, steps)
-    if found is None:
+
+    def by_torch(task: Task, rule: UpdateRule, steps: tuple[int, ...]) -> tuple[float, NDArray[np.float64]]:
         runs = Rollouts(task, rule, steps, seed)
-        found = runs.initial_loss, runs.losses(batches, 1 if certain else rollouts, progress)
-    initial, finals = found
+        return runs.initial_loss, runs.losses(batches, 1 if certain else rollouts, progress)
+
+    def summaries(initial: float, finals: NDArray[np.float64], steps: tuple[int, ...]) -> dict[int, Gain]:
+        return {k: _summary(initial, column, certain) for k, column in zip(steps, finals.T, strict=True)}
+
+    def measure_again(task: Task, rule: UpdateRule, steps: tuple[int, ...]) -> dict[int, Gain]:
+        survey(task)
+        return summaries(*by_torch(task, rule, steps), steps)
+
+    compiled = _by_engine(task, rule, batches, steps)
+    initial, finals = compiled or by_torch(task, rule, steps)
     if (np.isfinite(finals) & (finals < -ROUNDING * max(initial, task.traits.loss_scale))).any():
         task.signed = SIGNED
-    gains = {k: _summary(initial, column, certain) for k, column in zip(steps, finals.T, strict=True)}
-    if not task.signed:
-        return Gains(gains, initial, task.size, task.notes())
-    unmeasured = {"mean": math.nan, "stderr": math.nan, "values": np.full(len(finals), np.nan)}
-    gains = {k: replace(gain, **unmeasured) for k, gain in gains.items()}  # type: ignore[arg-type]
-    return Gains(gains, initial, task.size, (task.signed, *task.notes()))
+    gains, again = summaries(initial, finals, steps), {}
+    if not (compiled or task.signed):
+        sizes = {k: float(np.abs(gain.values).mean()) for k, gain in gains.items()}
+        again = in_float64_if_small(task, rule, None if batches is None else batches[0, 0], sizes, measure_again)
+    for k, precise in (dict.fromkeys(steps) if task.signed else again).items():
+        gains[k] = precise or replace(gains[k], mean=math.nan, stderr=math.nan, values=np.full(len(finals), np.nan))
+    reasons = [task.signed] if task.signed else [UNRESOLVED] if None in again.values() else []
+    return Gains(gains, initial, task.size, (*reasons, *task.notes()))
 
 
 def require_draws_fit(draws: int) -> None:

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from trainability.numerics.arguments import horizons
+from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.devices import usable_device
 from trainability.numerics.diagnostics.diagnose import diagnose
-from trainability.numerics.diagnostics.forecast.any_model import forecast
+from trainability.numerics.diagnostics.forecast.any_model import forecast_task
 from trainability.numerics.diagnostics.gain import k_step_gain
 from trainability.numerics.diagnostics.ranks.entk import entk_matrix
 from trainability.numerics.diagnostics.readiness import readiness
@@ -117,7 +118,8 @@ class TorchMeasurer:
                 values[row.name] = _entk_rank(model, data[0])
             elif row.name == "forecast":
                 seed = forecast_seed(settings, *where[:2])
-                gains = forecast(model, data, self.loss, steps, settings.lr, settings.batch_size, seed=seed)
+                with open_task(model, data, self.loss, seed=seed) as task:
+                    gains = forecast_task(task, steps, settings.lr, settings.batch_size, seed, most_rounds=1)
                 values |= {f"forecast_{k}": gains[k] for k in steps}
             elif Need.LR in row.needs:
                 for column, k in zip(columns_of(row, steps), steps, strict=True):

@@ -35,6 +35,7 @@ class UpdateRule:
     def __init__(self, model: FunctionalModel, optimizer: OptimizerLike | None, lr: float | None) -> None:
         """`optimizer` is a live one, a class, a function from parameters to one, or None for plain SGD."""
         self._model, self._lr = model, DEFAULT_LR if lr is None else lr
+        self._given = optimizer, lr
         with intercepting(optimizer is not None and not isinstance(optimizer, optim.Optimizer | type)):
             live = _unwrapped(_live(model, optimizer, lr))
         self._template: _Training = model.follow_training(_Training(live, model.gradient_hooks()))
@@ -47,6 +48,10 @@ class UpdateRule:
         self.plain_lr = self._lr if own is None and not hooks else None
         """The step size, if the rule is plain SGD and nothing else."""
         _require_own_memory(model)
+
+    def on(self, model: FunctionalModel) -> "UpdateRule":
+        """The same rule for another copy of the model."""
+        return UpdateRule(model, *self._given)
 
     def start(self, weights: Weights) -> Step:
         """A function that takes one step on these weights, which may have an extra first axis if `stacks`.

@@ -1,7 +1,7 @@
 """The forecast for any torch module."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,15 +21,17 @@ from trainability.numerics.diagnostics.forecast.design import (
     GENERAL,
     LEAST_PART,
     TINY,
-    Design,
     RolloutBudget,
     design,
     sort_key,
     usual_budget,
 )
-from trainability.numerics.diagnostics.forecast.estimate import forecast_gains
+from trainability.numerics.diagnostics.forecast.estimate import Descent
+from trainability.numerics.diagnostics.forecast.result import Forecast
+from trainability.numerics.diagnostics.forecast.uncertainty import MOST_ROUNDS, Estimate, forecast_with_errors
 from trainability.numerics.diagnostics.gain import measure_gains, require_draws_fit
 from trainability.numerics.diagnostics.readiness import checked_batch_size
+from trainability.numerics.diagnostics.rounding import UNRESOLVED, in_float64_if_small, rounding_error
 from trainability.numerics.engine.from_torch.perceptron import as_perceptron
 from trainability.numerics.engine.from_torch.rollouts import as_examples
 from trainability.numerics.progress import silent
@@ -40,13 +42,7 @@ MOST_LIGHT_BYTES = 2**23
 """A model with few parameters is not cheap to run if its activations are larger than this, as a convolution's are."""
 MOST_ENGINE_BYTES = 2**27
 """On the engine, the forecast holds every example's activations at once."""
-
-
-class Forecast(dict[int, float]):
-    """The gain for each number of steps; −inf where descent diverges."""
-
-    def to_dict(self) -> dict[str, float]:
-        return {f"forecast_{steps}": gain for steps, gain in self.items()}
+_NOT_MEASURED = Estimate(math.nan, math.nan, 0)
 
 
 @interruptible
@@ -64,7 +60,19 @@ def forecast(
 ) -> Forecast:
     """What `k_step_gain` would measure for plain SGD, at the price of a few gradients.
 
-    It runs a few rollouts, fewer for a large model or a long horizon; give more `rollouts` for more precision.
+    It runs a few rollouts, fewer for a large model or a long horizon, and up to 8 times as many where the sign of the
+    gain is in doubt. The result `f` has the gain `f[k]` and its standard error `f.stderr[k]`.
+
+    Args:
+        model: Any torch module. It is left as it was.
+        data: A pair (inputs, labels), a dict with labels, a Dataset or a DataLoader.
+        loss: The name of a loss, or a function of outputs and labels, as for `readiness`.
+        steps: The horizons k.
+        lr: SGD's step size.
+        batch_size: SGD's mini-batch, drawn with replacement; None for full-batch descent.
+        rollouts: Run exactly this many for each horizon. More give a smaller standard error.
+        train: Whether to run the model in train mode.
+        seed: Of the batches, and of any randomness in the model and the data.
 
     >>> model = nn.Linear(1, 1, bias=False).double()
     >>> _ = nn.init.zeros_(model.weight)
@@ -78,30 +86,65 @@ def forecast(
 
 
 def forecast_task(
-    task: Task, steps: tuple[int, ...], lr: float, batch_size: int | None, seed: int, rollouts: int | None = None
+    task: Task,
+    steps: tuple[int, ...],
+    lr: float,
+    batch_size: int | None,
+    seed: int,
+    rollouts: int | None = None,
+    most_rounds: int = MOST_ROUNDS,
 ) -> Forecast:
     require_draws_fit(steps[-1] * ((rollouts or TINY.least_rollouts) * batch_size if batch_size else 1))
     rule = UpdateRule(task.model, None, lr)
     if batch_size is None:
         # With no noise from batches to remove, descent itself is the answer.
-        descent = measure_gains(task, rule, steps, None, rollouts or 2, seed)
-        return Forecast({k: gain.mean for k, gain in descent.items()})
+        descent = measure_gains(task, rule, steps, None, rollouts or 4, seed)
+        return Forecast(
+            {k: Estimate(each.mean, each.stderr, len(each.values)) for k, each in descent.items()}, descent.notes
+        )
 
-    def plan(order: Rows, *, compiled: bool) -> Design:
-        light = compiled or min(task.size, TINY.judged) * task.traits.example_bytes <= MOST_LIGHT_BYTES
-        budget = usual_budget(task.model.size, compiled=compiled) if light else GENERAL
-        if rollouts:
-            budget = RolloutBudget(rollouts, rollouts, 0, max(budget.judged, rollouts * LEAST_PART), budget.shared_out)
-        if task.coupling:
-            budget = budget._replace(shared_out=False)
-        return design(order, steps, batch_size, budget, seed)
+    def estimates(descent: Descent, order: Rows, steps: tuple[int, ...], *, compiled: bool) -> dict[int, Estimate]:
+        budget = _budget(task, rollouts, compiled=compiled)
+        found = forecast_with_errors(
+            descent,
+            lambda steps, number: design(order, steps, batch_size, budget, seed, number),
+            steps,
+            lr,
+            # Hooks may change a batch's gradient, and with it the first-order gain.
+            unbiased=not task.coupling and rule.plain_lr is not None,
+            most_rounds=1 if rollouts else most_rounds,
+        )
+        return {
+            k: each._replace(stderr=math.hypot(each.stderr, rounding_error(task, each.gain, k)))
+            for k, each in found.items()
+        }
 
     with np.errstate(all="ignore"):
-        gains = _by_engine(task, plan, lr) or _by_torch(task, rule, plan, lr, seed)
-    return Forecast({k: math.nan if task.signed else float(gain[0]) for k, gain in gains.items()})
+        if compiled := _on_engine(task, lr):
+            return Forecast(estimates(*compiled, steps, compiled=True))
+        order = _like_beside_like(task)
+
+        def by_torch(task: Task, rule: UpdateRule, steps: tuple[int, ...]) -> dict[int, Estimate]:
+            return estimates(_TorchDescent(task, rule, seed), order, steps, compiled=False)
+
+        found = {} if task.signed else by_torch(task, rule, steps)
+        if task.signed:
+            return Forecast(dict.fromkeys(steps, _NOT_MEASURED), (task.signed,))
+        sizes = {k: float(np.fmax(abs(each.gain), each.stderr)) for k, each in found.items()}
+        precise = in_float64_if_small(task, rule, task.sample(batch_size, seed), sizes, by_torch)
+    found |= {k: each or _NOT_MEASURED for k, each in precise.items()}
+    return Forecast(found, (UNRESOLVED,) if None in precise.values() else ())
 
 
-def _by_engine(task: Task, plan: Callable[..., Design], lr: float) -> dict[int, Floats] | None:
+def _budget(task: Task, rollouts: int | None, *, compiled: bool) -> RolloutBudget:
+    light = compiled or min(task.size, TINY.judged) * task.traits.example_bytes <= MOST_LIGHT_BYTES
+    budget = usual_budget(task.model.size, compiled=compiled) if light else GENERAL
+    if rollouts:
+        budget = RolloutBudget(rollouts, rollouts, 0, max(budget.judged, rollouts * LEAST_PART), budget.shared_out)
+    return budget._replace(shared_out=False) if task.coupling else budget
+
+
+def _on_engine(task: Task, lr: float) -> tuple[Descent, Rows] | None:
     """Whenever the engine serves the model, compiled yet or not, so that the result is always the same."""
     perceptron = as_perceptron(task) if task.size * task.traits.example_bytes <= MOST_ENGINE_BYTES else None
     if perceptron is None:
@@ -109,24 +152,25 @@ def _by_engine(task: Task, plan: Callable[..., Design], lr: float) -> dict[int, 
     network, layers, inputs, labels = perceptron
     if (table := as_examples(network, inputs, labels)) is None:
         return None
-    from trainability.numerics.diagnostics.forecast.perceptrons import forecast_networks, like_beside_like
+    from trainability.numerics.diagnostics.forecast.perceptrons import EngineDescent, like_beside_like
 
-    order = like_beside_like(network, table, np.arange(task.size))
-    gains = forecast_networks(network, layers, table, plan(order, compiled=True), lr)
+    descent = EngineDescent(network, layers, table, lr)
     # The torch route names the cause of a loss that is not finite.
-    return None if np.isnan(list(gains.values())).any() else gains
+    return (descent, like_beside_like(network, table, np.arange(task.size))) if descent.sound.all() else None
 
 
-def _by_torch(task: Task, rule: UpdateRule, plan: Callable[..., Design], lr: float, seed: int) -> dict[int, Floats]:
+def _like_beside_like(task: Task) -> Rows:
+    """The examples by label, and then by input."""
     if task.objective.opaque or not task.examples.stacked:
         survey(task)
-    keys = [] if task.examples.stacked else [[np.arange(task.size)]]
-    for inputs, labels in task.batches() if task.examples.stacked else ():
+    if not task.examples.stacked:
+        return np.arange(task.size)
+    keys = []
+    for inputs, labels in task.batches():
         # Checking the labels settles whether they weigh alike.
         parts = inputs, labels if task.objective.opaque else task.checked_labels(labels)
         keys.append([sort_key(tensors(part)[0].detach().to("cpu", torch.float32).numpy()) for part in parts])
-    order = np.lexsort(np.concatenate(keys, axis=1))
-    return forecast_gains(_TorchDescent(task, rule, seed), plan(order, compiled=False), lr, unbiased=not task.coupling)
+    return np.lexsort(np.concatenate(keys, axis=1))
 
 
 class _TorchDescent:

@@ -62,9 +62,14 @@ def sort_key(values: NDArray[Any]) -> NDArray[np.float64]:
     return (rows @ np.cos(np.arange(rows.shape[1]), dtype=np.result_type(rows, np.float32))).astype(np.float64)
 
 
-def design(order: Rows, steps: Sequence[int], batch_size: int, budget: RolloutBudget, seed: int) -> Design:
-    """`order` lists the examples with like beside like, so that evenly spaced ones stand for them all."""
-    random = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0,)))
+def design(
+    order: Rows, steps: Sequence[int], batch_size: int, budget: RolloutBudget, seed: int, number: int = 0
+) -> Design:
+    """`order` lists the examples with like beside like, so that evenly spaced ones stand for them all.
+
+    Designs of different `number` are independent.
+    """
+    random = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(number,)))
     size = min(len(order), budget.judged)
     judged = (np.arange(size) * len(order) + random.integers(len(order))) // size
     trials = []

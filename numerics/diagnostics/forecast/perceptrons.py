@@ -28,20 +28,22 @@ def forecast_networks(
     network: Architecture, layers: Layers, table: ExampleTable, design: Design, lr: float
 ) -> dict[int, Floats]:
     """NaN for a network whose loss is not finite."""
-    inputs = with_bias_input(table.inputs.astype(layers[0].dtype, copy=False), network.bias_inputs[0])[None]
+    inputs = _first_inputs(network, layers, table)
     stack = max(1, _STACK_ROWS // len(table.inputs)) if network.is_narrow else 1
     parts = []
     for start in range(0, len(layers[0]), stack):
-        descent = _EngineDescent(network, [layer[start : start + stack] for layer in layers], table, inputs, lr)
+        descent = EngineDescent(network, [layer[start : start + stack] for layer in layers], table, lr, inputs)
         gains = forecast_gains(descent, design, lr)
         parts.append({k: np.where(descent.sound, each, np.nan) for k, each in gains.items()})
     return {k: np.concatenate([part[k] for part in parts]) for k in parts[0]}
 
 
-class _EngineDescent:
+class EngineDescent:
     def __init__(
-        self, network: Architecture, layers: Layers, table: ExampleTable, inputs: NDArray[Any], lr: float
+        self, network: Architecture, layers: Layers, table: ExampleTable, lr: float, inputs: NDArray[Any] | None = None
     ) -> None:
+        """`inputs` saves preparing them again for each of many networks."""
+        inputs = _first_inputs(network, layers, table) if inputs is None else inputs
         self._network, self._layers, self._table, self._lr = network, layers, table, lr
         passed = forward(network, layers, inputs)
         self._losses, slopes = example_losses(network.loss, passed.outputs, table.targets)
@@ -66,6 +68,10 @@ class _EngineDescent:
         plan = RolloutPlan(positions[batches], tuple(steps), self._lr, shares)
         losses = rollout_losses(self._network, self._layers, ExampleTable(*(part[used] for part in self._table)), plan)
         return losses[:, :, :1] - losses[:, :, 1:]
+
+
+def _first_inputs(network: Architecture, layers: Layers, table: ExampleTable) -> NDArray[Any]:
+    return with_bias_input(table.inputs.astype(layers[0].dtype, copy=False), network.bias_inputs[0])[None]
 
 
 def _shares(rows: Rows) -> tuple[Rows, Floats]:

@@ -1,7 +1,10 @@
 import math
+import pickle
+import re
 
 import numpy as np
 import pytest
+import scipy.optimize
 import torch
 from torch import nn
 
@@ -65,11 +68,11 @@ def test_the_engine_agrees_with_torch(loss, monkeypatch):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(60, 40), nn.ReLU(), nn.Linear(40, 2 if loss == "cross_entropy" else 1))
     inputs = torch.randn(1500, 60)
-    effort = design.Effort(rollouts=4, least_rollouts=2, steps=8, judged=1100, shared_out=True)
-    monkeypatch.setattr(forecast, "usual_effort", lambda *_, compiled: effort)
+    effort = design.RolloutBudget(rollouts=4, least_rollouts=2, steps=8, judged=1100, shared_out=True)
+    monkeypatch.setattr(forecast, "usual_budget", lambda *_, compiled: effort)
     data = inputs, (inputs[:, 0] > 0).long()
     with monkeypatch.context() as without_torch:
-        without_torch.setattr(forecast, "_by_torch", None)
+        without_torch.setattr(forecast, "_TorchDescent", None)
         compiled = tr.forecast(model, data, loss, (1, 2, 9), lr=0.01)
     assert compiled == pytest.approx(tr.forecast(model.double(), data, loss, (1, 2, 9), lr=0.01), abs=1e-6)
 
@@ -155,3 +158,51 @@ def test_smoothness_counts_negative_curvature_and_a_stuck_network_has_no_best_st
 
 def test_the_audit_finds_no_counterexample():
     assert not tr.audit("forecast", examples=6).falsified
+
+
+@pytest.mark.parametrize("outlier", [1, 30])
+def test_the_interval_covers_the_closed_form(outlier):
+    """With outliers, most of the gradient's noise lies in 1% of the examples, which a round often misses."""
+    model, (inputs, labels) = regression(1000)
+    with torch.no_grad():
+        model.weight.fill_(0.9)
+    labels[::100] += outlier * torch.randn(10)
+    expected = {k: exact_gain(model, (inputs, labels), k, 0.004, 4) for k in (1, 5)}
+    found = [tr.forecast(model, (inputs, labels), "mse", (1, 5), 0.004, rollouts=12, seed=seed) for seed in range(25)]
+    misses = np.array([(each[k] - gain) / each.stderr[k] for each in found for k, gain in expected.items()])
+    assert np.mean(np.abs(misses) <= 1.96) >= 0.9
+    assert np.mean(np.abs(misses) > 0.2) > 0.5
+
+
+def test_more_rollouts_go_only_where_the_sign_is_in_doubt():
+    model, data = regression()
+    assert tr.forecast(model, data, "mse", 1).rollouts == {1: 72}
+    with torch.no_grad():
+        model.weight.copy_(torch.linalg.lstsq(*data).solution + 0.02)
+    lr = scipy.optimize.brentq(lambda lr: exact_gain(model, data, 1, lr, 4), 1e-6, 0.1)
+    doubtful, once = (tr.forecast(model, data, "mse", 1, lr, rollouts=count) for count in (None, 72))
+    assert (doubtful.rollouts, once.rollouts) == ({1: 8 * 72}, {1: 72})
+    assert doubtful.stderr[1] < once.stderr[1] / 2
+    assert "the sign is in doubt" in str(doubtful)
+
+
+def test_only_known_digits_are_printed():
+    model, data = regression()
+    found = tr.forecast(model, data, "mse", 10, 0.01)
+    assert isinstance(found, tr.Forecast) and type(found[10]) is float and type(found.stderr[10]) is float
+    assert pickle.loads(pickle.dumps(found)).stderr == found.stderr
+    for text in map(str, (found, tr.diagnose(model, data, "mse", lr=0.01, steps=10, diagnostics="forecast"))):
+        value, error = re.search(r"(0\.\d+) ± (0\.\d+)", text).groups()
+        assert len(value) == len(error) and int(error[2:]) <= 20
+        assert float(error) == pytest.approx(found.stderr[10], rel=0.25)
+        assert "next few small steps" in text
+
+
+def test_each_drawn_example_passes_through_the_model_once_however_many_the_horizons(monkeypatch):
+    model, data = regression(100)
+    counts, gradient = [], forecast._TorchDescent.gradient
+    monkeypatch.setattr(
+        forecast._TorchDescent, "gradient", lambda self, rows: counts.append(len(rows)) or gradient(self, rows)
+    )
+    tr.forecast(model, data, "mse", range(1, 31), rollouts=2)
+    assert sum(counts) == 100 + 2 * 30 * 4
