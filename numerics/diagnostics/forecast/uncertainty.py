@@ -74,13 +74,14 @@ def _jackknife(groups: Floats, expected: Floats | None) -> float:
 
 
 def _missed(groups: Floats, squared_gradient: Floats, gradient_variance: Floats) -> float:
-    """How many times larger E‖ḡ‖² is than the rollouts found it, and at least 1.
+    """A factor on the standard error, for rollouts that found ‖ḡ‖² smaller than its expectation.
 
     A trained model's large gradients come from a few examples. Rollouts that drew none of those agree with one another
-    and are all wrong, about a second-order term that grows as ‖ḡ‖² does.
+    and are all wrong, about a second-order term that grows as ‖ḡ‖² does. That term is about four of their standard
+    errors, so each multiple of it that is missing adds 4/1.96 to the factor.
     """
     expected = squared_gradient + gradient_variance / groups[:, DRAWS]
-    return max(1.0, ratio(expected.mean(), groups[:, DRAWN_SQUARE].mean()).item())
+    return 1 + 2 * max(0.0, ratio(expected.mean(), groups[:, DRAWN_SQUARE].mean()).item() - 1)
 
 
 def _shared_sample_error(design: Design) -> float:

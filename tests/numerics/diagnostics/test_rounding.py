@@ -68,7 +68,9 @@ class Float32Only(nn.Linear):
         super().__init__(width, width)
 
     def forward(self, inputs):
-        return super().forward(inputs.float())
+        if inputs.dtype == torch.float64:
+            raise RuntimeError("no kernel for float64")
+        return super().forward(inputs)
 
 
 def test_what_neither_precision_can_measure_is_not_a_number():
