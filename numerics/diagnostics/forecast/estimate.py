@@ -74,7 +74,7 @@ def run_round(descent: Descent, design: Design, lr: float, *, unbiased: bool, pa
             falls = descent.falls(batches, trial.steps, judged) * len(judged)
             count = min(math.ceil(parts / len(trial.batches)), len(batches))
             for members in np.array_split(np.arange(len(batches)), count):
-                share, fall = len(members) / len(batches), falls[:, members].mean(axis=1)
+                share, fall = len(members) / len(batches), falls.take(members, axis=1).mean(axis=1)
                 drawn = _drawn_gradients(descent, batches[members], trial.steps) if unbiased else None
                 for k, own_fall in zip(trial.steps, fall.T, strict=True):
                     mean = next(drawn) if drawn else np.zeros_like(part_gradient)
