@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import product
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -157,6 +158,8 @@ def _holds(relation: str, left: Any, right: Any) -> bool:
     for first, second in zip(_matrix(left).flat, _matrix(right).flat, strict=True):
         gap = second - first if relation in "≤<" else first - second
         slack = ROUNDING * max(1, abs(first), abs(second)) if isinstance(gap, float) else 0
+        if slack == inf:  # An overflow would otherwise allow any gap.
+            return False
         if not (abs(gap) <= slack if relation == "=" else gap >= -slack if relation in "≥≤" else gap > 0):
             return False
     return True

@@ -31,3 +31,7 @@ def test_a_witness_names_the_place_and_both_sides():
     evaluator = Evaluator({n: 3, u: [1, 2, -4], f: lambda steps: 2 - steps})
     assert evaluator.counterexample(u[i] >= 0) == "at i = 3, the left side is -4 and the right side is 0"
     assert evaluator.counterexample(f(k) > 0) == "at k = 2, the left side is 0 and the right side is 0"
+
+
+def test_an_overflow_meets_no_relation():
+    assert Evaluator({a: float("inf")}).counterexample(a <= 1)

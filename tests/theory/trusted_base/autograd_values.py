@@ -83,8 +83,10 @@ def value(term, scope):
             return matrix_of(float(term.data))
         case "size" | "index", _:
             return matrix_of(scope[term.data])
-        case "symbol", (_, _):
-            return scope[term.data.name]
+        case "symbol", (_, _) as axes:
+            # A definition that is applied at other sizes resizes its letters, and they are then other letters.
+            letter, shape = scope[term.data.name], tuple(count(axis, scope) for axis in axes)
+            return letter if letter.shape == shape else torch.full(shape, 0.7, dtype=torch.float64)
         case "symbol", (_, _, *arguments):
             return call(term.data.name, [value(each, scope) for each in arguments])
         case "defined", arguments:

@@ -7,6 +7,7 @@ import torch
 from tests.theory.letters import A, M, a, b, c, u, v
 from trainability.theory.checker.language.calculus import gradient
 from trainability.theory.checker.language.notation import (
+    K,
     d,
     exp,
     i,
@@ -15,6 +16,7 @@ from trainability.theory.checker.language.notation import (
     indices,
     j,
     j2,
+    k,
     n,
     number,
     omega,
@@ -22,6 +24,7 @@ from trainability.theory.checker.language.notation import (
     sigmoid,
     softplus,
     squared_norm,
+    steps_before,
     table,
     total,
     trace,
@@ -32,6 +35,7 @@ from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Rejected
 phi = Symbol("φ", 1, derivative=Symbol("φ′", 1, derivative=Symbol("φ′′", 1, derivative=Symbol("φ′′′", 1))))
 field = Symbol("F", 1, derivative=Symbol("∂F", 2, derivative=Symbol("∂∂F", 3, derivative=Symbol("∂∂∂F", 4))))
 f = Symbol("f", 1)
+(t,) = indices("t", steps_before(K))
 VARIABLES = (a, u, v, M, A)
 # The last two are named as the chain rule would name its own.
 INDICES = {n: [i, i2, *indices("∂₁", n)], d: [j, j2, *indices("∂₂", d)], NO_AXIS: [NO_AXIS]}
@@ -47,7 +51,7 @@ class Terms:
     def scope(self):
         """c is 0, so that something is divided by it."""
         sizes = {"n": 2, "d": 3}
-        places = {index.data: self.random.randrange(2) for index in (*INDICES[n], *INDICES[d], omega)}
+        places = {index.data: self.random.randrange(2) for index in (*INDICES[n], *INDICES[d], omega, k, t)}
         scope = sizes | places
         for letter in (*VARIABLES, b, c):
             rows, columns = (sizes.get(axis.data, 1) for axis in letter.shape)
@@ -92,6 +96,7 @@ class Terms:
     def _leaves(self, shape):
         row, column = self.pick(INDICES[n]), self.pick(INDICES[d])
         scalars = [a, a, b, n, number(-2), number(3, 2), f(omega), u[row], M[row, column], identity(n)[i, row]]
+        scalars += [f(k), f(t + 1)]
         matrices = [A, identity(n), M, M.T, u, u.T, v, v.T, M.T @ M]
         fitting = [each for each in (*scalars, *matrices) if each.shape == shape] * 4
         return [lambda each=each: each for each in (*fitting, *(make("filled", *shape, data=fill) for fill in (0, 1)))]

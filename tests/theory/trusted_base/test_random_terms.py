@@ -9,11 +9,11 @@ import torch
 from tests.theory.checker.polynomial_values import PolynomialReader
 from tests.theory.letters import A, M, a, b, u, v
 from tests.theory.trusted_base.autograd_values import call, matrix_of, value
-from tests.theory.trusted_base.generated_terms import SHAPES, Terms, f
+from tests.theory.trusted_base.generated_terms import SHAPES, Terms, f, t
 from tests.theory.trusted_base.reading import as_seen, read
 from trainability.theory.checker.certificates import Sign, sign
 from trainability.theory.checker.expansion import COLUMN, ROW, expand
-from trainability.theory.checker.language.notation import d, equal, i, i2, n, number
+from trainability.theory.checker.language.notation import d, equal, i, i2, k, n, number
 from trainability.theory.checker.language.printing import written
 from trainability.theory.checker.language.substitution import rewrite, substitute
 from trainability.theory.checker.language.terms import SCALAR, Rejected, as_term, make
@@ -22,6 +22,7 @@ from trainability.theory.checker.second_opinion import confirm
 
 OPERATIONS = {"plus", "times", "inverse", "power", "product", "transpose", "trace", "squared norm", "entry", "table"}
 OPERATIONS |= {"sum", "defined", "symbol", "number", "filled", "identity", "size", "index"}
+RANGES = {"no axis", "outcomes", "steps", "horizon"}
 
 
 def cases(count, depth, seed=0):
@@ -55,7 +56,7 @@ def expanded_value(term, scope, shape):
 
 
 def test_the_terms_reach_every_operation():
-    assert {each.op for _, term, _ in cases(100, 3) for each in term.subterms} == {*OPERATIONS, "no axis", "outcomes"}
+    assert {each.op for _, term, _ in cases(100, 3) for each in term.subterms} == OPERATIONS | RANGES
 
 
 def test_definitions_and_expansion_keep_the_value():
@@ -85,6 +86,10 @@ def _letter_and_index(terms, scope):
     return {a: given, i: i2}, scope | {"a": value(given, scope), "i": scope["i′"]}
 
 
+def _steps(_, scope):
+    return {k: k + 1, t: as_term(0)}, scope | {"k": scope["k"] + 1, "t": 0}
+
+
 def _matrices(terms, scope):
     given = {letter: terms.term(letter.shape, 1) for letter in (u, M)}
     return given, scope | {letter.data.name: value(each, scope) for letter, each in given.items()}
@@ -94,10 +99,10 @@ def _size(_, scope):
     return {d: n, v: u, M: A}, scope | {"d": scope["n"], "v": scope["u"], "M": scope["A"]}
 
 
-@pytest.mark.parametrize("replacement", [_letter_and_index, _matrices, _size])
+@pytest.mark.parametrize("replacement", [_letter_and_index, _steps, _matrices, _size])
 def test_a_substitution_is_refused_or_keeps_the_value(replacement):
     changed = 0
-    for terms, term, scope in cases(200, 3, seed=1):
+    for terms, term, scope in cases(500, 3, seed=1):
         values, meant = replacement(terms, scope)
         try:
             result = substitute(term, values)
