@@ -14,3 +14,5 @@ if __name__ == "__main__":
     for name in ("effective_rank", "readiness", "gain"):
         time_audit(name)
     time_audit("readiness", "--examples", "300")
+    for name in ("readiness", "outcome"):
+        time_audit(name, "--target", "outcome")

@@ -1,6 +1,7 @@
-"""What the gains say about a pair, and whether a metric agrees."""
+"""What descent says about a pair, and whether a metric agrees."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from trainability.paper_checks.audit.pairs import Pair
 from trainability.paper_checks.user_metric import Metric, evaluate_metric
 
 LEAST_GAP = 0.25
+LEAST_RATIO = 1.5
+"""Of two final losses."""
 LEAST_STANDARD_ERRORS = 5
 TIE = 1e-11
 """Two values of a metric this close, for their size, differ only by rounding."""
@@ -25,8 +28,13 @@ class MeanGain(NamedTuple):
     stderr: float
 
 
+class FinalLoss(NamedTuple):
+    mean: float
+    stderr: float
+
+
 class PairScores(NamedTuple):
-    """A metric's mean values on the two tasks, and the standard error of their difference if the metric is random."""
+    """A metric's mean values on the two cases, and the standard error of their difference if the metric is random."""
 
     first: float
     second: float
@@ -37,8 +45,8 @@ def measure_gains(pair: Pair, rollouts: int, seed: int) -> tuple[MeanGain, MeanG
     """Where a rollout diverged the standard error is NaN, and the pair is then not decisive."""
     first, second = (
         k_step_gain(
-            pair.model,
-            tuple(task),
+            model,
+            (inputs, labels),
             pair.loss,
             steps=pair.steps,
             lr=pair.lr,
@@ -46,26 +54,37 @@ def measure_gains(pair: Pair, rollouts: int, seed: int) -> tuple[MeanGain, MeanG
             rollouts=rollouts,
             seed=seed,
         )[pair.steps]
-        for task in pair.tasks
+        for model, inputs, labels in pair.cases
     )
     return MeanGain(first.mean, first.stderr), MeanGain(second.mean, second.stderr)
 
 
-def decisive(kind: str, first: MeanGain, second: MeanGain) -> bool:
-    """Whether the gains are clearly apart in the intended order, or for "scale" equal."""
-    gap = first.mean - second.mean
-    if kind == "scale":
+def final_losses(pair: Pair, gains: Sequence[MeanGain]) -> list[FinalLoss]:
+    """E L(θ_k) = L(θ)(1 − G_k)."""
+    starts = zip(pair.initial_losses, gains, strict=True)
+    return [FinalLoss(loss * (1 - gain.mean), loss * gain.stderr) for loss, gain in starts]
+
+
+def decisive(pair: Pair, first: MeanGain, second: MeanGain) -> bool:
+    """Whether the first case clearly does better by the pair's target, or for "scale" gains the same."""
+    if pair.kind == "scale":
         return math.isclose(first.mean, second.mean, rel_tol=1e-9, abs_tol=1e-12)
+    if pair.target == "gain":
+        return _clearly_above(first, second)
+    lower, higher = final_losses(pair, (first, second))
+    return _clearly_above(higher, lower) and higher.mean >= LEAST_RATIO * lower.mean
+
+
+def _clearly_above(first: MeanGain | FinalLoss, second: MeanGain | FinalLoss) -> bool:
+    gap = first.mean - second.mean
     # Adding the errors is safe whatever the correlation that shared batches bring.
     return gap >= LEAST_GAP and gap >= LEAST_STANDARD_ERRORS * (first.stderr + second.stderr)
 
 
 def score_once(metric: Metric, pair: Pair, seed: int) -> PairScores:
     first, second = (
-        evaluate_metric(
-            metric, pair.model, *task, pair.loss, batch_size=pair.batch_size, lr=pair.lr, steps=pair.steps, seed=seed
-        )
-        for task in pair.tasks
+        evaluate_metric(metric, *case, pair.loss, batch_size=pair.batch_size, lr=pair.lr, steps=pair.steps, seed=seed)
+        for case in pair.cases
     )
     return PairScores(first, second)
 

@@ -1,4 +1,4 @@
-"""The built-in diagnostics, and the measured gain, in the form of a user's metric."""
+"""The built-in diagnostics, and the measured gain and outcome, in the form of a user's metric."""
 
 from torch import Tensor, nn
 
@@ -7,9 +7,10 @@ from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.diagnostics.diagnose import diagnose
 from trainability.numerics.diagnostics.gain import k_step_gain
 from trainability.numerics.diagnostics.table import DIAGNOSTICS, OF_A_CHECKPOINT
+from trainability.paper_checks.audit.recipes import KINDS
 from trainability.paper_checks.user_metric import Metric, declared_settings
 
-BUILT_IN = (*OF_A_CHECKPOINT, "gain")
+BUILT_IN = (*OF_A_CHECKPOINT, *KINDS)
 
 
 def as_metric(metric: Metric | str) -> Metric:
@@ -34,8 +35,9 @@ def _built_in(name: str) -> Metric:
         seed: int,
     ) -> float:
         case = model, (inputs, labels), loss
-        if name == "gain":  # The control: what every metric tries to predict.
-            return k_step_gain(*case, steps=steps, lr=lr, batch_size=batch_size, seed=seed)[steps].mean
+        if name in KINDS:  # The controls: the targets themselves.
+            gains = k_step_gain(*case, steps=steps, lr=lr, batch_size=batch_size, seed=seed)
+            return gains[steps].mean if name == "gain" else gains[steps].fall - gains.loss
         value = diagnose(*case, batch_size, lr=lr, steps=steps, diagnostics=name, seed=seed)[name]
         return DIAGNOSTICS[name].sign * value
 

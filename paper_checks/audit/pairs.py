@@ -13,7 +13,8 @@ from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.diagnostics.ranks.entk import entk_matrix
 from trainability.numerics.instances.stalling import stalling_labels
 from trainability.numerics.threads import one_thread
-from trainability.paper_checks.audit.recipes import PairRecipe
+from trainability.paper_checks.audit import checkpoint_pairs
+from trainability.paper_checks.audit.recipes import SPACES, PairRecipe
 from trainability.paper_checks.audit.starts import Start, build_start, normal
 
 
@@ -24,17 +25,33 @@ class LabelledInputs(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    """One checkpoint and two tasks. It is meant to gain more on the first, or as much if the kind is "scale"."""
+    """Two cases, of which the first is meant to do better, or as well if the kind is "scale".
+
+    They share their checkpoint if the target is the gain, and their task if it is the outcome.
+    """
 
     kind: str
     source: str
     activation: str
-    model: nn.Sequential
+    models: tuple[nn.Sequential, nn.Sequential]
     loss: NamedLoss
     tasks: tuple[LabelledInputs, LabelledInputs]
     lr: float
     batch_size: int | None
     steps: int
+
+    @property
+    def target(self) -> str:
+        return SPACES[self.kind].target
+
+    @property
+    def cases(self) -> list[tuple[nn.Sequential, Tensor, Tensor]]:
+        return [(model, *task) for model, task in zip(self.models, self.tasks, strict=True)]
+
+    @property
+    def initial_losses(self) -> list[float]:
+        with torch.no_grad():
+            return [self.loss(model(inputs), labels).item() for model, inputs, labels in self.cases]
 
 
 @contextmanager
@@ -46,26 +63,22 @@ def small_work() -> Iterator[None]:
 
 def build_pair(recipe: PairRecipe) -> Pair | None:
     """None if the network happens to be dead."""
-    generator = torch.Generator().manual_seed(recipe.seed)
-    start = build_start(recipe, generator)
-    if recipe.kind == "scale":
-        nn.init.zeros_(start.model.get_parameter(f"{len(start.model) - 1}.weight"))
-    kernel = _Kernel(start, generator)
-    if kernel.largest < 1e-6:
-        return None
-    first, second, lr = _BUILDERS[recipe.kind](recipe, start, kernel)
+    if recipe.kind in checkpoint_pairs.BUILDERS:
+        rivals = checkpoint_pairs.BUILDERS[recipe.kind](recipe)
+        first = second = LabelledInputs(rivals.inputs, rivals.labels)
+        models, lr = (rivals.learner, rivals.failure), rivals.lr(recipe.pace)
+    else:
+        generator = torch.Generator().manual_seed(recipe.seed)
+        start = build_start(recipe, generator)
+        if recipe.kind == "scale":
+            nn.init.zeros_(start.model.get_parameter(f"{len(start.model) - 1}.weight"))
+        kernel = _Kernel(start, generator)
+        if kernel.largest < 1e-6:
+            return None
+        models, (first, second, lr) = (start.model, start.model), _BUILDERS[recipe.kind](recipe, start, kernel)
     source, activation, loss = recipe.origin
-    return Pair(
-        recipe.kind,
-        source,
-        activation,
-        start.model,
-        NamedLoss(loss),
-        (first, second),
-        lr,
-        recipe.batch_size,
-        recipe.steps,
-    )
+    settings = lr, recipe.batch_size, recipe.steps
+    return Pair(recipe.kind, source, activation, models, NamedLoss(loss), (first, second), *settings)
 
 
 class _Kernel:

@@ -15,6 +15,9 @@ FAILINGS = {
     "noise": "misjudges gradient noise",
     "curvature": "misjudges curvature",
     "scale": "changes when the gain does not",
+    "start": "misjudges a bad start",
+    "recovery": "misjudges a recovery",
+    "rank": "misjudges a learner of low rank",
 }
 _FAILURES_SHOWN = 3
 
@@ -25,7 +28,7 @@ class AuditVerdict:
 
     kind: str
     cases: int
-    """The distinct pairs that have clear enough gains, and that the metric scored."""
+    """The distinct pairs that descent tells clearly apart, and that the metric scored."""
     witness: Witness | None
     sources: tuple[str, ...]
     """The kinds of network on which a witness was found."""
@@ -66,6 +69,7 @@ class Audit:
     metric: str
     seed: int
     verdicts: dict[str, AuditVerdict]
+    target: str
 
     @property
     def falsified(self) -> bool:
@@ -98,6 +102,7 @@ class Audit:
         return {
             "format_version": storage.FORMAT.version,
             "metric": self.metric,
+            "target": self.target,
             "seed": self.seed,
             "falsified": self.falsified,
             "survived": self.survived,
@@ -107,10 +112,10 @@ class Audit:
         }
 
     def __repr__(self) -> str:
-        outcome = (
+        status = (
             "falsified" if self.falsified else "survived, which is no proof" if self.survived else "not fully tested"
         )
-        lines = [f"{self.metric}: {outcome} (seed {self.seed})"]
+        lines = [f"{self.metric}: {status} (target {self.target}, seed {self.seed})"]
         for kind, verdict in self.verdicts.items():
             lines.append(f"  {kind:<10} {verdict}")
             lines += [f"  {'':<10} {verdict.witness}"] if verdict.witness else []

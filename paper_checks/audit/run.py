@@ -21,13 +21,12 @@ from trainability.paper_checks.audit.judging import (
 )
 from trainability.paper_checks.audit.metrics import as_metric
 from trainability.paper_checks.audit.pairs import Pair, build_pair, small_work
-from trainability.paper_checks.audit.recipes import SPACES, PairRecipe, catalogue, recipes
+from trainability.paper_checks.audit.recipes import KINDS, SPACES, PairRecipe, catalogue, recipes
 from trainability.paper_checks.audit.results import Audit, AuditVerdict
 from trainability.paper_checks.audit.witness import ROLLOUTS, Witness
 from trainability.paper_checks.search import search
 from trainability.paper_checks.user_metric import Metric, MetricFailure, metric_name
 
-KINDS = tuple(SPACES)
 EXAMPLES = 30
 MOST_EXAMPLES = 100_000
 _SCREENING_SEED = 2**31 - 1
@@ -38,20 +37,24 @@ _SCREENING_SEED = 2**31 - 1
 def audit(
     metric: Metric | str,
     *,
+    target: str = "gain",
     examples: int = EXAMPLES,
     seed: int = 0,
-    kinds: str | Iterable[str] = KINDS,
+    kinds: str | Iterable[str] | None = None,
     out: str | PathLike[str] | None = None,
     progress: Progress = silent,
 ) -> Audit:
-    """Look for two cases that the metric ties or misorders although their measured gains are far apart.
+    """Look for two cases that the metric ties or misorders although descent tells them clearly apart.
 
     Args:
         metric: A built-in diagnostic's name, or `metric(model, inputs, labels, loss) -> float`, higher for more
             trainable. It may also declare keyword-only `batch_size`, `lr`, `steps` and `seed`.
+        target: What the metric should predict. With "gain" the cases are two tasks for one checkpoint, with gains far
+            apart. With "outcome" they are two checkpoints on one task, of which one ends at a clearly higher loss.
         examples: How many pairs to search for each kind, after every construction has been tried.
         seed: The seed of the search and of the metric's random numbers.
-        kinds: Any of "labels", "noise", "curvature" and "scale": what the two cases of a pair differ in.
+        kinds: What the two cases of a pair differ in; by default all of the target's kinds. The gain has "labels",
+            "noise", "curvature" and "scale", and the outcome has "start", "recovery" and "rank".
         out: A new or empty folder for the result and its witnesses.
         progress: Called with a label, the work done and the work in all.
 
@@ -61,20 +64,29 @@ def audit(
     function = as_metric(metric)
     examples = whole_number("examples", examples, least=0, most=MOST_EXAMPLES)
     seed = whole_number("seed", seed, least=0)
-    wanted = {one_of("kind", kind, KINDS) for kind in ([kinds] if isinstance(kinds, str) else kinds)}
-    if not wanted:
-        raise ValueError(f"kinds is empty: choose from {', '.join(KINDS)}")
+    wanted = _chosen_kinds(target, kinds)
     if out is not None:
         require_empty(Path(out).expanduser())
     verdicts: dict[str, AuditVerdict] = {}
     with small_work():
-        for kind in sorted(wanted, key=KINDS.index):
+        for kind in wanted:
             trial = _Trial(metric, kind, seed, examples)
             verdicts[kind] = trial.run(lambda share: progress("audit", len(verdicts) + share, len(wanted)))
-    result = Audit(metric_name(function), seed, verdicts)
+    result = Audit(metric_name(function), seed, verdicts, target)
     if out is not None:
         result.save(out)
     return result
+
+
+def _chosen_kinds(target: str, kinds: str | Iterable[str] | None) -> list[str]:
+    offered = KINDS[one_of("target", target, KINDS)]
+    named = list(offered if kinds is None else [kinds] if isinstance(kinds, str) else kinds)
+    for kind in named:
+        if kind not in offered:
+            raise ValueError(f"the kind {kind} needs the target {SPACES[one_of('kind', kind, SPACES)].target}")
+    if not named:
+        raise ValueError(f"kinds is empty: choose from {', '.join(offered)}")
+    return [kind for kind in offered if kind in named]
 
 
 class _Trial:
@@ -100,12 +112,19 @@ class _Trial:
 
         # The catalogue's recipes are those that a search would shrink to.
         misjudged = [recipe for recipe in self.catalogue if misjudges(recipe)]
-        witness = next(filter(None, map(examine, misjudged)), None)
+        # Against the outcome, a preference for the wrong checkpoint says more than a tie.
+        ranked = sorted(misjudged, key=self._is_tie) if SPACES[self.kind].target == "outcome" else misjudged
+        witness = next(filter(None, map(examine, ranked)), None)
         if witness is None and self.examples:
             witness, _ = search(recipes(self.kind), examine, examples=self.examples, seed=self.seed)
         report(1)
         sources = [witness.pair.source, *(recipe.origin.source for recipe in misjudged)] if witness else []
         return AuditVerdict(self.kind, self.cases, witness, tuple(dict.fromkeys(sources)), dict(self.failures))
+
+    def _is_tie(self, recipe: PairRecipe) -> bool:
+        scores = self.mistakes[recipe]
+        assert scores
+        return wrong(self.kind, PairScores(scores.second, scores.first))
 
     def _mistake(self, recipe: PairRecipe) -> PairScores | None:
         """The metric's scores, if the pair is decisive and they get it wrong."""
@@ -131,6 +150,6 @@ class _Trial:
 
 @lru_cache(maxsize=512)
 def _decisive_pair(recipe: PairRecipe) -> Pair | None:
-    """The pair, if its gains are clear enough. They are the same for every metric, so they are measured once."""
+    """The pair, if it is decisive. That is the same for every metric, so it is measured once."""
     pair, rollouts = build_pair(recipe), SPACES[recipe.kind].rollouts
-    return pair if pair and decisive(pair.kind, *measure_gains(pair, rollouts, _SCREENING_SEED)) else None
+    return pair if pair and decisive(pair, *measure_gains(pair, rollouts, _SCREENING_SEED)) else None

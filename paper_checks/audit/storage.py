@@ -1,10 +1,11 @@
-"""A witness on disk: a JSON record, and one safetensors file with the weights and both tasks."""
+"""A witness on disk: a JSON record, and one safetensors file with the weights and data of both cases."""
 
 from pathlib import Path
 
 import safetensors.torch
 from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt
 from safetensors import SafetensorError
+from torch import Tensor, nn
 
 from trainability.numerics.arguments import one_of
 from trainability.numerics.backend.losses.named import NamedLoss
@@ -16,9 +17,11 @@ from trainability.numerics.instances.networks import network
 from trainability.paper_checks.audit.pairs import LabelledInputs, Pair
 from trainability.paper_checks.audit.recipes import SPACES
 
-FORMAT = JsonFormat(version=1)
+FORMAT = JsonFormat(version=2)
 RECORD, TENSORS, SUMMARY = "witness.json", "witness.safetensors", "audit.json"
 _SIDES = ("first", "second")
+_MODEL_PREFIXES = {"gain": ("model.", "model."), "outcome": ("first.model.", "second.model.")}
+"""A checkpoint that both cases share is stored once. Format 1 had only those."""
 
 
 class WitnessRecord(BaseModel):
@@ -42,9 +45,9 @@ class WitnessRecord(BaseModel):
 def write_witness(folder: Path, pair: Pair, record: WitnessRecord) -> None:
     require_empty(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    tensors = {f"model.{name}": weight for name, weight in pair.model.state_dict().items()}
-    for side, task in zip(_SIDES, pair.tasks, strict=True):
-        tensors |= {f"{side}.inputs": task.inputs, f"{side}.labels": task.labels}
+    tensors: dict[str, Tensor] = {}
+    for side, prefix, (model, inputs, labels) in zip(_SIDES, _MODEL_PREFIXES[pair.target], pair.cases, strict=True):
+        tensors |= {**model.state_dict(prefix=prefix), f"{side}.inputs": inputs, f"{side}.labels": labels}
     # Copies, because the two tasks may share their inputs, and safetensors refuses shared memory.
     copies = {name: each.clone().contiguous() for name, each in tensors.items()}
     write_file(folder / TENSORS, safetensors.torch.save(copies))
@@ -72,11 +75,18 @@ def read_witness(folder: Path) -> tuple[Pair, WitnessRecord]:
         first, second = (
             LabelledInputs(tensors.pop(f"{side}.inputs"), tensors.pop(f"{side}.labels")) for side in _SIDES
         )
-        model = network([tensors[f"model.{2 * layer}.weight"] for layer in range(len(tensors))], activation)
-        for task in (first, second):
-            record.loss(model(task.inputs), task.labels)
+        prefixes = _MODEL_PREFIXES[SPACES[kind].target]
+        stored = {prefix: _stored_model(tensors, prefix, activation) for prefix in prefixes}
+        models, settings = (stored[prefixes[0]], stored[prefixes[1]]), (record.lr, record.batch_size, record.steps)
+        pair = Pair(kind, record.source, activation, models, record.loss, (first, second), *settings)
+        _ = pair.initial_losses  # Fails if the weights do not fit the data.
     except (SafetensorError, FileNotFoundError, KeyError, RuntimeError, ValueError) as error:
         raise ValueError(f"{folder / TENSORS} is missing or damaged: {error!r}") from None
     verify_files(document, folder / RECORD, TENSORS)
-    settings = record.lr, record.batch_size, record.steps
-    return Pair(kind, record.source, activation, model, record.loss, (first, second), *settings), record
+    return pair, record
+
+
+def _stored_model(tensors: dict[str, Tensor], prefix: str, activation: str) -> nn.Sequential:
+    layers = max(1, sum(name.startswith(prefix) and not name.endswith(".bias") for name in tensors))
+    weights = [tensors[f"{prefix}{2 * layer}.weight"] for layer in range(layers)]
+    return network(weights, activation, tensors.get(f"{prefix}{2 * layers - 2}.bias"))

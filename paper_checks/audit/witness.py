@@ -1,10 +1,12 @@
 """A pair that fooled a metric, with the figures that show it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from trainability.numerics.arguments import whole_number
@@ -15,6 +17,7 @@ from trainability.paper_checks.audit.judging import (
     MeanGain,
     PairScores,
     decisive,
+    final_losses,
     measure_gains,
     score_carefully,
     wrong,
@@ -38,6 +41,16 @@ class WitnessCase(NamedTuple):
     score: float
     """The metric's value."""
 
+    @property
+    def initial_loss(self) -> float:
+        with torch.no_grad():
+            return self.loss(self.model(self.inputs), self.labels).item()
+
+    @property
+    def final_loss(self) -> float:
+        """The mean loss after the witness's steps."""
+        return self.initial_loss * (1 - self.gain)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Witness:
@@ -56,6 +69,10 @@ class Witness:
         return self.pair.kind
 
     @property
+    def target(self) -> str:
+        return self.pair.target
+
+    @property
     def lr(self) -> float:
         return self.pair.lr
 
@@ -69,14 +86,14 @@ class Witness:
 
     @property
     def cases(self) -> tuple[WitnessCase, ...]:
-        """The two cases, the one with the greater gain first."""
-        figures = zip(self.pair.tasks, self.gains, self.scores[:2], strict=True)
-        return tuple(WitnessCase(self.pair.model, *task, self.pair.loss, *gain, score) for task, gain, score in figures)
+        """The two cases, first the one with the greater gain, or for the outcome the lower final loss."""
+        figures = zip(self.pair.cases, self.gains, self.scores[:2], strict=True)
+        return tuple(WitnessCase(*case, self.pair.loss, *gain, score) for case, gain, score in figures)
 
     @property
     def fooled(self) -> bool:
         """Always true of a witness that an audit found; after `replay`, whether it still is one."""
-        return decisive(self.kind, *self.gains) and wrong(self.kind, self.scores, allowance=LEAST_STANDARD_ERRORS)
+        return decisive(self.pair, *self.gains) and wrong(self.kind, self.scores, allowance=LEAST_STANDARD_ERRORS)
 
     def replay(self, metric: Metric | str | None = None, *, seed: int | None = None) -> "Witness":
         """Measure the gains and the metric again.
@@ -102,7 +119,12 @@ class Witness:
         storage.write_witness(Path(folder).expanduser(), self.pair, self._record())
 
     def to_dict(self) -> dict[str, Any]:
-        return {**self._record().model_dump(mode="json"), "fooled": self.fooled}
+        return self._record().model_dump(mode="json") | {
+            "target": self.target,
+            "initial_losses": self.pair.initial_losses,
+            "final_losses": [case.final_loss for case in self.cases],
+            "fooled": self.fooled,
+        }
 
     def _record(self) -> storage.WitnessRecord:
         pair = self.pair
@@ -126,12 +148,22 @@ class Witness:
     def __repr__(self) -> str:
         pair = self.pair
         batch = "full batch" if self.batch_size is None else f"batch {self.batch_size}"
-        gains = [f"{round(mean, 12) + 0:.3g}" + (f" ± {stderr:.2g}" if stderr else "") for mean, stderr in self.gains]
+        if self.target == "gain":
+            measured = f"gains {_both(self.gains)}"
+        else:
+            starts = _both((loss, 0) for loss in pair.initial_losses)
+            measured = f"final losses {_both(final_losses(pair, self.gains))} from {starts}"
         return (
-            f"gains {gains[0]} and {gains[1]}, scored {self.scores.first:.6g} and {self.scores.second:.6g} "
+            f"{measured}, scored {self.scores.first:.6g} and {self.scores.second:.6g} "
             f"({pair.source}, {pair.activation}, {pair.loss}, n = {len(pair.tasks[0].inputs)}, {batch}, "
             f"lr = {self.lr:.3g}, k = {self.steps})"
         )
+
+
+def _both(estimates: Iterable[tuple[float, float]]) -> str:
+    return " and ".join(
+        f"{round(mean, 12) + 0:.3g}" + (f" ± {stderr:.2g}" if stderr > 1e-12 else "") for mean, stderr in estimates
+    )
 
 
 def load_witness(folder: str | PathLike[str]) -> Witness:

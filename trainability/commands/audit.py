@@ -15,16 +15,23 @@ def command(
         str | None,
         typer.Argument(help="FILE.py:FUNCTION, or a built-in such as readiness or effective_rank.", show_default=False),
     ] = None,
+    target: Annotated[
+        str | None,
+        typer.Option(help="gain (the default), or outcome: the loss at which a checkpoint ends.", show_default=False),
+    ] = None,
     examples: Annotated[int, typer.Option(help="Pairs to search for each kind, beyond the constructions.")] = 30,
     seed: Annotated[int | None, typer.Option(help="Seed of the search: 0, or with --replay the saved one.")] = None,
-    kind: Annotated[list[str] | None, typer.Option(help="Only labels, noise, curvature or scale. Repeatable.")] = None,
+    kind: Annotated[
+        list[str] | None,
+        typer.Option(help="Only labels, noise, curvature or scale; for outcome, start, recovery or rank. Repeatable."),
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="A new or empty folder to save the witnesses in.")] = None,
     replay: Annotated[Path | None, typer.Option(help="Measure the witnesses saved in this folder again.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Try to fool a metric of trainability.
 
-    Looks for two cases that the metric ties or misorders although their measured gains are far apart.
+    Looks for two cases that the metric ties or misorders although their gains, or their final losses, are far apart.
     Exit status 1 means that it was fooled.
     """
     if replay is not None and out is not None:
@@ -32,22 +39,30 @@ def command(
     with working():
         function = metric and function_or_name(metric)
     if replay is not None:
-        fooled = _replay(replay, function, kind, seed, as_json)
+        fooled = _replay(replay, function, target, kind, seed, as_json)
     elif function is None:
         raise ValueError("name a metric: FILE.py:FUNCTION, or a built-in such as readiness")
     else:
-        fooled = _audit(function, examples, seed or 0, kind, out, as_json)
+        fooled = _audit(function, "gain" if target is None else target, examples, seed or 0, kind, out, as_json)
     if fooled:
         raise typer.Exit(1)
 
 
 def _audit(
-    metric: Callable[..., Any] | str, examples: int, seed: int, kinds: list[str] | None, out: Path | None, as_json: bool
+    metric: Callable[..., Any] | str,
+    target: str,
+    examples: int,
+    seed: int,
+    kinds: list[str] | None,
+    out: Path | None,
+    as_json: bool,
 ) -> bool:
-    from trainability.paper_checks.audit.run import KINDS, audit
+    from trainability.paper_checks.audit.run import audit
 
     with working() as progress:
-        result = audit(metric, examples=examples, seed=seed, kinds=kinds or KINDS, out=out, progress=progress)
+        result = audit(
+            metric, target=target, examples=examples, seed=seed, kinds=kinds or None, out=out, progress=progress
+        )
     if as_json:
         print_json(result.to_dict())
     else:
@@ -60,16 +75,24 @@ def _audit(
 
 
 def _replay(
-    folder: Path, metric: Callable[..., Any] | str | None, kinds: list[str] | None, seed: int | None, as_json: bool
+    folder: Path,
+    metric: Callable[..., Any] | str | None,
+    target: str | None,
+    kinds: list[str] | None,
+    seed: int | None,
+    as_json: bool,
 ) -> bool:
     from trainability.paper_checks.audit.storage import witness_folders
     from trainability.paper_checks.audit.witness import load_witness
 
     with working():
         saved = [load_witness(each) for each in witness_folders(folder.expanduser())]
-        witnesses = [each.replay(metric, seed=seed) for each in saved if not kinds or each.kind in kinds]
+        chosen = [each for each in saved if target in (None, each.target) and (not kinds or each.kind in kinds)]
+        witnesses = [each.replay(metric, seed=seed) for each in chosen]
     if not witnesses:
-        raise ValueError(f"{folder} holds witnesses only of {', '.join(each.kind for each in saved)}")
+        raise ValueError(
+            f"{folder} holds witnesses only of {', '.join(each.kind for each in saved)} (target {saved[0].target})"
+        )
     fooled = any(witness.fooled for witness in witnesses)
     if as_json:
         print_json({"falsified": fooled, "witnesses": [witness.to_dict() for witness in witnesses]})

@@ -53,7 +53,7 @@ def test_a_used_folder_is_refused_before_any_work(saved):
 @pytest.mark.parametrize(
     ("name", "damage", "message"),
     [
-        ("witness.json", lambda text: text.replace(b'"format_version": 1', b'"format_version": 2'), "newer"),
+        ("witness.json", lambda text: text.replace(b'"format_version": 2', b'"format_version": 3'), "newer"),
         ("witness.json", lambda text: text.replace(b'"steps": 1', b'"steps": 0'), "steps"),
         ("witness.json", lambda text: text[:40], "not valid JSON"),
         ("witness.json", lambda text: text.replace(b'"seed": 3', b'"seed": 4'), "checksum"),

@@ -34,6 +34,16 @@ def test_a_built_in_replays_without_being_named(run):
     assert "curvature: readiness is fooled" in run("--replay found")[1]
 
 
+def test_the_outcome_fells_readiness_and_its_witnesses_replay(run):
+    status, printed, _ = run("readiness --target outcome --kind start --out found --json")
+    (witness,) = json.loads(printed)["witnesses"]
+    assert status == 1 and witness["target"] == "outcome"
+    assert witness["final_losses"][1] == pytest.approx(1 + 8**2 * (1 - 2 * witness["lr"]) ** (2 * witness["steps"]))
+    assert "start: readiness is fooled; final losses" in run("--replay found")[1]
+    assert run("outcome --replay found")[0] == 0
+    assert "only of start (target outcome)" in run("--replay found --target gain")[2]
+
+
 def test_surviving_exits_0(run):
     status, printed, _ = run("readiness --kind labels --examples 0")
     assert status == 0 and "no counterexample in 21 cases" in printed
@@ -45,6 +55,8 @@ def test_surviving_exits_0(run):
         ("mine.py:broken --kind labels --examples 0", "broken raised RuntimeError: no luck"),
         ("mine.py:absent", "defines no function"),
         ("rank", "unknown metric"),
+        ("loss --target outcom", "did you mean 'outcome'"),
+        ("loss --kind start", "needs the target outcome"),
         ("", "name a metric"),
         ("loss --out mine.py", "is a file"),
         ("loss --replay .", "no saved witness"),
