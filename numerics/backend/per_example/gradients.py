@@ -111,7 +111,7 @@ class PerExample:
         self._task, self._scalars, traits = task, scalars, task.traits
         self._rehearsal: Recording | None
         self._chunk_size: int
-        self._check_on_batch = of_loss or task.examples.stacked
+        self._check_on_batch = of_loss or (task.examples.stacked and traits.batch_first)
         self._routes: list[_Route] = [partial(self._looped, recorded=True), partial(self._looped, recorded=False)]
         if not (traits.loss_reads_weights or traits.stateful or traits.model_differentiates):
             if traits.rowwise:

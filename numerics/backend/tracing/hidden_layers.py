@@ -5,8 +5,9 @@ steps act entry by entry, as in z·sigmoid(z) or a gated product, the unit is th
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 
 import torch
 
@@ -42,10 +43,10 @@ def hidden_layers(graph: Graph) -> dict[str, HiddenLayer]:
         for carrier in operation.carriers:
             consumers[carrier].append(operation)
     units = _unit_operations(graph, consumers) or list(head_inputs(graph).values())
-    return named_layers(graph, units, consumers)
+    return _named_layers(graph, units, consumers)
 
 
-def named_layers(
+def _named_layers(
     graph: Graph, units: list[Operation], consumers: dict[Operation, list[Operation]]
 ) -> dict[str, HiddenLayer]:
     """The layers whose units are the values of these operations."""
@@ -160,12 +161,5 @@ def _recombinations(graph: Graph) -> set[Operation]:
         is_sum = operation.kind is Kind.AFFINE and len(terms) > 1
         if is_sum and operation.activated and terms[0] & terms[1]:
             found.add(operation)
-        sources[operation] = 1 << index if not terms or (is_sum and operation not in found) else _union(terms)
+        sources[operation] = 1 << index if not terms or (is_sum and operation not in found) else reduce(or_, terms)
     return found
-
-
-def _union(masks: Iterable[int]) -> int:
-    union = 0
-    for mask in masks:
-        union |= mask
-    return union

@@ -33,7 +33,7 @@ def replayer(func: Callable[..., Any], args: Any, kwargs: dict[str, Any], varied
 
 def tried_kind(replay: Replay, values: list[Tensor]) -> Kind:
     if not any(each.is_floating_point() for each in values):
-        return Kind.AFFINE
+        return Kind.AFFINE if isinstance(replay(values), Tensor) else Kind.OTHER
     generator = torch.Generator().manual_seed(0)
     try:
         kinds = {_trial(replay, values, generator) for _ in range(max(1, ENOUGH_ENTRIES // values[0].numel()))}
@@ -58,7 +58,7 @@ def _trial(replay: Replay, values: list[Tensor], generator: torch.Generator) -> 
     mixed = [torch.where(chosen, a, b) for a, b in zip(first, second, strict=True)]
     middle = [(a + b) / 2 if a.is_floating_point() else a for a, b in zip(first, second, strict=True)]
     results = [replay(each) for each in (first, second, mixed, middle)]
-    if results[0].is_complex():
+    if not isinstance(results[0], Tensor) or results[0].is_complex():
         return Kind.OTHER
     # A cast to half precision rounds, and is still no activation.
     rounding = max(torch.finfo(each.dtype).eps for each in (*values, results[0]) if each.is_floating_point())

@@ -1,6 +1,7 @@
 """The shares of hidden units that are active, dormant and frozen, over all the data."""
 
 import numpy as np
+from torch.jit import ScriptModule
 
 from trainability.numerics import quantities
 from trainability.numerics.backend.per_example.gram import Unmeasurable
@@ -34,4 +35,9 @@ def frozen_fraction(passes: Passes) -> Diagnostic:
 
 
 def _share_of(passes: Passes, units: int) -> str:
-    return f"share of the {units:,} hidden units" + ("" if passes.layer is None else f" of layer {passes.layer}")
+    scripted = any(isinstance(each, ScriptModule) for each in passes.task.model.as_written.modules())
+    return (
+        f"share of the {units:,} hidden units"
+        + " outside TorchScript" * scripted
+        + ("" if passes.layer is None else f" of layer {passes.layer}")
+    )

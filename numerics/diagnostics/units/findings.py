@@ -13,8 +13,12 @@ LEAP = 0.3
 """In the share of a layer's units."""
 MOST_UNITS = 0.75
 """A share that stands out whatever lies beneath."""
+USUAL_DEAD_RELUS = 0.45
+"""Up to this share of a healthy layer's ReLUs may never fire."""
 FEW_INPUTS = 4
 """On so few inputs, healthy units resemble each other, and many never fire."""
+FEW_ROWS = 16
+"""On fewer examples and positions, a healthy unit is often silent by chance."""
 LARGE_SCALE = 5
 """The usual initialisations give a unit incoming weights of norm 0.6 to 1.4."""
 
@@ -64,7 +68,7 @@ def findings(layers: Profiles, reference: Profiles | None = None) -> dict[str, t
         twin = (reference or {}).get(name)
         # Above a layer that passes on next to nothing, the units' state is an effect, not a cause.
         starved = any(other in found and _passes_little(each) for other, each in beneath.items())
-        own = [] if starved else [*_of_units(layer, list(beneath.values()), twin)]
+        own = [] if starved or layer.row.rank_rows < FEW_ROWS else [*_of_units(layer, list(beneath.values()), twin)]
         others = [each.weight_scale for each in layers.values() if each is not layer and each.weight_scale > 0]
         if own := [*own, *_of_weights(layer, others, twin)]:
             found[name] = tuple(own)
@@ -89,6 +93,8 @@ def _of_units(layer: LayerProfile, beneath: list[LayerProfile], twin: LayerProfi
         else:
             usual = max([0.3 * few_inputs, *(share_of(each.row) for each in beneath)])
             leap = LEAP + 0.15 * (state == "dormant")
+            if row.activation == "relu" and state != "duplicates":
+                leap = max(leap, USUAL_DEAD_RELUS - usual)
             stands_out = share - usual >= max(leap, 1.5 * chance) or share >= min(
                 max(MOST_UNITS, 0.5 + 1.5 * chance), 1
             )

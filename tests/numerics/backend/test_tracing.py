@@ -100,6 +100,7 @@ class Reversal(torch.autograd.Function):
         attention,
         Reversal.apply,
         lambda h: h.cumsum(1).flip(2),
+        lambda h: h.sort(1).values,
         lambda h: h.half().float().clamp(-1e4, 1e4),
         lambda h: h * h.mean(1, keepdim=True).sigmoid(),
         lambda h: h.amax(1, keepdim=True),

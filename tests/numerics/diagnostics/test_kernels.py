@@ -106,3 +106,10 @@ def test_the_hessians_gram_matrix_comes_from_the_pass_for_readiness(name, monkey
         rows = [slice(row, row + 1) for row in opened.sample(4, 0)]
     losses = torch.stack([F.cross_entropy(oracle.call(model, inputs, row), labels[row]) for row in rows])
     torch.testing.assert_close(seen[0], kernel_of(losses, model))
+
+
+def test_outputs_that_put_time_first():
+    model = Net(lambda s, x: s.b(s.a(x).tanh()).transpose(0, 1), a=nn.Linear(3, 5), b=nn.Linear(5, 2)).double()
+    inputs = torch.randn(6, 4, 3).double()
+    found = tr.diagnose(model, (inputs, torch.randn(6, 4, 2)), lambda f, y: F.mse_loss(f.transpose(0, 1), y))
+    assert found["entk_rank"] == oracle.energy_rank(kernel_of(model(inputs), model))
