@@ -88,7 +88,7 @@ def diagnose(
         passes = Passes(task, options, needs, progress)
         _refuse_what_cannot_fit(passes)
         details, layers = {row.name: _measure(row, passes) for row in rows}, _layers(passes)
-        options = replace(options, layer=passes.layer and str(passes.layer))
+        options = replace(options, layer=str(passes.layer) if passes.layer else None)
     if reference is None:
         return Diagnosis(details, layers)
     del task, passes

@@ -109,7 +109,7 @@ def hessian_rank(passes: Passes) -> Diagnostic:
     kernel, rows, kept = _planned_gram(passes)
     # The pass for readiness may have found that the examples depend on each other.
     require_own_gradients(task.indivisible)
-    matrix = kept and kept.matrix()
+    matrix = kept.matrix() if kept else None
     matrix = kernel.matrix(rows, passes.progress, "Hessian") if matrix is None else matrix
     return gram_rank(passes, matrix, len(rows), what, "gram")
 
