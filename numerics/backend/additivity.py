@@ -146,7 +146,9 @@ def _settle_masses(task: Task, labels: Any, loss: float, each_labels: tuple[Any,
 
 def same_loss(task: Task, first: float, second: float) -> bool:
     """Whether two mean losses differ only by rounding."""
-    return abs(first - second) <= task.tolerance / 10 * max(abs(first), task.traits.loss_scale)
+    # An error in the outputs moves a small loss by more than its share: a squared error, by its root.
+    size = max(abs(first), math.sqrt(abs(first)) / 5, task.traits.loss_scale)
+    return abs(first - second) <= task.tolerance / 10 * size
 
 
 def vet_batch(task: Task, rows: Rows, outputs: Any, labels: Any) -> None:

@@ -58,15 +58,16 @@ def open_task(
         yield task
 
 
-def survey(task: Task) -> float:
-    """L, from a pass that checks every label and settles `task.coupling` and `task.signed`."""
+def survey(task: Task, *, vet: bool = True) -> float:
+    """L, from a pass that checks every label and settles `task.signed` and, if `vet`, `task.coupling`."""
     total, mass, whole = 0.0, 0.0, task.indivisible
     for rows in task.chunks():
         inputs, labels = task.take(rows)
         with torch.no_grad():
             outputs = task.outputs(inputs)
             loss, batch_mass = task.loss_of(outputs, labels)
-        vet_batch(task, rows, outputs, labels)
+        if vet:
+            vet_batch(task, rows, outputs, labels)
         if task.indivisible != whole:
             return survey(task)
         total, mass = total + loss.item() * batch_mass, mass + batch_mass
@@ -130,21 +131,27 @@ def _first_pass(task: Task) -> tuple[Any, Any, Tensor]:
 
 def _measured_pass(task: Task) -> tuple[Any, Any, Tensor]:
     inputs, labels = task.take(task.trial_rows)
-    whole = _measured_outputs(task, inputs)
+    whole = None
     try:
+        whole = _measured_outputs(task, inputs)
         if task.arguments.gave_labels:
             task.objective = agreeing(task.objective, whole, labels)
         outputs = task.objective.reads(whole)
         return outputs, labels, _measured_loss(task, outputs, labels)
-    except (*FAILURES, TypeError):
-        # A model that returns its loss when it has labels returns its prediction, which this loss needs, without.
-        alone = isinstance(whole, Tensor) and not whole.ndim
-        if not (
-            task.arguments.can_withhold_labels and (alone or (task.objective.opaque and own_loss(whole) is not None))
-        ):
+    except FAILURES:
+        if not (task.arguments.can_withhold_labels and _labels_are_in_the_way(task, whole, labels)):
             raise
     task.arguments.offers_labels = False
     return _measured_pass(task)
+
+
+def _labels_are_in_the_way(task: Task, outputs: Any, labels: Any) -> bool:
+    """Whether a pass that failed with the labels may be right without. `outputs` is None if the model failed."""
+    if outputs is None:
+        # With one label for each example there is no shift that could be missed.
+        return isinstance(labels, Tensor) and labels.numel() == TRIAL_EXAMPLES
+    # The model's own loss has taken the place of the prediction.
+    return own_loss(outputs) is not None and (task.objective.opaque or isinstance(outputs, Tensor))
 
 
 def _measured_outputs(task: Task, inputs: Any) -> Any:

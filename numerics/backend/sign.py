@@ -8,12 +8,16 @@ import numpy as np
 import torch
 
 from trainability.numerics.backend.additivity import FAILURES
+from trainability.numerics.backend.model.functional import Weights
 from trainability.numerics.backend.task import ROUNDING, SIGNED, TRIAL_EXAMPLES, Task
-from trainability.numerics.backend.tensors import map_tensors, select_rows
+from trainability.numerics.backend.tensors import map_tensors, select_rows, squared_norm
 
 EXAMPLES = 48
 MOST_BYTES = 2**25
 """A larger model is not run again for this, if it would have to be run on each example by itself."""
+SUSPECT_STRENGTH = 1e3
+"""A loss that is never negative has a strength of at most twice its curvature."""
+LEAST_STEP = 1e-4
 
 
 @torch.no_grad()
@@ -27,6 +31,21 @@ def inspect_sign(task: Task) -> None:
         found += _losses(task, np.stack([rows, np.roll(rows, 1), np.roll(rows, 2)], 1))
     losses = np.array([loss for loss, _ in found])
     if len(losses) and losses.min() < -ROUNDING * np.abs(losses).mean():
+        task.signed = SIGNED
+
+
+@torch.no_grad()
+def step_below_zero(task: Task, loss: float, gradient: Weights) -> None:
+    """Where the loss is tiny beside its gradient, see whether a short step down that makes it negative."""
+    squared = squared_norm(gradient)
+    if not loss * SUSPECT_STRENGTH < squared < math.inf:
+        return
+    size = max(math.sqrt(loss), LEAST_STEP) / math.sqrt(squared)
+    with task.model.using({name: weight - size * gradient[name] for name, weight in task.model.weights.items()}):
+        parts = [(value.item() * mass, mass) for value, mass in map(task.loss, task.batches())]
+    total, mass = np.sum(parts, axis=0)
+    # Half of the fall that the gradient promises is far more than rounding.
+    if total / mass < min(loss - size * squared / 2, 0):
         task.signed = SIGNED
 
 

@@ -15,7 +15,7 @@ from trainability.numerics.backend.descent.optimizers import OptimizerLike, Upda
 from trainability.numerics.backend.descent.rollouts import Rollouts
 from trainability.numerics.backend.inspection import open_task, survey
 from trainability.numerics.backend.losses.recognition import LossLike
-from trainability.numerics.backend.task import ROUNDING, SIGNED, Task
+from trainability.numerics.backend.task import Task
 from trainability.numerics.batches import Rows, draw_batches
 from trainability.numerics.diagnostics.readiness import checked_batch_size
 from trainability.numerics.diagnostics.rounding import UNRESOLVED, in_float64_if_small
@@ -147,8 +147,6 @@ def measure_gains(
 
     compiled = _by_engine(task, rule, batches, steps)
     initial, finals = compiled or by_torch(task, rule, steps)
-    if (np.isfinite(finals) & (finals < -ROUNDING * max(initial, task.traits.loss_scale))).any():
-        task.signed = SIGNED
     gains, again = summaries(initial, finals, steps), {}
     if not (compiled or task.signed):
         sizes = {k: float(np.abs(gain.values).mean()) for k, gain in gains.items()}

@@ -15,7 +15,8 @@ from trainability.numerics.backend.model.functional import Weights
 from trainability.numerics.backend.per_example.factors import Factor
 from trainability.numerics.backend.per_example.gradients import PerExample, safe_moments, summed_loss
 from trainability.numerics.backend.per_example.uneven import UnevenMoment
-from trainability.numerics.backend.task import SIGNED, Task, require_mass
+from trainability.numerics.backend.sign import step_below_zero
+from trainability.numerics.backend.task import ONE_BATCH_BYTES, Task, require_mass
 from trainability.numerics.backend.tensors import squared_norm
 from trainability.numerics.batches import Rows
 from trainability.numerics.progress import Progress, silent
@@ -62,9 +63,8 @@ def moments(
         loss, gradient = task.loss_and_gradient(task.model.weights, task.batches(progress, "readiness"))
         found = Moments(loss, gradient, squared_norm(gradient))
     task.settle_sign(found.loss)
-    if task.objective.opaque and found.loss == 0 and found.squared_gradient > 0:
-        # A step down this gradient would make the loss negative.
-        task.signed = SIGNED
+    if task.objective.opaque and not task.signed:
+        step_below_zero(task, found.loss, found.gradient)
     return found
 
 
@@ -81,6 +81,8 @@ def _example_moments(
     uneven = UnevenMoment(masses, batch_size, task.model.weights) if masses.min() < masses.max() else None
     if uneven:
         task.objective.uneven = task.objective.uneven or "examples differ in their numbers of labels"
+        # Each chunk is added to several sums of the model's size, so few large chunks are faster.
+        route.allow(min(ONE_BATCH_BYTES, 16 * task.model.nbytes))
     # Examples of one shape, side by side, run together.
     rows = examples.shape_of.argsort(kind="stable") if isinstance(examples, Collated) else np.arange(task.size)
     loss, squares, done = 0.0, 0.0, 0
@@ -105,7 +107,7 @@ def _example_moments(
     task.require_finite("the loss", loss)
     # Examples that were run alone have not shown what a batch, with its padding, does to them.
     saw_batches = examples.stacked and (not task.objective.opaque or (route.is_batched and task.traits.batch_first))
-    if not (saw_batches or task.indivisible or same_loss(task, survey(task), loss)):
+    if not (saw_batches or task.indivisible or same_loss(task, survey(task, vet=task.traits.batch_first), loss)):
         task.traits.loss_coupling = task.traits.loss_coupling or NOT_A_MEAN
     if task.indivisible:
         return None

@@ -15,7 +15,7 @@ from trainability.numerics.backend.data.batch import Batch
 from trainability.numerics.backend.data.collated import Collated
 from trainability.numerics.backend.descent.optimizers import UpdateRule
 from trainability.numerics.backend.model.functional import Weights
-from trainability.numerics.backend.task import Task, gradient, require_mass
+from trainability.numerics.backend.task import ROUNDING, SIGNED, Task, gradient, require_mass
 from trainability.numerics.backend.tensors import (
     agree,
     all_finite,
@@ -146,7 +146,10 @@ class Rollouts:
         if not all_finite(weights):
             return math.nan
         unmoved = all(torch.equal(weights[name], start) for name, start in self._task.model.weights.items())
-        return self.initial_loss if unmoved else self._loss(weights)
+        loss = self.initial_loss if unmoved else self._loss(weights)
+        if -math.inf < loss < -ROUNDING * max(self.initial_loss, self._task.traits.loss_scale):
+            self._task.signed = SIGNED
+        return loss
 
     @torch.no_grad()
     def _loss(self, weights: Weights) -> float:

@@ -110,8 +110,8 @@ class PerExample:
         """
         self._task, self._scalars, traits = task, scalars, task.traits
         self._rehearsal: Recording | None
-        self._chunk_size: int
         self._check_on_batch = of_loss or (task.examples.stacked and traits.batch_first)
+        self._memory: float = 2 * task.chunk_bytes()
         self._routes: list[_Route] = [partial(self._looped, recorded=True), partial(self._looped, recorded=False)]
         if not (traits.loss_reads_weights or traits.stateful or traits.model_differentiates):
             if traits.rowwise:
@@ -128,6 +128,10 @@ class PerExample:
     def is_batched(self) -> bool:
         return self._routes[0] in (self._rowwise, self._mapped)
 
+    def allow(self, memory: float) -> None:
+        """Let a chunk take so many bytes, if that is more than usual."""
+        self._memory = max(self._memory, memory)
+
     def over(
         self, rows: Rows | None = None, names: list[str] | None = None, most_rows: float = math.inf
     ) -> Iterator[ExampleGradients]:
@@ -136,7 +140,7 @@ class PerExample:
         weights = {name: task.model.weights[name] for name in names or task.model.weights}
         done, count = 0, task.size if rows is None else len(rows)
         while done < count:
-            stop = done + math.ceil((count - done) / math.ceil((count - done) / min(self._chunk_size, most_rows)))
+            stop = done + math.ceil((count - done) / math.ceil((count - done) / min(self._chunk_size(), most_rows)))
             chunk = self._attempt(np.arange(done, stop) if rows is None else rows[done:stop], weights)
             if chunk is not None:
                 done = stop
@@ -166,7 +170,7 @@ class PerExample:
         """Settle on a route, and learn how much memory it takes."""
         self._rehearsal = None
         if self._routes[0] == self._rowwise:
-            self._chunk_size = self._task.chunk_size()
+            self._example_bytes = 2 * self._task.traits.example_bytes
             return
         while len(self._routes) > 1:
             with suppress(Exception):
@@ -177,8 +181,10 @@ class PerExample:
             # The last route is autograd itself, so only the model or the loss can be at fault.
             if not self._matches_autograd() and not self._task.indivisible:
                 self._task.traits.model_coupling = "a batch's gradient is not the sum of its examples' gradients"
-        example_bytes = self._task.traits.example_bytes + sum(self.stored_bytes(1).values())
-        self._chunk_size = max(1, int(2 * self._task.chunk_bytes() // example_bytes))
+        self._example_bytes = self._task.traits.example_bytes + sum(self.stored_bytes(1).values())
+
+    def _chunk_size(self) -> int:
+        return max(1, int(self._memory // self._example_bytes))
 
     def _mixed(self, outputs: Any, labels: Any) -> Tensor:
         """One scalar that depends on them all."""
