@@ -22,7 +22,7 @@ from trainability.numerics.backend.model.functional import ModelError
 from trainability.numerics.backend.model.isolation import borrowed
 from trainability.numerics.backend.model.rowwise import is_rowwise
 from trainability.numerics.backend.model.sequential import as_chain
-from trainability.numerics.backend.sign import inspect_sign
+from trainability.numerics.backend.sign import inspect_sign, never_negative
 from trainability.numerics.backend.task import TRIAL_EXAMPLES, Task, require_mass
 from trainability.numerics.backend.tensors import has_rows, identical, leaves, map_tensors, nbytes, tensors
 
@@ -88,12 +88,13 @@ def _inspect(task: Task) -> None:
         task.require_finite("the loss", loss.item())
     if not loss.requires_grad:
         raise ValueError("the loss has no gradient: it does not depend on any trainable parameter")
+    may_be_signed = task.objective.opaque and not never_negative(loss)
     outputs, loss = map_tensors(Tensor.detach, outputs), loss.detach()
     if task.objective.opaque:
         traits.loss_reads_weights = traits.loss_differentiates or task.loss_of(outputs, labels)[0].requires_grad
     traits.rowwise = _is_or_becomes_rowwise(task)
     inspect_examples(task, outputs, labels, loss.item())
-    if task.objective.opaque:
+    if may_be_signed:
         inspect_sign(task)
 
 

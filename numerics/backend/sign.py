@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from trainability.numerics.backend.additivity import FAILURES
 from trainability.numerics.backend.model.functional import Weights
@@ -13,11 +14,19 @@ from trainability.numerics.backend.task import ROUNDING, SIGNED, TRIAL_EXAMPLES,
 from trainability.numerics.backend.tensors import map_tensors, select_rows, squared_norm
 
 EXAMPLES = 48
-MOST_BYTES = 2**25
-"""A larger model is not run again for this, if it would have to be run on each example by itself."""
 SUSPECT_STRENGTH = 1e3
 """A loss that is never negative has a strength of at most twice its curvature."""
 LEAST_STEP = 1e-4
+
+
+def never_negative(loss: Tensor) -> bool:
+    """Whether its graph shows it to be a plain cross-entropy or squared error, which saves trying examples."""
+    names, node = [], loss.grad_fn
+    while node is not None and len(names) < 2:
+        if not node.name().startswith(("MeanBackward", "ToCopyBackward", "ViewBackward")):
+            names.append(node.name().partition("Backward")[0])
+        node = node.next_functions[0][0] if node.next_functions else None
+    return names[:1] == ["MseLoss"] or names in (["NllLoss", "LogSoftmax"], ["NllLoss2D", "LogSoftmax"])
 
 
 @torch.no_grad()
@@ -53,8 +62,6 @@ def _losses(task: Task, groups: np.ndarray) -> Iterator[tuple[float, float]]:
     """The loss and the mass of each group of rows that has a finite one."""
     traits = task.traits
     cut = task.examples.stacked and traits.batch_first and not traits.loss_reads_weights
-    if not cut and task.model.nbytes > MOST_BYTES:
-        return
     size = groups.shape[1]
     for part in np.array_split(groups, math.ceil(groups.size / max(task.chunk_size(), TRIAL_EXAMPLES))):
         if cut:

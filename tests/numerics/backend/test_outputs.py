@@ -166,6 +166,13 @@ def test_one_reward_among_many_examples(loss, rewarded):
     assert math.isnan(tr.k_step_gain(model, data, loss, 1, 0.1, None)[1].mean)
 
 
+def test_a_likelihood_of_raw_scores_is_signed():
+    model = net(plain)
+    model.b.bias.data = torch.tensor([-3.0, -3.0, 2.0]).double()
+    found = tr.readiness(model, (X, Y), lambda f, y: F.nll_loss(f, y))
+    assert (found.loss > 0, math.isnan(found.readiness)) == (True, True)
+
+
 def test_a_loss_that_is_merely_small_is_not_signed():
     model = net(plain)
     found = tr.readiness(model, (X, model(X).detach() + 1e-7), lambda f, y: (f - y).square().mean())
