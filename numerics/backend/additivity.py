@@ -1,7 +1,7 @@
 """Whether a batch gives each example the output that it has alone, and has the mean of their losses as its own."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -28,16 +28,16 @@ def inspect_examples(task: Task, outputs: Any, labels: Any, loss: float) -> None
         traits.model_coupling = "the model uses batch statistics"
     elif traits.random:
         traits.model_coupling = traits.model_coupling or "the model draws random numbers, as dropout does"
-    if opaque and traits.batch_first:
+    cut = task.examples.stacked and traits.batch_first
+    if opaque and cut:
         _refuse_a_sum(loss, task.loss_of(twice(outputs), twice(labels))[0].item())
     if not traits.model_coupling and (opaque or not traits.rowwise):
         try:
             _compare_with_singles(task, outputs, labels, loss)
         except FAILURES:
             traits.model_coupling = "the model fails on a batch of one example"
-    if opaque and traits.batch_first:
-        vet_loss(task, outputs, labels)
-    elif opaque and task.indivisible and not traits.random:
+    vet_loss(task, outputs, labels)
+    if opaque and not cut and task.indivisible and not traits.random:
         with torch.no_grad():
             _refuse_a_sum(loss, task.loss(task.take(np.tile(task.trial_rows, 2)))[0].item())
 
@@ -101,18 +101,31 @@ def _loss_or_nan(task: Task, outputs: Any, labels: Any) -> float:
         raise
 
 
-def _read_sums(task: Task, outputs: Any) -> list[Tensor]:
-    """Σ|output| over the first axis, which is the same in whatever order the collate_fn puts the examples."""
-    return [torch.atleast_1d(each.detach()).abs().sum(0) for each in task.read_outputs(outputs)]
+class _Sum(NamedTuple):
+    """Of |output| over its first axis, which is the same in whatever order the collate_fn puts the examples."""
+
+    total: Tensor
+    rows: int
 
 
-def _sums_differ(whole: list[Tensor], singles: tuple[list[Tensor], ...], tolerance: float) -> bool:
-    """Outputs whose shape grows with the padding cannot be compared."""
-    alike = [index for index, each in enumerate(whole) if all(own[index].shape == each.shape for own in singles)]
-    return not all(agree(whole[index], sum(own[index] for own in singles), tolerance) for index in alike)
+def _read_sums(task: Task, outputs: Any) -> list[_Sum]:
+    read = (torch.atleast_1d(each.detach()) for each in task.read_outputs(outputs))
+    return [_Sum(each.abs().sum(0), len(each)) for each in read]
 
 
-def _all_equal(sums: tuple[list[Tensor], ...], losses: tuple[float, ...]) -> bool:
+def _sums_differ(whole: list[_Sum], singles: tuple[list[_Sum], ...], tolerance: float) -> bool:
+    """Outputs whose size grows with the padding cannot be compared."""
+    if any(len(own) != len(whole) for own in singles):
+        return False
+    return any(
+        not agree(batch.total, sum(each.total for each in alone), tolerance)
+        for batch, *alone in zip(whole, *singles, strict=True)
+        if sum(each.rows for each in alone) == batch.rows
+        and all(each.total.shape == batch.total.shape for each in alone)
+    )
+
+
+def _all_equal(sums: tuple[list[_Sum], ...], losses: tuple[float, ...]) -> bool:
     return math.isclose(min(losses), max(losses), rel_tol=1e-6) or (bool(sums[0]) and agree(sums[0], sums[-1], 0))
 
 

@@ -25,11 +25,11 @@ def edge(tensor: Tensor) -> Edge:
     return get_gradient_edge(tensor)[:2] if tensor.requires_grad else (None, 0)
 
 
-def first_reached(value: Tensor, edges: Sequence[Edge]) -> list[int]:
-    """The indices of the edges that the value depends on other than through another of them."""
+def first_reached(value: Tensor, edges: Sequence[Edge]) -> list[bool]:
+    """For each edge, whether the value depends on it other than through another of them. A repeat does not count."""
     seen, pending = set(), [edge(value)]
     while pending:
         if (step := pending.pop())[0] is not None and step not in seen:
             seen.add(step)
-            pending += [] if step in edges else step[0].next_functions  # type: ignore[union-attr]
-    return sorted({edges.index(each) for each in edges if each in seen})
+            pending += [] if step in edges else step[0].next_functions
+    return [each in seen and each not in edges[:index] for index, each in enumerate(edges)]

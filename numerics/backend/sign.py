@@ -21,7 +21,8 @@ LEAST_STEP = 1e-4
 
 def never_negative(loss: Tensor) -> bool:
     """Whether its graph shows it to be a plain cross-entropy or squared error, which saves trying examples."""
-    names, node = [], loss.grad_fn
+    names: list[str] = []
+    node = loss.grad_fn
     while node is not None and len(names) < 2:
         if not node.name().startswith(("MeanBackward", "ToCopyBackward", "ViewBackward")):
             names.append(node.name().partition("Backward")[0])

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ class Task:
         self.examples: Examples = data.examples if isinstance(data, Task) else open_examples(data, splitter)
         self.model, self.objective = model, objective
         self.arguments = Arguments(model.module, splitter, own_loss=isinstance(objective, ModelLoss))
-        self._splitter = splitter
+        self._splitter: Splitter = splitter
         self.size = len(self.examples)
         self.traits = Traits()
         self.tolerance = 1e-9 if model.dtype == torch.float64 else 1e-4
@@ -169,7 +170,10 @@ class Task:
         These may be several heads, the parameters of a distribution, or the logits behind a model's own loss.
         """
         found = tensors(outputs)
-        return [found[index] for index in self.traits.read]
+        if len(found) != len(self.traits.read):
+            # The outputs are a list with an entry for each example, say.
+            return [each for each in found if each.is_floating_point() and each.ndim]
+        return list(compress(found, self.traits.read))
 
     @contextmanager
     def twice_differentiable(self) -> Iterator[None]:

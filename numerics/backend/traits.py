@@ -10,8 +10,8 @@ class Traits:
     example_bytes: float = 0
     operations: int = 0
     output_axes: int = 0
-    read: list[int] = field(default_factory=list)
-    """Which tensors of the outputs the loss depends on."""
+    read: list[bool] = field(default_factory=list)
+    """For each tensor of the outputs, whether the loss depends on it."""
     batch_first: bool = False
     """Whether the outputs and the labels are plain tensors with one row for each example."""
     rowwise: bool = False

@@ -63,7 +63,7 @@ class Gains(Mapping[int, Gain]):
 
     def to_dict(self) -> dict[str, float]:
         """For a logger. Where the gain is not measured, the fall of the loss stands in its place."""
-        values = {}
+        values: dict[str, float] = {}
         for steps, gain in self.items():
             relative = {f"gain_{steps}": gain.mean, f"gain_{steps}_stderr": gain.stderr}
             values |= {f"fall_{steps}": gain.fall} if math.isnan(gain.mean) else relative

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from trainability.numerics.backend.data.batch import Batch, split_batch
+from trainability.numerics.backend.data.batch import Batch, Splitter
 from trainability.numerics.files.checkpoints import read_tensors
 
 
-def load_data(path: Path, label_columns: Sequence[str] = ()) -> Batch:
+def load_data(path: Path, label_columns: Sequence[str] = (), *, needs_labels: bool = True) -> Batch:
     """Named arrays are `inputs` and `labels`, or `labels` and one array for each argument of the model."""
     if not path.is_file():
         raise ValueError(f"no such file: {path}")
@@ -25,7 +25,9 @@ def load_data(path: Path, label_columns: Sequence[str] = ()) -> Batch:
     if label_columns:
         raise ValueError(f"{path} has no columns: a label column applies to CSV alone")
     arrays = _read_npz(path) if suffix == ".npz" else read_tensors(path)
-    return split_batch((arrays["inputs"], arrays["labels"]) if {"inputs", "labels"} <= arrays.keys() else arrays)
+    splitter = Splitter(needs_labels)
+    batch = splitter.stacked((arrays["inputs"], arrays["labels"]) if {"inputs", "labels"} <= arrays.keys() else arrays)
+    return batch if splitter.labelled else Batch(batch.inputs, None)
 
 
 def _read_npz(path: Path) -> dict[str, Any]:

@@ -59,7 +59,7 @@ def command(
         target, build = usable_device(device), partial(_build, load_function(model), model, seed)
         measure = partial(
             diagnose,
-            data=load_data(data, label_column or ()),
+            data=load_data(data, label_column or (), needs_labels=loss != "model"),
             loss=load_function(loss) if ":" in loss else loss,
             batch_size=batch_size,
             lr=lr,

@@ -68,10 +68,6 @@ class Splitter:
         return inputs, labels
 
 
-def split_batch(batch: Any) -> Batch:
-    return Splitter().stacked(batch)
-
-
 def _no_labels(count: int) -> Tensor:
     return torch.zeros(count, dtype=torch.uint8)
 

@@ -179,3 +179,38 @@ def test_torch_geometric(pools, whole):
     assert_measured_rightly(model, GraphLoader(graphs, 2), "cross_entropy", loss_of_rows, 5)
     with pytest.raises(TypeError, match="torch_geometric's DataLoader"):
         tr.readiness(model, graphs[0], "cross_entropy")
+
+
+def ctc(outputs, labels):
+    return F.ctc_loss(outputs.log_softmax(-1), *labels)
+
+
+def by_example(outputs, labels):
+    return torch.stack([F.cross_entropy(each, own["class"]) for each, own in zip(outputs, labels, strict=True)]).mean()
+
+
+OTHER_OUTPUTS = {
+    # The longest text has as many tokens as the trial has examples.
+    "time first": (
+        lambda items: (pad_sequence(texts(items)), (classes(items) % 2 + 1, lengths(items), lengths(items) ** 0)),
+        lambda s, x: s.body(x),
+        ctc,
+    ),
+    "flattened with its padding": (
+        lambda items: (padded(items)[0], (padded(items)[0].flatten() - 1).clamp(max=2)),
+        lambda s, x: s.body(x).flatten(0, 1),
+        nn.CrossEntropyLoss(ignore_index=-1),
+    ),
+    "a list": (
+        lambda items: (texts(items), [{"class": each} for each in classes(items)]),
+        lambda s, x: [s.body(each).mean(0) for each in x],
+        by_example,
+    ),
+}
+
+
+@pytest.mark.parametrize("form", OTHER_OUTPUTS)
+def test_outputs_that_have_no_row_for_each_example(form):
+    collate, function, loss = OTHER_OUTPUTS[form]
+    model = Net(function, body=Reader(lambda s, x: s.words(x)))
+    assert_measured_rightly(model, DataLoader(TEXTS, collate_fn=collate), loss, through(collate, loss=loss), 8)

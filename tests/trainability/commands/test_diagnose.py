@@ -77,3 +77,28 @@ def test_bad_input_is_one_line_and_status_two(run, options, message):
     status, out, errors = run(*options)
     assert (status, out) == (2, "")
     assert message in errors.splitlines()[-1]
+
+
+NEXT_TOKEN = """
+from torch import nn
+
+class Bigram(nn.Embedding):
+    def __init__(self):
+        super().__init__(3, 3)
+
+    def forward(self, input_ids, labels=None):
+        logits, labels = super().forward(input_ids), input_ids if labels is None else labels
+        return nn.functional.cross_entropy(logits[:, :-1].mT, labels[:, 1:]), logits
+"""
+
+
+@pytest.mark.parametrize(("loss", "arrays"), [("cross_entropy", 2), ("model", 2), ("model", 1)])
+def test_a_model_that_takes_its_labels(loss, arrays, run_here, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bigram.py").write_text(NEXT_TOKEN)
+    model, tokens = runpy.run_path("bigram.py")["Bigram"](), LABELS.view(3, 4)
+    save_file(model.state_dict(), "bigram.safetensors")
+    np.savez("data.npz", **dict.fromkeys(["input_ids", "labels"][:arrays], tokens.numpy().astype(np.uint16)))
+    usual = ["bigram.safetensors", "--model", "bigram.py:Bigram", "--data", "data.npz", "--diagnostic", "loss"]
+    _, out, _ = run_here("diagnose", *usual, "--loss", loss, "--json")
+    assert json.loads(out)["checkpoints"][0]["loss"] == pytest.approx(model(tokens)[0].item())
