@@ -47,8 +47,11 @@ def _map_object(mapped: Callable[[Any], Any], tree: Any) -> Any:
     names = [each.name for each in dataclasses.fields(tree)] if slotted else list(getattr(tree, "__dict__", ()))
     values = {name: getattr(tree, name) for name in names}
     changed = {name: new for name, value in values.items() if (new := mapped(value)) is not value}
-    twin = copy.copy(tree) if changed else tree
-    for name, value in changed.items():
+    if not changed:
+        return tree
+    twin = copy.copy(tree)
+    # All are set, since a copy may leave some out, as that of a distribution's transform does.
+    for name, value in (values | changed).items():
         object.__setattr__(twin, name, value)
     return twin
 

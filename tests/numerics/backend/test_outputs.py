@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 from torch import nn
-from torch.distributions import Categorical, Independent, Normal
+from torch.distributions import Categorical, Independent, Normal, TanhTransform, TransformedDistribution
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
@@ -51,6 +51,11 @@ KINDS = {
     "gaussian": (
         heads(lambda b, c, h: Independent(Normal(b, 1 + c.exp()), 1)),
         lambda out, y: -out.log_prob(F.one_hot(y, 3).double()).mean(),
+        [3, 3],
+    ),
+    "squashed": (
+        heads(lambda b, c, h: TransformedDistribution(Normal(b, 1 + c.exp()), TanhTransform(cache_size=1))),
+        lambda out, y: -out.log_prob(F.one_hot(y, 3).double() / 2).mean(),
         [3, 3],
     ),
     "an unread head": (

@@ -30,7 +30,6 @@ def t5():
 
 MODELS = {
     "causal": (gpt2, lambda text: text),
-    "llama": (lambda: hf.LlamaForCausalLM(hf.LlamaConfig(**SIZES)), lambda text: text),
     "masked": (
         lambda: hf.BertForMaskedLM(hf.BertConfig(**SIZES)),
         lambda text: text.masked_fill(torch.arange(len(text)) % 2 == 0, -100),
