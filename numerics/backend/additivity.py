@@ -62,13 +62,17 @@ def _compare_with_singles(task: Task, outputs: Any, labels: Any, loss: float) ->
         if agree(ends[0], ends[1], 0) and not _gradients_average(task):
             traits.model_coupling = NOT_A_MEAN
         return
-    passes = []
-    for row, single in enumerate(task.singles(task.trial_rows)):
+    singles, sums, losses = task.singles(task.trial_rows), [], []
+    each_labels = [single.labels for single in singles]
+    if not task.examples.stacked and traits.batch_first:
+        # The trial's longest sequence may be as long as the trial has examples, and lie along the first axis.
+        traits.batch_first = has_rows((_alone(task, singles[-1]), each_labels[-1]), 1)
+    for row, single in enumerate(singles):
         reusable = cut and not traits.loss_reads_weights
         own = map_tensors(torch.clone, select_rows(outputs, slice(row, row + 1))) if reusable else _alone(task, single)
         traits.batch_first &= has_rows((own, single.labels), 1)
-        passes.append((_read_sums(task, own), single.labels, _loss_or_nan(task, own, single.labels)))
-    sums, each_labels, losses = zip(*passes, strict=True)
+        sums.append(_read_sums(task, own))
+        losses.append(_loss_or_nan(task, own, single.labels))
     if not cut and _sums_differ(_read_sums(task, outputs), sums, task.tolerance):
         traits.model_coupling = MIXES if task.examples.stacked else PADS
     elif not _settle_masses(task, labels, loss, each_labels, np.array(losses)):
@@ -88,7 +92,7 @@ def _alone(task: Task, single: Batch) -> Any:
         return task.outputs(map_tensors(torch.clone, single.inputs))
     except FAILURES:
         task.traits.needs_pairs = task.traits.batch_first
-        return task.outputs(single.inputs)
+        return task.outputs(map_tensors(torch.clone, single.inputs))
 
 
 @torch.no_grad()
@@ -113,7 +117,7 @@ def _read_sums(task: Task, outputs: Any) -> list[_Sum]:
     return [_Sum(each.abs().sum(0), len(each)) for each in read]
 
 
-def _sums_differ(whole: list[_Sum], singles: tuple[list[_Sum], ...], tolerance: float) -> bool:
+def _sums_differ(whole: list[_Sum], singles: list[list[_Sum]], tolerance: float) -> bool:
     """Outputs whose size grows with the padding cannot be compared."""
     if any(len(own) != len(whole) for own in singles):
         return False
@@ -125,11 +129,11 @@ def _sums_differ(whole: list[_Sum], singles: tuple[list[_Sum], ...], tolerance: 
     )
 
 
-def _all_equal(sums: tuple[list[_Sum], ...], losses: tuple[float, ...]) -> bool:
+def _all_equal(sums: list[list[_Sum]], losses: list[float]) -> bool:
     return math.isclose(min(losses), max(losses), rel_tol=1e-6) or (bool(sums[0]) and agree(sums[0], sums[-1], 0))
 
 
-def _settle_masses(task: Task, labels: Any, loss: float, each_labels: tuple[Any, ...], losses: np.ndarray) -> bool:
+def _settle_masses(task: Task, labels: Any, loss: float, each_labels: list[Any], losses: np.ndarray) -> bool:
     """Whether some masses make the loss the mean of the examples' own. An opaque loss is given the first that do."""
     objective = task.objective
     task.traits.loss_scale = float(np.abs(np.nan_to_num(losses, posinf=0, neginf=0)).mean())

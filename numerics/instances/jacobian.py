@@ -12,7 +12,7 @@ from trainability.numerics.backend.per_example.gram import require_own_gradients
 from trainability.numerics.backend.task import Task, gradient
 from trainability.numerics.backend.tensors import tensors
 from trainability.numerics.batches import Rows
-from trainability.numerics.diagnostics.ranks.entk import entk, output_count
+from trainability.numerics.diagnostics.ranks.entk import entk
 from trainability.numerics.progress import Progress
 
 KEPT_BYTES = 2**30
@@ -34,7 +34,8 @@ class Jacobian:
 
     def __init__(self, task: Task) -> None:
         require_own_gradients(task.traits.model_coupling)
-        self.task, self.outputs_each = task, output_count(task)
+        self.task = task
+        self.outputs_each = self._run(task.trial_rows)[0].numel()
         self.distinct, self.copy_of, counts = _distinct_rows(task)
         self.root_counts = torch.from_numpy(counts).double().sqrt().repeat_interleave(self.outputs_each)
         self.rows, self.columns = len(self.root_counts), task.model.size
