@@ -160,7 +160,7 @@ def _measured_outputs(task: Task, inputs: Any) -> Any:
     # Scripted code hides its calls, but not what it saves for the backward pass.
     scripted = any(isinstance(module, torch.jit.ScriptModule) for module in task.model.module.modules())
     with footprint, saved_tensors_hooks(footprint.count, lambda tensor: tensor) if scripted else nullcontext():
-        outputs = task.model(inputs)
+        outputs = task.whole_outputs(inputs)
     traits.random |= task.model.generators.draws > draws
     traits.example_bytes = (footprint.nbytes + nbytes(inputs)) / TRIAL_EXAMPLES
     traits.operations, traits.model_differentiates = footprint.operations, footprint.differentiates
@@ -202,7 +202,7 @@ def _is_or_becomes_rowwise(task: Task) -> bool:
         return True
     # In train mode the `random` module may choose which layers run, so one pass does not show them all. A user's
     # loss may rely on a final squeeze, which the rewritten model leaves out.
-    unsure = model.module.training or task.objective.opaque or task.traits.stateful
+    unsure = model.module.training or task.objective.opaque or task.traits.stateful or task.traits.model_differentiates
     chain = None if unsure else as_chain(model, inputs)
     if chain:
         model.replace_module(chain)

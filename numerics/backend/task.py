@@ -97,8 +97,7 @@ class Task:
 
     def _as_input(self, tensor: Tensor) -> Tensor:
         floats = self.traits.floats_only or tensor.is_floating_point()
-        tensor = tensor.to(self.model.device, self.model.dtype if floats else None)
-        return tensor.requires_grad_() if floats and self.traits.inputs_require_grad else tensor
+        return tensor.to(self.model.device, self.model.dtype if floats else None)
 
     def _as_argument(self, labels: Tensor) -> Tensor:
         whole = torch.bool if labels.dtype == torch.bool else torch.int64
@@ -142,6 +141,12 @@ class Task:
             return np.arange(self.size)
         return np.sort(np.random.default_rng(seed).choice(self.size, count, replace=False))
 
+    def whole_outputs(self, inputs: Any) -> Any:
+        """All that the model returns."""
+        if self.traits.inputs_require_grad:
+            map_tensors(lambda each: each.requires_grad_(each.is_floating_point()), inputs)
+        return self.model(inputs)
+
     def outputs(self, inputs: Any, *, keep_state: bool = False, under: Mode = _NO_MODE) -> Any:
         """What the loss is given of the model's outputs. Buffers stay as they are, unless `keep_state`."""
         traits = self.traits
@@ -159,7 +164,7 @@ class Task:
         if traits.needs_pairs and has_rows(inputs, 1):
             return select_rows(self.outputs(twice(inputs), keep_state=True, under=under), slice(1))
         with under:
-            outputs = self.model(inputs)
+            outputs = self.whole_outputs(inputs)
         outputs = self.objective.reads(outputs)
         # squeeze() also takes the batch axis from a batch of one.
         return outputs[None] if isinstance(outputs, Tensor) and outputs.ndim == traits.output_axes - 1 else outputs

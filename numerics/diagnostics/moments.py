@@ -13,7 +13,8 @@ from trainability.numerics.backend.data.collated import Collated
 from trainability.numerics.backend.inspection import survey
 from trainability.numerics.backend.model.functional import Weights
 from trainability.numerics.backend.per_example.factors import Factor
-from trainability.numerics.backend.per_example.gradients import PerExample, safe_moments, summed_loss
+from trainability.numerics.backend.per_example.gradients import PerExample, summed_loss
+from trainability.numerics.backend.per_example.recordings import safe_moments
 from trainability.numerics.backend.per_example.uneven import UnevenMoment
 from trainability.numerics.backend.sign import step_below_zero
 from trainability.numerics.backend.task import ONE_BATCH_BYTES, Task, require_mass

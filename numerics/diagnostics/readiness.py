@@ -77,6 +77,7 @@ def readiness(
         seed: Of the sampled batches, and of any randomness in the model and the data.
         progress: Called with a stage, the work done and the work in all.
 
+    >>> import torch
     >>> model = nn.Linear(2, 1, bias=False)
     >>> _ = nn.init.zeros_(model.weight)
     >>> readiness(model, (torch.eye(2), torch.ones(2)), "mse", batch_size=1).to_dict()

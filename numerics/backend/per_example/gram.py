@@ -9,8 +9,9 @@ from torch import Tensor
 
 from trainability.numerics.backend.per_example import joining
 from trainability.numerics.backend.per_example.factors import Dense, Factor
-from trainability.numerics.backend.per_example.gradients import SAFE_SQUARES, ExampleGradients, PerExample, Recording
+from trainability.numerics.backend.per_example.gradients import PerExample
 from trainability.numerics.backend.per_example.inner_products import FLOPS_PER_ELEMENT_MOVED, gram_work
+from trainability.numerics.backend.per_example.recordings import SAFE_SQUARES, ExampleGradients, Recording
 from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import map_tensors, widen
 from trainability.numerics.batches import Rows

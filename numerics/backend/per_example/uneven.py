@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from trainability.numerics.backend.model.functional import Weights
 from trainability.numerics.backend.per_example.factors import Factor
-from trainability.numerics.backend.per_example.gradients import SAFE_SQUARES
+from trainability.numerics.backend.per_example.recordings import SAFE_SQUARES
 from trainability.numerics.backend.tensors import squared_norm, tensors, widen
 from trainability.numerics.batches import Rows
 
