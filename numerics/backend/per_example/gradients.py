@@ -44,6 +44,7 @@ class PerExample:
         """
         self._task, self._scalars, traits = task, scalars, task.traits
         self._rehearsal: Recording | None
+        self._example_bytes: float
         self._check_on_batch = of_loss or (task.examples.stacked and traits.batch_first)
         self._memory: float = 2 * task.chunk_bytes()
         self._routes: list[_Route] = [partial(self._looped, recorded=True), partial(self._looped, recorded=False)]
@@ -56,7 +57,7 @@ class PerExample:
             self._rehearse()
         else:
             del self._routes[: -len(like._routes)]
-            self._rehearsal, self._chunk_size = like._rehearsal, like._chunk_size
+            self._rehearsal, self._example_bytes = like._rehearsal, like._example_bytes
 
     @property
     def is_batched(self) -> bool:
