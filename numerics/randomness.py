@@ -16,6 +16,7 @@ class Purpose(IntEnum):
     SAMPLED_READINESS = 7
     FORECAST = 8
     PLAIN_ROLLOUTS = 9
+    REPEATED_OUTCOME = 10
 
 
 def generator(seed: int, purpose: Purpose, *indices: int) -> np.random.Generator:

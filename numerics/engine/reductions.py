@@ -10,15 +10,17 @@ from trainability.numerics.engine.network import Architecture, ExampleTable, Lay
 
 
 def fold_constant_inputs(
-    network: Architecture, layers: Layers, examples: ExampleTable
+    network: Architecture, layers: Layers, examples: ExampleTable, *, adam: bool = False
 ) -> tuple[Architecture, Layers, ExampleTable]:
     """Merge the inputs that never change, and the bias input, into one bias input of the same length.
 
     This rotates the first layer, so losses, SGD, gradient norms and non-zero spectra are all unchanged.
+    Adam moves all of a unit's constant weights equally far, so for `adam` the length is the sum of the inputs' sizes.
+    Its steps are then unchanged, except where a gradient is as small as its ε.
     """
     varies = (examples.inputs != examples.inputs[0]).any(axis=0)
     constants = np.append(examples.inputs[0, ~varies], network.bias_inputs[0]).astype(np.float64)
-    length = math.hypot(*constants)
+    length = float(np.abs(constants).sum()) if adam else math.hypot(*constants)
     kept = np.append(varies, False)
     bias = (constants / (length or 1)) @ layers[0][:, ~kept]
     first = np.concatenate([layers[0][:, kept], bias[:, None]], axis=1, dtype=layers[0].dtype)

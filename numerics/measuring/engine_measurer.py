@@ -1,5 +1,6 @@
-"""Gains and diagnostics of a run's checkpoints on one held-out task, all at once on the engine."""
+"""Gains, outcomes and diagnostics of a run's checkpoints on one held-out task, all at once on the engine."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Literal
@@ -7,8 +8,9 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from trainability.numerics.arguments import horizons
-from trainability.numerics.batches import draw_batches
-from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, RolloutPlan
+from trainability.numerics.batches import Rows, draw_batches
+from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, OptimizerSettings, RolloutPlan
+from trainability.numerics.engine.online import summarised_online_losses
 from trainability.numerics.engine.passes import with_bias_input
 from trainability.numerics.engine.reductions import fold_constant_inputs
 from trainability.numerics.engine.routes import rollout_losses
@@ -20,9 +22,10 @@ from trainability.numerics.measuring.measurements import (
     joined_columns,
     measured_diagnostics,
 )
+from trainability.numerics.measuring.outcome import outcome_columns
 from trainability.numerics.measuring.settings import MeasuringSettings, ablation_sizes, rollout_seed, sampled_batches
 from trainability.numerics.measuring.stacked_diagnostics import Sample, StackedDiagnostics
-from trainability.numerics.quantities import Columns, relative_gain
+from trainability.numerics.quantities import Columns, Floats, relative_gain
 from trainability.numerics.testbeds.tasks import TaskData, TaskStream, held_out_arrays
 from trainability.numerics.training.checkpoints import Checkpoints
 from trainability.numerics.training.perceptrons import as_module, as_vectors
@@ -45,6 +48,10 @@ class EngineMeasurer:
     network: Architecture
     checkpoint_count: int
     """In a whole run. It chooses the kernels, so that a checkpoint's numbers are the same alone as among others."""
+    optimizer: OptimizerSettings
+    """The run's own, with which the outcome is learnt."""
+    device: str = "cpu"
+    """Any other takes all the work but the learning, which is far faster on the engine."""
 
     @property
     def hessian_method(self) -> Literal["exact", "gram"]:
@@ -52,37 +59,62 @@ class EngineMeasurer:
         return "exact" if self.stream.loss == "mse" and folded.parameter_count <= EXACT_HESSIAN_PARAMETERS else "gram"
 
     def through_torch(self, device: str) -> "TorchMeasurer":
+        from trainability.numerics.engine.from_torch.modules import build_optimizer
         from trainability.numerics.measuring.torch_measurer import TorchMeasurer
 
         held_out, module = partial(held_out_arrays, self.stream), partial(as_module, self.network)
-        return TorchMeasurer(self.settings, held_out, module, self.stream.loss, self.hessian_method, device)
+        optimizer = partial(build_optimizer, self.optimizer)
+        return TorchMeasurer(self.settings, held_out, module, self.stream.loss, self.hessian_method, device, optimizer)
 
     def measure(self, run: int, task: int, checkpoints: Checkpoints) -> Measurements:
-        fast = self.measure_on(self.stream.held_out_task(run, task), run, task, checkpoints)
-        rows = measured_diagnostics(self.stream.loss)
-        if missing := [row for row in rows if columns_of(row, self.settings.steps)[0] not in fast.cells]:
-            return fast | self.through_torch("cpu").diagnostics(missing, run, task, checkpoints)
-        return fast
+        settings, held_out = self.settings, self.stream.held_out_task(run, task)
+        if self.device == "cpu":
+            found = self.measure_on(held_out, run, task, checkpoints)
+        else:
+            rest = tuple(each for each in settings.measure if each not in ("outcome", "probe"))
+            without_learning = replace(self, settings=settings.model_copy(update={"measure": rest}))
+            found = without_learning.through_torch(self.device).measure(run, task, checkpoints)
+        learnt, sound = self.learn_on(held_out, run, task, checkpoints), np.isfinite(found.cells["loss"])
+        found |= Measurements({name: np.where(sound, values, np.nan) for name, values in learnt.items()}, {})
+        rows = measured_diagnostics(self.stream.loss, settings.measure)
+        if missing := [row for row in rows if columns_of(row, settings.steps)[0] not in found.cells]:
+            return found | self.through_torch("cpu").diagnostics(missing, run, task, checkpoints)
+        return found
+
+    @np.errstate(all="ignore")
+    def learn_on(self, held_out: TaskData, run: int, task: int, checkpoints: Checkpoints) -> Columns:
+        """The columns that come from learning the task, one example at a time as in the run."""
+        layers, columns = self.network.split(as_vectors(checkpoints)), {}
+
+        def learn(batches: Rows, summarise: Callable[[Floats], Floats]) -> Floats:
+            rows = held_out.picks[batches]
+            return summarised_online_losses(self.network, layers, held_out.table, rows, self.optimizer, summarise)
+
+        if "outcome" in self.settings.measure:
+            columns |= outcome_columns(learn, len(held_out.picks), 1, self.settings, run, task)
+        return columns
 
     @np.errstate(all="ignore")
     def measure_on(self, held_out: TaskData, run: int, task: int, checkpoints: Checkpoints) -> Measurements:
-        """All that the engine can measure itself."""
+        """The gains, and the other diagnostics that the engine can measure itself."""
         settings, examples, steps = self.settings, len(held_out.picks), horizons(self.settings.steps)
         # Regression is diagnosed in float64, where its few distinct rows make that cheap.
         vectors = as_vectors(checkpoints).astype(np.float64 if self.network.loss == "mse" else np.float32, copy=False)
         # A ReLU could hide an infinite weight.
         vectors[~np.isfinite(vectors).all(axis=1)] = np.nan
-        layers = self.network.split(vectors)
-        forecasts = forecast_columns(settings, self.network, layers, held_out, forecast_seed(settings, run, task))
-        network, layers, table = fold_constant_inputs(self.network, layers, held_out.table)
+        unfolded = self.network.split(vectors)
+        network, layers, table = fold_constant_inputs(self.network, unfolded, held_out.table)
 
         def gains(rollouts: int, seed: int) -> Columns:
             batches = held_out.picks[draw_batches(examples, rollouts, steps[-1], settings.batch_size, seed)]
             plan = RolloutPlan(batches, steps, settings.lr, held_out.shares(), self.checkpoint_count)
             return _gains(network, layers, table, plan)
 
-        rival = gains(*plain_rollouts(settings, vectors.shape[1], run, task))
-        forecasts |= {f"plain_rollouts_{k}": rival[f"gain_{k}"] for k in steps}
+        forecasts: Columns = {}
+        if "forecast" in settings.measure:
+            forecasts = forecast_columns(settings, self.network, unfolded, held_out, forecast_seed(settings, run, task))
+            rival = gains(*plain_rollouts(settings, vectors.shape[1], run, task))
+            forecasts |= {f"plain_rollouts_{k}": rival[f"gain_{k}"] for k in steps}
         sizes = ablation_sizes(settings, examples)
         samples = [
             Sample(
@@ -108,7 +140,8 @@ class EngineMeasurer:
         size = max(1, _STACK_VALUES // values) if network.is_narrow else 1
         parts = []
         for at in range(0, len(layers[0]), size):
-            stack = StackedDiagnostics(network, [each[at : at + size] for each in layers], inputs, table.targets, exact)
+            some, ranks = [each[at : at + size] for each in layers], "ranks" in self.settings.measure
+            stack = StackedDiagnostics(network, some, inputs, table.targets, exact, ranks)
             parts.append([stack.of(sample, self.settings.batch_size) for sample in samples])
         return [joined_columns(columns) for columns in zip(*parts, strict=True)]
 

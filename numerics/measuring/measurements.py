@@ -1,14 +1,22 @@
 """What a measurer returns, and which diagnostics it owes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from trainability.numerics.diagnostics.table import DIAGNOSTICS, DiagnosticRow, Need
+from trainability.numerics.measuring.settings import Quantity
 from trainability.numerics.quantities import Columns, Floats
 from trainability.numerics.training.checkpoints import Checkpoints
+
+# A diagnostic belongs to the first of these whose needs it shares, or else it comes with the gain.
+_COSTLY: dict[Quantity, Need] = {
+    "smoothness": Need.SMOOTHNESS,
+    "forecast": Need.LR,
+    "ranks": Need.REPRESENTATION | Need.ENTK | Need.HESSIAN | Need.UNITS,
+}
 
 
 @dataclass(frozen=True)
@@ -16,12 +24,12 @@ class Measurements:
     """Each column has a value for each checkpoint, and NaN where it cannot be measured."""
 
     cells: Columns
-    """The `gain_columns` and `plain_rollouts_k` of each k, and the columns of each of the `measured_diagnostics`."""
+    """The `gain_columns` and `plain_rollouts_k` of each k, the `outcome_columns`, and the `measured_diagnostics`."""
     subsampled: dict[int, Columns]
-    """The diagnostics that need no step size, for each of the ablation's sizes that the task can supply."""
+    """Each diagnostic that `is_subsampled`, for each of the ablation's sizes that the task can supply."""
 
     def __or__(self, more: "Measurements") -> "Measurements":
-        subsampled = {size: columns | more.subsampled[size] for size, columns in self.subsampled.items()}
+        subsampled = {size: columns | more.subsampled.get(size, {}) for size, columns in self.subsampled.items()}
         return Measurements(self.cells | more.cells, subsampled)
 
 
@@ -31,15 +39,25 @@ class Measurer(Protocol):
     def measure(self, run: int, task: int, checkpoints: Checkpoints) -> Measurements: ...
 
 
-def measured_diagnostics(loss: str) -> list[DiagnosticRow]:
-    """The whole table but for `age`, the costly smoothness, and, as in the paper, a classifier's eNTK."""
-    left_out = Need.TRAINING_RUN | Need.SMOOTHNESS | (Need(0) if loss == "mse" else Need.ENTK)
-    return [row for row in DIAGNOSTICS.values() if not row.needs & left_out]
+def measured_diagnostics(loss: str, quantities: Collection[Quantity]) -> list[DiagnosticRow]:
+    """The table's rows for these quantities, but for `age` and, as in the paper, a classifier's eNTK."""
+    left_out = Need.TRAINING_RUN | (Need(0) if loss == "mse" else Need.ENTK)
+    wanted = {"gain", *quantities}
+    return [row for row in DIAGNOSTICS.values() if not row.needs & left_out and _quantity_of(row) in wanted]
+
+
+def _quantity_of(row: DiagnosticRow) -> Quantity:
+    return next((quantity for quantity, needs in _COSTLY.items() if row.needs & needs), "gain")
 
 
 def columns_of(row: DiagnosticRow, steps: Sequence[int]) -> list[str]:
-    """A diagnostic that needs the step size has a column for each horizon."""
-    return [f"{row.name}_{k}" for k in steps] if Need.LR in row.needs else [row.name]
+    """A forecast has a column for each horizon."""
+    return [f"{row.name}_{k}" for k in steps] if _quantity_of(row) == "forecast" else [row.name]
+
+
+def is_subsampled(row: DiagnosticRow) -> bool:
+    """Whether the ablation measures it from fewer examples too."""
+    return _quantity_of(row) in ("gain", "ranks")
 
 
 def gain_columns(k: int, gains: Floats) -> Columns:

@@ -1,5 +1,7 @@
 """The settings of measuring, and the batches that they give every checkpoint of a run on a held-out task."""
 
+from typing import Literal
+
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
@@ -7,10 +9,16 @@ from pydantic import Field, PositiveInt
 from trainability.numerics.randomness import Purpose, derived_seed
 from trainability.numerics.settings import Rate, SeededSettings
 
+Quantity = Literal["gain", "ranks", "forecast", "outcome", "probe", "smoothness"]
+
 
 class MeasuringSettings(SeededSettings):
     """None of these affects training, so stored checkpoints can be measured under any of them."""
 
+    measure: tuple[Quantity, ...] = Field(
+        ("gain", "ranks", "forecast", "outcome", "probe"),
+        description="What to measure; by default all but smoothness. The gain and readiness are always measured.",
+    )
     steps: tuple[PositiveInt, ...] = Field((1, 10, 100), min_length=1, description="Horizons k of the gain.")
     lr: Rate = Field(0.001, description="SGD step size of the gain.")
     batch_size: PositiveInt = Field(4, description="SGD mini-batch of the gain and of readiness.")
@@ -21,6 +29,9 @@ class MeasuringSettings(SeededSettings):
     )
     subsample_sizes: tuple[PositiveInt, ...] = Field((10, 100, 1000), description="Examples in the ablation.")
     subsample_batches: int = Field(16, ge=2, description="Batches of one behind the ablation's readiness_sampled.")
+    repeated_tasks: PositiveInt = Field(
+        1, description="Held-out tasks of each run that are learnt again in another order, for the outcome's ceiling."
+    )
 
 
 def ablation_sizes(settings: MeasuringSettings, examples: int) -> list[int]:

@@ -28,18 +28,18 @@ class Sample(NamedTuple):
 
 class StackedDiagnostics:
     def __init__(
-        self, network: Architecture, layers: Layers, inputs: Array, targets: Array, exact_hessian: bool
+        self, network: Architecture, layers: Layers, inputs: Array, targets: Array, exact_hessian: bool, ranks: bool
     ) -> None:
         """`inputs` is as `forward` takes it. The eNTK and the exact Hessian are for networks with one output."""
         self._widths, self._passed = network.sizes[1:-1], forward(network, layers, inputs)
         self._losses, slopes = example_losses(network.loss, self._passed.outputs, targets)
-        self._activation = network.activation
+        self._activation, self._ranks = network.activation, ranks
         self._kernel = self._hessians = None
         if network.loss == "mse":
             output_deltas = backward(network, self._passed, np.ones_like(self._passed.outputs))
             self._deltas = [deltas * slopes for deltas in output_deltas]
-            self._kernel = self._gram(output_deltas, np.arange(len(targets)))
-            self._hessians = Hessians(network, self._passed, output_deltas) if exact_hessian else None
+            self._kernel = self._gram(output_deltas, np.arange(len(targets))) if ranks else None
+            self._hessians = Hessians(network, self._passed, output_deltas) if ranks and exact_hessian else None
         else:
             self._deltas = backward(network, self._passed, slopes.astype(inputs.dtype))
         pairs = zip(self._passed.inputs, self._deltas, strict=True)
@@ -47,8 +47,10 @@ class StackedDiagnostics:
 
     def of(self, sample: Sample, batch_size: int) -> Columns:
         """NaN throughout for a network whose loss is not finite."""
-        columns = self._readiness(sample, batch_size) | self._representation(sample.shares) | self._curvature(sample)
-        columns["frozen_fraction"] = self._frozen_fraction(len(sample.shares))
+        columns = self._readiness(sample, batch_size)
+        if self._ranks:
+            columns |= self._representation(sample.shares) | self._curvature(sample)
+            columns["frozen_fraction"] = self._frozen_fraction(len(sample.shares))
         return {name: np.where(np.isfinite(columns["loss"]), values, np.nan) for name, values in columns.items()}
 
     def _readiness(self, sample: Sample, batch_size: int) -> Columns:

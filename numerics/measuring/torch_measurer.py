@@ -10,25 +10,30 @@ import torch
 from torch import Tensor, nn
 
 from trainability.numerics.arguments import horizons
+from trainability.numerics.backend.descent.online import online_losses
+from trainability.numerics.backend.descent.optimizers import UpdateRule
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.losses.named import NamedLoss
+from trainability.numerics.batches import Rows
 from trainability.numerics.devices import usable_device
 from trainability.numerics.diagnostics.diagnose import diagnose
 from trainability.numerics.diagnostics.forecast.any_model import forecast_task
 from trainability.numerics.diagnostics.gain import k_step_gain
 from trainability.numerics.diagnostics.ranks.entk import entk_matrix
 from trainability.numerics.diagnostics.readiness import readiness
-from trainability.numerics.diagnostics.table import DiagnosticRow, Need
+from trainability.numerics.diagnostics.table import DiagnosticRow
 from trainability.numerics.measuring.forecasting import forecast_seed, plain_rollouts
 from trainability.numerics.measuring.measurements import (
     Measurements,
     columns_of,
     gain_columns,
+    is_subsampled,
     joined_columns,
     measured_diagnostics,
 )
+from trainability.numerics.measuring.outcome import OUTCOME_COLUMNS, outcome_columns
 from trainability.numerics.measuring.settings import MeasuringSettings, ablation_sizes, rollout_seed, sampling
-from trainability.numerics.quantities import Columns
+from trainability.numerics.quantities import Columns, Floats
 from trainability.numerics.spectra import energy_rank
 from trainability.numerics.threads import one_thread
 from trainability.numerics.training.checkpoints import Checkpoint, Checkpoints
@@ -47,17 +52,26 @@ class TorchMeasurer:
     loss: str
     hessian_method: Literal["exact", "gram"]
     device: str
+    optimizer: Callable[..., torch.optim.Optimizer]
+    """Makes the run's own optimiser, with its step size, from a model's parameters."""
+    train_batch_size: int = 1
+    """The run's own mini-batch."""
 
     @np.errstate(all="ignore")
     def measure(self, run: int, task: int, checkpoints: Checkpoints) -> Measurements:
         data = self._data(run, task)
         gains = joined_columns([self._gains(model, data, run, task) for model in self._models(checkpoints, data)])
-        found = self.diagnostics(measured_diagnostics(self.loss), run, task, checkpoints)
-        return Measurements(gains | found.cells, found.subsampled)
+        found = self.diagnostics(measured_diagnostics(self.loss, self.settings.measure), run, task, checkpoints)
+        outcomes: Columns = {}
+        if "outcome" in self.settings.measure:
+            with one_thread():
+                models = self._models(checkpoints, data)
+                outcomes = joined_columns([self._outcomes(model, data, run, task) for model in models])
+        return Measurements(gains | found.cells | outcomes, found.subsampled)
 
     def diagnostics(self, rows: Sequence[DiagnosticRow], run: int, task: int, checkpoints: Checkpoints) -> Measurements:
         data, steps = self._data(run, task), horizons(self.settings.steps)
-        sizes, plain = ablation_sizes(self.settings, len(data[0])), [row for row in rows if Need.LR not in row.needs]
+        sizes, plain = ablation_sizes(self.settings, len(data[0])), [row for row in rows if is_subsampled(row)]
 
         def blank(chosen: Sequence[DiagnosticRow]) -> Columns:
             return {name: np.full(len(checkpoints), np.nan) for row in chosen for name in columns_of(row, steps)}
@@ -94,18 +108,34 @@ class TorchMeasurer:
             return {k: gain.values[None] for k, gain in gains.items()}
 
         parameters = 0 if model is None else sum(weight.numel() for weight in model.parameters())
-        rival = rollouts(*plain_rollouts(settings, parameters, run, task))
         columns: Columns = {}
         for k, gains in rollouts(settings.rollouts, rollout_seed(settings, run, task)).items():
-            columns |= gain_columns(k, gains) | {f"plain_rollouts_{k}": rival[k].mean(axis=1)}
+            columns |= gain_columns(k, gains)
+        if "forecast" in settings.measure:
+            rival = rollouts(*plain_rollouts(settings, parameters, run, task))
+            columns |= {f"plain_rollouts_{k}": rival[k].mean(axis=1) for k in steps}
         return columns
+
+    def _outcomes(self, model: nn.Module | None, data: _Data, run: int, task: int) -> Columns:
+        if model is None:
+            return {name: np.full(1, np.nan) for name in OUTCOME_COLUMNS}
+        seed = rollout_seed(self.settings, run, task)
+        with open_task(model, data, self.loss, train=True, seed=seed) as opened:
+            rule = UpdateRule(opened.model, self.optimizer, None)
+
+            def learn(batches: Rows, summarise: Callable[[Floats], Floats]) -> Floats:
+                return summarise(online_losses(opened, rule, batches, seed)[None])
+
+            return outcome_columns(learn, opened.size, self.train_batch_size, self.settings, run, task)
 
     def _values(
         self, rows: Sequence[DiagnosticRow], model: nn.Module, data: _Data, where: tuple[int, int, int | None]
     ) -> dict[str, float]:
         """From `diagnose`, but for the diagnostics whose examples and batches the paper's protocol prescribes."""
         settings, steps, values = self.settings, horizons(self.settings.steps), {}
-        usual = partial(diagnose, model, data, self.loss, settings.batch_size, rank_examples=len(data[0]))
+        usual = partial(
+            diagnose, model, data, self.loss, settings.batch_size, lr=settings.lr, rank_examples=len(data[0])
+        )
         together = []
         for row in rows:
             if row.name == "readiness_sampled":
@@ -121,9 +151,9 @@ class TorchMeasurer:
                 with open_task(model, data, self.loss, seed=seed) as task:
                     gains = forecast_task(task, steps, settings.lr, settings.batch_size, seed, most_rounds=1)
                 values |= {f"forecast_{k}": gains[k] for k in steps}
-            elif Need.LR in row.needs:
-                for column, k in zip(columns_of(row, steps), steps, strict=True):
-                    values[column] = usual(diagnostics=row.name, lr=settings.lr, steps=k)[row.name]
+            elif (columns := columns_of(row, steps)) != [row.name]:
+                for column, k in zip(columns, steps, strict=True):
+                    values[column] = usual(diagnostics=row.name, steps=k)[row.name]
             else:
                 together.append(row.name)
         return values | (dict(usual(diagnostics=together)) if together else {})

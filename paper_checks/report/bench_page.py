@@ -10,7 +10,8 @@ from trainability.paper_checks.study.storage.arrays import StudyArrays
 from trainability.paper_checks.study.storage.records import Experiment
 
 CAPTIONS = {
-    "figure3.png": "Our version of the paper's Figure 3: gains and diagnostics on held-out tasks, over training.",
+    "accuracy.png": "How well each diagnostic ranks the gain and the outcome. Dashed lines are the noise ceilings.",
+    "figure3.png": "Our version of the paper's Figure 3: gains, outcomes and diagnostics, over training.",
     "figure4.png": "Our version of the paper's Figure 4: ranking accuracy when the diagnostics see fewer examples.",
     "training.png": "The continual learner on its training tasks, beside a fresh network.",
 }

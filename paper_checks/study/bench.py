@@ -21,6 +21,7 @@ from trainability.paper_checks.study.execution.experiment import check_can_resum
 from trainability.paper_checks.study.execution.jobs import MissingWork
 from trainability.paper_checks.study.execution.schedule import Job, duration, run_jobs, with_followers
 from trainability.paper_checks.study.execution.setup import Setup, engine_setup, open_stream
+from trainability.paper_checks.study.execution.stored_runs import StoredRuns
 from trainability.paper_checks.study.execution.workers import check_scheduler, open_workers
 from trainability.paper_checks.study.reporting.outputs import write_outputs
 from trainability.paper_checks.study.reporting.results import Results, load_results
@@ -49,6 +50,7 @@ def bench(
     preset: str | None = None,
     *,
     out: Location,
+    from_dir: Location | None = None,
     seed: int | None = None,
     config: Location | None = None,
     metrics: "Metric | Iterable[Metric] | Mapping[str, Metric] | None" = None,
@@ -61,7 +63,7 @@ def bench(
     announce: Callable[[str], None] | None = None,
     **settings: Any,
 ) -> Results:
-    """Train continually, and score how well each diagnostic ranks the checkpoints by their gain.
+    """Train continually, and score how well each diagnostic ranks the checkpoints by gain and by outcome.
 
     Finished work in `out` is never done again, and a folder that holds another experiment is refused. The numbers
     do not depend on `workers`, on `scheduler`, or on how often the call was interrupted.
@@ -70,13 +72,15 @@ def bench(
         testbed: "scr" (Slowly-Changing Regression) or "pmnist" (Permuted MNIST).
         preset: "quick" (the default), "standard" or "paper". With no preset and no setting, `out` keeps its own.
         out: The results folder: new, empty, or one to resume.
+        from_dir: Another results folder, whose checkpoints are measured in place of training. It is left as it is.
+            Its settings stand in for the preset, and one that would have changed its training is refused.
         seed: The seed of everything random; 0 by default.
         config: A TOML file of settings that change the preset.
         metrics: Your own functions `(model, inputs, labels, loss)` to score too: one, several, or a mapping by name.
         data_dir: MNIST's folder, for "pmnist".
         workers: How many processes to use; by default up to one for each core.
         scheduler: The address of a Dask scheduler, whose workers then do the work.
-        device: The torch device for gains and diagnostics. Training stays on the CPU.
+        device: The torch device for gains and diagnostics. Training and the outcome stay on the CPU.
         figures: Whether to draw the figures.
         progress: Called with a label, the work done and the work in all.
         announce: Called with an estimate of the time, in words, before the work starts.
@@ -85,17 +89,24 @@ def bench(
     folder = Folder(Path(out).expanduser().absolute())
     changes = settings if seed is None else settings | {"seed": seed}
     held = folder.experiment()
+    source = None if from_dir is None else StoredRuns.open(Path(from_dir).expanduser().absolute(), testbed, folder)
     if held and held.settings.testbed == testbed and preset is None and config is None and not changes:
         preset, chosen = held.preset, held.settings
     else:
-        preset, chosen = choose_settings(testbed, preset, config, changes)
+        stored = (source.experiment.preset, source.experiment.settings) if source else None
+        preset, chosen = choose_settings(testbed, preset, config, changes, stored)
     count = _worker_count(workers, scheduler, device)
     own_metrics = _user_metrics(metrics, chosen.steps)
     setup = engine_setup(chosen, open_stream(chosen, preset, data_dir), device)
     wanted = new_experiment(preset, setup, device)
+    old_states = partial(as_states, EngineTrainer(chosen, setup.stream).network)
+    if source:
+        source.check(wanted, old_states)
 
     with folder.claimed(wanted) as held:
-        upgrade(folder, held, partial(as_states, EngineTrainer(chosen, setup.stream).network))
+        upgrade(folder, held, old_states)
+        if source:
+            source.copy_to(folder, wanted, old_states)
         if jobs := MissingWork(folder, setup).jobs():
             check_can_resume(held, wanted)
             with open_workers(count if workers else min(count, _worth_starting(jobs, setup)), scheduler) as team:

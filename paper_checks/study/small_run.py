@@ -23,7 +23,7 @@ def small_scr_run(seed: int = 0) -> SmallRun:
     """Train, measure and score in this process, and keep nothing."""
     from trainability.paper_checks.study.execution.setup import engine_setup, open_stream
 
-    settings = settings_of("scr", "quick", _SIZES | {"seed": seed, "subsample_sizes": ()})
+    settings = settings_of("scr", "quick", _SIZES | {"seed": seed, "subsample_sizes": (), "measure": "ranks"})
     setup = engine_setup(settings, open_stream(settings))
     with threadpool_limits(1):
         trained = setup.trainer.train(range(settings.runs), settings.remedy("none"))

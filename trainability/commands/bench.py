@@ -18,7 +18,7 @@ from trainability.paper_checks.study.settings.flat import Settings
 if TYPE_CHECKING:
     from trainability.paper_checks.study.reporting.tables import Table
 
-_SHOWN = ("ranking", "paper", "across_remedies", "metrics")
+_SHOWN = ("ranking", "outcome", "paper", "across_remedies", "outcome_across_remedies", "metrics")
 _TESTBED_HELP = " or ".join(f"{name} ({testbed.title})" for name, testbed in TESTBEDS.items()) + "."
 
 
@@ -26,6 +26,10 @@ def command(
     testbed: Annotated[str, typer.Argument(help=_TESTBED_HELP)],
     *,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The results folder. Work found there is resumed.")],
+    from_dir: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="DIR", help="Measure this results folder's checkpoints, and train nothing."),
+    ] = None,
     preset: Annotated[str | None, typer.Option(metavar="NAME", help="quick (the default), standard or paper.")] = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings that change the preset.")] = None,
     metric: Annotated[
@@ -59,6 +63,7 @@ def command(
             testbed,
             preset,
             out=out,
+            from_dir=from_dir,
             config=config,
             metrics=metrics,
             data_dir=data_dir,
@@ -96,16 +101,12 @@ def _setting_option(name: str) -> inspect.Parameter:
     field = Settings.model_fields[name]
     is_list = get_origin(field.annotation) is tuple
     item = get_args(field.annotation)[0] if is_list else field.annotation
-    metavar = (
-        "|".join(get_args(item))
-        if get_origin(item) is Literal
-        else "X"
-        if item is float
-        else "NAME"
-        if name == "remedies"
-        else "N"
-    )
-    option = typer.Option(metavar=metavar + ",..." * is_list, help=field.description)
+    choices = get_args(item) if get_origin(item) is Literal else ()
+    metavar = "NAME" if name == "remedies" else "X" if item is float else "|".join(choices) or "N"
+    described = field.description
+    if is_list and choices:
+        metavar, described = "NAME", f"{described} Any of: {', '.join(choices)}."
+    option = typer.Option(metavar=metavar + ",..." * is_list, help=described)
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, option]
     )

@@ -69,7 +69,11 @@ class Rollouts:
             for taken in range(1, self._steps[-1] + 1):
                 with model.using(weights):
                     try:
-                        step(partial(self._gradient, weights, None if batches is None else batches[taken - 1]))
+                        step(
+                            partial(
+                                batch_gradient, self._task, weights, None if batches is None else batches[taken - 1]
+                            )
+                        )
                     except (RuntimeError, ValueError):
                         # Some losses refuse NaN. The weights stay as they are, and count as diverged.
                         if all_finite(weights):
@@ -77,14 +81,6 @@ class Rollouts:
                 if taken in self._steps:
                     yield [weights]
         model.reset_buffers()
-
-    def _gradient(self, weights: Weights, rows: Rows | None) -> tuple[Tensor, Weights]:
-        task = self._task
-        if rows is not None and len(rows) <= task.chunk_size():
-            loss, _ = task.loss(task.take(rows), keep_state=True)
-            return loss.detach(), gradient(loss, weights)
-        mean, parts = task.loss_and_gradient(weights, map(task.take, task.chunks(rows=rows)), keep_state=True)
-        return torch.tensor(mean), parts
 
     def _together(self, batches: Rows) -> Iterator[list[Weights]]:
         stack = self._stack(len(batches))
@@ -139,7 +135,7 @@ class Rollouts:
             _, stacked = self._stacked_gradient(self._stack(2), rows)
         except Exception:
             return False
-        _, expected = self._gradient(self._task.model.weights, rows[1])
+        _, expected = batch_gradient(self._task, self._task.model.weights, rows[1])
         return agree(expected, select_rows(stacked, 1), self._task.tolerance**0.5)
 
     def _final_loss(self, weights: Weights) -> float:
@@ -169,3 +165,12 @@ class Rollouts:
                 loss, batch_mass = task.loss_of(outputs, labels)
                 total, mass = total + loss.item() * batch_mass, mass + batch_mass
         return total / require_mass(mass)
+
+
+def batch_gradient(task: Task, weights: Weights, rows: Rows | None) -> tuple[Tensor, Weights]:
+    """The loss and its gradient on these rows, by default all. `weights` must be in use."""
+    if rows is not None and len(rows) <= task.chunk_size():
+        loss, _ = task.loss(task.take(rows), keep_state=True)
+        return loss.detach(), gradient(loss, weights)
+    mean, parts = task.loss_and_gradient(weights, map(task.take, task.chunks(rows=rows)), keep_state=True)
+    return torch.tensor(mean), parts

@@ -1,6 +1,6 @@
 """The torch modules that correspond to the engine's networks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from trainability.numerics.backend.model.hooks import is_intercepted
 from trainability.numerics.engine.activations import ACTIVATIONS
-from trainability.numerics.engine.network import LOSSES, Architecture, Layers
+from trainability.numerics.engine.network import LOSSES, Architecture, Layers, OptimizerSettings
 
 ACTIVATION_MODULES: dict[str, type[nn.Module]] = {
     name: getattr(nn, function.torch_module) for name, function in ACTIVATIONS.items()
@@ -28,6 +28,11 @@ def build_module(network: Architecture, parameters: NDArray[np.float32]) -> nn.S
     state = {name: part.reshape(shape).clone() for (name, shape), part in zip(shapes.items(), parts, strict=True)}
     module.load_state_dict(state, assign=True)
     return module
+
+
+def build_optimizer(settings: OptimizerSettings, parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
+    kind = torch.optim.AdamW if settings.adam else torch.optim.SGD
+    return kind(parameters, lr=settings.lr, weight_decay=settings.weight_decay)
 
 
 def recognise(model: nn.Module, input_axes: int, loss: str) -> tuple[Architecture, Layers] | None:

@@ -1,5 +1,6 @@
 """Training and rollouts of narrow networks, eight at a time."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -154,3 +155,19 @@ def narrow_rollouts(
             for groups, _, members in stacks:
                 losses[members, side_by_side, horizon] = groups.losses(everything, plan.shares)
     return losses[:, :rollouts]
+
+
+def narrow_online_outputs(
+    network: Architecture,
+    layers: Layers,
+    examples: ExampleTable,
+    batches: NDArray[np.int64],
+    optimizer: OptimizerSettings,
+) -> Iterator[tuple[Members, Singles]]:
+    """Eight networks at a time learn the same batches: their outputs before each step, (networks, examples, units)."""
+    stream = _stream(_columns(examples), np.broadcast_to(batches.ravel(), (LANES, batches.size)))
+    for shape, weights, members in _stacks_of_one_shape(network, layers, examples):
+        for first in range(0, len(members), LANES):
+            starts, group = _flatten(weights)[first : first + LANES], _Groups(shape, 1, optimizer, batches.shape[1])
+            group.weights[0, :, : len(starts)] = starts.T
+            yield members[first : first + LANES], group.descend(stream).T[: len(starts)]

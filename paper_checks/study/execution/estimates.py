@@ -1,5 +1,6 @@
 """The time of the engine's jobs, from short trials on a young network. They run high where many units die later."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -30,7 +31,17 @@ def engine_seconds(trainer: EngineTrainer, measurer: EngineMeasurer, runs: int) 
     )
     # The first task, which compiles, is not timed. The next few are slow too, until units have begun to die.
     training = float(np.diff(stamps)[(tasks - 1) // 2 :].mean()) * (settings.train_tasks + settings.checkpoint_count)
-    return max(training, _LEAST_SECONDS), max(_measuring_seconds(measurer, trained[0].checkpoints), _LEAST_SECONDS)
+    young = trained[0].checkpoints
+    measuring = _measuring_seconds(measurer, young) + _learning_seconds(measurer, young)
+    return max(training, _LEAST_SECONDS), max(measuring, _LEAST_SECONDS)
+
+
+def _learning_seconds(measurer: EngineMeasurer, trained: Checkpoints) -> float:
+    """Of the outcome and the probe, on a task that is not repeated."""
+    at_once, task = measurer.network.learners_at_once, measurer.stream.held_out_task(0, 0)
+    start = time.thread_time()
+    measurer.learn_on(task, 0, measurer.settings.repeated_tasks, trained.take([-1] * at_once))
+    return (time.thread_time() - start) * math.ceil(measurer.checkpoint_count / at_once)
 
 
 def _measuring_seconds(measurer: EngineMeasurer, trained: Checkpoints) -> float:

@@ -13,10 +13,11 @@ from types import ModuleType
 import cloudpickle
 
 from trainability.numerics.diagnostics.table import DIAGNOSTICS
+from trainability.numerics.measuring.outcome import OUTCOME_COLUMNS
 from trainability.paper_checks.study.storage.csv_files import SUBSAMPLING_KEYS
 from trainability.paper_checks.user_metric import Metric, declared_settings, metric_name
 
-_TAKEN = {*DIAGNOSTICS, *SUBSAMPLING_KEYS, "plain_rollouts", "gain"}
+_TAKEN = {*DIAGNOSTICS, *SUBSAMPLING_KEYS, *OUTCOME_COLUMNS, "plain_rollouts", "gain"}
 
 
 @dataclass(frozen=True)

@@ -46,10 +46,9 @@ def engine_setup(settings: Settings, stream: TaskStream, device: str = "cpu") ->
             f"one job would need about {sum(needs.values()) // 2**30:,} GB of memory, and the limit is "
             f"{JOB_BYTES // 2**30} GB; reduce {max(needs, key=needs.__getitem__)}"
         )
-    engine = EngineMeasurer(settings, stream, trainer.network, settings.checkpoint_count)
-    measurer = engine if device == "cpu" else engine.through_torch(device)
-    estimate = partial(engine_seconds, trainer, engine, settings.runs)
-    return Setup(settings, stream, trainer, measurer, engine.hessian_method, estimate)
+    measurer = EngineMeasurer(settings, stream, trainer.network, settings.checkpoint_count, trainer.optimizer, device)
+    estimate = partial(engine_seconds, trainer, measurer, settings.runs)
+    return Setup(settings, stream, trainer, measurer, measurer.hessian_method, estimate)
 
 
 def _memory_needs(settings: Settings, stream: TaskStream, network: Architecture) -> dict[str, int]:
@@ -61,11 +60,12 @@ def _memory_needs(settings: Settings, stream: TaskStream, network: Architecture)
     batches = 16 * settings.batch_size * (settings.rollouts * max(settings.steps) + units)
     losses = 8 * checkpoints * settings.rollouts * (len(settings.steps) + 6)
     sampled = 16 * (drawn + min(drawn, products) * units + products * len(network.sizes))
+    learning = settings.held_out_examples * (24 + 4 * runs * (network.is_narrow * stream.inputs + 10 * stream.outputs))
     return {
         "widths, or the number of checkpoints": weights,
         "train_tasks": 32 * runs * settings.train_tasks,
         "train_examples": 48 * runs * settings.train_examples * stream.outputs,
-        "held_out_examples or widths": 24 * settings.held_out_examples + 24 * stream.held_out_rows * units,
+        "held_out_examples or widths": learning + 24 * stream.held_out_rows * units,
         "rollouts, steps or batch_size": batches,
         "rollouts, or the number of steps or checkpoints": losses,
         "sampled_batches, subsample_batches or batch_size": sampled,

@@ -10,6 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
+from trainability.numerics import display
+from trainability.numerics.measuring.outcome import OUTCOMES, TRUNCATED
+from trainability.paper_checks.study.reporting.accuracy_figure import accuracies
 from trainability.paper_checks.study.scoring.intervals import mean_of_known, t_margin
 from trainability.paper_checks.study.scoring.paper import BASELINES, READINESS
 from trainability.paper_checks.study.scoring.ranking import diagnostic_columns
@@ -22,8 +25,8 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#
 _PANEL_INCHES = (3.2, 2.3)
 _HEAD_INCHES, _FOOT_INCHES, _LEFT_INCHES = 0.95, 0.55, 0.7
 _MOST_POINTS = 50
-_NO_PANEL = ("age", "forecast", "plain_rollouts")
-"""The first is the axis, and the others estimate the gain, so their panels would only repeat it."""
+_NO_PANEL = ("age", "forecast", "plain_rollouts", TRUNCATED)
+"""The first is the axis, and the others estimate a target, so their panels would only repeat it."""
 
 
 class Curve(NamedTuple):
@@ -36,17 +39,23 @@ class Curve(NamedTuple):
     style: str = "-"
 
 
+def drawings(
+    experiment: Experiment, study: Callable[[], StudyArrays], summary: Summary
+) -> dict[str, Callable[[], Figure]]:
+    """How to draw each figure, by name."""
+    title = f"{experiment.settings.title} on {experiment.data.name}"
+    known = {
+        "accuracy": lambda: accuracies(summary, title),
+        "figure3": lambda: trajectories(study(), title),
+        "training": lambda: training(study(), title),
+    }
+    return known | ({"figure4": lambda: subsampling(study(), summary, title)} if summary.subsampling else {})
+
+
 def figure_files(experiment: Experiment, study: StudyArrays, summary: Summary) -> dict[str, bytes]:
     """The contents of each figure's PNG and PDF, by file name."""
-    title = f"{experiment.settings.title} on {experiment.data.name}"
-    drawings: dict[str, Callable[[], Figure]] = {
-        "figure3": lambda: trajectories(study, title),
-        "training": lambda: training(study, title),
-    }
-    if summary.subsampling:
-        drawings["figure4"] = lambda: subsampling(study, summary, title)
     files = {}
-    for name, draw in drawings.items():
+    for name, draw in drawings(experiment, lambda: study, summary).items():
         figure = draw()
         for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
             buffer = io.BytesIO()
@@ -56,7 +65,7 @@ def figure_files(experiment: Experiment, study: StudyArrays, summary: Summary) -
 
 
 def trajectories(study: StudyArrays, title: str) -> Figure:
-    """The gains with their forecasts, then each diagnostic, against the number of tasks trained on."""
+    """The gains with their forecasts, the outcomes, then each diagnostic, against the number of tasks trained on."""
 
     def curves(column: str) -> list[Curve]:
         return [
@@ -71,9 +80,10 @@ def trajectories(study: StudyArrays, title: str) -> Figure:
         panels[f"gain_{k}"] += [
             Curve("forecast", x, mean, mean, mean, "black", ":") for _, x, mean, *_ in curves(column)
         ]
-    shown = [row[steps[-1]] for name, row in columns.items() if name not in _NO_PANEL]
+    shown = [name for name in OUTCOMES if name in study.cells]
+    shown += [row[steps[-1]] for name, row in columns.items() if name not in _NO_PANEL]
     panels |= {column: curves(column) for column in shown if not np.isnan(study.cells[column]).all()}
-    return _figure(f"{title}: gains and diagnostics on held-out tasks", panels, "tasks trained on", across=4)
+    return _figure(f"{title}: gains, outcomes and diagnostics on held-out tasks", panels, "tasks trained on", across=4)
 
 
 def training(study: StudyArrays, title: str) -> Figure:
@@ -136,7 +146,7 @@ def _figure(title: str, panels: dict[str, list[Curve]], x_label: str, *, across:
     down = math.ceil(len(panels) / across)
     width = max(8, zoom * _PANEL_INCHES[0] * across) + _LEFT_INCHES
     height = zoom * _PANEL_INCHES[1] * down + _HEAD_INCHES + _FOOT_INCHES
-    figure = Figure(figsize=(width, height))
+    figure = display.figure(width, height, own_margins=True)
     figure.subplots_adjust(
         _LEFT_INCHES / width, _FOOT_INCHES / height, 0.98, 1 - _HEAD_INCHES / height, wspace=0.25, hspace=0.38
     )

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from trainability.numerics.files.atomic import write_file
 from trainability.numerics.files.documents import with_checksums
+from trainability.numerics.quantities import SCOPE_OF_READINESS
 from trainability.numerics.spectra import EFFECTIVE_RANK_CONVENTION, ENERGY_RANK_CONVENTION
 from trainability.paper_checks.report.bench_page import write_bench_page
 from trainability.paper_checks.study.reporting.tables import describe, escape, tables_of
@@ -23,6 +24,8 @@ from trainability.paper_checks.study.storage.records import (
 TABLES = "tables.md"
 CONVENTIONS = {
     "accuracy": "pairs of checkpoints whose gains differ: 1 if ordered as the gains are, 1/2 if tied, else 0",
+    "gain": SCOPE_OF_READINESS,
+    "outcome": "online loss of learning a held-out task with the run's optimiser, from a new state; lower is better",
     "interval": "95% Student interval over runs; a jackknife over runs for across_runs",
     "effective_rank": EFFECTIVE_RANK_CONVENTION,
     "energy_rank": ENERGY_RANK_CONVENTION,

@@ -4,13 +4,19 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
+from trainability.numerics.measuring.outcome import OUTCOMES
+from trainability.numerics.quantities import SCOPE_OF_READINESS
 from trainability.paper_checks.study.scoring.intervals import Interval
+from trainability.paper_checks.study.scoring.outcomes import ByOutcome, OutcomeScores
 from trainability.paper_checks.study.scoring.paper import TABLE_2
 from trainability.paper_checks.study.scoring.ranking import Scores
 from trainability.paper_checks.study.scoring.summary import Summary
 from trainability.paper_checks.study.settings.flat import Settings
 from trainability.paper_checks.study.storage.records import Experiment, MetricReport
+
+Key = TypeVar("Key", int, str)
 
 
 @dataclass(frozen=True)
@@ -40,8 +46,8 @@ def describe(experiment: Experiment) -> str:
         f"{settings.title} on {experiment.data.name}, seed {settings.seed}: {settings.runs} × "
         f"{settings.train_tasks:,} training tasks of {settings.train_examples:,} examples, a checkpoint every "
         f"{settings.checkpoint_every}, {settings.held_out_tasks} × {settings.held_out_examples:,} held-out examples, "
-        f"{settings.rollouts} rollouts; {settings.optimizer} step {settings.train_lr:g}, {settings.init} weights, "
-        f"remedies: {', '.join(settings.remedies)}."
+        f"{settings.rollouts} rollouts at step {settings.lr:g}; {settings.optimizer} step {settings.train_lr:g}, "
+        f"{settings.init} weights, remedies: {', '.join(settings.remedies)}."
     )
 
 
@@ -49,6 +55,7 @@ def tables_of(summary: Summary, settings: Settings, metrics: Mapping[str, Metric
     """Every table that has rows, under a short name."""
     tables = {
         "ranking": ranking_table(summary, settings),
+        "outcome": outcome_table(summary, settings),
         "paper": _paper_table(summary, settings),
         "metrics": _metrics_table(summary, settings, metrics),
         "difference": _by_horizon(
@@ -58,7 +65,12 @@ def tables_of(summary: Summary, settings: Settings, metrics: Mapping[str, Metric
         "without_ties": _by_horizon("Accuracy with tied pairs left out", summary.accuracy_without_ties, settings),
         "subsampling": _subsampling_table(summary, settings),
         "across_runs": _by_horizon("Accuracy across runs and remedies at equal age", summary.across_runs, settings),
-        "across_remedies": _by_horizon("Accuracy across remedies at equal age", summary.across_remedies, settings),
+        "across_remedies": _by_horizon(
+            "Accuracy across remedies at equal age",
+            _with_ceiling(summary.across_remedies, summary.noise_ceiling_across_remedies),
+            settings,
+        ),
+        **_more_outcome_tables(summary.outcome, settings),
     }
     for remedy in settings.remedies[1:]:
         tables[remedy] = _by_horizon(f"Accuracy under {remedy}", summary.accuracy_by_remedy[remedy], settings)
@@ -72,6 +84,7 @@ def ranking_table(summary: Summary, settings: Settings) -> Table:
     ]
     rows.append(["(noise ceiling)", *_cells(summary.noise_ceiling), ""])
     notes = ["Chance is 0.5. The noise ceiling is one half of the rollouts ranking the other, so it errs low."]
+    notes.append(SCOPE_OF_READINESS)
     if summary.unmeasured:
         gaps = ", ".join(f"{column} {count:,}" for column, count in summary.unmeasured.items())
         notes.append(
@@ -80,9 +93,57 @@ def ranking_table(summary: Summary, settings: Settings) -> Table:
     if summary.diverged:
         counts = ", ".join(f"{rows:,} at k = {k}" for k, rows in summary.diverged.items())
         notes.append(f"Rows in which a rollout diverged: {counts}. Their gain is −∞, below every other.")
-    under = "" if settings.remedies == ("none",) else f" under the remedy {settings.remedies[0]}"
-    title = f"Pairwise ranking accuracy{under}, with 95% intervals over runs"
+    title = f"Pairwise ranking accuracy against the gain{_under(settings)}, with 95% intervals over runs"
     return Table(title, ["diagnostic", *_horizons(settings), "tasks averaged first"], rows, tuple(notes))
+
+
+def outcome_table(summary: Summary, settings: Settings) -> Table:
+    outcome, title = summary.outcome, f"Pairwise ranking accuracy against the outcome{_under(settings)}"
+    if not outcome.measured:
+        how = "To measure it on these checkpoints, give this folder to bench as --from, with outcome in --measure."
+        return _by_outcome(title, {"every diagnostic": outcome.noise_ceiling}, (how,))
+    notes = [
+        "The outcome is the mean online loss of learning a held-out task with the run's optimiser: over the whole "
+        "task, and over its last half. The noise ceiling is the outcome in another order of the examples.",
+        "A diagnostic keeps its sign, so below 0.5 it prefers the checkpoint that ends worse. A higher starting "
+        "loss counts as better, as it does for the gain.",
+    ]
+    if outcome.diverged:
+        notes.append(f"Rows in which learning diverged: {outcome.diverged:,}. Their outcome is +∞, the worst.")
+    return _by_outcome(title, _with_ceiling(outcome.accuracy, outcome.noise_ceiling), tuple(notes))
+
+
+def _more_outcome_tables(outcome: OutcomeScores, settings: Settings) -> dict[str, Table]:
+    across = _with_ceiling(outcome.across_remedies, outcome.noise_ceiling_across_remedies)
+    fewer = {f"{name} on {size:,}": row for size, each in outcome.subsampling.items() for name, row in each.items()}
+    found = {
+        "across_remedies": ("across remedies at equal age", across),
+        "task_means": ("after averaging over tasks", outcome.accuracy_of_task_means),
+        "without_ties": ("with tied pairs left out", outcome.accuracy_without_ties),
+        "subsampling": ("from fewer examples", fewer),
+        "across_runs": ("across runs and remedies at equal age", outcome.across_runs),
+    }
+    for remedy in settings.remedies[1:] if outcome.measured else ():
+        scores = _with_ceiling(outcome.accuracy_by_remedy[remedy], outcome.noise_ceiling_by_remedy[remedy])
+        found[f"under_{remedy}"] = f"under {remedy}", scores
+    return {
+        f"outcome_{key}": _by_outcome(f"Accuracy against the outcome {how}", scores)
+        for key, (how, scores) in found.items()
+    }
+
+
+def _by_outcome(title: str, scores: Mapping[str, ByOutcome], notes: tuple[str, ...] = ()) -> Table:
+    return Table(title, ["diagnostic", *OUTCOMES], [[name, *_cells(row)] for name, row in scores.items()], notes)
+
+
+def _with_ceiling(
+    scores: Mapping[str, dict[Key, Interval]], ceiling: dict[Key, Interval]
+) -> dict[str, dict[Key, Interval]]:
+    return {**scores, "(noise ceiling)": ceiling} if ceiling else dict(scores)
+
+
+def _under(settings: Settings) -> str:
+    return "" if settings.remedies == ("none",) else f" under the remedy {settings.remedies[0]}"
 
 
 def _paper_table(summary: Summary, settings: Settings) -> Table:
@@ -125,7 +186,7 @@ def _horizons(settings: Settings) -> list[str]:
     return [f"k = {k}" for k in settings.steps]
 
 
-def _cells(row: Mapping[int, Interval], spec: str = "") -> list[str]:
+def _cells(row: Mapping[Key, Interval], spec: str = "") -> list[str]:
     return [format(interval, spec) for interval in row.values()]
 
 

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from trainability.numerics.diagnostics.table import DIAGNOSTICS
+from trainability.numerics.measuring.outcome import OUTCOMES, REPEATS
 from trainability.numerics.quantities import Floats
 from trainability.paper_checks.study.scoring.intervals import Interval, mean_of_known, t_interval
 
 Scores = dict[str, dict[int, Interval]]
 """An interval for each diagnostic and horizon."""
+_OF_OUTCOMES = {*OUTCOMES, *REPEATS.values()}
 
 
 class PairCounts(NamedTuple):
@@ -54,6 +56,8 @@ def count_pairs(values: Floats, gains: Floats) -> PairCounts:
 def diagnostic_columns(columns: Mapping[str, object], steps: Sequence[int]) -> dict[str, dict[int, str]]:
     """The column that each diagnostic uses at each horizon. Columns NAME_k, one for every k, are the diagnostic NAME.
 
+    The gains and the outcomes are targets, and so are not among them.
+
     >>> diagnostic_columns(dict.fromkeys(["gain_1", "gain_9", "loss", "forecast_1", "forecast_9"]), [1, 9])
     {'loss': {1: 'loss', 9: 'loss'}, 'forecast': {1: 'forecast_1', 9: 'forecast_9'}}
     """
@@ -61,7 +65,7 @@ def diagnostic_columns(columns: Mapping[str, object], steps: Sequence[int]) -> d
     for column in columns:
         stem, _, suffix = column.rpartition("_")
         by_horizon = {k: f"{stem}_{k}" for k in steps}
-        if any(column == f"gain_{k}" or column.startswith(f"gain_{k}_") for k in steps):
+        if column in _OF_OUTCOMES or any(column == f"gain_{k}" or column.startswith(f"gain_{k}_") for k in steps):
             continue
         if suffix.isdecimal() and column in by_horizon.values() and set(by_horizon.values()) <= set(columns):
             found[stem] = by_horizon

@@ -3,11 +3,12 @@
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, get_origin
+from typing import Any, get_args, get_origin
 
 from pydantic import ValidationError
 
 from trainability.numerics.arguments import one_of
+from trainability.numerics.measuring.settings import Quantity
 from trainability.numerics.testbeds.table import TESTBEDS
 from trainability.numerics.testbeds.tasks import Location
 from trainability.numerics.training.remedies import REMEDIES
@@ -19,13 +20,21 @@ DEFAULT_PRESET = "quick"
 
 
 def choose_settings(
-    testbed: str, preset: str | None, config: Location | None, changes: Mapping[str, Any]
+    testbed: str,
+    preset: str | None,
+    config: Location | None,
+    changes: Mapping[str, Any],
+    stored: tuple[str, Settings] | None = None,
 ) -> tuple[str, Settings]:
-    """The preset's name, and its settings as the file and then the single settings change them."""
+    """The preset's name, and its settings as the file and then the single settings change them.
+
+    The `stored` preset's name and settings, of checkpoints that exist already, stand in unless another is named.
+    """
     chosen = read_config(Path(config).expanduser()) if config is not None else {}
-    in_file = chosen.pop("preset", DEFAULT_PRESET)
+    in_file = chosen.pop("preset", stored[0] if stored else DEFAULT_PRESET)
     preset = in_file if preset is None else preset
-    return preset, settings_of(testbed, preset, chosen | dict(changes))
+    base = stored[1] if stored and stored[0] == preset else None
+    return preset, settings_of(testbed, preset, chosen | dict(changes), base)
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -40,11 +49,15 @@ def read_config(path: Path) -> dict[str, Any]:
     return chosen
 
 
-def settings_of(testbed: str, preset: str, chosen: Mapping[str, Any]) -> Settings:
-    """The preset with the chosen settings changed. Equal experiments get equal settings, however they are spelt."""
+def settings_of(testbed: str, preset: str, chosen: Mapping[str, Any], base: Settings | None = None) -> Settings:
+    """The preset, or else `base`, with the chosen changes. Equal experiments get equal settings, however spelt."""
     presets = TESTBEDS[one_of("testbed", testbed, TESTBEDS)].presets
     values = {"testbed": testbed} | presets[one_of("preset", preset, presets)]
-    values |= {name: _read(name, value) for name, value in chosen.items()}
+    changes = {name: _read(name, value) for name, value in chosen.items()}
+    if base:
+        dropped = [REMEDIES[name] for name in REMEDIES if name not in changes.get("remedies", base.remedies)]
+        values = base.model_dump(exclude={name for remedy in dropped for name in remedy.model_fields})
+    values |= changes
     if values["testbed"] != testbed:
         raise ValueError(f"the settings are for the testbed {values['testbed']!r}, not {testbed!r}")
     settings = _validated(values)
@@ -52,7 +65,8 @@ def settings_of(testbed: str, preset: str, chosen: Mapping[str, Any]) -> Setting
     if "subsample_sizes" in chosen and set(settings.subsample_sizes) - set(sizes):
         raise ValueError(f"subsample_sizes must not exceed held_out_examples, which is {settings.held_out_examples}")
     remedies = sorted({one_of("remedy", name, REMEDIES) for name in settings.remedies}, key=list(REMEDIES).index)
-    tidy = {"steps": sorted(set(settings.steps)), "subsample_sizes": sizes, "remedies": remedies}
+    tidy: dict[str, Any] = {"steps": sorted(set(settings.steps)), "subsample_sizes": sizes, "remedies": remedies}
+    tidy["measure"] = [each for each in get_args(Quantity) if each == "gain" or each in settings.measure]
     settings = _validated(settings.model_dump() | tidy)
     _check_together(settings)
     return settings

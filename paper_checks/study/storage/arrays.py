@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainability.numerics.diagnostics.table import Need
-from trainability.numerics.measuring.measurements import columns_of, measured_diagnostics
+from trainability.numerics.measuring.measurements import columns_of, is_subsampled, measured_diagnostics
+from trainability.numerics.measuring.outcome import OUTCOME_COLUMNS
 from trainability.numerics.quantities import Columns
 from trainability.paper_checks.study.settings.flat import Settings
 from trainability.paper_checks.study.storage.folder import Folder, places
@@ -16,7 +16,7 @@ from trainability.paper_checks.study.storage.folder import Folder, places
 class StudyArrays:
     settings: Settings
     cells: Columns
-    """Gains and diagnostics, with the axes (remedy, run, task, checkpoint)."""
+    """Gains, outcomes and diagnostics, with the axes (remedy, run, task, checkpoint)."""
     subsampled: dict[int, Columns]
     """The diagnostics from fewer examples, with the same axes."""
     online: Columns
@@ -28,7 +28,7 @@ class StudyArrays:
 
 
 def gather(folder: Folder, settings: Settings, loss: str) -> StudyArrays:
-    """From a folder's finished parts. A diagnostic that is newer than the folder is not measured."""
+    """From a folder's finished parts. A quantity that is newer than the folder is not measured."""
     shape = len(settings.remedies), settings.runs, settings.held_out_tasks
     online = []
     for remedy, run, _ in places(settings)[:: settings.held_out_tasks]:
@@ -38,10 +38,12 @@ def gather(folder: Folder, settings: Settings, loss: str) -> StudyArrays:
     parts = [folder.read_measurements(place) for place in places(settings)]
     cells = stacked([part.cells for part in parts], *shape)
     subsampled = {size: stacked([part.subsampled[size] for part in parts], *shape) for size in parts[0].subsampled}
-    for row in measured_diagnostics(loss):
-        for columns in [cells] if Need.LR in row.needs else [cells, *subsampled.values()]:
+    for row in measured_diagnostics(loss, settings.measure):
+        for columns in [cells, *subsampled.values()] if is_subsampled(row) else [cells]:
             for name in columns_of(row, settings.steps):
                 columns.setdefault(name, np.full((*shape, len(ages)), np.nan))
+    for name in OUTCOME_COLUMNS if "outcome" in settings.measure else ():
+        cells.setdefault(name, np.full((*shape, len(ages)), np.nan))
     cells["age"] = np.broadcast_to(ages, (*shape, len(ages)))
     return StudyArrays(settings, cells, subsampled, stacked(online, *shape[:2]))
 

@@ -26,14 +26,21 @@ def upgrade(folder: Folder, held: Experiment, as_states: Callable[[np.ndarray], 
         reported = None
     metrics = [path.name for path in folder.metrics.glob("*/")]
     for place in places(held.settings):
-        if place.task == 0 and (run := _old_part(folder.run_file(place.remedy, place.run), last="weights/checkpoints")):
-            checkpoints = Checkpoints(run.groups["tasks"]["age"], as_states(run.groups["weights"]["checkpoints"]))
-            folder.write_run(place.remedy, place.run, TrainedRun(checkpoints, run.groups["online"], {}))
+        if place.task == 0 and (run := old_run(folder.run_file(place.remedy, place.run), as_states)):
+            folder.write_run(place.remedy, place.run, run)
         files = {folder.measurement_file(place): "cells/weight_norm"}
         for path, last in (files | {folder.metric_file(name, place): "" for name in metrics}).items():
             if (part := _old_part(path, last)) and not (reported and _has_new_zeros(part.groups, reported, place)):
                 write_part(path, *part)
     FORMAT.write(folder.root / EXPERIMENT, as_document(held))
+
+
+def old_run(path: Path, as_states: Callable[[np.ndarray], State]) -> TrainedRun | None:
+    """None unless the file is a sound run of format 1."""
+    if not (part := _old_part(path, last="weights/checkpoints")):
+        return None
+    checkpoints = Checkpoints(part.groups["tasks"]["age"], as_states(part.groups["weights"]["checkpoints"]))
+    return TrainedRun(checkpoints, part.groups["online"], {})
 
 
 def _old_part(path: Path, last: str) -> Part | None:

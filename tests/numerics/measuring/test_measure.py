@@ -8,6 +8,7 @@ from tests.numerics.testbeds.small import small_setup, trained
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.batches import draw_batches
 from trainability.numerics.measuring.forecasting import plain_rollouts
+from trainability.numerics.measuring.outcome import OUTCOME_COLUMNS
 from trainability.numerics.measuring.settings import rollout_seed, sampled_batches
 from trainability.numerics.spectra import effective_rank, energy_rank
 from trainability.numerics.testbeds.tasks import held_out_arrays
@@ -83,7 +84,9 @@ def test_every_column_against_float64_torch(case):
             batches = sampled_batches(settings, len(inputs), 1, 2, size)
             expected = slow_diagnostics(setup, model, inputs[:size], labels[:size], batches)
             found = {
-                name: column[index] for name, column in columns.items() if not name[-1].isdigit() and "gain" not in name
+                name: column[index]
+                for name, column in columns.items()
+                if not (name[-1].isdigit() or "gain" in name or name in (*OUTCOME_COLUMNS, "probe"))
             }
             assert found == pytest.approx(expected, rel=1e-7 if setup.stream.loss == "mse" else 1e-4)
         plan = draw_batches(len(inputs), 4, 5, 4, rollout_seed(settings, 1, 2)), settings.steps, settings.lr
@@ -104,7 +107,7 @@ def test_every_column_against_float64_torch(case):
 
 @pytest.mark.parametrize("name", ["scr", "pmnist"])
 def test_the_torch_route_agrees_with_the_engine(name):
-    setup = small_setup(name)
+    setup = small_setup(name, repeated_tasks=2)
     checkpoints = trained(setup).checkpoints
     checkpoints.model["0.weight"][1, 0, 3] = np.nan
     engine, general = (

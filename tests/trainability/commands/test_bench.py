@@ -43,7 +43,7 @@ def test_prints_our_table_beside_the_papers_and_draws_the_figures(bench, tmp_pat
     assert f"{tr.load_results(tmp_path).accuracy['readiness'][10]}" in out
     assert "0.987" in out
     assert "Estimated time" in err
-    for name in ("figure3", "figure4", "training"):
+    for name in ("accuracy", "figure3", "figure4", "training"):
         assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
         assert (tmp_path / f"{name}.pdf").read_bytes().startswith(b"%PDF")
         assert (tmp_path / f"{name}.png").read_bytes() in Page(tmp_path / "report.html").pictures

@@ -1,0 +1,50 @@
+"""Many networks learn one task, each from a new optimiser state and on the same batches."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainability.numerics.engine.layout import Singles
+from trainability.numerics.engine.narrow.groups import Members, narrow_online_outputs
+from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, OptimizerSettings
+from trainability.numerics.engine.passes import example_losses
+from trainability.numerics.engine.reductions import fold_constant_inputs
+from trainability.numerics.engine.wide.learner import WideLearner
+from trainability.numerics.quantities import Floats
+
+
+def summarised_online_losses(
+    network: Architecture,
+    layers: Layers,
+    examples: ExampleTable,
+    batches: NDArray[np.int64],
+    optimizer: OptimizerSettings,
+    summarise: Callable[[Floats], Floats],
+) -> Floats:
+    """For each network, a summary of the loss that each batch had before the step on it.
+
+    `batches` is (steps, batch size). `summarise` gets a few networks at a time, as (networks, steps).
+    No network's numbers depend on which others it is run with.
+    """
+    # A smooth unit that saturates has gradients as small as Adam's ε.
+    if network.is_narrow and network.activation == "relu":
+        network, layers, examples = fold_constant_inputs(network, layers, examples, adam=optimizer.adam)
+    route = narrow_online_outputs if network.is_narrow else _wide_online_outputs
+    targets, summaries = examples.targets[batches.ravel()], {}
+    for members, outputs in route(network, layers, examples, batches, optimizer):
+        losses, _ = example_losses(network.loss, np.ascontiguousarray(outputs), targets)
+        by_step = losses.reshape(len(members), *batches.shape).mean(axis=2)
+        summaries.update(zip(members, summarise(by_step), strict=True))
+    return np.array([summaries[member] for member in range(len(layers[0]))])
+
+
+def _wide_online_outputs(
+    network: Architecture,
+    layers: Layers,
+    examples: ExampleTable,
+    batches: NDArray[np.int64],
+    optimizer: OptimizerSettings,
+) -> Iterator[tuple[Members, Singles]]:
+    for member in np.arange(len(layers[0]))[:, None]:
+        yield member, WideLearner(network, optimizer, [layer[member] for layer in layers]).learn(examples, batches.T)
