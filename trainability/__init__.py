@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from trainability.numerics.instances.stalling import stalling_labels as stalling_labels
     from trainability.numerics.instances.stalling import strongest_labels as strongest_labels
     from trainability.numerics.instances.storage import load_counterexample as load_counterexample
+    from trainability.numerics.instances.stuck_network import stuck_network as stuck_network
     from trainability.numerics.measuring.measurements import Measurements as Measurements
     from trainability.numerics.measuring.measurements import Measurer as Measurer
     from trainability.numerics.spectra import effective_rank as effective_rank
@@ -94,6 +95,7 @@ _HOMES = {
     "readiness": "trainability.numerics.diagnostics.readiness",
     "stalling_labels": "trainability.numerics.instances.stalling",
     "strongest_labels": "trainability.numerics.instances.stalling",
+    "stuck_network": "trainability.numerics.instances.stuck_network",
     "verify": "trainability.paper_checks.ledger.verify",
 }
 

@@ -40,7 +40,7 @@ from trainability.theory.checker.language.notation import (
     total,
     x,
 )
-from trainability.theory.checker.language.substitution import Definition, Symbol, substitute
+from trainability.theory.checker.language.substitution import substitute
 from trainability.theory.checker.proofs import Statement, Theorem
 from trainability.theory.proving import Proof
 from trainability.theory.theorems.networks.definitions import (
@@ -49,32 +49,25 @@ from trainability.theory.theorems.networks.definitions import (
     descent_from_zero_head,
     gain,
     iterate,
+    logistic_beside_mse,
     objective,
-    sequence,
     y,
 )
 from trainability.theory.theorems.networks.ranks import effective_rank, s
 from trainability.theory.theorems.networks.zero_head import one_entry, relu_preimage, stuck
 
 depth, (last_scale,) = size("depth"), scalars("c′")
-logistic_run = [Symbol(f"{each.data.name}′", 1, each.shape) for each in DEEP.parameters]
-"""The weights under the logistic loss. Those under mse have no mark."""
-_primed = {sequence(each)(x): run(x) for each, run in zip(DEEP.parameters, logistic_run, strict=True)}
-_mse, _logistic = objective(DEEP, "mse"), objective(DEEP, "logistic")
-_mse_descent = descent_from_zero_head(_mse)
-_logistic_descent = tuple(substitute(line, _primed) for line in descent_from_zero_head(_logistic))
-_logistic_gain = Definition("G′", (k,), substitute(gain(_logistic).body, _primed), "the gain under the logistic loss")
-_start, _logistic_start = iterate(DEEP, 0), tuple(run(0) for run in logistic_run)
+_mse, _logistic = objective(DEEP, "mse"), logistic_beside_mse(DEEP)
+_start, _mse_descent = iterate(DEEP, 0), descent_from_zero_head(_mse)
 _built = equal(any_features(_start[0]), layer(carried(depth - 1) @ last_wanted))
-_same_start = equal(_logistic_start[0], _start[0])
 
 ANY_DEPTH = Statement(
     "A network of any depth, with hidden weights θ and representation Φ(θ), is stuck at high rank in every layer",
-    (*DEEP_LAYERS.assumptions, _built, *_mse_descent, _same_start, *_logistic_descent),
+    (*DEEP_LAYERS.assumptions, _built, *_mse_descent, _logistic.same_start, *_logistic.descent),
     (
         *(DEEP_LAYERS.conclusions[0], effective_rank(any_features(_start[0])) >= least_rank),
         *(_mse.loss(*_start, y) > 0, equal(gain(_mse), 0)),
-        *(_logistic.loss(*_logistic_start, y) > 0, equal(_logistic_gain(k), 0)),
+        *(_logistic.initial_loss > 0, equal(_logistic.gain, 0)),
     ),
 )
 
@@ -87,11 +80,11 @@ def _stuck_at_any_depth() -> Theorem:
     proof.have(last_rank, of_last, substituting=[represented])
     no_pull = proof.have(equal(_built.args[0].T @ y, 0), represented.T @ y + orthogonal)
     proof.use(stuck(DEEP, "mse"), giving=2)
-    proof.have(equal(any_features(_logistic_start[0]).T @ y, 0), no_pull, substituting=[_same_start])
-    proof.use(stuck(DEEP, "logistic"), _primed, giving=no_logistic_gain)
+    proof.have(substitute(no_pull, _logistic.primed), no_pull, substituting=[_logistic.same_start])
+    proof.use(stuck(DEEP, "logistic"), _logistic.primed, giving=no_logistic_gain)
     proof.have(has_mse, 1 + total(BALANCED_LABELS[0], i) / n, substituting=_mse_descent[:1])
     at_zero, positive = proof.use(SOFTPLUS_AT_ZERO), proof.use(LOG_ABOVE_ONE, {x: 2}, given=[1])
-    proof.have(has_logistic, at_zero + positive, substituting=_logistic_descent[:1])
+    proof.have(has_logistic, at_zero + positive, substituting=_logistic.descent[:1])
     return proof.of(ANY_DEPTH)
 
 

@@ -8,10 +8,7 @@ from trainability.constructions.families import BALANCED, FAMILIES, Construction
 from trainability.numerics.arguments import one_of, whole_number
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.instances.networks import first_layer, later_layer, network
-from trainability.numerics.instances.storage import MOST_DEPTH, Counterexample, CounterexampleRecipe
-
-MOST_NUMBERS = 2**28
-"""Weights and inputs together: 2 GiB in float64."""
+from trainability.numerics.instances.storage import MOST_DEPTH, MOST_NUMBERS, Counterexample, CounterexampleRecipe
 
 
 def counterexample(

@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 
 import safetensors.torch
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
@@ -19,7 +19,11 @@ from trainability.numerics.files.documents import JsonFormat, parse, verify_file
 from trainability.numerics.files.folders import require_empty
 from trainability.numerics.instances.networks import network
 
-FORMAT = JsonFormat(version=1)
+FORMAT = JsonFormat(version=2)
+MOST_NUMBERS = 2**28
+"""Weights and inputs together: 2 GiB in float64."""
+ON_DATA = "stuck_network"
+"""Stands in the place of a family. Format 1 had only the families, whose inputs are the unit vectors."""
 MOST_DEPTH = 1000
 DESCRIPTION, WEIGHTS, DATA = "counterexample.json", "model.safetensors", "data.safetensors"
 
@@ -38,11 +42,22 @@ class CounterexampleRecipe(BaseModel):
     activation: str
 
 
+class DataRecipe(CounterexampleRecipe):
+    """What `stuck_network` was given, and what it measured of its result in float64."""
+
+    dimension: PositiveInt
+    condition: FiniteFloat
+    """Of the inputs, once each example and then each feature is divided by its largest entry."""
+    effective_rank: FiniteFloat
+    relative_gradient: FiniteFloat
+    """‖Φᵀy‖/(‖Φ‖‖y‖): the gradient that rounding leaves, as a share of the largest that labels of this size give."""
+
+
 @dataclass(frozen=True, eq=False)
 class Counterexample:
     model: nn.Sequential
     inputs: Tensor
-    """The unit vectors, n by n."""
+    """One example to a row. For a family they are the unit vectors."""
     labels: Tensor
     """n by 1, as the model's outputs are."""
     loss: NamedLoss
@@ -53,7 +68,10 @@ class Counterexample:
         return self.inputs, self.labels
 
     def __repr__(self) -> str:
-        return f"Counterexample({', '.join(f'{name}={value!r}' for name, value in self.recipe)})"
+        shown = (
+            f"{name}={value:.6g}" if isinstance(value, float) else f"{name}={value!r}" for name, value in self.recipe
+        )
+        return f"Counterexample({', '.join(shown)})"
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write to a new or empty folder. One that holds anything but this very instance is refused."""
@@ -77,13 +95,15 @@ def load_counterexample(folder: str | PathLike[str]) -> Counterexample:
     if not (source / DESCRIPTION).is_file():
         raise ValueError(f"{source} holds no saved counterexample: {DESCRIPTION} is missing")
     description = FORMAT.read(source / DESCRIPTION)
-    recipe = parse(CounterexampleRecipe, description, source / DESCRIPTION)
-    biased = FAMILIES[one_of("family", recipe.family, FAMILIES)] is DEAD
-    sizes = [recipe.n, *[recipe.width] * recipe.depth, 1]
+    kind = DataRecipe if description.get("family") == ON_DATA else CounterexampleRecipe
+    recipe = parse(kind, description, source / DESCRIPTION)
+    biased = one_of("family", recipe.family, [*FAMILIES, ON_DATA]) == DEAD.name
+    dimension = recipe.dimension if isinstance(recipe, DataRecipe) else recipe.n
+    sizes = [dimension, *[recipe.width] * recipe.depth, 1]
     shapes = {f"{2 * layer}.weight": (sizes[layer + 1], sizes[layer]) for layer in range(recipe.depth + 1)}
     weights = _read_tensors(source / WEIGHTS, shapes | ({f"{2 * recipe.depth}.bias": (1,)} if biased else {}))
     bias = weights.pop() if biased else None
-    inputs, labels = _read_tensors(source / DATA, {"inputs": (recipe.n, recipe.n), "labels": (recipe.n, 1)})
+    inputs, labels = _read_tensors(source / DATA, {"inputs": (recipe.n, dimension), "labels": (recipe.n, 1)})
     model, loss = network(weights, recipe.activation, bias), NamedLoss(recipe.loss)
     verify_files(description, source / DESCRIPTION, WEIGHTS, DATA)
     return Counterexample(model, inputs, labels, loss, recipe)

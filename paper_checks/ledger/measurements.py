@@ -13,7 +13,10 @@ from trainability.numerics.diagnostics.readiness import readiness
 from trainability.numerics.instances.counterexample import counterexample
 from trainability.numerics.instances.random_starts import Start, first_step_gains, share_interval
 from trainability.numerics.instances.storage import Counterexample
+from trainability.numerics.instances.stuck_network import stuck_network
 from trainability.numerics.spectra import effective_rank
+from trainability.numerics.testbeds.mnist.files import read_images
+from trainability.numerics.testbeds.mnist.source import SAMPLE
 from trainability.numerics.threads import one_thread
 from trainability.paper_checks.ledger.results import Evidence
 
@@ -51,6 +54,21 @@ def stuck_families(loss: str) -> list[Evidence]:
         gain = largest_gain(counterexample("silent", 16), batch_size=4)
         evidence.append(Evidence(f"In torch, SGD with batches of 4 gains {gain:.1g} on silent.", gain <= NO_GAIN))
     return evidence
+
+
+@one_thread()
+def stuck_on_digits() -> list[Evidence]:
+    images, size = read_images(SAMPLE), 100
+    signs = np.where(images.train_labels[:size] % 2, 1, -1)
+    cases = [stuck_network(images.train_pixels[:size] / 255, signs, loss) for loss in ("mse", "logistic")]
+    gains = [k_step_gain(c.model, c.data, c.loss, steps=20, lr=STEP_SIZE, batch_size=None)[20].mean for c in cases]
+    features, gain = cases[0].model[:-1](cases[0].inputs).detach(), float(np.abs(gains).max())
+    rank = int(np.linalg.matrix_rank(features.numpy()))
+    description = (
+        f"In torch, on {size} MNIST images labelled odd or even: rank {rank}, effective rank "
+        f"{effective_rank(features):.1f}, and under both losses 20 full-batch steps of {STEP_SIZE} gain {gain:.1g}."
+    )
+    return [Evidence(description, rank == size - 1 and gain <= NO_GAIN)]
 
 
 @one_thread()

@@ -43,6 +43,17 @@ def _spectra():
             yield {n: 5, d: 4, **matrices, **rest}
 
 
+def _products():
+    generator = np.random.default_rng(0)
+    for rank, width in product((0, 1, 3), (3, 5)):
+        square, wide = (
+            generator.normal(size=(3, rank)) @ generator.normal(size=(rank, 3)),
+            generator.normal(size=(3, width)),
+        )
+        factors = {linear_algebra.P: square, linear_algebra.M: wide, linear_algebra.right_inverse: np.linalg.pinv(wide)}
+        yield {n: 3, d: width, **factors}
+
+
 def _smooth():
     for problem in smooth_examples.CONVEX, smooth_examples.SADDLE, smooth_examples.ROUND:
         for moved in product(GRID[:4], repeat=2):
@@ -69,6 +80,7 @@ def _objects(fact):
         blocks.SIDE_BY_SIDE: lambda: (
             {d: a * b, blocks.h: a, blocks.repeats: b} for a, b in product((1, 2, 3), repeat=2)
         ),
+        linear_algebra.RANK_KEPT: _products,
         probability.SAME_MEAN: _rollouts,
         probability.SAME_RUNS: _rollouts,
         probability.FRESH_BATCH: lambda: [

@@ -121,6 +121,20 @@ CLAIMS = [
         "depends on it, and the head has no gradient because F is orthogonal to the labels.",
     ),
     Claim(
+        "stuck-on-any-data",
+        _OURS,
+        _OURS,
+        "Take any n linearly independent inputs, so that X has a right inverse, and labels with a positive part y⁺ and "
+        "a negative part y⁻, neither zero. Then F = I + y⁻y⁺ᵀ/‖y⁻‖² + y⁺y⁻ᵀ/‖y⁺‖² is not negative, and has the "
+        "effective rank t·exp(−μ·log μ/t), where μ = ‖y⁺‖/‖y⁻‖ + ‖y⁻‖/‖y⁺‖ and t = μ + n − 2. For D = I, or any D with "
+        "a right inverse and FD ≥ 0, one ReLU layer has the representation FD, of rank n − 1, with no pre-activation "
+        "on the kink. Under a zero head its loss is positive and G_k = 0, for both mse and logistic.",
+        meaning="high rank, yet stuck, on your own data",
+        idea="Each example has a unit of its own, which also fires on the other class just enough to be orthogonal to "
+        "the labels. That changes the identity only in the plane of y⁺ and y⁻, so n − 2 singular values stay 1. "
+        "Independent inputs can be given any pre-activations, by solving a linear system.",
+    ),
+    Claim(
         "readiness-saddle",
         _OURS,
         _OURS,

@@ -21,7 +21,7 @@ from trainability.paper_checks.ledger.meanings import FUNCTIONS
 from trainability.theory.checker.facts.blocks import h, repeats
 from trainability.theory.checker.language.notation import d, eta, n, p
 from trainability.theory.evaluation import STEPS_TRIED, Example
-from trainability.theory.theorems.networks.definitions import DEEP, any_features, objective, sequence
+from trainability.theory.theorems.networks.definitions import DEEP, any_features, objective, primed_sequence, sequence
 
 SIZE, STEP_SIZE = 4, 0.1
 DEPTHS = {"relu": 3, "leaky_relu": 2, "tanh": 2, "sigmoid": 2, "gelu": 1, "silu": 1}
@@ -91,7 +91,7 @@ def deep_model(activation: str, depth: int) -> Example:
         any_features: lambda weights: model.features(_tensor(weights)).numpy(),
         any_features.derivative: lambda weights, weight: model.slopes(tuple(weights.flat))[..., weight],
     }
-    for name, run in ("mse", map(sequence, DEEP.parameters)), ("logistic", any_depth.logistic_run):
+    for name, run in ("mse", map(sequence, DEEP.parameters)), ("logistic", map(primed_sequence, DEEP.parameters)):
         values |= dict(zip(run, map(by_step, model.descent(name)), strict=True))
         values[objective(DEEP, name).loss] = _measured(model.loss(name))
     return Example(f"the torch model of depth {depth} with {activation}", {**FUNCTIONS, **values})

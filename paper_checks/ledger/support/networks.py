@@ -8,6 +8,7 @@ from trainability.constructions.families import STUCK_FAMILIES
 from trainability.constructions.matrices.existence import HALVES, MEMBERS, QUARTERS, explicitly
 from trainability.constructions.matrices.hypotheses import FORMULAS
 from trainability.constructions.theorems import comparisons, dead, random_start, stuck
+from trainability.constructions.theorems.any_data import any_data
 from trainability.constructions.theorems.any_depth import any_depth, any_depth_with_relu
 from trainability.constructions.theorems.readiness_inversion import readiness_inversion
 from trainability.paper_checks.ledger.examples import networks
@@ -112,6 +113,13 @@ def _deep_counterexample() -> Support:
     return _in_parts(parts, stuck_at_depth)
 
 
+def _stuck_on_any_data() -> Support:
+    from trainability.paper_checks.ledger.examples.any_data import on_inputs
+    from trainability.paper_checks.ledger.measurements import stuck_on_digits
+
+    return Support({any_data(): [on_inputs(mixed=False), on_inputs(mixed=True)]}, stuck_on_digits)
+
+
 def _readiness_saddle() -> Support:
     from trainability.paper_checks.ledger.measurements import escape_by_noise
 
@@ -147,6 +155,7 @@ SUPPORT: dict[str, Callable[[], Support]] = {
     "rank-inversion": lambda: single(explicitly(comparisons.rank_inversion(), HALVES), networks.two_tasks()),
     "rank-ceiling": _rank_ceiling,
     "deep-counterexample": _deep_counterexample,
+    "stuck-on-any-data": _stuck_on_any_data,
     "readiness-saddle": _readiness_saddle,
     "gain-rewards-a-bad-start": _bad_start,
     "readiness-inversion": lambda: single(explicitly(readiness_inversion(), HALVES), networks.dead_family(4)),

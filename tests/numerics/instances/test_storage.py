@@ -69,12 +69,13 @@ def test_nothing_else_is_overwritten(saved, loss):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "newer"),
+        ({"format_version": 3}, "newer"),
         ({"n": 6}, "does not match"),
         ({"n": "many"}, "n: "),
         ({"depth": 10**12}, "depth: "),
         ({"activation": "elu"}, "unknown activation"),
         ({"family": ""}, "unknown family"),
+        ({"family": "stuck_network"}, "dimension: "),
         ({"family": "dead"}, "does not match"),
         ({"loss": "hinge"}, "unknown loss"),
     ],

@@ -9,12 +9,13 @@ import pytest
 from trainability.constructions.matrices.existence import HALVES, MEMBERS, explicitly
 from trainability.constructions.matrices.explicit import filled_in
 from trainability.constructions.matrices.hypotheses import BALANCED, BALANCED_LABELS, other_labels
-from trainability.constructions.theorems import any_depth, comparisons, dead, random_start, stuck
+from trainability.constructions.theorems import any_data, any_depth, comparisons, dead, random_start, stuck
 from trainability.constructions.theorems.readiness_inversion import readiness_inversion
 from trainability.numerics.diagnostics.forecast import estimate
 from trainability.paper_checks.ledger.claims import CLAIMS
 from trainability.paper_checks.ledger.examples import forecast as rollouts
 from trainability.paper_checks.ledger.examples import networks, smooth
+from trainability.paper_checks.ledger.examples.any_data import on_inputs
 from trainability.paper_checks.ledger.examples.deep import deep_model
 from trainability.paper_checks.ledger.examples.random_starts import every_start
 from trainability.paper_checks.ledger.examples.runs import adapted_runs
@@ -119,6 +120,10 @@ NEIGHBOURS = {
     "deep-counterexample": lambda: (
         concluding(any_depth.any_depth(), 1, lambda _: number(95, 100) * (n - 1)),
         deep_model("tanh", 2),
+    ),
+    "stuck-on-any-data": lambda: (
+        without(any_data.any_data(), any_data.INDEPENDENT),
+        on_inputs(mixed=False, independent=False),
     ),
     "batch-second-moment": lambda: (
         concluding(second_moment.batch_second_moment(), 1, lambda moment: moment + moment.args[1] / n),

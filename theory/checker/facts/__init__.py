@@ -30,6 +30,7 @@ FACTS = {
     "equal distributions": (probability.SAME_MEAN, probability.SAME_RUNS),
     "spectrum of a sum of orthogonal projections": (linear_algebra.SPECTRUM, linear_algebra.LEADING_VALUES),
     "block matrices": (blocks.TWO_BLOCKS, blocks.SIDE_BY_SIDE),
+    "rank of a product": (linear_algebra.RANK_KEPT,),
     "rank–nullity theorem": (linear_algebra.RANK_NULLITY,),
 }
 FACT_NAMES = {fact: name for name, facts in FACTS.items() for fact in facts}

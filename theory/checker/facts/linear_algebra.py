@@ -7,6 +7,7 @@ from trainability.theory.checker.language.notation import (
     energy_rank,
     equal,
     i,
+    identity,
     leading,
     matrix,
     n,
@@ -45,6 +46,12 @@ ENERGY_RANK = Statement(
     "the energy rank rounds up",
     (energy > 0, equal(leading(M, r), number(99, 100) * energy)),
     (equal(energy_rank(M), ceiling(r)),),
+)
+right_inverse = matrix("N", d, n)
+RANK_KEPT = Statement(
+    "a factor with a right inverse keeps the rank",
+    (equal(M @ right_inverse, identity(n)),),
+    (equal(rank(P @ M), rank(P)),),
 )
 RANK_NULLITY = Statement(
     "a null vector lowers the rank", (equal(P @ null_vector, 0), squared_norm(null_vector) > 0), (rank(P) <= n - 1,)

@@ -26,9 +26,10 @@ from trainability.theory.checker.language.notation import (
     table,
     total,
     trace,
+    x,
     zero_like,
 )
-from trainability.theory.checker.language.substitution import Definition, Symbol
+from trainability.theory.checker.language.substitution import Definition, Symbol, substitute
 from trainability.theory.checker.language.terms import NO_AXIS, Term
 
 W, v, y, F, theta = matrix("W", d, n), matrix("v", d), matrix("y", n), matrix("Ψ", n, d), matrix("θ", p)
@@ -138,6 +139,34 @@ def descent_from_zero_head(objective: Objective) -> tuple[Term, ...]:
 def gain(objective: Objective) -> Term:
     before, after = (objective.loss(*iterate(objective.network, steps), y) for steps in (0, k))
     return Definition("G", (k,), (before - after) / before, "the k-step gain")(k)
+
+
+@dataclass(frozen=True, eq=False)
+class LogisticRun:
+    """Logistic descent from the hidden weights at which mse descent starts. Its weights and gain bear a prime."""
+
+    primed: dict[Term, Term]
+    same_start: Term
+    descent: tuple[Term, ...]
+    initial_loss: Term
+    gain: Term
+
+
+def primed_sequence(parameter: Term) -> Symbol:
+    return Symbol(f"{parameter.data.name}′", 1, parameter.shape)
+
+
+def logistic_beside_mse(network: NetworkFormula) -> LogisticRun:
+    """So that one statement can speak of both losses."""
+    logistic, start = objective(network, "logistic"), [primed_sequence(each)(0) for each in network.parameters]
+    primed = {sequence(each)(x): primed_sequence(each)(x) for each in network.parameters}
+    return LogisticRun(
+        primed,
+        equal(start[0], iterate(network, 0)[0]),
+        tuple(substitute(line, primed) for line in descent_from_zero_head(logistic)),
+        logistic.loss(*start, y),
+        Definition("G′", (k,), substitute(gain(logistic).body, primed), "the gain under the logistic loss")(k),
+    )
 
 
 @cache
