@@ -39,7 +39,7 @@ from trainability.theory.theorems.networks.definitions import (
 )
 from trainability.theory.theorems.networks.zero_head import realisable_features, stuck
 
-inputs, undoing, weights = matrix("X", n, p), matrix("X⁺", p, n), matrix("W", d, p)
+inputs, undoing, weights = matrix("X", n, p), matrix("X⁺", p, n), matrix("U", d, p)
 mixing, unmixing = matrix("D", n, d), matrix("D⁺", d, n)
 _features = Definition("Φ_X", (weights,), features(weights @ inputs.T), "the representation of the rows of X")
 ON_INPUTS = NetworkFormula("one ReLU layer on the rows of X", weights, (v,), _features, _features(weights) @ v)

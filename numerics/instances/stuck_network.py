@@ -17,7 +17,7 @@ from trainability.numerics.spectra import effective_rank_of_spectrum, singular_v
 TOLERANCE = 1e-8
 """Of ‖Φᵀy‖/(‖Φ‖‖y‖), which is 0 but for rounding."""
 _LIFT = 0.01
-"""The spectral norm of what is added to make every entry positive. It costs about 0.007 of the effective rank."""
+"""The spectral norm of what is added to make every entry positive. It costs about 0.01 of the effective rank."""
 
 
 def stuck_network(inputs: Any, labels: Any, loss: str = "mse") -> Counterexample:

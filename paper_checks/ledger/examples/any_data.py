@@ -17,9 +17,9 @@ _LABELS = np.array([3, -10, 4])
 _FEATURES = exact([[100, 120, 0], [30, 100, 40], [0, 160, 100]]) * Fraction(1, 100)
 
 
-def on_inputs(*, mixed: bool, independent: bool = True) -> Example:
-    """With `mixed`, D is not the identity. Without `independent`, the last input repeats the first."""
-    inputs = exact([[1, 2, 0, 1], [0, 1, -1, 0], [1, 2, 1, 3] if independent else [1, 2, 0, 1]])
+def on_inputs(*, mixed: bool) -> Example:
+    """With `mixed`, D is not the identity."""
+    inputs = exact([[1, 2, 0, 1], [0, 1, -1, 0], [1, 2, 1, 3]])
     undoing = exact([[3, -2, -2], [-1, 1, 1], [-1, 0, 1], [0, 0, 0]])
     mixing, unmixing = (exact([[1, sign * mixed, 0], [0, 1, 0], [0, 0, 1]]) for sign in (1, -1))
     start = {any_data.weights: weights_for(_FEATURES @ mixing) @ undoing.T, v: exact([0, 0, 0])}

@@ -121,10 +121,7 @@ NEIGHBOURS = {
         concluding(any_depth.any_depth(), 1, lambda _: number(95, 100) * (n - 1)),
         deep_model("tanh", 2),
     ),
-    "stuck-on-any-data": lambda: (
-        without(any_data.any_data(), any_data.INDEPENDENT),
-        on_inputs(mixed=False, independent=False),
-    ),
+    "stuck-on-any-data": lambda: (concluding(any_data.any_data(), 3, lambda _: n), on_inputs(mixed=True)),
     "batch-second-moment": lambda: (
         concluding(second_moment.batch_second_moment(), 1, lambda moment: moment + moment.args[1] / n),
         smooth.every_batch(smooth.CONVEX),

@@ -33,7 +33,7 @@ def all_theorems():
 
 
 def test_every_claim_holds_and_all_but_the_escape_are_proved(ledger):
-    assert len(ledger) == 22
+    assert len(ledger) == 23
     assert [claim.id for claim in ledger.values() if claim.holds is not True] == []
     assert {claim.id: claim.grade for claim in ledger.values() if claim.grade != "proved"} == {
         "readiness-saddle": "tested"
