@@ -13,7 +13,7 @@ from trainability.numerics.diagnostics.table import Need
 WORK_IN_A_SECOND = 5e10
 WORK_FOR_A_BYTE = 5
 """For one pass over an activation: an operation that acts entry by entry is bound by memory."""
-FIXED_GRADIENTS = 2.4
+FIXED_GRADIENTS = 2.5
 """What readiness and the pass over the units take, on all the data."""
 _SHARES = {Need.ENTK: 0.45, Need.HESSIAN: 0.25, Need.REPRESENTATION: 0.2, Need.UNITS: 0.1}
 

@@ -81,16 +81,17 @@ class Outer:
         return self._formed_moments() if squares is None else (squares, self.total())
 
     def squares(self) -> Tensor:
-        squares = self._factored_squares()
+        # With no total to form, the product that forms each gradient is saved too.
+        squares = self._factored_squares(saved=self.inputs.shape[2])
         return self._formed_moments()[0] if squares is None else squares
 
-    def _factored_squares(self) -> Tensor | None:
+    def _factored_squares(self, saved: int = 0) -> Tensor | None:
         """None if forming each gradient is cheaper."""
         inputs, signals = self.inputs, self.signals[:, 0]
         (*_, positions, p), q = inputs.shape, signals.shape[-1]
         if positions == 1:
             return (_squared_rows(inputs) * _squared_rows(signals)).sum()
-        if positions**2 * (p + q + FLOPS_PER_ELEMENT_MOVED) < FLOPS_PER_ELEMENT_MOVED * p * q / 4:
+        if positions**2 * (p + q + FLOPS_PER_ELEMENT_MOVED) < (saved + FLOPS_PER_ELEMENT_MOVED / 4) * p * q:
             return widen(((inputs @ inputs.mT) * (signals @ signals.mT)).sum((2, 3))).clamp(min=0).sum()
         return None
 
