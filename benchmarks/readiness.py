@@ -1,4 +1,4 @@
-"""Exact readiness, `diagnose` and `forecast` beside a plain gradient and their peers, on one core.
+"""Exact readiness and `forecast` beside a plain gradient and their peers, on one core.
 
 python benchmarks/readiness.py        (pip install opacus to time its ghost norms too)
 """
@@ -62,7 +62,7 @@ def compare(title: str, workload: Workload, *, with_peers: bool = False) -> None
         seconds |= race({"torch.func, one batch": partial(torch_func, *workload, len(data[1]))}, rounds=1)
     chunked = race({str(chunk): partial(torch_func, *workload, chunk) for chunk in (32, 128)}, rounds=1)
     seconds["torch.func, best chunk size"] = min(chunked.values())
-    others = {"tr.diagnose": tr.diagnose, "tr.forecast": tr.forecast}
+    others = {"tr.forecast": tr.forecast}
     seconds |= race(
         {name: partial(each, model, data, "cross_entropy") for name, each in others.items()},
         rounds=3 if with_peers else 1,
