@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from trainability.paper_checks.study.reporting.results import Results as Results
     from trainability.paper_checks.study.reporting.results import load_results as load_results
     from trainability.paper_checks.study.reporting.tables import Table as Table
-    from trainability.paper_checks.study.scoring.intervals import Interval as Interval
+    from trainability.numerics.intervals import Interval as Interval
     from trainability.paper_checks.study.settings.flat import Settings as Settings
     from trainability.paper_checks.study.storage.records import MetricReport as MetricReport
 
@@ -66,7 +66,7 @@ _HOMES = {
     "Forecast": "trainability.numerics.diagnostics.forecast.result",
     "Gain": "trainability.numerics.diagnostics.gain",
     "Gains": "trainability.numerics.diagnostics.gain",
-    "Interval": "trainability.paper_checks.study.scoring.intervals",
+    "Interval": "trainability.numerics.intervals",
     "Measurements": "trainability.numerics.measuring.measurements",
     "Measurer": "trainability.numerics.measuring.measurements",
     "MetricReport": "trainability.paper_checks.study.storage.records",

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from tests.paper_checks.study.planted import planted_study
-from trainability.paper_checks.study.scoring.intervals import jackknife_interval, t_interval
+from trainability.numerics.intervals import jackknife_interval, t_interval
 from trainability.paper_checks.study.scoring.ranking import count_pairs, diagnostic_columns
 from trainability.paper_checks.study.scoring.summary import summarise
 
