@@ -1,8 +1,8 @@
 """How results show in a notebook."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -37,3 +37,10 @@ def figure(width: float, height: float, *, own_margins: bool = False) -> "Figure
 def literal(text: str) -> str:
     """For a figure's label, where matplotlib would read dollar signs as mathematics."""
     return text.replace("$", r"\$")
+
+
+def frame(rows: Mapping[Any, Any], index: str, columns: Sequence[str] | None = None) -> "DataFrame":
+    """A row for each key, from a mapping of columns to values, or from values in the order of `columns`."""
+    import pandas
+
+    return pandas.DataFrame(list(rows.values()), index=pandas.Index(list(rows), name=index), columns=columns)

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from trainability.numerics.diagnostics.gain import Gain as Gain
     from trainability.numerics.diagnostics.gain import Gains as Gains
     from trainability.numerics.diagnostics.gain import k_step_gain as k_step_gain
+    from trainability.numerics.diagnostics.plasticity.measure import plasticity as plasticity
+    from trainability.numerics.diagnostics.plasticity.result import Plasticity as Plasticity
     from trainability.numerics.diagnostics.readiness import Readiness as Readiness
     from trainability.numerics.diagnostics.readiness import readiness as readiness
     from trainability.numerics.instances.counterexample import counterexample as counterexample
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from trainability.numerics.instances.stalling import strongest_labels as strongest_labels
     from trainability.numerics.instances.storage import load_counterexample as load_counterexample
     from trainability.numerics.instances.stuck_network import stuck_network as stuck_network
+    from trainability.numerics.intervals import Interval as Interval
     from trainability.numerics.measuring.measurements import Measurements as Measurements
     from trainability.numerics.measuring.measurements import Measurer as Measurer
     from trainability.numerics.spectra import effective_rank as effective_rank
@@ -45,7 +48,6 @@ if TYPE_CHECKING:
     from trainability.paper_checks.study.reporting.results import Results as Results
     from trainability.paper_checks.study.reporting.results import load_results as load_results
     from trainability.paper_checks.study.reporting.tables import Table as Table
-    from trainability.numerics.intervals import Interval as Interval
     from trainability.paper_checks.study.settings.flat import Settings as Settings
     from trainability.paper_checks.study.storage.records import MetricReport as MetricReport
 
@@ -71,6 +73,7 @@ _HOMES = {
     "Measurer": "trainability.numerics.measuring.measurements",
     "MetricReport": "trainability.paper_checks.study.storage.records",
     "MetricWarning": "trainability.paper_checks.study.bench",
+    "Plasticity": "trainability.numerics.diagnostics.plasticity.result",
     "Readiness": "trainability.numerics.diagnostics.readiness",
     "Results": "trainability.paper_checks.study.reporting.results",
     "Settings": "trainability.paper_checks.study.settings.flat",
@@ -92,6 +95,7 @@ _HOMES = {
     "load_counterexample": "trainability.numerics.instances.storage",
     "load_results": "trainability.paper_checks.study.reporting.results",
     "load_witness": "trainability.paper_checks.audit.witness",
+    "plasticity": "trainability.numerics.diagnostics.plasticity.measure",
     "readiness": "trainability.numerics.diagnostics.readiness",
     "stalling_labels": "trainability.numerics.instances.stalling",
     "strongest_labels": "trainability.numerics.instances.stalling",

@@ -12,6 +12,7 @@ from torch.autograd.graph import saved_tensors_hooks
 
 from trainability.numerics.backend.additivity import FAILURES, inspect_examples, vet_batch
 from trainability.numerics.backend.autograd_graph import edge, first_reached, nodes
+from trainability.numerics.backend.data.batch import MissingLabels
 from trainability.numerics.backend.data.collated import Collated
 from trainability.numerics.backend.footprint import Footprint
 from trainability.numerics.backend.losses.custom import Custom
@@ -49,9 +50,13 @@ def open_task(
             shapes = ", ".join(str(tuple(each.shape[task.examples.stacked :])) for each in inputs)
             what = "examples" if task.examples.stacked else "a batch"
             raise ModelError(f"the model or the loss failed on {what} of shape {shapes}: {error}") from error
+        except AttributeError as error:
+            if task.labelled or error.obj is not None:
+                raise
+            raise MissingLabels(f"the data has no labels, and {error}") from error
         except TypeError as error:
             if not task.labelled and task.objective.opaque:
-                raise TypeError(f"the data has no labels, and {error}") from error
+                raise MissingLabels(f"the data has no labels, and {error}") from error
             if not isinstance(given := task.examples.take(task.trial_rows).inputs, tuple):
                 raise
             raise TypeError(f"the data gives {len(given)} inputs, then its labels, but {error}") from error

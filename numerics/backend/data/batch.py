@@ -14,6 +14,10 @@ from trainability.numerics.backend.tensors import is_graph, leaves, map_tensors
 LABEL_KEYS = ("labels", "label", "targets", "target", "y")
 
 
+class MissingLabels(ValueError, TypeError):
+    """The loss needs labels, and the data has none."""
+
+
 class Batch(NamedTuple):
     inputs: Any
     labels: Any
@@ -64,7 +68,7 @@ class Splitter:
             labels = next((found for key in LABEL_KEYS if (found := getattr(batch, key, None)) is not None), None)
         self.labelled = labels is not None
         if self.needs_labels and not self.labelled:
-            raise ValueError(lack)
+            raise MissingLabels(lack)
         return inputs, labels
 
 

@@ -36,8 +36,9 @@ class UpdateRule:
         """`optimizer` is a live one, a class, a function from parameters to one, or None for plain SGD."""
         self._model, self._lr = model, DEFAULT_LR if lr is None else lr
         self._given = optimizer, lr
+        self._given = optimizer, lr
         with intercepting(optimizer is not None and not isinstance(optimizer, optim.Optimizer | type)):
-            live = _unwrapped(_live(model, optimizer, lr))
+            live = unwrapped(_live(model, model.weights, optimizer, lr))
         self._template: _Training = model.follow_training(_Training(live, model.gradient_hooks()))
         own, hooks = self._template
         if own is not None:
@@ -53,14 +54,44 @@ class UpdateRule:
         """The same rule for another copy of the model."""
         return UpdateRule(model, *self._given)
 
-    def start(self, weights: Weights) -> Step:
+    @property
+    def has_state(self) -> bool:
+        """Whether the optimiser is a live one that has taken steps."""
+        return isinstance(self._given[0], optim.Optimizer) and bool(getattr(self._template.optimizer, "state", None))
+
+    @property
+    def trained(self) -> list[str]:
+        """The names of the weights that a step moves."""
+        optimizer, hooks = self._template
+        if optimizer is None:
+            return list(self._model.weights)
+        held = {id(each) for group in optimizer.param_groups for each in group["params"]}
+        return [name for name, weight in self._model.weights.items() if id(weight) in held or name in hooks]
+
+    @property
+    def description(self) -> str:
+        """Such as "Adam at step size 0.001"."""
+        optimizer = self._template.optimizer
+        groups = [{"lr": self._lr}] if optimizer is None else optimizer.param_groups
+        sizes = dict.fromkeys(f"{float(group['lr']):.3g}" for group in groups if group.get("lr") is not None)
+        name = "SGD" if optimizer is None else type(optimizer).__name__
+        return f"{name} at step size {' and '.join(sizes)}" if sizes else name
+
+    def start(self, weights: Weights, *, keeps_state: bool = True, forgotten: Weights | None = None) -> Step:
         """A function that takes one step on these weights, which may have an extra first axis if `stacks`.
 
-        Hooks may read the weights from the model, which must therefore be using them during a step.
+        The optimiser starts with no state unless it `keeps_state`, and with zeros where the masks in `forgotten` hold.
+        Hooks may read the weights from the model, which must therefore be using them, here and during a step.
         """
         if self.plain_lr is not None:
             return lambda gradient: _descend(weights, gradient()[1], self._lr)
         optimizer, hooks = self._fresh_training(weights)
+        if optimizer is not None:
+            optimizer = optimizer if keeps_state else self._without_state(optimizer, weights)
+            for name, mask in (forgotten or {}).items():
+                for moment in _moments(optimizer, weights[name]):
+                    moment.masked_fill_(mask, 0)
+            _fuse(optimizer)
 
         def step(gradient: Gradient) -> None:
             def closure() -> Any:
@@ -98,27 +129,65 @@ class UpdateRule:
         """With the optimiser's state, such as Adam's moments, and whatever the hooks keep."""
         parameters, optimizer = self._model.parameters, self._template.optimizer
         pairs = [(parameters[name], each) for name, each in (parameters | weights).items()]
-        state = optimizer.state if optimizer is not None else {}
-        for parameter, weight in list(pairs):
-            for key, value in state.get(parameter, {}).items():
-                if isinstance(value, Tensor) and value.shape == parameter.shape and key != "step":
-                    pairs.append((value, torch.empty_like(weight).copy_(value)))
+        for parameter, weight in list(pairs) if optimizer is not None else ():
+            pairs += [(each, torch.empty_like(weight).copy_(each)) for each in _moments(optimizer, parameter)]
         return Copier(pairs, shared=self._model.as_written.modules(), state=State.ALL)(self._template)
 
+    def _without_state(self, optimizer: optim.Optimizer, weights: Weights) -> optim.Optimizer:
+        given, lr = self._given
+        if isinstance(given, optim.Optimizer):
+            _clear(optimizer)
+        elif not self.stacks:
+            # Built anew, since it may note the weights that it starts from.
+            with intercepting(True):
+                optimizer = unwrapped(_live(self._model, weights, given, lr)) or optimizer
+            _set_step(optimizer, lr)
+        return optimizer
 
-def _live(model: FunctionalModel, optimizer: OptimizerLike | None, lr: float | None) -> optim.Optimizer | None:
+
+def _moments(optimizer: Any, weight: Tensor) -> list[Tensor]:
+    """The state that has a number for each entry of the weight."""
+    state = optimizer.state.get(weight, {})
+    return [
+        each for key, each in state.items() if torch.is_tensor(each) and each.shape == weight.shape and key != "step"
+    ]
+
+
+def _clear(optimizer: optim.Optimizer) -> None:
+    if isinstance(optimizer, optim.Adagrad):  # Its constructor makes the state, and its steps do not.
+        for state in optimizer.state.values():
+            state["step"].zero_()
+            state["sum"].fill_(optimizer.defaults["initial_accumulator_value"])
+        return
+    optimizer.state.clear()
+    for inner in vars(optimizer).values():
+        if isinstance(inner, optim.Optimizer):
+            _clear(inner)
+
+
+def _fuse(optimizer: optim.Optimizer) -> None:
+    """On a CPU, torch's fused Adam takes the same step several times faster than its default."""
+    for group in optimizer.param_groups if type(optimizer) in (optim.Adam, optim.AdamW) else ():
+        plain = not (group["capturable"] or group["differentiable"])
+        if plain and all(each.is_cpu and each.is_contiguous() for each in group["params"]):
+            group.update(fused=True, foreach=False)
+
+
+def _live(
+    model: FunctionalModel, weights: Weights, optimizer: OptimizerLike | None, lr: float | None
+) -> optim.Optimizer | None:
     if optimizer is None or isinstance(optimizer, optim.Optimizer):
         return optimizer
     if not callable(optimizer):
         raise TypeError(f"optimizer must be a torch optimiser, its class or a function that makes one: {optimizer!r}")
     takes_lr = lr is not None and "lr" in inspect.signature(optimizer).parameters
-    built = model.follow(optimizer)(list(model.weights.values()), **({"lr": lr} if takes_lr else {}))
+    built = model.follow(optimizer)(list(weights.values()), **({"lr": lr} if takes_lr else {}))
     if not isinstance(built, optim.Optimizer):
         raise TypeError(f"the optimizer function must return a torch optimiser, got {type(built).__name__}")
     return built
 
 
-def _unwrapped(optimizer: Any) -> optim.Optimizer | None:
+def unwrapped(optimizer: Any) -> optim.Optimizer | None:
     while _WRAPPERS & {each.__name__ for each in type(optimizer).__mro__}:
         optimizer = optimizer.optimizer
     return optimizer

@@ -18,7 +18,7 @@ MOST_WIDENED_CLASSES = 4096
 class Classification(Objective):
     def __init__(self, module: nn.CrossEntropyLoss | nn.NLLLoss | None) -> None:
         self.by_name, self._binary = module is None, BinaryCoding()
-        self._ignored = IGNORED if module is None else module.ignore_index
+        self.ignored = IGNORED if module is None else module.ignore_index
         self._weight = None if module is None or module.weight is None else widen(module.weight.detach())
         smoothing = getattr(module, "label_smoothing", 0.0)
         self._options: dict[str, Any] = {"label_smoothing": smoothing} if smoothing else {}
@@ -37,11 +37,11 @@ class Classification(Objective):
         self.axis = self.axis or class_axis(outputs, single(labels), guess=self.by_name)
         outputs = outputs.movedim(self.axis, 1)
         self._probabilities = labels.shape == outputs.shape
-        if not self.uneven and (self._scored(labels) == self._ignored).any():
+        if not self.uneven and (self._scored(labels) == self.ignored).any():
             self.uneven = "some labels are ignored"
         if self.shifted:
-            labels = functional.pad(self._scored(labels), (0, 1), value=self._ignored)
-        return outputs, class_labels(outputs, labels, self._binary, self._ignored)
+            labels = functional.pad(self._scored(labels), (0, 1), value=self.ignored)
+        return outputs, class_labels(outputs, labels, self._binary, self.ignored)
 
     def value(self, outputs: Tensor, labels: Tensor) -> Tensor:
         if self.axis == -1 and not self._probabilities:
@@ -50,7 +50,7 @@ class Classification(Objective):
         outputs = widen(outputs) if outputs.shape[1] <= MOST_WIDENED_CLASSES else outputs
         weight = None if self._weight is None else self._weight.to(outputs)
         labels = labels.to(outputs) if self._probabilities else labels.to(outputs.device)
-        terms = self._function(outputs, labels, weight, ignore_index=self._ignored, reduction="none", **self._options)
+        terms = self._function(outputs, labels, weight, ignore_index=self.ignored, reduction="none", **self._options)
         mass = terms.numel() if self._probabilities else float(self._weights_of(labels).sum())
         return widen(terms).sum() / (mass or 1)
 
@@ -62,6 +62,6 @@ class Classification(Objective):
 
     def _weights_of(self, classes: Tensor) -> Tensor:
         if self._weight is None:
-            return classes != self._ignored
+            return classes != self.ignored
         classes = classes.to(self._weight.device)
-        return self._weight[classes.clamp(0, len(self._weight) - 1)] * (classes != self._ignored)
+        return self._weight[classes.clamp(0, len(self._weight) - 1)] * (classes != self.ignored)

@@ -92,6 +92,8 @@ class BinaryCrossEntropy(Custom):
     def __init__(self, module: Callable[[Any, Any], Tensor]) -> None:
         super().__init__(module)
         self._binary = BinaryCoding()
+        self.threshold = 0.5 if isinstance(module, nn.BCELoss) else 0.0
+        """The output above which the class is predicted."""
 
     def checked(self, outputs: Tensor, labels: Any) -> tuple[Tensor, Tensor]:
         labels = shaped_like(outputs, single(labels)).to(outputs.dtype)

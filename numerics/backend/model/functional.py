@@ -177,6 +177,11 @@ class FunctionalModel:
         self.draws, self._intercepts = self.generators.draws > 0, self.generators.intercepted > 0
         intercept(self._intercepts)
 
+    def keep_intercepting(self) -> None:
+        """For data that the trial did not see, and that draws random numbers."""
+        self.draws = self._intercepts = True
+        intercept(True)
+
     def __call__(self, inputs: Any) -> Any:
         """Call the model, spreading a tuple or dict over its arguments if they fit."""
         positional, named = ((), inputs) if isinstance(inputs, dict) else (inputs, {})

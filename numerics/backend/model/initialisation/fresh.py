@@ -1,0 +1,87 @@
+"""Drawing a model's weights anew, with the initialisers that its modules have."""
+
+import inspect
+import math
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from trainability.numerics.backend.model.copying.copier import Copier
+from trainability.numerics.backend.model.functional import FunctionalModel, Weights
+from trainability.numerics.backend.model.initialisation.reparametrized import plain_weights
+from trainability.numerics.seeding import seeded
+
+_RESETS = ("reset_parameters", "_reset_parameters")
+_OWN_SCHEMES = ("_init_weights", "init_weights", "_initialize_weights", "initialize_weights")
+_MOST_NAMED = 8
+
+
+class Initialiser:
+    def __init__(self, model: FunctionalModel, names: Collection[str] | None = None) -> None:
+        """For the weights of these `names`, by default all that train. The model must be at its checkpoint."""
+        self._model, self._names = model, list(model.weights if names is None else names)
+        parameters = [(each, nn.Parameter(each.detach().clone())) for each in model.parameters.values()]
+        self._module = Copier(parameters)(model.as_written)
+
+    @torch.no_grad()
+    def __call__(self, seed: int) -> Weights:
+        """The new weights, and the buffers that changed with them, such as a batch norm's statistics."""
+        wanted = [self._module.get_parameter(name) for name in self._names]
+        modules = list(_inside_out(self._module, set(map(id, wanted))))
+        with seeded(seed), plain_weights(modules):
+            # Whatever is still NaN afterwards was reached by no initialiser.
+            for weight in wanted:
+                weight.fill_(math.nan)
+            for call in _initialisers(modules):
+                call()
+        drawn = {name: self._module.get_parameter(name).detach().to(self._model.dtype) for name in self._names}
+        if missed := [name for name, weight in drawn.items() if weight.sum().isnan()]:
+            more = f" and {len(missed) - _MOST_NAMED} more" if len(missed) > _MOST_NAMED else ""
+            raise ValueError(
+                f"cannot re-initialise {', '.join(missed[:_MOST_NAMED])}{more}: no module's reset_parameters() sets "
+                "it. Add that method, or pass as `reference` a function that builds a fresh model"
+            )
+        before = self._model.buffers()
+        for name, buffer in self._module.named_buffers():
+            if name in before and buffer.shape == before[name].shape and not torch.equal(buffer, before[name]):
+                drawn[name] = buffer.to(before[name])
+        return {name: each.to(self._model.device, copy=True) for name, each in drawn.items()}
+
+
+def _inside_out(module: nn.Module, wanted: set[int]) -> Iterator[nn.Module]:
+    """Each module after its children, as constructors finish. A part whose weights all stay is left out whole."""
+    held = set(map(id, module.parameters()))
+    if held & wanted or not held:
+        for child in module.children():
+            yield from _inside_out(child, wanted)
+        yield module
+
+
+def _initialisers(modules: list[nn.Module]) -> Iterator[Callable[[], Any]]:
+    """torch's defaults first, then the schemes with which a model overrides them."""
+    for module in modules:
+        if reset := _method(module, _RESETS, arguments=0):
+            yield reset
+    claimed: set[nn.Module] = set()
+    for owner in modules:
+        # This is the form that transformers' models have. Their `init_weights` would patch torch for every thread.
+        if scheme := _method(owner, _OWN_SCHEMES, arguments=1):
+            own = set(owner.modules()) - claimed
+            yield from (partial(scheme, module) for module in modules if module in own)
+            claimed |= own
+        elif scheme := _method(owner, _OWN_SCHEMES, arguments=0):
+            yield scheme
+
+
+def _method(module: nn.Module, names: tuple[str, ...], arguments: int) -> Callable[..., Any] | None:
+    """The first of these methods that needs exactly so many arguments."""
+    for name in names:
+        if hasattr(type(module), name) and callable(method := getattr(module, name)):
+            parameters = inspect.signature(method).parameters.values()
+            named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+            if sum(each.default is each.empty for each in named) == arguments:
+                return method
+    return None

@@ -1,0 +1,177 @@
+"""Training copies from any starting points on shared batches, and judging them on examples held out."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor, nn
+
+from trainability.numerics.arguments import non_negative, whole_number
+from trainability.numerics.backend.data.batch import MissingLabels
+from trainability.numerics.backend.data.examples import cached, unlabelled
+from trainability.numerics.backend.descent.optimizers import OptimizerLike, UpdateRule
+from trainability.numerics.backend.inspection import open_task
+from trainability.numerics.backend.losses.recognition import LossLike
+from trainability.numerics.backend.task import Task
+from trainability.numerics.backend.tensors import all_finite, identical
+from trainability.numerics.batches import Rows
+from trainability.numerics.diagnostics.gain import MOST_DRAWS
+from trainability.numerics.diagnostics.plasticity.random_targets import AllOutputs, RandomTargets
+from trainability.numerics.diagnostics.plasticity.scores import Score, diverged, score
+from trainability.numerics.progress import Progress
+from trainability.numerics.quantities import Floats
+from trainability.numerics.randomness import Purpose, derived_seed, generator
+from trainability.numerics.seeding import seeded
+from trainability.numerics.training.copies.loop import train_copies
+from trainability.numerics.training.copies.runs import Run, Start, holding, shuffled_batches
+
+HELD_OUT_SHARE, MOST_HELD_OUT = 0.2, 2000
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How every copy trains."""
+
+    optimizer: OptimizerLike | None
+    lr: float | None
+    batch_size: int | None
+    steps: int
+    repeats: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        if self.lr is not None:
+            non_negative("lr", self.lr)
+        size = 1 if self.batch_size is None else whole_number("batch_size", self.batch_size)
+        self.require_fits(size)
+
+    def require_fits(self, batch_size: int) -> None:
+        if (
+            whole_number("steps", self.steps) * whole_number("repeats", self.repeats, most=1000) * batch_size
+            > MOST_DRAWS
+        ):
+            raise ValueError(f"repeats × steps × batch_size must be at most {MOST_DRAWS:,}: ask for fewer of one")
+
+
+class Outcome(NamedTuple):
+    online: Floats
+    final: Score
+    initial: Score | None
+    """Before training. Only the first repeat has it."""
+
+
+class Experiment:
+    def __init__(self, task: Task, judged_on: Task | None, budget: Budget, random_because: str | None) -> None:
+        """`judged_on` has the examples that copies are judged on, unless they are to be held out from the task's."""
+        self.task, self.judged_on, self.budget, self.random_because = task, judged_on, budget, random_because
+        self.rule = UpdateRule(task.model, budget.optimizer, budget.lr)
+        self._training = self._judging = task
+        if random_because:
+            self._training = self._judging = RandomTargets(task, budget.batch_size or task.size, budget.seed)
+            self.examples = self.held_out = self._training.example_count
+        else:
+            self._judging = judged_on or task
+            self._rows, self._held_out = _split(task, judged_on, generator(budget.seed, Purpose.HELD_OUT))
+            self.examples, self.held_out = len(self._rows), len(self._held_out)
+        self.batch_size = min(budget.batch_size or self.examples, self.examples)
+        budget.require_fits(self.batch_size)
+
+    def outcomes(self, starts: Iterable[tuple[Start, int]], count: int, progress: Progress) -> list[Outcome]:
+        """For `count` starts, each with the number of its repeat. Those of one repeat see the same batches."""
+        seed, judged_rows, initial = self.budget.seed, [], []
+
+        def runs() -> Iterator[Run]:
+            for number, (start, repeat) in enumerate(starts):
+                with holding(self.task.model, start.tensors):
+                    rows, held_out, size = self._rows_for(repeat)
+                    initial.append(None if repeat else score(self._judging, held_out, seed, may_diverge=False))
+                judged_rows.append(held_out)
+                batches = shuffled_batches(rows, self.budget.steps, size, generator(seed, Purpose.TRAINING, repeat))
+                yield Run(start, batches, derived_seed(seed, Purpose.ROLLOUTS, repeat), number)
+
+        judge: Callable[[Run], Score] = lambda run: score(self._judging, judged_rows[run.number], seed)  # noqa: E731
+        trained = train_copies(self._training, self.rule, runs(), judge, progress, count)
+        for each in trained:
+            if not math.isfinite(each.online[0]) or each.judged is None or math.isinf(each.judged.loss):
+                require_finite_data(self.task, self.judged_on)
+                break
+        return [
+            Outcome(each.online, each.judged or diverged(), first) for each, first in zip(trained, initial, strict=True)
+        ]
+
+    def _rows_for(self, repeat: int) -> tuple[Rows, Rows, int]:
+        """The rows to train on, those to judge on, and how many make a batch."""
+        if not isinstance(targets := self._training, RandomTargets):
+            return self._rows, self._held_out, self.batch_size
+        with self.task.model.seeded(self.budget.seed):
+            rows = targets.add(generator(self.budget.seed, Purpose.TEACHER, repeat))
+        return rows, rows, self.batch_size if targets.by_example else 1
+
+
+@contextmanager
+def open_experiment(
+    model: nn.Module, data: Any, loss: LossLike | None, eval_data: Any, budget: Budget, random_targets: bool | None
+) -> Iterator[Experiment]:
+    """`data` and `eval_data` may be the tasks of another experiment."""
+    inputs = data[0] if isinstance(data, tuple | list) and len(data) == 1 else data
+    data = unlabelled(inputs) if isinstance(inputs, Tensor | np.ndarray) else data
+    because = "the call asked for it" if random_targets else None
+    if loss is None:
+        if random_targets is False:
+            raise ValueError("without random targets, a loss is needed")
+        because = because or "no loss was given"
+    with ExitStack() as stack:
+        try:
+            task = stack.enter_context(_opened(model, data, AllOutputs() if loss is None else loss, budget))
+        except MissingLabels:
+            if random_targets is False:
+                raise
+            task, because = stack.enter_context(_opened(model, data, AllOutputs(), budget)), "the data has no labels"
+        if task.signed and random_targets is None and not because:
+            because = "the loss can be negative"
+        if task.size <= 2 * budget.repeats * budget.steps * (budget.batch_size or task.size) and _is_fixed(task):
+            task.examples = cached(task.examples)
+        yield Experiment(task, None if eval_data is None or because else beside(task, eval_data), budget, because)
+
+
+def beside(task: Task, data: Any) -> Task:
+    """The same model and loss on other data."""
+    # Its own augmentations must not draw from the user's generators either.
+    with seeded(0) as generators:
+        other = Task(task.model, data if isinstance(data, Task) else task.model.follow(data), task.objective)
+        other.traits, other.arguments.offers_labels = task.traits, task.arguments.offers_labels
+        generators.intercepted = 0
+        other.take(other.trial_rows)
+    if generators.intercepted:
+        task.model.keep_intercepting()
+    return other
+
+
+def require_finite_data(*tasks: Task | None) -> None:
+    """Before a copy is said to have diverged."""
+    for task in filter(None, tasks):
+        task.model.require_finite()
+        if not all(all_finite(task.take(rows).inputs) for rows in task.chunks(256)):
+            raise ValueError("the inputs hold NaN or infinity")
+
+
+def _opened(model: nn.Module, data: Any, loss: Any, budget: Budget) -> Any:
+    return open_task(model, data, loss, train=True, seed=budget.seed)
+
+
+def _is_fixed(task: Task) -> bool:
+    """Whether the examples are the same each time that they are read, as they are not under augmentation."""
+    draws, first = task.model.generators.draws, task.examples.take(task.trial_rows)
+    return identical(first, task.examples.take(task.trial_rows)) and task.model.generators.draws == draws
+
+
+def _split(task: Task, judged_on: Task | None, random: np.random.Generator) -> tuple[Rows, Rows]:
+    if judged_on:
+        return np.arange(task.size), random.permutation(judged_on.size)
+    if task.size < 2:
+        raise ValueError("the data has one example, so none can be held out: pass eval_data")
+    order, count = random.permutation(task.size), min(math.ceil(HELD_OUT_SHARE * task.size), MOST_HELD_OUT)
+    return order[count:], order[:count]

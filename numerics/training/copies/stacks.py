@@ -1,0 +1,116 @@
+"""The losses and gradients of many copies at once, whose weights are stacked along a first axis."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trainability.numerics.backend.data.batch import Batch
+from trainability.numerics.backend.descent.optimizers import UpdateRule
+from trainability.numerics.backend.model.functional import Weights
+from trainability.numerics.backend.task import Task, gradient
+from trainability.numerics.backend.tensors import concatenated, form, map_tensors, select_rows, tensors, with_tensors
+from trainability.numerics.backend.vmap_rules.batching import Batching
+from trainability.numerics.batches import Rows
+from trainability.numerics.engine.from_torch.stacked import stacked_perceptron
+
+StackedGradient = Callable[[Weights, Weights, Rows], tuple[Tensor, Weights]]
+"""From weights, buffers and a batch for each copy, their losses and gradients. It updates the table of buffers."""
+
+MOST_COPIES = 32
+STACK_BYTES = 2**24
+"""What a stack's weights and activations may take. Past this, each copy keeps the processor busy by itself."""
+
+
+class Stacking:
+    def __init__(self, task: Task, rule: UpdateRule) -> None:
+        self._task, self._rule = task, rule
+        self._found: dict[int, list[StackedGradient]] = {}
+
+    @property
+    def ways(self) -> list[StackedGradient]:
+        """Those that may work, the fastest first. The caller drops any that fails."""
+        # A task of random targets grows with the runs.
+        if self._task.size not in self._found:
+            self._found = {self._task.size: self._ways()}
+        return self._found[self._task.size]
+
+    def _ways(self) -> list[StackedGradient]:
+        task, traits = self._task, self._task.traits
+        if not self._rule.stacks or traits.model_differentiates or traits.loss_differentiates:
+            return []
+        ways: list[StackedGradient] = [perceptron] if (perceptron := stacked_perceptron(task)) else []
+        if task.objective.opaque:
+            ways.append(partial(_with_mapped_loss, task))
+        if traits.batch_first and not traits.loss_reads_weights:
+            ways.append(partial(_with_loss_outside, task))
+        return ways
+
+    def size(self, batch_size: int) -> int:
+        """How many copies to train at once."""
+        each = self._task.model.nbytes + batch_size * self._task.traits.example_bytes
+        fit = min(MOST_COPIES, int(STACK_BYTES // each))
+        return fit if fit >= 4 else 1
+
+
+def _with_mapped_loss(task: Task, weights: Weights, buffers: Weights, rows: Rows) -> tuple[Tensor, Weights]:
+    def loss(outputs: Any, labels: Any) -> Tensor:
+        with task.model.following_aliases():
+            return task.objective.value(*task.objective.checked(outputs, labels))[None]
+
+    losses = _mapped(task, weights, buffers, _joined(task, rows), len(rows), loss)
+    return losses, gradient(losses.sum(), weights)
+
+
+def _with_loss_outside(task: Task, weights: Weights, buffers: Weights, rows: Rows) -> tuple[Tensor, Weights]:
+    """The checks of a named loss look at the labels' values, which vmap does not allow."""
+    batch, objective, (count, size) = _joined(task, rows), task.objective, rows.shape
+    outputs = _mapped(task, weights, buffers, batch, count, lambda outputs, _: outputs)
+    checked = objective.checked(outputs, batch.labels) if objective.name else None
+    if objective.name and checked and not objective.uneven:
+        losses = objective.name.elementwise(checked[0], _like(*checked)).reshape(count, -1).mean(1)
+    else:
+        parts = (select_rows((outputs, batch.labels), slice(at, at + size)) for at in range(0, count * size, size))
+        losses = torch.stack([task.loss_of(*part)[0] for part in parts])
+    return losses, gradient(losses.sum(), weights)
+
+
+def _like(outputs: Tensor, labels: Tensor) -> Tensor:
+    return labels.to(outputs.dtype) if labels.is_floating_point() else labels
+
+
+def _joined(task: Task, rows: Rows) -> Batch:
+    """The copies' batches, one after another."""
+    if task.examples.stacked:
+        return task.take(rows.ravel())
+    batches = list(map(task.take, rows))
+    if len(forms := set(map(form, batches))) > 1 or None in forms:
+        raise NotImplementedError("batches of different forms cannot be mapped")
+    return concatenated(batches)
+
+
+def _mapped(
+    task: Task, weights: Weights, buffers: Weights, batch: Batch, count: int, finish: Callable[[Any, Any], Any]
+) -> Any:
+    """What `finish` makes of each copy's outputs and labels, joined along the first axis."""
+    model, finished, before = task.model, [], task.model.buffers()
+
+    def forward(weights: Weights, buffers: Weights, leaves: list[Tensor]) -> tuple[list[Tensor], Weights]:
+        inputs, labels = with_tensors(batch, leaves)
+        if buffers:
+            model.reset_buffers(buffers)
+        try:
+            with model.using(weights):
+                finished.append(finish(task.outputs(inputs, keep_state=True, under=Batching(mapped=True)), labels))
+            return tensors(finished[0]), model.buffers() if buffers else {}
+        finally:
+            if buffers:
+                model.reset_buffers(before)
+
+    leaves = [leaf.unflatten(0, (count, -1)) for leaf in tensors(batch)]
+    # The copies share their dropout masks, as a model and its reference do when they train apart.
+    results, moved = torch.vmap(forward, randomness="same")(weights, buffers, leaves)
+    buffers.update(map_tensors(Tensor.detach, moved))
+    return with_tensors(finished[0], [each.flatten(0, 1) for each in results])
