@@ -16,10 +16,10 @@ from threadpoolctl import threadpool_limits
 from timing import race
 
 import trainability as tr
+from trainability.numerics.intervals import t_interval
 from trainability.numerics.measuring.forecasting import forecast_columns, plain_rollouts
 from trainability.numerics.quantities import Floats
 from trainability.paper_checks.study.reporting.tables import Table
-from trainability.numerics.intervals import t_interval
 
 TASKS = {"scr": 5, "pmnist": 1}
 MOST_CHECKPOINTS = {"scr": 201, "pmnist": 21}

@@ -277,6 +277,14 @@ def gradient(value: Tensor, weights: Weights, **options: Any) -> Weights:
     return {name: part.to_dense() if part.is_sparse else part for name, part in zip(weights, parts, strict=True)}
 
 
+def used_gradient(value: Tensor, weights: Weights) -> Weights:
+    """Without the weights that the value does not depend on, which an optimiser then skips."""
+    if not value.requires_grad:
+        return {}
+    parts = zip(weights, torch.autograd.grad(value, list(weights.values()), allow_unused=True), strict=True)
+    return {name: part.to_dense() if part.is_sparse else part for name, part in parts if part is not None}
+
+
 def require_mass(mass: float) -> float:
     if not mass:
         raise ValueError("every label is ignored, so there is no loss")

@@ -169,8 +169,12 @@ def _fuse(optimizer: optim.Optimizer) -> None:
     """On a CPU, torch's fused Adam takes the same step several times faster than its default."""
     for group in optimizer.param_groups if type(optimizer) in (optim.Adam, optim.AdamW) else ():
         plain = not (group["capturable"] or group["differentiable"])
-        if plain and all(each.is_cpu and each.is_contiguous() for each in group["params"]):
+        if plain and all(each.is_cpu and _is_dense(each) for each in group["params"]):
             group.update(fused=True, foreach=False)
+
+
+def _is_dense(weight: Tensor) -> bool:
+    return weight.is_contiguous() or weight.is_contiguous(memory_format=torch.channels_last)
 
 
 def _live(
@@ -235,19 +239,24 @@ def _accumulate(weights: Weights, gradient: Weights, hooks: dict[str, GradientHo
     """Set each `.grad` as a backward pass would. Hooks see the whole mini-batch's gradient, not a chunk's."""
     if not hooks:
         for name, weight in weights.items():
-            weight.grad = gradient[name].contiguous()
+            weight.grad = _laid_out_like(weight, gradient[name]) if name in gradient else None
         return
     for weight in weights.values():
         weight.grad = None
     with intercepting(True):
-        for name, weight in reversed(weights.items()):
+        for name, weight in reversed([each for each in weights.items() if each[0] in gradient]):
             # Autograd may give two weights one tensor, and a hook may write to it.
             part, (on_gradient, after_accumulation) = gradient[name].clone(), hooks.get(name, ([], []))
             for hook in on_gradient:
                 part = part if (changed := hook(part)) is None else changed
-            weight.grad = part.to(weight.dtype).contiguous()
+            weight.grad = _laid_out_like(weight, part.to(weight.dtype))
             for hook in after_accumulation:
                 hook(weight)
+
+
+def _laid_out_like(weight: Tensor, part: Tensor) -> Tensor:
+    """A fused optimiser reads both as flat memory."""
+    return part if part.stride() == weight.stride() else torch.empty_like(weight).copy_(part)
 
 
 @torch.no_grad()

@@ -1,7 +1,8 @@
 """Judging a copy on examples, in blocks whose spread shows how much the choice of examples matters."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from trainability.numerics.backend.additivity import FAILURES
 from trainability.numerics.backend.losses.accuracy import hits
 from trainability.numerics.backend.task import Task, require_mass
-from trainability.numerics.backend.tensors import concatenated
+from trainability.numerics.backend.tensors import concatenated, select_rows
 from trainability.numerics.batches import Rows
 from trainability.numerics.quantities import Floats
 
@@ -36,36 +37,52 @@ def diverged() -> Score:
 @torch.no_grad()
 def score(task: Task, rows: Rows, seed: int, *, may_diverge: bool = True) -> Score:
     """Of the model as it is now. The rows should be in a random order."""
-    blocks = np.array_split(rows, min(BLOCKS, max(1, len(rows) // 2)))
-    totals, masses, right, counted, kept = np.zeros(len(blocks)), np.zeros(len(blocks)), 0, 0, []
-    most = max(2, int(task.chunk_bytes() // task.traits.example_bytes))
+    count = min(BLOCKS, max(1, len(rows) // 2))
+    block_of = np.arange(len(rows)) * count // len(rows)
+    totals, masses, right, counted, kept = np.zeros(count), np.zeros(count), 0, 0, []
     with task.model.seeded(seed):
-        for index, block in enumerate(blocks):
-            for part in task.chunks(most, block):
-                inputs, labels = task.take(part)
-                try:
-                    outputs = task.outputs(inputs)
-                    read = task.read_outputs(outputs)
-                except ValueError:
-                    # A distribution refuses the parameters that diverged weights give it.
-                    if may_diverge:
-                        return diverged()
-                    raise
-                if any(each.isnan().any() for each in read):
+        for places in _passes(task, block_of):
+            inputs, labels = task.take(rows[places])
+            try:
+                outputs = task.outputs(inputs)
+            except ValueError:
+                # A distribution refuses the parameters that diverged weights give it.
+                if may_diverge:
                     return diverged()
-                loss, mass = task.loss_of(outputs, labels)
-                totals[index] += loss.item() * mass
-                masses[index] += mass
-                if task.labelled and (found := hits(task.objective, outputs, labels, read)) is not None:
-                    right, counted = right + int(found.sum()), counted + found.numel()
-                if isinstance(outputs, Tensor) and task.traits.batch_first and _fits(kept, outputs):
-                    kept.append((outputs.detach(), labels))
+                raise
+            read = task.read_outputs(outputs)
+            if any(each.isnan().any() for each in read):
+                return diverged()
+            for block, loss, mass in _block_losses(task, outputs, labels, block_of[places]):
+                totals[block] += loss * mass
+                masses[block] += mass
+            if task.labelled and (found := hits(task.objective, outputs, labels, read)) is not None:
+                right, counted = right + int(found.sum()), counted + found.numel()
+            if isinstance(outputs, Tensor) and task.traits.batch_first and _fits(kept, outputs):
+                kept.append((outputs.detach(), labels))
         constant = _constant_loss(task, kept)
-    mean_mass = require_mass(masses.sum()) / len(blocks)
+    mean_mass = require_mass(masses.sum()) / count
     if not np.isfinite(totals).all():
         return diverged()
     terms = totals / mean_mass
     return Score(float(terms.mean()), right / counted if counted else math.nan, terms, masses / mean_mass, constant)
+
+
+def _passes(task: Task, block_of: Rows) -> Iterator[Rows]:
+    """The places that go through the model together. They span several blocks only if the outputs can be cut."""
+    places, most = np.arange(len(block_of)), max(4, int(task.chunk_bytes() // task.traits.example_bytes))
+    cut = task.examples.stacked and task.traits.batch_first and not task.traits.loss_reads_weights
+    for part in [places] if cut else [places[block_of == block] for block in np.unique(block_of)]:
+        yield from task.chunks(most, part)
+
+
+def _block_losses(task: Task, outputs: Any, labels: Any, blocks: Rows) -> Iterator[tuple[int, float, float]]:
+    """Each block among these examples, with its loss and its mass."""
+    found, firsts, sizes = (each.tolist() for each in np.unique(blocks, return_index=True, return_counts=True))
+    for block, first, size in zip(found, firsts, sizes, strict=True):
+        own = select_rows((outputs, labels), slice(first, first + size)) if len(found) > 1 else (outputs, labels)
+        loss, mass = task.loss_of(*own)
+        yield block, loss.item(), mass
 
 
 def _fits(kept: list, outputs: Tensor) -> bool:

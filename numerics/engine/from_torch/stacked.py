@@ -1,7 +1,6 @@
 """Mini-batch gradients of a stack of perceptrons, from batched matrix products. Nothing has to be compiled."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -66,7 +65,7 @@ class StackedPerceptron:
         self._targets = labels.reshape(len(inputs), -1).to(torch.int64 if classes else inputs.dtype)
 
     @torch.no_grad()
-    def __call__(self, weights: Weights, buffers: Any, rows: Rows) -> tuple[Tensor, Weights]:
+    def __call__(self, weights: Weights, rows: Rows) -> tuple[Tensor, Weights]:
         """Each copy's loss on its row of `rows`, and the gradients. Activations are (copies, units, examples)."""
         picks = torch.from_numpy(rows.ravel())
         values, sums = [self._inputs.index_select(0, picks).view(*rows.shape, -1).mT], []

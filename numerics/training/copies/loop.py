@@ -12,12 +12,12 @@ from torch import Tensor
 
 from trainability.numerics.backend.descent.optimizers import UpdateRule
 from trainability.numerics.backend.model.functional import Weights
-from trainability.numerics.backend.task import ONE_BATCH_BYTES, Task, gradient
+from trainability.numerics.backend.task import ONE_BATCH_BYTES, Task
 from trainability.numerics.backend.tensors import all_finite
 from trainability.numerics.batches import Rows
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.quantities import Floats
-from trainability.numerics.seeding import intercepting
+from trainability.numerics.training.copies.passes import Passes
 from trainability.numerics.training.copies.runs import Judged, Run, Trained, holding
 from trainability.numerics.training.copies.stacks import StackedGradient, Stacking
 
@@ -99,13 +99,14 @@ def _together(
 
     def of_batches(rows: Rows) -> tuple[Tensor, Weights]:
         try:
-            each, parts = way(weights, buffers, rows)
+            each, parts = way(passes, weights, buffers, rows)
         except Exception as error:
             raise _Refused from error
         losses.append(each.detach())
         return each, parts
 
-    with model.seeded(group[0].seed):
+    with model.seeded(group[0].seed) as generators:
+        passes = Passes(generators, mapped=True)
         for taken, rows in enumerate(batches, 1):
             step(partial(of_batches, rows))
             report(taken / len(batches))
@@ -122,20 +123,15 @@ def _alone(task: Task, rule: UpdateRule, run: Run, report: Callable[[float], Non
         name: start.tensors.get(name, each).detach().clone().requires_grad_() for name, each in model.weights.items()
     }
     online = np.full(len(run.batches), math.nan)
-    backward_draws = True
 
     def of_batch(taken: int) -> tuple[Tensor, Weights]:
-        nonlocal backward_draws
         rows = run.batches[taken]
         if len(rows) * task.traits.example_bytes > ONE_BATCH_BYTES and not task.indivisible:
             value, parts = task.loss_and_gradient(weights, map(task.take, task.chunks(rows=rows)), keep_state=True)
         else:
-            loss, _ = task.loss(task.take(rows), keep_state=True)
-            before = generators.draws
-            # Intercepting slows every operation, so it is dropped once a backward pass is seen to draw nothing.
-            with intercepting(backward_draws):
-                value, parts = loss.item(), gradient(loss, weights)
-            backward_draws = generators.draws > before
+            batch = task.take(rows)
+            loss, parts = passes(lambda: task.loss(batch, keep_state=True)[0], weights)
+            value = loss.item()
         if math.isnan(online[taken]):  # L-BFGS asks again within a step.
             online[taken] = value
         return torch.tensor(value), parts
@@ -144,6 +140,7 @@ def _alone(task: Task, rule: UpdateRule, run: Run, report: Callable[[float], Non
         holding(model, {**start.tensors, **weights}, train=model.as_written.training),
         model.seeded(run.seed) as generators,
     ):
+        passes = Passes(generators, mapped=False)
         step = rule.start(weights, keeps_state=start.keeps_state, forgotten=dict(start.forgotten))
         for taken in range(len(online)):
             try:

@@ -10,13 +10,14 @@ from torch import Tensor
 from trainability.numerics.backend.data.batch import Batch
 from trainability.numerics.backend.descent.optimizers import UpdateRule
 from trainability.numerics.backend.model.functional import Weights
-from trainability.numerics.backend.task import Task, gradient
-from trainability.numerics.backend.tensors import concatenated, form, map_tensors, select_rows, tensors, with_tensors
+from trainability.numerics.backend.task import Task
+from trainability.numerics.backend.tensors import concatenated, form, select_rows, tensors, with_tensors
 from trainability.numerics.backend.vmap_rules.batching import Batching
 from trainability.numerics.batches import Rows
 from trainability.numerics.engine.from_torch.stacked import stacked_perceptron
+from trainability.numerics.training.copies.passes import Passes
 
-StackedGradient = Callable[[Weights, Weights, Rows], tuple[Tensor, Weights]]
+StackedGradient = Callable[[Passes, Weights, Weights, Rows], tuple[Tensor, Weights]]
 """From weights, buffers and a batch for each copy, their losses and gradients. It updates the table of buffers."""
 
 MOST_COPIES = 32
@@ -41,7 +42,9 @@ class Stacking:
         task, traits = self._task, self._task.traits
         if not self._rule.stacks or traits.model_differentiates or traits.loss_differentiates:
             return []
-        ways: list[StackedGradient] = [perceptron] if (perceptron := stacked_perceptron(task)) else []
+        ways: list[StackedGradient] = []
+        if perceptron := stacked_perceptron(task):
+            ways.append(lambda passes, weights, buffers, rows: perceptron(weights, rows))
         if task.objective.opaque:
             ways.append(partial(_with_mapped_loss, task))
         if traits.batch_first and not traits.loss_reads_weights:
@@ -55,26 +58,31 @@ class Stacking:
         return fit if fit >= 4 else 1
 
 
-def _with_mapped_loss(task: Task, weights: Weights, buffers: Weights, rows: Rows) -> tuple[Tensor, Weights]:
+def _with_mapped_loss(
+    task: Task, passes: Passes, weights: Weights, buffers: Weights, rows: Rows
+) -> tuple[Tensor, Weights]:
     def loss(outputs: Any, labels: Any) -> Tensor:
         with task.model.following_aliases():
             return task.objective.value(*task.objective.checked(outputs, labels))[None]
 
-    losses = _mapped(task, weights, buffers, _joined(task, rows), len(rows), loss)
-    return losses, gradient(losses.sum(), weights)
+    return passes(partial(_mapped, task, weights, buffers, _joined(task, rows), len(rows), loss), weights)
 
 
-def _with_loss_outside(task: Task, weights: Weights, buffers: Weights, rows: Rows) -> tuple[Tensor, Weights]:
+def _with_loss_outside(
+    task: Task, passes: Passes, weights: Weights, buffers: Weights, rows: Rows
+) -> tuple[Tensor, Weights]:
     """The checks of a named loss look at the labels' values, which vmap does not allow."""
     batch, objective, (count, size) = _joined(task, rows), task.objective, rows.shape
-    outputs = _mapped(task, weights, buffers, batch, count, lambda outputs, _: outputs)
-    checked = objective.checked(outputs, batch.labels) if objective.name else None
-    if objective.name and checked and not objective.uneven:
-        losses = objective.name.elementwise(checked[0], _like(*checked)).reshape(count, -1).mean(1)
-    else:
+
+    def losses() -> Tensor:
+        outputs = _mapped(task, weights, buffers, batch, count, lambda outputs, _: outputs)
+        checked = objective.checked(outputs, batch.labels) if objective.name else None
+        if objective.name and checked and not objective.uneven:
+            return objective.name.elementwise(checked[0], _like(*checked)).reshape(count, -1).mean(1)
         parts = (select_rows((outputs, batch.labels), slice(at, at + size)) for at in range(0, count * size, size))
-        losses = torch.stack([task.loss_of(*part)[0] for part in parts])
-    return losses, gradient(losses.sum(), weights)
+        return torch.stack([task.loss_of(*part)[0] for part in parts])
+
+    return passes(losses, weights)
 
 
 def _like(outputs: Tensor, labels: Tensor) -> Tensor:
@@ -97,20 +105,23 @@ def _mapped(
     """What `finish` makes of each copy's outputs and labels, joined along the first axis."""
     model, finished, before = task.model, [], task.model.buffers()
 
-    def forward(weights: Weights, buffers: Weights, leaves: list[Tensor]) -> tuple[list[Tensor], Weights]:
-        inputs, labels = with_tensors(batch, leaves)
+    def forward(*flat: Tensor) -> tuple[Tensor, ...]:
+        """Flat, because vmap takes longer over nested arguments than a small model takes to run."""
+        parts = iter(flat)
+        own, moving = (dict(zip(names, parts, strict=False)) for names in (weights, buffers))
+        inputs, labels = with_tensors(batch, list(parts))
         if buffers:
-            model.reset_buffers(buffers)
+            model.reset_buffers(moving)
         try:
-            with model.using(weights):
+            with model.using(own):
                 finished.append(finish(task.outputs(inputs, keep_state=True, under=Batching(mapped=True)), labels))
-            return tensors(finished[0]), model.buffers() if buffers else {}
+            return *map(model.buffers().get, buffers), *tensors(finished[0])
         finally:
             if buffers:
                 model.reset_buffers(before)
 
     leaves = [leaf.unflatten(0, (count, -1)) for leaf in tensors(batch)]
-    # The copies share their dropout masks, as a model and its reference do when they train apart.
-    results, moved = torch.vmap(forward, randomness="same")(weights, buffers, leaves)
-    buffers.update(map_tensors(Tensor.detach, moved))
+    # The copies may share their random draws, as a model and its reference do when they train apart.
+    results = iter(torch.vmap(forward, randomness="same")(*weights.values(), *buffers.values(), *leaves))
+    buffers.update({name: next(results).detach() for name in buffers})
     return with_tensors(finished[0], [each.flatten(0, 1) for each in results])

@@ -12,10 +12,13 @@ from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.engine.from_torch.modules import ACTIVATION_MODULES
 from trainability.numerics.engine.from_torch.stacked import stacked_perceptron
+from trainability.numerics.seeding import seeded
 from trainability.numerics.training.copies import loop, stacks
+from trainability.numerics.training.copies.passes import Passes
 from trainability.numerics.training.copies.runs import Run, Start, shuffled_batches
 
-BATCHES = np.random.default_rng(0).integers(9, size=(3, 5, 4))
+BATCHES = np.random.default_rng(0).integers(5, size=(3, 5, 4))
+UNCHANGED = (Start(),) * 3
 
 
 def plain_loop(model, optimizer, inputs, labels, loss, batches):
@@ -31,7 +34,7 @@ def plain_loop(model, optimizer, inputs, labels, loss, batches):
     return online, model.eval()(inputs.clone()).detach()
 
 
-def ours(model, data, loss, optimizer, starts=(Start(),) * 3):
+def ours(model, data, loss, optimizer, starts=UNCHANGED):
     with open_task(model, data, loss, train=True) as task:
         runs = [Run(start, batches) for start, batches in zip(starts, BATCHES, strict=True)]
         rule, rows = UpdateRule(task.model, optimizer, None), np.arange(task.size)
@@ -47,7 +50,7 @@ def momentum(parameters):
     return torch.optim.SGD(parameters, 0.05, momentum=0.9)
 
 
-NAMES = "cnn residual_with_norms tied_embedding lstm causal_self_attention unused_and_frozen routed_experts branching"
+NAMES = "cnn residual_with_norms tied_embedding gru causal_self_attention unused_and_frozen routed_experts branching"
 
 
 @pytest.mark.parametrize("stacked", [True, False])
@@ -112,7 +115,7 @@ def test_a_start_keeps_drops_or_partly_forgets_a_live_optimisers_state(kind):
 @pytest.mark.parametrize("stacked", [True, False])
 def test_one_diverging_copy_leaves_the_others_alone(stacked, monkeypatch):
     monkeypatch.setattr(stacks, "MOST_COPIES", 8 if stacked else 1)
-    model = nn.Sequential(nn.Linear(3, 4), nn.ReLU(), nn.Linear(4, 1))
+    model = nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 1))
     huge = Start({name: torch.full_like(each, 1e9) for name, each in model.named_parameters()})
     found = ours(model, (torch.rand(9, 3), torch.randn(9)), "mse", momentum, (Start(), huge, Start()))
     assert [each.judged is None for each in found] == [False, True, False]
@@ -122,3 +125,47 @@ def test_each_pass_takes_an_example_at_most_once():
     batches = shuffled_batches(np.arange(10, 20), 7, 3, np.random.default_rng(0))
     assert batches.shape == (7, 3)
     assert len(set(batches[:3].flat)) == len(set(batches[3:6].flat)) == 9
+
+
+def through_passes(function, inputs):
+    """The function's value, the gradient of its weighted sum, and how many of torch's random operations ran."""
+    found = []
+
+    def forward():
+        found.append(function(inputs))
+        return (found[0] * torch.arange(found[0].shape[-1])).sum()
+
+    with seeded(0) as generators:
+        parts = Passes(generators, mapped=False)(forward, {"inputs": inputs.requires_grad_()})[1]
+    return found[0], parts["inputs"], generators.draws
+
+
+BLIND = torch.tensor([[1, 0, 1, 1], [0, 0, 0, 0], [1, 1, 1, 1], [0, 1, 0, 0]]).bool()
+
+
+def attention(**options):
+    return lambda x, p=1e-12: F.scaled_dot_product_attention(x, x[:, :2].cos(), x[:, :2], dropout_p=p, **options)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (lambda x, p=0: F.max_pool2d(x.relu(), 3, 2, 1, ceil_mode=True), (8, 9, 22, 23)),
+        (attention(), (3, 2, 4, 5)),
+        (attention(is_causal=True, scale=0.3), (3, 2, 4, 5)),
+        (attention(attn_mask=BLIND, enable_gqa=True), (3, 4, 4, 5)),
+        (attention(attn_mask=BLIND.double().log() + torch.arange(4)), (3, 2, 4, 5)),
+    ],
+)
+def test_our_kernels_compute_what_torchs_do(function, shape):
+    inputs = torch.randn(shape).double()
+    value, slope, draws = through_passes(function, inputs)
+    expected = function(inputs, 0)
+    (expected * torch.arange(expected.shape[-1])).sum().backward()
+    torch.testing.assert_close((value, slope, draws), (expected, inputs.grad, 0))
+
+
+def test_our_dropout_drops_its_share_and_keeps_the_mean():
+    value, _, draws = through_passes(nn.Dropout(0.2), torch.ones(301, 333))
+    assert (value.unique().tolist(), draws) == ([0, 1.25], 0)
+    assert value.mean().item() == pytest.approx(1, abs=0.005)

@@ -123,8 +123,9 @@ def _partial(call: partial[Any]) -> Parts:
 
 def _builtin_method(method: Any) -> Parts:
     """Such as `outputs.append`, or a function of a module written in C."""
-    owners = [] if isinstance(method.__self__, types.ModuleType) else [method.__self__]
-    return Parts(owners, lambda owner: getattr(owner, method.__name__))
+    if isinstance(method.__self__, types.ModuleType | None):
+        return Parts([], lambda: method)
+    return Parts([method.__self__], lambda owner: getattr(owner, method.__name__))
 
 
 TAKE_APART: dict[type, Callable[[Any], Parts]] = {

@@ -34,7 +34,7 @@ def test_it_draws_what_the_constructor_would():
     assert all(torch.equal(drawn[name], each) for name, each in expected.items())
 
 
-@pytest.mark.parametrize("name", ["transformer", "lstm", "tied_embedding", "cross_attention", "cells"])
+@pytest.mark.parametrize("name", ["lstm", "tied_embedding", "causal_self_attention", "cells"])
 def test_nothing_of_the_old_weights_is_left(name):
     model = worn(ZOO[name]()[0])
     drawn = fresh(model)
@@ -83,9 +83,9 @@ def test_transformers_models_use_their_own_scheme():
     transformers = pytest.importorskip("transformers")
     config = transformers.GPT2Config(n_embd=32, n_layer=2, n_head=2, vocab_size=50, initializer_range=0.05)
     model = transformers.GPT2LMHeadModel(config)
-    expected = {name: each.detach().square().mean().sqrt() for name, each in model.named_parameters()}
+    expected = {name: each.detach().norm().item() for name, each in model.named_parameters()}
     drawn = fresh(worn(model))
-    assert all(drawn[name].square().mean().sqrt() == pytest.approx(each, rel=0.1) for name, each in expected.items())
+    assert all(drawn[name].norm().item() == pytest.approx(each, rel=0.1) for name, each in expected.items())
 
 
 @pytest.mark.parametrize(

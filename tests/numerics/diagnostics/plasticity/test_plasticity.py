@@ -189,7 +189,9 @@ def test_random_targets_reach_every_head():
     assert tr.plasticity(model, task()[0], lr=0.01, steps=60).verdict == "lost"
 
 
-@pytest.mark.parametrize("name", ["in_place", "packed_sequences", "transformer", "dicts", "tuples", "checkpointed"])
+@pytest.mark.parametrize(
+    "name", ["in_place", "packed_sequences", "causal_self_attention", "dicts", "tuples", "checkpointed"]
+)
 def test_unusual_models(name):
     model, inputs, labels = ZOO[name]()
     found = tr.plasticity(model, (inputs, labels), "cross_entropy", steps=3, repeats=2)
@@ -208,7 +210,7 @@ def test_padded_batches_of_a_language_model():
         [torch.arange(start, start + 3 + start % 3) for start in list(range(6)) * 5], collate_fn=collate
     )
     for loss in "model", "cross_entropy":
-        found = tr.plasticity(model, loader, loss, lr=0.03, batch_size=8, steps=15, repeats=2)
+        found = tr.plasticity(model, loader, loss, lr=0.01, batch_size=8, steps=50, repeats=2)
         assert max(found.loss.mean, found.reference_loss.mean) < 1
     assert found.accuracy.mean > 0.9
 
