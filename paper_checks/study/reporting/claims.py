@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
+from trainability.numerics.intervals import Interval, mean_of_known, t_interval
 from trainability.numerics.quantities import Columns
 from trainability.paper_checks.study.reporting.results import load_results
-from trainability.numerics.intervals import Interval, mean_of_known, t_interval
 from trainability.paper_checks.study.scoring.paper import BASELINES, READINESS, TABLE_2
 from trainability.paper_checks.study.scoring.ranking import run_accuracies
 from trainability.paper_checks.study.storage.arrays import StudyArrays, of_remedy

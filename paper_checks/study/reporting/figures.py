@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from trainability.numerics import display
+from trainability.numerics.intervals import mean_of_known, t_margin
 from trainability.numerics.measuring.outcome import OUTCOMES, TRUNCATED
 from trainability.paper_checks.study.reporting.accuracy_figure import accuracies
-from trainability.paper_checks.study.scoring.intervals import mean_of_known, t_margin
 from trainability.paper_checks.study.scoring.paper import BASELINES, READINESS
 from trainability.paper_checks.study.scoring.ranking import diagnostic_columns
 from trainability.paper_checks.study.scoring.summary import Summary

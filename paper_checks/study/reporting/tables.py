@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
+from trainability.numerics.intervals import Interval
 from trainability.numerics.measuring.outcome import OUTCOMES
 from trainability.numerics.quantities import SCOPE_OF_READINESS
-from trainability.paper_checks.study.scoring.intervals import Interval
 from trainability.paper_checks.study.scoring.outcomes import ByOutcome, OutcomeScores
 from trainability.paper_checks.study.scoring.paper import TABLE_2
 from trainability.paper_checks.study.scoring.ranking import Scores

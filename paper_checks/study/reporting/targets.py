@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from trainability.paper_checks.study.scoring.intervals import Interval, t_interval
+from trainability.numerics.intervals import Interval, t_interval
 from trainability.paper_checks.study.scoring.summary import Summary
 
 if TYPE_CHECKING:

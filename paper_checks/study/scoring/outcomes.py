@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from trainability.numerics.intervals import Interval, t_interval
 from trainability.numerics.measuring.outcome import OUTCOMES, REPEATS
 from trainability.numerics.quantities import Columns
 from trainability.paper_checks.study.scoring import rules
-from trainability.paper_checks.study.scoring.intervals import Interval, t_interval
 from trainability.paper_checks.study.scoring.ranking import diagnostic_columns, predictions
 from trainability.paper_checks.study.storage.arrays import StudyArrays
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from trainability.numerics.diagnostics.table import DIAGNOSTICS
+from trainability.numerics.intervals import Interval, mean_of_known, t_interval
 from trainability.numerics.measuring.outcome import OUTCOMES, REPEATS
 from trainability.numerics.quantities import Floats
-from trainability.numerics.intervals import Interval, mean_of_known, t_interval
 
 Scores = dict[str, dict[int, Interval]]
 """An interval for each diagnostic and horizon."""

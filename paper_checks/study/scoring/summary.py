@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trainability.numerics.intervals import Interval, t_interval
 from trainability.numerics.quantities import Columns
 from trainability.paper_checks.study.scoring import rules
-from trainability.paper_checks.study.scoring.intervals import Interval, t_interval
 from trainability.paper_checks.study.scoring.outcomes import OutcomeScores, score_outcomes
 from trainability.paper_checks.study.scoring.ranking import (
     Scores,
