@@ -26,6 +26,8 @@ class Need(Flag):
     SMOOTHNESS = auto()
     LR = auto()
     """The user's step size."""
+    LEARNING = auto()
+    """A copy that learns some of the task with the user's optimiser."""
     TRAINING_RUN = auto()
     """The run that made the checkpoint, which only the benchmarks know."""
 
@@ -64,6 +66,7 @@ _ROWS = (
     DiagnosticRow("best_lr", 1, _NOISE | Need.SMOOTHNESS, "first_steps:best_lr", "with lr"),
     DiagnosticRow("relative_lr", -1, _NOISE | Need.SMOOTHNESS | Need.LR, "first_steps:relative_lr", "with lr"),
     DiagnosticRow("forecast", 1, Need.LR, "first_steps:forecast", "with lr"),
+    DiagnosticRow("probe", 1, Need.LEARNING, "probe.any_model:probe", "never"),
     DiagnosticRow("age", -1, Need.TRAINING_RUN, None, "never"),
 )
 DIAGNOSTICS = {row.name: row for row in _ROWS}

@@ -95,6 +95,14 @@ OptimizerName = Literal["adam", "sgd"]
 """The optimisers that the kernels have, and so those that the benchmarks offer."""
 
 
+class Pacing(NamedTuple):
+    """A departure from the optimiser's own settings, for one short spell of learning without weight decay."""
+
+    factors: NDArray[np.float64]
+    """Each step's size over the optimiser's."""
+    beta1: float
+
+
 class OptimizerSettings(NamedTuple):
     name: str
     lr: float
@@ -110,16 +118,18 @@ class OptimizerSettings(NamedTuple):
         """What weight decay leaves of a weight in one step."""
         return 1 - self.lr * self.weight_decay
 
-    def schedule(self, steps_taken: int, steps: int) -> NDArray[np.float32]:
-        """For each of Adam's next steps t, the step size lr/(1 − β₁ᵗ) and the factor 1/√(1 − β₂ᵗ) on √v.
+    def schedule(self, steps_taken: int, steps: int, pacing: Pacing | None = None) -> NDArray[np.float32]:
+        """For each of Adam's next steps t, the step size lr/(1 − β₁ᵗ), the factor 1/√(1 − β₂ᵗ) on √v, and 1 − β₁.
 
         SGD's schedule is empty.
         """
         if not self.adam:
-            return np.empty((0, 2), np.float32)
+            return np.empty((0, 3), np.float32)
         t = np.arange(steps_taken + 1, steps_taken + steps + 1)
-        corrections = -np.expm1(np.log([BETA1, BETA2]) * t[:, None])
-        return np.column_stack([self.lr / corrections[:, 0], corrections[:, 1] ** -0.5]).astype(np.float32)
+        factors, beta1 = pacing or (1.0, BETA1)
+        corrections = -np.expm1(np.log([beta1, BETA2]) * t[:, None])
+        columns = self.lr * factors / corrections[:, 0], corrections[:, 1] ** -0.5, np.full(steps, 1 - beta1)
+        return np.column_stack(columns).astype(np.float32)
 
 
 class OptimizerState(NamedTuple):

@@ -1,4 +1,4 @@
-"""Many networks learn one task, each from a new optimiser state and on the same batches."""
+"""Many networks learn one task, each from a new optimiser state and one example at a time."""
 
 from collections.abc import Callable, Iterator
 
@@ -18,33 +18,38 @@ def summarised_online_losses(
     network: Architecture,
     layers: Layers,
     examples: ExampleTable,
-    batches: NDArray[np.int64],
+    rows: NDArray[np.int64],
     optimizer: OptimizerSettings,
     summarise: Callable[[Floats], Floats],
 ) -> Floats:
-    """For each network, a summary of the loss that each batch had before the step on it.
+    """For each network, a summary of the loss that each of the `rows` had before the step on it.
 
-    `batches` is (steps, batch size). `summarise` gets a few networks at a time, as (networks, steps).
+    `summarise` gets a few networks at a time, as (networks, steps).
     No network's numbers depend on which others it is run with.
     """
-    # A smooth unit that saturates has gradients as small as Adam's ε.
-    if network.is_narrow and network.activation == "relu":
-        network, layers, examples = fold_constant_inputs(network, layers, examples, adam=optimizer.adam)
     route = narrow_online_outputs if network.is_narrow else _wide_online_outputs
-    targets, summaries = examples.targets[batches.ravel()], {}
-    for members, outputs in route(network, layers, examples, batches, optimizer):
+    targets, summaries = examples.targets[rows], {}
+    for members, outputs in route(*folded_for(optimizer, network, layers, examples), rows, optimizer):
         losses, _ = example_losses(network.loss, np.ascontiguousarray(outputs), targets)
-        by_step = losses.reshape(len(members), *batches.shape).mean(axis=2)
-        summaries.update(zip(members, summarise(by_step), strict=True))
+        summaries.update(zip(members, summarise(losses), strict=True))
     return np.array([summaries[member] for member in range(len(layers[0]))])
+
+
+def folded_for(
+    optimizer: OptimizerSettings, network: Architecture, layers: Layers, examples: ExampleTable
+) -> tuple[Architecture, Layers, ExampleTable]:
+    """Only narrow ReLU networks are folded: a smooth unit that saturates has gradients as small as Adam's ε."""
+    if network.is_narrow and network.activation == "relu":
+        return fold_constant_inputs(network, layers, examples, adam=optimizer.adam)
+    return network, layers, examples
 
 
 def _wide_online_outputs(
     network: Architecture,
     layers: Layers,
     examples: ExampleTable,
-    batches: NDArray[np.int64],
+    rows: NDArray[np.int64],
     optimizer: OptimizerSettings,
 ) -> Iterator[tuple[Members, Singles]]:
     for member in np.arange(len(layers[0]))[:, None]:
-        yield member, WideLearner(network, optimizer, [layer[member] for layer in layers]).learn(examples, batches.T)
+        yield member, WideLearner(network, optimizer, [layer[member] for layer in layers]).learn(examples, rows[None])

@@ -9,6 +9,7 @@ import numpy as np
 
 from trainability.numerics.arguments import horizons
 from trainability.numerics.batches import Rows, draw_batches
+from trainability.numerics.diagnostics.probe.perceptrons import probe_networks
 from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, OptimizerSettings, RolloutPlan
 from trainability.numerics.engine.online import summarised_online_losses
 from trainability.numerics.engine.passes import with_bias_input
@@ -87,11 +88,13 @@ class EngineMeasurer:
         layers, columns = self.network.split(as_vectors(checkpoints)), {}
 
         def learn(batches: Rows, summarise: Callable[[Floats], Floats]) -> Floats:
-            rows = held_out.picks[batches]
+            rows = held_out.picks[batches[:, 0]]
             return summarised_online_losses(self.network, layers, held_out.table, rows, self.optimizer, summarise)
 
         if "outcome" in self.settings.measure:
             columns |= outcome_columns(learn, len(held_out.picks), 1, self.settings, run, task)
+        if "probe" in self.settings.measure:
+            columns["probe"] = probe_networks(self.network, layers, held_out, self.optimizer)
         return columns
 
     @np.errstate(all="ignore")

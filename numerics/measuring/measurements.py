@@ -14,6 +14,7 @@ from trainability.numerics.training.checkpoints import Checkpoints
 # A diagnostic belongs to the first of these whose needs it shares, or else it comes with the gain.
 _COSTLY: dict[Quantity, Need] = {
     "smoothness": Need.SMOOTHNESS,
+    "probe": Need.LEARNING,
     "forecast": Need.LR,
     "ranks": Need.REPRESENTATION | Need.ENTK | Need.HESSIAN | Need.UNITS,
 }

@@ -14,9 +14,10 @@ from trainability.numerics.engine.network import (
     Layers,
     OptimizerSettings,
     OptimizerState,
+    Pacing,
     RolloutPlan,
 )
-from trainability.numerics.engine.passes import with_bias_input
+from trainability.numerics.engine.passes import example_losses, with_bias_input
 from trainability.numerics.engine.reductions import are_living, keep_first_units
 
 Members = NDArray[np.intp]
@@ -41,10 +42,18 @@ class _Groups:
         scratch[0, ends - 1] = np.array(network.bias_inputs)[:, None]
         self._arguments = (np.array(network.sizes, np.int64), network.codes, self.weights, scratch)
 
-    def descend(self, stream: Singles, steps_taken: int = 0, *, carry: bool = False) -> Singles:
+    def descend(
+        self, stream: Singles, steps_taken: int = 0, *, carry: bool = False, pacing: Pacing | None = None
+    ) -> Singles:
         """Step through the stream; return the last group's outputs as (outputs, examples, lanes)."""
         examples, optimizer, batch_size = stream.shape[1] - QUAD + 1, self._optimizer, self._batch_size
-        schedule = optimizer.schedule(steps_taken, examples // batch_size)
+        if pacing and not optimizer.adam:  # The kernel knows one step size for SGD, so each step is a call.
+            parts, shares = [], self._shares.copy()
+            for first, factor in zip(range(0, examples, batch_size), pacing.factors, strict=True):
+                self._shares[:] = factor * shares
+                parts.append(self.descend(stream[:, first : first + batch_size + QUAD - 1].copy()))
+            return np.concatenate(parts, axis=1)
+        schedule = optimizer.schedule(steps_taken, examples // batch_size, pacing)
         outputs = np.empty((self._outputs, *stream.shape[1:]), np.float32)
         rule = float(optimizer.keep), carry, self.gradients, self.moments, schedule
         kernels.descend(*self._arguments, stream, self._shares, batch_size, *rule, outputs)
@@ -133,7 +142,7 @@ def narrow_rollouts(
     """See `rollout_losses`. Eight rollouts run side by side, and all networks share each gathered stream."""
     columns, optimizer = _columns(examples), OptimizerSettings("sgd", plan.lr)
     rollouts, _, batch_size = plan.batches.shape
-    everything = _stream(columns, np.broadcast_to(np.arange(len(plan.shares)), (LANES, len(plan.shares))))
+    everything = _in_every_lane(examples, np.arange(len(plan.shares)))
     stacks = [
         (_Groups(shape, len(members), optimizer, batch_size), _flatten(weights)[:, :, None], members)
         for shape, weights, members in _stacks_of_one_shape(network, layers, examples)
@@ -157,17 +166,45 @@ def narrow_rollouts(
     return losses[:, :rollouts]
 
 
+def _in_eights(
+    network: Architecture, layers: Layers, examples: ExampleTable, optimizer: OptimizerSettings, batch_size: int
+) -> Iterator[tuple[Members, _Groups]]:
+    """The networks in groups of up to eight, each with a new optimiser state."""
+    for shape, weights, members in _stacks_of_one_shape(network, layers, examples):
+        starts = _flatten(weights)
+        for first in range(0, len(members), LANES):
+            group, some = _Groups(shape, 1, optimizer, batch_size), slice(first, first + LANES)
+            group.weights[0, :, : len(members[some])] = starts[some].T
+            yield members[some], group
+
+
+def _in_every_lane(examples: ExampleTable, rows: NDArray[np.int64]) -> Singles:
+    return _stream(_columns(examples), np.broadcast_to(rows.ravel(), (LANES, rows.size)))
+
+
 def narrow_online_outputs(
+    network: Architecture, layers: Layers, examples: ExampleTable, rows: NDArray[np.int64], optimizer: OptimizerSettings
+) -> Iterator[tuple[Members, Singles]]:
+    """Eight networks at a time learn the same rows: their outputs before each step, as (networks, steps, units)."""
+    stream = _in_every_lane(examples, rows)
+    for members, group in _in_eights(network, layers, examples, optimizer, 1):
+        yield members, group.descend(stream).T[: len(members)]
+
+
+def narrow_paced_losses(
     network: Architecture,
     layers: Layers,
     examples: ExampleTable,
     batches: NDArray[np.int64],
     optimizer: OptimizerSettings,
-) -> Iterator[tuple[Members, Singles]]:
-    """Eight networks at a time learn the same batches: their outputs before each step, (networks, examples, units)."""
-    stream = _stream(_columns(examples), np.broadcast_to(batches.ravel(), (LANES, batches.size)))
-    for shape, weights, members in _stacks_of_one_shape(network, layers, examples):
-        for first in range(0, len(members), LANES):
-            starts, group = _flatten(weights)[first : first + LANES], _Groups(shape, 1, optimizer, batches.shape[1])
-            group.weights[0, :, : len(starts)] = starts.T
-            yield members[first : first + LANES], group.descend(stream).T[: len(starts)]
+    pacing: Pacing,
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """See `paced_losses`."""
+    rows, counts = np.unique(batches, return_counts=True)
+    stream, distinct = _in_every_lane(examples, batches), _in_every_lane(examples, rows)
+    targets, (online, final) = examples.targets[batches.ravel()], np.empty((2, len(layers[0])))
+    for members, group in _in_eights(network, layers, examples, optimizer, batches.shape[1]):
+        outputs = np.ascontiguousarray(group.descend(stream, pacing=pacing).T[: len(members)])
+        online[members] = example_losses(network.loss, outputs, targets)[0].mean(axis=1)
+        final[members] = group.losses(distinct, counts / batches.size)[0, : len(members)]
+    return online, final

@@ -11,14 +11,13 @@ from typing import Any
 from trainability.numerics.engine.activations import RELU
 from trainability.numerics.engine.compiling import helper, inlined, kernel
 from trainability.numerics.engine.layout import LANES, QUAD
-from trainability.numerics.engine.network import BETA1, BETA2, EPSILON
+from trainability.numerics.engine.simd.adam import adam_step
 from trainability.numerics.engine.simd.instructions import (
     at_least,
     flush_denormals,
     if_positive,
     nonzero_bits,
     restore_float_mode,
-    sqrt,
     sum_examples,
 )
 from trainability.numerics.engine.simd.nonlinear import activate, apply_loss
@@ -102,7 +101,6 @@ def descend(
     activation, loss = codes
     count, stride, width = groups.shape[1], stream.shape[1], sizes[len(sizes) - 1]
     values, deltas = quads(scratch), quads(scratch) + scratch.shape[1]
-    first, second = lanes(moments), lanes(moments) + count
     for group in range(len(groups)):
         weights, gradient = lanes(groups) + group * count, lanes(gradients) + group * count
         for step in range((stride - QUAD + 1) // batch_size):
@@ -115,13 +113,7 @@ def descend(
                     deltas[end + i] *= quads(shares)[quad]
                 _backward(sizes, activation, weights + count, gradient + count, values + end, deltas + end)
             if len(schedule) > 0:
-                rate, correction = singles(schedule)[2 * step], singles(schedule)[2 * step + 1]
-                for i in range(count):
-                    slope = gradient[i]
-                    mean = first[i] + (1 - BETA1) * (slope - first[i])
-                    square = BETA2 * second[i] + (1 - BETA2) * slope * slope
-                    weights[i] = keep * weights[i] - rate * mean / (sqrt(square) * correction + EPSILON)
-                    gradient[i], first[i], second[i] = 0.0, mean, square
+                adam_step(weights, gradient, moments, count, keep, schedule, step)
             elif carry:
                 add_changes(weights, gradient, count)
             else:

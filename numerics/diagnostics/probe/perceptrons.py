@@ -1,0 +1,17 @@
+"""The probe of many perceptrons, on the engine."""
+
+import numpy as np
+
+from trainability.numerics.diagnostics.probe.design import probe_plan, probe_value
+from trainability.numerics.engine.network import BETA1, Architecture, Layers, OptimizerSettings, Pacing
+from trainability.numerics.engine.paced import paced_losses
+from trainability.numerics.quantities import Floats
+from trainability.numerics.testbeds.tasks import TaskData
+
+
+def probe_networks(network: Architecture, layers: Layers, task: TaskData, optimizer: OptimizerSettings) -> Floats:
+    """For a task that is learnt one example at a time. NaN if it has too few examples."""
+    if (plan := probe_plan(len(task.picks), 1)) is None:
+        return np.full(len(layers[0]), np.nan)
+    pacing = Pacing(plan.pace, plan.momentum(BETA1))
+    return probe_value(*paced_losses(network, layers, task.table, task.picks[plan.batches], optimizer, pacing))
