@@ -76,6 +76,8 @@ def example_losses(loss: str, outputs: Array, targets: Array) -> tuple[NDArray[n
         margins = outputs * targets
         return -special.log_expit(margins).mean(axis=-1), -targets * special.expit(-margins) / margins.shape[-1]
     if loss == "cross_entropy":
-        logarithms = special.log_softmax(outputs, axis=-1)
+        # On a small batch, scipy's log_softmax spends longer on its checks than on this.
+        shifted = outputs - outputs.max(axis=-1, keepdims=True)
+        logarithms = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
         return -np.sum(targets * logarithms, axis=-1), np.exp(logarithms) - targets
     raise ValueError(f"the engine has no loss {loss!r}")
