@@ -1,0 +1,51 @@
+"""The probe of any torch model."""
+
+import math
+
+import numpy as np
+import torch
+
+from trainability.numerics.backend.descent.optimizers import DEFAULT_LR, UpdateRule
+from trainability.numerics.backend.inspection import open_task
+from trainability.numerics.backend.per_example.gram import Unmeasurable
+from trainability.numerics.backend.task import Task
+from trainability.numerics.batches import Rows
+from trainability.numerics.diagnostics.diagnosis import Diagnostic
+from trainability.numerics.diagnostics.passes import Passes
+from trainability.numerics.diagnostics.plasticity.scores import score
+from trainability.numerics.diagnostics.probe.design import SHARE, ProbePlan, probe_plan, probe_value
+from trainability.numerics.progress import Progress, silent
+from trainability.numerics.training.copies.loop import train_copies
+from trainability.numerics.training.copies.runs import Run, Start
+
+
+def probe(passes: Passes) -> Diagnostic:
+    """In train mode, whatever mode the other diagnostics are measured in."""
+    given, options = passes.task, passes.options
+    if options.batch_size is None or (plan := probe_plan(given.size, options.batch_size)) is None:
+        raise Unmeasurable(f"the probe needs a batch_size, and {SHARE} times as many examples")
+    if options.optimizer is None:
+        optimizer, lr = torch.optim.Adam, DEFAULT_LR if options.lr is None else options.lr
+    else:
+        optimizer, lr = options.optimizer, options.lr
+    order = np.random.default_rng(options.seed).permutation(given.size)
+    with open_task(given.model.as_written, given, given.objective, train=True, seed=options.seed) as task:
+        rule = UpdateRule(task.model, given.model.follow_training(optimizer), lr)
+        value = probe_task(task, rule, plan, order, options.seed, passes.progress)
+    convention = f"minus the online loss of one pass with {rule.description} in batches of {options.batch_size}, predicted"
+    notes = ("learning diverges",) if value == -math.inf else ()
+    return Diagnostic(value, convention, plan.batches.size, "estimate", notes=notes)
+
+
+def probe_task(
+    task: Task, rule: UpdateRule, plan: ProbePlan, order: Rows, seed: int, progress: Progress = silent
+) -> float:
+    """For a task whose examples would be learnt in this order."""
+    batches = order[plan.batches]
+
+    def final_loss(_: Run) -> float:
+        return score(task, batches.ravel(), seed).loss
+
+    paced = rule.paced(plan.pace.tolist(), plan.momentum)
+    [(online, final)] = train_copies(task, paced, [Run(Start(), batches, seed)], final_loss, progress)
+    return float(probe_value(online.mean(), math.inf if final is None else final))
