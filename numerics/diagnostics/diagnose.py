@@ -12,6 +12,7 @@ from torch import nn
 
 from trainability.numerics import quantities
 from trainability.numerics.arguments import non_negative, one_of, whole_number
+from trainability.numerics.backend.descent.optimizers import OptimizerLike
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.losses.recognition import LossLike
 from trainability.numerics.backend.per_example.gram import Unmeasurable
@@ -38,6 +39,7 @@ def diagnose(
     *,
     lr: float | None = None,
     steps: int = 10,
+    optimizer: OptimizerLike | None = None,
     diagnostics: str | Iterable[str] | None = None,
     layer: str | nn.Module | None = None,
     reference: nn.Module | Callable[[], nn.Module] | None = None,
@@ -58,6 +60,7 @@ def diagnose(
         batch_size: The SGD mini-batch that readiness is for. None is full-batch descent.
         lr: Your step size. It adds the smoothness β, the step R/β, `lr` relative to that, and the forecast.
         steps: The horizon of the forecast.
+        optimizer: What `probe` learns with: a live optimiser, a class, or a function that makes one. By default Adam.
         diagnostics: The names to measure, in place of the usual ones.
         layer: The module, or its name, to measure: its outputs' ranks, and the hidden units that it makes.
         reference: A model, or a function that makes one, whose hidden layers are shown beside this model's.
@@ -80,10 +83,13 @@ def diagnose(
         None if lr is None else non_negative("lr", lr),
         whole_number("steps", steps),
         seed,
+        optimizer,
     )
     if not (reference is None or callable(reference)):
         raise TypeError(f"reference must be a model or a function that makes one, got {type(reference).__name__}")
     needs = reduce(or_, (row.needs for row in rows), Need(0) if reference is None else Need.UNITS)
+    if optimizer is not None and Need.LEARNING not in needs:
+        raise ValueError('only the probe uses optimizer: add "probe" to diagnostics')
     with open_task(model, data, loss, train=train, seed=seed) as task:
         passes = Passes(task, options, needs, progress)
         _refuse_what_cannot_fit(passes)

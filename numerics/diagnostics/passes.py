@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
+from trainability.numerics.backend.descent.optimizers import OptimizerLike
 from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tracing.classification import Verdicts
 from trainability.numerics.backend.tracing.graph import Graph, Operation
@@ -25,6 +26,7 @@ _STAGES = {
     Need.ENTK: "eNTK",
     Need.HESSIAN: "Hessian",
     Need.SMOOTHNESS: "smoothness",
+    Need.LEARNING: "training",
 }
 
 
@@ -41,6 +43,7 @@ class DiagnoseOptions:
     lr: float | None
     steps: int
     seed: int
+    optimizer: OptimizerLike | None = None
 
 
 @dataclass(frozen=True)

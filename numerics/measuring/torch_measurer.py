@@ -19,6 +19,8 @@ from trainability.numerics.devices import usable_device
 from trainability.numerics.diagnostics.diagnose import diagnose
 from trainability.numerics.diagnostics.forecast.any_model import forecast_task
 from trainability.numerics.diagnostics.gain import k_step_gain
+from trainability.numerics.diagnostics.probe.any_model import probe_task
+from trainability.numerics.diagnostics.probe.design import probe_plan
 from trainability.numerics.diagnostics.ranks.entk import entk_matrix
 from trainability.numerics.diagnostics.readiness import readiness
 from trainability.numerics.diagnostics.table import DiagnosticRow
@@ -146,6 +148,8 @@ class TorchMeasurer:
                 values[row.name] = self._hessian_rank(model, data)
             elif row.name == "entk_rank":
                 values[row.name] = _entk_rank(model, data[0])
+            elif row.name == "probe":
+                values[row.name] = self._probe(model, data, rollout_seed(settings, *where[:2]))
             elif row.name == "forecast":
                 seed = forecast_seed(settings, *where[:2])
                 with open_task(model, data, self.loss, seed=seed) as task:
@@ -157,6 +161,13 @@ class TorchMeasurer:
             else:
                 together.append(row.name)
         return values | (dict(usual(diagnostics=together)) if together else {})
+
+    def _probe(self, model: nn.Module, data: _Data, seed: int) -> float:
+        """On the first tenth, since a held-out task comes in random order."""
+        with open_task(model, data, self.loss, train=True, seed=seed) as task:
+            if (plan := probe_plan(task.size, self.train_batch_size)) is None:
+                return np.nan
+            return probe_task(task, UpdateRule(task.model, self.optimizer, None), plan, np.arange(task.size), seed)
 
     def _hessian_rank(self, model: nn.Module, data: _Data) -> float:
         method = self.hessian_method

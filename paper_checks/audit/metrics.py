@@ -10,7 +10,7 @@ from trainability.numerics.diagnostics.table import DIAGNOSTICS, OF_A_CHECKPOINT
 from trainability.paper_checks.audit.recipes import KINDS
 from trainability.paper_checks.user_metric import Metric, declared_settings
 
-BUILT_IN = (*OF_A_CHECKPOINT, *KINDS)
+BUILT_IN = (*(name for name in OF_A_CHECKPOINT if name != "probe"), *KINDS)
 
 
 def as_metric(metric: Metric | str) -> Metric:
@@ -19,6 +19,8 @@ def as_metric(metric: Metric | str) -> Metric:
         return metric
     if metric == "age":
         raise ValueError("age counts the tasks of a training run, so it has no value on the audit's checkpoints")
+    if metric == "probe":
+        raise ValueError("probe trains on a tenth of a task, and the audit's tasks are too small to have one")
     return _built_in(one_of("metric", metric, BUILT_IN))
 
 

@@ -1,7 +1,8 @@
 """The update rule of a rollout: plain SGD or a fresh copy of the user's optimiser, with the hooks of their training."""
 
+import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -36,7 +37,7 @@ class UpdateRule:
         """`optimizer` is a live one, a class, a function from parameters to one, or None for plain SGD."""
         self._model, self._lr = model, DEFAULT_LR if lr is None else lr
         self._given = optimizer, lr
-        self._given = optimizer, lr
+        self._pacing: tuple[Sequence[float], Callable[[float], float]] | None = None
         with intercepting(optimizer is not None and not isinstance(optimizer, optim.Optimizer | type)):
             live = unwrapped(_live(model, model.weights, optimizer, lr))
         self._template: _Training = model.follow_training(_Training(live, model.gradient_hooks()))
@@ -53,6 +54,12 @@ class UpdateRule:
     def on(self, model: FunctionalModel) -> "UpdateRule":
         """The same rule for another copy of the model."""
         return UpdateRule(model, *self._given)
+
+    def paced(self, factors: Sequence[float], beta1: Callable[[float], float]) -> "UpdateRule":
+        """The same optimiser, with each step's size multiplied by its factor, and a new β₁ if it has one."""
+        paced = copy.copy(self)
+        paced._pacing = factors, beta1
+        return paced
 
     @property
     def has_state(self) -> bool:
@@ -92,8 +99,11 @@ class UpdateRule:
                 for moment in _moments(optimizer, weights[name]):
                     moment.masked_fill_(mask, 0)
             _fuse(optimizer)
+        settings = _paced(optimizer, *self._pacing) if optimizer is not None and self._pacing else iter(())
 
         def step(gradient: Gradient) -> None:
+            next(settings, None)
+
             def closure() -> Any:
                 with torch.enable_grad():
                     loss, parts = gradient()
@@ -163,6 +173,17 @@ def _clear(optimizer: optim.Optimizer) -> None:
     for inner in vars(optimizer).values():
         if isinstance(inner, optim.Optimizer):
             _clear(inner)
+
+
+def _paced(optimizer: optim.Optimizer, factors: Sequence[float], beta1: Callable[[float], float]) -> Iterator[None]:
+    """Each `next` sets the optimiser for its next step."""
+    sizes = [(group, group["lr"]) for group in optimizer.param_groups if group.get("lr") is not None]
+    for group in (group for group in optimizer.param_groups if "betas" in group):
+        group["betas"] = (beta1(float(group["betas"][0])), *group["betas"][1:])
+    for factor in factors:
+        for group, lr in sizes:
+            group["lr"] = lr * factor
+        yield
 
 
 def _fuse(optimizer: optim.Optimizer) -> None:

@@ -32,7 +32,9 @@ def probe(passes: Passes) -> Diagnostic:
     with open_task(given.model.as_written, given, given.objective, train=True, seed=options.seed) as task:
         rule = UpdateRule(task.model, given.model.follow_training(optimizer), lr)
         value = probe_task(task, rule, plan, order, options.seed, passes.progress)
-    convention = f"minus the online loss of one pass with {rule.description} in batches of {options.batch_size}, predicted"
+    convention = (
+        f"minus the online loss of one pass with {rule.description} in batches of {options.batch_size}, predicted"
+    )
     notes = ("learning diverges",) if value == -math.inf else ()
     return Diagnostic(value, convention, plan.batches.size, "estimate", notes=notes)
 

@@ -49,7 +49,9 @@ def test_the_engine_follows_the_rule(name, changes):
     data = inputs.double(), labels.double() if name == "scr" else labels, NamedLoss(setup.stream.loss)
     kind = torch.optim.SGD if "optimizer" in changes else torch.optim.Adam
     models = [setup.trainer.module(checkpoint).double() for checkpoint in checkpoints]
-    assert found == pytest.approx([slow_probe(each, *data, kind, changes["train_lr"], 1, 7) for each in models], rel=1e-3)
+    assert found == pytest.approx(
+        [slow_probe(each, *data, kind, changes["train_lr"], 1, 7) for each in models], rel=1e-3
+    )
 
 
 def convolutional_case(examples):
@@ -67,7 +69,10 @@ def test_diagnose_follows_the_rule_in_train_mode_and_leaves_no_trace(given):
     found = tr.diagnose(model, (inputs, labels), "cross_entropy", 2, diagnostics="probe", **options)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert live.param_groups[0]["lr"] == 0.02
-    order, rule = np.random.default_rng(0).permutation(3000), (torch.optim.SGD, 0.02) if options else (torch.optim.Adam, 1e-3)
+    order, rule = (
+        np.random.default_rng(0).permutation(3000),
+        (torch.optim.SGD, 0.02) if options else (torch.optim.Adam, 1e-3),
+    )
     expected = slow_probe(model, inputs[order], labels[order], nn.functional.cross_entropy, *rule, 2, 3)
     assert (found["probe"], found.details["probe"].examples) == (pytest.approx(expected, rel=1e-6), 300)
 
