@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from trainability.numerics.backend.descent.optimizers import DEFAULT_LR, UpdateRule
-from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.per_example.gram import Unmeasurable
 from trainability.numerics.backend.task import Task
 from trainability.numerics.batches import Rows
@@ -29,8 +28,8 @@ def probe(passes: Passes) -> Diagnostic:
     else:
         optimizer, lr = options.optimizer, options.lr
     order = np.random.default_rng(options.seed).permutation(given.size)
-    with open_task(given.model.as_written, given, given.objective, train=True, seed=options.seed) as task:
-        rule = UpdateRule(task.model, given.model.follow_training(optimizer), lr)
+    with given.reopen(data=given, train=True) as task:
+        rule = UpdateRule(task.model, optimizer, lr)
         value = probe_task(task, rule, plan, order, options.seed, passes.progress)
     convention = (
         f"minus the online loss of one pass with {rule.description} in batches of {options.batch_size}, predicted"
