@@ -17,7 +17,8 @@ from trainability.theory.checker.language.substitution import Definition, Symbol
 from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Term
 
 STEPS_TRIED = 3
-"""A line about every k is tried at k = 0, 1 and 2, and one about every k below a horizon at all of them."""
+"""A line about every k is tried at k = 0, 1 and 2, and one about every k below a horizon at all of them. One about
+every vector is tried at as many vectors."""
 ROUNDING = 1e-9
 _STEPS = ("steps", "horizon")
 
@@ -78,6 +79,8 @@ class Evaluator:
                 return term.data
             case "size", _:
                 return self._values[term]
+            case "index", (domain,) if domain.op == "everything":
+                return _trial(place[term], [self._count(axis) for axis in term.shape])
             case "index", _:
                 return place[term]
             case "filled", axes:
@@ -119,9 +122,14 @@ class Evaluator:
     def _count(self, domain: Term) -> int:
         if domain.op == "horizon":
             return self._count(domain.args[0])
-        if domain.op in ("no axis", "steps"):
+        if domain.op in ("no axis", "steps", "everything"):
             return 1 if domain is NO_AXIS else STEPS_TRIED
         return int(domain.data if domain.op == "number" else self._values[domain])
+
+
+def _trial(number: int, shape: list[int]) -> Any:
+    entries = [Fraction((-2) ** (place + number) % 7 - 3, number + 1) for place in range(shape[0] * shape[1])]
+    return np.array(entries, dtype=object).reshape(shape)
 
 
 def _meant(key: Term | Symbol | Definition) -> Term | Symbol | Definition:

@@ -28,6 +28,9 @@ class _Recursion:
 def untried_assumption(assumptions: Iterable[Term], evaluator: Evaluator) -> Term | None:
     """The first assumption that might fail past the steps tried, however the evaluator's object is continued."""
     lines = list(dict.fromkeys(assumptions))
+    for line in lines:
+        if any(index.args[0].op == "everything" for index in line.free):
+            return line
     recursions = {line: _recursion(line) for line in lines if _endless(line)}
     defined: dict[Symbol, _Recursion] = {}
     for line, recursion in recursions.items():

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from trainability import proofs as proofs
     from trainability import strategies as strategies
     from trainability.numerics.diagnostics.diagnose import diagnose as diagnose
     from trainability.numerics.diagnostics.diagnosis import Diagnosis as Diagnosis
@@ -103,12 +104,12 @@ _HOMES = {
     "verify": "trainability.paper_checks.ledger.verify",
 }
 
-__all__ = [*_HOMES, "strategies"]
+__all__ = [*_HOMES, "proofs", "strategies"]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "strategies":
-        return import_module("trainability.strategies")
+    if name in ("proofs", "strategies"):
+        return import_module(f"trainability.{name}")
     if name == "__version__":
         return import_module("importlib.metadata").version("trainability")
     if name not in _HOMES:

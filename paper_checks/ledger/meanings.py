@@ -51,6 +51,7 @@ FUNCTIONS: Values = {
     notation.ceiling: math.ceil,
     notation.step: lambda x: int(x > 0),
     notation.relu: lambda x: max(x, 0),
+    notation.root: lambda x: math.sqrt(max(x, 0)),
     notation.sigmoid: lambda x: 1 / (1 + math.exp(-x)) if x else Fraction(1, 2),
     notation.softplus: lambda x: math.log1p(math.exp(x)),
     notation.singular: _singular,

@@ -13,7 +13,7 @@ from trainability.paper_checks.ledger.examples.random_starts import every_start
 from trainability.paper_checks.ledger.examples.runs import adapted_runs
 from trainability.paper_checks.ledger.meanings import FUNCTIONS
 from trainability.theory.checker import facts
-from trainability.theory.checker.facts import blocks, elementary, linear_algebra, probability, smoothness
+from trainability.theory.checker.facts import blocks, elementary, linear_algebra, order, probability, smoothness
 from trainability.theory.checker.language.notation import K, d, m, n, omega, x, z
 from trainability.theory.evaluation import Evaluator
 
@@ -60,6 +60,28 @@ def _smooth():
             yield {**smooth_examples.one_step(problem, Fraction(1)).values, smoothness.moved: moved}
 
 
+def _ordered():
+    """Pairs of symmetric matrices, among them indefinite and singular ones, and one that is not symmetric."""
+    squares = [np.array(each, dtype=float) for each in ([[2, 1], [1, 3]], [[1, 2], [2, 4]], [[9, 0], [0, 7]])]
+    squares += [np.zeros((2, 2)), np.array([[-1.0, 0], [0, 1]]), np.array([[5.0, 1], [0, 5]])]
+
+    def lowest(matrix):
+        return np.linalg.eigvalsh(matrix.astype(float))[0] if np.abs(matrix - matrix.T).max() < 1e-12 else -math.inf
+
+    def matrix_root(matrix):
+        values, vectors = np.linalg.eigh(matrix.astype(float))
+        return vectors * np.sqrt(values.clip(0)) @ vectors.T
+
+    meanings = {
+        order.below: lambda lower, upper: int(lowest(upper - lower) > -1e-12),
+        order.definite: lambda matrix: int(lowest(matrix) > 1e-12),
+        order.matrix_inverse: lambda matrix: np.linalg.inv(matrix.astype(float)),
+        order.matrix_root: matrix_root,
+    }
+    for first, second, v, a in product(squares, squares, ([0, 0], [2, -1], [1, 3]), (-2, 0, 1)):
+        yield {n: 2, order.A: first, order.B: second, order.v: v, elementary.a: a, **meanings}
+
+
 def _rollouts():
     for scale in 0, 1:
         functions = {probability.variable: lambda run: run**3, probability.of_run: lambda run, by=scale: [by * run, 0]}
@@ -69,6 +91,9 @@ def _rollouts():
 def _objects(fact):
     special = {
         smoothness.DESCENT: _smooth,
+        smoothness.LIPSCHITZ: _smooth,
+        **dict.fromkeys([order.FORMS, order.BY_FORMS, order.DEFINITE, order.STRICT_FORM, order.BY_MARGIN], _ordered),
+        **dict.fromkeys([order.INVERSE, order.ROOT], _ordered),
         probability.MARKOV: lambda: (
             {omega: 3, probability.variable: drawn.__getitem__, elementary.a: a}
             for a in GRID

@@ -10,6 +10,7 @@ from functools import cache
 from sympy import QQ
 from sympy.polys.rings import PolyElement, ring
 
+from trainability.theory.checker.deadline import in_time
 from trainability.theory.checker.language.terms import NO_AXIS, RELATIONS, SCALAR, Term
 from trainability.theory.checker.polynomials import (
     Atom,
@@ -38,6 +39,8 @@ def expand(term: Term) -> Polynomial:
     match term.op, term.args:
         case "number" | "filled", _:
             return constant(term.data)
+        case "index", (domain,) if domain.op == "everything":
+            return single(atom("symbol", (term,), *map(single, _axes(term))))
         case "index", _:
             return single(_index(term))
         case "symbol", (_, _, *arguments):
@@ -104,11 +107,11 @@ def _argument(term: Term) -> Polynomial:
 
 
 def is_zero(term: Term, positive: Iterable[Term]) -> bool:
-    """Whether the term expands to zero, where x·(1/x) is 1 only for sizes, these scalars and their factors."""
+    """Whether the term expands to zero, where x·(1/x) is 1 only for sizes, ± these scalars, and their factors."""
     polynomial = expand(term)
     if not polynomial:
         return True
-    not_zero = set(map(expand, positive))
+    not_zero = {multiply(constant(side), expand(each)) for each in positive for side in (1, -1)}
     not_zero |= {single(factor) for each in not_zero if len(each) == 1 for factor in atoms(each)}
     letters = _letters(polynomial)
     not_zero |= {single(letter) for letter in letters if letter.kind == "size"}
@@ -118,7 +121,7 @@ def is_zero(term: Term, positive: Iterable[Term]) -> bool:
 
     def in_sympy(each: Polynomial) -> PolyElement:
         result = polynomials.zero
-        for monomial, coefficient in each:
+        for monomial, coefficient in in_time(each):
             product = polynomials(QQ(coefficient.numerator, coefficient.denominator))
             for factor in monomial:
                 product *= unknowns[factor]
@@ -126,7 +129,7 @@ def is_zero(term: Term, positive: Iterable[Term]) -> bool:
         return result
 
     remainder = in_sympy(polynomial)
-    for letter, unknown in unknowns.items():
+    for letter, unknown in in_time(unknowns.items()):
         if letter.kind == "inverse" and letter.args[0] in not_zero:
             # The pseudo-remainder is the polynomial times a power of x, with x·(1/x) put to 1.
             remainder = remainder.prem(unknown * in_sympy(letter.args[0]) - 1, unknown)

@@ -11,6 +11,7 @@ from functools import cache, reduce
 from itertools import count, permutations
 from typing import TypeAlias
 
+from trainability.theory.checker.deadline import in_time
 from trainability.theory.checker.language.caching import interned, remembered
 
 Monomial: TypeAlias = "tuple[Atom, ...]"
@@ -73,7 +74,7 @@ def add(polynomials: Iterable[Polynomial]) -> Polynomial:
 
 def multiply(*polynomials: Polynomial) -> Polynomial:
     def times(left: Polynomial, right: Polynomial) -> Polynomial:
-        return _collected((tuple(sorted(a + b)), c * d) for a, c in left for b, d in right)
+        return _collected((tuple(sorted(a + b)), c * d) for a, c in in_time(left) for b, d in right)
 
     return reduce(times, polynomials)
 
@@ -118,12 +119,12 @@ def _total(index: Atom, monomial: Monomial) -> Polynomial:
     # Inner sums join this one, so that the order of summation leaves no trace.
     bound, body = [index], []
     for factor in inside:
-        indices, inner = _opened(factor) if factor.kind == "sum" else ([], single(factor))
+        indices, inner = opened(factor) if factor.kind == "sum" else ([], single(factor))
         bound += indices
         body.append(inner)
     bound.sort(key=lambda each: each.args)
     ranges = [each.args for each in bound]
-    orders = [order for order in permutations(bound) if [each.args for each in order] == ranges]
+    orders = [order for order in in_time(permutations(bound)) if [each.args for each in order] == ranges]
     return multiply(outside, min(bind("sum", order, multiply(*body)) for order in orders))
 
 
@@ -134,7 +135,7 @@ def bind(kind: str, indices: Sequence[Atom], body: Polynomial) -> Polynomial:
     return single(_atom(kind, None, (rename(body, labelled),), tuple(labelled.values())))
 
 
-def _opened(binder: Atom) -> tuple[list[Atom], Polynomial]:
+def opened(binder: Atom) -> tuple[list[Atom], Polynomial]:
     """A sum's or table's body, its bound indices replaced by new ones."""
     fresh = {index: atom("index", next(_serials), *index.args) for index in binder.bound}
     return list(fresh.values()), rename(binder.args[0], fresh)
@@ -157,7 +158,7 @@ def _renamed(factor: Atom, pairs: tuple[tuple[Atom, Atom], ...]) -> Polynomial:
     if factor.kind == "index":
         return single(indices[factor])
     if factor.bound:
-        bound, body = _opened(factor)
+        bound, body = opened(factor)
         body = rename(body, indices)
         if factor.kind == "table":
             return bind("table", bound, body)

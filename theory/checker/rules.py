@@ -106,8 +106,9 @@ def _by_algebra(line: Term, algebra: Algebra, context: Context) -> None:
     require(sign(algebra.certificate, context.known).implies(needed), "its certificate lacks the sign that it needs")
     require(all(each in context.known for each in algebra.equations), "it substitutes an equation that was never shown")
     remainder = reduce(rewrite, algebra.equations, line - algebra.certificate)
+    rewritten = [reduce(rewrite, algebra.equations, each) for each in context.positive]
     require(
-        is_zero(remainder, context.positive),
+        is_zero(remainder, context.positive + rewritten),
         "its certificate leaves a remainder (a divisor cancels only once it is shown to be positive)",
     )
     if needed is not Sign.ZERO:

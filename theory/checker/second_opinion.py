@@ -1,23 +1,28 @@
-"""z3 decides each inequality again, from the lines that its certificate cites but without the multipliers.
+"""z3 decides each inequality again, by its own arithmetic.
 
-To z3, a sum, an entry or a function's value is an unknown real number. So it is told the sign of each sum and matrix
-product in the certificate, and finds the scalar reasoning itself.
+It first confirms that the line equals its certificate, and each rule of signs that the certificate uses. Where that is
+not quick, it decides the line from the cited lines alone, without the multipliers. To z3, a sum, an entry or a
+function's value is an unknown real number, so it is told the sign of each sum and matrix product in the certificate.
 """
 
 from collections.abc import Collection, Iterator
-from functools import reduce
+from functools import cache, reduce
+from threading import Timer
 
 import z3
 
 from trainability.theory.checker.certificates import ASSERTED, Sign, sign
+from trainability.theory.checker.deadline import seconds_left
 from trainability.theory.checker.expansion import expand
+from trainability.theory.checker.language.notation import scalars
 from trainability.theory.checker.language.substitution import rewrite
-from trainability.theory.checker.language.terms import RELATIONS, SCALAR, Term, require
+from trainability.theory.checker.language.terms import RELATIONS, SCALAR, Term, make, require
 from trainability.theory.checker.polynomials import Atom, Polynomial, Rational
 from trainability.theory.checker.proofs import Algebra
 
 EFFORT = 20_000_000
 """In z3's own units of work, so that the answer does not depend on the machine's speed."""
+_QUICK = 100_000
 
 _ARITHMETIC = ("plus", "times", "inverse", "power")
 _COMPARISONS = {Sign.ZERO: "=", Sign.POSITIVE: ">", Sign.NOT_NEGATIVE: ">="}
@@ -25,16 +30,46 @@ _COMPARISONS = {Sign.ZERO: "=", Sign.POSITIVE: ">", Sign.NOT_NEGATIVE: ">="}
 
 def confirm(line: Term, algebra: Algebra, known: Collection[Term], positive: Collection[Term]) -> None:
     """Raise `Rejected` unless z3 finds that the line cannot fail. An undecided answer is a rejection."""
+    if _equals_certificate(line, algebra, positive) and _has_sign(algebra.certificate, ASSERTED[line.op], known):
+        return
     question = _Question()
     premises = [*_cited(algebra.certificate, known), *((each, Sign.POSITIVE) for each in positive)]
     for term, known_sign in dict.fromkeys(premises):
         question.add(question.has(reduce(rewrite, algebra.equations, term), known_sign))
     question.add(f"(not {question.has(reduce(rewrite, algebra.equations, line), ASSERTED[line.op])})")
-    answer = _decide("\n".join(question.commands))
+    answer = question.answer(EFFORT)
     require(answer == "unsat", f"z3 does not confirm the inequality (it answers {answer} to its negation)")
 
 
-def _decide(script: str) -> str:
+def _equals_certificate(line: Term, algebra: Algebra, positive: Collection[Term]) -> bool:
+    question = _Question()
+    for each in positive:
+        question.add(question.has(reduce(rewrite, algebra.equations, each), Sign.POSITIVE))
+    remainder = reduce(rewrite, algebra.equations, line - algebra.certificate)
+    question.add(f"(not {question.has(remainder, Sign.ZERO)})")
+    return question.answer(min(_QUICK, EFFORT)) == "unsat"
+
+
+def _has_sign(certificate: Term, wanted: Sign, known: Collection[Term]) -> bool:
+    if wanted is Sign.UNKNOWN or certificate.op not in _ARITHMETIC or certificate.shape != SCALAR:
+        return wanted is Sign.UNKNOWN or sign(certificate, known).implies(wanted)
+    signs = tuple(sign(part, known) for part in certificate.args)
+    parts = zip(certificate.args, signs, strict=True)
+    return _is_rule(certificate.op, certificate.data, signs, wanted) and all(_has_sign(*each, known) for each in parts)
+
+
+@cache
+def _is_rule(op: str, exponent: int | None, signs: tuple[Sign, ...], result: Sign) -> bool:
+    """Whether this operation on any numbers of these signs gives that sign."""
+    question, letters = _Question(), scalars("a b")[: len(signs)]
+    for letter, known_sign in zip(letters, signs, strict=True):
+        if known_sign is not Sign.UNKNOWN:
+            question.add(question.has(letter, known_sign))
+    question.add(f"(not {question.has(make(op, *letters, data=exponent), result)})")
+    return question.answer(_QUICK) == "unsat"
+
+
+def _decide(script: str, effort: int) -> str:
     """A z3 context crashes if two threads touch it, and a garbage collector that frees a formula is such a thread.
 
     So each question has a context of its own, and its formulas go in as text and never become Python objects.
@@ -43,9 +78,18 @@ def _decide(script: str) -> str:
     # z3.SolverFor would make the logic's name in the global context.
     solver = z3.Solver(z3.Z3_mk_solver_for_logic(context.ref(), z3.to_symbol("QF_NRA", context)), context)
     # Left to itself z3 would take over Ctrl-C and answer "unknown", as if the proof were wrong.
-    solver.set(rlimit=EFFORT, ctrl_c=False)
+    solver.set(rlimit=effort, ctrl_c=False)
     solver.from_string(script)
-    return str(solver.check())
+    if (seconds := seconds_left()) is None:
+        return str(solver.check())
+    (alarm := Timer(seconds, context.interrupt)).start()
+    try:
+        answer = str(solver.check())
+    finally:
+        alarm.cancel()
+        alarm.join()
+    seconds_left()  # An interrupted answer says nothing about the line.
+    return answer
 
 
 def _cited(certificate: Term, known: Collection[Term]) -> Iterator[tuple[Term, Sign]]:
@@ -67,6 +111,9 @@ class _Question:
 
     def add(self, formula: str) -> None:
         self.commands.append(f"(assert {formula})")
+
+    def answer(self, effort: int) -> str:
+        return _decide("\n".join(self.commands), effort)
 
     def has(self, term: Term, wanted: Sign) -> str:
         return f"({_COMPARISONS[wanted]} {self._value(term)} 0.0)"

@@ -15,6 +15,7 @@ from trainability.theory.checker.language.notation import eta, m, n, p
 from trainability.theory.evaluation import Example, Values
 from trainability.theory.theorems.bounds import definitions, second_moment
 from trainability.theory.theorems.bounds.one_step import round_loss
+from trainability.theory.vocabulary import sgd
 
 Array = NDArray[Any]
 
@@ -110,9 +111,9 @@ def smooth_values(problem: Quadratic) -> Values:
         smoothness.loss_gradient: problem.gradient,
         smoothness.smooth: problem.is_smooth,
         definitions.estimate: problem.estimate,
-        definitions.strength: lambda at: problem.measured(at).strength,
-        definitions.reliability: lambda at: problem.measured(at).reliability,
-        definitions.readiness: lambda at: problem.measured(at).readiness,
+        sgd.strength: lambda at: problem.measured(at).strength,
+        sgd.reliability: lambda at: problem.measured(at).reliability,
+        sgd.readiness: lambda at: problem.measured(at).readiness,
     }
 
 

@@ -17,6 +17,7 @@ from trainability.theory.checker.rules import check
 from trainability.theory.checker.writeup import write_up
 from trainability.theory.evaluation import Evaluator
 from trainability.theory.theorems.bounds import curvature, definitions, many_steps, one_step
+from trainability.theory.vocabulary import sgd
 
 ANY_DISTRIBUTION = ["readiness-bound", "readiness-bound-sharp", "readiness-upper-bound", "forecast-one-step"]
 FINITE = ["batch-second-moment", "readiness-k-step", "forecast-control-variate"]
@@ -53,7 +54,7 @@ def test_a_noisy_problem_has_one_rho_at_every_horizon(horizon):
     example, statement = adapted_runs(smooth.LEAST_SQUARES, horizon), many_steps.MANY_STEPS
     evaluator = Evaluator({**example.values, many_steps.rho: Fraction(1, 2)})
     assert failure(statement.assumptions + statement.conclusions, evaluator, example) is None
-    assert evaluator.counterexample(definitions.reliability < 1) is None
+    assert evaluator.counterexample(sgd.reliability < 1) is None
 
 
 def test_a_batch_that_repeats_is_not_fresh():

@@ -39,6 +39,7 @@ from trainability.theory.theorems.bounds import (
 from trainability.theory.theorems.networks import null_gradient, zero_head
 from trainability.theory.theorems.networks.definitions import SHALLOW, F, W, y
 from trainability.theory.theorems.networks.ranks import s
+from trainability.theory.vocabulary import sgd
 
 
 def concluding(theorem, position, change):
@@ -219,7 +220,7 @@ def test_a_proof_about_letters_that_do_not_fit_the_object_fails():
 
 def test_plain_rollouts_miss_the_forecasts_second_order_bound():
     example, bounds = rollouts.one_forecast(smooth.CONVEX, Fraction(1, 100)), forecast.SECOND_ORDER.conclusions[:2]
-    plain = [make(line.op, forecast.ONE_STEP.plain - definitions.gain, line.args[1]) for line in bounds]
+    plain = [make(line.op, forecast.ONE_STEP.plain - sgd.gain, line.args[1]) for line in bounds]
     assert failure(bounds, Evaluator(example.values), example) is None
     assert "the left side is" in failure(plain, Evaluator(example.values), example)
 

@@ -1,6 +1,6 @@
 """Every textbook fact that a proof may use without proving it, one topic to a file. The checker refuses any other."""
 
-from trainability.theory.checker.facts import blocks, elementary, linear_algebra, probability, smoothness
+from trainability.theory.checker.facts import blocks, elementary, linear_algebra, order, probability, smoothness
 
 FACTS = {
     "definitions": (
@@ -9,7 +9,12 @@ FACTS = {
         elementary.BELOW_KINK,
         elementary.CEILING_SHIFT,
         linear_algebra.ENERGY_RANK,
+        elementary.ROOT_SIGN,
+        elementary.ROOT_SQUARED,
+        smoothness.LIPSCHITZ,
     ),
+    "the semidefinite order": (order.BY_FORMS, order.FORMS, order.BY_MARGIN, order.DEFINITE, order.STRICT_FORM),
+    "inverses and square roots of matrices": (order.INVERSE, order.ROOT),
     "rules of exp and log": (
         elementary.EXP_OF_SUM,
         elementary.EXP_AT_ZERO,

@@ -1,4 +1,4 @@
-"""Facts about single numbers: relu, the ceiling, exp, log and softplus."""
+"""Facts about single numbers: relu, the ceiling, square roots, exp, log and softplus."""
 
 from trainability.theory.checker.language.notation import (
     ceiling,
@@ -10,6 +10,7 @@ from trainability.theory.checker.language.notation import (
     number,
     power,
     relu,
+    root,
     scalars,
     sigmoid,
     softplus,
@@ -25,6 +26,8 @@ ABOVE_KINK = Statement("above the kink", (x > 0,), (equal(relu(x), x), equal(ste
 ANTISYMMETRY = Statement("a number with neither sign", (x >= 0, x <= 0), (equal(x, 0),))
 BELOW_KINK = Statement("at or below the kink", (x <= 0,), (equal(relu(x), 0), equal(step(x), 0)))
 CEILING_SHIFT = Statement("a whole number leaves a ceiling", (), (equal(ceiling(x - m), ceiling(x) - m),))
+ROOT_SIGN = Statement("a square root is not negative", (), (root(x) >= 0,))
+ROOT_SQUARED = Statement("a square undoes a square root", (x >= 0,), (equal(root(x) ** 2, x),))
 
 EXP_OF_SUM = Statement("exp of a sum", (), (equal(exp(x + z), exp(x) * exp(z)),))
 EXP_AT_ZERO = Statement("exp at 0", (), (equal(exp(0), 1),))

@@ -21,3 +21,8 @@ DESCENT = Statement(
     (smooth(theta, moved, beta) > 0,),
     (loss(moved) <= _tangent + _allowance, loss(moved) >= _tangent - _allowance),
 )
+LIPSCHITZ = Statement(
+    "the gradient of a smooth function changes slowly",
+    DESCENT.assumptions,
+    (squared_norm(loss_gradient(moved) - loss_gradient(theta)) <= beta**2 * squared_norm(moved - theta),),
+)

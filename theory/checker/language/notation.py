@@ -3,7 +3,7 @@
 from fractions import Fraction
 
 from trainability.theory.checker.language.substitution import Definition, Symbol
-from trainability.theory.checker.language.terms import NO_AXIS, Operand, Term, as_term, make, relation
+from trainability.theory.checker.language.terms import NO_AXIS, Operand, Shape, Term, as_term, make, relation
 
 
 def size(name: str) -> Term:
@@ -26,6 +26,11 @@ def outcome(name: str, space: str) -> Term:
 def steps_before(horizon: Term) -> Term:
     """The range 0, 1 … horizon − 1 of an index, where the horizon is a size."""
     return make("horizon", horizon)
+
+
+def every(name: str, shape: Shape) -> Term:
+    """An index over all the real scalars, vectors or matrices of this shape. Nothing sums over it."""
+    return make("index", make("everything", *shape), data=name)
 
 
 def scalars(names: str) -> list[Term]:
@@ -99,6 +104,7 @@ step = Symbol("step", 1, meaning="1 for a positive number, and otherwise 0")
 relu = Symbol("relu", 1, meaning="max(x, 0)", derivative=step)
 sigmoid = Symbol("sigmoid", 1, meaning="1/(1 + exp(−x))")
 softplus = Symbol("softplus", 1, meaning="log(1 + exp(x))", derivative=sigmoid)
+root = Symbol("√", 1, meaning="the square root, and 0 for a negative number")
 
 singular = Symbol("σ", 2, meaning="σ(M, i) is the i-th largest singular value of M, and 0 past the last")
 leading = Symbol("leading", 2, meaning="the sum of the r largest σ², the last counted in part if r is not whole")

@@ -137,6 +137,8 @@ def _matched(parameters: tuple[Term, ...], arguments: tuple[Term, ...]) -> dict[
 
 def _in_range(value: Term, domain: Term) -> bool:
     """Another index of the same range will do; for a step also 0, and with no horizon also 1, 2 …, k + 1 and n − 1."""
+    if domain.op == "everything":
+        return value.shape == domain.args
     if value.op == "index":
         return value.args[0] is domain
     if domain.op == "horizon":

@@ -20,7 +20,7 @@ BINDERS = ("sum", "table")
 """Their first argument is a body, and the others are the indices that they bind in it."""
 
 
-class Rejected(Exception):
+class Rejected(ValueError):
     """A term is ill-formed, or a step does not follow."""
 
 
@@ -102,6 +102,7 @@ class Term:
         return other * make("inverse", self)
 
     def __pow__(self, exponent: int) -> "Term":
+        require(type(exponent) is int, "an exponent must be an int; for a square root write sqrt(x)")
         return make("power", self, data=exponent)
 
     def __matmul__(self, other: "Term") -> "Term":
@@ -123,7 +124,10 @@ class Term:
         raise Rejected("a term has no truth value; write a chain such as 0 < x < 1 as two relations")
 
     def __iter__(self) -> Iterator["Term"]:
-        raise Rejected("a term is not a sequence")
+        """A scalar letter unpacks to itself, so that `(x,) = scalars("x")` means `x = scalars("x")`."""
+        is_letter = self.op in ("symbol", "size", "index") and self.shape == SCALAR
+        require(is_letter, 'a term is not a sequence; one name gives one letter, as in v = vectors("v", n)')
+        return iter([self])
 
 
 def make(op: str, *args: Operand, data: Any = None) -> Term:
@@ -169,6 +173,10 @@ def _shape(term: Term) -> Shape:
             return SCALAR
         case "horizon", (size,) if is_size(size):
             return SCALAR
+        case "everything", (rows, columns) if _are_axes(rows, columns):
+            return SCALAR
+        case "index", (domain,) if domain.op == "everything":
+            return domain.args[0], domain.args[1]
         case "index", (domain,) if is_size(domain) or domain.op in ("outcomes", "steps", "horizon"):
             return SCALAR
         case "symbol", (rows, columns, *given) if _are_axes(rows, columns) and len(given) == term.data.arity:
@@ -200,9 +208,20 @@ def _shape(term: Term) -> Shape:
         case "table", (_, row, column) if shapes[0] == SCALAR and row is not column:
             return _axis(row), _axis(column)
         # No sum ranges over steps, because an induction knows its lines at one step only.
-        case "sum", (_, index) if index.op == "index" and index.args[0].op not in ("steps", "horizon"):
+        case "sum", (_, index) if index.op == "index" and (is_size(index.args[0]) or index.args[0].op == "outcomes"):
             return shapes[0]
-    raise Rejected(f"ill-formed {term.op}: its parts have the wrong kinds or shapes")
+    raise Rejected(f"ill-formed {term.op}: {_NEEDS.get(term.op, 'its parts have the wrong kinds or shapes')}")
+
+
+_NEEDS = {
+    **dict.fromkeys(("plus", *RELATIONS), "both sides need one shape; a number times identity(n) is a matrix"),
+    "times": "* needs a scalar on one side; write A @ v for a matrix product, and u.T @ v for an inner product",
+    "inverse": "only a scalar can divide; write inverse(A) for a matrix",
+    "power": "** needs a scalar and an exponent of at least 1; write 1 / x**2, A @ A or squared_norm(v)",
+    "product": "@ needs as many columns on its left as rows on its right; write u.T @ v for an inner product",
+    "trace": "it needs a square matrix",
+    "entry": "it needs one index over each of the term's sizes",
+}
 
 
 def _are_axes(*axes: Term) -> bool:

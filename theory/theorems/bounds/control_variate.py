@@ -33,18 +33,11 @@ from trainability.theory.checker.language.substitution import Symbol
 from trainability.theory.checker.language.terms import NO_AXIS, Operand, Term
 from trainability.theory.checker.proofs import Statement, Theorem
 from trainability.theory.proving import Proof
-from trainability.theory.theorems.bounds.definitions import (
-    UNBIASED,
-    estimate,
-    gain_on,
-    quadratic,
-    sampled,
-    signal,
-    slope,
-)
+from trainability.theory.theorems.bounds.definitions import estimate, gain_on, quadratic, signal
 from trainability.theory.theorems.bounds.forecast import estimates, mean
 from trainability.theory.theorems.bounds.forecast_weight import weight
 from trainability.theory.theorems.bounds.many_steps import gain_at_horizon, sgd_runs
+from trainability.theory.vocabulary.sgd import g, g_hat, unbiased
 
 rollout_iterate = Symbol("θ′", 3, (p, NO_AXIS), meaning="θ′(k, t, D) is where rollout t stands after k steps")
 gradient_sum = Symbol("Z", 3, (p, NO_AXIS), meaning="Z(k, t, D) sums the gradients at θ of rollout t's first k batches")
@@ -74,11 +67,11 @@ _first = estimate(theta, batch_used(0, followed))
 ON_QUADRATIC = estimates(
     any_quadratic(theta - eta * _first), _first, eta, draws, suffix="_Q", where=", for one step on Q"
 )
-_missed_curvature = expectation(sampled.T @ hessian @ sampled, batch) - mean(_first.T @ hessian @ _first)
+_missed_curvature = expectation(g_hat.T @ hessian @ g_hat, batch) - mean(_first.T @ hessian @ _first)
 
 CONTROL_VARIATE = Statement(
     "Rollouts of SGD give the control variate mean zero, so that no fixed weight leaves a bias",
-    (*_RUNS, UNBIASED, _FAIR, *ROLLOUTS_DESCEND, *_SUMS),
+    (*_RUNS, unbiased, _FAIR, *ROLLOUTS_DESCEND, *_SUMS),
     (
         equal(
             AT_HORIZON.forecast,
@@ -127,11 +120,11 @@ def _mean_pull(proof: Proof) -> Term:
     empty, one_more = _SUMS
 
     def pull(steps: Term) -> Term:
-        return equal(expectation(slope.T @ _summed(steps), draws), steps * signal)
+        return equal(expectation(g.T @ _summed(steps), draws), steps * signal)
 
-    as_a_run = proof.use(SAME_MEAN, {variable.data(x): slope.T @ estimate(theta, batch_used(k_before, x))})
-    as_a_batch = proof.use(FRESH_BATCH, {of_step(moved, x): slope.T @ estimate(theta, x)})
-    each = proof.have(equal(as_a_run.args[0], signal), as_a_run + as_a_batch + slope.T @ UNBIASED)
+    as_a_run = proof.use(SAME_MEAN, {variable.data(x): g.T @ estimate(theta, batch_used(k_before, x))})
+    as_a_batch = proof.use(FRESH_BATCH, {of_step(moved, x): g.T @ estimate(theta, x)})
+    each = proof.have(equal(as_a_run.args[0], signal), as_a_run + as_a_batch + g.T @ unbiased)
     proof.have(pull(number(0)), substituting=[empty])
     onward = Proof()
     onward.have(pull(k_before + 1), pull(k_before) + each, substituting=[one_more])
@@ -146,5 +139,5 @@ def control_variate() -> Theorem:
     ends_alike = _ends_as_its_run(proof)
     same_loss = proof.use(SAME_MEAN, {variable.data(x): loss(iterate(K, x))})
     proof.have(no_bias, fixed_weight * mean_zero - mean(same_loss) / loss(theta), substituting=[ends_alike])
-    proof.have(at_full_weight, -(eta * (slope.T @ UNBIASED) / loss(theta)))
+    proof.have(at_full_weight, -(eta * (g.T @ unbiased) / loss(theta)))
     return proof.of(CONTROL_VARIATE)

@@ -15,15 +15,12 @@ from trainability.theory.theorems.bounds.definitions import (
     ANY_DISTRIBUTION,
     HAS_LOSS,
     SMOOTH_STEP,
-    UNBIASED,
-    gain,
     second_moment,
     signal,
-    slope,
-    strength,
 )
 from trainability.theory.theorems.bounds.forecast_weight import c, corrected, near_full_weight
 from trainability.theory.theorems.bounds.one_step import averaged_descent
+from trainability.theory.vocabulary.sgd import g, gain, strength, unbiased
 
 
 def mean(of_rollout: Term) -> Term:
@@ -53,21 +50,21 @@ def estimates(
         return Definition(name + suffix, parameters, body, meaning + where)(*parameters)
 
     plain = defined("plain", mean((loss(theta) - later_loss) / loss(theta)), "the rollouts' mean gain")
-    linear = defined("linear", eta * (slope.T @ mean(drawn)) / loss(theta), "the first-order term of that gain")
+    linear = defined("linear", eta * (g.T @ mean(drawn)) / loss(theta), "the first-order term of that gain")
     expected = distance * strength
     return Estimates(plain, linear, expected, defined("F", corrected(plain, linear, expected), "the forecast"))
 
 
 step_gradient = Symbol("ḡ", 1, (p, NO_AXIS), meaning="ḡ(t) is the gradient that rollout t steps along")
 _drawn = step_gradient(rollout)
-_landed, _noiseless_loss = theta - eta * _drawn, loss(theta - eta * slope)
+_landed, _noiseless_loss = theta - eta * _drawn, loss(theta - eta * g)
 ONE_STEP = estimates(loss(_landed), _drawn, eta)
-NOISELESS = estimates(_noiseless_loss, slope, eta, suffix="_noiseless", where=", were every batch's gradient ∇L(θ)")
+NOISELESS = estimates(_noiseless_loss, g, eta, suffix="_noiseless", where=", were every batch's gradient ∇L(θ)")
 _drawn_moment = mean(squared_norm(_drawn))
 _allowed = beta * eta**2 * (3 * _drawn_moment + second_moment) / (2 * loss(theta))
 SECOND_ORDER = Statement(
     "Whatever is drawn, the one-step forecast's error is of second order in η; with no gradient noise it is exact",
-    (UNBIASED, HAS_LOSS, eta > 0, SMOOTH_STEP, smooth(theta, _landed, beta) > 0),
+    (unbiased, HAS_LOSS, eta > 0, SMOOTH_STEP, smooth(theta, _landed, beta) > 0),
     (
         ONE_STEP.forecast - gain <= _allowed,
         ONE_STEP.forecast - gain >= -_allowed,

@@ -22,16 +22,9 @@ from trainability.theory.checker.language.substitution import substitute
 from trainability.theory.checker.language.terms import Term
 from trainability.theory.checker.proofs import Statement, Theorem
 from trainability.theory.proving import Proof
-from trainability.theory.theorems.bounds.definitions import (
-    HAS_LOSS,
-    SMOOTH_STEP,
-    STANDING,
-    estimate,
-    reached,
-    readiness,
-    reliability,
-)
+from trainability.theory.theorems.bounds.definitions import HAS_LOSS, SMOOTH_STEP, STANDING, estimate, reached
 from trainability.theory.theorems.bounds.one_step import positive_readiness, sharp_bound
+from trainability.theory.vocabulary.sgd import readiness, reliability
 
 
 def mean_loss(steps: Term) -> Term:

@@ -15,20 +15,13 @@ from trainability.theory.theorems.bounds.definitions import (
     HAS_SIGNAL,
     SMOOTH_STEP,
     STANDING,
-    UNBIASED,
-    alpha,
-    gain,
     gain_on,
     quadratic,
     reached,
-    readiness,
-    reliability,
-    sampled,
     second_moment,
     signal,
-    slope,
-    strength,
 )
+from trainability.theory.vocabulary.sgd import alpha, g, g_hat, gain, readiness, reliability, strength, unbiased
 
 
 def bound(factor: Term) -> Term:
@@ -58,7 +51,7 @@ SHARP_AND_TIGHT = Statement(
     ),
     ANY_DISTRIBUTION,
 )
-_after_best_step = theta - slope / beta
+_after_best_step = theta - g / beta
 CEILING = Statement(
     "The strength is at most 2β",
     (loss(theta) >= 0, loss(_after_best_step) >= 0, beta > 0, smooth(theta, _after_best_step, beta) > 0),
@@ -68,8 +61,8 @@ CEILING = Statement(
 
 def positive_readiness(proof: Proof) -> tuple[Term, Term]:
     """Show that R and OR are positive, so that both may divide."""
-    noise = expectation(squared_norm(sampled - slope), batch)
-    moment = proof.have(second_moment > 0, HAS_SIGNAL + noise + 2 * slope.T @ UNBIASED)
+    noise = expectation(squared_norm(g_hat - g), batch)
+    moment = proof.have(second_moment > 0, HAS_SIGNAL + noise + 2 * g.T @ unbiased)
     reliable = proof.have(reliability > 0, HAS_SIGNAL / moment)
     return reliable, proof.have(readiness > 0, HAS_SIGNAL / HAS_LOSS * reliable)
 
@@ -78,7 +71,7 @@ def averaged_descent(proof: Proof) -> tuple[Term, Term]:
     """Bound G₁ below and above. The descent lemma also puts the later loss between two quadratics, so it has a mean."""
     not_above, not_below = (expectation(line, batch) for line in proof.apply(DESCENT, {moved: reached}))
     first_order, allowance = eta * signal / loss(theta), beta * eta**2 * second_moment / (2 * loss(theta))
-    drift = eta * slope.T @ UNBIASED
+    drift = eta * g.T @ unbiased
     return (
         proof.have(gain >= first_order - allowance, (not_above + drift) / HAS_LOSS),
         proof.have(gain <= first_order + allowance, (not_below - drift) / HAS_LOSS),
@@ -122,7 +115,7 @@ def sharp_and_tight() -> Theorem:
     *_, ready = _show_sharp(proof)
     proof.have(below_peak, (1 - alpha) ** 2 * ready / (2 * (beta > 0)))
     proof.have(at_peak)
-    proof.have(tight, eta * slope.T @ UNBIASED / HAS_LOSS)
+    proof.have(tight, eta * g.T @ unbiased / HAS_LOSS)
     return proof.of(SHARP_AND_TIGHT)
 
 
