@@ -114,12 +114,14 @@ def _letters(shown: list[Term], statement: Statement) -> tuple[str, ...]:
     """What each arbitrary letter ranges over, with the letters of one kind together."""
     kinds: dict[str, dict[str, None]] = {}
     for term in shown:
-        if term.op in ("size", "index"):
+        is_universal = term.op == "index" and term.args[0].op == "everything"
+        if term.op in ("size", "index") and not is_universal:
             kinds.setdefault(_range(term, statement), {})[term.data] = None
-        elif term.op == "symbol" and not term.data.meaning:
+        elif is_universal or (term.op == "symbol" and not term.data.meaning):
             axes = "×".join(written(axis).text for axis in term.shape if axis is not NO_AXIS)
             axes = f"1×{axes}" if axes and term.shape[0] is NO_AXIS else axes
-            name = term.data.name + (f"({', '.join('·' * term.data.arity)})" if term.data.arity else "")
+            name, arity = (term.data, 0) if is_universal else (term.data.name, term.data.arity)
+            name += f"({', '.join('·' * arity)})" if arity else ""
             kinds.setdefault(f"in ℝ^({axes})" if "×" in axes else f"in ℝ^{axes}" if axes else "in ℝ", {})[name] = None
     return tuple(f"{', '.join(names)} {kind}" for kind, names in kinds.items())
 

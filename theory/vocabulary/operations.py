@@ -38,13 +38,13 @@ def identity(size: Term | int) -> Term:
 def sqrt(term: Operand) -> Term:
     """The square root of `term`: of a number that is not negative, or of a semidefinite matrix. Otherwise 0."""
     value = _value(term)
-    return notation.root(value) if value.shape == SCALAR else _of_square(order.matrix_root, value)
+    return notation.root(value) if value.shape == SCALAR else _of_square(notation.matrix_root, value)
 
 
 def inverse(term: Operand) -> Term:
     """The inverse of `term`, a scalar or a square matrix. It is 0 where there is none."""
     value = _value(term)
-    return 1 / value if value.shape == SCALAR else _of_square(order.matrix_inverse, value)
+    return 1 / value if value.shape == SCALAR else _of_square(notation.matrix_inverse, value)
 
 
 def below(lower: Operand, upper: Operand) -> Term:

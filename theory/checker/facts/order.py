@@ -1,7 +1,17 @@
 """Facts about the semidefinite order, and the inverses and square roots of matrices."""
 
 from trainability.theory.checker.facts.elementary import a
-from trainability.theory.checker.language.notation import equal, every, identity, matrix, n, squared_norm, zero_like
+from trainability.theory.checker.language.notation import (
+    equal,
+    every,
+    identity,
+    matrix,
+    matrix_inverse,
+    matrix_root,
+    n,
+    squared_norm,
+    zero_like,
+)
 from trainability.theory.checker.language.substitution import Symbol
 from trainability.theory.checker.proofs import Statement
 
@@ -11,8 +21,6 @@ below = Symbol("below", 2, meaning="{0} ⪯ {1}")
 """The second matrix minus the first is symmetric, and has no negative eigenvalue."""
 definite = Symbol("definite", 1, meaning="{0} ≻ 0")
 """The matrix is symmetric, and all its eigenvalues are positive."""
-matrix_inverse = Symbol("inv", 1, (n, n), meaning="the inverse of a matrix, and 0 for a singular one")
-matrix_root = Symbol("sqrtm", 1, (n, n), meaning="the semidefinite square root, and 0 for a matrix that has none")
 
 _zero, _symmetric = zero_like(A), equal((B - A).T, B - A)
 FORMS = Statement("the order compares quadratic forms", (below(A, B) > 0,), (_symmetric, v.T @ (B - A) @ v >= 0))

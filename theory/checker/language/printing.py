@@ -6,8 +6,8 @@ From the loosest: + and −, then · and /, then the matrix product, then powers
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from trainability.theory.checker.language.notation import ceiling, power
-from trainability.theory.checker.language.spelling import FORMS, latex_name
+from trainability.theory.checker.language.notation import ceiling, matrix_inverse, matrix_root, power, root
+from trainability.theory.checker.language.spelling import FORMS, PROPERTIES, latex_name
 from trainability.theory.checker.language.substitution import Definition, Symbol
 from trainability.theory.checker.language.terms import NO_AXIS, RELATIONS, SCALAR, Rejected, Term, as_term, make
 
@@ -123,12 +123,16 @@ class _Writer:
     def _relation(self, line: Term) -> tuple[str, int]:
         if line in self.cited:
             return self._form("citation", str(self.cited[line])), _ATOM
+        bound = sorted((index for index in line.free if index.args[0].op == "everything"), key=lambda index: index.data)
+        compared = self._compared(line)
+        return self._form("for all", self._listed(bound), compared) if bound else compared, _RELATION
+
+    def _compared(self, line: Term) -> str:
         left, right = line.args
-        if line.op == ">" and right is as_term(0) and is_property(left) and not self.latex:
-            return left.data.meaning.format(*(self._at(each, _SUM) for each in left.args[2:])), _RELATION
-        if line.op == ">" and right is as_term(0) and is_property(left):
-            return self.write(left)[0], _RELATION
-        return self._form(line.op, self._at(left, _SUM), self._at(_plain_zero(right), _SUM)), _RELATION
+        if not (line.op == ">" and right is as_term(0) and is_property(left)):
+            return self._form(line.op, self._at(left, _SUM), self._at(_plain_zero(right), _SUM))
+        form = PROPERTIES.get(left.data.name) if self.latex else left.data.meaning
+        return form.format(*(self._at(each, _SUM) for each in left.args[2:])) if form else self.write(left)[0]
 
     def _number(self, term: Term) -> tuple[str, int]:
         value = term.data
@@ -146,6 +150,11 @@ class _Writer:
     def _call(self, function: Symbol | Definition, arguments: list[Term]) -> tuple[str, int]:
         if function == ceiling:
             return self._form("ceiling", self._listed(arguments)), _ATOM
+        if function == root:
+            return self._form("root", self._listed(arguments)), _POWER
+        if function in (matrix_inverse, matrix_root):
+            form = "matrix inverse" if function == matrix_inverse else "matrix root"
+            return self._form(form, self._at(arguments[0], _ATOM)), _POWER
         if function == power:
             base, exponent = arguments
             return self._form("power", self._at(base, _ATOM), self._at(exponent, _SUM if self.latex else _ATOM)), _POWER

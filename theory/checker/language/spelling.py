@@ -24,14 +24,27 @@ FORMS = {
     "ones": ("𝟙", r"\mathbf{{1}}"),
     "sized": ("{}_{}", "{}_{{{}}}"),
     "sized twice": ("{}_({}×{})", r"{}_{{{} \times {}}}"),
+    "root": ("√({})", r"\sqrt{{{}}}"),
+    "matrix inverse": ("{}⁻¹", "{{{}}}^{{-1}}"),
+    "matrix root": ("{}^½", "{{{}}}^{{1/2}}"),
+    "for all": ("for all {}: {}", r"\forall {} \colon {}"),
     "=": ("{} = {}", "{} = {}"),
     "≥": ("{} ≥ {}", r"{} \geq {}"),
     "≤": ("{} ≤ {}", r"{} \leq {}"),
     ">": ("{} > {}", "{} > {}"),
     "<": ("{} < {}", "{} < {}"),
 }
-_GREEK = {"α": "alpha", "β": "beta", "η": "eta", "θ": "theta", "μ": "mu", "ρ": "rho", "σ": "sigma", "φ": "varphi"}
-_GREEK |= {"δ": "delta", "ψ": "psi", "ω": "omega", "Φ": "Phi", "Ψ": "Psi", "ℓ": "ell", "∇": "nabla", "∂": "partial"}
+PROPERTIES = {
+    "below": r"{0} \preceq {1}",
+    "definite": r"{0} \succ 0",
+    "smooth": r"\nabla L \text{{ is }} {2}\text{{-Lipschitz on }} \left[{0}, {1}\right]",
+}
+"""In LaTeX. In plain text a property is spelled by its meaning."""
+_SPELLED = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi omega "
+    "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega ell nabla partial"
+)
+_GREEK = dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩℓ∇∂", _SPELLED.split(), strict=True)) | {"φ": "varphi"}
 _LATEX = str.maketrans(
     {letter: f"\\{name} " for letter, name in _GREEK.items()}
     | {"ĝ": r"\hat{g}", "ḡ": r"\bar{g}", "′": "'", "″": "''", "‴": "'''", "⁺": "^+"}
@@ -40,6 +53,9 @@ _LATEX = str.maketrans(
 
 
 def latex_name(name: str) -> str:
-    if name.isascii() and len(name.partition("_")[0]) > 1:
+    stem, bar, subscript = name.partition("_")
+    if stem in _GREEK.values():
+        return "\\" + stem + (latex_name(f"x{bar}{subscript}")[1:])
+    if name.isascii() and len(stem) > 1:
         return r"\operatorname{" + name.replace("_", r"\_") + "}"
-    return re.sub(r"_([a-z]{2,})", r"{}_\\mathrm{\1}", name).translate(_LATEX).strip()
+    return re.sub(r"_([A-Za-z0-9]{2,})", r"{}_\\mathrm{\1}", name).translate(_LATEX).strip()
