@@ -1,11 +1,15 @@
 """State a bound, and get a checked proof or a counterexample.
 
 >>> x, y = scalars("x y")
->>> print(Proposition(x + y > 0, assuming=[x > 0, y >= 0]))
-If x > 0; y ≥ 0, then x + y > 0.
+>>> prove(x * x + y * y >= x * y).holds
+True
+>>> prove(x * y > 0, assuming=[x > 0, y >= 0])
+False: at x = 1, y = 0, the assumptions hold but x·y > 0 fails: the left side is 0 and the right side is 0.
 """
 
 from trainability.theory.checker.language.terms import Term
+from trainability.theory.search.answers import Answer, prove
+from trainability.theory.search.objects.found import Assignment
 from trainability.theory.vocabulary import sgd
 from trainability.theory.vocabulary.letters import matrices, outcomes, scalars, sizes, vectors
 from trainability.theory.vocabulary.operations import (
@@ -29,6 +33,8 @@ from trainability.theory.vocabulary.operations import (
 from trainability.theory.vocabulary.proposition import Proposition
 
 __all__ = [
+    "Answer",
+    "Assignment",
     "Proposition",
     "Term",
     "below",
@@ -44,6 +50,7 @@ __all__ = [
     "matrices",
     "norm",
     "outcomes",
+    "prove",
     "scalars",
     "sgd",
     "sizes",

@@ -85,10 +85,9 @@ def _split(names: str) -> list[str]:
     if not found or len(set(found)) < len(found):
         raise ValueError(f'expected different names, such as "x y"; got {names!r}')
     for name in found:
-        if not (
-            name[0].isalpha() and all(each.isalnum() or each in "_′'" or unicodedata.combining(each) for each in name)
-        ):
-            raise ValueError(f"a name is a letter, then letters, digits, _ or primes; got {name!r}")
+        is_word = all(each.isalnum() or each in "_′'" or unicodedata.combining(each) for each in name)
+        if not (name[0].isalpha() and is_word and name.count("_") < 2 and name[-1] != "_"):
+            raise ValueError(f"a name is a letter, then letters, digits or primes, and one _ at most; got {name!r}")
     return found
 
 

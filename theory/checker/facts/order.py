@@ -16,7 +16,7 @@ from trainability.theory.checker.language.substitution import Symbol
 from trainability.theory.checker.proofs import Statement
 
 A, B, v = matrix("A", n, n), matrix("B", n, n), matrix("v", n)
-any_vector = every("v", v.shape)
+any_vector = every("𝐯", v.shape)
 below = Symbol("below", 2, meaning="{0} ⪯ {1}")
 """The second matrix minus the first is symmetric, and has no negative eigenvalue."""
 definite = Symbol("definite", 1, meaning="{0} ≻ 0")

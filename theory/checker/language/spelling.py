@@ -41,13 +41,13 @@ PROPERTIES = {
 }
 """In LaTeX. In plain text a property is spelled by its meaning."""
 _SPELLED = (
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi omega "
-    "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega ell nabla partial"
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi "
+    "omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega ell nabla partial"
 )
 _GREEK = dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩℓ∇∂", _SPELLED.split(), strict=True)) | {"φ": "varphi"}
 _LATEX = str.maketrans(
     {letter: f"\\{name} " for letter, name in _GREEK.items()}
-    | {"ĝ": r"\hat{g}", "ḡ": r"\bar{g}", "′": "'", "″": "''", "‴": "'''", "⁺": "^+"}
+    | {"𝐯": r"\mathbf{v}", "ĝ": r"\hat{g}", "ḡ": r"\bar{g}", "′": "'", "″": "''", "‴": "'''", "⁺": "^+"}
     | {subscript: f"{{}}_{digit}" for digit, subscript in enumerate("₀₁₂₃₄₅₆₇₈₉")}
 )
 

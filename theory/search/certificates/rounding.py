@@ -1,0 +1,159 @@
+"""From a solver's weights to exact ones.
+
+Central weights inside the cones survive rounding. Where the goal is tight they lie on a face, so the face is guessed in
+fractions and the program is solved again within it.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from scipy.linalg import qr
+
+from trainability.theory.checker.deadline import in_time
+from trainability.theory.search.certificates.program import Cone, Program, Vector, triangle
+from trainability.theory.search.certificates.solver import Floats, Weights, polished, weights
+
+_GRIDS = (1, 2, 4, 12, 120, 10**3, 10**4, 10**6, 10**8, 10**10, 10**13)
+_NEGLIGIBLE = (1e-7, 1e-5, 1e-3)
+_TARGET = -1
+
+
+@dataclass(frozen=True)
+class Solution:
+    squares: list[tuple[Any, Fraction, Vector]]
+    """A cone's label, a positive weight, and a vector in its first basis."""
+    free: dict[Any, Fraction]
+
+
+def solve(program: Program) -> Solution | None:
+    if (pruned := program.pruned()) is None:
+        return None
+    if not pruned.cones:
+        return _rounded(pruned, np.zeros(len(pruned.free)))
+    if (cheapest := weights(pruned, cheapest=True)) is None:
+        return None
+    return _on_faces(pruned, cheapest, depth=2, negligible=_NEGLIGIBLE[:1]) or _central(pruned, depth=3)
+
+
+def _central(program: Program, depth: int) -> Solution | None:
+    if (found := weights(program, cheapest=False)) is None:
+        return None
+    return _rounded(program, found.flat) or _on_faces(program, found, depth, _NEGLIGIBLE)
+
+
+def _on_faces(program: Program, found: Weights, depth: int, negligible: Sequence[float]) -> Solution | None:
+    tried = {_sizes(program)}
+    for face in _faces(program, found, negligible) if depth else ():
+        if _sizes(face) not in tried and (pruned := face.pruned()) and _eliminated(pruned) is not None:
+            tried.add(_sizes(face))
+            if solution := _central(pruned, depth - 1):
+                return solution
+    return None
+
+
+def _sizes(program: Program) -> tuple[tuple[Any, int], ...]:
+    return tuple((cone.label, len(cone.basis)) for cone in program.cones if cone.basis)
+
+
+def _faces(program: Program, found: Weights, negligible: Sequence[float]) -> Iterator[Program]:
+    """First the programs without the unused elements of each basis, then those within the ranges of the weights."""
+    largest = max(np.abs(matrix).max() for matrix in found.matrices)
+    pairs = list(zip(program.cones, found.matrices, strict=True))
+    spectra, seen = [np.linalg.eigh(matrix) for matrix in found.matrices], set()
+    for share in negligible:
+        used = [cone.keeping(np.flatnonzero(matrix.diagonal() > share * largest).tolist()) for cone, matrix in pairs]
+        yield replace(program, cones=tuple(used))
+        factors = [(vectors * np.sqrt(values.clip(0)))[:, values > share * largest] for values, vectors in spectra]
+        ranks = tuple(factor.shape[1] for factor in factors)
+        if ranks in seen or ranks == tuple(len(cone.basis) for cone in used):
+            continue
+        seen.add(ranks)
+        ranges = [_echelon(factor) for factor in polished(program, factors, found.free)]
+        for tolerance in 1e-9, 1e-6, 1e-4, 1e-2:
+            bases = [[_in_fractions(vector, tolerance) for vector in each] for each in ranges]
+            if all(vector is not None for basis in bases for vector in basis):
+                yield replace(program, cones=tuple(map(Cone.within, program.cones, bases)))  # type: ignore[arg-type]
+
+
+def _echelon(factor: Floats) -> Floats:
+    """The basis of the factor's range that is the identity on its best coordinates, as rows."""
+    if not factor.shape[1]:
+        return factor.T
+    spanning = qr(factor, mode="economic")[0].T
+    pivots = qr(spanning, mode="r", pivoting=True)[1][: len(spanning)]
+    return np.linalg.solve(spanning[:, pivots], spanning)
+
+
+def _in_fractions(vector: Floats, tolerance: float) -> Vector | None:
+    """None unless each entry is nearer to a simple fraction than chance would put it."""
+    most = int((10 * tolerance) ** -0.5) + 1
+    simple = [Fraction(float(entry)).limit_denominator(most) for entry in vector]
+    is_near = all(abs(fraction - entry) <= tolerance for fraction, entry in zip(simple, vector, strict=True))
+    return {position: fraction for position, fraction in enumerate(simple) if fraction} if is_near else None
+
+
+def _eliminated(program: Program) -> dict[int, dict[int, Fraction]] | None:
+    """Each pivot unknown as a combination of the target and of later pivots or other unknowns. None if inconsistent."""
+    rows: dict[Any, dict[int, Fraction]] = {key: {_TARGET: -value} for key, value in program.target.items()}
+    for position, column in enumerate(program.columns()):
+        for key, value in column.items():
+            rows.setdefault(key, {})[position] = value
+    pivots: dict[int, dict[int, Fraction]] = {}
+    age: dict[int, int] = {}
+    first_free = sum(len(cone.entries) for cone in program.cones)
+    for row in sorted(rows.values(), key=len):
+        while solved := [position for position in in_time(row) if position in pivots]:
+            factor = row.pop(position := min(solved, key=age.__getitem__))
+            for other, value in pivots[position].items():
+                row[other] = row.get(other, 0) + factor * value
+                if not row[other]:
+                    del row[other]
+        if unknowns := [position for position in row if position != _TARGET]:
+            # A free weight takes up rounding errors at no risk, and a large coefficient keeps them small.
+            pivot = max(unknowns, key=lambda position: (position >= first_free, abs(row[position]), -position))
+            factor, age[pivot] = row.pop(pivot), len(age)
+            pivots[pivot] = {other: -value / factor for other, value in row.items()}
+        elif row:
+            return None
+    return pivots
+
+
+def _rounded(program: Program, flat: Floats) -> Solution | None:
+    """The weights on the coarsest grid that keeps them in the cones, with the pivots then meeting the target exactly."""
+    if (pivots := _eliminated(program)) is None:
+        return None
+    for grid in _GRIDS:
+        values = {position: Fraction(round(value * grid), grid) for position, value in enumerate(flat.tolist())}
+        values |= dict.fromkeys(range(len(flat) - len(program.free), len(flat)), Fraction(0)) if grid == 1 else {}
+        values[_TARGET] = Fraction(1)
+        for pivot, row in in_time(reversed(pivots.items())):
+            values[pivot] = sum((value * values[other] for other, value in row.items()), Fraction(0))
+        remaining, squares, is_strict = iter(values.values()), [], False
+        for cone in program.cones:
+            found = _squares({place: next(remaining) for place in triangle(len(cone.basis))}, len(cone.basis))
+            if found is None:
+                break
+            squares += [(cone.label, weight, cone.in_first_basis(vector)) for weight, vector in found]
+            is_strict |= cone.is_strict and bool(found)
+        else:
+            if is_strict or not program.is_strict:
+                free = zip(program.free, remaining, strict=False)
+                return Solution(squares, {label: value for label, value in free if value})
+    return None
+
+
+def _squares(upper: dict[tuple[int, int], Fraction], size: int) -> list[tuple[Fraction, Vector]] | None:
+    """The matrix as a sum of weights times vvᵀ, or None if it is not semidefinite."""
+    found = []
+    for row in in_time(range(size)):
+        pivot, rest = upper[row, row], {column: upper[row, column] for column in range(row, size) if upper[row, column]}
+        if pivot < 0 or (rest and not pivot):
+            return None
+        if pivot:
+            found.append((pivot, vector := {column: value / pivot for column, value in rest.items()}))
+            for first, second in ((a, b) for a in vector for b in vector if row < a <= b):
+                upper[first, second] -= rest[first] * vector[second]
+    return found

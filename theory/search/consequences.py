@@ -1,0 +1,197 @@
+"""The facts and instances that a statement's own terms call for, added before a certificate is sought."""
+
+from collections.abc import Sequence
+from itertools import islice, product
+
+from trainability.theory.checker.facts import elementary, order, smoothness
+from trainability.theory.checker.language.notation import (
+    equal,
+    every,
+    matrix_inverse,
+    matrix_root,
+    n,
+    p,
+    root,
+    squared_norm,
+    x,
+    zero_like,
+)
+from trainability.theory.checker.language.substitution import substitute
+from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Rejected, Term, as_term
+from trainability.theory.search.certificates.finding import CHEAP, QUICK
+from trainability.theory.search.certificates.generators import is_quadratic_form
+from trainability.theory.search.certificates.words import ordered, universal, unused_names, walk, words_in
+from trainability.theory.search.derivation import Attempts, Derivation
+
+_MOST_INSTANCES = 36
+
+
+class Prover:
+    """Shows lines one after another, from these assumptions."""
+
+    def __init__(self, assumptions: Sequence[Term], wanted: Sequence[Term]) -> None:
+        self.derivation = Derivation(assumptions, _solved_forms(assumptions))
+        self._assumptions, self._wanted = assumptions, wanted
+        self._name = next(unused_names("u", [*assumptions, *wanted]))
+        self._done: set[object] = set()
+        self._stated: list[Term] = list(assumptions)
+
+    def show(self, line: Term, attempts: Attempts) -> bool:
+        if line in self.derivation.known:
+            return True
+        self._stated.append(line)
+        self._instances(attempts)
+        self._unfold()
+        for term in walk([*self.derivation.known, line], into_calls=True):
+            if universal(term) <= line.free and self._is_new(term, attempts, len(self._stated)):
+                self._settle(term, QUICK if attempts is QUICK else (*QUICK, *attempts[:2]))
+        return self._shown(line, attempts)
+
+    def _shown(self, line: Term, attempts: Attempts) -> bool:
+        derivation = self.derivation
+        if _is(line, order.below):
+            lower, upper = _arguments(line)
+            values = {n: lower.shape[0], order.A: lower, order.B: upper}
+            symmetric, form = (substitute(each, values) for each in order.BY_FORMS.assumptions)
+            holds = derivation.directly(line, CHEAP[:1]) or (
+                derivation.show(symmetric, QUICK)
+                and derivation.show(form, attempts)
+                and derivation.apply(order.BY_FORMS, values)
+            )
+        elif _is(line, order.definite):
+            holds = derivation.directly(line, CHEAP[:1]) or self._by_margin(*_arguments(line), attempts)
+        else:
+            return derivation.show(line, attempts)
+        self._unfold()
+        return holds
+
+    def _by_margin(self, matrix: Term, attempts: Attempts) -> bool:
+        """Try each c that some line cI ⪯ … mentions, and 1."""
+        lowers = [term for term in walk(self._stated, into_calls=True) if term.op == "times"]
+        margins = [term.args[0] for term in lowers if term.args[1].op == "identity"]
+        for margin in [*margins, as_term(1)]:
+            values = {n: matrix.shape[0], order.A: matrix, elementary.a: margin}
+            above, positive = (substitute(each, values) for each in order.BY_MARGIN.assumptions)
+            if self.derivation.directly(positive, CHEAP) and self._shown(above, attempts):
+                return self.derivation.apply(order.BY_MARGIN, values)
+        return False
+
+    def _is_new(self, *key: object) -> bool:
+        is_new = key not in self._done
+        self._done.add(key)
+        return is_new
+
+    def _settle(self, term: Term, attempts: Attempts) -> None:
+        """Find a divisor's sign, or what a root or an inverse needs in order to be one."""
+        derivation = self.derivation
+        if term.op == "inverse":
+            (divisor,) = term.args
+            if not divisor.subterms.isdisjoint(_letters(divisor)) and not derivation.is_signed(divisor):
+                _ = derivation.show(divisor > 0, attempts) or derivation.directly(divisor < 0, CHEAP)
+        elif term.op == "symbol" and term.data in (root, matrix_root, matrix_inverse) and self._is_new(term, attempts):
+            argument = term.args[2]
+            values = {n: argument.shape[0], order.A: argument}
+            if term.data == root:
+                derivation.apply(elementary.ROOT_SIGN, {x: argument})
+                if derivation.show(argument >= 0, attempts):
+                    derivation.apply(elementary.ROOT_SQUARED, {x: argument})
+                return
+            fact = order.ROOT if term.data == matrix_root else order.INVERSE
+            if self._shown(substitute(fact.assumptions[0], values), attempts):
+                derivation.apply(fact, values)
+                self._unfold()
+
+    def _unfold(self) -> None:
+        """Turn each property into the formulas that it stands for."""
+        derivation = self.derivation
+        for line in derivation.known:  # It grows meanwhile.
+            if universal(line) or not self._is_new(line):
+                continue
+            if _is(line, smoothness.smooth):
+                start, end, beta = _arguments(line)
+                values = {p: start.shape[0], smoothness.theta: start, smoothness.moved: end, smoothness.beta: beta}
+                derivation.apply(smoothness.DESCENT, values)
+                if all(each in self._points(smoothness.loss_gradient) for each in (start, end)):
+                    derivation.apply(smoothness.LIPSCHITZ, values)
+            elif _is(line, order.definite):
+                (matrix,) = _arguments(line)
+                values = {n: matrix.shape[0], order.A: matrix}
+                derivation.apply(order.DEFINITE, values)
+                for vector in words_in(self._stated):
+                    if vector.shape == (matrix.shape[0], NO_AXIS) and derivation.directly(squared_norm(vector) > 0, CHEAP[:1]):
+                        derivation.apply(order.STRICT_FORM, values | {order.v: vector})
+            elif _is(line, order.below):
+                lower, upper = _arguments(line)
+                vector = every(self._name, (lower.shape[0], NO_AXIS))
+                derivation.apply(order.FORMS, {n: lower.shape[0], order.A: lower, order.B: upper, order.v: vector})
+        for matrix in walk(derivation.known):
+            is_square = matrix.op == "symbol" and matrix.shape[0] is matrix.shape[1] is not NO_AXIS and not matrix.free
+            mentions = sum(line.op == "=" and line.shape != SCALAR and matrix in line.subterms for line in derivation.known)
+            if is_square and mentions and matrix not in derivation.symmetric and self._is_new(matrix, mentions):
+                symmetric = equal(matrix, (matrix + matrix.T) / 2)
+                if derivation.directly(symmetric, CHEAP[:2]):
+                    derivation.symmetric[matrix] = symmetric
+
+    def _points(self, function: object) -> list[Term]:
+        calls = [term for term in walk(self._stated, into_calls=True) if term.op == "symbol" and term.data == function]
+        return [point for call in calls for point in call.args[2:] if not universal(point)]
+
+    def _instances(self, attempts: Attempts) -> None:
+        """Take each line about all values at the points where the statement calls the functions that the line does."""
+        further = [] if attempts is QUICK else self._best_steps()
+        for line in self._assumptions:
+            bound = ordered(universal(line))
+            if not bound or is_quadratic_form(line):
+                continue
+            ranges = [list(dict.fromkeys(self._candidates(line, index, further))) for index in bound]
+            for chosen in islice(product(*ranges), _MOST_INSTANCES):
+                if len(set(chosen)) > 1 or len(chosen) == 1 or not _is(line, smoothness.smooth):
+                    try:
+                        self.derivation.instance(line, dict(zip(bound, chosen, strict=True)))
+                    except Rejected:
+                        continue
+
+    def _best_steps(self) -> list[Term]:
+        """The points θ − ∇L(θ)/β, which many proofs visit though their statements do not."""
+        gradients = [term for term in walk(self._stated) if term.op == "symbol" and term.data == smoothness.loss_gradient]
+        constants = [_arguments(line)[2] for line in self._assumptions if _is(line, smoothness.smooth)]
+        return [each.args[2] - each / beta for each in gradients for beta in constants if not universal(each + each * beta)]
+
+    def _candidates(self, line: Term, index: Term, further: list[Term]) -> list[Term]:
+        called = {term.data for term in walk([line], into_calls=True) if term.op == "symbol" and index in term.args}
+        if called & {smoothness.loss, smoothness.loss_gradient, smoothness.smooth}:
+            called = {smoothness.loss_gradient, smoothness.loss}
+        goal = self._stated[-1]
+        found = [point for function in sorted(called, key=lambda each: each.name) for point in self._points(function)]
+        if not found:
+            inside = walk([goal, *self._stated], into_calls=True)
+            found = words_in(self._stated) if index.shape != SCALAR else [each for each in inside if each in _letters(each)]
+            found += [zero_like(index)]
+        fitting = [*found, *further, *ordered(universal(goal))]
+        return [each for each in fitting if each.shape == index.shape and universal(each) <= goal.free]
+
+
+def _letters(term: Term) -> set[Term]:
+    return {each for each in term.subterms if each.op in ("symbol", "size", "index")}
+
+
+def _is(line: Term, fixed: object) -> bool:
+    left, right = line.args
+    return line.op == ">" and right is as_term(0) and left.op == "symbol" and left.data == fixed
+
+
+def _arguments(line: Term) -> tuple[Term, ...]:
+    return line.args[0].args[2:]
+
+
+def _solved_forms(assumptions: Sequence[Term]) -> list[Term]:
+    """The assumptions "letter = …", each before those whose letters it holds."""
+    waiting = {
+        line.args[0]: line
+        for line in assumptions
+        if line.op == "=" and line.args[0].op == "symbol" and not line.args[0].data.arity and not line.free
+    }
+    found = []
+    while ready := [letter for letter in waiting if all(letter not in each.args[1].subterms for each in waiting.values())]:
+        found.append(waiting.pop(ready[0]))
+    return found

@@ -1,0 +1,144 @@
+"""The order in which `prove` looks for things: whatever is cheap comes first."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from trainability.theory.checker.deadline import OutOfTime, seconds_left, within
+from trainability.theory.checker.language.printing import is_property, written
+from trainability.theory.checker.language.terms import SCALAR, Rejected, Term
+from trainability.theory.checker.legibility import require_legible
+from trainability.theory.checker.proofs import Gathering, Statement, Step, Theorem
+from trainability.theory.checker.rules import check
+from trainability.theory.search.answers import Answer
+from trainability.theory.search.certificates.finding import ABSURD, QUICK, THOROUGH
+from trainability.theory.search.certificates.words import summable, walk
+from trainability.theory.search.certificates.writing import spelled_out
+from trainability.theory.search.consequences import Prover
+from trainability.theory.search.derivation import Attempts
+from trainability.theory.search.objects.searching import ObjectSearch, RealObject
+from trainability.theory.vocabulary.proposition import Proposition
+
+
+class Inquiry:
+    def __init__(self, proposition: Proposition, seconds: float) -> None:
+        self._proposition, self._seconds = proposition, seconds
+        self._wanted = (*proposition.via, *proposition.conclusions)
+        require_legible(Theorem(replace(proposition.statement, conclusions=self._wanted), ()))
+        self._prover = Prover(proposition.assumptions, self._wanted)
+        self._example: RealObject | None = None
+        self._theorem: Theorem | None = None
+        self._stuck = self._wanted[0]
+        self._remainder: Term | None = None
+        self._notes: list[str] = []
+
+    def answer(self) -> Answer:
+        try:
+            with within(self._seconds):
+                answer = self._settled()
+            return self._undecided("") if answer is None else answer
+        except OutOfTime:
+            return self._undecided(f" within {self._seconds:g} s")
+
+    def _settled(self) -> Answer | None:
+        assumptions = self._proposition.assumptions
+        against, meeting = ObjectSearch(assumptions, self._proposition.conclusions), ObjectSearch(assumptions)
+        if found := self._briefly(against.among_simple_numbers):
+            return self._refuted(found)
+        self._example = self._briefly(meeting.among_simple_numbers)
+        if not self._example:
+            if self._briefly(self._is_contradictory, QUICK):
+                return self._contradictory("The checker accepted a proof of −1 ≥ 0 from them")
+            self._example = meeting.by_z3(self._seconds / 4) or self._briefly(meeting.by_evolution)
+        if meeting.none_exists:
+            return self._contradictory("z3 finds that no numbers meet them")
+        if not self._example and self._briefly(self._is_contradictory, THOROUGH):
+            return self._contradictory("The checker accepted a proof of −1 ≥ 0 from them")
+        if self._briefly(self._is_proved, QUICK, share=1 / 2):
+            return self._proved()
+        self._remainder = self._briefly(self._left_over)
+        if found := self._briefly(against.by_evolution) or against.by_z3(min(self._seconds / 8, 1.5)):
+            return self._refuted(found)
+        if against.none_exists:
+            self._notes.append("z3 finds no counterexample possible, but gives no certificate.")
+        if self._briefly(self._is_proved, THOROUGH, share=1 if against.none_exists else 3 / 4):
+            return self._proved()
+        found = against.by_z3(self._seconds / 4)
+        return self._refuted(found) if found else None
+
+    def _briefly(self, search: Any, *arguments: Any, share: float = 1 / 4) -> Any:
+        """So that one search cannot use up the time of those after it."""
+        with suppress(OutOfTime), within(share * (seconds_left() or 0)):
+            return search(*arguments)
+        seconds_left()
+        self._notes.append("A longer time_limit may help.")
+        return None
+
+    def _is_contradictory(self, attempts: Attempts) -> bool:
+        statement = Statement("A contradiction", self._proposition.assumptions, (ABSURD,))
+        prover = Prover(statement.assumptions, [ABSURD])
+        plain = attempts if attempts is QUICK else tuple(each for each in attempts if each.multiplier == "none")
+        return prover.show(ABSURD, plain) and self._checked(prover, statement, [ABSURD]) is not None
+
+    def _is_proved(self, attempts: Attempts) -> bool:
+        for line in self._wanted:
+            self._stuck = line
+            if not (self._prover.show(line, QUICK) if attempts is QUICK or line is not self._failed else False):
+                self._failed = line
+                if attempts is QUICK or not self._prover.show(line, attempts):
+                    return False
+        self._theorem = self._checked(self._prover, self._proposition.statement, self._wanted)
+        return self._theorem is not None
+
+    _failed: Term | None = None
+
+    def _checked(self, prover: Prover, statement: Statement, lines: Any) -> Theorem | None:
+        """Under any distribution if the checker accepts that, and otherwise for finitely many outcomes."""
+        steps, _ = prover.derivation.steps_to(lines)
+        if not steps or steps[-1].lines != statement.conclusions:
+            steps.append(Step(statement.conclusions, Gathering()))
+        terms = walk([*statement.assumptions, *statement.conclusions], into_calls=True)
+        random = tuple(term for term in terms if term.op == "symbol" and not term.data.meaning and summable(term))
+        for variables in dict.fromkeys([random, ()]):
+            theorem = Theorem(replace(statement, square_integrable=variables), tuple(steps))
+            try:
+                check(theorem)
+                require_legible(theorem)
+                return theorem
+            except Rejected as error:
+                rejection = f"The checker rejected the proof that was found ({error})."
+        self._notes.append(rejection)
+        return None
+
+    def _left_over(self) -> Term | None:
+        line = self._stuck
+        return self._prover.derivation.finder(line).remainder() if line.shape == SCALAR else None
+
+    def _proved(self) -> Answer:
+        assert self._theorem is not None
+        if not self._example:
+            reason = (
+                "Undecided: the checker accepted a proof, but no object was found that meets the assumptions, so they "
+                "may contradict one another."
+            )
+            return Answer(self._proposition, None, reason, theorem=self._theorem)
+        reason = f"Proved: the checker accepted all {len(self._theorem.steps)} steps."
+        return Answer(self._proposition, True, reason, example=self._example.values, theorem=self._theorem)
+
+    def _refuted(self, found: RealObject) -> Answer:
+        reason = f"False: at {found.values}, {'the assumptions hold but ' * bool(self._proposition.assumptions)}{found.failure}."
+        return Answer(self._proposition, False, reason, counterexample=found.values, example=found.values)
+
+    def _contradictory(self, how: str) -> Answer:
+        reason = f"The assumptions are contradictory, so they prove nothing. {how}."
+        return Answer(self._proposition, None, reason, contradictory=True)
+
+    def _undecided(self, limit: str) -> Answer:
+        line, remainder = self._stuck, spelled_out(self._stuck) if self._remainder is None else self._remainder
+        kind = "the hint " if line not in self._proposition.conclusions else ""
+        reason = f"Undecided: found no counterexample{limit}, and no proof of {kind}{written(line)}."
+        if not is_property(line.args[0]):
+            reason += f" The remainder that it could not sign is {written(remainder)}."
+        example = self._example.values if self._example else None
+        reason = " ".join([reason, *dict.fromkeys(self._notes)])
+        return Answer(self._proposition, None, reason, remainder=remainder, example=example)

@@ -1,0 +1,182 @@
+"""Looking for an object: among simple numbers, by differential evolution, and by z3."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import count
+from math import isqrt, prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import sympy
+
+from trainability.theory.checker.certificates import Sign
+from trainability.theory.checker.deadline import seconds_left
+from trainability.theory.checker.language.terms import SCALAR, Term
+from trainability.theory.search.certificates.words import walk
+from trainability.theory.search.objects.conditions import Conditions, is_met
+from trainability.theory.search.objects.expressions import Expression, Unsupported, in_floats, in_order, in_smt
+from trainability.theory.search.objects.family import Counts, counts_to_try, filled, symmetric_from
+from trainability.theory.search.objects.found import Assignment
+
+_POOLS = (
+    (0, 1, -1),
+    (0, 0, 1, 1, 2, 4, 1 / 2, 1 / 4),
+    (0, 1, -1, 2, -2, 3, -3, 1 / 2, -1 / 2),
+    (0, 1, -1, 1 / 64, -1 / 64, 8, -8, 1000, -1000, 3 / 4, 3 / 2, 1 / 1024),
+)
+_POINTS, _MOST_VALUES, _MOST_UNKNOWNS, _NEARLY_ZERO = 1024, 20_000_000, 400, 1e-12
+_RELATIONS = {Sign.ZERO: "=", Sign.POSITIVE: ">", Sign.NOT_NEGATIVE: ">="}
+
+
+@dataclass(frozen=True)
+class RealObject:
+    """It meets the assumptions in exact arithmetic. If there are conclusions, it fails the one described."""
+
+    values: Assignment
+    failure: str
+
+
+class _Problem:
+    """The statement at fixed sizes, with every number unknown."""
+
+    def __init__(self, assumptions: Sequence[Term], conclusions: Sequence[Term], counts: Counts) -> None:
+        self._lines, self._counts, self._arrays, self.unknowns = (assumptions, conclusions), counts, {}, 0  # type: ignore[var-annotated]
+        conditions = Conditions(assumptions, conclusions, counts, self._unknown)
+        self._assumed, self._concluded = conditions.assumed, [each for line in conditions.concluded for each in line]
+        self._values = [value for value, _ in self._assumed + self._concluded]
+        self._order = in_order(self._values)
+
+    def _unknown(self, name: str, shape: tuple[int, ...]) -> Any:
+        if (name, shape) not in self._arrays:
+            if self.unknowns + prod(shape) > _MOST_UNKNOWNS or any(name == other for other, _ in self._arrays):
+                raise Unsupported("it has too many numbers, or a letter of two shapes")
+            self._arrays[name, shape] = filled((Expression("unknown", each) for each in count(self.unknowns)), shape)
+            self.unknowns += prod(shape)
+        return self._arrays[name, shape]
+
+    def shortfall(self, points: Any) -> Any:
+        """How far each point is from being what is sought. It is not positive where, up to rounding, the point is."""
+        values, margins = in_floats(self._values, self._order, points), [np.full(points.shape[1], -np.inf)]
+        with np.errstate(all="ignore"):
+            for value, (_, needed) in zip(values, self._assumed + self._concluded, strict=True):
+                slack = -_NEARLY_ZERO if needed is Sign.POSITIVE else _NEARLY_ZERO
+                margins.append((np.abs(value) if needed is Sign.ZERO else -value) - slack)
+            wanted = margins[: len(self._assumed) + 1]
+            if self._concluded:
+                wanted.append(-np.max(margins[len(wanted) :], axis=0))
+            return np.nan_to_num(np.max(wanted, axis=0), nan=np.inf)
+
+    def sampled(self) -> Iterator[Sequence[Any]]:
+        generator, size = np.random.default_rng(0), min(_POINTS, _MOST_VALUES // 4 // (1 + len(self._order)))
+        points = np.hstack([generator.choice(pool, (self.unknowns, size)) for pool in _POOLS])
+        fitting = points[:, self.shortfall(points) <= 0]
+        awkwardness = (np.abs(np.log2(np.abs(fitting) + (fitting == 0))) + (fitting < 0) / 2 + (fitting != 0)).sum(axis=0)
+        return ([Fraction(entry) for entry in fitting[:, best].tolist()] for best in np.argsort(awkwardness)[:6])
+
+    def evolved(self) -> Iterator[Sequence[Any]]:
+        from scipy.optimize import differential_evolution
+
+        if not 0 < self.unknowns <= 12 or any(needed is Sign.ZERO for _, needed in self._assumed):
+            return
+        for reach in 2, 8:
+            best = differential_evolution(
+                lambda points: np.arcsinh(self.shortfall(np.sinh(points))),
+                [(-reach, reach)] * self.unknowns,
+                maxiter=150,
+                tol=1e-4,
+                recombination=0.9,
+                seed=np.random.default_rng(0),
+                polish=False,
+                vectorized=True,
+                updating="deferred",
+            )
+            for most in [4**power for power in range(12)] if best.fun <= 0 else []:
+                yield [Fraction(entry).limit_denominator(most) for entry in np.sinh(best.x).tolist()]
+
+    def script(self) -> str:
+        commands, names = in_smt(self._values)
+        tests = [f"({_RELATIONS[needed]} {name} 0.0)" for name, (_, needed) in zip(names, self._assumed + self._concluded, strict=True)]
+        wanted = tests[: len(self._assumed)]
+        if self._concluded:
+            wanted.append(f"(not (and true {' '.join(tests[len(wanted) :])}))")
+        declared = [f"(declare-const u{number} Real)" for number in range(self.unknowns)]
+        return "\n".join([*declared, *commands, *(f"(assert {each})" for each in wanted)])
+
+    def confirmed(self, point: Sequence[Any]) -> RealObject | None:
+        """The statement itself, evaluated anew on these exact numbers."""
+        arrays = {key: filled((point[each.parts[0]] for each in array.flat), key[1]) for key, array in self._arrays.items()}
+        try:
+            conditions = Conditions(*self._lines, self._counts, lambda *key: arrays[key])
+            failing = [position for position, line in enumerate(conditions.concluded) if not all(map(is_met, line))]
+            if not all(map(is_met, conditions.assumed)) or (self._concluded and not failing):
+                return None
+        except Unsupported:
+            return None
+        values = Assignment({letter.data: number for letter, number in self._counts.items()})
+        for (name, shape), array in arrays.items():
+            values[name] = symmetric_from(array, isqrt(2 * len(array))) if name == "∇²L" else array if shape else array[()]
+        return RealObject(values, conditions.how_it_fails(failing[0]) if failing else "")
+
+
+class ObjectSearch:
+    """For an object that meets the assumptions and, if there are conclusions, fails one."""
+
+    def __init__(self, assumptions: Sequence[Term], conclusions: Sequence[Term] = ()) -> None:
+        self._lines, self._problems = (assumptions, conclusions), []  # type: ignore[var-annotated]
+        self._counts = counts_to_try(assumptions, conclusions)
+        terms = walk([*assumptions, *conclusions], into_calls=True)
+        self._is_whole = all(
+            term.shape == SCALAR and term.op not in ("size", "index") and not (term.op == "symbol" and term.data.arity and not term.data.meaning)
+            for term in terms
+        )
+        """Whether the family holds every object that there is."""
+        self.none_exists = False
+        """Whether z3 has answered so. The checker has not seen that."""
+
+    def among_simple_numbers(self) -> RealObject | None:
+        for counts in self._counts:
+            try:
+                self._problems.append(problem := _Problem(*self._lines, counts))
+            except (Unsupported, OverflowError):
+                continue
+            if found := _first(problem, problem.sampled()):
+                return found
+        return None
+
+    def by_evolution(self) -> RealObject | None:
+        return next(filter(None, (_first(problem, problem.evolved()) for problem in self._problems[:2])), None)
+
+    def by_z3(self, seconds: float) -> RealObject | None:
+        problems = sorted(self._problems, key=lambda problem: problem.unknowns)[:6]
+        if not problems or self.none_exists:
+            return None
+        answers = _asked([(problem.script(), problem.unknowns) for problem in problems], seconds)
+        self.none_exists = self._is_whole and answers == ["unsat"]
+        models = [(problem, answer) for problem, answer in zip(problems, answers, strict=False) if isinstance(answer, list)]
+        return next((problem.confirmed(list(map(_number, model))) for problem, model in models), None)
+
+
+def _first(problem: _Problem, points: Iterable[Sequence[Any]]) -> RealObject | None:
+    return next(filter(None, map(problem.confirmed, points)), None)
+
+
+def _asked(questions: list[tuple[str, int]], seconds: float) -> list[Any]:
+    seconds = min(seconds, seconds_left() or seconds)
+    command = [sys.executable, "-P", str(Path(__file__).with_name("z3_process.py"))]
+    try:
+        printed = subprocess.run(command, input=json.dumps([seconds, questions]).encode(), capture_output=True, timeout=seconds).stdout
+    except subprocess.TimeoutExpired as stopped:
+        printed = stopped.stdout or b""
+    return [json.loads(line) for line in printed.splitlines(keepends=True) if line.endswith(b"\n")]
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, str):
+        return Fraction(value)
+    coefficients, position = value
+    return sympy.Poly(list(map(int, reversed(coefficients))), sympy.Symbol("x")).real_roots()[position - 1]
