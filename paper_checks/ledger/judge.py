@@ -35,7 +35,7 @@ def judge(claim: Claim, support: Support) -> ClaimResult:
         evidence,
         tuple(replace(write_up(each), says=support.says.get(each, "")) for each in theorems),
         tuple(map(write_up, lemmas)),
-        _facts(theorems + lemmas, used),
+        facts_used(theorems + lemmas, used),
     )
 
 
@@ -85,7 +85,7 @@ def failure(lines: Iterable[Term], evaluator: Evaluator, example: Example) -> st
     return None
 
 
-def _facts(proved: list[Theorem], used: list[Theorem | Statement]) -> tuple[NamedFact, ...]:
+def facts_used(proved: list[Theorem], used: list[Theorem | Statement]) -> tuple[NamedFact, ...]:
     rules = {name for theorem in proved for name in built_in_facts(theorem)}
     forms = {name: tuple(write_up(fact) for fact in facts if fact in used) for name, facts in FACTS.items()}
     return (

@@ -1,20 +1,24 @@
 """What `verify` returns."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from trainability.theory.checker.writeup import WrittenStatement
+from trainability.theory.latex import latex_of
 
-Grade = Literal["proved", "exact", "tested"]
+Grade = Literal["proved", "exact", "tested", "refuted", "unproved"]
 GRADES: dict[Grade, str] = {
     "proved": "a checked proof covers every size",
     "exact": "exact arithmetic confirms it at the sizes listed",
     "tested": "it rests on floating-point measurements",
+    "refuted": "a counterexample is confirmed in exact arithmetic",
+    "unproved": "nothing establishes it",
 }
 ORIGINS = {
     "paper": "the paper's prose makes the claim; the construction, constants and proof are ours",
     "reported": "readers of the full text quote it; we have not seen the paper's displayed theorems",
     "ours": "derived here",
+    "user": "stated by a user of tr.proofs",
 }
 VERDICTS = {True: "holds", False: "FAILS", None: "undecided"}
 
@@ -41,7 +45,7 @@ class NamedFact:
 class ClaimResult:
     id: str
     origin: str
-    """"paper", "reported" (quoted by readers of the full text) or "ours"."""
+    """"paper", "reported" (quoted by readers of the full text), "ours" or "user"."""
     grade: Grade
     holds: bool | None
     """None for an empirical claim that the results leave undecided."""
@@ -58,6 +62,15 @@ class ClaimResult:
     lemmas: tuple[WrittenStatement, ...] = ()
     """Every other theorem that those proofs apply, each after the ones that it uses."""
     facts: tuple[NamedFact, ...] = ()
+    counterexample: dict[str, Any] | None = None
+    """To a user's claim: each letter's exact value as text, in nested lists for a vector or a matrix."""
+
+    @property
+    def latex(self) -> str:
+        """The lemmas and theorems with their proofs, for a paper that uses amsmath, amssymb and amsthm."""
+        if not (self.holds and self.theorems):
+            raise ValueError(f"{self.id} is not proved, so there is no theorem to write")
+        return "\n".join([*(latex_of(each, "lemma") for each in self.lemmas), *map(latex_of, self.theorems)])
 
     def __repr__(self) -> str:
         return f"ClaimResult(id={self.id!r}, origin={self.origin!r}, grade={self.grade!r}, holds={self.holds})"

@@ -10,21 +10,27 @@ from trainability.paper_checks.ledger.claims import CLAIMS
 from trainability.paper_checks.ledger.judge import judge
 from trainability.paper_checks.ledger.results import ClaimResult, Evidence
 from trainability.paper_checks.ledger.support import SUPPORT
+from trainability.paper_checks.ledger.user_claims import judge_users, load_claim
 from trainability.paper_checks.report.destination import checked_destination
+from trainability.theory.checker.language.terms import Term
+from trainability.theory.search.answers import Answer
+from trainability.theory.vocabulary.proposition import Proposition
 
+Given = str | Proposition | Answer
 _HOLDS = {"reproduced": True, "not reproduced": False, "inconclusive": None}
 _ONE_AT_A_TIME = RLock()
 """Theorems and their definitions are built on first use, and two threads that built one at once would get two."""
 
 
 def verify(
-    *claim_ids: str | Iterable[str],
+    *claims: Given | Iterable[Given],
     results: str | PathLike[str] | None = None,
     report: str | PathLike[str] | None = None,
     progress: Progress = silent,
 ) -> list[ClaimResult]:
     """Check these claims, given one by one or as a list, or else all of them.
 
+    A claim is an id of the ledger, or your own: a `Proposition` or an `Answer` of `tr.proofs`, or "FILE.py:NAME".
     With `results`, a folder that `bench` wrote, the paper's empirical claims on that testbed join the ledger.
     With `report`, the name of an HTML file, they are also written up as one self-contained page.
 
@@ -34,13 +40,18 @@ def verify(
     page = None if report is None else checked_destination(report)
     empirical = {} if results is None else {claim.id: claim for claim in empirical_results(results)}
     known = [*CLAIMS, *empirical]
-    asked = [each for given in claim_ids for each in (given if _is_list(given) else [given])]
-    chosen = list(dict.fromkeys(one_of("claim", each, known) for each in asked)) or known
+    asked = [each for given in claims for each in (given if _is_list(given) else [given])]
+    chosen = list(dict.fromkeys(each if _is_users(each) else one_of("claim", each, known) for each in asked)) or known
+    loaded = {each: load_claim(each) for each in chosen if isinstance(each, str) and _is_users(each)}
     checked = []
-    for done, claim_id in enumerate(chosen):
-        progress(claim_id, done, len(chosen))
+    for done, claim in enumerate(chosen):
+        name = claim if isinstance(claim, str) else f"claim-{done + 1}"
+        progress(name, done, len(chosen))
+        if _is_users(claim):
+            checked.append(judge_users(name.rpartition(":")[2], loaded.get(claim, claim)))
+            continue
         with _ONE_AT_A_TIME:
-            checked.append(empirical.get(claim_id) or judge(CLAIMS[claim_id], SUPPORT[claim_id]()))
+            checked.append(empirical.get(name) or judge(CLAIMS[name], SUPPORT[name]()))
     if page:
         from trainability.paper_checks.report.verify_page import write_verify_page
 
@@ -48,8 +59,14 @@ def verify(
     return checked
 
 
+def _is_users(claim: object) -> bool:
+    if isinstance(claim, Term):
+        raise TypeError("a relation is no claim yet: pass tr.proofs.Proposition(relation, assuming=[...])")
+    return isinstance(claim, Proposition | Answer) or (isinstance(claim, str) and ".py" in claim.lower())
+
+
 def _is_list(given: object) -> bool:
-    return isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    return isinstance(given, Iterable) and not isinstance(given, str | bytes | Term)
 
 
 def empirical_results(folder: str | PathLike[str]) -> list[ClaimResult]:

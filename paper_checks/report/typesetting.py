@@ -40,7 +40,7 @@ def mathml(formula: Math) -> Markup:
 
 def proof_line(formula: Math) -> Markup:
     """A line that is no relation is a property, such as smoothness, which reads better in words."""
-    return mathml(formula) if re.search(r"[=<>]|\\[gl]eq", formula.latex) else prose(formula.text)
+    return mathml(formula) if re.search(r"[=<>]|\\([gl]eq|preceq|succ)", formula.latex) else prose(formula.text)
 
 
 def _math(elements: list[Element]) -> Markup:

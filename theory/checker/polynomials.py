@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from fractions import Fraction
 from functools import cache, reduce
-from itertools import count, permutations
-from typing import TypeAlias
+from itertools import count, permutations, product
+from typing import Any, TypeAlias
 
 from trainability.theory.checker.deadline import in_time
 from trainability.theory.checker.language.caching import interned, remembered
@@ -122,10 +122,25 @@ def _total(index: Atom, monomial: Monomial) -> Polynomial:
         indices, inner = opened(factor) if factor.kind == "sum" else ([], single(factor))
         bound += indices
         body.append(inner)
-    bound.sort(key=lambda each: each.args)
-    ranges = [each.args for each in bound]
-    orders = [order for order in in_time(permutations(bound)) if [each.args for each in order] == ranges]
-    return multiply(outside, min(bind("sum", order, multiply(*body)) for order in orders))
+    summed = multiply(*body)
+    orders = (sum(parts, ()) for parts in product(*(in_time(permutations(each)) for each in _alike(bound, summed))))
+    return multiply(outside, min(bind("sum", order, summed) for order in in_time(orders)))
+
+
+def _alike(indices: list[Atom], body: Polynomial) -> list[list[Atom]]:
+    """The indices in groups that the body treats alike, in an order that does not depend on their names.
+
+    Every order of summation gives the same value, so this only spares trying them all.
+    """
+    traits: dict[Atom, Any] = {index: index.args for index in indices}
+    groups: list[list[Atom]] = []
+    while len(groups) < len(distinct := sorted(set(traits.values()))):
+        groups = [[index for index in indices if traits[index] == each] for each in distinct]
+        if max(map(len, groups)) > 2:
+            marks = {index: atom("index", f"like {distinct.index(traits[index])}", *index.args) for index in indices}
+            for index in indices:
+                traits[index] = traits[index], rename(body, marks | {index: atom("index", "this", *index.args)})
+    return groups
 
 
 def bind(kind: str, indices: Sequence[Atom], body: Polynomial) -> Polynomial:

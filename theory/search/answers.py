@@ -1,12 +1,8 @@
 """`prove`: a checked proof, a confirmed counterexample, or neither."""
 
-import math
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING
 
-from trainability.theory.checker.language.printing import written
 from trainability.theory.checker.language.terms import Term
 from trainability.theory.checker.proofs import Theorem
 from trainability.theory.search.objects.found import Assignment
@@ -37,8 +33,9 @@ class Answer:
     @property
     def latex(self) -> str:
         """The theorem and its proof, for a paper that uses amsmath, amssymb and amsthm."""
-        from trainability.theory.checker.writeup import write_up
         from trainability.theory.latex import latex_of
+
+        from trainability.theory.checker.writeup import write_up
 
         if not self.holds or self.theorem is None:
             raise ValueError(f"there is no theorem to write. {self.reason}")

@@ -18,7 +18,7 @@ from trainability.theory.checker.language.notation import (
 )
 from trainability.theory.checker.language.substitution import substitute
 from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Rejected, Term, as_term
-from trainability.theory.search.certificates.finding import CHEAP, QUICK
+from trainability.theory.search.certificates.finding import BY_PRODUCTS, CHEAP, QUICK, Finder
 from trainability.theory.search.certificates.generators import is_quadratic_form
 from trainability.theory.search.certificates.words import ordered, universal, unused_names, walk, words_in
 from trainability.theory.search.derivation import Attempts, Derivation
@@ -31,21 +31,28 @@ class Prover:
 
     def __init__(self, assumptions: Sequence[Term], wanted: Sequence[Term]) -> None:
         self.derivation = Derivation(assumptions, _solved_forms(assumptions))
-        self._assumptions, self._wanted = assumptions, wanted
+        self._assumptions = assumptions
         self._name = next(unused_names("u", [*assumptions, *wanted]))
+        self._symmetries: list[Term] = []
+        self._failed: set[tuple[Term, Attempts]] = set()
+        self._norms: list[Term] = []
         self._done: set[object] = set()
         self._stated: list[Term] = list(assumptions)
 
     def show(self, line: Term, attempts: Attempts) -> bool:
         if line in self.derivation.known:
             return True
+        if (line, attempts) in self._failed:
+            return False
         self._stated.append(line)
         self._instances(attempts)
         self._unfold()
         for term in walk([*self.derivation.known, line], into_calls=True):
             if universal(term) <= line.free and self._is_new(term, attempts, len(self._stated)):
                 self._settle(term, QUICK if attempts is QUICK else (*QUICK, *attempts[:2]))
-        return self._shown(line, attempts)
+        if not self._shown(line, attempts):
+            self._failed.add((line, attempts))
+        return line in self.derivation.known
 
     def _shown(self, line: Term, attempts: Attempts) -> bool:
         derivation = self.derivation
@@ -86,7 +93,7 @@ class Prover:
         derivation = self.derivation
         if term.op == "inverse":
             (divisor,) = term.args
-            if not divisor.subterms.isdisjoint(_letters(divisor)) and not derivation.is_signed(divisor):
+            if _letters(divisor) and not derivation.is_signed(divisor):
                 _ = derivation.show(divisor > 0, attempts) or derivation.directly(divisor < 0, CHEAP)
         elif term.op == "symbol" and term.data in (root, matrix_root, matrix_inverse) and self._is_new(term, attempts):
             argument = term.args[2]
@@ -95,11 +102,22 @@ class Prover:
                 derivation.apply(elementary.ROOT_SIGN, {x: argument})
                 if derivation.show(argument >= 0, attempts):
                     derivation.apply(elementary.ROOT_SQUARED, {x: argument})
+                    self._cauchy_schwarz(term)
                 return
             fact = order.ROOT if term.data == matrix_root else order.INVERSE
             if self._shown(substitute(fact.assumptions[0], values), attempts):
                 derivation.apply(fact, values)
                 self._unfold()
+
+    def _cauchy_schwarz(self, norm: Term) -> None:
+        """Bound the inner product of each two vectors whose norms are mentioned."""
+        if norm.args[2].op != "squared norm" or norm.args[2].args[0].shape[1] is not NO_AXIS:
+            return
+        for other in self._norms[:4]:
+            u, v = (each.args[2].args[0] for each in (other, norm))
+            for line in (u.T @ v <= other * norm, u.T @ v >= -(other * norm)) if u.shape == v.shape else ():
+                self.derivation.show(line, [BY_PRODUCTS])
+        self._norms.append(norm)
 
     def _unfold(self) -> None:
         """Turn each property into the formulas that it stands for."""
@@ -118,19 +136,31 @@ class Prover:
                 values = {n: matrix.shape[0], order.A: matrix}
                 derivation.apply(order.DEFINITE, values)
                 for vector in words_in(self._stated):
-                    if vector.shape == (matrix.shape[0], NO_AXIS) and derivation.directly(squared_norm(vector) > 0, CHEAP[:1]):
+                    if vector.shape == (matrix.shape[0], NO_AXIS) and derivation.directly(
+                        squared_norm(vector) > 0, CHEAP[:1]
+                    ):
                         derivation.apply(order.STRICT_FORM, values | {order.v: vector})
             elif _is(line, order.below):
                 lower, upper = _arguments(line)
                 vector = every(self._name, (lower.shape[0], NO_AXIS))
                 derivation.apply(order.FORMS, {n: lower.shape[0], order.A: lower, order.B: upper, order.v: vector})
-        for matrix in walk(derivation.known):
-            is_square = matrix.op == "symbol" and matrix.shape[0] is matrix.shape[1] is not NO_AXIS and not matrix.free
-            mentions = sum(line.op == "=" and line.shape != SCALAR and matrix in line.subterms for line in derivation.known)
-            if is_square and mentions and matrix not in derivation.symmetric and self._is_new(matrix, mentions):
-                symmetric = equal(matrix, (matrix + matrix.T) / 2)
-                if derivation.directly(symmetric, CHEAP[:2]):
-                    derivation.symmetric[matrix] = symmetric
+        for line in list(derivation.known):
+            if line.op == "=" and not line.free and line.args[0] is not line.args[1] and self._is_new(line, "symmetry"):
+                self._note_symmetry(line)
+
+    def _note_symmetry(self, line: Term) -> None:
+        """If the line says that a combination of matrices is symmetric, each may be so once the others are."""
+        left, right = line.args
+        if line.shape == SCALAR or not (left is right.T or right is left.T):
+            return
+        self._symmetries.append(line)
+        derivation = self.derivation
+        squares = [term for term in walk(self._symmetries) if term.op == "symbol" and term.shape == line.shape]
+        for matrix in (each for each in squares if each not in derivation.symmetric):
+            symmetric = equal(matrix, (matrix + matrix.T) / 2)
+            found = Finder(symmetric, self._symmetries, (), ()).find(CHEAP[1])
+            if found and derivation.have(symmetric, found.certificate, []):
+                derivation.symmetric[matrix] = symmetric
 
     def _points(self, function: object) -> list[Term]:
         calls = [term for term in walk(self._stated, into_calls=True) if term.op == "symbol" and term.data == function]
@@ -153,9 +183,13 @@ class Prover:
 
     def _best_steps(self) -> list[Term]:
         """The points θ − ∇L(θ)/β, which many proofs visit though their statements do not."""
-        gradients = [term for term in walk(self._stated) if term.op == "symbol" and term.data == smoothness.loss_gradient]
+        gradients = [
+            term for term in walk(self._stated) if term.op == "symbol" and term.data == smoothness.loss_gradient
+        ]
         constants = [_arguments(line)[2] for line in self._assumptions if _is(line, smoothness.smooth)]
-        return [each.args[2] - each / beta for each in gradients for beta in constants if not universal(each + each * beta)]
+        return [
+            each.args[2] - each / beta for each in gradients for beta in constants if not universal(each + each * beta)
+        ]
 
     def _candidates(self, line: Term, index: Term, further: list[Term]) -> list[Term]:
         called = {term.data for term in walk([line], into_calls=True) if term.op == "symbol" and index in term.args}
@@ -165,7 +199,9 @@ class Prover:
         found = [point for function in sorted(called, key=lambda each: each.name) for point in self._points(function)]
         if not found:
             inside = walk([goal, *self._stated], into_calls=True)
-            found = words_in(self._stated) if index.shape != SCALAR else [each for each in inside if each in _letters(each)]
+            found = (
+                words_in(self._stated) if index.shape != SCALAR else [each for each in inside if each in _letters(each)]
+            )
             found += [zero_like(index)]
         fitting = [*found, *further, *ordered(universal(goal))]
         return [each for each in fitting if each.shape == index.shape and universal(each) <= goal.free]
@@ -192,6 +228,8 @@ def _solved_forms(assumptions: Sequence[Term]) -> list[Term]:
         if line.op == "=" and line.args[0].op == "symbol" and not line.args[0].data.arity and not line.free
     }
     found = []
-    while ready := [letter for letter in waiting if all(letter not in each.args[1].subterms for each in waiting.values())]:
+    while ready := [
+        letter for letter in waiting if all(letter not in each.args[1].subterms for each in waiting.values())
+    ]:
         found.append(waiting.pop(ready[0]))
     return found

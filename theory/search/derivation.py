@@ -1,10 +1,13 @@
 """A proof under way: what is known, and the ways to show one more line."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from copy import copy
 from functools import reduce
+from math import inf
 
 from trainability.theory.checker.certificates import ASSERTED, Sign, sign
+from trainability.theory.checker.deadline import OutOfTime, seconds_left, within
 from trainability.theory.checker.expansion import is_zero
 from trainability.theory.checker.facts.elementary import ANTISYMMETRY
 from trainability.theory.checker.language.notation import equal, x, zero_like
@@ -12,7 +15,7 @@ from trainability.theory.checker.language.substitution import rewrite, substitut
 from trainability.theory.checker.language.terms import RELATIONS, SCALAR, Rejected, Term, as_term, make
 from trainability.theory.checker.proofs import Algebra, Application, Cases, Instance, Statement, Step
 from trainability.theory.checker.rules import Context
-from trainability.theory.search.certificates.finding import ABSURD, CHEAP, Attempt, Finder, Found
+from trainability.theory.search.certificates.finding import ABSURD, CHEAP, QUICK, Attempt, Finder, Found
 from trainability.theory.search.certificates.words import walk
 from trainability.theory.search.certificates.writing import spelled_out
 
@@ -47,7 +50,15 @@ class Derivation:
         if line in self.known:
             return True
         finder = self.finder(line)
-        return any((found := finder.find(each)) and self._accept(line, found, attempts) for each in attempts)
+        for attempt in attempts:
+            found = None
+            # No one attempt may use up the time of those after it.
+            with suppress(OutOfTime), within((seconds_left() or inf) / 2):
+                found = finder.find(attempt)
+            if found and self._accept(line, found, attempts):
+                return True
+        seconds_left()
+        return False
 
     def show(self, line: Term, attempts: Attempts) -> bool:
         """Directly, by cases on a divisor, by two inequalities, or by contradiction."""
@@ -65,7 +76,10 @@ class Derivation:
         """Add the fact's conclusions, if its premises are known lines or restate them."""
         premises = [substitute(premise, values) for premise in fact.assumptions]
         context = Context(tuple(self.known))
-        cited = [next((line for line in [each, *self.known] if line in self.known and context.restates(each, [line])), None) for each in premises]
+        cited = [
+            next((line for line in [each, *self.known] if line in self.known and context.restates(each, [line])), None)
+            for each in premises
+        ]
         if any(line is None for line in cited):
             return False
         lines = tuple(substitute(conclusion, values) for conclusion in fact.conclusions)
@@ -145,7 +159,11 @@ class Derivation:
         return True
 
     def _by_contradiction(self, line: Term, gap: Term, attempts: Attempts) -> bool:
-        plain = [each for each in attempts if each.multiplier == "none"]
+        plain = [
+            each
+            for each in attempts
+            if each.multiplier == "none" and not (each in QUICK and each.squares and each.rounds)
+        ]
         deepest = _DEEPEST_CASE + 1
         if ASSERTED[line.op] is Sign.POSITIVE:
             return self._by_cases(
@@ -167,7 +185,9 @@ class Derivation:
         """A divisor of no known sign is positive, negative or 0, and then its inverse is 0."""
         terms = [reduce(rewrite, self.equations, each) for each in (line, *self.known)]
         inverses = [term for term in walk(terms) if term.op == "inverse" and not term.free]
-        unsigned = [term.args[0] for term in inverses if not self.is_signed(term.args[0]) and term.args[0].op != "number"]
+        unsigned = [
+            term.args[0] for term in inverses if not self.is_signed(term.args[0]) and term.args[0].op != "number"
+        ]
         if not unsigned:
             return False
         divisor = unsigned[0]

@@ -83,14 +83,10 @@ class Inquiry:
     def _is_proved(self, attempts: Attempts) -> bool:
         for line in self._wanted:
             self._stuck = line
-            if not (self._prover.show(line, QUICK) if attempts is QUICK or line is not self._failed else False):
-                self._failed = line
-                if attempts is QUICK or not self._prover.show(line, attempts):
-                    return False
+            if not (self._prover.show(line, QUICK) or (attempts is THOROUGH and self._prover.show(line, attempts))):
+                return False
         self._theorem = self._checked(self._prover, self._proposition.statement, self._wanted)
         return self._theorem is not None
-
-    _failed: Term | None = None
 
     def _checked(self, prover: Prover, statement: Statement, lines: Any) -> Theorem | None:
         """Under any distribution if the checker accepts that, and otherwise for finitely many outcomes."""
@@ -126,7 +122,8 @@ class Inquiry:
         return Answer(self._proposition, True, reason, example=self._example.values, theorem=self._theorem)
 
     def _refuted(self, found: RealObject) -> Answer:
-        reason = f"False: at {found.values}, {'the assumptions hold but ' * bool(self._proposition.assumptions)}{found.failure}."
+        but = "the assumptions hold but " if self._proposition.assumptions else ""
+        reason = f"False: at {found.values}, {but}{found.failure}."
         return Answer(self._proposition, False, reason, counterexample=found.values, example=found.values)
 
     def _contradictory(self, how: str) -> Answer:

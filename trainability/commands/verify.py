@@ -1,6 +1,8 @@
 """`trainability verify`: check the claims, and print them."""
 
 import gc
+import sys
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,8 +15,9 @@ if TYPE_CHECKING:
 
 
 def command(
-    claims: Annotated[list[str] | None, typer.Argument(metavar="[CLAIM]...", help="Print these proofs.")] = None,
+    claims: Annotated[list[str] | None, typer.Argument(metavar="[CLAIM]...", help="Print these proofs: ids, or FILE.py:NAME for your own.")] = None,
     lemmas: Annotated[bool, typer.Option("--lemmas", help="Also print each CLAIM's lemmas and facts in full.")] = False,
+    latex: Annotated[bool, typer.Option("--latex", help="Print each CLAIM as LaTeX, and nothing else.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")] = False,
     results: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also judge the paper's empirical claims from a bench folder.")
@@ -26,6 +29,8 @@ def command(
     """Check the paper's claims and ours. With no CLAIM: all of them, then a small experiment."""
     if lemmas and not claims:
         raise ValueError("--lemmas needs a claim, as in `trainability verify readiness-bound --lemmas`")
+    if latex and (as_json or not claims):
+        raise ValueError("--latex needs a claim and no --json, as in `trainability verify readiness-bound --latex`")
     # Nearly every object made from here on lives to the end, so collecting often would only cost time.
     gc.set_threshold(200_000)
     from trainability.commands import verify_text
@@ -40,6 +45,8 @@ def command(
         write_verify_page(page, checked, small_run, results)
     if as_json:
         print_json({"claims": list(map(asdict, checked))} | ({"small_run": _plain(small_run)} if small_run else {}))
+    elif latex and all(claim.holds for claim in checked):
+        typer.echo("\n".join(claim.latex for claim in checked))
     elif small_run:
         verify_text.print_ledger(checked, small_run)
     else:
@@ -47,7 +54,7 @@ def command(
     if page:
         typer.echo(f"Wrote {report}", err=True)
     gc.freeze()  # Spares the last collection, at exit.
-    if any(claim.holds is False for claim in checked):
+    if any(claim.holds is False or claim.grade == "unproved" for claim in checked):
         raise typer.Exit(1)
 
 
@@ -55,7 +62,8 @@ def _check(claims: list[str], results: Path | None) -> "list[ClaimResult]":
     from trainability.commands.output import working
     from trainability.paper_checks.ledger.verify import verify
 
-    with working() as progress:
+    # What a user's file prints must not end up in the JSON or the LaTeX.
+    with working() as progress, redirect_stdout(sys.stderr):
         return verify(claims, results=results, progress=progress)
 
 

@@ -9,7 +9,7 @@ from math import comb
 
 from trainability.theory.checker.deadline import in_time
 from trainability.theory.search.certificates import laurent
-from trainability.theory.search.certificates.generators import SQUARE, Form, Generator
+from trainability.theory.search.certificates.generators import SQUARE, UNIT, Form, Generator
 from trainability.theory.search.certificates.laurent import Laurent, Powers, times
 from trainability.theory.search.certificates.variables import Variables
 
@@ -31,10 +31,16 @@ class Block:
 
     def entry(self, row: int, column: int, variables: Variables) -> Laurent:
         (left, first), (right, second) = self.basis[row], self.basis[column]
-        inner = self.generator.polynomial
-        if self.form is not SQUARE:
-            inner = laurent.product(inner, self.form.entry(first, second))
+        inner = _weighted(self.generator, self.form, first, second)
         return laurent.shifted(inner, times(self.weight, times(left, right)), variables.orientation(self.weight))
+
+
+def _weighted(generator: Generator, form: Form, row: int, column: int) -> Laurent:
+    if form is SQUARE or generator is UNIT:
+        return laurent.product(generator.polynomial, form.entry(row, column))
+    if (key := (form, row, column)) not in generator.products:
+        generator.products[key] = laurent.product(generator.polynomial, form.entry(row, column))
+    return generator.products[key]
 
 
 @dataclass
@@ -69,22 +75,24 @@ def directed(
     rounds: int,
     squares: bool,
     dividing: bool,
+    degree: int,
 ) -> Choice:
-    """The multiples that share a monomial with the seeds, then with those multiples, and so on."""
+    """The multiples that share a monomial with the seeds, then with those multiples, and so on, up to a degree."""
     choice, met = Choice(variables), dict.fromkeys(seeds)
     diagonals = [
-        (generator, form, word, laurent.product(generator.polynomial, form.entry(word, word)))
+        (generator, form, word, _weighted(generator, form, word, word))
         for generator, form in pairs
         for word in range(len(form.words))
     ]
 
     def quotients(polynomial: Laurent, monomials: Iterable[Powers]) -> Iterator[Powers]:
+        room = degree - laurent.degree(polynomial)
         for powers in in_time(polynomial):
             needed = {variable for variable, _ in powers if not (dividing and variable in variables.invertible)}
             for monomial in monomials:
                 if needed <= holds[monomial]:
                     quotient = times(monomial, powers, -1)
-                    if dividing or all(power > 0 for _, power in quotient):
+                    if dividing or (all(power > 0 for _, power in quotient) and _degree(quotient) <= room):
                         yield quotient
 
     newest = list(met)
@@ -107,9 +115,10 @@ def directed(
             if len(basis) > _MOST_IN_A_SQUARE:
                 continue
             for (root, word), other in product(list(basis), range(len(form.words))):
-                cross = laurent.product(generator.polynomial, form.entry(word, other))
+                cross = _weighted(generator, form, word, other)
                 for quotient in quotients(laurent.shifted(cross, times(weight, root)), newest):
-                    if variables.is_named(quotient) and len(basis) < _MOST_IN_A_SQUARE:
+                    own = laurent.degree(_weighted(generator, form, other, other)) + len(weight) + 2 * _degree(quotient)
+                    if variables.is_named(quotient) and len(basis) < _MOST_IN_A_SQUARE and own <= degree + 2 * dividing:
                         basis[quotient, other] = None
             block = Block(generator, form, weight, tuple(basis))
             for row, column in combinations_with_replacement(range(len(basis)), 2):
@@ -119,6 +128,10 @@ def directed(
         met |= dict.fromkeys(newest)
         holds |= {monomial: laurent.variables_in([monomial]) for monomial in newest}
     return choice
+
+
+def _degree(powers: Powers) -> int:
+    return laurent.degree([powers])
 
 
 def dense(
@@ -132,7 +145,10 @@ def dense(
     if comb(len(letters) + degree, degree) > _MOST_MONOMIALS:
         return None
     by_degree = [
-        [reduce(times, (((letter, 1),) for letter in chosen), ()) for chosen in combinations_with_replacement(letters, d)]
+        [
+            reduce(times, (((letter, 1),) for letter in chosen), ())
+            for chosen in combinations_with_replacement(letters, d)
+        ]
         for d in range(degree + 1)
     ]
 

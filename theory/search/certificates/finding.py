@@ -16,13 +16,14 @@ from trainability.theory.search.certificates import laurent
 from trainability.theory.search.certificates.blocks import Block, Choice, dense, directed
 from trainability.theory.search.certificates.generators import SQUARE, UNIT, Generator, Generators
 from trainability.theory.search.certificates.program import Cone, Program, triangle
+from trainability.theory.search.certificates.remainder import shortest_remainder
 from trainability.theory.search.certificates.rounding import solve
 from trainability.theory.search.certificates.variables import Variables
 from trainability.theory.search.certificates.words import unused_names
 from trainability.theory.search.certificates.writing import summands, written_sum
 
 ABSURD = as_term(-1) >= 0
-_MOST_PRODUCTS = 300
+_MOST_PRODUCTS, _MOST_ENTRIES = 300, 60_000
 _SCALE = "the weights of the goal's multiplier add up to 1"
 
 
@@ -31,7 +32,7 @@ class Attempt:
     rounds: int = 0
     """Of multiples that meet the goal's terms. With 0, every multiple up to a degree."""
     above: int = 0
-    """How far that degree is above the goal's."""
+    """How far the degree of a multiple may be above those of the goal and the known lines."""
     factors: int = 1
     """How many known lines a product may have."""
     squares: bool = True
@@ -41,15 +42,24 @@ class Attempt:
     """What the goal itself may be multiplied by."""
 
 
-CHEAP = (Attempt(1, squares=False), Attempt(3, squares=False), Attempt(2), Attempt(factors=2))
-QUICK = (*CHEAP, Attempt(2, factors=2, squares=False, dividing=True), Attempt(3, rich=True))
+CHEAP = (Attempt(1, above=2, squares=False), Attempt(3, above=1, squares=False), Attempt(2), Attempt(factors=2))
+BY_PRODUCTS = Attempt(3, above=2, factors=2, squares=False, rich=True)
+QUICK = (
+    *CHEAP,
+    Attempt(2, factors=2, squares=False, dividing=True),
+    Attempt(2, factors=2),
+    Attempt(3, rich=True),
+    BY_PRODUCTS,
+)
 THOROUGH = (
     Attempt(above=1, factors=3),
-    Attempt(2, factors=2, rich=True, dividing=True),
-    Attempt(3, factors=2, rich=True, multiplier="positive"),
     Attempt(above=2, factors=2, multiplier="positive"),
+    Attempt(3, factors=2, multiplier="positive"),
+    Attempt(3, above=1, factors=2, rich=True),
+    Attempt(above=1, factors=3, multiplier="any"),
     Attempt(above=2, factors=2, multiplier="any"),
     Attempt(3, factors=2, rich=True, multiplier="any"),
+    Attempt(2, factors=2, rich=True, dividing=True),
 )
 
 
@@ -84,24 +94,29 @@ class Finder:
         multipliers = self._multipliers(attempt, generators)
         if (choice := self._choice(attempt, generators, multipliers)) is None:
             return None
+        if sum(len(block.basis) ** 2 + 8 for block in choice.blocks(squares=attempt.squares)) > _MOST_ENTRIES:
+            return None
         if (solution := solve(self._program(choice, attempt, multipliers))) is None:
             return None
-        of_goal = [(block, *rest) for (block, multiplies), *rest in solution.squares if multiplies]
-        others = [(block, *rest) for (block, multiplies), *rest in solution.squares if not multiplies]
-        scale, multiplier = self._scale, None
+        of_goal = [(block, weight, vector) for (block, multiplies), weight, vector in solution.squares if multiplies]
+        others = [(block, weight, vector) for (block, multiplies), weight, vector in solution.squares if not multiplies]
+        if self._line is ABSURD:
+            # All the positive terms together may cancel to 0, so only one of them divides.
+            of_goal, others = of_goal[:1], others + of_goal[1:]
+        multiplier, divisor = None, of_goal[0][1]
         if len(of_goal) > 1 or of_goal[0][0] is not multipliers[0]:
-            multiplier = written_sum(summands(self._variables, of_goal, {}, ()))  # type: ignore[arg-type]
-        certificate = written_sum(summands(self._variables, others, solution.free, scale))  # type: ignore[arg-type]
+            multiplier = written_sum(summands(self._variables, of_goal, {}, (divisor, ())))
+        certificate = written_sum(summands(self._variables, others, solution.free, (divisor, self._scale)))
         if self._line.shape != SCALAR:
             certificate = table(certificate, *self._entry)
         cited = certificate.subterms
-        return Found(certificate, multiplier, {line: how for line, how in generators.instances.items() if line in cited})
+        return Found(
+            certificate, multiplier, {line: how for line, how in generators.instances.items() if line in cited}
+        )
 
     def remainder(self) -> Term | None:
         """The shortest part of the line that is left when known lines and squares take up the rest."""
-        from trainability.theory.search.certificates.remainder import shortest_remainder
-
-        attempt = Attempt(2, squares=False)
+        attempt = Attempt(2, above=1, squares=False)
         choice = self._choice(attempt, self._generators[False], [])
         assert choice is not None
         program = self._program(choice, attempt, [], strict=False)
@@ -113,10 +128,10 @@ class Finder:
         choice.add(UNIT, SQUARE, 0, ())
         if attempt.multiplier != "none" and self._line.shape == SCALAR and self._line.op != "=":
             for variable in self._letters(generators):
-                for power in 1, 2:
+                for power in (1, 2)[: attempt.above or 1]:
                     choice.add(UNIT, SQUARE, 0, ((variable, power),))
             for generator in generators.signed:
-                if laurent.degree(generator.polynomial) <= 2:
+                if laurent.degree(generator.polynomial) <= (attempt.above or 1):
                     choice.add(generator, SQUARE, 0, ())
         return choice.blocks(squares=False)
 
@@ -139,9 +154,9 @@ class Finder:
         if attempt.squares and not is_equation:
             weights = products[: 1 + len(generators.signed) * (attempt.factors > 1)]
             pairs += [(each, form) for form in generators.forms for each in weights]
+        lines = [each.polynomial for each in (*generators.signed, *generators.zeros)]
+        degree = max(1, *map(laurent.degree, [self._polynomial, *lines]))
         if not attempt.rounds:
-            lines = [each.polynomial for each in (*generators.signed, *generators.zeros)]
-            degree = max(map(laurent.degree, [self._polynomial, *lines]))
             return dense(self._letters(generators), degree + attempt.above, pairs, generators.zeros, self._variables)
         seeds = [*self._polynomial, *(powers for block in multipliers for powers in self._times_goal(block))]
         if self._line is ABSURD or ASSERTED[self._line.op] is Sign.POSITIVE:
@@ -156,6 +171,7 @@ class Finder:
             rounds=attempt.rounds,
             squares=attempt.squares,
             dividing=attempt.dividing,
+            degree=max(degree, laurent.degree(seeds)) + attempt.above,
         )
 
     def _times_goal(self, block: Block) -> laurent.Laurent:

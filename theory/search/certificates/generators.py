@@ -16,7 +16,17 @@ from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Rejected
 from trainability.theory.search.certificates import laurent
 from trainability.theory.search.certificates.laurent import Laurent, Powers
 from trainability.theory.search.certificates.variables import Variables
-from trainability.theory.search.certificates.words import joined, ordered, summable, transposed, universal, unused_names, walk, words_in
+from trainability.theory.search.certificates.words import (
+    joined,
+    length,
+    ordered,
+    summable,
+    transposed,
+    universal,
+    unused_names,
+    walk,
+    words_in,
+)
 
 _ONE = as_term(1)
 _MOST_WORDS = 12
@@ -30,6 +40,8 @@ class Generator:
     polynomial: Laurent
     scale: Powers = ()
     is_strict: bool = False
+    products: dict[object, Laurent] = field(default_factory=dict)
+    """With the entries of forms, as far as they were needed."""
 
     def __mul__(self, other: "Generator") -> "Generator":
         return Generator(
@@ -83,12 +95,18 @@ class Generators:
         ]
         self._terms = [variables.rewritten(each) for each in (goal, *self._lines, *self._general)]
         self._picked = [index for index in ordered(goal.free) if is_size(index.args[0])]
+        self._longest = max(map(length, self._terms))
         self._words = self._usable(words_in(self._terms))
         if rich:
             squares = [word for word in self._words if word.shape[1] is not NO_AXIS and word.op == "symbol"]
-            longer = [a @ b for a in squares for b in self._words if b.shape == (a.shape[1], NO_AXIS)]
+            longer = [a @ b for a in squares for b in self._short if b.shape == (a.shape[1], NO_AXIS)]
             self._words = self._usable(self._words + longer)
         self._name_variables()
+
+    @property
+    def _short(self) -> list[Term]:
+        """The words whose squares are about as long as the products that the lines hold."""
+        return [word for word in self._words if 2 * length(word) <= max(2, self._longest + 1) or word.op == "defined"]
 
     @cached_property
     def signed(self) -> list[Generator]:
@@ -100,7 +118,14 @@ class Generators:
         # A size is at least 1, since the matrix of ones has n² − n entries off its diagonal.
         sizes = [term for term in walk(self._terms) if term.op == "size" and self._is_used(term)]
         terms += [squared_norm(ones(size) @ ones(size).T - identity(size)) / size for size in sizes]
-        return [each for each in self._distinct(terms) if each.polynomial.keys() != {()} or each.polynomial[()] < 0]
+        return [each for each in self._distinct(terms) if not self._goes_without_saying(each)]
+
+    def _goes_without_saying(self, generator: Generator) -> bool:
+        """Whether it is a monomial whose sign follows from those of its variables."""
+        (powers, coefficient), *more = generator.polynomial.items()
+        variables = self._variables
+        has_sign = not more and variables.is_named(powers) and variables.orientation(powers) * coefficient > 0
+        return has_sign and variables.is_strict(powers) >= generator.is_strict
 
     @cached_property
     def zeros(self) -> list[Generator]:
@@ -112,7 +137,7 @@ class Generators:
         forms = []
         ranges = dict.fromkeys([(), *map(self._summed_over, self._words)])
         for over, shape in product(ranges, dict.fromkeys(word.shape for word in self._words)):
-            words = [word for word in self._words if word.shape == shape and {*self._summed_over(word)} <= {*over}]
+            words = [word for word in self._short if word.shape == shape and {*self._summed_over(word)} <= {*over}]
             if not any(self._summed_over(word) == over for word in words):
                 continue
             if shape == SCALAR:
@@ -141,7 +166,7 @@ class Generators:
 
     def _cauchy_schwarz(self) -> Iterator[Term]:
         """‖uvᵀ − vuᵀ‖² is 2‖u‖²‖v‖² − 2(uᵀv)². For random vectors, the second factors take an independent outcome."""
-        columns = [word for word in self._words if word.shape[1] is NO_AXIS and self._is_used(self._square(word))]
+        columns = [word for word in self._short if word.shape[1] is NO_AXIS and self._is_used(self._square(word))]
         for u, v in combinations(columns[:6], 2):
             if u.shape == v.shape:
                 over = self._summed_over(u + v)
@@ -164,7 +189,8 @@ class Generators:
         rows, columns = line.shape
         for (left, row), (right, column) in in_time(product(self._sides(rows, signed), self._sides(columns, signed))):
             matrices = sum(side.op != "identity" and side.shape[1] is not NO_AXIS for side in (left, right))
-            if (row is not column or row is NO_AXIS) and (self._rich or matrices < 2):
+            is_short = length(left) + length(right) <= max(2, self._longest)
+            if (row is not column or row is NO_AXIS) and (self._rich or matrices < 2) and is_short:
                 whole = line if rows is NO_AXIS else joined(transposed(left), line)
                 whole = whole if columns is NO_AXIS else joined(whole, right)
                 yield self._closed(whole if whole.shape == SCALAR else make("entry", whole, row, column))
@@ -194,9 +220,9 @@ class Generators:
         for word, row, column in product(self._words, *[[NO_AXIS, *self._picked]] * 2):
             if word.shape == tuple(each if each is NO_AXIS else each.args[0] for each in (row, column)) != SCALAR:
                 scalars.append(make("entry", word, row, column))
-        scalars += map(self._square, self._words)
+        scalars += map(self._square, self._short)
         if self._rich:
-            columns = [word for word in self._words if word.shape[1] is NO_AXIS is not word.shape[0]][:_MOST_WORDS]
+            columns = [word for word in self._short if word.shape[1] is NO_AXIS is not word.shape[0]][:_MOST_WORDS]
             scalars += [self._closed(u.T @ v) for u, v in combinations(columns, 2) if u.shape == v.shape]
         for term in in_time(scalars):
             try:
@@ -220,7 +246,7 @@ class Generators:
         for term in in_time(dict.fromkeys(terms)):
             polynomial, scale = self._variables.cleared(self._variables.polynomial(term))
             size = max(map(abs, polynomial.values()), default=1)
-            key = frozenset((powers, coefficient / size) for powers, coefficient in polynomial.items())
+            key = frozenset((powers, Fraction(coefficient, size)) for powers, coefficient in polynomial.items())
             is_strict = sign(term, self._known) is Sign.POSITIVE
             if polynomial and (key not in found or is_strict > found[key].is_strict):
                 found[key] = Generator((term,), polynomial, scale, is_strict)
@@ -228,7 +254,7 @@ class Generators:
 
     def _usable(self, words: Iterable[Term]) -> list[Term]:
         found: dict[object, Term] = {}
-        for word in in_time(words):
+        for word in in_time(sorted(words, key=lambda each: len(each.subterms))):
             if universal(word) <= self._goal.free:
                 found.setdefault((word.shape, frozenset(self._variables.polynomial(word).items())), word)
         return list(found.values())

@@ -10,9 +10,10 @@ from trainability.theory.checker.deadline import in_time
 
 Powers: TypeAlias = tuple[tuple[int, int], ...]
 """A monomial: its variables in order, each with an exponent other than 0."""
-Laurent: TypeAlias = dict[Powers, Fraction]
+Laurent: TypeAlias = dict[Powers, Fraction | int]
+"""Whole coefficients stay ints, which are many times quicker."""
 
-ONE: Laurent = {(): Fraction(1)}
+ONE: Laurent = {(): 1}
 
 
 @lru_cache(maxsize=1 << 16)
@@ -25,21 +26,25 @@ def times(left: Powers, right: Powers, exponent: int = 1) -> Powers:
 
 
 def shifted(polynomial: Laurent, by: Powers, factor: Fraction | int = 1) -> Laurent:
+    if factor == 1:
+        return {times(powers, by): coefficient for powers, coefficient in polynomial.items()}
     return {times(powers, by): factor * coefficient for powers, coefficient in polynomial.items()}
 
 
 def combined(terms: Iterable[tuple[Fraction | int, Laurent]]) -> Laurent:
-    result: Laurent = defaultdict(Fraction)
+    result: Laurent = defaultdict(int)
     for factor, polynomial in in_time(terms):
         for powers, coefficient in polynomial.items():
             result[powers] += factor * coefficient
-    return {powers: coefficient for powers, coefficient in result.items() if coefficient}
+    return {powers: each.numerator if each.denominator == 1 else each for powers, each in result.items() if each}
 
 
 def product(*polynomials: Laurent) -> Laurent:
-    result = ONE
-    for polynomial in polynomials:
-        result = combined([(coefficient, shifted(result, powers)) for powers, coefficient in in_time(polynomial.items())])
+    result, *others = [each for each in polynomials if each is not ONE] or [ONE]
+    for polynomial in others:
+        result = combined(
+            [(coefficient, shifted(result, powers)) for powers, coefficient in in_time(polynomial.items())]
+        )
     return result
 
 

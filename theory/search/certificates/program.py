@@ -57,7 +57,7 @@ class Program:
     """Whether one of the strict cones, which have one entry each, needs a positive weight."""
 
     def columns(self) -> Iterator[Column]:
-        """One for each unknown: the cones' upper triangles, where an entry off the diagonal counts twice, then the rest."""
+        """One for each unknown: the cones' upper triangles, twice over off the diagonal, then the free ones."""
         for cone in self.cones:
             for row, column in triangle(len(cone.basis)):
                 entry = cone.entries[row, column]

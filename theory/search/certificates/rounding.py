@@ -19,6 +19,7 @@ from trainability.theory.search.certificates.solver import Floats, Weights, poli
 _GRIDS = (1, 2, 4, 12, 120, 10**3, 10**4, 10**6, 10**8, 10**10, 10**13)
 _NEGLIGIBLE = (1e-7, 1e-5, 1e-3)
 _TARGET = -1
+_MOST_TO_SHORTEN = 14
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,27 @@ class Solution:
 
 
 def solve(program: Program) -> Solution | None:
+    """A small solution is then tried without each of its parts, so that it is short to read."""
+    best = _solved(program)
+    if best is None or len(used := _parts(best)) > _MOST_TO_SHORTEN:
+        return best
+    for part in reversed(used):
+        if len(_parts(best)) > 2 and part in _parts(best):
+            kept = set(_parts(best)) - {part}
+            cones = [
+                cone.keeping([k for k in range(len(cone.basis)) if (cone.label, k) in kept]) for cone in program.cones
+            ]
+            free = {label: column for label, column in program.free.items() if (label, None) in kept}
+            best = _solved(replace(program, cones=tuple(cone for cone in cones if cone.basis), free=free)) or best
+    return best
+
+
+def _parts(solution: Solution) -> list[tuple[Any, int | None]]:
+    in_squares = dict.fromkeys((label, position) for label, _, vector in solution.squares for position in vector)
+    return [*((label, None) for label in solution.free), *in_squares]
+
+
+def _solved(program: Program) -> Solution | None:
     if (pruned := program.pruned()) is None:
         return None
     if not pruned.cones:
@@ -115,14 +137,14 @@ def _eliminated(program: Program) -> dict[int, dict[int, Fraction]] | None:
             # A free weight takes up rounding errors at no risk, and a large coefficient keeps them small.
             pivot = max(unknowns, key=lambda position: (position >= first_free, abs(row[position]), -position))
             factor, age[pivot] = row.pop(pivot), len(age)
-            pivots[pivot] = {other: -value / factor for other, value in row.items()}
+            pivots[pivot] = {other: Fraction(-value, factor) for other, value in row.items()}
         elif row:
             return None
     return pivots
 
 
 def _rounded(program: Program, flat: Floats) -> Solution | None:
-    """The weights on the coarsest grid that keeps them in the cones, with the pivots then meeting the target exactly."""
+    """The weights on the coarsest grid that keeps them in the cones, with the pivots meeting the target exactly."""
     if (pivots := _eliminated(program)) is None:
         return None
     for grid in _GRIDS:

@@ -14,7 +14,7 @@ from trainability.theory.search.certificates.program import Program, triangle
 
 Floats = NDArray[np.float64]
 
-_MOST_WORK = 2e9
+_MOST_WORK = 3e8
 """About the multiplications in one iteration. The solver looks at the clock only between iterations."""
 _MOST_UNKNOWNS = 20_000
 
@@ -34,7 +34,10 @@ def weights(program: Program, *, cheapest: bool) -> Weights | None:
     """The cheapest weights, which use few columns, or else central ones, which use all that any solution can use."""
     sizes = [len(cone.basis) for cone in program.cones]
     places = [(cone, row == column) for cone in program.cones for row, column in triangle(len(cone.basis))]
-    if sum((size * size / 2) ** 3 / 3 for size in sizes) > _MOST_WORK or len(places) + len(program.free) > _MOST_UNKNOWNS:
+    if (
+        sum((size * size / 2) ** 3 / 3 for size in sizes) > _MOST_WORK
+        or len(places) + len(program.free) > _MOST_UNKNOWNS
+    ):
         return None
     matrix, target = _equations(program)
     bounded, count = len(places), matrix.shape[1]
@@ -46,7 +49,11 @@ def weights(program: Program, *, cheapest: bool) -> Weights | None:
     costs[:bounded] = [cone.cost * on_diagonal for cone, on_diagonal in places]
     costs *= cheapest * (1 + np.arange(count + 1) * 0.618034 % 1 / 16)
     bounds = np.array([scale, strict] if program.is_strict else [scale])
-    in_cones = sparse.diags([1.0 if on_diagonal else 2**0.5 for _, on_diagonal in places] or [0.0], shape=(bounded, count + 1)) if bounded else sparse.csr_matrix((0, count + 1))
+    in_cones = (
+        sparse.diags([1.0 if on_diagonal else 2**0.5 for _, on_diagonal in places] or [0.0], shape=(bounded, count + 1))
+        if bounded
+        else sparse.csr_matrix((0, count + 1))
+    )
     rows = sparse.vstack([sparse.hstack([matrix, -target[:, None]]), -sparse.csr_matrix(bounds), -in_cones])
     right = np.concatenate([np.zeros(len(target)), -np.ones(len(bounds)), np.zeros(bounded)])
     cones = [
@@ -109,7 +116,9 @@ def _solved(costs: Floats, rows: Any, right: Floats, cones: list[Any]) -> Floats
     settings.tol_feas = settings.tol_gap_abs = settings.tol_gap_rel = 1e-10
     settings.time_limit = seconds_left() or np.inf
     try:
-        solution = clarabel.DefaultSolver(sparse.csc_matrix((len(costs),) * 2), costs, rows, right, cones, settings).solve()
+        solution = clarabel.DefaultSolver(
+            sparse.csc_matrix((len(costs),) * 2), costs, rows, right, cones, settings
+        ).solve()
     except BaseException as error:
         # A failure inside the solver arrives as a Rust panic, whose class cannot be imported.
         if type(error).__name__ != "PanicException":

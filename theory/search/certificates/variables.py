@@ -54,12 +54,12 @@ class Variables:
         """If the term is a multiple of one variable, let it stand for that variable in certificates."""
         match list(self.polynomial(term).items()):
             case [(((variable, 1),), factor)]:
-                self._names.setdefault(variable, (term, factor))
+                self._names.setdefault(variable, (term, Fraction(factor)))
                 if sign is Sign.POSITIVE and variable not in self.strict:
-                    self._signs[variable] = term, factor
+                    self._signs[variable] = term, Fraction(factor)
                     self.strict.add(variable)
                 elif sign is Sign.NOT_NEGATIVE:
-                    self._signs.setdefault(variable, (term, factor))
+                    self._signs.setdefault(variable, (term, Fraction(factor)))
 
     def is_named(self, powers: Powers) -> bool:
         return all(variable in self._names and (power > 0 or variable in self.invertible) for variable, power in powers)
@@ -118,8 +118,7 @@ class Variables:
 
     def _converted(self, polynomial: Polynomial) -> Laurent:
         return combined(
-            (Fraction(coefficient), {reduce(times, map(self._powers, monomial), ()): Fraction(1)})
-            for monomial, coefficient in polynomial
+            (coefficient, {reduce(times, map(self._powers, monomial), ()): 1}) for monomial, coefficient in polynomial
         )
 
     def _powers(self, factor: Atom) -> Powers:

@@ -4,6 +4,9 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 
 from trainability.theory.checker.deadline import in_time
+from trainability.theory.checker.expansion import expand
+from trainability.theory.checker.language.calculus import Gradient
+from trainability.theory.checker.polynomials import atoms, constant
 from trainability.theory.checker.language.notation import total
 from trainability.theory.checker.language.terms import BINDERS, NO_AXIS, RELATIONS, SCALAR, Term, as_term, is_size, make
 
@@ -16,7 +19,7 @@ def walk(terms: Iterable[Term], *, into_calls: bool = False) -> list[Term]:
 
     def meet(term: Term) -> None:
         if term not in found:
-            if term.op != "symbol" or into_calls:
+            if into_calls or not (term.op == "symbol" or isinstance(term.data, Gradient)):
                 for part in term.parts:
                     meet(part)
             found[term] = None
@@ -45,6 +48,8 @@ def universal(term: Term) -> frozenset[Term]:
 
 
 def transposed(term: Term) -> Term:
+    if term.op == "product":
+        return transposed(term.args[1]) @ transposed(term.args[0])
     return term.args[0] if term.op == "transpose" else term if term.op == "identity" else term.T
 
 
@@ -57,24 +62,45 @@ def words_in(terms: Iterable[Term]) -> list[Term]:
     known: dict[Term, list[Term]] = {}
     for term in in_time(walk(terms)):
         known[term] = list(dict.fromkeys(_words(term, known)))[:_MOST]
-    found = (transposed(word) if word.shape[0] is NO_AXIS and word.shape != SCALAR else word for each in known.values() for word in each)
-    return [word for word in dict.fromkeys(found) if word.shape != SCALAR or summable(word)]
+    upright = (_upright(word) for each in known.values() for word in each)
+    found = dict.fromkeys(end for word in upright for end in _ends(word))
+    return [word for word in found if word.shape != SCALAR or summable(word)]
+
+
+def length(term: Term) -> int:
+    """The most sums over sizes that one of its factors has: 1 for Au, and 2 for uᵀAv."""
+    sums = [factor.bound for factor in atoms(expand(term)) if factor.kind == "sum"]
+    return max((sum(index.args[1] != constant(1) for index in bound) for bound in sums), default=0)
+
+
+def _upright(word: Term) -> Term:
+    return transposed(word) if word.shape[0] is NO_AXIS and word.shape != SCALAR else word
+
+
+def _ends(word: Term) -> list[Term]:
+    """For the vector ABu also Bu and u, however it is bracketed."""
+    if word.op != "product" or word.shape[1] is not NO_AXIS or word.shape == SCALAR:
+        return [word]
+    left, right = word.args
+    if left.op == "product":
+        return _ends(left.args[0] @ (left.args[1] @ right))
+    return [*_ends(right), word]
 
 
 def _words(term: Term, known: dict[Term, list[Term]]) -> list[Term]:
     one = as_term(1)
-    if term.op in RELATIONS or term.op == "index" and term.shape == SCALAR or term.op == "filled" and not term.data:
+    if term.op in RELATIONS or (term.op == "index" and term.shape == SCALAR) or (term.op == "filled" and not term.data):
         return []
     if term.shape == SCALAR and not summable(term):
         return [one]
     match term.op, term.args:
-        case "defined", _:
+        case "defined", _ if not isinstance(term.data, Gradient):
             return known[term.body]
         case "plus", (left, right):
             return known[left] + known[right]
         case "times", (left, right) if term.shape != SCALAR or one in known[left] + known[right]:
             return [b if a is one else a if b is one else a * b for a in known[left] for b in known[right]]
-        case ("times" | "power"), _:
+        case (("times" | "power"), _):
             return [word for part in term.args for word in known[part]]
         case "transpose", (inner,):
             return [transposed(word) for word in known[inner]]

@@ -22,26 +22,33 @@ def summands(
     variables: Variables,
     squares: Iterable[tuple[Block, Fraction, Vector]],
     zeros: Mapping[tuple[Generator, Powers], Fraction],
-    divisor: Powers,
+    divisor: tuple[Fraction, Powers],
 ) -> list[Summand]:
-    """Each divided by a positive monomial."""
+    """Each divided by a positive number and a positive monomial."""
+    number, monomial = divisor
     weights: dict[tuple[Powers, tuple[Term, ...]], Fraction] = defaultdict(Fraction)
     for block, weight, vector in squares:
         shared = common(block.basis[position][0] for position in vector)
         first, *rest = vector
-        size = Fraction(gcd(*(each.numerator for each in vector.values())), lcm(*(e.denominator for e in vector.values())))
+        size = Fraction(
+            gcd(*(each.numerator for each in vector.values())), lcm(*(e.denominator for e in vector.values()))
+        )
         parts = []
         for position, value in vector.items():
             root, word = block.basis[position]
             words = [each for each in block.form.words[word : word + 1] if each is not as_term(1)]
-            parts.append(signed(variables, value / size * (1 if vector[first] > 0 else -1), times(root, shared, -1), words))
+            parts.append(
+                signed(variables, value / size * (1 if vector[first] > 0 else -1), times(root, shared, -1), words)
+            )
         square = () if block.form is SQUARE and not rest else (block.form.of(written_sum(parts)),)
-        powers = times(times(block.weight, shared, 2), times(block.generator.scale, divisor, -1))
-        weights[powers, block.generator.factors + square] += weight * size**2
+        powers = times(times(block.weight, shared, 2), times(block.generator.scale, monomial, -1))
+        weights[powers, block.generator.factors + square] += weight * size**2 / number
     found = [(False, variables.written(weight, *key, signed=True)) for key, weight in weights.items()]
     for (zero, powers), weight in zeros.items():
-        scale = times(zero.scale, divisor, -1)
-        found.append(signed(variables, weight * variables.orientation(scale), times(powers, scale), zero.factors))
+        scale = times(zero.scale, monomial, -1)
+        found.append(
+            signed(variables, weight / number * variables.orientation(scale), times(powers, scale), zero.factors)
+        )
     return found
 
 
@@ -57,7 +64,9 @@ def written_sum(parts: Sequence[Summand]) -> Term:
     if not parts:
         return as_term(0)
     (is_negative, first), *rest = parts
-    return reduce(lambda total, part: total - part[1] if part[0] else total + part[1], rest, -first if is_negative else first)
+    return reduce(
+        lambda total, part: total - part[1] if part[0] else total + part[1], rest, -first if is_negative else first
+    )
 
 
 def spelled_out(term: Term) -> Term:

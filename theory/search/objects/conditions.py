@@ -37,9 +37,13 @@ class _Exactly(Evaluator):
 class Conditions:
     """An object refutes the statement if it meets all that is `assumed`, and fails something that is `concluded`."""
 
-    def __init__(self, assumptions: Sequence[Term], conclusions: Sequence[Term], counts: Counts, supply: Supply) -> None:
+    def __init__(
+        self, assumptions: Sequence[Term], conclusions: Sequence[Term], counts: Counts, supply: Supply
+    ) -> None:
         # A conclusion about all vectors fails if it fails at one, which becomes part of the object.
-        opened = [substitute(line, {index: _letter(index.data, index) for index in universal(line)}) for line in conclusions]
+        opened = [
+            substitute(line, {index: _letter(index.data, index) for index in universal(line)}) for line in conclusions
+        ]
         lines, self.lines = _without_matrix_roots([*assumptions, *opened]), list(conclusions)
         concluded, assumed = lines[len(assumptions) :][: len(conclusions)], lines[: len(assumptions)]
         assumed += lines[len(assumptions) + len(conclusions) :]
@@ -75,7 +79,9 @@ class Conditions:
                 yield coefficients.get((0, 0), 0), needed
                 coefficients[0, 0] = coefficients.get((0, 0), 0) * Fraction(1, 2)
             factors = sorted({factor for key in coefficients for factor in key})
-            entries = (coefficients.get((min(a, b), max(a, b)), 0) * (1 + (a == b)) for a, b in product(factors, repeat=2))
+            entries = (
+                coefficients.get((min(a, b), max(a, b)), 0) * (1 + (a == b)) for a, b in product(factors, repeat=2)
+            )
             yield from _minors(filled(entries, (len(factors),) * 2), Sign.NOT_NEGATIVE)
 
     def _of(self, line: Term, evaluator: Evaluator) -> Iterator[Condition]:

@@ -32,7 +32,11 @@ def counts_to_try(assumptions: Sequence[Term], conclusions: Sequence[Term]) -> l
     terms = walk([*assumptions, *conclusions], into_calls=True)
     letters = [term for term in terms if term.op == "size" or (term.op == "index" and term.args[0].op == "outcomes")]
     axes = {axis for term in terms for axis in term.shape}
-    about_sizes = [line for line in (*assumptions, *conclusions) if not any(each.op in ("symbol", "index") for each in line.subterms)]
+    about_sizes = [
+        line
+        for line in (*assumptions, *conclusions)
+        if not any(each.op in ("symbol", "index") for each in line.subterms)
+    ]
     mentioned = {int(term.data) + more for term in walk(about_sizes) if is_whole(term, 1) for more in (0, 1)}
 
     def numbers(letter: Term) -> list[int]:
@@ -86,7 +90,9 @@ def symmetric_from(upper: Any, size: int) -> Any:
 def _varying(calls: list[Term], counts: Counts) -> list[int]:
     """The positions of the arguments that are no outcome, and are not the same at every call."""
     by_position = list(zip(*(call.args[2:] for call in calls), strict=True))
-    if any(len({each in counts and each.op == "index" and counts[each] for each in given}) > 1 for given in by_position):
+    if any(
+        len({each in counts and each.op == "index" and counts[each] for each in given}) > 1 for given in by_position
+    ):
         raise Unsupported("a function takes two kinds of argument")
     return [
         position

@@ -25,6 +25,7 @@ from trainability.theory.search.objects.found import Assignment
 
 _POOLS = (
     (0, 1, -1),
+    (0, 1, 2),
     (0, 0, 1, 1, 2, 4, 1 / 2, 1 / 4),
     (0, 1, -1, 2, -2, 3, -3, 1 / 2, -1 / 2),
     (0, 1, -1, 1 / 64, -1 / 64, 8, -8, 1000, -1000, 3 / 4, 3 / 2, 1 / 1024),
@@ -74,8 +75,14 @@ class _Problem:
     def sampled(self) -> Iterator[Sequence[Any]]:
         generator, size = np.random.default_rng(0), min(_POINTS, _MOST_VALUES // 4 // (1 + len(self._order)))
         points = np.hstack([generator.choice(pool, (self.unknowns, size)) for pool in _POOLS])
+        # Chance seldom makes a matrix symmetric.
+        for square in (each for each in self._arrays.values() if each.ndim == 2 and len(each) == len(each.T)):
+            for row, column in zip(*np.triu_indices(len(square), 1), strict=True):
+                points[square[column, row].parts[0], ::2] = points[square[row, column].parts[0], ::2]
         fitting = points[:, self.shortfall(points) <= 0]
-        awkwardness = (np.abs(np.log2(np.abs(fitting) + (fitting == 0))) + (fitting < 0) / 2 + (fitting != 0)).sum(axis=0)
+        awkwardness = (np.abs(np.log2(np.abs(fitting) + (fitting == 0))) + (fitting < 0) / 2 + (fitting != 0)).sum(
+            axis=0
+        )
         return ([Fraction(entry) for entry in fitting[:, best].tolist()] for best in np.argsort(awkwardness)[:6])
 
     def evolved(self) -> Iterator[Sequence[Any]]:
@@ -100,7 +107,10 @@ class _Problem:
 
     def script(self) -> str:
         commands, names = in_smt(self._values)
-        tests = [f"({_RELATIONS[needed]} {name} 0.0)" for name, (_, needed) in zip(names, self._assumed + self._concluded, strict=True)]
+        tests = [
+            f"({_RELATIONS[needed]} {name} 0.0)"
+            for name, (_, needed) in zip(names, self._assumed + self._concluded, strict=True)
+        ]
         wanted = tests[: len(self._assumed)]
         if self._concluded:
             wanted.append(f"(not (and true {' '.join(tests[len(wanted) :])}))")
@@ -109,7 +119,9 @@ class _Problem:
 
     def confirmed(self, point: Sequence[Any]) -> RealObject | None:
         """The statement itself, evaluated anew on these exact numbers."""
-        arrays = {key: filled((point[each.parts[0]] for each in array.flat), key[1]) for key, array in self._arrays.items()}
+        arrays = {
+            key: filled((point[each.parts[0]] for each in array.flat), key[1]) for key, array in self._arrays.items()
+        }
         try:
             conditions = Conditions(*self._lines, self._counts, lambda *key: arrays[key])
             failing = [position for position, line in enumerate(conditions.concluded) if not all(map(is_met, line))]
@@ -119,7 +131,9 @@ class _Problem:
             return None
         values = Assignment({letter.data: number for letter, number in self._counts.items()})
         for (name, shape), array in arrays.items():
-            values[name] = symmetric_from(array, isqrt(2 * len(array))) if name == "∇²L" else array if shape else array[()]
+            values[name] = (
+                symmetric_from(array, isqrt(2 * len(array))) if name == "∇²L" else array if shape else array[()]
+            )
         return RealObject(values, conditions.how_it_fails(failing[0]) if failing else "")
 
 
@@ -131,7 +145,9 @@ class ObjectSearch:
         self._counts = counts_to_try(assumptions, conclusions)
         terms = walk([*assumptions, *conclusions], into_calls=True)
         self._is_whole = all(
-            term.shape == SCALAR and term.op not in ("size", "index") and not (term.op == "symbol" and term.data.arity and not term.data.meaning)
+            term.shape == SCALAR
+            and term.op not in ("size", "index")
+            and not (term.op == "symbol" and term.data.arity and not term.data.meaning)
             for term in terms
         )
         """Whether the family holds every object that there is."""
@@ -157,7 +173,9 @@ class ObjectSearch:
             return None
         answers = _asked([(problem.script(), problem.unknowns) for problem in problems], seconds)
         self.none_exists = self._is_whole and answers == ["unsat"]
-        models = [(problem, answer) for problem, answer in zip(problems, answers, strict=False) if isinstance(answer, list)]
+        models = [
+            (problem, answer) for problem, answer in zip(problems, answers, strict=False) if isinstance(answer, list)
+        ]
         return next((problem.confirmed(list(map(_number, model))) for problem, model in models), None)
 
 
@@ -169,7 +187,9 @@ def _asked(questions: list[tuple[str, int]], seconds: float) -> list[Any]:
     seconds = min(seconds, seconds_left() or seconds)
     command = [sys.executable, "-P", str(Path(__file__).with_name("z3_process.py"))]
     try:
-        printed = subprocess.run(command, input=json.dumps([seconds, questions]).encode(), capture_output=True, timeout=seconds).stdout
+        printed = subprocess.run(
+            command, input=json.dumps([seconds, questions]).encode(), capture_output=True, timeout=seconds
+        ).stdout
     except subprocess.TimeoutExpired as stopped:
         printed = stopped.stdout or b""
     return [json.loads(line) for line in printed.splitlines(keepends=True) if line.endswith(b"\n")]

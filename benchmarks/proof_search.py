@@ -1,0 +1,119 @@
+"""How much `tr.proofs.prove` settles, and how fast.
+
+    python benchmarks/proof_search.py [bounds | certificates | inequalities [SEED]]
+"""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from fractions import Fraction
+from statistics import median
+
+from inequalities import inequalities
+
+from trainability.paper_checks.ledger.support import SUPPORT
+from trainability.proofs import prove, sgd
+from trainability.theory.checker import rules
+from trainability.theory.checker.contents import sources
+from trainability.theory.checker.deadline import OutOfTime, within
+from trainability.theory.checker.language.notation import zero_like
+from trainability.theory.checker.language.printing import written
+from trainability.theory.checker.language.substitution import substitute
+from trainability.theory.checker.language.terms import Term
+from trainability.theory.checker.proofs import Algebra, Application, Cases, HorizonInduction, Induction, Statement, Step, Theorem
+from trainability.theory.search.certificates.finding import QUICK
+from trainability.theory.search.derivation import Derivation
+from trainability.theory.theorems.bounds import one_step
+
+Task = tuple[Term, tuple[Term, ...], tuple[Term, ...]]
+"""A line, the lines known before it, and the equations that its step substitutes."""
+
+
+def bounds() -> None:
+    neighbours = {
+        one_step.REPORTED: sgd.gain >= one_step.bound(1 - sgd.alpha / 3),
+        one_step.SHARP: sgd.gain >= Fraction(101, 100) * one_step.sharp_value,
+        one_step.UPPER: sgd.gain <= one_step.bound(1 + sgd.alpha / 3),
+        one_step.CEILING: sgd.strength <= Fraction(199, 100) * sgd.beta,
+    }
+    for statement, neighbour in neighbours.items():
+        for label, conclusions in (statement.title, statement.conclusions), ("  its false neighbour", neighbour):
+            start = time.perf_counter()
+            holds = prove(conclusions, statement.assumptions).holds
+            print(f"{label}: {holds} in {time.perf_counter() - start:.2f} s")
+
+
+def polynomials(seed: int) -> None:
+    outcomes, seconds = Counter[tuple[str, str]](), []
+    for each in inequalities(200, seed):
+        start = time.perf_counter()
+        holds = prove(each.conclusion, each.assumptions, time_limit=10).holds
+        seconds.append(time.perf_counter() - start)
+        outcomes[each.kind, "undecided" if holds is None else "settled" if holds is each.is_true else "WRONG"] += 1
+    for (kind, outcome), count in sorted(outcomes.items()):
+        print(f"{kind}: {count} {outcome}")
+    settled, wrong = (sum(count for key, count in outcomes.items() if key[1] == each) for each in ("settled", "WRONG"))
+    print(f"Seed {seed}: {settled} of 200 settled, {wrong} wrong; median {median(seconds):.3f} s, {sum(seconds):.0f} s in all")
+
+
+def _tasks(steps: Iterable[Step], known: tuple[Term, ...]) -> Iterator[Task]:
+    """Every certificate but 0, and but a premise's that is the premise itself."""
+    for step in steps:
+        match step.reason:
+            case Algebra(certificate, equations) if certificate is not zero_like(certificate):
+                yield step.lines[0], known, equations
+            case Application(source, values, certificates):
+                statement = source.statement if isinstance(source, Theorem) else source
+                for premise, certificate in zip(statement.assumptions, certificates, strict=True):
+                    if (line := substitute(premise, values)) not in known and certificate is not zero_like(certificate):
+                        yield line, known, ()
+            case HorizonInduction(index, inner) as induction:
+                yield from _tasks(inner, (*known, *induction.at(index)))
+            case Induction(_, inner):
+                yield from _tasks(inner, known + step.lines)
+            case Cases(scalar, if_positive, otherwise):
+                yield from _tasks(if_positive, (*known, scalar > 0))
+                yield from _tasks(otherwise, (*known, scalar <= 0))
+        known += step.lines
+
+
+def certificates(every: int) -> None:
+    """The search is given all the earlier lines, not only those that the certificate cites."""
+    stated = [theorem for support in SUPPORT.values() for theorem in support().parts]
+    theorems = dict.fromkeys(each for theorem in stated for each in (*sources(theorem), theorem) if isinstance(each, Theorem))
+    by_hand = [theorem for theorem in theorems if theorem not in searched()]
+    tasks = [task for theorem in by_hand for task in _tasks(theorem.steps, theorem.statement.assumptions)][::every]
+    found, start = 0, time.perf_counter()
+    for line, known, equations in tasks:
+        derivation = Derivation(known, equations)
+        with suppress(OutOfTime), within(10):
+            derivation.show(line, QUICK)
+        if line not in derivation.known:
+            print(f"not found: {written(line).text[:100]}", flush=True)
+            continue
+        steps, _ = derivation.steps_to([line])
+        if steps:
+            rules.check(Theorem(Statement("one line", known, (line,)), tuple(steps)))
+        found += 1
+    print(f"{found} of {len(tasks)} certificates found and checked, in {time.perf_counter() - start:.0f} s")
+
+
+def searched() -> list[Theorem]:
+    from trainability.theory.theorems.bounds import momentum, preconditioned
+
+    found = one_step.reported_bound, one_step.upper_bound, one_step.strength_ceiling, momentum.heavy_ball
+    return [each() for each in (*found, preconditioned.preconditioned_bound)]
+
+
+if __name__ == "__main__":
+    part, number = [*sys.argv[1:], None, None][:2]
+    if part not in (None, "bounds", "inequalities", "certificates"):
+        sys.exit(__doc__)
+    if part in (None, "bounds"):
+        bounds()
+    if part in (None, "inequalities"):
+        polynomials(int(number or 0))
+    if part in (None, "certificates"):
+        certificates(int(number or 1))
