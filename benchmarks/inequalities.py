@@ -34,7 +34,9 @@ class _Draw:
 
     def __init__(self, generator: random.Random, variables: int) -> None:
         self.random, self.letters = generator, _SYMBOLS[:variables]
-        self.point = {each: sympy.Rational(generator.randint(-9, 9), generator.choice([1, 2, 3, 5])) for each in _SYMBOLS}
+        self.point = {
+            each: sympy.Rational(generator.randint(-9, 9), generator.choice([1, 2, 3, 5])) for each in _SYMBOLS
+        }
 
     def polynomial(self, degree: int, *, vanishing: bool = False) -> Any:
         monomials = [prod(each) for each in combinations_with_replacement([1, *self.letters], degree)][1:]
@@ -49,7 +51,9 @@ class _Draw:
     def constrained(self, *, vanishing: bool = False) -> tuple[Any, list[Any]]:
         """A consequence of some constraints that the point meets."""
         count, pick = self.random.randint(1, 3), self.random.choice
-        lines = [self.polynomial(pick([1, 2]), vanishing=True) + (0 if vanishing else pick([1, 3])) for _ in range(count)]
+        lines = [
+            self.polynomial(pick([1, 2]), vanishing=True) + (0 if vanishing else pick([1, 3])) for _ in range(count)
+        ]
         parts = [line * pick([1, 2, self.polynomial(1) ** 2, pick(lines)]) for line in lines]
         return sum(parts) + self.polynomial(pick([1, 2]), vanishing=vanishing) ** 2, lines
 
@@ -59,7 +63,9 @@ class _Draw:
 
 def _means(draw: _Draw) -> tuple[Any, list[Any]]:
     """The arithmetic and geometric means of three or four numbers that are not negative."""
-    chosen = [draw.random.randint(1, 3) * draw.random.choice([1, *draw.letters]) for _ in range(draw.random.randint(2, 3))]
+    chosen = [
+        draw.random.randint(1, 3) * draw.random.choice([1, *draw.letters]) for _ in range(draw.random.randint(2, 3))
+    ]
     chosen.append(draw.letters[0])
     return sum(each ** len(chosen) for each in chosen) - len(chosen) * prod(chosen), list(draw.letters)
 
@@ -107,7 +113,9 @@ def inequalities(count: int, seed: int) -> list[Inequality]:
 def _term(polynomial: Any) -> proofs.Term:
     letters = proofs.scalars("x y z w")
     parts = [
-        reduce(mul, (letter**power for letter, power in zip(letters, powers, strict=True) if power), Fraction(str(number)))
+        reduce(
+            mul, (letter**power for letter, power in zip(letters, powers, strict=True) if power), Fraction(str(number))
+        )
         for powers, number in sympy.Poly(polynomial, *_SYMBOLS).terms()
     ]
     return reduce(add, parts, 0 * letters[0])

@@ -1,6 +1,6 @@
 """How much `tr.proofs.prove` settles, and how fast.
 
-    python benchmarks/proof_search.py [bounds | certificates | inequalities [SEED]]
+python benchmarks/proof_search.py [bounds | certificates | inequalities [SEED]]
 """
 
 import sys
@@ -22,10 +22,20 @@ from trainability.theory.checker.language.notation import zero_like
 from trainability.theory.checker.language.printing import written
 from trainability.theory.checker.language.substitution import substitute
 from trainability.theory.checker.language.terms import Term
-from trainability.theory.checker.proofs import Algebra, Application, Cases, HorizonInduction, Induction, Statement, Step, Theorem
+from trainability.theory.checker.proofs import (
+    Algebra,
+    Application,
+    Cases,
+    HorizonInduction,
+    Induction,
+    Statement,
+    Step,
+    Theorem,
+)
 from trainability.theory.search.certificates.finding import QUICK
 from trainability.theory.search.derivation import Derivation
-from trainability.theory.theorems.bounds import one_step
+from trainability.theory.theorems.bounds import momentum, one_step, preconditioned
+from trainability.theory.theorems.searched import searched
 
 Task = tuple[Term, tuple[Term, ...], tuple[Term, ...]]
 """A line, the lines known before it, and the equations that its step substitutes."""
@@ -55,7 +65,10 @@ def polynomials(seed: int) -> None:
     for (kind, outcome), count in sorted(outcomes.items()):
         print(f"{kind}: {count} {outcome}")
     settled, wrong = (sum(count for key, count in outcomes.items() if key[1] == each) for each in ("settled", "WRONG"))
-    print(f"Seed {seed}: {settled} of 200 settled, {wrong} wrong; median {median(seconds):.3f} s, {sum(seconds):.0f} s in all")
+    print(
+        f"Seed {seed}: {settled} of 200 settled, {wrong} wrong; median {median(seconds):.3f} s, "
+        f"{sum(seconds):.0f} s in all"
+    )
 
 
 def _tasks(steps: Iterable[Step], known: tuple[Term, ...]) -> Iterator[Task]:
@@ -82,8 +95,14 @@ def _tasks(steps: Iterable[Step], known: tuple[Term, ...]) -> Iterator[Task]:
 def certificates(every: int) -> None:
     """The search is given all the earlier lines, not only those that the certificate cites."""
     stated = [theorem for support in SUPPORT.values() for theorem in support().parts]
-    theorems = dict.fromkeys(each for theorem in stated for each in (*sources(theorem), theorem) if isinstance(each, Theorem))
-    by_hand = [theorem for theorem in theorems if theorem not in searched()]
+    theorems = dict.fromkeys(
+        each for theorem in stated for each in (*sources(theorem), theorem) if isinstance(each, Theorem)
+    )
+    found_by_search = [
+        searched(each) for each in (preconditioned.ANY_STEP, preconditioned.BEST_STEP, momentum.HEAVY_BALL)
+    ]
+    found_by_search += [one_step.reported_bound(), one_step.upper_bound(), one_step.strength_ceiling()]
+    by_hand = [theorem for theorem in theorems if theorem not in found_by_search]
     tasks = [task for theorem in by_hand for task in _tasks(theorem.steps, theorem.statement.assumptions)][::every]
     found, start = 0, time.perf_counter()
     for line, known, equations in tasks:
@@ -98,13 +117,6 @@ def certificates(every: int) -> None:
             rules.check(Theorem(Statement("one line", known, (line,)), tuple(steps)))
         found += 1
     print(f"{found} of {len(tasks)} certificates found and checked, in {time.perf_counter() - start:.0f} s")
-
-
-def searched() -> list[Theorem]:
-    from trainability.theory.theorems.bounds import momentum, preconditioned
-
-    found = one_step.reported_bound, one_step.upper_bound, one_step.strength_ceiling, momentum.heavy_ball
-    return [each() for each in (*found, preconditioned.preconditioned_bound)]
 
 
 if __name__ == "__main__":

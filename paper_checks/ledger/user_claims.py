@@ -7,9 +7,9 @@ import numpy as np
 from trainability.paper_checks.ledger.judge import facts_used
 from trainability.paper_checks.ledger.results import ClaimResult, Evidence, Grade
 from trainability.paper_checks.user_code import load_object
+from trainability.theory.checker.contents import sources
 from trainability.theory.checker.rules import check
 from trainability.theory.checker.writeup import write_up
-from trainability.theory.checker.contents import sources
 from trainability.theory.search.answers import Answer, prove
 from trainability.theory.vocabulary.proposition import Proposition
 
@@ -19,6 +19,9 @@ _GRADES: dict[bool | None, Grade] = {True: "proved", False: "refuted", None: "un
 def load_claim(reference: str) -> Proposition | Answer:
     """What FILE.py:NAME is, or what it returns if it is a function."""
     found = load_object(reference, "NAME")
+    if found is None:
+        file, _, name = reference.rpartition(":")
+        raise ValueError(f"{file} defines no claim named {name!r}")
     if callable(found):
         try:
             found = found()

@@ -33,9 +33,8 @@ class Answer:
     @property
     def latex(self) -> str:
         """The theorem and its proof, for a paper that uses amsmath, amssymb and amsthm."""
-        from trainability.theory.latex import latex_of
-
         from trainability.theory.checker.writeup import write_up
+        from trainability.theory.latex import latex_of
 
         if not self.holds or self.theorem is None:
             raise ValueError(f"there is no theorem to write. {self.reason}")

@@ -10,6 +10,7 @@ from trainability.theory.checker.language.notation import (
     matrix_inverse,
     matrix_root,
     n,
+    ones,
     p,
     root,
     squared_norm,
@@ -18,12 +19,13 @@ from trainability.theory.checker.language.notation import (
 )
 from trainability.theory.checker.language.substitution import substitute
 from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Rejected, Term, as_term
-from trainability.theory.search.certificates.finding import BY_PRODUCTS, CHEAP, QUICK, Finder
+from trainability.theory.search.certificates.finding import BY_PRODUCTS, CHEAP, QUICK, Attempt, Finder
 from trainability.theory.search.certificates.generators import is_quadratic_form
-from trainability.theory.search.certificates.words import ordered, universal, unused_names, walk, words_in
+from trainability.theory.search.certificates.words import factors_of, ordered, universal, unused_names, walk, words_in
 from trainability.theory.search.derivation import Attempts, Derivation
 
 _MOST_INSTANCES = 36
+_WITH_MULTIPLIER = tuple(Attempt(3, multiplier=each) for each in ("none", "positive", "any"))
 
 
 class Prover:
@@ -47,6 +49,7 @@ class Prover:
         self._stated.append(line)
         self._instances(attempts)
         self._unfold()
+        self._norm_bounds()
         for term in walk([*self.derivation.known, line], into_calls=True):
             if universal(term) <= line.free and self._is_new(term, attempts, len(self._stated)):
                 self._settle(term, QUICK if attempts is QUICK else (*QUICK, *attempts[:2]))
@@ -92,9 +95,12 @@ class Prover:
         """Find a divisor's sign, or what a root or an inverse needs in order to be one."""
         derivation = self.derivation
         if term.op == "inverse":
-            (divisor,) = term.args
-            if _letters(divisor) and not derivation.is_signed(divisor):
-                _ = derivation.show(divisor > 0, attempts) or derivation.directly(divisor < 0, CHEAP)
+            *factors, divisor = [*factors_of(term.args[0]), term.args[0]]
+            for each in factors:
+                if not derivation.is_signed(each) and self._is_new(each, "sign", attempts, len(self._stated)):
+                    _ = derivation.show(each > 0, attempts) or derivation.directly(each < 0, CHEAP)
+            if factors and not derivation.is_signed(divisor):
+                _ = derivation.directly(divisor > 0, CHEAP) or derivation.directly(divisor < 0, CHEAP)
         elif term.op == "symbol" and term.data in (root, matrix_root, matrix_inverse) and self._is_new(term, attempts):
             argument = term.args[2]
             values = {n: argument.shape[0], order.A: argument}
@@ -108,6 +114,25 @@ class Prover:
             if self._shown(substitute(fact.assumptions[0], values), attempts):
                 derivation.apply(fact, values)
                 self._unfold()
+
+    def _norm_bounds(self) -> None:
+        """Where M ⪯ cI and a norm holds M, try ‖Mu‖² ≤ c²‖u‖². It follows if M is semidefinite."""
+        norms = [term for term in walk([*self._stated, *self.derivation.known]) if term.op == "squared norm"]
+        for line in self._assumptions:
+            if not _is(line, order.below) or universal(line):
+                continue
+            matrix, upper = _arguments(line)
+            if upper.op == "identity":
+                upper = 1 * upper
+            is_multiple = upper.op == "times" and upper.args[1].op == "identity"
+            if is_multiple and any(matrix in each.subterms for each in norms) and self._is_new(line, "norms"):
+                size, limit = matrix.shape[0], upper.args[0]
+                for form in [each for each in self.derivation.known if universal(each) and is_quadratic_form(each)]:
+                    if all(index.shape == (size, NO_AXIS) for index in universal(form)):
+                        self.derivation.instance(form, dict.fromkeys(universal(form), ones(size)))
+                self.derivation.directly(limit > 0, CHEAP)
+                u = every(self._name, (size, NO_AXIS))
+                self.derivation.directly(squared_norm(matrix @ u) <= limit**2 * squared_norm(u), _WITH_MULTIPLIER)
 
     def _cauchy_schwarz(self, norm: Term) -> None:
         """Bound the inner product of each two vectors whose norms are mentioned."""

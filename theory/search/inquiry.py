@@ -29,7 +29,7 @@ class Inquiry:
         self._example: RealObject | None = None
         self._theorem: Theorem | None = None
         self._stuck = self._wanted[0]
-        self._remainder: Term | None = None
+        self._remainders: dict[Term, Term | None] = {}
         self._notes: list[str] = []
 
     def answer(self) -> Answer:
@@ -56,13 +56,14 @@ class Inquiry:
             return self._contradictory("The checker accepted a proof of −1 ≥ 0 from them")
         if self._briefly(self._is_proved, QUICK, share=1 / 2):
             return self._proved()
-        self._remainder = self._briefly(self._left_over)
+        self._briefly(self._find_remainder)
         if found := self._briefly(against.by_evolution) or against.by_z3(min(self._seconds / 8, 1.5)):
             return self._refuted(found)
         if against.none_exists:
             self._notes.append("z3 finds no counterexample possible, but gives no certificate.")
         if self._briefly(self._is_proved, THOROUGH, share=1 if against.none_exists else 3 / 4):
             return self._proved()
+        self._briefly(self._find_remainder)
         found = against.by_z3(self._seconds / 4)
         return self._refuted(found) if found else None
 
@@ -106,9 +107,9 @@ class Inquiry:
         self._notes.append(rejection)
         return None
 
-    def _left_over(self) -> Term | None:
-        line = self._stuck
-        return self._prover.derivation.finder(line).remainder() if line.shape == SCALAR else None
+    def _find_remainder(self) -> None:
+        if (line := self._stuck).shape == SCALAR and line not in self._remainders:
+            self._remainders[line] = self._prover.derivation.finder(line).remainder()
 
     def _proved(self) -> Answer:
         assert self._theorem is not None
@@ -131,7 +132,8 @@ class Inquiry:
         return Answer(self._proposition, None, reason, contradictory=True)
 
     def _undecided(self, limit: str) -> Answer:
-        line, remainder = self._stuck, spelled_out(self._stuck) if self._remainder is None else self._remainder
+        line, remainder = self._stuck, self._remainders.get(self._stuck)
+        remainder = spelled_out(line) if remainder is None else remainder
         kind = "the hint " if line not in self._proposition.conclusions else ""
         reason = f"Undecided: found no counterexample{limit}, and no proof of {kind}{written(line)}."
         if not is_property(line.args[0]):

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 
 def command(
-    claims: Annotated[list[str] | None, typer.Argument(metavar="[CLAIM]...", help="Print these proofs: ids, or FILE.py:NAME for your own.")] = None,
+    claims: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[CLAIM]...", help="Print these proofs: ids, or FILE.py:NAME for your own."),
+    ] = None,
     lemmas: Annotated[bool, typer.Option("--lemmas", help="Also print each CLAIM's lemmas and facts in full.")] = False,
     latex: Annotated[bool, typer.Option("--latex", help="Print each CLAIM as LaTeX, and nothing else.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")] = False,

@@ -8,6 +8,10 @@ _ONE_STEP = (
     "Let ĝ be unbiased, under any distribution with E‖ĝ‖² finite. Let L be positive at θ with g ≠ 0, and β-smooth "
     "along every step that can be drawn. Write α = ηβ/R. "
 )
+_ANY_MOVE = (
+    "Let ĝ be unbiased, under any distribution with E‖ĝ‖² finite. Let L be positive at θ, and β-smooth along every "
+    "step that can be drawn, with β > 0. "
+)
 _AVERAGED = "Its mean over the batch needs only E ĝ = g and E‖ĝ‖², and the rest is to write those in α and OR. "
 
 CLAIMS = [
@@ -56,6 +60,29 @@ CLAIMS = [
         meaning="gradient strength is at most 2β",
         idea="A step of 1/β along the full gradient lowers the loss by at least ‖g‖²/(2β). The loss cannot fall "
         "below zero, so ‖g‖² ≤ 2βL. Where L = 0, S is 0 by definition.",
+    ),
+    Claim(
+        "readiness-preconditioned",
+        _OURS,
+        _OURS,
+        _ANY_MOVE + "For the step −ηPĝ with any fixed matrix P, G_1 ≥ (η·gᵀPg − βη²·E‖Pĝ‖²/2)/L. Where gᵀPg > 0, the "
+        "best η makes that (gᵀPg)²/(2βL·E‖Pĝ‖²), which is positive. This is the step of RMSprop, or of Adam without "
+        "momentum, with the second moment held still.",
+        meaning="the sharp bound for a fixed preconditioner",
+        idea="Smoothness puts a parabola above the loss. As P does not depend on the batch, the mean step is −ηPg, and "
+        "the parabola's mean needs only that and E‖Pĝ‖². The bound is then a parabola in η, whose peak is the second "
+        "formula. With P = I they are the sharp bound and its peak OR/(2β).",
+    ),
+    Claim(
+        "momentum-one-step",
+        _OURS,
+        _OURS,
+        _ANY_MOVE + "For the heavy-ball step −η(γv + ĝ) from any buffer v, write d = γv + g and V = E‖ĝ − g‖². Then "
+        "G_1 is within βη²(‖d‖² + V)/(2L) of η·gᵀd/L.",
+        meaning="one step's gain under heavy-ball momentum",
+        idea="The buffer is fixed before the batch is drawn, so the step is −ηd plus noise of mean zero and variance "
+        "η²V. Smoothness puts the loss between two parabolas, and their means need only those two moments. So a "
+        "stale buffer with gᵀd < 0 makes every small enough step raise the loss.",
     ),
     Claim(
         "readiness-k-step",

@@ -126,6 +126,21 @@ def one_step(problem: Quadratic, alpha: Fraction) -> Example:
     return Example(description, {**smooth_values(problem), **values})
 
 
+def preconditioned(problem: Quadratic, step_size: Fraction) -> Example:
+    """P divides by a rounded root mean square of the examples' gradients, as RMSprop does."""
+    squares = (problem.example_gradients(problem.start) ** 2).mean(axis=0)
+    scales = np.diag([1 / Fraction(float(each) ** 0.5).limit_denominator(10) for each in squares])
+    description = f"{problem.description} with RMSprop's P at η = {step_size}, over all {len(problem.batches)} batches"
+    return Example(description, {**smooth_values(problem), eta: step_size, sgd.preconditioner: scales})
+
+
+def with_momentum(problem: Quadratic) -> Example:
+    """The buffer is what one earlier step leaves in it."""
+    values = {eta: Fraction(1, 4), sgd.momentum: Fraction(9, 10), sgd.buffer: problem.estimate(problem.start + 1, 1)}
+    description = f"{problem.description} at η = 1/4 and γ = 9/10, over all {len(problem.batches)} batches"
+    return Example(description, {**smooth_values(problem), **values})
+
+
 def two_weights(step_size: Fraction) -> Example:
     return Example(f"the network vwx with η = {step_size}", {**FUNCTIONS, eta: step_size})
 

@@ -10,6 +10,7 @@ from trainability.paper_checks.ledger.results import Evidence
 from trainability.paper_checks.ledger.support.parts import Support, single
 from trainability.theory.evaluation import Evaluator, Example, Mismatch
 from trainability.theory.theorems.bounds import curvature, many_steps, one_step, second_moment
+from trainability.theory.theorems.searched import searched
 
 
 def _steps(*alphas: Fraction) -> list[Example]:
@@ -46,6 +47,24 @@ def _one_step_forecast() -> Support:
     return single(forecast.second_order_error(), *(one_forecast(*each) for each in steps))
 
 
+def _preconditioned() -> Support:
+    from trainability.theory.theorems.bounds.preconditioned import ANY_STEP, BEST_STEP
+
+    examples = [
+        smooth.preconditioned(*each) for each in ((smooth.CONVEX, Fraction(1, 5)), (smooth.SADDLE, Fraction(3)))
+    ]
+    says = {searched(ANY_STEP): "The bound, at every η.", searched(BEST_STEP): "Its peak, where gᵀPg > 0."}
+    return Support(dict.fromkeys(says, examples), says=says)
+
+
+def _momentum() -> Support:
+    from trainability.theory.theorems.bounds.momentum import HEAVY_BALL
+
+    return single(
+        searched(HEAVY_BALL), *(smooth.with_momentum(each) for each in (smooth.CONVEX, smooth.SADDLE, smooth.ROUND))
+    )
+
+
 SUPPORT: dict[str, Callable[[], Support]] = {
     "batch-second-moment": lambda: single(
         second_moment.batch_second_moment(),
@@ -59,6 +78,8 @@ SUPPORT: dict[str, Callable[[], Support]] = {
     "strength-ceiling": lambda: single(
         one_step.strength_ceiling(), *(smooth.one_step(each, Fraction(1)) for each in (smooth.CONVEX, smooth.ROUND))
     ),
+    "readiness-preconditioned": _preconditioned,
+    "momentum-one-step": _momentum,
     "readiness-k-step": lambda: single(many_steps.k_step_bound(), adapted_runs(smooth.LEAST_SQUARES, 5)),
     "readiness-curvature-blind": lambda: single(
         curvature.curvature_blindness(), *(smooth.two_weights(size) for size in (Fraction(1, 1000), Fraction(7)))

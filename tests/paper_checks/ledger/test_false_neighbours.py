@@ -33,12 +33,15 @@ from trainability.theory.theorems.bounds import (
     definitions,
     forecast,
     many_steps,
+    momentum,
     one_step,
+    preconditioned,
     second_moment,
 )
 from trainability.theory.theorems.networks import null_gradient, zero_head
 from trainability.theory.theorems.networks.definitions import SHALLOW, F, W, y
 from trainability.theory.theorems.networks.ranks import s
+from trainability.theory.theorems.searched import searched
 from trainability.theory.vocabulary import sgd
 
 
@@ -140,6 +143,14 @@ NEIGHBOURS = {
         smooth.one_step(smooth.SADDLE, Fraction(1)),
     ),
     "strength-ceiling": lambda: (concluding(one_step.strength_ceiling(), 0, lambda _: smoothness.beta), on_round(1)),
+    "readiness-preconditioned": lambda: (
+        concluding(searched(preconditioned.ANY_STEP), 0, lambda bound: number(101, 100) * bound),
+        smooth.preconditioned(smooth.ROUND, Fraction(1)),
+    ),
+    "momentum-one-step": lambda: (
+        concluding(searched(momentum.HEAVY_BALL), 0, lambda bound: bound + momentum.noise / 10**4),
+        smooth.with_momentum(smooth.ROUND),
+    ),
     "readiness-k-step": lambda: (
         without(many_steps.k_step_bound(), many_steps.MANY_STEPS.assumptions[-1]),
         changed(adapted_runs(smooth.LEAST_SQUARES, 3), {many_steps.rho: Fraction(59, 10)}),

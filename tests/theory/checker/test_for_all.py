@@ -29,7 +29,9 @@ def test_an_index_over_all_vectors_acts_as_the_letter_that_it_replaces():
         term, value = random_term(generator, SCALAR, 3), random_term(generator, u.shape, 1)
         general, evaluator = substitute(term, {u: ANY}), Evaluator(values)
         changed += general is not term
-        assert evaluator.value(general, place) == Evaluator(values | {u: evaluator.value(ANY, place)}).value(term, place)
+        assert evaluator.value(general, place) == Evaluator(values | {u: evaluator.value(ANY, place)}).value(
+            term, place
+        )
         if is_zero(general - term, []):
             assert evaluator.value(general, place) == evaluator.value(term, place)
         try:

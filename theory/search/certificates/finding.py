@@ -117,7 +117,7 @@ class Finder:
     def remainder(self) -> Term | None:
         """The shortest part of the line that is left when known lines and squares take up the rest."""
         attempt = Attempt(2, above=1, squares=False)
-        choice = self._choice(attempt, self._generators[False], [])
+        choice = self._choice(attempt, self._generators.get(True, self._generators[False]), [])
         assert choice is not None
         program = self._program(choice, attempt, [], strict=False)
         return shortest_remainder(program, self._polynomial, self._scale, self._variables)

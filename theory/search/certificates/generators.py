@@ -166,9 +166,11 @@ class Generators:
 
     def _cauchy_schwarz(self) -> Iterator[Term]:
         """‖uvᵀ − vuᵀ‖² is 2‖u‖²‖v‖² − 2(uᵀv)². For random vectors, the second factors take an independent outcome."""
-        columns = [word for word in self._short if word.shape[1] is NO_AXIS and self._is_used(self._square(word))]
-        for u, v in combinations(columns[:6], 2):
-            if u.shape == v.shape:
+        columns = [word for word in self._short if word.shape[1] is NO_AXIS]
+        for u, v in combinations(columns[:8], 2):
+            if u.shape == v.shape and (
+                self._is_used(self._closed(u.T @ v)) or all(self._is_used(self._square(each)) for each in (u, v))
+            ):
                 over = self._summed_over(u + v)
                 fresh = (next(unused_names(index.data, [*self._known, self._goal])) for index in over)
                 copies = {index: make("index", *index.args, data=name) for index, name in zip(over, fresh, strict=True)}
@@ -194,9 +196,14 @@ class Generators:
                 whole = line if rows is NO_AXIS else joined(transposed(left), line)
                 whole = whole if columns is NO_AXIS else joined(whole, right)
                 yield self._closed(whole if whole.shape == SCALAR else make("entry", whole, row, column))
+        if columns is NO_AXIS and not signed:
+            # The equation as it appears inside a longer word: E[Pĝ] = Pg, say.
+            for matrix in (each for each in self._matrices(rows) if length(each) == 0):
+                vectors = (each for each in self._short if each.shape == (matrix.shape[1], NO_AXIS))
+                yield from (self._closed(each.T @ (transposed(matrix) @ line)) for each in vectors)
         if rows is columns:
             yield self._closed(trace(line))
-        for word, _ in [] if signed or columns is NO_AXIS else self._matrices(rows):
+        for word in [] if signed or columns is NO_AXIS else self._matrices(rows):
             if word.shape == line.shape:
                 yield self._closed(trace(word.T @ line))
 
@@ -206,14 +213,19 @@ class Generators:
             return [(_ONE, NO_AXIS)]
         pool = [line for line in self._lines if line.op != "="] if signed else self._words
         vectors = [each for each in pool if each.shape == (size, NO_AXIS)][: 2 * _MOST_WORDS]
-        matrices = [identity(size), *(each for each, _ in self._matrices(size, pool))]
+        matrices = [identity(size), *self._matrices(size, pool)]
         columns = [(each, index) for each in matrices for index in self._picked if index.args[0] is each.shape[1]]
         return [*columns, *((each, NO_AXIS) for each in (*vectors, ones(size)))]
 
-    def _matrices(self, rows: Term, pool: Sequence[Term] | None = None) -> list[tuple[Term, None]]:
-        both = [each for word in pool or self._words if NO_AXIS not in word.shape for each in (word, transposed(word))]
+    def _matrices(self, rows: Term, pool: Sequence[Term] | None = None) -> list[Term]:
+        both = [
+            each
+            for word in (self._words if pool is None else pool)
+            if NO_AXIS not in word.shape
+            for each in (word, transposed(word))
+        ]
         fitting = {expand(each): each for each in both if each.shape[0] is rows and each.op != "identity"}
-        return [(each, None) for each in fitting.values()][:_MOST_WORDS]
+        return list(fitting.values())[:_MOST_WORDS]
 
     def _name_variables(self) -> None:
         scalars = [term for term in walk(self._terms) if term.shape == SCALAR and term.op in _MAY_BE_VARIABLES]
@@ -224,7 +236,7 @@ class Generators:
         if self._rich:
             columns = [word for word in self._short if word.shape[1] is NO_AXIS is not word.shape[0]][:_MOST_WORDS]
             scalars += [self._closed(u.T @ v) for u, v in combinations(columns, 2) if u.shape == v.shape]
-        for term in in_time(scalars):
+        for term in in_time(sorted(scalars, key=lambda each: each.op != "defined")):
             try:
                 self._variables.name(term, sign(term, ()))
             except Rejected:
@@ -269,7 +281,18 @@ class Generators:
         return total(term, *self._summed_over(term))
 
 
-_MAY_BE_VARIABLES = ("size", "index", "symbol", "inverse", "product", "trace", "squared norm", "entry", "sum")
+_MAY_BE_VARIABLES = (
+    "defined",
+    "size",
+    "index",
+    "symbol",
+    "inverse",
+    "product",
+    "trace",
+    "squared norm",
+    "entry",
+    "sum",
+)
 
 
 def is_quadratic_form(line: Term) -> bool:

@@ -15,7 +15,12 @@ def shortest_remainder(program: Program, goal: Laurent, scale: Powers, variables
     """Let any monomial stand in the certificate with either sign, at a cost that grows with its length."""
     rows = dict.fromkeys([*goal, *(key for column in program.columns() for key in column)])
     left_over = [
-        Cone((powers, side), {(0, 0): {powers: Fraction(side)}}, ({0: Fraction(1)},), 10.0 + variables.length(powers))
+        Cone(
+            (powers, side),
+            {(0, 0): {powers: Fraction(side)}},
+            ({0: Fraction(1)},),
+            10.0 + variables.length(powers) ** 2,
+        )
         for powers in rows
         if variables.is_named(powers)
         for side in (1, -1)
@@ -29,4 +34,4 @@ def shortest_remainder(program: Program, goal: Laurent, scale: Powers, variables
         for label, weight, _ in solution.squares
         if label in labels
     ]
-    return spelled_out(written_sum(sorted(parts, key=lambda part: part[0])))
+    return spelled_out(written_sum(sorted(parts, key=lambda part: part[0]))) if parts else None

@@ -4,9 +4,11 @@ Central weights inside the cones survive rounding. Where the goal is tight they 
 fractions and the program is solved again within it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import chain
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,8 @@ from trainability.theory.search.certificates.solver import Floats, Weights, poli
 
 _GRIDS = (1, 2, 4, 12, 120, 10**3, 10**4, 10**6, 10**8, 10**10, 10**13)
 _NEGLIGIBLE = (1e-7, 1e-5, 1e-3)
+_DENOMINATORS = {1e-11: 30_000, 1e-9: 3000, 1e-7: 300, 1e-5: 40, 1e-3: 9, 3e-2: 2}
+"""The largest that is believed at each tolerance."""
 _TARGET = -1
 _MOST_TO_SHORTEN = 14
 
@@ -57,18 +61,24 @@ def _solved(program: Program) -> Solution | None:
         return _rounded(pruned, np.zeros(len(pruned.free)))
     if (cheapest := weights(pruned, cheapest=True)) is None:
         return None
-    return _on_faces(pruned, cheapest, depth=2, negligible=_NEGLIGIBLE[:1]) or _central(pruned, depth=3)
+    # The cheapest weights tell which columns are needed, and only then does their rank matter.
+    return (
+        _within(pruned, _used_parts(pruned, cheapest, _NEGLIGIBLE[1::-1]), depth=2)
+        or _central(pruned, depth=3)
+        or _within(pruned, _ranges(pruned, cheapest, _NEGLIGIBLE[:2]), depth=1)
+    )
 
 
 def _central(program: Program, depth: int) -> Solution | None:
     if (found := weights(program, cheapest=False)) is None:
         return None
-    return _rounded(program, found.flat) or _on_faces(program, found, depth, _NEGLIGIBLE)
+    faces = chain(_used_parts(program, found, _NEGLIGIBLE), _ranges(program, found, _NEGLIGIBLE))
+    return _rounded(program, found.flat) or _within(program, faces, depth)
 
 
-def _on_faces(program: Program, found: Weights, depth: int, negligible: Sequence[float]) -> Solution | None:
+def _within(program: Program, faces: Iterable[Program], depth: int) -> Solution | None:
     tried = {_sizes(program)}
-    for face in _faces(program, found, negligible) if depth else ():
+    for face in faces if depth else ():
         if _sizes(face) not in tried and (pruned := face.pruned()) and _eliminated(pruned) is not None:
             tried.add(_sizes(face))
             if solution := _central(pruned, depth - 1):
@@ -80,21 +90,23 @@ def _sizes(program: Program) -> tuple[tuple[Any, int], ...]:
     return tuple((cone.label, len(cone.basis)) for cone in program.cones if cone.basis)
 
 
-def _faces(program: Program, found: Weights, negligible: Sequence[float]) -> Iterator[Program]:
-    """First the programs without the unused elements of each basis, then those within the ranges of the weights."""
-    largest = max(np.abs(matrix).max() for matrix in found.matrices)
-    pairs = list(zip(program.cones, found.matrices, strict=True))
-    spectra, seen = [np.linalg.eigh(matrix) for matrix in found.matrices], set()
+def _used_parts(program: Program, found: Weights, negligible: Sequence[float]) -> Iterator[Program]:
+    """The program without the elements of each basis that have next to no weight."""
     for share in negligible:
-        used = [cone.keeping(np.flatnonzero(matrix.diagonal() > share * largest).tolist()) for cone, matrix in pairs]
-        yield replace(program, cones=tuple(used))
-        factors = [(vectors * np.sqrt(values.clip(0)))[:, values > share * largest] for values, vectors in spectra]
-        ranks = tuple(factor.shape[1] for factor in factors)
-        if ranks in seen or ranks == tuple(len(cone.basis) for cone in used):
+        kept = (np.flatnonzero(matrix.diagonal() > share * found.largest).tolist() for matrix in found.matrices)
+        yield replace(program, cones=tuple(map(Cone.keeping, program.cones, kept)))
+
+
+def _ranges(program: Program, found: Weights, negligible: Sequence[float]) -> Iterator[Program]:
+    """The program within the ranges of the weights, where those have bases of simple fractions."""
+    spectra, seen = [np.linalg.eigh(matrix) for matrix in found.matrices], {tuple(map(len, found.matrices))}
+    for share in negligible:
+        factors = [(vectors * np.sqrt(abs(values)))[:, values > share * found.largest] for values, vectors in spectra]
+        if (ranks := tuple(factor.shape[1] for factor in factors)) in seen:
             continue
         seen.add(ranks)
         ranges = [_echelon(factor) for factor in polished(program, factors, found.free)]
-        for tolerance in 1e-9, 1e-6, 1e-4, 1e-2:
+        for tolerance in _DENOMINATORS:
             bases = [[_in_fractions(vector, tolerance) for vector in each] for each in ranges]
             if all(vector is not None for basis in bases for vector in basis):
                 yield replace(program, cones=tuple(map(Cone.within, program.cones, bases)))  # type: ignore[arg-type]
@@ -111,8 +123,7 @@ def _echelon(factor: Floats) -> Floats:
 
 def _in_fractions(vector: Floats, tolerance: float) -> Vector | None:
     """None unless each entry is nearer to a simple fraction than chance would put it."""
-    most = int((10 * tolerance) ** -0.5) + 1
-    simple = [Fraction(float(entry)).limit_denominator(most) for entry in vector]
+    simple = [Fraction(float(entry)).limit_denominator(_DENOMINATORS[tolerance]) for entry in vector]
     is_near = all(abs(fraction - entry) <= tolerance for fraction, entry in zip(simple, vector, strict=True))
     return {position: fraction for position, fraction in enumerate(simple) if fraction} if is_near else None
 
@@ -135,7 +146,9 @@ def _eliminated(program: Program) -> dict[int, dict[int, Fraction]] | None:
                     del row[other]
         if unknowns := [position for position in row if position != _TARGET]:
             # A free weight takes up rounding errors at no risk, and a large coefficient keeps them small.
-            pivot = max(unknowns, key=lambda position: (position >= first_free, abs(row[position]), -position))
+            pivot = max(
+                unknowns, key=lambda position: (inf if position >= first_free else abs(row[position]), -position)
+            )
             factor, age[pivot] = row.pop(pivot), len(age)
             pivots[pivot] = {other: Fraction(-value, factor) for other, value in row.items()}
         elif row:
@@ -149,7 +162,8 @@ def _rounded(program: Program, flat: Floats) -> Solution | None:
         return None
     for grid in _GRIDS:
         values = {position: Fraction(round(value * grid), grid) for position, value in enumerate(flat.tolist())}
-        values |= dict.fromkeys(range(len(flat) - len(program.free), len(flat)), Fraction(0)) if grid == 1 else {}
+        # No weight in a cone depends on a free one, so those that are no pivots can be left out.
+        values |= dict.fromkeys(range(len(flat) - len(program.free), len(flat)), Fraction(0))
         values[_TARGET] = Fraction(1)
         for pivot, row in in_time(reversed(pivots.items())):
             values[pivot] = sum((value * values[other] for other, value in row.items()), Fraction(0))

@@ -25,6 +25,10 @@ class Weights:
     free: Floats
 
     @property
+    def largest(self) -> float:
+        return max(float(np.abs(matrix).max()) for matrix in self.matrices)
+
+    @property
     def flat(self) -> Floats:
         """In the order of the program's columns."""
         return np.concatenate([*(each[np.tril_indices(len(each))] for each in self.matrices), self.free])

@@ -94,19 +94,21 @@ class Variables:
 
     def written(self, number: Fraction, powers: Powers, factors: Sequence[Term] = (), *, signed: bool = False) -> Term:
         """The product of all three. With `signed`, the monomial is taken at its orientation, and cites lines."""
-        above, below = [], []
+        above, below, apart = [], [], []
         for variable, power in powers:
             cites = signed and (power % 2 or variable in self.strict)
             term, factor = (self._signs if cites else self._names)[variable]
             number /= (abs(factor) if signed else factor) ** power
-            above += [term if power == 1 else term**power] if power > 0 else []
-            # One divisor at a time, since a product of sums would be a new divisor to the checker.
-            below += [term] * -power
+            # A product of sums would be a new divisor to the checker, so each sum divides by itself.
+            if power < 0 and (self._symmetric or len(expand(self.rewritten(term))) > 1):
+                apart += [term] * -power
+            else:
+                (above if power > 0 else below).append(term if abs(power) == 1 else term ** abs(power))
         above += factors
         if number.numerator != 1 or not above:
             above.insert(0, as_term(number.numerator))
         below = [as_term(number.denominator), *below] if number.denominator != 1 else below
-        return reduce(Term.__truediv__, below, reduce(mul, above))
+        return reduce(Term.__truediv__, [reduce(mul, below), *apart] if below else apart, reduce(mul, above))
 
     def _standing_for(self, line: Term) -> int:
         """A variable for a positive sum. It occurs in scales only."""

@@ -6,9 +6,9 @@ from itertools import count
 from trainability.theory.checker.deadline import in_time
 from trainability.theory.checker.expansion import expand
 from trainability.theory.checker.language.calculus import Gradient
-from trainability.theory.checker.polynomials import atoms, constant
 from trainability.theory.checker.language.notation import total
 from trainability.theory.checker.language.terms import BINDERS, NO_AXIS, RELATIONS, SCALAR, Term, as_term, is_size, make
+from trainability.theory.checker.polynomials import atoms, constant
 
 _MOST = 64
 
@@ -45,6 +45,15 @@ def summable(term: Term) -> frozenset[Term]:
 
 def universal(term: Term) -> frozenset[Term]:
     return frozenset(index for index in term.free if index.args[0].op == "everything")
+
+
+def factors_of(term: Term) -> list[Term]:
+    """Of a scalar that is written as a product, a power or a quotient."""
+    if term.op == "defined" and term.body.op in ("times", "power", "inverse"):
+        return factors_of(term.body)
+    if term.op in ("times", "power", "inverse"):
+        return [factor for part in term.args for factor in factors_of(part)]
+    return [] if term.op == "number" else [term]
 
 
 def transposed(term: Term) -> Term:

@@ -21,6 +21,7 @@ from trainability.theory.theorems.bounds.definitions import (
     second_moment,
     signal,
 )
+from trainability.theory.theorems.searched import searched
 from trainability.theory.vocabulary.sgd import alpha, g, g_hat, gain, readiness, reliability, strength, unbiased
 
 
@@ -92,21 +93,12 @@ def sharp_bound() -> Theorem:
 
 @cache
 def upper_bound() -> Theorem:
-    positive_readiness(proof := Proof())
-    _, at_most = averaged_descent(proof)
-    proof.have(UPPER.conclusions[0], at_most)
-    return proof.of(UPPER)
+    return searched(UPPER)
 
 
 @cache
 def reported_bound() -> Theorem:
-    proof, small_step = Proof(), REPORTED.assumptions[-1]
-    sharp, reliable, ready = _show_sharp(proof)
-    proof.have(REPORTED.conclusions[0], sharp + alpha**2 * ready / (2 * (beta > 0)))
-    above_zero = proof.have(alpha > 0, (eta > 0) * (beta > 0) / reliable)
-    below_one = proof.have(alpha < 1, small_step * (beta > 0) / reliable)
-    proof.have(REPORTED.conclusions[1], above_zero * below_one * ready / (beta > 0))
-    return proof.of(REPORTED)
+    return searched(REPORTED, via=SHARP.conclusions)
 
 
 @cache
@@ -121,10 +113,4 @@ def sharp_and_tight() -> Theorem:
 
 @cache
 def strength_ceiling() -> Theorem:
-    proof, (_, not_negative, curved, _), (ceiling,) = Proof(), CEILING.assumptions, CEILING.conclusions
-    descent = proof.use(DESCENT, {moved: _after_best_step})
-    with_loss, solved = Proof(), Proof()
-    with_loss.have(ceiling, 2 * curved * (descent + not_negative) / HAS_LOSS)
-    solved.have(ceiling, 2 * curved + signal / (loss(theta) <= 0))
-    proof.cases(loss(theta), [ceiling], with_loss, solved)
-    return proof.of(CEILING)
+    return searched(CEILING)

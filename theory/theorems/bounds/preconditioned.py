@@ -3,7 +3,7 @@
 Like `momentum`, it is written with the names of `tr.proofs` alone, and the search finds its proof.
 """
 
-from trainability.proofs import Proposition, define, expectation, loss, sgd, smooth, squared_norm, substitute
+from trainability.proofs import Proposition, define, equal, expectation, loss, sgd, smooth, squared_norm, substitute
 
 P, eta, beta, theta = sgd.preconditioner, sgd.eta, sgd.beta, sgd.theta
 
@@ -18,7 +18,8 @@ ANY_STEP = Proposition(gain >= bound, STANDING, title="The lower bound for a fix
 
 best = alignment**2 / (2 * beta * loss(theta) * moment)
 BEST_STEP = Proposition(
-    [bound <= best, substitute(bound, {eta: alignment / (beta * moment)}) >= best, best > 0],
+    [bound <= best, equal(substitute(bound, {eta: alignment / (beta * moment)}), best), best > 0],
     [sgd.unbiased, loss(theta) > 0, beta > 0, alignment > 0],
+    via=[squared_norm(P @ sgd.g) > 0, moment >= squared_norm(P @ sgd.g)],
     title="The best step for a fixed preconditioner",
 )

@@ -1,4 +1,4 @@
-"""Loading a function that the user names as FILE.py:FUNCTION."""
+"""Loading what the user names as FILE.py:NAME."""
 
 import sys
 from collections.abc import Callable
@@ -14,11 +14,19 @@ def function_or_name(reference: str) -> Callable[..., Any] | str:
 
 
 def load_function(reference: str) -> Callable[..., Any]:
-    """Run the file as a module, with its folder importable as it is for a script, and return the named callable."""
+    function = load_object(reference, "FUNCTION")
+    if not callable(function):
+        file, _, name = reference.rpartition(":")
+        raise ValueError(f"{file} defines no function named {name!r}")
+    return function
+
+
+def load_object(reference: str, kind: str) -> Any:
+    """Run the file as a module, with its folder importable as it is for a script. None if it lacks the name."""
     file, _, name = reference.rpartition(":")
     path = Path(file).expanduser().resolve()
     if path.suffix.lower() != ".py" or not name.isidentifier():
-        raise ValueError(f"expected FILE.py:FUNCTION, got {reference!r}")
+        raise ValueError(f"expected FILE.py:{kind}, got {reference!r}")
     if not path.is_file():
         raise ValueError(f"no such file: {file}")
     module_name = f"trainability_user_{path.stem}"
@@ -30,7 +38,4 @@ def load_function(reference: str) -> Callable[..., Any]:
         spec.loader.exec_module(module)
     except (Exception, SystemExit) as error:
         raise ValueError(f"running {file} raised {type(error).__name__}: {error}") from error
-    function = getattr(module, name, None)
-    if not callable(function):
-        raise ValueError(f"{file} defines no function named {name!r}")
-    return function
+    return getattr(module, name, None)
