@@ -127,12 +127,17 @@ class Prover:
             is_multiple = upper.op == "times" and upper.args[1].op == "identity"
             if is_multiple and any(matrix in each.subterms for each in norms) and self._is_new(line, "norms"):
                 size, limit = matrix.shape[0], upper.args[0]
-                for form in [each for each in self.derivation.known if universal(each) and is_quadratic_form(each)]:
-                    if all(index.shape == (size, NO_AXIS) for index in universal(form)):
-                        self.derivation.instance(form, dict.fromkeys(universal(form), ones(size)))
-                self.derivation.directly(limit > 0, CHEAP)
+                self._sign_from_forms(limit, size)
                 u = every(self._name, (size, NO_AXIS))
                 self.derivation.directly(squared_norm(matrix @ u) <= limit**2 * squared_norm(u), _WITH_MULTIPLIER)
+
+    def _sign_from_forms(self, scalar: Term, size: Term) -> None:
+        """From μI ⪯ M ⪯ cI, c ≥ μ follows at any one vector. No later step needs that vector."""
+        derivation, vector = self.derivation, ones(size)
+        forms = [line for line in derivation.known if [index.shape for index in universal(line)] == [vector.shape]]
+        instances = [derivation.instance(line, dict.fromkeys(universal(line), vector)) for line in forms]
+        derivation.directly(scalar > 0, [Attempt(3, squares=False, dividing=True)])
+        derivation.known = [line for line in derivation.known if line not in instances]
 
     def _cauchy_schwarz(self, norm: Term) -> None:
         """Bound the inner product of each two vectors whose norms are mentioned."""

@@ -20,6 +20,7 @@ from trainability.theory.theorems.bounds import curvature, definitions, many_ste
 from trainability.theory.vocabulary import sgd
 
 ANY_DISTRIBUTION = ["readiness-bound", "readiness-bound-sharp", "readiness-upper-bound", "forecast-one-step"]
+ANY_DISTRIBUTION += ["readiness-preconditioned", "momentum-one-step"]
 FINITE = ["batch-second-moment", "readiness-k-step", "forecast-control-variate"]
 
 
@@ -33,14 +34,15 @@ def stating(theorem, **fields):
 
 
 @pytest.mark.parametrize("claim", bounds.SUPPORT)
-def test_one_statement_prints_the_distributions_that_its_words_name(claim):
-    letters = " ".join(write_up(only_theorem(claim)).letters)
-    assert (
-        ("any distribution" in letters)
-        == ("any distribution" in CLAIMS[claim].statement)
-        == (claim in ANY_DISTRIBUTION)
-    )
-    assert ("finitely many" in letters) == (claim in FINITE)
+def test_each_statement_prints_the_distributions_that_its_words_name(claim):
+    for theorem in bounds.SUPPORT[claim]().parts:
+        letters = " ".join(write_up(theorem).letters)
+        assert (
+            ("any distribution" in letters)
+            == ("any distribution" in CLAIMS[claim].statement)
+            == (claim in ANY_DISTRIBUTION)
+        )
+        assert ("finitely many" in letters) == (claim in FINITE)
 
 
 @pytest.mark.parametrize("claim", FINITE)

@@ -162,6 +162,7 @@ class Finder:
         if self._line is ABSURD or ASSERTED[self._line.op] is Sign.POSITIVE:
             strict: list[Generator] = products if self._line is ABSURD else []
             seeds += [(), *(((variable, 1),) for variable in sorted(self._variables.strict) if attempt.squares)]
+            seeds += [((variable, 2),) for variable in sorted(self._variables.strict) if strict]
             seeds += [powers for each in strict if each.is_strict for powers in each.polynomial]
         return directed(
             seeds,
