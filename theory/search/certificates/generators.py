@@ -156,10 +156,10 @@ class Generators:
             self.instances[instance := substitute(line, values)] = line, values
             return instance
 
-        yield lambda term: total(square(term), *over)
+        yield lambda term: _mean(square(term), over)
         for line in self._general:
             if all(index.shape == shape for index in universal(line)) and self._summed_over(line) in ((), over):
-                yield lambda term, line=line: total(at(line, term), *over)  # type: ignore[misc]
+                yield lambda term, line=line: _mean(at(line, term), over)  # type: ignore[misc]
         for line in self._lines if self._rich and over else ():
             if line.op != "=" and line.shape == SCALAR and self._summed_over(line) == over:
                 yield lambda term, line=line: total(line * square(term), *over)  # type: ignore[misc]
@@ -293,6 +293,11 @@ _MAY_BE_VARIABLES = (
     "entry",
     "sum",
 )
+
+
+def _mean(term: Term, over: tuple[Term, ...]) -> Term:
+    """The sum over these indices, without an expectation that would change nothing."""
+    return total(term, *(index for index in over if index in term.free or index.args[0].op != "outcomes"))
 
 
 def is_quadratic_form(line: Term) -> bool:
