@@ -40,9 +40,9 @@ if TYPE_CHECKING:
     from trainability.paper_checks.audit.witness import Witness as Witness
     from trainability.paper_checks.audit.witness import WitnessCase as WitnessCase
     from trainability.paper_checks.audit.witness import load_witness as load_witness
-    from trainability.paper_checks.bound_check import BoundCase as BoundCase
-    from trainability.paper_checks.bound_check import BoundCheck as BoundCheck
-    from trainability.paper_checks.bound_check import check_bound as check_bound
+    from trainability.paper_checks.bound_check.results import BoundCase as BoundCase
+    from trainability.paper_checks.bound_check.results import BoundCheck as BoundCheck
+    from trainability.paper_checks.bound_check.run import check_bound as check_bound
     from trainability.paper_checks.ledger.verify import verify as verify
     from trainability.paper_checks.study.bench import MetricWarning as MetricWarning
     from trainability.paper_checks.study.bench import bench as bench
@@ -60,8 +60,8 @@ if not (Path(__path__[0]) / "theory").is_dir():
 _HOMES = {
     "Audit": "trainability.paper_checks.audit.results",
     "AuditVerdict": "trainability.paper_checks.audit.results",
-    "BoundCase": "trainability.paper_checks.bound_check",
-    "BoundCheck": "trainability.paper_checks.bound_check",
+    "BoundCase": "trainability.paper_checks.bound_check.results",
+    "BoundCheck": "trainability.paper_checks.bound_check.results",
     "Checkpoint": "trainability.numerics.training.checkpoints",
     "Checkpoints": "trainability.numerics.training.checkpoints",
     "Diagnosis": "trainability.numerics.diagnostics.diagnosis",
@@ -86,7 +86,7 @@ _HOMES = {
     "WitnessCase": "trainability.paper_checks.audit.witness",
     "audit": "trainability.paper_checks.audit.run",
     "bench": "trainability.paper_checks.study.bench",
-    "check_bound": "trainability.paper_checks.bound_check",
+    "check_bound": "trainability.paper_checks.bound_check.run",
     "counterexample": "trainability.numerics.instances.counterexample",
     "diagnose": "trainability.numerics.diagnostics.diagnose",
     "effective_rank": "trainability.numerics.spectra",

@@ -1,1 +1,1 @@
-"""Small smooth problems whose β is certified, and the exact gain of one SGD step on them. No torch."""
+"""Small smooth problems whose β is certified, and the exact gain of a few steps on them. No torch."""

@@ -1,4 +1,11 @@
-"""The known lower bounds on the one-step gain G₁, with α = ηβ/R."""
+"""The known bounds on the gain, with α = ηβ/R. The ledger proves each."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from trainability.numerics.quantities import Floats
 
 
 def sharp(*, strength: float, reliability: float, smoothness: float, lr: float) -> float:
@@ -17,4 +24,46 @@ def paper(*, strength: float, reliability: float, smoothness: float, lr: float) 
     return alpha * (1 - alpha) * strength * reliability / smoothness if alpha < 1 else None
 
 
-NAMED_BOUNDS = {"sharp": sharp, "paper": paper}
+def upper(*, strength: float, reliability: float, smoothness: float, lr: float) -> float:
+    """Ours: G₁ is at most α(1 + α/2)·OR/β."""
+    alpha = lr * smoothness / reliability
+    return alpha * (1 + alpha / 2) * strength * reliability / smoothness
+
+
+def k_step(*, least_readiness: float, smoothness: float, horizon: int, adaptive: bool) -> float | None:
+    """Ours: 1 − (1 − ρ/(2β))^k, if OR ≥ ρ all along every run and each step takes η = R/β."""
+    return 1 - (1 - least_readiness / (2 * smoothness)) ** horizon if adaptive else None
+
+
+def preconditioned(
+    *, loss: float, gradient: Floats, covariance: Floats, smoothness: float, lr: float, preconditioner: Floats
+) -> float:
+    """Ours: (η·gᵀPg − βη²·E‖Pĝ‖²/2)/L."""
+    direction = preconditioner @ gradient
+    second_moment = direction @ direction + np.sum(preconditioner @ covariance * preconditioner)
+    return float(lr * gradient @ direction - smoothness * lr**2 * second_moment / 2) / loss
+
+
+def heavy_ball(
+    *, loss: float, gradient: Floats, covariance: Floats, smoothness: float, lr: float, momentum: float, buffer: Floats
+) -> float:
+    """Ours: (η·gᵀ(γv + g) − βη²·E‖γv + ĝ‖²/2)/L."""
+    direction = momentum * buffer + gradient
+    second_moment = direction @ direction + np.trace(covariance)
+    return float(lr * gradient @ direction - smoothness * lr**2 * second_moment / 2) / loss
+
+
+class NamedBound(NamedTuple):
+    function: Callable[..., float | None]
+    upper: bool = False
+    adaptive: bool = False
+
+
+NAMED_BOUNDS = {
+    "sharp": NamedBound(sharp),
+    "paper": NamedBound(paper),
+    "upper": NamedBound(upper, upper=True),
+    "k-step": NamedBound(k_step, adaptive=True),
+    "preconditioned": NamedBound(preconditioned),
+    "momentum": NamedBound(heavy_ball),
+}

@@ -25,9 +25,12 @@ class Problem(ABC):
     def losses(self, points: Floats) -> Floats:
         """Each example's loss (last axis) at each parameter vector (last axis of `points`)."""
 
+    def gradients(self, points: Floats | None = None) -> Floats:
+        """Each example's gradient, one row each, at θ or at each of the `points`."""
+        return self._gradients(self.parameters if points is None else points)
+
     @abstractmethod
-    def gradients(self) -> Floats:
-        """Each example's gradient at θ, one row each."""
+    def _gradients(self, points: Floats) -> Floats: ...
 
     @abstractmethod
     def smoothness(self, radius: float) -> float:
@@ -55,8 +58,8 @@ class LeastSquares(LinearProblem):
     def losses(self, points: Floats) -> Floats:
         return (self.outputs(points) - self.labels) ** 2
 
-    def gradients(self) -> Floats:
-        return 2 * (self.outputs(self.parameters) - self.labels)[:, None] * self.inputs
+    def _gradients(self, points: Floats) -> Floats:
+        return 2 * (self.outputs(points) - self.labels)[..., None] * self.inputs
 
 
 class RobustRegression(LinearProblem):
@@ -68,9 +71,9 @@ class RobustRegression(LinearProblem):
     def losses(self, points: Floats) -> Floats:
         return np.log1p((self.outputs(points) - self.labels) ** 2)
 
-    def gradients(self) -> Floats:
-        residuals = self.outputs(self.parameters) - self.labels
-        return (2 * residuals / (1 + residuals**2))[:, None] * self.inputs
+    def _gradients(self, points: Floats) -> Floats:
+        residuals = self.outputs(points) - self.labels
+        return (2 * residuals / (1 + residuals**2))[..., None] * self.inputs
 
 
 class LogisticRegression(LinearProblem):
@@ -82,9 +85,9 @@ class LogisticRegression(LinearProblem):
     def losses(self, points: Floats) -> Floats:
         return np.logaddexp(0, -self.labels * self.outputs(points))
 
-    def gradients(self) -> Floats:
-        wrong = -np.expm1(-self.losses(self.parameters))
-        return -(wrong * self.labels)[:, None] * self.inputs
+    def _gradients(self, points: Floats) -> Floats:
+        wrong = -np.expm1(-self.losses(points))
+        return -(wrong * self.labels)[..., None] * self.inputs
 
 
 class SoftmaxRegression(LinearProblem):
@@ -99,10 +102,10 @@ class SoftmaxRegression(LinearProblem):
     def losses(self, points: Floats) -> Floats:
         return np.logaddexp.reduce(self._margins(points), axis=-1)
 
-    def gradients(self) -> Floats:
-        others = np.exp(self._margins(self.parameters) - self.losses(self.parameters)[:, None]) * (1 - self.labels)
+    def _gradients(self, points: Floats) -> Floats:
+        others = np.exp(self._margins(points) - self.losses(points)[..., None]) * (1 - self.labels)
         # The true class has p − 1, written as minus the other classes' share so that nothing cancels.
-        slopes = others - self.labels * others.sum(axis=1, keepdims=True)
+        slopes = others - self.labels * others.sum(axis=-1, keepdims=True)
         return _row_products(slopes, self.inputs)
 
     def _margins(self, points: Floats) -> Floats:
@@ -120,9 +123,9 @@ class TanhNetwork(Problem):
         hidden, head = self._forward(points)
         return ((hidden * head).sum(axis=-1) - self.labels) ** 2
 
-    def gradients(self) -> Floats:
-        residuals, jacobian = self._linearised()
-        return 2 * residuals[:, None] * jacobian
+    def _gradients(self, points: Floats) -> Floats:
+        residuals, jacobian = self._linearised(points)
+        return 2 * residuals[..., None] * jacobian
 
     def smoothness(self, radius: float) -> float:
         """From ∇²L = 2JᵀJ/n + 2·mean(r∇²f), with J and r carried across the ball by Taylor's theorem.
@@ -130,7 +133,7 @@ class TanhNetwork(Problem):
         Along a unit direction (A, a), f″ = 2Σ a_j tanh′·(A_j·x) + Σ v_j tanh″·(A_j·x)², and so
         ‖∇²f(x)‖ ≤ ‖x‖ + max|tanh″|·max|v_j|·‖x‖², which is `bend` below.
         """
-        residuals, jacobian = self._linearised()
+        residuals, jacobian = self._linearised(self.parameters)
         lengths = np.linalg.norm(self.inputs, axis=1)
         largest_head = np.abs(self.parameters[-self.width :]).max() + radius
         bend = lengths + LARGEST_TANH_CURVATURE * largest_head * lengths**2
@@ -145,9 +148,9 @@ class TanhNetwork(Problem):
     def _forward(self, points: Floats) -> tuple[Floats, Floats]:
         return np.tanh(_first_layer(points[..., : -self.width], self.inputs)), points[..., None, -self.width :]
 
-    def _linearised(self) -> tuple[Floats, Floats]:
-        hidden, head = self._forward(self.parameters)
-        jacobian = np.hstack([_row_products(head * (1 - hidden**2), self.inputs), hidden])
+    def _linearised(self, points: Floats) -> tuple[Floats, Floats]:
+        hidden, head = self._forward(points)
+        jacobian = np.concatenate([_row_products(head * (1 - hidden**2), self.inputs), hidden], axis=-1)
         return (hidden * head).sum(axis=-1) - self.labels, jacobian
 
 
@@ -158,7 +161,7 @@ def _first_layer(points: Floats, inputs: Floats) -> Floats:
 
 def _row_products(left: Floats, right: Floats) -> Floats:
     """The flattened outer product of each pair of rows."""
-    return (left[:, :, None] * right[:, None, :]).reshape(len(left), -1)
+    return (left[..., None] * right[:, None, :]).reshape(*left.shape[:-1], -1)
 
 
 def _mean_square_norm(matrix: Floats) -> float:

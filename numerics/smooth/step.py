@@ -1,37 +1,41 @@
-"""One SGD step on a smooth problem, with its expectation taken over every possible batch."""
+"""One step or a few on a smooth problem, with the expectation taken over every possible sequence of batches."""
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
 
-from trainability.numerics.quantities import Floats, batch_second_moment, readiness_factors, relative_gain
+from trainability.numerics.quantities import Floats, relative_gain
 from trainability.numerics.smooth.problems import Problem
+from trainability.numerics.smooth.runs import Method, every_run, factors
 
-MOST_BATCHES = 100_000
 ROUNDING_UNIT = 2.0**-40
 """4,096 times float64's precision."""
+_PLAIN_SGD = Method()
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
-    """A step of size `lr` on a batch of `batch_size` draws with replacement (None is the full batch)."""
+class Step(Method):
+    """`horizon` steps of size `lr`, each on `batch_size` draws with replacement (None is the full batch).
+
+    The loss, the gradient, S and R are those at the start.
+    """
 
     problem: Problem
     batch_size: int | None
     lr: float
     smoothness: float
-    """β, certified within `radius` of θ. That ball holds every possible step, and θ − g/β."""
+    """β, certified within `radius` of θ. That ball holds every possible run, and θ − g/β."""
     radius: float
     loss: float
     strength: float
     reliability: float
     gain: float
-    """G₁, exact but for `rounding`."""
+    """G_k at the horizon, exact but for `rounding`."""
     rounding: float
+    least_readiness: float
+    """Over every iterate of every run from which a step is taken."""
 
     @property
     def readiness(self) -> float:
@@ -42,14 +46,27 @@ class Step:
         """α = ηβ/R."""
         return self.lr * self.smoothness / self.reliability
 
+    @property
+    def gradient(self) -> Floats:
+        return self.problem.gradients().mean(axis=0)
+
+    @property
+    def covariance(self) -> Floats:
+        """Of ĝ."""
+        noise = self.problem.gradients() - self.gradient
+        return noise.T @ noise / (len(noise) * (self.batch_size or math.inf))
+
     def to_dict(self) -> dict[str, Any]:
-        numbers = {name: value for name, value in vars(self).items() if name != "problem"}
-        arrays = {name: array.tolist() for name, array in vars(self.problem).items()}
+        own = {name: value for name, value in vars(self).items() if name != "problem"}
         derived = {"readiness": self.readiness, "relative_lr": self.relative_lr}
-        return {"family": self.problem.family, **numbers, **derived, **arrays}
+        values = {"family": self.problem.family, **own, **derived, **vars(self.problem)}
+        return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in values.items()}
 
 
-def take_step(problem: Problem, batch_size: int | None, size: float, *, over_reliability: bool = True) -> Step:
+@np.errstate(over="ignore", invalid="ignore")
+def take_step(
+    problem: Problem, batch_size: int | None, size: float, *, over_reliability: bool = True, method: Method = _PLAIN_SGD
+) -> Step:
     """The step with η = size·R/β, or with η = size/β if not `over_reliability`.
 
     A full step of 1/β solves a problem whose Hessian is βI:
@@ -59,36 +76,28 @@ def take_step(problem: Problem, batch_size: int | None, size: float, *, over_rel
     1.0
     """
     start, gradients = problem.parameters, problem.gradients()
-    loss = float(problem.losses(start).mean())
-    squared_gradient, squared_examples = np.sum(gradients.mean(axis=0) ** 2), np.sum(gradients**2, axis=1)
-    second_moment = batch_second_moment(squared_gradient, squared_examples.mean(), batch_size)
-    strength, reliability, _ = map(float, readiness_factors(loss, squared_gradient, second_moment))
-
+    loss = problem.losses(start).mean()
+    strength, reliability, _ = map(float, factors(loss, gradients, batch_size))
     lr_times_smoothness = size * reliability if over_reliability else size
-    # β only grows with the radius, so the step that the final β allows is shorter than this one.
-    radius = max(lr_times_smoothness, 1) * math.sqrt(squared_examples.max()) / problem.smoothness(0)
-    smoothness = problem.smoothness(radius)
-    lr = lr_times_smoothness / smoothness
+    stretch = 1.0 if method.preconditioner is None else float(np.linalg.norm(method.preconditioner, 2))
+    longest = float(np.linalg.norm(gradients, axis=1).max())
+    longest += 0 if method.buffer is None else method.momentum * float(np.linalg.norm(method.buffer))
 
-    shares, chances = batches(len(gradients), batch_size)
-    expected_loss = chances @ problem.losses(start - lr * (shares @ gradients)).mean(axis=-1)
-    gain = float(relative_gain(loss, expected_loss))
+    # β only grows with the radius, and η shrinks with it, so this holds one step and some doubling holds the runs.
+    radius = method.horizon * max(lr_times_smoothness * stretch, 1) * longest / problem.smoothness(0)
+    while True:
+        smoothness = problem.smoothness(radius)
+        runs = every_run(problem, batch_size, method, lr := lr_times_smoothness / smoothness, smoothness)
+        if runs.reach <= radius or problem.smoothness(runs.reach) == smoothness:
+            break
+        radius *= 2
+
+    gain = float(relative_gain(loss, runs.expected_loss))
     # Near a perfect fit the loss is a small difference of large terms: this is its condition number.
-    sensitivity = 1 + float(np.mean(np.abs(gradients) @ np.abs(start))) / loss if loss else math.inf
-    rounding = ROUNDING_UNIT * sensitivity * (1 + abs(gain))
-    return Step(problem, batch_size, lr, smoothness, radius, loss, strength, reliability, gain, rounding)
-
-
-def count_batches(examples: int, batch_size: int) -> int:
-    return math.comb(examples + batch_size - 1, batch_size)
-
-
-@lru_cache(maxsize=256)
-def batches(examples: int, batch_size: int | None) -> tuple[Floats, Floats]:
-    """Every batch up to order, as each example's share of it, and each batch's multinomial probability."""
-    if batch_size is None:
-        return np.full((1, examples), 1 / examples), np.ones(1)
-    draws = combinations_with_replacement(range(examples), batch_size)
-    counts = np.array([np.bincount(batch, minlength=examples) for batch in draws])
-    orders = [math.factorial(batch_size) // math.prod(map(math.factorial, row)) for row in counts.tolist()]
-    return counts / batch_size, np.array([order / examples**batch_size for order in orders])
+    sensitivity = 1 + float(np.mean(np.abs(gradients) @ np.abs(start)) / loss) if loss else math.inf
+    # Each later step may magnify an error in the iterate, and one example curves at most n times as much as the mean.
+    curved = (1 if method.adaptive else lr_times_smoothness) * stretch * (len(gradients) if batch_size else 1)
+    growth = (1 + method.momentum + curved) ** (method.horizon - 1) - 1
+    rounding = ROUNDING_UNIT * sensitivity * (1 + abs(gain) + growth * math.sqrt(1 + abs(gain)))
+    measured = float(loss), strength, reliability, gain, rounding, runs.least_readiness
+    return Step(problem, batch_size, lr, smoothness, max(radius, runs.reach), *measured, **vars(method))

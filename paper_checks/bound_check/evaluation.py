@@ -1,0 +1,192 @@
+"""The value of a statement's terms on one step, at all batches at once.
+
+Each index has an axis of its own, before the rows and columns. `theory.evaluation` does the same in fractions, one
+place at a time, which is too slow for a search.
+"""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from operator import mul
+from typing import Any
+
+import numpy as np
+
+from trainability.numerics.quantities import Floats
+from trainability.numerics.smooth.problems import LinearProblem
+from trainability.numerics.smooth.runs import batches
+from trainability.numerics.smooth.step import Step
+from trainability.paper_checks.bound_check.enclosures import UNIT, Enclosure
+from trainability.paper_checks.bound_check.letters import Letters, Limit, pick
+from trainability.theory.checker.language.terms import NO_AXIS, Term
+
+FUNCTIONS: dict[str, Callable[[Enclosure], Enclosure]] = {
+    "√": lambda x: x.increasing(lambda value: np.sqrt(np.maximum(value, 0))),
+    "exp": lambda x: x.increasing(np.exp),
+    "log": lambda x: x.increasing(np.log),
+    "inv": Enclosure.matrix_inverse,
+    "sqrtm": Enclosure.matrix_root,
+}
+OF_THE_LOSS = ("L", "∇L")
+
+
+class StepValues:
+    def __init__(self, letters: Letters, axes: dict[Term, int], step: Step) -> None:
+        self.letters, self.axes, self.step = letters, axes, step
+        self.shares, self.chances = batches(len(step.problem.inputs), step.batch_size)
+        self.rng = np.random.default_rng(np.array([step.lr, step.loss, step.gain]).view(np.uint32))
+        self.sizes = dict.fromkeys(letters.parameter_sizes, step.problem.parameters.size) | {NO_AXIS: 1}
+        self._known: dict[Term, Enclosure] = {}
+        self._choosing: set[Term] = set()
+        self._random: dict[Any, Any] = {}
+
+    def __call__(self, term: Term) -> Enclosure:
+        if term not in self._known:
+            self._known[term] = self._computed(term)
+        return self._known[term]
+
+    def is_smooth(self, start: Term, end: Term, beta: Term) -> bool:
+        """Whether this β is certified on every such segment. If it is not, it may still be valid."""
+        step, claimed = self.step, self(beta)
+        needed = step.smoothness
+        if not isinstance(step.problem, LinearProblem):
+            if any(index.args[0].op == "everything" for index in start.free | end.free):
+                return False
+            offsets = [self(point).value[..., 0] - step.problem.parameters for point in (start, end)]
+            reach = max(np.linalg.norm(each, axis=-1).max() for each in offsets)
+            needed = needed if reach <= step.radius else step.problem.smoothness(reach)
+        return bool((claimed.value + claimed.error >= needed).all())
+
+    def _computed(self, term: Term) -> Enclosure:
+        match term.op, term.args:
+            case "number", _:
+                number = np.full((1, 1), float(term.data))
+                return Enclosure.exact(number) if number.item() == term.data else Enclosure.rounded(number, 0)
+            case "size", _:
+                return Enclosure.exact([[self._count(term)]])
+            case "filled", _:
+                return Enclosure.exact(np.full(self._shape(term), term.data))
+            case "identity", (size,):
+                return Enclosure.exact(np.eye(self._count(size)))
+            case "defined", _:
+                return self(term.body)
+            case "index", (domain,) if domain.op == "everything":
+                return Enclosure.exact(self.rng.standard_normal(self._shape(term)) * np.exp(self.rng.standard_normal()))
+            case "symbol", (_, _, *arguments):
+                return self._symbol(term, arguments)
+            case "plus", (left, right):
+                return self(left) + self(right)
+            case "times", (left, right):
+                return self(left) * self(right)
+            case "product", (left, right):
+                return self(left) @ self(right)
+            case "inverse", (divisor,):
+                return self(divisor).reciprocal()
+            case "power", (base,):
+                return reduce(mul, [self(base)] * term.data)
+            case "transpose", (matrix,):
+                return self(matrix).transposed()
+            case "trace", (matrix,):
+                return self(matrix).summed((-2, -1), np.eye(self._shape(matrix)[0]))
+            case "squared norm", (matrix,):
+                return (self(matrix) * self(matrix)).summed((-2, -1))
+            case "sum", (body, index):
+                weights = self.chances if is_outcome(index) else np.ones(self._count(index.args[0]))
+                return self(body).summed(self.axes[index], self._along(index, weights[:, None, None]))
+            case "entry", (matrix, row, column):
+                return self(matrix).summed((-2, -1), self._selector(row, column))
+            case "table", (entry, row, column):
+                bound = tuple(self.axes[index] for index in (row, column) if index is not NO_AXIS)
+                return self(entry).summed(bound, self._selector(row, column))
+        raise ValueError(f"check_bound cannot evaluate a term of the kind {term.op!r}")
+
+    def _symbol(self, term: Term, arguments: list[Term]) -> Enclosure:
+        name = term.data.name
+        if not term.data.meaning:
+            return self._function_letter(term, arguments) if arguments else self._letter(term)
+        if name in FUNCTIONS:
+            return FUNCTIONS[name](self(*arguments))
+        point = self(*arguments)
+        if name == "∇L":
+            return self._example_gradients(point).summed(-1, 1 / self.shares.shape[1])
+        loss = self.step.problem.losses(point.value[..., 0]).mean(axis=-1)[..., None, None]
+        # A loss that is smooth and not negative has ‖∇L‖² ≤ 2βL.
+        return Enclosure.rounded(
+            loss, (np.sqrt(2 * self._curvature * loss) + self._curvature * point.spread) * point.spread
+        )
+
+    @property
+    def _curvature(self) -> float:
+        """Of any one example's loss."""
+        return self.shares.shape[1] * self.step.smoothness
+
+    def _example_gradients(self, point: Enclosure) -> Enclosure:
+        """One column each."""
+        gradients = self.step.problem.gradients(point.value[..., 0]).swapaxes(-1, -2)
+        return Enclosure.rounded(gradients, self._curvature * point.spread)
+
+    def _letter(self, letter: Term) -> Enclosure:
+        """An equation among the assumptions settles a letter, and an inequality often puts it at its limit."""
+        self._choosing.add(letter)
+        limits = [
+            each for each in self.letters.limits.get(letter, ()) if self._choosing.isdisjoint(each.other_side.subterms)
+        ]
+        equations, shape = [each for each in limits if not each.side], self._shape(letter)
+        value = Enclosure.exact(self.letters.drawn(letter, shape, self.step, self.rng).reshape(shape))
+        if equations or (limits and letter not in self.letters.roles and self.rng.random() < 0.8):
+            value = self._within(pick(self.rng, equations or limits), value)
+        self._choosing.remove(letter)
+        return value
+
+    def _within(self, limit: Limit, drawn: Enclosure) -> Enclosure:
+        edge = self(limit.other_side)
+        if limit.side:
+            value = limit.side * np.max(limit.side * edge.value)
+            if not value or limit.strict or self.rng.random() < 0.3:
+                value = value + limit.side * (abs(value) * self.rng.random() or abs(drawn.value.item()))
+            edge = Enclosure(np.full((1, 1), value), np.full((1, 1), edge.error.max()))
+        edge = FUNCTIONS["√"](edge) if limit.squared else edge
+        return Enclosure(*(part.reshape(drawn.value.shape) for part in (edge.value, edge.error)))
+
+    def _function_letter(self, term: Term, arguments: list[Term]) -> Enclosure:
+        """A random vector of the parameters' size is ĝ or its noise. Any other function ignores all but its outcome."""
+        outcome = next(filter(is_outcome, arguments), None)
+        if outcome is not None and self.letters.is_parameter_vector(term):
+            if term.data not in self._random:
+                is_noise = term.data.name != "ĝ" and self.rng.random() < 0.5
+                self._random[term.data] = self.shares - is_noise / self.shares.shape[1]
+            point = next(filter(self.letters.is_parameter_vector, arguments), None)
+            at = Enclosure.exact(self.step.problem.parameters[:, None]) if point is None else self(point)
+            shares = self._along(outcome, self._random[term.data][:, :, None])
+            return self._example_gradients(at) @ Enclosure.rounded(shares, UNIT)
+        if term.data not in self._random:
+            table = self.rng.standard_normal((len(self.chances), *self._shape(term)))
+            self._random[term.data] = pick(self.rng, [table, table**2, table - np.tensordot(self.chances, table, 1)])
+        table = self._random[term.data]
+        return Enclosure.rounded(table[0] if outcome is None else self._along(outcome, table), UNIT)
+
+    def _along(self, index: Term, matrices: Floats) -> Floats:
+        """A stack of matrices, laid along the index's axis."""
+        shape = [1] * len(self.axes)
+        shape[self.axes[index] + 2] = len(matrices)
+        return matrices.reshape(*shape, *matrices.shape[1:])
+
+    def _selector(self, row: Term, column: Term) -> Floats:
+        """The matrix with a single 1, at these indices."""
+        rows, columns = (
+            np.ones((1, 1)) if index is NO_AXIS else self._along(index, np.eye(self._count(index.args[0]))[:, :, None])
+            for index in (row, column)
+        )
+        return rows * columns.swapaxes(-1, -2)
+
+    def _shape(self, term: Term) -> tuple[int, ...]:
+        return tuple(map(self._count, term.shape))
+
+    def _count(self, size: Term) -> int:
+        if size not in self.sizes:
+            self.sizes[size] = int(size.data) if size.op == "number" else math.ceil(4 * self.rng.random())
+        return self.sizes[size]
+
+
+def is_outcome(term: Term) -> bool:
+    return term.op == "index" and term.args[0].op == "outcomes"

@@ -1,0 +1,136 @@
+"""What a search for a counterexample to a bound found."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trainability.numerics.smooth.step import Step
+
+USUAL_ARGUMENTS = ("strength", "reliability", "smoothness", "lr")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BoundCase(Step):
+    """A step, and what the bound promised for it: `value`, then `relation`, then `bound`."""
+
+    bound: float
+    relation: str
+
+    @property
+    def value(self) -> float:
+        return self.gain
+
+    @property
+    def slack(self) -> float:
+        """Negative where the promise is broken."""
+        gap = self.value - self.bound
+        return -abs(gap) if self.relation == "=" else gap if self.relation in "≥>" else -gap
+
+    @property
+    def refutes(self) -> bool:
+        return self.slack <= -self.rounding if self.relation in "<>" else self.slack < -self.rounding
+
+    @property
+    def relative_slack(self) -> float:
+        """How closely the value is known to meet the bound, as a share of the larger. Rounding counts against it."""
+        return (abs(self.slack) + self.rounding) / (max(abs(self.value), abs(self.bound)) + self.rounding or 1)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**super().to_dict(), "slack": self.slack}
+
+    def __repr__(self) -> str:
+        examples, dimension = self.problem.inputs.shape
+        batch = "full batch" if self.batch_size is None else f"batch of {self.batch_size}"
+        return (
+            f"{self._comparison()} (slack {self.slack:.2g}, rounding {self.rounding:.1g})\n"
+            f"  {self.problem.family}, n = {examples}, dimension {dimension}, {batch}\n  {listed(self._settings())}"
+        )
+
+    def _comparison(self) -> str:
+        return f"gain {self.gain:.9g} against {'a' if self.relation == '≥' else 'an upper'} bound of {self.bound:.9g}"
+
+    def _settings(self) -> dict[str, Any]:
+        unusual = {
+            "horizon": self.horizon > 1,
+            "least_readiness": self.horizon > 1,
+            "adaptive": self.adaptive,
+            "momentum": self.momentum,
+            "buffer": self.buffer is not None,
+            "preconditioner": self.preconditioner is not None,
+        }
+        return {name: getattr(self, name) for name in (*USUAL_ARGUMENTS, *filter(unusual.get, unusual))}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StatementCase(BoundCase):
+    """A step that meets a statement's assumptions. `value` and `bound` are the two sides of one conclusion."""
+
+    conclusion: str
+    left_side: float
+    letters: dict[str, Any]
+    """The value of each plain letter, by name."""
+
+    @property
+    def value(self) -> float:
+        return self.left_side
+
+    def _comparison(self) -> str:
+        return f"{self.conclusion}, with the sides {self.value:.9g} and {self.bound:.9g}"
+
+    def _settings(self) -> dict[str, Any]:
+        return self.letters
+
+
+@dataclass(frozen=True, repr=False)
+class BoundCheck:
+    """What `check_bound` found."""
+
+    name: str
+    seed: int
+    cases: int
+    """Steps tried, up to the first that refutes the bound. Those tried while shrinking do not count."""
+    families: dict[str, int]
+    """In how many of them the bound made a claim, for each family of problems."""
+    tightest: BoundCase | None
+    """Of those in which the bound held, the one with the least slack for its size."""
+    counterexample: BoundCase | None
+
+    @property
+    def holds(self) -> bool:
+        return self.counterexample is None
+
+    @property
+    def skipped(self) -> int:
+        """The cases in which the bound made no claim, or that did not meet its assumptions."""
+        return self.cases - sum(self.families.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "bound": self.name,
+            "holds": self.holds,
+            "seed": self.seed,
+            "cases": self.cases,
+            "skipped": self.skipped,
+            "families": self.families,
+            "tightest": self.tightest and self.tightest.to_dict(),
+            "counterexample": self.counterexample and self.counterexample.to_dict(),
+        }
+
+    def __repr__(self) -> str:
+        if self.counterexample:
+            problem = self.counterexample.problem
+            arrays = [f"  {name} = {array.tolist()}" for name, array in vars(problem).items()]
+            headline = f"{self.name}: refuted at case {self.cases:,} (seed {self.seed})"
+            return "\n".join([headline, f"shrunken counterexample: {self.counterexample}", *arrays])
+        counts = [f"{family} {count:,}" for family, count in self.families.items()]
+        counts += [f"no claim made {self.skipped:,}"] if self.skipped else []
+        return (
+            f"{self.name}: no counterexample in {self.cases:,} cases (seed {self.seed})\n"
+            f"  {', '.join(counts)}\ntightest: {self.tightest}"
+        )
+
+
+def listed(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={np.asarray(value).tolist()!r}" for name, value in values.items())

@@ -1,0 +1,116 @@
+"""The search: steps are drawn until one refutes the bound, and that one is shrunk."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from hypothesis.strategies import SearchStrategy
+from trainability.theory.vocabulary.proposition import Proposition
+
+from trainability.numerics.arguments import one_of, whole_number
+from trainability.numerics.progress import Progress, silent
+from trainability.numerics.smooth.bounds import NAMED_BOUNDS
+from trainability.numerics.smooth.step import Step
+from trainability.numerics.smooth.step_strategies import sgd_steps
+from trainability.paper_checks.bound_check.functions import FunctionBound
+from trainability.paper_checks.bound_check.results import BoundCase, BoundCheck
+from trainability.paper_checks.bound_check.statements import StatementBound
+from trainability.paper_checks.search import search
+from trainability.theory.checker.language.terms import Term
+from trainability.theory.checker.proofs import Statement
+
+Bound = Callable[..., float | None] | Proposition | Statement | Term | str
+
+MOST_EXAMPLES = 1_000_000
+
+
+def check_bound(
+    bound: Bound | None = None,
+    examples: int = 1000,
+    seed: int = 0,
+    *,
+    upper: bool = False,
+    horizon: int | Iterable[int] | None = None,
+    momentum: float | Iterable[float] | None = None,
+    preconditioner: str | None = None,
+    adaptive: bool = False,
+    steps: SearchStrategy[Step] | None = None,
+    progress: Progress = silent,
+) -> BoundCheck:
+    """Search `examples` cases for one whose exact gain breaks the bound by more than rounding, and shrink it.
+
+    A bound that raises, gives NaN or applies to no case raises a ValueError here.
+
+    Args:
+        bound: One of "sharp" (the default), "paper", "upper", "k-step", "preconditioned" and "momentum". Or a
+            `proofs.Proposition`. Or a function of any of `strength`, `reliability`, `smoothness`, `lr`, `readiness`,
+            `batch_size`, `relative_lr`, `least_readiness`, `loss`, `gradient`, `covariance`, `adaptive`, `horizon`,
+            `momentum`, `buffer` and `preconditioner`, which returns None where it claims nothing. Naming one of the
+            last four makes it vary.
+        examples: How many cases to try.
+        seed: The seed of the search.
+        upper: Whether the function is an upper bound on the gain.
+        horizon: The number of steps, or several to choose from.
+        momentum: The heavy ball's γ, or several to choose from.
+        preconditioner: The matrices P to try: "diagonal", "definite" or "any".
+        adaptive: Whether each step takes η = R/β at its own iterate.
+        steps: In place of the four above, a strategy such as `sgd_steps(problems=logistic_problems(), horizon=2)`.
+        progress: Called with a label, the work done and the work in all.
+
+    >>> check_bound(lambda *, strength, lr: lr * strength, examples=10).holds
+    False
+    """
+    examples, seed = whole_number("examples", examples, most=MOST_EXAMPLES), whole_number("seed", seed, least=0)
+    tested = _tested("sharp" if bound is None else bound, upper)
+    asked = {"horizon": horizon, "momentum": momentum, "preconditioner": preconditioner, "adaptive": adaptive or None}
+    options = {name: value for name, value in asked.items() if value is not None}
+    if isinstance(tested, StatementBound) and (upper or options.keys() & {"horizon", "adaptive"}):
+        raise ValueError("a statement gives its own direction and steps, so it takes no upper, horizon or adaptive")
+    if steps is None:
+        steps = sgd_steps(**tested.options | options)
+    elif not isinstance(steps, SearchStrategy):
+        raise TypeError(f"steps must be a strategy, such as sgd_steps(), got {steps!r}; the number of steps is horizon")
+    elif options:
+        raise ValueError(f"with steps, give {' and '.join(options)} to sgd_steps instead")
+    judge = _Judge(tested, lambda done: progress("cases", done, examples))
+    counterexample, cases = search(steps, judge.refutes, examples=examples, seed=seed)
+    if not judge.families:
+        raise ValueError(tested.nothing_checked(cases))
+    return BoundCheck(tested.name, seed, cases, dict(sorted(judge.families.items())), judge.tightest, counterexample)
+
+
+def _tested(bound: Any, upper: bool) -> FunctionBound | StatementBound:
+    if isinstance(bound, str):
+        named = NAMED_BOUNDS[one_of("bound", bound, NAMED_BOUNDS)]
+        return FunctionBound(named.function, bound, upper or named.upper, named.adaptive)
+    if isinstance(bound, Term):
+        bound = Proposition(bound)
+    if isinstance(bound, Proposition | Statement):
+        return StatementBound(bound.assumptions, bound.conclusions, bound.title or "the statement")
+    if not callable(bound):
+        raise TypeError(f"bound must be a function, a Proposition or one of {', '.join(NAMED_BOUNDS)}, got {bound!r}")
+    return FunctionBound(bound, getattr(bound, "__name__", type(bound).__name__), upper)
+
+
+class _Judge:
+    """Compares a bound with one step after another, and counts the cases until one refutes it."""
+
+    def __init__(self, bound: FunctionBound | StatementBound, report: Callable[[int], None]) -> None:
+        self.bound, self.report = bound, report
+        self.families: Counter[str] = Counter()
+        self.tightest: BoundCase | None = None
+        self.seen, self.shrinking = 0, False
+
+    def refutes(self, step: Step) -> BoundCase | None:
+        if not isinstance(step, Step):
+            raise TypeError(f"steps must draw steps, as sgd_steps(problems=...) does, but drew {type(step).__name__}")
+        case = self.bound.case(step)
+        refuted = case is not None and case.refutes
+        if not self.shrinking:
+            self.seen, self.shrinking = self.seen + 1, refuted
+            self.report(self.seen)
+            if case:
+                self.families[step.problem.family] += 1
+                if not refuted and (self.tightest is None or case.relative_slack < self.tightest.relative_slack):
+                    self.tightest = case
+        return case if refuted else None
