@@ -1,17 +1,33 @@
-"""Time `trainability check-bound`, start-up included, and one exact gain against a plain torch loop."""
+"""Time `trainability check-bound`, start-up included, and one exact gain against a plain torch loop.
+
+Arguments pick kinds of bound, such as k-step.
+"""
 
 import itertools
+import sys
+from pathlib import Path
 
 import numpy as np
 from timing import TRAINABILITY, run_python, wall_seconds
 
+from trainability.numerics.smooth.bounds import NAMED_BOUNDS
 from trainability.numerics.smooth.problems import LeastSquares
 from trainability.numerics.smooth.step import Step, take_step
 
+TARGET_SECONDS = 60
+STATEMENTS = Path(__file__).with_name("bound_statements.py")
+KINDS = {
+    **{name: ("--bound", name) for name in NAMED_BOUNDS},
+    "k-step, 12 steps": ("--bound", "k-step", "--horizon", "12"),
+    "statement": ("--bound", f"{STATEMENTS}:preconditioned"),
+}
 
-def time_command(examples: int) -> None:
-    seconds, peak = run_python(*TRAINABILITY, "check-bound", "--examples", str(examples))
-    print(f"{examples:>6,} cases: {seconds:5.1f} s, {peak:.0f} MiB")
+
+def time_command(kind: str, examples: int) -> None:
+    seconds, peak = run_python(*TRAINABILITY, "check-bound", *KINDS[kind], "--examples", str(examples))
+    print(
+        f"{kind:<18}{examples:>7,} cases: {seconds:5.1f} s, {seconds / TARGET_SECONDS:.2f} of a minute, {peak:.0f} MiB"
+    )
 
 
 def plain_gain(step: Step) -> float:
@@ -40,6 +56,9 @@ def time_one_gain() -> None:
 
 
 if __name__ == "__main__":
-    for count in (1, 1000, 10_000):
-        time_command(count)
-    time_one_gain()
+    for kind in sys.argv[1:] or KINDS:
+        time_command(kind, 10_000)
+    if not sys.argv[1:]:
+        for count in (1, 1000):
+            time_command("sharp", count)
+        time_one_gain()

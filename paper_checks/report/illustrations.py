@@ -91,7 +91,7 @@ def _gain_panel(title: str, problem: Problem) -> Picture:
         ("paper", "reported bound", "--", _GREEN),
     ):
         bounds = [
-            NAMED_BOUNDS[name](
+            NAMED_BOUNDS[name].function(
                 strength=step.strength, reliability=step.reliability, smoothness=step.smoothness, lr=step.lr
             )
             for step in steps

@@ -5,24 +5,44 @@ from typing import Annotated
 import typer
 
 from trainability.commands.output import print_json, working
-from trainability.commands.user_code import function_or_name
+from trainability.commands.user_code import object_or_name
 
 
 def command(
-    bound: Annotated[str, typer.Option(help="sharp, paper, or your own as FILE.py:FUNCTION.")] = "sharp",
+    bound: Annotated[
+        str,
+        typer.Option(
+            help="sharp, paper, upper, k-step, preconditioned, momentum, or your function or statement as FILE.py:NAME."
+        ),
+    ] = "sharp",
     examples: Annotated[int, typer.Option(help="How many cases to try.")] = 1000,
     seed: Annotated[int, typer.Option(help="Seed of the search.")] = 0,
+    upper: Annotated[bool, typer.Option("--upper", help="Your function is an upper bound.")] = False,
+    horizon: Annotated[list[int] | None, typer.Option(help="The number of steps, up to 12. Repeatable.")] = None,
+    momentum: Annotated[list[float] | None, typer.Option(help="Heavy-ball momentum. Repeatable.")] = None,
+    preconditioner: Annotated[str | None, typer.Option(help="Matrices to try: diagonal, definite or any.")] = None,
+    adaptive: Annotated[bool, typer.Option("--adaptive", help="Each step takes η = R/β at its iterate.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
-    """Try to refute a lower bound on the one-step gain.
+    """Try to refute a bound on the gain.
 
     The cases are SGD steps on smooth problems with a certified smoothness constant and an exact expected gain.
     Exit status 1 means that the bound was refuted.
     """
-    from trainability.paper_checks.bound_check import check_bound
+    from trainability.paper_checks.bound_check.run import check_bound
 
     with working() as progress:
-        result = check_bound(function_or_name(bound), examples, seed, progress=progress)
+        result = check_bound(
+            object_or_name(bound),
+            examples,
+            seed,
+            upper=upper,
+            horizon=horizon or None,
+            momentum=momentum or None,
+            preconditioner=preconditioner,
+            adaptive=adaptive,
+            progress=progress,
+        )
     if as_json:
         print_json(result.to_dict())
     else:

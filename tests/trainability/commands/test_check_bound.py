@@ -11,6 +11,10 @@ def hopeful(*, strength, lr):
     print("chatter")
     return lr * strength
 
+from trainability.proofs import Proposition, sgd
+
+always_gains = Proposition(sgd.gain >= 0, assuming=sgd.eta > 0)
+
 def broken(*, lr):
     return float("nan")
 """
@@ -34,6 +38,15 @@ def test_a_refuted_bound_exits_1_and_leaves_no_files(run, tmp_path):
     assert done.returncode == 1
     assert "hopeful: refuted" in done.stdout and "chatter" not in done.stdout
     assert [path.name for path in tmp_path.iterdir()] == ["mine.py"]
+
+
+def test_it_takes_a_statement_and_the_options_of_the_steps(run):
+    done = run("--bound", "mine.py:always_gains", "--json")
+    assert done.returncode == 1 and json.loads(done.stdout)["counterexample"]["conclusion"].endswith("≥ 0")
+    options = "--upper --horizon 3 --momentum 0.5 --preconditioner diagonal --json"
+    case = json.loads(run("--bound", "mine.py:hopeful", *options.split()).stdout)["counterexample"]
+    assert (case["horizon"], case["momentum"], case["relation"]) == (3, 0.5, "≤") and case["gain"] > case["bound"]
+    assert case["preconditioner"]
 
 
 @pytest.mark.parametrize("arguments", [("--bound", "mine.py:broken"), ("--bound", "mine.py"), ("--examples", "0")])

@@ -1,0 +1,141 @@
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from trainability.proofs import (
+    Proposition,
+    below,
+    definite,
+    equal,
+    expectation,
+    for_all,
+    gradient,
+    inverse,
+    loss,
+    sgd,
+    smooth,
+    sqrt,
+    squared_norm,
+)
+
+import trainability as tr
+from tests.numerics.smooth.oracle import sample
+from trainability import proofs
+from trainability.paper_checks.bound_check.statements import StatementBound
+from trainability.theory.theorems.bounds import many_steps, momentum, one_step, preconditioned
+
+theta, eta, beta, g, g_hat, P = sgd.theta, sgd.eta, sgd.beta, sgd.g, sgd.g_hat, sgd.preconditioner
+x, y, mu, sigma = proofs.scalars("x y μ σ")
+u, w = proofs.vectors("u w", sgd.p)
+SMOOTH = smooth(beta, theta, theta - eta * g_hat)
+SHARP = sgd.alpha * (1 - sgd.alpha / 2) * sgd.readiness / beta
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        one_step.SHARP_AND_TIGHT,
+        one_step.UPPER,
+        one_step.REPORTED,
+        one_step.CEILING,
+        preconditioned.PRECONDITIONED,
+        momentum.HEAVY_BALL,
+    ],
+    ids=lambda statement: statement.title,
+)
+def test_the_ledgers_statements_hold_on_all_five_families(statement):
+    result = tr.check_bound(statement, examples=120)
+    assert result.holds and len(result.families) == 5 and result.skipped < 90
+
+
+def test_a_statements_terms_are_the_steps_own_quantities():
+    method = {"preconditioner": "any", "momentum": 0.9, "with_buffer": True}
+    moved = sgd.gain_of(-eta * P @ (sgd.momentum * sgd.buffer + g_hat))
+    for term, name in (moved, "gain"), (sgd.readiness, "readiness"), (sgd.alpha, "relative_lr"):
+        bound = StatementBound([], [term >= 0], name)
+        for step in sample(tr.strategies.sgd_steps(**method), 60):
+            case = bound.case(step)
+            assert abs(case.value - getattr(step, name)) <= case.rounding + step.rounding < 1e-5 * (1 + abs(case.value))
+
+
+def noisy(factor):
+    """The textbook form, in letters of the user's own and with a bound on the noise."""
+    (size, batch), (smoothness, step) = (proofs.sizes("dim"), proofs.outcomes("xi")), proofs.scalars("M h")
+    point = proofs.vectors("point", size)
+    estimate, slope = proofs.vectors("G", size, of=batch), gradient(loss, point)
+    after = point - step * estimate
+    return Proposition(
+        expectation(loss(after))
+        <= loss(point) - step * squared_norm(slope) / 2 + factor * smoothness * (step * sigma) ** 2,
+        assuming=[
+            *(step > 0, step <= 1 / smoothness, smooth(smoothness, point, after)),
+            *(equal(expectation(estimate), slope), expectation(squared_norm(estimate - slope)) <= sigma**2),
+        ],
+    )
+
+
+def two_steps(factor):
+    """Expected descent over two steps on independent batches."""
+    first = theta - eta * g_hat
+    again = proofs.substitute(g_hat, {theta: first}).data(first, proofs.outcomes("B2"))
+    second = first - eta * again
+    noise = expectation(squared_norm(g_hat)) + expectation(squared_norm(again))
+    progress = squared_norm(g) + expectation(squared_norm(gradient(loss, first)))
+    return Proposition(
+        expectation(loss(second)) <= loss(theta) - eta * progress + factor * beta * eta**2 * noise,
+        assuming=for_all([u, w], smooth(beta, u, w)),
+    )
+
+
+_quartic = proofs.define("q", squared_norm(u) ** 2, of=u)
+HALF, LESS = Fraction(1, 2), Fraction(49, 100)
+NEIGHBOURS = {
+    "inflated": [Proposition(sgd.gain >= SHARP - c, SMOOTH) for c in (0, Fraction(-1, 10**9))],
+    "long steps": [Proposition(sgd.gain > 0, [SMOOTH, eta < c * sgd.reliability / beta]) for c in (2, 3)],
+    "defined step": [
+        Proposition(sgd.gain >= c * sgd.readiness / beta, [equal(eta, sgd.reliability / beta), SMOOTH])
+        for c in (HALF, 1 - LESS)
+    ],
+    "own letters": [noisy(HALF), noisy(LESS)],
+    "two batches": [two_steps(HALF), two_steps(LESS)],
+    "every batch": [
+        Proposition(each >= squared_norm(g)) for each in (expectation(squared_norm(g_hat)), squared_norm(g_hat))
+    ],
+    "definite": [Proposition(g.T @ P @ g > 0, assumed) for assumed in (definite(P), equal(P, P.T))],
+    "order": [Proposition(g.T @ P @ g >= c * mu * squared_norm(g), [mu > 0, below(mu, P)]) for c in (1, 2)],
+    "inverse": [Proposition(below(inverse(P), c), below(1, P)) for c in (1, HALF)],
+    "root": [Proposition(equal(sqrt(P) @ sqrt(P), P), assumed) for assumed in (definite(P), equal(P, P.T))],
+    "for all": [Proposition(for_all(u, u.T @ P @ u >= 0), assumed) for assumed in (definite(P), ())],
+    "chain rule": [Proposition(equal(gradient(_quartic, theta), c * squared_norm(theta) * theta)) for c in (4, 2)],
+    "numbers": [Proposition(x * x + y * y >= c * x * y) for c in (2, 3)],
+    "strict": [Proposition(x > 0, assumed) for assumed in (x > 0, x >= 0)],
+}
+
+
+@pytest.mark.parametrize("name", NEIGHBOURS)
+def test_a_true_statement_survives_and_its_false_neighbour_falls(name):
+    true, false = NEIGHBOURS[name]
+    assert tr.check_bound(true, examples=100).holds
+    assert not tr.check_bound(false, examples=500).holds
+
+
+def test_a_counterexample_gives_its_letters_and_meets_the_assumptions():
+    found = tr.check_bound(Proposition(x * y <= 1, [x > 0, y > x, y <= 3])).counterexample
+    a, b = found.letters["x"], found.letters["y"]
+    assert 0 < a < b <= 3 and found.value == a * b > found.bound == 1 and "≤ 1" in str(found)
+    assert np.isfinite(found.to_dict()["slack"])
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        (Proposition(sgd.gain >= 2, sgd.reliability > 1), "none of 30 cases meets.*30 lack R"),
+        (Proposition(sgd.gain >= 0, smooth(beta / 2, theta, theta)), "none of 30 cases meets"),
+        (Proposition(sgd.gain >= 0, for_all(u, loss(u) >= loss(theta))), "cannot confirm"),
+        (Proposition(SMOOTH), "assumed but not tested"),
+        (many_steps.MANY_STEPS, "no value for"),
+    ],
+)
+def test_what_cannot_be_tested_is_never_a_pass(statement, message):
+    with pytest.raises(ValueError, match=message):
+        tr.check_bound(statement, examples=30)
