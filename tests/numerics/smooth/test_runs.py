@@ -51,7 +51,7 @@ def run_in_torch(step, drawn, sequence):
 @pytest.mark.parametrize("method", METHODS)
 def test_gains_agree_with_torchs_sgd_on_every_ordered_sequence(method):
     problems = strategies.smooth_problems(min_examples=2, max_examples=2, max_dimension=3)
-    steps = sample(strategies.sgd_steps(problems=problems, max_batch_size=2, horizon=(2, 3), **method), 25)
+    steps = sample(strategies.sgd_steps(problems=problems, max_batch_size=2, horizon=(2, 3), **method), 60)
     assert len({step.problem.family for step in steps}) == 5 and {step.batch_size for step in steps} == {None, 1, 2}
     for step in steps:
         drawn = ordered_batches(2, step.batch_size)
