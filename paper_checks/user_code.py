@@ -10,7 +10,11 @@ from typing import Any
 
 def function_or_name(reference: str) -> Callable[..., Any] | str:
     """The user's function if the text points to a file. Any other text is left to name a built-in."""
-    return load_function(reference) if ":" in reference or reference.endswith(".py") else reference
+    return load_function(reference) if names_a_file(reference) else reference
+
+
+def names_a_file(reference: str) -> bool:
+    return ":" in reference or reference.endswith(".py")
 
 
 def load_function(reference: str) -> Callable[..., Any]:

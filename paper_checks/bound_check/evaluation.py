@@ -132,8 +132,10 @@ class StepValues:
             each for each in self.letters.limits.get(letter, ()) if self._choosing.isdisjoint(each.other_side.subterms)
         ]
         equations, shape = [each for each in limits if not each.side], self._shape(letter)
-        value = Enclosure.exact(self.letters.drawn(letter, shape, self.step, self.rng).reshape(shape))
-        if equations or (limits and letter not in self.letters.roles and self.rng.random() < 0.8):
+        own = self.letters.in_role(letter, self.step, self.rng)
+        drawn = self.letters.drawn(letter, shape, self.step, self.rng) if own is None else own
+        value = Enclosure.exact(drawn.reshape(shape))
+        if equations or (limits and own is None and self.rng.random() < 0.8):
             value = self._within(pick(self.rng, equations or limits), value)
         self._choosing.remove(letter)
         return value
@@ -149,12 +151,11 @@ class StepValues:
         return Enclosure(*(part.reshape(drawn.value.shape) for part in (edge.value, edge.error)))
 
     def _function_letter(self, term: Term, arguments: list[Term]) -> Enclosure:
-        """A random vector of the parameters' size is ĝ or its noise. Any other function ignores all but its outcome."""
+        """A random vector of the parameters' size comes from the batch's gradients. Any other function is a table."""
         outcome = next(filter(is_outcome, arguments), None)
         if outcome is not None and self.letters.is_parameter_vector(term):
             if term.data not in self._random:
-                is_noise = term.data.name != "ĝ" and self.rng.random() < 0.5
-                self._random[term.data] = self.shares - is_noise / self.shares.shape[1]
+                self._random[term.data] = self._example_weights(term)
             point = next(filter(self.letters.is_parameter_vector, arguments), None)
             at = Enclosure.exact(self.step.problem.parameters[:, None]) if point is None else self(point)
             shares = self._along(outcome, self._random[term.data][:, :, None])
@@ -164,6 +165,13 @@ class StepValues:
             self._random[term.data] = pick(self.rng, [table, table**2, table - np.tensordot(self.chances, table, 1)])
         table = self._random[term.data]
         return Enclosure.rounded(table[0] if outcome is None else self._along(outcome, table), UNIT)
+
+    def _example_weights(self, estimate: Term) -> Floats:
+        """In each batch. Without an assumption that makes it unbiased, an estimate sometimes is not."""
+        noise = self.shares - 1 / self.shares.shape[1]
+        if estimate.data in self.letters.equated:
+            return self.shares if estimate.data.name == "ĝ" else pick(self.rng, [self.shares, noise])
+        return pick(self.rng, [*[self.shares] * 5, noise, self.shares / 2, -self.shares])
 
     def _along(self, index: Term, matrices: Floats) -> Floats:
         """A stack of matrices, laid along the index's axis."""

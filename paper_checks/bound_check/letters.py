@@ -17,6 +17,7 @@ from trainability.theory.checker.language.notation import p
 from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Term
 
 _NAMED = {"η": "lr", "eta": "lr", "lr": "lr", "β": "smoothness", "beta": "smoothness", "γ": "momentum"}
+_OUT_OF_ROLE = 0.1
 _ROUND_NUMBERS = (1.0, 0.0, 0.5, 2.0, -1.0)
 
 
@@ -39,6 +40,8 @@ class Letters:
         points = {term.args[2] for term in self._calls(smoothness.loss, smoothness.loss_gradient, smoothness.smooth)}
         self.parameter_sizes = {point.shape[0] for point in points} or {p}
         self.limits = _limits(assumptions)
+        self.equated = {term.data for line in assumptions if line.op == "=" for term in line.subterms}
+        """What some assumed equation speaks of, as unbiasedness does of ĝ."""
 
         scalars = [each for each in self.plain if each.shape == SCALAR]
         self.roles = {each: _NAMED[each.data.name] for each in scalars if each.data.name in _NAMED}
@@ -58,12 +61,16 @@ class Letters:
     def _calls(self, *symbols: Any) -> list[Term]:
         return [term for term in self.terms if term.op == "symbol" and term.data in symbols]
 
-    def drawn(self, letter: Term, shape: tuple[int, ...], step: Step, rng: Generator) -> Floats:
-        """A value for a letter that no assumption fixes."""
+    def in_role(self, letter: Term, step: Step, rng: Generator) -> Floats | None:
+        """The step's own quantity, if the letter stands for one. A number sometimes does not: it may be any."""
         if self.points[:1] == [letter]:
             return step.problem.parameters
-        if (quantity := getattr(step, self.roles.get(letter, ""), None)) is not None:
-            return np.asarray(quantity)
+        quantity = getattr(step, self.roles[letter]) if letter in self.roles else None
+        if quantity is None or (letter.shape == SCALAR and rng.random() < _OUT_OF_ROLE):
+            return None
+        return np.asarray(quantity)
+
+    def drawn(self, letter: Term, shape: tuple[int, ...], step: Step, rng: Generator) -> Floats:
         noise = rng.standard_normal(shape)
         if letter in self.points:
             return step.problem.parameters + step.radius * rng.random() * noise.ravel() / np.linalg.norm(noise)

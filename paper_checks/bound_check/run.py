@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from hypothesis.strategies import SearchStrategy
-from trainability.theory.vocabulary.proposition import Proposition
 
 from trainability.numerics.arguments import one_of, whole_number
 from trainability.numerics.progress import Progress, silent
@@ -18,6 +17,7 @@ from trainability.paper_checks.bound_check.statements import StatementBound
 from trainability.paper_checks.search import search
 from trainability.theory.checker.language.terms import Term
 from trainability.theory.checker.proofs import Statement
+from trainability.theory.vocabulary.proposition import Proposition
 
 Bound = Callable[..., float | None] | Proposition | Statement | Term | str
 
@@ -83,8 +83,8 @@ def _tested(bound: Any, upper: bool) -> FunctionBound | StatementBound:
     if isinstance(bound, str):
         named = NAMED_BOUNDS[one_of("bound", bound, NAMED_BOUNDS)]
         return FunctionBound(named.function, bound, upper or named.upper, named.adaptive)
-    if isinstance(bound, Term):
-        bound = Proposition(bound)
+    # What `prove` answers holds its proposition.
+    bound = Proposition(bound) if isinstance(bound, Term) else getattr(bound, "proposition", bound)
     if isinstance(bound, Proposition | Statement):
         return StatementBound(bound.assumptions, bound.conclusions, bound.title or "the statement")
     if not callable(bound):

@@ -1,11 +1,11 @@
 """`trainability check-bound`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from trainability.commands.output import print_json, working
-from trainability.commands.user_code import object_or_name
+from trainability.paper_checks.user_code import load_object, names_a_file
 
 
 def command(
@@ -33,7 +33,7 @@ def command(
 
     with working() as progress:
         result = check_bound(
-            object_or_name(bound),
+            _loaded(bound) if names_a_file(bound) else bound,
             examples,
             seed,
             upper=upper,
@@ -49,3 +49,11 @@ def command(
         typer.echo(result)
     if not result.holds:
         raise typer.Exit(1)
+
+
+def _loaded(reference: str) -> Any:
+    found = load_object(reference, "NAME")
+    if found is None:
+        file, _, name = reference.rpartition(":")
+        raise ValueError(f"{file} defines no function or statement named {name!r}")
+    return found

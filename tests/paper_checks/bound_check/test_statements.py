@@ -2,6 +2,12 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+
+import trainability as tr
+from tests.numerics.smooth.oracle import sample
+from trainability import proofs
+from trainability.paper_checks.bound_check import letters
+from trainability.paper_checks.bound_check.statements import StatementBound
 from trainability.proofs import (
     Proposition,
     below,
@@ -17,17 +23,13 @@ from trainability.proofs import (
     sqrt,
     squared_norm,
 )
-
-import trainability as tr
-from tests.numerics.smooth.oracle import sample
-from trainability import proofs
-from trainability.paper_checks.bound_check.statements import StatementBound
 from trainability.theory.theorems.bounds import many_steps, momentum, one_step, preconditioned
 
 theta, eta, beta, g, g_hat, P = sgd.theta, sgd.eta, sgd.beta, sgd.g, sgd.g_hat, sgd.preconditioner
 x, y, mu, sigma = proofs.scalars("x y μ σ")
 u, w = proofs.vectors("u w", sgd.p)
 SMOOTH = smooth(beta, theta, theta - eta * g_hat)
+USUAL = (sgd.unbiased, eta > 0, SMOOTH)
 SHARP = sgd.alpha * (1 - sgd.alpha / 2) * sgd.readiness / beta
 
 
@@ -49,11 +51,12 @@ def test_the_ledgers_statements_hold_on_all_five_families(statement):
     assert result.holds and len(result.families) == 5 and result.skipped < 90
 
 
-def test_a_statements_terms_are_the_steps_own_quantities():
+def test_a_statements_terms_are_the_steps_own_quantities(monkeypatch):
+    monkeypatch.setattr(letters, "_OUT_OF_ROLE", 0)
     method = {"preconditioner": "any", "momentum": 0.9, "with_buffer": True}
     moved = sgd.gain_of(-eta * P @ (sgd.momentum * sgd.buffer + g_hat))
     for term, name in (moved, "gain"), (sgd.readiness, "readiness"), (sgd.alpha, "relative_lr"):
-        bound = StatementBound([], [term >= 0], name)
+        bound = StatementBound([sgd.unbiased], [term >= 0], name)
         for step in sample(tr.strategies.sgd_steps(**method), 60):
             case = bound.case(step)
             assert abs(case.value - getattr(step, name)) <= case.rounding + step.rounding < 1e-5 * (1 + abs(case.value))
@@ -78,30 +81,31 @@ def noisy(factor):
 def two_steps(factor):
     """Expected descent over two steps on independent batches."""
     first = theta - eta * g_hat
-    again = proofs.substitute(g_hat, {theta: first}).data(first, proofs.outcomes("B2"))
+    again = g_hat.data(first, proofs.outcomes("B2"))
     second = first - eta * again
     noise = expectation(squared_norm(g_hat)) + expectation(squared_norm(again))
     progress = squared_norm(g) + expectation(squared_norm(gradient(loss, first)))
     return Proposition(
         expectation(loss(second)) <= loss(theta) - eta * progress + factor * beta * eta**2 * noise,
-        assuming=for_all([u, w], smooth(beta, u, w)),
+        assuming=[for_all([u, w], smooth(beta, u, w)), for_all(theta, sgd.unbiased)],
     )
 
 
 _quartic = proofs.define("q", squared_norm(u) ** 2, of=u)
+LENGTH = squared_norm(g_hat)
 HALF, LESS = Fraction(1, 2), Fraction(49, 100)
 NEIGHBOURS = {
-    "inflated": [Proposition(sgd.gain >= SHARP - c, SMOOTH) for c in (0, Fraction(-1, 10**9))],
-    "long steps": [Proposition(sgd.gain > 0, [SMOOTH, eta < c * sgd.reliability / beta]) for c in (2, 3)],
+    "inflated": [Proposition(sgd.gain >= SHARP - c, USUAL) for c in (0, Fraction(-1, 10**9))],
+    "no smoothness": [Proposition(sgd.gain >= SHARP, assumed) for assumed in (USUAL, (*USUAL[:2], beta > 0))],
+    "bias": [Proposition(sgd.gain >= SHARP, assumed) for assumed in (USUAL, USUAL[1:])],
+    "long steps": [Proposition(sgd.gain > 0, [*USUAL, eta < c * sgd.reliability / beta]) for c in (2, 3)],
     "defined step": [
-        Proposition(sgd.gain >= c * sgd.readiness / beta, [equal(eta, sgd.reliability / beta), SMOOTH])
+        Proposition(sgd.gain >= c * sgd.readiness / beta, [equal(eta, sgd.reliability / beta), *USUAL])
         for c in (HALF, 1 - LESS)
     ],
     "own letters": [noisy(HALF), noisy(LESS)],
     "two batches": [two_steps(HALF), two_steps(LESS)],
-    "every batch": [
-        Proposition(each >= squared_norm(g)) for each in (expectation(squared_norm(g_hat)), squared_norm(g_hat))
-    ],
+    "every batch": [Proposition(each >= squared_norm(g), sgd.unbiased) for each in (expectation(LENGTH), LENGTH)],
     "definite": [Proposition(g.T @ P @ g > 0, assumed) for assumed in (definite(P), equal(P, P.T))],
     "order": [Proposition(g.T @ P @ g >= c * mu * squared_norm(g), [mu > 0, below(mu, P)]) for c in (1, 2)],
     "inverse": [Proposition(below(inverse(P), c), below(1, P)) for c in (1, HALF)],
@@ -130,8 +134,8 @@ def test_a_counterexample_gives_its_letters_and_meets_the_assumptions():
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        (Proposition(sgd.gain >= 2, sgd.reliability > 1), "none of 30 cases meets.*30 lack R"),
-        (Proposition(sgd.gain >= 0, smooth(beta / 2, theta, theta)), "none of 30 cases meets"),
+        (Proposition(sgd.gain >= 2, [sgd.unbiased, sgd.reliability > 1]), "none of 30 cases meets.*30 lack R"),
+        (Proposition(sgd.gain >= 0, smooth(0, theta, theta)), "none of 30 cases meets"),
         (Proposition(sgd.gain >= 0, for_all(u, loss(u) >= loss(theta))), "cannot confirm"),
         (Proposition(SMOOTH), "assumed but not tested"),
         (many_steps.MANY_STEPS, "no value for"),
