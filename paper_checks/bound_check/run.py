@@ -63,7 +63,7 @@ def check_bound(
     examples, seed = whole_number("examples", examples, most=MOST_EXAMPLES), whole_number("seed", seed, least=0)
     tested = _tested("sharp" if bound is None else bound, upper)
     asked = {"horizon": horizon, "momentum": momentum, "preconditioner": preconditioner, "adaptive": adaptive or None}
-    options = {name: value for name, value in asked.items() if value is not None}
+    options: dict[str, Any] = {name: value for name, value in asked.items() if value is not None}
     if isinstance(tested, StatementBound) and (upper or options.keys() & {"horizon", "adaptive"}):
         raise ValueError("a statement gives its own direction and steps, so it takes no upper, horizon or adaptive")
     if steps is None:

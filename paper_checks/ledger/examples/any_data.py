@@ -9,7 +9,7 @@ from trainability.numerics.instances.stuck_network import coupled_features
 from trainability.paper_checks.ledger.examples.networks import STEP_SIZE, exact, weights_for
 from trainability.paper_checks.ledger.meanings import FUNCTIONS
 from trainability.theory.checker.language.notation import d, eta, n, p
-from trainability.theory.evaluation import Example
+from trainability.theory.evaluation import Example, Values
 from trainability.theory.theorems.networks.definitions import primed_sequence, sequence, v, y
 from trainability.theory.theorems.networks.ranks import mu
 
@@ -23,7 +23,7 @@ def on_inputs(*, mixed: bool) -> Example:
     undoing = exact([[3, -2, -2], [-1, 1, 1], [-1, 0, 1], [0, 0, 0]])
     mixing, unmixing = (exact([[1, sign * mixed, 0], [0, 1, 0], [0, 0, 1]]) for sign in (1, -1))
     start = {any_data.weights: weights_for(_FEATURES @ mixing) @ undoing.T, v: exact([0, 0, 0])}
-    values = {
+    values: Values = {
         n: 3,
         d: 3,
         p: 4,
