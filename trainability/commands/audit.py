@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from trainability.commands.output import print_json, working
-from trainability.commands.user_code import function_or_name
+from trainability.paper_checks.user_code import function_or_name
 
 
 def command(

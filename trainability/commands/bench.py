@@ -11,9 +11,9 @@ from rich.table import Column
 from rich.table import Table as Grid
 
 from trainability.commands.output import console, print_json, working
-from trainability.commands.user_code import load_function
 from trainability.numerics.testbeds.table import TESTBEDS
 from trainability.paper_checks.study.settings.flat import Settings
+from trainability.paper_checks.user_code import load_function
 
 if TYPE_CHECKING:
     from trainability.paper_checks.study.reporting.tables import Table

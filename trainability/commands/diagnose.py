@@ -10,9 +10,9 @@ import typer
 from rich.table import Table
 
 from trainability.commands.output import console, print_json, working
-from trainability.commands.user_code import load_function
 from trainability.numerics.diagnostics.table import DIAGNOSTICS, chosen_diagnostics
 from trainability.numerics.progress import Progress
+from trainability.paper_checks.user_code import load_function
 
 if TYPE_CHECKING:
     from torch import nn
