@@ -26,7 +26,7 @@ class Generators:
     def __init__(self, seed: int) -> None:
         self.seed, self.process = seed, os.getpid()
         self.draws = self.intercepted = 0
-        """How many random operations have run, and how many of them only the enclosing interception could see."""
+        """How many random operations have run, and how many of them call for the enclosing interception."""
         self.seed_torch(seed)
 
     @cached_property
@@ -124,9 +124,11 @@ class _Interception(thread_state.DispatchMode):
             return func(*args, **kwargs)
         names = thread_state.argument_names(func)
         if "generator" in names:
+            given = dict(zip(names, args, strict=False)) | kwargs
+            if "training" in names and not given.get("training"):  # RReLU, which draws only in train mode.
+                return func(*args, **kwargs)
             generators.draws += 1
             generators.intercepted += 1
-            given = dict(zip(names, args, strict=False)) | kwargs
             device = _device(given)
             if given.get("generator") is not None or device.type == "meta":
                 return func(*args, **kwargs)

@@ -11,6 +11,8 @@ import torch
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
+from trainability.numerics.function_transforms import close_transforms, open_transforms
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -52,7 +54,7 @@ class _State(NamedTuple):
     @classmethod
     def now(cls) -> "_State":
         modes = _get_current_function_mode_stack(), _get_current_dispatch_mode_stack()
-        return cls(torch.is_grad_enabled(), *modes, torch._C._functorch.get_dynamic_layer_stack_depth())
+        return cls(torch.is_grad_enabled(), *modes, open_transforms())
 
     def has_left_open(self, earlier: "_State") -> bool:
         """Only an interruption does this. It may have turned into another error on its way, and then been caught."""
@@ -68,7 +70,7 @@ class _State(NamedTuple):
             torch._C._push_on_torch_function_stack(mode)
         for mode in now.dispatch_modes + self.dispatch_modes:
             set_dispatch_mode(mode, mode in self.dispatch_modes)
-        torch._C._functorch.pop_dynamic_layer_stack_and_undo_to_depth(self.transforms)
+        close_transforms(self.transforms)
         torch.set_grad_enabled(self.gradients)
 
 

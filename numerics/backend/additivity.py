@@ -26,8 +26,6 @@ def inspect_examples(task: Task, outputs: Any, labels: Any, loss: float) -> None
     norms = [each for each in task.model.module.modules() if isinstance(each, nn.modules.batchnorm._BatchNorm)]
     if any(norm.training or norm.running_mean is None for norm in norms):
         traits.model_coupling = "the model uses batch statistics"
-    elif traits.random:
-        traits.model_coupling = traits.model_coupling or "the model draws random numbers, as dropout does"
     cut = task.examples.stacked and traits.batch_first
     if opaque and cut:
         _refuse_a_sum(loss, task.loss_of(twice(outputs), twice(labels))[0].item())

@@ -19,10 +19,11 @@ from trainability.numerics.backend.losses.custom import Custom
 from trainability.numerics.backend.losses.objective import Objective
 from trainability.numerics.backend.losses.own import agreeing, own_loss
 from trainability.numerics.backend.losses.recognition import LossLike, make_objective
-from trainability.numerics.backend.model.functional import ModelError
+from trainability.numerics.backend.model.functional import FunctionalModel, ModelError
 from trainability.numerics.backend.model.isolation import borrowed
 from trainability.numerics.backend.model.rowwise import is_rowwise
 from trainability.numerics.backend.model.sequential import as_chain
+from trainability.numerics.backend.ready_made import require_rows_are_examples
 from trainability.numerics.backend.sign import inspect_sign, never_negative
 from trainability.numerics.backend.task import TRIAL_EXAMPLES, Task, require_mass
 from trainability.numerics.backend.tensors import has_rows, identical, leaves, map_tensors, nbytes, tensors
@@ -37,11 +38,12 @@ def open_task(
     train: bool = False,
     seed: int = 0,
     dtype: torch.dtype | None = None,
+    earlier: FunctionalModel | None = None,
 ) -> Iterator[Task]:
-    with borrowed(model, train=train, seed=seed, dtype=dtype) as functional:
+    with borrowed(model, train=train, seed=seed, dtype=dtype, earlier=earlier) as functional:
         objective = loss if isinstance(loss, Objective) else make_objective(functional.follow(loss))
         task = Task(functional, data if isinstance(data, Task) else functional.follow(data), objective)
-        task.reopen = partial(open_task, model, loss=loss, train=train, seed=seed)
+        task.reopen = partial(open_task, model, loss=loss, train=train, seed=seed, earlier=functional)
         functional.start_trial()
         try:
             _inspect(task)
@@ -84,7 +86,10 @@ def _inspect(task: Task) -> None:
     model, traits = task.model, task.traits
     if isinstance(task.examples, Collated):
         _inspect_collation(task, task.examples)
-    outputs, labels, loss = _first_pass(task)
+    try:
+        outputs, labels, loss = _first_pass(task)
+    finally:
+        require_rows_are_examples(task)
     model.end_trial()
     originals = {id(each) for each in model.originals.values()}
     if any(id(getattr(node, "variable", None)) in originals for node in nodes(loss)):
@@ -161,12 +166,11 @@ def _labels_are_in_the_way(task: Task, outputs: Any, labels: Any) -> bool:
 
 
 def _measured_outputs(task: Task, inputs: Any) -> Any:
-    traits, draws, footprint = task.traits, task.model.generators.draws, Footprint()
+    traits, footprint = task.traits, Footprint()
     # Scripted code hides its calls, but not what it saves for the backward pass.
     scripted = any(isinstance(module, torch.jit.ScriptModule) for module in task.model.module.modules())
     with footprint, saved_tensors_hooks(footprint.count, lambda tensor: tensor) if scripted else nullcontext():
         outputs = task.whole_outputs(inputs)
-    traits.random |= task.model.generators.draws > draws
     traits.example_bytes = (footprint.nbytes + nbytes(inputs)) / TRIAL_EXAMPLES
     traits.operations, traits.model_differentiates = footprint.operations, footprint.differentiates
     if task.model.buffers_moved():

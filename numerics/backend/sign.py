@@ -1,8 +1,9 @@
 """Whether a loss that can only be run takes negative values, as a policy-gradient loss does."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,13 +11,18 @@ from torch import Tensor
 
 from trainability.numerics.backend.additivity import FAILURES
 from trainability.numerics.backend.model.functional import Weights
-from trainability.numerics.backend.task import ROUNDING, SIGNED, TRIAL_EXAMPLES, Task
-from trainability.numerics.backend.tensors import map_tensors, select_rows, squared_norm
+from trainability.numerics.backend.task import ROUNDING, SIGNED, TRIAL_EXAMPLES, Task, gradient
+from trainability.numerics.backend.tensors import map_tensors, select_rows, squared_norm, tensors, with_tensors
 
 EXAMPLES = 48
 SUSPECT_STRENGTH = 1e3
 """A loss that is never negative has a strength of at most twice its curvature."""
-LEAST_STEP = 1e-4
+SHORTEST_STEP = 1e-4
+FREE_STEPS, LEAST_STEPS, MOST_STEPS = 24, 4, 100
+MOST_MOVES = 2**27
+"""The search through the weights takes fewer steps if steps × examples × parameters would be more than this."""
+_CLEARLY = 1e-3
+"""Further below zero than rounding, or the small constant inside a logarithm, can take a loss."""
 
 
 def never_negative(loss: Tensor) -> bool:
@@ -34,7 +40,7 @@ def never_negative(loss: Tensor) -> bool:
 def inspect_sign(task: Task) -> None:
     """From single examples, since their mean may cancel to a rounding error of either sign."""
     rows = task.sample(EXAMPLES, 0)
-    found = list(_losses(task, rows[:, None]))
+    found = [] if task.traits.loss_coupling else list(_losses(task, rows[:, None]))
     task.traits.sampled_loss = sum(loss * mass for loss, mass in found)
     if task.indivisible and task.size > 2:
         # A loss that normalises over its batch has no value on one example.
@@ -42,16 +48,89 @@ def inspect_sign(task: Task) -> None:
     losses = np.array([loss for loss, _ in found])
     if len(losses) and losses.min() < -ROUNDING * np.abs(losses).mean():
         task.signed = SIGNED
+    if not task.signed:
+        _search_below_zero(task)
+
+
+def _search_below_zero(task: Task) -> None:
+    """A loss that is positive here may still be one that training takes below zero, as a Gaussian likelihood is.
+
+    Moving the outputs freely is cheap, and clears most losses. But the model may bound its outputs, as a softmax does,
+    so only weights with a negative loss count.
+    """
+    rows = task.trial_rows
+    groups = rows[None] if task.indivisible else np.unique(rows)[:, None]
+    if not task.traits.loss_reads_weights:
+        groups = _negative_on_free_outputs(task, groups)
+    if not len(groups):
+        return
+    model, batch = task.model, task.take(groups[0])
+
+    def loss(weights: Weights) -> Tensor:
+        with model.using(weights):
+            return task.loss(map_tensors(torch.clone, batch))[0]
+
+    steps = int(np.clip(MOST_MOVES // (model.size * len(groups[0])), LEAST_STEPS, MOST_STEPS))
+    if _descend(loss, model.weights, steps, 0.01)[0] < -_CLEARLY:
+        task.signed = SIGNED
+
+
+def _negative_on_free_outputs(task: Task, groups: np.ndarray) -> np.ndarray:
+    """The groups of rows whose loss some outputs make negative, the most negative first."""
+    cut = task.examples.stacked and task.traits.batch_first and len(groups) > 1
+    # Examples that can be cut from one batch are searched in one descent. Of any others, the first stands for all.
+    inputs, labels = task.take(groups.ravel() if cut else groups[0])
+    outputs = task.outputs(inputs)
+
+    def placed(values: Weights) -> Any:
+        return with_tensors(outputs, [values.get(str(at), each).clone() for at, each in enumerate(tensors(outputs))])
+
+    free = {str(at): each for at, each in enumerate(tensors(outputs)) if each.is_floating_point()}
+    lowest, found = _descend(lambda values: task.loss_of(placed(values), labels)[0], free, FREE_STEPS, 0.1)
+    losses = np.full(len(groups) if cut else 1, lowest)
+    for row in range(len(groups)) if cut else ():
+        with suppress(*FAILURES):
+            losses[row] = task.loss_of(*select_rows((placed(found), labels), slice(row, row + 1)))[0].item()
+    order = losses.argsort()
+    return groups[order[losses[order] < -_CLEARLY]]
+
+
+@torch.enable_grad()
+def _descend(loss: Callable[[Weights], Tensor], start: Weights, steps: int, first: float) -> tuple[float, Weights]:
+    """The lowest loss found by Rprop, which needs no step size, and where. It stops once that is clearly negative."""
+    best = point = {name: each.detach() for name, each in start.items()}
+    moves, lowest = {name: torch.zeros_like(each) for name, each in point.items()}, math.inf
+    sizes = {name: torch.full_like(each, first) for name, each in point.items()}
+    for _ in range(steps):
+        leaves = {name: each.detach().requires_grad_() for name, each in point.items()}
+        value, slopes = math.nan, {}
+        with suppress(*FAILURES):
+            result = loss(leaves)
+            value, slopes = result.item(), gradient(result, leaves)
+        if not math.isfinite(value):
+            # Outside the loss's domain, as with a negative variance.
+            point, sizes = best, {name: each / 4 for name, each in sizes.items()}
+            continue
+        if value < lowest:
+            lowest, best = value, point
+        if lowest < -_CLEARLY:
+            break
+        for name, slope in slopes.items():
+            turn = (direction := -slope.nan_to_num().sign()) * moves[name]
+            sizes[name] *= torch.where(turn < 0, 0.5, 1 + 0.4 * turn)
+            moves[name] = direction * (turn >= 0)
+        point = {name: each + sizes[name] * moves[name] for name, each in point.items()}
+    return lowest, best
 
 
 @torch.no_grad()
-def step_below_zero(task: Task, loss: float, gradient: Weights) -> None:
+def step_below_zero(task: Task, loss: float, slope: Weights) -> None:
     """Where the loss is tiny beside its gradient, see whether a short step down that makes it negative."""
-    squared = squared_norm(gradient)
+    squared = squared_norm(slope)
     if not loss * SUSPECT_STRENGTH < squared < math.inf:
         return
-    size = max(math.sqrt(loss), LEAST_STEP) / math.sqrt(squared)
-    with task.model.using({name: weight - size * gradient[name] for name, weight in task.model.weights.items()}):
+    size = max(math.sqrt(loss), SHORTEST_STEP) / math.sqrt(squared)
+    with task.model.using({name: weight - size * slope[name] for name, weight in task.model.weights.items()}):
         parts = [(value.item() * mass, mass) for value, mass in map(task.loss, task.batches())]
     total, mass = np.sum(parts, axis=0)
     # Half of the fall that the gradient promises is far more than rounding.

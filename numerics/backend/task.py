@@ -25,6 +25,7 @@ from trainability.numerics.backend.traits import Traits
 from trainability.numerics.batches import Rows
 from trainability.numerics.devices import moved
 from trainability.numerics.progress import Progress, silent
+from trainability.numerics.seeding import generators_in_use
 
 TRIAL_EXAMPLES = 7
 LEAST_CHUNK_BYTES = 2**25
@@ -145,7 +146,12 @@ class Task:
         """All that the model returns."""
         if self.traits.inputs_require_grad:
             map_tensors(lambda each: each.requires_grad_(each.is_floating_point()), inputs)
-        return self.model(inputs)
+        generators = generators_in_use() or self.model.generators
+        draws, outputs = generators.draws, self.model(inputs)
+        if generators.draws > draws:
+            self.traits.random = True
+            self.traits.model_coupling = self.traits.model_coupling or "the model draws random numbers, as dropout does"
+        return outputs
 
     def outputs(self, inputs: Any, *, keep_state: bool = False, under: Mode = _NO_MODE) -> Any:
         """What the loss is given of the model's outputs. Buffers stay as they are, unless `keep_state`."""

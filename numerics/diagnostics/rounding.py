@@ -14,8 +14,7 @@ from trainability.numerics.batches import Rows
 UNRESOLVED = "a gain is too small for float32 to resolve, and the model does not run in float64"
 
 _TOLERANCE = 0.01
-_USELESS = 0.2
-"""The relative errors above which a gain is measured again and, if it cannot be, is withheld."""
+"""The relative error above which a gain is measured again and, if it cannot be, is withheld."""
 _SURE_GAIN = 0.01
 """So much for each step is not looked into."""
 _EPSILON = 2.0**-23
@@ -44,8 +43,8 @@ def in_float64_if_small(
     try:
         with task.reopen(data=task, dtype=torch.float64) as precise:
             return dict(measure(precise, rule.on(precise.model), steps))
-    except (RuntimeError, TypeError):  # A cast to float32 inside the model, or a device without float64.
-        return {k: None for k in steps if errors[k] > _USELESS}
+    except (RuntimeError, TypeError):  # A kernel or a device without float64.
+        return dict.fromkeys(steps)
 
 
 def rounding_error(task: Task, gain: float, steps: int) -> float:

@@ -1,6 +1,7 @@
 """A user's data, in whatever form, as numbered examples that can be read a few at a time."""
 
 import copy
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import Any, Protocol
@@ -65,21 +66,26 @@ def _open_loader(loader: torch_data.DataLoader, splitter: Splitter) -> Examples:
     """A loader stands for the examples that it draws from: its order and batches are no part of the task."""
     dataset, batches = loader.dataset, loader.batch_sampler
     streams = isinstance(dataset, torch_data.IterableDataset)
-    if batches is None or (streams and loader.collate_fn is torch_data.default_collate):
-        return Spooled(loader, splitter)
+    collate = loader.collate_fn
+    if batches is None and type(loader.sampler) is torch_data.BatchSampler:
+        # The dataset is given a list of indices, and so does the collating.
+        whole, finish, batches = dataset, collate, loader.sampler
+        dataset, collate = range(sys.maxsize), lambda indices: finish(whole[indices])
+    if batches is None or (streams and collate is torch_data.default_collate):
+        return Spooled(loader, splitter, ready_made=batches is None)
     if streams:
         items = SpooledItems(dataset)  # type: ignore[arg-type]
-        return Collated(items, np.arange(len(items)), loader.collate_fn, splitter)
+        return Collated(items, np.arange(len(items)), collate, splitter)
     sampler: Any = batches.sampler if type(batches) is torch_data.BatchSampler else batches
     if type(sampler) in (torch_data.SequentialSampler, torch_data.RandomSampler):
-        return _open_dataset(dataset, np.arange(len(sampler.data_source)), loader.collate_fn, splitter)
+        return _open_dataset(dataset, np.arange(len(sampler.data_source)), collate, splitter)
     # Sampling from a copy leaves the sampler's own generator as it was.
-    twin = copy.deepcopy(sampler, {id(dataset): dataset})
+    twin = copy.deepcopy(sampler, {id(loader.dataset): loader.dataset})
     epochs = (chain.from_iterable(twin) if sampler is batches else twin for _ in range(2))
     first, second = (np.sort(np.fromiter(epoch, np.int64)) for epoch in epochs)
     if not np.array_equal(first, second):
         raise ValueError("the sampler draws other examples each time, so it is no fixed task: pass the dataset")
-    return _open_dataset(dataset, first, loader.collate_fn, splitter)
+    return _open_dataset(dataset, first, collate, splitter)
 
 
 def _open_dataset(dataset: Any, indices: Rows, collate: Callable[[list[Any]], Any], splitter: Splitter) -> Examples:

@@ -61,7 +61,9 @@ class Spooled:
 
     stacked = True
 
-    def __init__(self, batches: Iterable[Any], splitter: Splitter) -> None:
+    def __init__(self, batches: Iterable[Any], splitter: Splitter, *, ready_made: bool = False) -> None:
+        self.ready_made = ready_made
+        """Whether the user made the batches, so that only trying them can show their rows to be examples."""
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._length = 0
@@ -71,6 +73,9 @@ class Spooled:
             batches.generator = copy.deepcopy(generator)  # type: ignore[attr-defined]
         for batch in batches:
             self._append(copied(splitter.stacked(batch)))
+
+    def first_batch(self) -> Rows:
+        return np.arange(_length(self._template))
 
     def _append(self, batch: Batch) -> None:
         if not self._length:

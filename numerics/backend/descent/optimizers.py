@@ -53,7 +53,9 @@ class UpdateRule:
 
     def on(self, model: FunctionalModel) -> "UpdateRule":
         """The same rule for another copy of the model."""
-        return UpdateRule(model, *self._given)
+        rule = copy.copy(self)
+        rule._model, rule._template = model, model.follow_training(self._template, self._model)
+        return rule
 
     def paced(self, factors: Sequence[float], beta1: Callable[[float], float]) -> "UpdateRule":
         """The same optimiser, with each step's size multiplied by its factor, and a new β₁ if it has one."""

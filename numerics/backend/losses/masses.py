@@ -1,6 +1,7 @@
 """The ways in which a loss may count the terms that it averages. Each gives a count for each row of the labels."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -40,6 +41,17 @@ def usual_masses(labels: Any) -> list[Masses]:
         return lambda labels: count(tensors(labels)[index])
 
     found = tensors(labels)[:MOST_LABEL_TENSORS]
+    counts[-1:-1] = [partial(_unpadded, pad, start) for pad in _paddings(found) for start in (0, 1)]
     ways = [of_tensor(index, count) for index, each in enumerate(found) if each.ndim for count in counts]
     items: list[Masses] = [lambda labels: rows([None] * len(labels))] if isinstance(labels, list | tuple) else []
     return [rows, *items, *ways]
+
+
+def _unpadded(pad: int, start: int, labels: Tensor) -> Tensor:
+    return row_sums(labels[..., start:] != pad)
+
+
+def _paddings(labels: list[Tensor]) -> set[int]:
+    """The commonest of the whole-number labels, which a loss may ignore as padding."""
+    classes = [each for each in labels if each.ndim > 1 and each.numel() and not each.is_floating_point()]
+    return {int(each.cpu().flatten().long().mode().values) for each in classes} - {0, IGNORED}

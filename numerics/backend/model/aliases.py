@@ -26,7 +26,18 @@ class Redirect(TorchFunctionMode):
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if _CASTS.get(func) in self._widened:
             func, args = Tensor.to, (args[0], _CASTS[func])
-        return func(*self._redirect(args), **{key: self._redirect(value) for key, value in (kwargs or {}).items()})
+        redirected = self._redirect(args)
+        if self._widened and _writes(func) and args and id(args[0]) not in self._slots:
+            redirected = (args[0], *redirected[1:])
+        result = func(*redirected, **{key: self._redirect(value) for key, value in (kwargs or {}).items()})
+        # Such as a first state from `torch.zeros`, which has the default dtype.
+        return result if args and result is args[0] else self._widen(result)
+
+    def _widen(self, value: Any) -> Any:
+        if type(value) is Tensor and value.dtype in self._widened:
+            self.found = True
+            return value.to(self._dtype)
+        return value
 
     def _redirect(self, value: Any) -> Any:
         if type(value) in (tuple, list):
@@ -38,4 +49,10 @@ class Redirect(TorchFunctionMode):
         if isinstance(value, torch.dtype) and value in self._widened:
             self.found = True
             return self._dtype
-        return value
+        return self._widen(value) if self._widened else value
+
+
+def _writes(function: Callable[..., Any]) -> bool:
+    """Whether it may work in place on its first argument, as `add_`, `__iadd__` and `__setitem__` do."""
+    name = getattr(function, "__name__", "")
+    return name.startswith(("__i", "__set")) or (name.endswith("_") and not name.endswith("__"))

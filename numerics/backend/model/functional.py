@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from trainability.numerics.backend.model.aliases import Redirect
 from trainability.numerics.backend.model.copying import internals
 from trainability.numerics.backend.model.copying.copier import Copier, State
+from trainability.numerics.backend.model.copying.hook_state import hook_state
 from trainability.numerics.backend.model.hooks import GradientHooks, gradient_hooks
 from trainability.numerics.backend.model.kernels import NoFastPath, has_fast_path
 from trainability.numerics.backend.tensors import all_finite, nbytes
@@ -27,7 +28,15 @@ class ModelError(ValueError, RuntimeError):
 class FunctionalModel:
     """Made by `isolation.borrowed`. Its modules and tensors are copies, which may be changed and hooked freely."""
 
-    def __init__(self, original: nn.Module, generators: Generators, *, train: bool, dtype: torch.dtype | None) -> None:
+    def __init__(
+        self,
+        original: nn.Module,
+        generators: Generators,
+        *,
+        train: bool,
+        dtype: torch.dtype | None,
+        earlier: "FunctionalModel | None" = None,
+    ) -> None:
         self.originals: Weights = dict(original.named_parameters())
         self._check_parameters()
         self.device = next(iter(self.originals.values())).device
@@ -40,7 +49,7 @@ class FunctionalModel:
 
         self.parameters: Weights = {
             name: nn.Parameter(self._copy(parameter), parameter.requires_grad)
-            for name, parameter in self.originals.items()
+            for name, parameter in (earlier.parameters if earlier else self.originals).items()
         }
         self.weights: Weights = {name: each for name, each in self.parameters.items() if each.requires_grad}
         self.size = sum(weight.numel() for weight in self.weights.values())
@@ -48,10 +57,11 @@ class FunctionalModel:
             raise ValueError("the model has no trainable parameters: all have requires_grad=False")
         self.nbytes = nbytes(self.parameters)
         buffers: Weights = dict(original.named_buffers())
-        self._initial_buffers = {name: self._copy(buffer) for name, buffer in buffers.items()}
+        values = buffers | (earlier._initial_buffers if earlier else {})
+        self._initial_buffers: Weights = {name: self._copy(values[name]) for name in buffers}
         originals, copies = self.originals | buffers, self.parameters | self._initial_buffers
         self._pairs = [(originals[name], copies[name]) for name in originals]
-        self._copier = Copier(self._pairs)
+        self._copier = Copier(self._pairs, private=hook_state(original))
         self.module = self.as_written = self._copier(original, self._copy)
         """`module` is what runs: the copy of the user's, or a plainer one that computes the same."""
         self._own_references = {id(each) for each in internals.own_references(original)}
@@ -79,10 +89,16 @@ class FunctionalModel:
         """A loss, a dataset, a layer or any other object of the user's, made to refer to the copy of the model."""
         return self._copier(value)
 
-    def follow_training(self, value: Any) -> Any:
-        """As `follow`, for optimisers and their hooks. They write to what they hold, so all of that is copied."""
-        own = [*self.as_written.modules(), *self.parameters.values()]
-        return Copier(self._copier.pairs(), shared=own, state=State.ALL)(value)
+    def follow_training(self, value: Any, earlier: "FunctionalModel | None" = None) -> Any:
+        """As `follow`, for optimisers and their hooks. They write to what they hold, so all of that is copied.
+
+        The value refers to the user's model, or to an `earlier` copy of it.
+        """
+        own, pairs = [*self.as_written.modules(), *self.parameters.values()], self._copier.pairs()
+        if earlier:
+            theirs = {id(original): each for original, each in earlier._copier.pairs()}
+            pairs = [(theirs[id(original)], each) for original, each in pairs if id(original) in theirs]
+        return Copier(pairs, shared=own, state=State.ALL)(value)
 
     def gradient_hooks(self) -> dict[str, GradientHooks]:
         """For each weight that has any. They are still the user's own: pass them to `follow_training`."""

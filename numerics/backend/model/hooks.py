@@ -28,6 +28,12 @@ def is_intercepted(model: nn.Module) -> bool:
     )
 
 
+def module_hooks(model: nn.Module) -> list[Callable[..., Any]]:
+    """Those that run in the model's forward and backward passes."""
+    tables = [getattr(module, hooks) for module in model.modules() for hooks in _HOOKS]
+    return [hook for table in tables for hook in list(table.values())]
+
+
 def gradient_hooks(*weights: Tensor) -> GradientHooks:
     """Those of all these tensors, in the order that they run in."""
     return GradientHooks(

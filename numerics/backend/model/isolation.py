@@ -11,16 +11,23 @@ from trainability.numerics.backend.model.copying import internals
 from trainability.numerics.backend.model.functional import FunctionalModel
 from trainability.numerics.backend.model.kernels import plain_kernels
 from trainability.numerics.backend.model.precision import full_precision
+from trainability.numerics.function_transforms import no_fallback_warnings
 from trainability.numerics.seeding import intercept, seeded
 
 
 @contextmanager
 def borrowed(
-    model: nn.Module, *, train: bool = False, seed: int = 0, dtype: torch.dtype | None = None
+    model: nn.Module,
+    *,
+    train: bool = False,
+    seed: int = 0,
+    dtype: torch.dtype | None = None,
+    earlier: FunctionalModel | None = None,
 ) -> Iterator[FunctionalModel]:
     """A copy of the model, in eval mode unless `train`, with gradients on, full precision and private generators.
 
-    The model is only read, so nothing has to be undone, and another thread may go on using it.
+    The model is only read, so nothing has to be undone, and another thread may go on using it. It may have trained
+    since an `earlier` copy was made, whose weights and buffers are then taken.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
@@ -34,10 +41,11 @@ def borrowed(
         if torch.is_inference_mode_enabled():
             settings.enter_context(torch.inference_mode(False))
         settings.enter_context(torch.enable_grad())
+        settings.enter_context(no_fallback_warnings())
         if torch.is_autocast_enabled(device.type):
             settings.enter_context(torch.autocast(device.type, enabled=False))
         generators = settings.enter_context(seeded(seed, intercept=False))
-        functional = FunctionalModel(model, generators, train=train, dtype=dtype)
+        functional = FunctionalModel(model, generators, train=train, dtype=dtype, earlier=earlier)
         settings.enter_context(full_precision(device))
         for mode in plain_kernels(functional.module, device):
             settings.enter_context(mode)

@@ -19,8 +19,8 @@ from trainability.numerics.backend.per_example.recordings import ExampleGradient
 from trainability.numerics.backend.task import Task, gradient
 from trainability.numerics.backend.tensors import all_finite, concatenated, form, map_tensors, nbytes, tensors
 from trainability.numerics.backend.vmap_rules.batching import Branches
-from trainability.numerics.backend.vmap_rules.whole_batch import is_mapped
 from trainability.numerics.batches import Rows
+from trainability.numerics.function_transforms import is_mapped
 
 Scalars = Callable[[Any, Any], Tensor]
 """From a batch's outputs and labels, a vector of quantities, each summed over the examples."""

@@ -9,6 +9,8 @@ from typing import Any
 
 from torch import Tensor
 
+from trainability.numerics.function_transforms import is_transformed
+
 Axes = tuple[int, ...] | None
 """Counted from the end, so that broadcasting keeps them. None where there are no units, as in attention scores."""
 
@@ -63,7 +65,8 @@ def reduced_axes(args: Any, kwargs: dict[str, Any], before: Tensor) -> set[int]:
 
 def memory(tensor: Tensor) -> int:
     """The address of its storage, or 0 for a kind of tensor that has none."""
-    return 0 if tensor.is_nested or str(tensor.layout) != "torch.strided" else tensor.untyped_storage().data_ptr()
+    none = tensor.is_nested or str(tensor.layout) != "torch.strided" or is_transformed(tensor)
+    return 0 if none else tensor.untyped_storage().data_ptr()
 
 
 def shares_memory(first: Tensor, second: Tensor) -> bool:

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from trainability.numerics.backend.vmap_rules.attention import plain_self_attention, scaled_dot_product
 from trainability.numerics.backend.vmap_rules.recurrent import CELLS, LAYERS, unrolled
-from trainability.numerics.backend.vmap_rules.whole_batch import is_mapped, on_whole_batch, whole_batch
+from trainability.numerics.function_transforms import is_mapped, on_whole_batch, whole_batch
 
 
 class Branches(Exception):

@@ -5,6 +5,11 @@ import types
 from contextlib import suppress
 from typing import Any
 
+from trainability.numerics.backend.model.copying.drawing import (
+    drawing_methods,
+    draws_from_python_or_numpy,
+    may_draw_from_torch,
+)
 from trainability.numerics.backend.model.copying.parts import Copy, Parts
 from trainability.numerics.backend.model.copying.references import (
     Globals,
@@ -13,6 +18,7 @@ from trainability.numerics.backend.model.copying.references import (
     is_library_module,
 )
 from trainability.numerics.backend.model.copying.stand_ins import stand_in
+from trainability.numerics.seeding import self_intercepting
 
 
 class Compiled(Parts):
@@ -61,15 +67,17 @@ class Function(Parts):
         self.contents = [*self._cells, function.__defaults__, function.__kwdefaults__, *variables]
         self.contents += self._attributes.values()
 
+    def must_change(self, copies: dict[int, Any]) -> bool:
+        return may_draw_from_torch(self._function)
+
     def make(self, copied: Copy) -> Any:
-        original = self._function
-        return types.FunctionType(
-            original.__code__, self._scope, original.__name__, None, tuple(map(copied, self._cells))
-        )
+        original, cells = self._function, tuple(map(copied, self._cells))
+        self._copy = types.FunctionType(original.__code__, self._scope, original.__name__, None, cells)
+        return self_intercepting(self._copy) if may_draw_from_torch(original) else self._copy
 
     def fill(self, shell: Any, copied: Copy) -> None:
-        shell.__defaults__ = copied(self._function.__defaults__)
-        shell.__kwdefaults__ = copied(self._function.__kwdefaults__)
+        self._copy.__defaults__ = copied(self._function.__defaults__)
+        self._copy.__kwdefaults__ = copied(self._function.__kwdefaults__)
         vars(shell).update({name: copied(value) for name, value in self._attributes.items()})
 
 
@@ -78,8 +86,9 @@ class Class(Parts):
 
     def __init__(self, cls: type, code: "CodeIndex") -> None:
         self._cls, self._bases = cls, [each for each in map(code.of_class, cls.__bases__) if each]
-        # A library's class can know nothing of the model, but its forward pass may need a stand-in.
-        names = ["forward"] if is_library(cls) else vars(cls).keys() - {"__init__", "__init_subclass__", "__new__"}
+        # A library's class can know nothing of the model, but its forward pass and its draws may need a stand-in.
+        names = {"forward", *drawing_methods(cls)} if is_library(cls) else set(vars(cls))
+        names -= {"__init__", "__init_subclass__", "__new__"}
         self._members = {name: vars(cls)[name] for name in names if name in vars(cls)}
         self.contents = [*self._bases, *self._members.values()]
 
@@ -111,7 +120,7 @@ class CodeIndex:
         for name in names.read | names.written:
             value = scope[name] if name in scope else None  # noqa: SIM401
             replaced = stand_in(value, names.attributes) is not value
-            shared = library or isinstance(value, types.ModuleType | type)
+            shared = (library and not draws_from_python_or_numpy(value)) or isinstance(value, types.ModuleType | type)
             if replaced or not (shared or (name not in scope and hasattr(builtins, name))):
                 if (id(scope), name) not in self._variables:
                     self._variables[id(scope), name] = Variable(self.scope(function), name)

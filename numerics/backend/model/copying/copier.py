@@ -24,6 +24,7 @@ from trainability.numerics.backend.model.copying.code_parts import Cell, CodeInd
 from trainability.numerics.backend.model.copying.parts import TAKE_APART, Instance, Parts, scripted_parts
 from trainability.numerics.backend.model.copying.references import layout_of
 from trainability.numerics.backend.model.copying.stand_ins import stand_in
+from trainability.numerics.backend.tensors import nbytes
 
 MOST_ARRAY_BYTES = 2**26
 """A larger numpy array is taken to be data, and is shared."""
@@ -48,9 +49,18 @@ class State(Enum):
 
 class Copier:
     def __init__(
-        self, replacements: Iterable[tuple[Any, Any]] = (), *, state: State = State.MODULES, shared: Iterable[Any] = ()
+        self,
+        replacements: Iterable[tuple[Any, Any]] = (),
+        *,
+        state: State = State.MODULES,
+        shared: Iterable[Any] = (),
+        private: Iterable[Any] = (),
     ) -> None:
-        """Each of `replacements` is an original and what takes its place. What is in `shared` is never copied."""
+        """Each of `replacements` is an original and what takes its place.
+
+        What is in `shared` is never copied, and what is in `private` always is, though not for that reason its parts.
+        """
+        self._private = {id(each): each for each in private}
         pairs = list(replacements)
         self._copies = {id(original): replacement for original, replacement in pairs}
         # Held, so that no other object takes the id of one.
@@ -122,14 +132,17 @@ class Copier:
             first = key not in self._seen
             if key in owned_before or not (first or owned):
                 continue
-            if not owned and cls in (list, tuple, dict) and len(value) > LEAST_DATA and self._is_data(value):
+            private = key in self._private
+            long = cls in (list, tuple, dict) and len(value) > LEAST_DATA
+            if long and not (owned or private) and self._is_data(value):
                 continue
             self._seen[key] = value
-            if (replacement := self._replacement(value, owned, copy_tensor)) is not value:
+            own = owned or (private and (cls is not Tensor or nbytes(value) <= MOST_ARRAY_BYTES))
+            if (replacement := self._replacement(value, own, copy_tensor)) is not value:
                 self._copies[key] = replacement
                 changed.append(key)
                 continue
-            parts = _parts_of(value, self._code) if first else found.get(key)
+            parts = parts_of(value, self._code) if first else found.get(key)
             if parts is None or issubclass(cls, _DATA if everything else optim.Optimizer):
                 continue
             found[key] = parts
@@ -138,7 +151,7 @@ class Copier:
             owns = everything or is_module or (owned and parts.holds_state)
             if owns:
                 owned_before.add(key)
-            if owns or parts.must_change(self._copies):
+            if owns or private or parts.must_change(self._copies):
                 changed.append(key)
             for part in parts.contents:
                 if type(part) not in _ATOMS:
@@ -181,7 +194,7 @@ class Copier:
         return self._copies.get(key, value)
 
 
-def _parts_of(value: Any, code: CodeIndex) -> Parts | None:
+def parts_of(value: Any, code: CodeIndex) -> Parts | None:
     """None for what can only be shared, such as a file, a lock or an array."""
     cls: Any = type(value)
     if issubclass(cls, Parts):

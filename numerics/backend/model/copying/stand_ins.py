@@ -24,6 +24,11 @@ def stand_in(value: Any, attributes: frozenset[str] | None = None) -> Any:
     return _STAND_INS.get(id(value), value)
 
 
+def is_global_draw(value: Any) -> bool:
+    """Whether it is a function such as `random.choice` or `numpy.random.rand`."""
+    return id(value) in _DRAW_IDS
+
+
 class _Module:
     def __init__(self, module: ModuleType) -> None:
         self.__module = module
@@ -42,6 +47,8 @@ def _private(original: Callable[..., Any], replacement: Callable[..., Any]) -> C
 
 def _draw(library: str, method: str, generators: Generators, /, *args: Any, **kwargs: Any) -> Any:
     generators.draws += 1
+    # This draw may decide whether code runs that draws from torch.
+    generators.intercepted += 1
     return getattr(getattr(generators, library), method)(*args, **kwargs)
 
 
@@ -71,13 +78,15 @@ def _checkpoint_sequential(functions: Any, segments: int, input: Any, *_: Any, *
     return input
 
 
+_DRAWS = {
+    getattr(module, name): partial(_draw, library, name)
+    for library, module, kind in (("python", random, random.Random), ("numpy", np.random, np.random.RandomState))
+    for name in module.__all__
+    if hasattr(kind, name)
+}
+_DRAW_IDS = set(map(id, _DRAWS))
 _REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
-    **{
-        getattr(module, name): partial(_draw, library, name)
-        for library, module, kind in (("python", random, random.Random), ("numpy", np.random, np.random.RandomState))
-        for name in module.__all__
-        if hasattr(kind, name)
-    },
+    **_DRAWS,
     torch.manual_seed: _manual_seed,
     torch.get_rng_state: lambda generators: generators.on(_CPU).get_state(),
     torch.set_rng_state: lambda generators, state: generators.on(_CPU).set_state(state),
