@@ -1,7 +1,9 @@
-"""Looking through the graph that autograd recorded."""
+"""Looking through the graph that autograd recorded, and taking gradients along it."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
+import torch
 from torch import Tensor
 from torch.autograd.graph import Node, get_gradient_edge
 
@@ -33,3 +35,19 @@ def first_reached(value: Tensor, edges: Sequence[Edge]) -> list[bool]:
             seen.add(step)
             pending += [] if step in edges else step[0].next_functions
     return [each in seen and each not in edges[:index] for index, each in enumerate(edges)]
+
+
+def gradient(value: Tensor, weights: dict[str, Tensor], **options: Any) -> dict[str, Tensor]:
+    """Dense, and zero for a weight that the value does not depend on."""
+    if not value.requires_grad:
+        return {name: torch.zeros_like(weight) for name, weight in weights.items()}
+    parts = torch.autograd.grad(value, list(weights.values()), materialize_grads=True, **options)
+    return {name: part.to_dense() if part.is_sparse else part for name, part in zip(weights, parts, strict=True)}
+
+
+def used_gradient(value: Tensor, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Without the weights that the value does not depend on, which an optimiser then skips."""
+    if not value.requires_grad:
+        return {}
+    parts = zip(weights, torch.autograd.grad(value, list(weights.values()), allow_unused=True), strict=True)
+    return {name: part.to_dense() if part.is_sparse else part for name, part in parts if part is not None}

@@ -12,15 +12,24 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from trainability.numerics.backend.autograd_graph import gradient
 from trainability.numerics.backend.data.arguments import Arguments
 from trainability.numerics.backend.data.batch import Batch, Splitter
 from trainability.numerics.backend.data.examples import Examples, open_examples
 from trainability.numerics.backend.data.stacked import InMemory
+from trainability.numerics.backend.losses.masses import require_mass
 from trainability.numerics.backend.losses.objective import Objective
 from trainability.numerics.backend.losses.own import ModelLoss
 from trainability.numerics.backend.model.functional import FunctionalModel, Weights
 from trainability.numerics.backend.model.kernels import PlainAttention
-from trainability.numerics.backend.tensors import all_finite, has_rows, map_tensors, select_rows, tensors, with_tensors
+from trainability.numerics.backend.tensors import (
+    all_finite,
+    has_rows,
+    map_tensors,
+    select_rows,
+    tensors,
+    twice,
+)
 from trainability.numerics.backend.traits import Traits
 from trainability.numerics.batches import Rows
 from trainability.numerics.devices import moved
@@ -192,31 +201,6 @@ class Task:
         with PlainAttention():
             yield
 
-    def mapped_outputs(
-        self,
-        stack: Weights,
-        batch: Batch,
-        count: int,
-        mode: Callable[[Weights], Mode],
-        finish: Callable[[Any, Any], Tensor] | None = None,
-    ) -> Any:
-        """The outputs where each of `count` equal parts of the batch is given alone to its own slice of the weights.
-
-        With `finish`, it is what that makes of each part's outputs and labels. The parts are joined on the first axis.
-        """
-        template = []
-
-        def forward(weights: Weights, leaves: list[Tensor]) -> list[Tensor]:
-            (inputs, labels), under = with_tensors(batch, leaves), mode(weights)
-            with self.model.using(weights):
-                outputs = self.outputs(inputs, under=under)
-                with under:
-                    template.append(finish(outputs, labels)[None] if finish else outputs)
-            return tensors(template[0])
-
-        mapped = torch.vmap(forward)(stack, [leaf.unflatten(0, (count, -1)) for leaf in tensors(batch)])
-        return with_tensors(template[0], [each.flatten(0, 1) for each in mapped])
-
     def loss_of(self, outputs: Any, labels: Any) -> tuple[Tensor, float]:
         """The loss of a batch, and its mass: the weight that it has in the loss of all the data."""
         if self.objective.opaque and self.traits.batch_first and not self.indivisible and has_rows(labels, 1):
@@ -273,29 +257,3 @@ class Task:
         if not all(all_finite(self.take(rows).inputs) for rows in self.chunks(256)):
             raise ValueError("the inputs hold NaN or infinity")
         raise ValueError(f"{what} is NaN or infinite, although the weights and the data are finite")
-
-
-def gradient(value: Tensor, weights: Weights, **options: Any) -> Weights:
-    """Dense, and zero for a weight that the value does not depend on."""
-    if not value.requires_grad:
-        return {name: torch.zeros_like(weight) for name, weight in weights.items()}
-    parts = torch.autograd.grad(value, list(weights.values()), materialize_grads=True, **options)
-    return {name: part.to_dense() if part.is_sparse else part for name, part in zip(weights, parts, strict=True)}
-
-
-def used_gradient(value: Tensor, weights: Weights) -> Weights:
-    """Without the weights that the value does not depend on, which an optimiser then skips."""
-    if not value.requires_grad:
-        return {}
-    parts = zip(weights, torch.autograd.grad(value, list(weights.values()), allow_unused=True), strict=True)
-    return {name: part.to_dense() if part.is_sparse else part for name, part in parts if part is not None}
-
-
-def require_mass(mass: float) -> float:
-    if not mass:
-        raise ValueError("every label is ignored, so there is no loss")
-    return mass
-
-
-def twice(tree: Any) -> Any:
-    return map_tensors(lambda tensor: torch.cat([tensor, tensor]), tree)

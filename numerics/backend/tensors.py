@@ -153,3 +153,7 @@ def identical(first: Any, second: Any) -> bool:
 
 def all_finite(tree: Any) -> bool:
     return all(bool(each.to_dense().isfinite().all()) for each in tensors(tree) if each.is_floating_point())
+
+
+def twice(tree: Any) -> Any:
+    return map_tensors(lambda tensor: torch.cat([tensor, tensor]), tree)

@@ -8,9 +8,10 @@ import numpy as np
 from torch import nn
 
 from trainability.numerics.arguments import one_of, whole_number
+from trainability.numerics.backend.autograd_graph import gradient
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.losses.recognition import LossLike
-from trainability.numerics.backend.task import Task, gradient
+from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import squared_norm
 from trainability.numerics.diagnostics.moments import Moments, moments
 from trainability.numerics.progress import Progress, silent

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trainability.numerics.backend.autograd_graph import gradient
 from trainability.numerics.backend.per_example.gram import require_own_gradients
-from trainability.numerics.backend.task import Task, gradient
+from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import tensors
 from trainability.numerics.batches import Rows
 from trainability.numerics.diagnostics.ranks.entk import entk

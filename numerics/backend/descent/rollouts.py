@@ -11,11 +11,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from trainability.numerics.backend.autograd_graph import gradient
 from trainability.numerics.backend.data.batch import Batch
 from trainability.numerics.backend.data.collated import Collated
 from trainability.numerics.backend.descent.optimizers import UpdateRule
+from trainability.numerics.backend.losses.masses import require_mass
+from trainability.numerics.backend.mapping import mapped_outputs
 from trainability.numerics.backend.model.functional import Weights
-from trainability.numerics.backend.task import ROUNDING, SIGNED, Task, gradient, require_mass
+from trainability.numerics.backend.task import ROUNDING, SIGNED, Task
 from trainability.numerics.backend.tensors import (
     agree,
     all_finite,
@@ -98,7 +101,7 @@ class Rollouts:
 
     def _stacked_gradient(self, stack: Weights, rows: Rows) -> tuple[Tensor, Weights]:
         batch = self._joined(rows)
-        outputs = self._task.mapped_outputs(stack, batch, len(rows), lambda _: Batching(mapped=True))
+        outputs = mapped_outputs(self._task, stack, batch, len(rows), lambda _: Batching(mapped=True))
         total = self._summed_loss(outputs, batch.labels, *rows.shape)
         return total.detach(), gradient(total, stack)
 

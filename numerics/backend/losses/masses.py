@@ -55,3 +55,9 @@ def _paddings(labels: list[Tensor]) -> set[int]:
     """The commonest of the whole-number labels, which a loss may ignore as padding."""
     classes = [each for each in labels if each.ndim > 1 and each.numel() and not each.is_floating_point()]
     return {int(each.cpu().flatten().long().mode().values) for each in classes} - {0, IGNORED}
+
+
+def require_mass(mass: float) -> float:
+    if not mass:
+        raise ValueError("every label is ignored, so there is no loss")
+    return mass

@@ -11,12 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trainability.numerics.backend.autograd_graph import gradient
 from trainability.numerics.backend.data.batch import Batch
+from trainability.numerics.backend.mapping import mapped_outputs
 from trainability.numerics.backend.model.functional import Weights
 from trainability.numerics.backend.per_example.factors import Dense
 from trainability.numerics.backend.per_example.layer_recorder import LayerRecorder, Use
 from trainability.numerics.backend.per_example.recordings import ExampleGradients, Recording
-from trainability.numerics.backend.task import Task, gradient
+from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import all_finite, concatenated, form, map_tensors, nbytes, tensors
 from trainability.numerics.backend.vmap_rules.batching import Branches
 from trainability.numerics.batches import Rows
@@ -175,9 +177,9 @@ class PerExample:
         own = {name: each.detach().expand(count, *each.shape).requires_grad_() for name, each in weights.items()}
         with self._others_constant(weights):
             if task.traits.batch_first:
-                values = scalars(task.mapped_outputs(own, batch, count, recorder.watching), batch.labels)
+                values = scalars(mapped_outputs(task, own, batch, count, recorder.watching), batch.labels)
             else:
-                values = task.mapped_outputs(own, batch, count, recorder.watching, scalars).sum(0)
+                values = mapped_outputs(task, own, batch, count, recorder.watching, scalars).sum(0)
                 if not all_finite(values):
                     raise FloatingPointError("the loss of an example without labels cannot be mapped")
         return _differentiate(values, own, recorder, count)

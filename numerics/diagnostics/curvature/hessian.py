@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from trainability.numerics import spectra
-from trainability.numerics.backend.autograd_graph import nodes
+from trainability.numerics.backend.autograd_graph import gradient, nodes
 from trainability.numerics.backend.inspection import survey
+from trainability.numerics.backend.losses.masses import require_mass
 from trainability.numerics.backend.per_example.gram import Gram, KeptGradients, Unmeasurable, require_own_gradients
-from trainability.numerics.backend.task import Task, gradient, require_mass
+from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import flattened, widen
 from trainability.numerics.batches import Rows
 from trainability.numerics.diagnostics import budget

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.task import Task, require_mass
+from trainability.numerics.backend.losses.masses import require_mass
+from trainability.numerics.backend.task import Task
 from trainability.numerics.batches import Rows
 from trainability.numerics.diagnostics.curvature.hessian import hessian_products
 from trainability.numerics.diagnostics.diagnosis import Diagnostic

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.additivity import FAILURES
 from trainability.numerics.backend.losses.accuracy import hits
-from trainability.numerics.backend.task import Task, require_mass
+from trainability.numerics.backend.losses.masses import require_mass
+from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import concatenated, select_rows
+from trainability.numerics.backend.trial.additivity import FAILURES
 from trainability.numerics.batches import Rows
 from trainability.numerics.quantities import Floats
 

@@ -15,8 +15,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from trainability.numerics.backend.autograd_graph import used_gradient
 from trainability.numerics.backend.model.functional import Weights
-from trainability.numerics.backend.task import used_gradient
 from trainability.numerics.seeding import Generators, intercepting
 
 _LEAST_POOLED = 2**15

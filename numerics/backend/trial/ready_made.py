@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from trainability.numerics.backend.additivity import FAILURES
 from trainability.numerics.backend.data.stacked import Spooled
 from trainability.numerics.backend.task import Task
+from trainability.numerics.backend.trial.additivity import FAILURES
 from trainability.numerics.batches import Rows
 
 

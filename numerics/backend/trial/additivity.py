@@ -7,11 +7,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from trainability.numerics.backend.autograd_graph import gradient
 from trainability.numerics.backend.data.batch import Batch
 from trainability.numerics.backend.losses.custom import Custom
 from trainability.numerics.backend.losses.masses import usual_masses
-from trainability.numerics.backend.task import ROUNDING, SIGNED, Task, gradient, twice
-from trainability.numerics.backend.tensors import agree, has_rows, map_tensors, select_rows, squared_norm, tensors
+from trainability.numerics.backend.task import ROUNDING, SIGNED, Task
+from trainability.numerics.backend.tensors import (
+    agree,
+    has_rows,
+    map_tensors,
+    select_rows,
+    squared_norm,
+    tensors,
+    twice,
+)
 from trainability.numerics.batches import Rows
 
 NOT_A_MEAN = "the loss of a batch is not the mean of its examples' losses"
