@@ -1,7 +1,7 @@
 """Loading a saved state dict into a model."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,7 @@ def load_checkpoint(model: nn.Module, path: Path, prefix: str | None = None) -> 
     `prefix` says which model to take from a file that holds several.
     """
     file = _weights_file(path) if path.is_dir() else path
-    saved = _read_shards(file) if file.name.endswith(".index.json") else _state_dict(read_tensors(file), file)
+    saved = _read_shards(file) if file.name.endswith(".index.json") else _state_dict(read_tensors(file), file, prefix)
     expected = model.state_dict(keep_vars=True)
     try:
         state = matched(saved, expected, prefix)
@@ -76,15 +76,28 @@ def _read_shards(index: Path) -> dict[str, Any]:
     return {key: value for file in files for key, value in _state_dict(read_tensors(file), file).items()}
 
 
-def _state_dict(saved: Any, path: Path) -> dict[str, Any]:
+def _state_dict(saved: Any, path: Path, prefix: str | None = None) -> dict[str, Any]:
+    """What lies under a usual key, or else every tensor, named by the keys that lead to it."""
+    if isinstance(saved, tuple | list):
+        saved = {f"item_{number}": each for number, each in enumerate(saved)}
     if not isinstance(saved, Mapping):
         raise ValueError(f"{path} holds a {type(saved).__name__}, not a state dict")
     nested = [key for key in STATE_KEYS if isinstance(saved.get(key), Mapping)]
     if nested:
-        return _state_dict(saved[nested[0]], path)
-    if not any(isinstance(value, Tensor) for value in saved.values()):
+        inner = _state_dict(saved[nested[0]], path, prefix)
+        if not prefix or any(key.startswith(prefix.removesuffix(".") + ".") for key in inner):
+            return inner
+    if not (state := dict(_entries(saved))):
         raise ValueError(f"{path} has no state dict under any of {', '.join(STATE_KEYS)}; its keys are {list(saved)}")
-    return {str(key): value for key, value in saved.items()}
+    return state
+
+
+def _entries(saved: Mapping[Any, Any], start: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in saved.items():
+        if isinstance(value, Tensor) or str(key).endswith("_extra_state"):
+            yield f"{start}{key}", value
+        elif isinstance(value, Mapping):
+            yield from _entries(value, f"{start}{key}.")
 
 
 def _converted(model: Any, folder: Path) -> dict[str, Any] | None:

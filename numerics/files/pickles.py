@@ -23,7 +23,7 @@ SKIPPED = "an object that was not loaded"
 """Stands in the tuple where the object's type was."""
 
 _INERT = re.compile(
-    r"numpy\._?core\.multiarray (scalar|_reconstruct)|numpy (dtype|ndarray)"
+    r"numpy\._?core\.multiarray (scalar|_reconstruct)|numpy (dtype|ndarray|bool_?|(u?int|float)\d+)"
     r"|argparse Namespace|types SimpleNamespace|pathlib(\._local)? \w*Path"
     r"|datetime (date|time|datetime|timedelta|timezone)|decimal Decimal|fractions Fraction|uuid UUID"
     r"|collections (defaultdict|deque)|typing Any|torch\.torch_version TorchVersion"
@@ -61,6 +61,10 @@ def read_pickled(path: Path) -> Any:
             raise ValueError(
                 f"{path} holds Python objects, which are never loaded ({name[1] or name[0]}): "
                 "save model.state_dict() without them"
+            ) from error
+        if f"Unsupported operand {ord(pickle.FRAME)}" in str(error):
+            raise ValueError(
+                f"{path} was saved with pickle_protocol=4 or more: save it with torch's default"
             ) from error
         raise ValueError(f"{path} is damaged, or is not a torch or safetensors file") from error
 

@@ -1,5 +1,6 @@
 import math
 import random
+from queue import SimpleQueue
 
 import numpy as np
 import pytest
@@ -21,17 +22,17 @@ from trainability.numerics.diagnostics.curvature.hessian import hessian_products
 def test_a_model_runs_in_the_layout_that_its_user_chose(name, layout):
     model, inputs, labels = ZOO[name]()
     model.double().to(memory_format=layout)
-    expected, seen = oracle.readiness(model, inputs, labels, F.cross_entropy, 3), []
+    expected, seen = oracle.readiness(model, inputs, labels, F.cross_entropy, 3), SimpleQueue()
     convolution = next(each for each in model.modules() if isinstance(each, nn.Conv2d))
 
     def note_layout(module, inputs, outputs):
         if isinstance(module.weight, nn.Parameter):
-            seen.append(outputs.is_contiguous(memory_format=layout))
+            seen.put(outputs.is_contiguous(memory_format=layout))
 
     convolution.register_forward_hook(note_layout)
     found = tr.readiness(model, (inputs, labels), "cross_entropy", batch_size=3)
     assert found.to_dict() == pytest.approx(expected, rel=1e-10)
-    assert set(seen) == {True}
+    assert {seen.get() for _ in range(seen.qsize())} == {True}
     assert convolution.weight.is_contiguous(memory_format=layout)
 
 

@@ -189,3 +189,33 @@ def test_hugging_face_folders(tmp_path, name, save):
         load_checkpoint(tied(), tmp_path)
     save(state, tmp_path / name)
     assert_loads(tmp_path, saved)
+
+
+@pytest.mark.parametrize(
+    ("layout", "prefix"),
+    [
+        (lambda state, other: {"policy": state, "optimizer": {"state": {0: {"step": torch.ones(())}}}}, None),
+        (lambda state, other: {"actor_state_dict": state, "loss": torch.ones(()), "dtype": np.float32}, None),
+        (lambda state, other: {"module": state, "epoch": 3}, None),
+        (lambda state, other: {**state, "epoch": 3}, None),
+        (lambda state, other: (state, {"lr": 0.1}, 3), None),
+        (lambda state, other: {"model": other, "ema": state}, "ema"),
+    ],
+)
+def test_a_state_dict_is_found_under_any_key(tmp_path, layout, prefix):
+    saved, other = nn.Linear(2, 3), nn.Linear(2, 3)
+    torch.save(layout(saved.state_dict(), other.state_dict()), tmp_path / "a.pt")
+    assert torch.equal(load_checkpoint(nn.Linear(2, 3), tmp_path / "a.pt", prefix).weight, saved.weight)
+
+
+def test_two_models_that_fit_are_not_chosen_between(tmp_path):
+    torch.save({name: nn.Linear(2, 3).state_dict() for name in ("online", "target")}, tmp_path / "a.pt")
+    with pytest.raises(ValueError, match="choose one with --prefix"):
+        load_checkpoint(nn.Linear(2, 3), tmp_path / "a.pt")
+
+
+@pytest.mark.filterwarnings("ignore:Detected pickle protocol")
+def test_a_newer_pickle_protocol_is_named(tmp_path):
+    torch.save(nn.Linear(2, 3).state_dict(), tmp_path / "a.pt", pickle_protocol=4)
+    with pytest.raises(ValueError, match="pickle_protocol"):
+        load_checkpoint(nn.Linear(2, 3), tmp_path / "a.pt")

@@ -21,7 +21,8 @@ def stand_in(value: Any, attributes: frozenset[str] | None = None) -> Any:
     """The value's stand-in, or the value. A package needs none for code that reads only other `attributes` of it."""
     if attributes is not None and id(value) in _PACKAGES and not attributes & _LEADS_TO_A_STAND_IN:
         return value
-    return _STAND_INS.get(id(value), value)
+    # torch puts a wrapper in this function's place when it first imports its compiler, as making an optimiser does.
+    return _STAND_INS.get(id(torch.random.manual_seed if value is torch.manual_seed else value), value)
 
 
 def is_global_draw(value: Any) -> bool:
@@ -87,7 +88,7 @@ _DRAWS = {
 _DRAW_IDS = set(map(id, _DRAWS))
 _REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
     **_DRAWS,
-    torch.manual_seed: _manual_seed,
+    torch.random.manual_seed: _manual_seed,
     torch.get_rng_state: lambda generators: generators.on(_CPU).get_state(),
     torch.set_rng_state: lambda generators, state: generators.on(_CPU).set_state(state),
     torch.random.fork_rng: _fork_rng,

@@ -138,7 +138,7 @@ def test_vmap_does_not_warn_of_our_calls_but_still_of_the_users():
         tr.diagnose(model, (INPUTS, LABELS), "cross_entropy")
     assert not caught
     with pytest.warns(UserWarning, match="performance drop"):
-        torch.vmap(lambda row: torch.histc(row))(INPUTS)
+        torch.vmap(lambda row: row.clone().addcmul_(row, row))(INPUTS)
 
 
 @pytest.mark.parametrize("live", [False, True])
@@ -175,3 +175,12 @@ def test_float32_constants_do_not_keep_a_gain_from_float64():
 
 def test_rrelu_draws_nothing_in_eval_mode():
     assert measure(network(nn.RReLU), DataLoader(Augmented(torch.clone)))[0].method == "exact"
+
+
+def test_seeding_is_private_after_torch_has_wrapped_its_function(monkeypatch):
+    monkeypatch.setattr(torch, "manual_seed", lambda seed: torch.random.manual_seed(seed))
+    model = network()
+    model.register_forward_pre_hook(lambda *_: torch.manual_seed(5) and None)
+    before = generators()
+    measure(model, (INPUTS, LABELS))
+    assert generators() == before
