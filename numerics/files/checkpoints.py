@@ -21,6 +21,7 @@ FOLDER_FILES = (
     "pytorch_model.bin.index.json",
 )
 """Where a Hugging Face folder keeps its weights, or the list of their shards."""
+_EXTRA = "_extra_state"
 
 
 def read_tensors(path: Path) -> Any:
@@ -43,6 +44,7 @@ def load_checkpoint(model: nn.Module, path: Path, prefix: str | None = None) -> 
     file = _weights_file(path) if path.is_dir() else path
     saved = _read_shards(file) if file.name.endswith(".index.json") else _state_dict(read_tensors(file), file, prefix)
     expected = model.state_dict(keep_vars=True)
+    saved = {key: each for key, each in saved.items() if torch.is_tensor(each) or key in expected or _EXTRA in key}
     try:
         state = matched(saved, expected, prefix)
         if state.keys() != expected.keys() and file.name in FOLDER_FILES[:2] and hasattr(model, "from_pretrained"):
@@ -77,7 +79,7 @@ def _read_shards(index: Path) -> dict[str, Any]:
 
 
 def _state_dict(saved: Any, path: Path, prefix: str | None = None) -> dict[str, Any]:
-    """What lies under a usual key, or else every tensor, named by the keys that lead to it."""
+    """What lies under a usual key, or else every entry, named by the keys that lead to it."""
     if isinstance(saved, tuple | list):
         saved = {f"item_{number}": each for number, each in enumerate(saved)}
     if not isinstance(saved, Mapping):
@@ -87,17 +89,18 @@ def _state_dict(saved: Any, path: Path, prefix: str | None = None) -> dict[str, 
         inner = _state_dict(saved[nested[0]], path, prefix)
         if not prefix or any(key.startswith(prefix.removesuffix(".") + ".") for key in inner):
             return inner
-    if not (state := dict(_entries(saved))):
+    state = dict(_entries(saved))
+    if not any(isinstance(value, Tensor) for value in state.values()):
         raise ValueError(f"{path} has no state dict under any of {', '.join(STATE_KEYS)}; its keys are {list(saved)}")
     return state
 
 
 def _entries(saved: Mapping[Any, Any], start: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in saved.items():
-        if isinstance(value, Tensor) or str(key).endswith("_extra_state"):
-            yield f"{start}{key}", value
-        elif isinstance(value, Mapping):
+        if isinstance(value, Mapping) and not str(key).endswith(_EXTRA):
             yield from _entries(value, f"{start}{key}.")
+        else:
+            yield f"{start}{key}", value
 
 
 def _converted(model: Any, folder: Path) -> dict[str, Any] | None:

@@ -63,9 +63,7 @@ def read_pickled(path: Path) -> Any:
                 "save model.state_dict() without them"
             ) from error
         if f"Unsupported operand {ord(pickle.FRAME)}" in str(error):
-            raise ValueError(
-                f"{path} was saved with pickle_protocol=4 or more: save it with torch's default"
-            ) from error
+            raise ValueError(f"{path} has pickle_protocol=4 or more: save it with torch's default") from error
         raise ValueError(f"{path} is damaged, or is not a torch or safetensors file") from error
 
 

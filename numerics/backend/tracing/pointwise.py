@@ -8,6 +8,7 @@ from torch import Tensor
 
 from trainability.numerics.backend.tensors import map_tensors
 from trainability.numerics.backend.tracing.graph import Kind
+from trainability.numerics.seeding import self_intercepting
 
 ENOUGH_ENTRIES = 64
 """On fewer, a trial could miss a kink by chance, so it is repeated."""
@@ -18,6 +19,7 @@ Replay = Callable[[Sequence[Tensor]], Tensor]
 def replayer(func: Callable[..., Any], args: Any, kwargs: dict[str, Any], varied: list[Tensor], writes: bool) -> Replay:
     """The call as a function of the `varied` arguments, which overwrites nothing."""
 
+    @self_intercepting
     def replay(values: Sequence[Tensor]) -> Tensor:
         given = {id(tensor): value for tensor, value in zip(varied, values, strict=True)}
 

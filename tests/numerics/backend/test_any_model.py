@@ -85,6 +85,8 @@ def test_gain(name):
 def test_every_diagnostic_is_measured(name):
     model, inputs, labels = ZOO[name]()
     found = tr.diagnose(model, (inputs, labels), "cross_entropy", hessian="gram")
-    assert [key for key, each in found.details.items() if not each.measured] == []
+    # A projected LSTM's outputs are sums of its units, which it does not show.
+    unmeasured = ["frozen_fraction"] if name == "projected_lstm" else []
+    assert [key for key, each in found.details.items() if not each.measured] == unmeasured
     gradients = oracle.example_gradients(oracle.in_float64(model), inputs, labels, F.cross_entropy)[1]
     assert found["hessian_rank"] == oracle.energy_rank(gradients @ gradients.T)

@@ -168,7 +168,7 @@ def test_nothing_is_changed_even_for_a_moment():
 
 
 def test_searches_and_metrics_leave_the_generators_alone_throughout():
-    states, hidden = [], type(sys)("hidden")
+    model, states, hidden = net(), [], type(sys)("hidden")
     hidden.look = lambda: states.append(everything_global()[:2])
 
     def metric(model, inputs, labels, loss):
@@ -181,7 +181,7 @@ def test_searches_and_metrics_leave_the_generators_alone_throughout():
 
     hidden.look()
     tr.check_bound(lambda *, lr: hidden.look() or -1e9, examples=5)
-    evaluate_metric(metric, net(), X, CLASSES, F.cross_entropy, batch_size=1, lr=1, steps=1, seed=0)
+    evaluate_metric(metric, model, X, CLASSES, F.cross_entropy, batch_size=1, lr=1, steps=1, seed=0)
     hidden.look()
     assert states == states[:1] * 8
 
