@@ -36,11 +36,14 @@ def refine(network: Architecture, layers: Layers, examples: ExampleTable, plan: 
     if not (plan.lr and unresolved.any()):
         return
     inputs = with_bias_input(examples.inputs, network.bias_inputs[0]).astype(np.float64)
-    for index in np.flatnonzero(unresolved.any(axis=(1, 2))):
-        own, start = network, [layer[index, None].astype(np.float64) for layer in layers]
-        if network.activation == "relu":
+    chosen = np.flatnonzero(unresolved.any(axis=(1, 2)))
+    # Narrow networks go together, since numpy's cost for each call is most of their time.
+    for members in [chosen] if network.is_narrow else chosen[:, None]:
+        own, start, found = network, [layer[members].astype(np.float64) for layer in layers], losses[members]
+        if network.activation == "relu" and not network.is_narrow:
             own, start = keep_first_units(network, start, living_units((inputs @ start[0][0]).max(axis=0))[None])
-        _Float64Descent(own, inputs, examples.targets, plan).refine(start, unresolved[index], losses[index])
+        _Float64Descent(own, inputs, examples.targets, plan).refine(start, unresolved[members], found)
+        losses[members] = found
 
 
 class _Float64Descent:
@@ -50,20 +53,24 @@ class _Float64Descent:
         self._stack = max(1, _STACK_VALUES // (rows * max(network.sizes[1:]) + network.parameter_count))
 
     def refine(self, start: Layers, unresolved: NDArray[np.bool_], losses: Floats) -> None:
-        """For one network, whose rollouts are run in stacks, each as far as its last unresolved horizon."""
-        initial, chosen = self._losses(start), np.flatnonzero(unresolved.any(axis=1))
-        for rollouts in np.split(chosen, range(self._stack, len(chosen), self._stack)):
-            stack = [layer.repeat(len(rollouts), axis=0) for layer in start]
+        """The networks' rollouts are run in stacks, each as far as its last unresolved horizon."""
+        parts = (slice(first, first + self._stack) for first in range(0, len(losses), self._stack))
+        initial = np.concatenate([self._losses([layer[part] for layer in start]) for part in parts])
+        chosen = np.argwhere(unresolved.any(axis=2))
+        for pairs in np.split(chosen, range(self._stack, len(chosen), self._stack)):
+            networks, rollouts = pairs.T
+            stack = [layer[networks] for layer in start]
             for horizon, (begin, end) in enumerate(pairwise((0, *self._plan.steps))):
-                going = unresolved[rollouts, horizon:].any(axis=1)
+                going = unresolved[networks, rollouts, horizon:].any(axis=1)
                 if not going.any():
                     break
-                rollouts, stack = rollouts[going], [layer[going] for layer in stack]
+                networks, rollouts, stack = networks[going], rollouts[going], [layer[going] for layer in stack]
                 for step in range(begin, end):
                     self._step(stack, self._plan.batches[rollouts, step])
-                if (wanted := unresolved[rollouts, horizon]).any():
-                    change = self._losses([layer[wanted] for layer in stack]) - initial
-                    losses[rollouts[wanted], 1 + horizon] = losses[rollouts[wanted], 0] + change
+                if (wanted := unresolved[networks, rollouts, horizon]).any():
+                    change = self._losses([layer[wanted] for layer in stack]) - initial[networks[wanted]]
+                    where = networks[wanted], rollouts[wanted]
+                    losses[*where, 1 + horizon] = losses[*where, 0] + change
 
     def _step(self, stack: Layers, batches: NDArray[np.int64]) -> None:
         passed = forward(self._network, stack, self._inputs[batches], drop_dead=False)

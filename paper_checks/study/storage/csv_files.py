@@ -120,10 +120,14 @@ def _encoded(keys: Mapping[str, Sequence[Any]], columns: Columns) -> Iterator[by
         return text.getvalue().encode()
 
     yield lines([[*keys, *columns]])
-    labels, flat = product(*keys.values()), {name: values.ravel() for name, values in columns.items()}
+    quoted = ([lines([[label]]).decode()[:-1] for label in labels] for labels in keys.values())
+    labels = map(",".join, product(*quoted))
+    flat = {name: values.ravel() for name, values in columns.items()}
     for start in range(0, math.prod(map(len, keys.values())), _ROWS_AT_ONCE):
         fields = [_as_text(values[start : start + _ROWS_AT_ONCE], name == "age") for name, values in flat.items()]
-        yield lines(zip(*zip(*islice(labels, _ROWS_AT_ONCE), strict=True), *fields, strict=True))
+        # Numbers need no quoting, and joining them is several times faster than the csv module.
+        rows = zip(islice(labels, _ROWS_AT_ONCE), *fields, strict=True)
+        yield "".join(",".join(row) + "\n" for row in rows).encode()
 
 
 def _as_text(values: np.ndarray, whole: bool) -> list[str]:
