@@ -14,11 +14,12 @@ from threadpoolctl import threadpool_limits
 import trainability as tr
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.testbeds.tasks import held_out_arrays
+from trainability.numerics.training.checkpoints import Checkpoints
 from trainability.paper_checks.study.execution.setup import Setup, engine_setup, open_stream
 from trainability.paper_checks.study.settings.presets import settings_of
 
 
-def engine_seconds(setup: Setup, checkpoints, quantity: str) -> float:
+def engine_seconds(setup: Setup, checkpoints: Checkpoints, quantity: str) -> float:
     measurer = replace(setup.measurer, settings=setup.settings.model_copy(update={"measure": (quantity,)}))
     task = setup.stream.held_out_task(0, 1)
     measurer.learn_on(task, 0, 1, checkpoints.take([0]))  # Compiles.
