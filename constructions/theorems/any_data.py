@@ -14,6 +14,7 @@ from trainability.theory.checker.language.notation import (
     matrix,
     n,
     named,
+    number,
     p,
     rank,
     relu,
@@ -76,9 +77,10 @@ _PARTS_OF_A_NUMBER = Statement(
 def _parts_of_a_number() -> Theorem:
     proof, (above, below, apart) = Proof(), _PARTS_OF_A_NUMBER.conclusions
     cases = Proof(), Proof()
-    for case, fact, certificates in zip(cases, (ABOVE_KINK, BELOW_KINK), ((x > 0, 0), (0, x <= 0)), strict=True):
+    signs = (x > 0, number(0)), (number(0), x <= 0)
+    for case, fact, certificates in zip(cases, (ABOVE_KINK, BELOW_KINK), signs, strict=True):
         value = case.use(fact)
-        for line, certificate in zip((above, below, apart), (*certificates, 0), strict=True):
+        for line, certificate in zip((above, below, apart), (*certificates, number(0)), strict=True):
             case.have(line, certificate, substituting=[value])
     proof.cases(x, _PARTS_OF_A_NUMBER.conclusions, *cases)
     return proof.of(_PARTS_OF_A_NUMBER)

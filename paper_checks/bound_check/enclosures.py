@@ -73,8 +73,9 @@ class Enclosure:
         return Enclosure(np.where(skew > 2 * self.spread, -skew, least), self.spread)
 
     def matrix_inverse(self) -> "Enclosure":
-        least = np.linalg.svd(self.value, compute_uv=False)[..., -1:, None]
-        return self.rounded(np.linalg.pinv(self.value, rcond=0), Enclosure(least, self.spread).reciprocal().error)
+        least: Any = np.linalg.svd(self.value, compute_uv=False)[..., -1:, None]
+        inverse: Any = np.linalg.pinv(self.value, rcond=0)
+        return self.rounded(inverse, Enclosure(least, self.spread).reciprocal().error)
 
     def matrix_root(self) -> "Enclosure":
         """0 for a matrix that is not semidefinite."""

@@ -28,6 +28,8 @@ FUNCTIONS: dict[str, Callable[[Enclosure], Enclosure]] = {
     "sqrtm": Enclosure.matrix_root,
 }
 OF_THE_LOSS = ("L", "∇L")
+_ESTIMATES = ((0.5, 0), (-1, 0), *[(1, 0)] * 5, (1, 1))
+"""Pairs (a, b), for the estimate aĝ − bg."""
 
 
 class StepValues:
@@ -36,6 +38,8 @@ class StepValues:
         self.shares, self.chances = batches(len(step.problem.inputs), step.batch_size)
         self.rng = np.random.default_rng(np.array([step.lr, step.loss, step.gain]).view(np.uint32))
         self.sizes = dict.fromkeys(letters.parameter_sizes, step.problem.parameters.size) | {NO_AXIS: 1}
+        self.estimates: dict[str, str] = {}
+        """What each estimate of the gradient is, if not the batch's own."""
         self._known: dict[Term, Enclosure] = {}
         self._choosing: set[Term] = set()
         self._random: dict[Any, Any] = {}
@@ -168,10 +172,14 @@ class StepValues:
 
     def _example_weights(self, estimate: Term) -> Floats:
         """In each batch. Without an assumption that makes it unbiased, an estimate sometimes is not."""
-        noise = self.shares - 1 / self.shares.shape[1]
+        name = estimate.data.name
         if estimate.data in self.letters.equated:
-            return self.shares if estimate.data.name == "ĝ" else pick(self.rng, [self.shares, noise])
-        return pick(self.rng, [*[self.shares] * 5, noise, self.shares / 2, -self.shares])
+            factor, shift = (1, 0) if name == "ĝ" else pick(self.rng, _ESTIMATES[-2:])
+        else:
+            factor, shift = pick(self.rng, _ESTIMATES)
+        if (factor, shift) != (1, 0):
+            self.estimates[name] = "the batch's gradient " + ("less g" if shift else f"times {factor}")
+        return factor * self.shares - shift / self.shares.shape[1]
 
     def _along(self, index: Term, matrices: Floats) -> Floats:
         """A stack of matrices, laid along the index's axis."""

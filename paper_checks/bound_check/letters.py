@@ -100,7 +100,8 @@ def _limits(assumptions: Sequence[Term]) -> dict[Term, list[Limit]]:
     found = defaultdict(list)
     for line in assumptions:
         side = {"=": 0, "≥": 1, ">": 1, "≤": -1, "<": -1}[line.op]
-        for own, other, sign in (*line.args, side), (*line.args[::-1], -side):
+        left, right = line.args
+        for own, other, sign in (left, right, side), (right, left, -side):
             squared = own.op == "power" and own.data == 2
             letter = own.args[0] if squared else own
             if is_letter(letter) and (letter.shape == SCALAR if side else not other.free):

@@ -70,7 +70,7 @@ class StatementCase(BoundCase):
     conclusion: str
     left_side: float
     letters: dict[str, Any]
-    """The value of each plain letter, by name."""
+    """The value of each plain letter by name, and in words any estimate that is not the batch's own gradient."""
 
     @property
     def value(self) -> float:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,6 +86,7 @@ class StatementBound:
                 return None
         compared = {line: _compared(line, values) for line in self.conclusions}
         letters = {each.data.name: np.squeeze(values(each).value).tolist() for each in self.letters.plain}
+        letters |= values.estimates
         cases = [self._worst_place(step, line, each, letters) for line, each in compared.items() if each.is_clear]
         if broken := next((case for case in cases if case.refutes), None):
             return broken
@@ -101,7 +103,7 @@ class StatementBound:
         worst = np.argmin(np.nan_to_num((found.slack + found.rounding) / (found.size + found.rounding)))
         left, right, _, rounding = (float(each.flat[worst]) for each in found[1:])
         return StatementCase(
-            **vars(step) | {"rounding": rounding},
+            **vars(replace(step, rounding=rounding)),
             bound=right,
             relation=found.relation,
             conclusion=self.texts[line],

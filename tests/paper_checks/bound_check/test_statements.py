@@ -144,3 +144,7 @@ def test_a_counterexample_gives_its_letters_and_meets_the_assumptions():
 def test_what_cannot_be_tested_is_never_a_pass(statement, message):
     with pytest.raises(ValueError, match=message):
         tr.check_bound(statement, examples=30)
+
+
+def test_a_counterexample_says_that_its_estimate_is_biased():
+    assert "the batch's gradient" in tr.check_bound(NEIGHBOURS["bias"][1]).counterexample.letters["ĝ"]
