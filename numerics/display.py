@@ -1,5 +1,6 @@
 """How results show in a notebook."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -44,3 +45,18 @@ def frame(rows: Mapping[Any, Any], index: str, columns: Sequence[str] | None = N
     import pandas
 
     return pandas.DataFrame(list(rows.values()), index=pandas.Index(list(rows), name=index), columns=columns)
+
+
+def gains_figure(means: Mapping[int, float], errors: Mapping[int, float]) -> "Figure":
+    """Gains against their numbers of steps, with 95% intervals from their standard errors."""
+    steps = [k for k, mean in means.items() if math.isfinite(mean)]
+    if not steps:
+        raise ValueError("there is nothing to plot: no gain is finite")
+    shown = figure(5, 3.2)
+    axes = shown.subplots()
+    axes.errorbar(steps, [means[k] for k in steps], [1.96 * errors[k] for k in steps], marker="o", capsize=3)
+    axes.axhline(0, color="grey", linewidth=0.6)
+    axes.set(xscale="log", xlabel="steps", ylabel="share of the loss removed")
+    axes.set_xticks(list(means), [f"{k}" if k in steps else f"{k}\n(diverges)" for k in means])
+    axes.minorticks_off()
+    return shown

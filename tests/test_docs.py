@@ -28,6 +28,16 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
         exec(compile(code(page), page.name, "exec"), {"__name__": "__main__"})
 
 
+def test_the_readmes_example_prints_what_it_shows(capsys):
+    with seeded(0):
+        exec(code(PAGES[0]), {})
+    printed, shown = capsys.readouterr().out, re.search(r"```text\n(Plasticity.*?)```", text(PAGES[0]), re.DOTALL)[1]
+    decimal = re.compile(r"\d+\.\d+")
+    assert decimal.split(printed) == decimal.split(shown)
+    # Other processors round otherwise.
+    assert [*map(float, decimal.findall(printed))] == pytest.approx([*map(float, decimal.findall(shown))], abs=0.006)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", text(page), flags=re.DOTALL)

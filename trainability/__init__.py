@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from trainability.numerics.diagnostics.diagnosis import Diagnostic as Diagnostic
     from trainability.numerics.diagnostics.forecast.any_model import forecast as forecast
     from trainability.numerics.diagnostics.forecast.result import Forecast as Forecast
-    from trainability.numerics.diagnostics.gain import Gain as Gain
-    from trainability.numerics.diagnostics.gain import Gains as Gains
     from trainability.numerics.diagnostics.gain import k_step_gain as k_step_gain
+    from trainability.numerics.diagnostics.gain_result import Gain as Gain
+    from trainability.numerics.diagnostics.gain_result import Gains as Gains
     from trainability.numerics.diagnostics.plasticity.measure import plasticity as plasticity
     from trainability.numerics.diagnostics.plasticity.result import Plasticity as Plasticity
     from trainability.numerics.diagnostics.readiness import Readiness as Readiness
@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from trainability.paper_checks.bound_check.results import BoundCase as BoundCase
     from trainability.paper_checks.bound_check.results import BoundCheck as BoundCheck
     from trainability.paper_checks.bound_check.run import check_bound as check_bound
+    from trainability.paper_checks.ledger.results import Claims as Claims
     from trainability.paper_checks.ledger.verify import verify as verify
     from trainability.paper_checks.study.bench import MetricWarning as MetricWarning
     from trainability.paper_checks.study.bench import bench as bench
@@ -64,11 +65,12 @@ _HOMES = {
     "BoundCheck": "trainability.paper_checks.bound_check.results",
     "Checkpoint": "trainability.numerics.training.checkpoints",
     "Checkpoints": "trainability.numerics.training.checkpoints",
+    "Claims": "trainability.paper_checks.ledger.results",
     "Diagnosis": "trainability.numerics.diagnostics.diagnosis",
     "Diagnostic": "trainability.numerics.diagnostics.diagnosis",
     "Forecast": "trainability.numerics.diagnostics.forecast.result",
-    "Gain": "trainability.numerics.diagnostics.gain",
-    "Gains": "trainability.numerics.diagnostics.gain",
+    "Gain": "trainability.numerics.diagnostics.gain_result",
+    "Gains": "trainability.numerics.diagnostics.gain_result",
     "Interval": "trainability.numerics.intervals",
     "Measurements": "trainability.numerics.measuring.measurements",
     "Measurer": "trainability.numerics.measuring.measurements",

@@ -1,7 +1,7 @@
 """The result of `diagnose`."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import TYPE_CHECKING
 
@@ -99,9 +99,8 @@ class Diagnosis(Mapping[str, float]):
         return plot_layers(self.layers, set(self.findings))
 
     def _remarks(self) -> list[str]:
-        scope = [SCOPE_OF_READINESS] if self.keys() & {"readiness", "readiness_sampled", "forecast"} else []
         found = [f"Layer {name} stands out: {'; '.join(how)}." for name, how in self.findings.items()]
-        return scope + (found or ["No hidden layer stands out."] * bool(self._profiles))
+        return scope_of(self) + (found or ["No hidden layer stands out."] * bool(self._profiles))
 
     def __repr__(self) -> str:
         rows = [(name, each.shown, each.description) for name, each in self.details.items()]
@@ -112,6 +111,11 @@ class Diagnosis(Mapping[str, float]):
     def _repr_html_(self) -> str:
         table = self.to_frame()[["value"]].assign(how=[each.description for each in self.details.values()])
         return display.html([table, *self._remarks(), *([self.layers] if self._profiles else [])])
+
+
+def scope_of(names: Iterable[str]) -> list[str]:
+    """The line on what readiness and forecasts speak of, if these diagnostics include one."""
+    return [SCOPE_OF_READINESS] if set(names) & {"readiness", "readiness_sampled", "forecast"} else []
 
 
 def _layer_frame(profiles: Profiles) -> "DataFrame":

@@ -1,8 +1,8 @@
 """The k-step gain: G_k = (L(θ) − E L(θ_k))/L(θ), after k steps of descent."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from trainability.numerics.backend.inspection import open_task, survey
 from trainability.numerics.backend.losses.recognition import LossLike
 from trainability.numerics.backend.task import Task
 from trainability.numerics.batches import Rows, draw_batches
+from trainability.numerics.diagnostics.gain_result import Gain, Gains
 from trainability.numerics.diagnostics.readiness import checked_batch_size
 from trainability.numerics.diagnostics.rounding import UNRESOLVED, in_float64_if_small
 from trainability.numerics.engine.from_torch.perceptron import as_perceptron
@@ -26,49 +27,6 @@ from trainability.numerics.quantities import relative_gain
 from trainability.numerics.thread_state import interruptible
 
 MOST_DRAWS = 2**28
-
-
-@dataclass(frozen=True)
-class Gain:
-    """One horizon's gain. If any rollout diverged, `mean` is −inf and `stderr` is NaN.
-
-    Both are NaN if the loss has no meaningful zero. `fall` is still given.
-    """
-
-    mean: float
-    stderr: float
-    diverged: int
-    values: NDArray[np.float64] = field(repr=False, compare=False)
-    """Each rollout's gain; −inf where its loss is not finite."""
-    fall: float = math.nan
-    """L(θ) − E L(θ_k), in the units of the loss."""
-
-
-@dataclass(frozen=True)
-class Gains(Mapping[int, Gain]):
-    by_steps: dict[int, Gain]
-    loss: float
-    """L at the checkpoint."""
-    examples: int
-    notes: tuple[str, ...] = ()
-
-    def __getitem__(self, steps: int) -> Gain:
-        return self.by_steps[steps]
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(self.by_steps)
-
-    def __len__(self) -> int:
-        return len(self.by_steps)
-
-    def to_dict(self) -> dict[str, float]:
-        """For a logger. Where the gain is not measured, the fall of the loss stands in its place."""
-        values: dict[str, float] = {}
-        for steps, gain in self.items():
-            relative = {f"gain_{steps}": gain.mean, f"gain_{steps}_stderr": gain.stderr}
-            values |= {f"fall_{steps}": gain.fall} if math.isnan(gain.mean) else relative
-            values[f"gain_{steps}_diverged"] = float(gain.diverged)
-        return values
 
 
 @interruptible

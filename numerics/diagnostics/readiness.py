@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from torch import nn
 
+from trainability.numerics import display
 from trainability.numerics.arguments import one_of, whole_number
 from trainability.numerics.backend.autograd_graph import gradient
 from trainability.numerics.backend.inspection import open_task
@@ -15,15 +16,19 @@ from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import squared_norm
 from trainability.numerics.diagnostics.moments import Moments, moments
 from trainability.numerics.progress import Progress, silent
-from trainability.numerics.quantities import ratio, readiness_factors
+from trainability.numerics.quantities import SCOPE_OF_READINESS, ratio, readiness_factors
 from trainability.numerics.thread_state import interruptible
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 PAPER_BATCHES = 128
 FALLBACK_BATCHES = 1024
 MOST_BATCH_SIZE = 10**7
+_VALUES = ("loss", "strength", "reliability", "readiness")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Readiness:
     """Readiness, its two factors, and how they were measured."""
 
@@ -44,8 +49,25 @@ class Readiness:
 
     def to_dict(self) -> dict[str, float]:
         """For a logger: what was measured, as plain floats."""
-        values = {name: getattr(self, name) for name in ("loss", "strength", "reliability", "readiness")}
+        values = {name: getattr(self, name) for name in _VALUES}
         return {name: value for name, value in values.items() if not math.isnan(value)}
+
+    def to_frame(self) -> "DataFrame":
+        """The value of readiness, of its factors and of the loss."""
+        return display.frame({name: [getattr(self, name)] for name in _VALUES}, "quantity", ["value"])
+
+    def _remarks(self) -> list[str]:
+        batch = "the full batch" if self.batch_size is None else f"batches of {self.batch_size:,}"
+        how = "Exact" if self.method == "exact" else f"Sampled from {self.batches:,} batches (± {self.stderr:.2g})"
+        return [f"{how}, for {batch}, on {self.examples:,} examples.", *self.notes, SCOPE_OF_READINESS]
+
+    def __repr__(self) -> str:
+        known = self.to_dict()
+        rows = [f"{name:<13}{format(known[name], '.5g') if name in known else 'not measured'}" for name in _VALUES]
+        return "\n".join([*rows, *self._remarks()])
+
+    def _repr_html_(self) -> str:
+        return display.html([self.to_frame(), *self._remarks()])
 
 
 @interruptible

@@ -5,19 +5,26 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import safetensors.torch
+import torch
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from trainability.constructions.families import DEAD, FAMILIES
+from trainability.numerics import display
 from trainability.numerics.arguments import one_of
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.files.atomic import write_file
 from trainability.numerics.files.documents import JsonFormat, parse, verify_files, with_checksums
 from trainability.numerics.files.folders import require_empty
 from trainability.numerics.instances.networks import network
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 FORMAT = JsonFormat(version=2)
 MOST_NUMBERS = 2**28
@@ -72,6 +79,26 @@ class Counterexample:
             f"{name}={value:.6g}" if isinstance(value, float) else f"{name}={value!r}" for name, value in self.recipe
         )
         return f"Counterexample({', '.join(shown)})"
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each entry of the recipe."""
+        return display.frame({name: [value] for name, value in self.recipe}, "setting", ["value"])
+
+    def plot(self) -> "Figure":
+        """The last hidden layer's values on each example, beside the labels."""
+        with torch.no_grad():
+            features = self.model[:-1](self.inputs).cpu().numpy()
+        figure = display.figure(6, 3.6)
+        left, right = figure.subplots(1, 2, sharey=True, width_ratios=(5, 1.2))
+        figure.colorbar(left.imshow(features, aspect="auto", interpolation="nearest"), location="left")
+        left.set(title="Last hidden layer", xlabel="unit", ylabel="example")
+        left.locator_params(integer=True)
+        right.barh(range(len(features)), self.labels.flatten().tolist(), color="grey")
+        right.set(title="Label")
+        return figure
+
+    def _repr_html_(self) -> str:
+        return display.html(["Counterexample", self.to_frame().map(str)])
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write to a new or empty folder. One that holds anything but this very instance is refused."""

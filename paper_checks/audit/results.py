@@ -4,11 +4,16 @@ from collections import Counter
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from trainability.numerics import display
 from trainability.numerics.files.folders import require_empty
+from trainability.numerics.quantities import SCOPE_OF_READINESS
 from trainability.paper_checks.audit import storage
 from trainability.paper_checks.audit.witness import Witness
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 FAILINGS = {
     "labels": "misjudges a change of labels",
@@ -111,13 +116,31 @@ class Audit:
             "failures": self.failures,
         }
 
-    def __repr__(self) -> str:
+    def to_frame(self) -> "DataFrame":
+        """A row for each kind of pair."""
+        rows = {
+            kind: (each.status, each.cases, sum(each.failures.values()), str(each), str(each.witness or ""))
+            for kind, each in self.verdicts.items()
+        }
+        return display.frame(rows, "kind", ["status", "cases", "failures", "summary", "witness"])
+
+    def _headline(self) -> str:
         status = (
             "falsified" if self.falsified else "survived, which is no proof" if self.survived else "not fully tested"
         )
-        lines = [f"{self.metric}: {status} (target {self.target}, seed {self.seed})"]
+        return f"{self.metric}: {status} (target {self.target}, seed {self.seed})"
+
+    def _remarks(self) -> list[str]:
+        failures = list(self.failures.items())[:_FAILURES_SHOWN]
+        scope = [SCOPE_OF_READINESS] if self.target == "gain" else []
+        return [*(f"  on {count:,} pairs, {message}" for message, count in failures), *scope]
+
+    def _repr_html_(self) -> str:
+        return display.html([self._headline(), self.to_frame()[["cases", "summary", "witness"]], *self._remarks()])
+
+    def __repr__(self) -> str:
+        lines = [self._headline()]
         for kind, verdict in self.verdicts.items():
             lines.append(f"  {kind:<10} {verdict}")
             lines += [f"  {'':<10} {verdict.witness}"] if verdict.witness else []
-        failures = list(self.failures.items())[:_FAILURES_SHOWN]
-        return "\n".join([*lines, *(f"  on {count:,} pairs, {message}" for message, count in failures)])
+        return "\n".join([*lines, *self._remarks()])

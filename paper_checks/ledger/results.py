@@ -1,10 +1,14 @@
 """What `verify` returns."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+from trainability.numerics import display
 from trainability.theory.checker.writeup import WrittenStatement
 from trainability.theory.latex import latex_of
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 Grade = Literal["proved", "exact", "tested", "refuted", "unproved"]
 GRADES: dict[Grade, str] = {
@@ -74,3 +78,24 @@ class ClaimResult:
 
     def __repr__(self) -> str:
         return f"ClaimResult(id={self.id!r}, origin={self.origin!r}, grade={self.grade!r}, holds={self.holds})"
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each piece of evidence."""
+        return display.frame({each.description: [each.holds] for each in self.evidence}, "evidence", ["holds"])
+
+    def _repr_html_(self) -> str:
+        headline = f"{self.id} ({self.origin}, {self.grade}): {VERDICTS[self.holds]}"
+        return display.html([headline, self.statement, self.idea, self.to_frame()])
+
+
+class Claims(list[ClaimResult]):
+    """What `verify` found, claim by claim."""
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each claim."""
+        rows = {each.id: (each.origin, each.grade, each.holds, each.meaning) for each in self}
+        return display.frame(rows, "claim", ["origin", "grade", "holds", "meaning"])
+
+    def _repr_html_(self) -> str:
+        table = self.to_frame().drop(columns="holds").assign(result=[VERDICTS[each.holds] for each in self])
+        return display.html([table])

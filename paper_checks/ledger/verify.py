@@ -8,7 +8,7 @@ from trainability.numerics.arguments import one_of
 from trainability.numerics.progress import Progress, silent
 from trainability.paper_checks.ledger.claims import CLAIMS
 from trainability.paper_checks.ledger.judge import judge
-from trainability.paper_checks.ledger.results import ClaimResult, Evidence
+from trainability.paper_checks.ledger.results import ClaimResult, Claims, Evidence
 from trainability.paper_checks.ledger.support import SUPPORT
 from trainability.paper_checks.ledger.user_claims import judge_users, load_claim
 from trainability.paper_checks.report.destination import checked_destination
@@ -27,7 +27,7 @@ def verify(
     results: str | PathLike[str] | None = None,
     report: str | PathLike[str] | None = None,
     progress: Progress = silent,
-) -> list[ClaimResult]:
+) -> Claims:
     """Check these claims, given one by one or as a list, or else all of them.
 
     A claim is an id of the ledger, or your own: a `Proposition` or an `Answer` of `tr.proofs`, or "FILE.py:NAME".
@@ -43,7 +43,7 @@ def verify(
     asked = [each for given in claims for each in (given if _is_list(given) else [given])]
     chosen = list(dict.fromkeys(each if _is_users(each) else one_of("claim", each, known) for each in asked)) or known
     loaded = {each: load_claim(each) for each in chosen if isinstance(each, str) and _is_users(each)}
-    checked = []
+    checked = Claims()
     for done, claim in enumerate(chosen):
         name = claim if isinstance(claim, str) else f"claim-{done + 1}"
         progress(name, done, len(chosen))

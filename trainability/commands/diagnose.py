@@ -1,25 +1,23 @@
 """`trainability diagnose`: rank checkpoints on one data set."""
 
-import math
-from dataclasses import asdict
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.table import Table
 
-from trainability.commands.output import console, print_json, working
-from trainability.numerics.diagnostics.table import DIAGNOSTICS, chosen_diagnostics
+from trainability.commands.diagnose_text import PLASTICITY, Row, as_document, print_ranking
+from trainability.commands.output import print_json, working
+from trainability.numerics.arguments import one_of
+from trainability.numerics.diagnostics.table import OF_A_CHECKPOINT, chosen_diagnostics
 from trainability.numerics.progress import Progress
 from trainability.paper_checks.user_code import load_function
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from trainability.numerics.diagnostics.diagnosis import Diagnosis
-
-    Ranking = list[tuple[Path, Diagnosis]]
+_OPTIMIZERS = {"adam": "Adam", "adamw": "AdamW", "sgd": "SGD", "rmsprop": "RMSprop"}
 
 
 def command(
@@ -27,12 +25,21 @@ def command(
     model: Annotated[str, typer.Option(metavar="FILE.py:FACTORY", help="A function that returns the model.")],
     data: Annotated[Path, typer.Option(help="Inputs and labels, as .npz, .safetensors or CSV.")],
     loss: Annotated[str, typer.Option(help="mse, logistic, cross_entropy, model (its own) or FILE.py:FUNCTION.")],
-    batch_size: Annotated[int, typer.Option(help="The SGD mini-batch that readiness is for.")] = 4,
-    lr: Annotated[float | None, typer.Option(help="Your step size: adds the forecast and the safe step.")] = None,
-    steps: Annotated[int, typer.Option(help="The horizon of the forecast.")] = 10,
+    optimizer: Annotated[
+        str, typer.Option(help=f"What the checkpoints train with: {', '.join(_OPTIMIZERS)} or FILE.py:FUNCTION.")
+    ] = "adam",
+    lr: Annotated[
+        float | None, typer.Option(help="Its step size, by default 0.001. Giving it adds the forecast for plain SGD.")
+    ] = None,
+    batch_size: Annotated[int | None, typer.Option(help="The mini-batch: by default 32, and 4 for readiness.")] = None,
+    steps: Annotated[
+        int | None, typer.Option(help="Steps of training: by default 300, and 10 for the forecast.")
+    ] = None,
+    repeats: Annotated[int, typer.Option(help="How many times each checkpoint trains.")] = 4,
+    eval_data: Annotated[Path | None, typer.Option(help="Examples to judge on, in place of a fifth of --data.")] = None,
     diagnostic: Annotated[list[str] | None, typer.Option(help="Measure only this; may be repeated.")] = None,
     rank_by: Annotated[
-        str | None, typer.Option(help="The diagnostic to rank by; by default readiness, or with --lr the forecast.")
+        str | None, typer.Option(help="plasticity, or a diagnostic such as readiness. By default the first measured.")
     ] = None,
     layer: Annotated[str | None, typer.Option(help="The module whose outputs' ranks are taken.")] = None,
     rank_examples: Annotated[int | None, typer.Option(help="Examples behind the representation's ranks.")] = None,
@@ -47,24 +54,34 @@ def command(
     seed: Annotated[int, typer.Option(help="Seed of the samples.")] = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Rank checkpoints of your own model by how well they will train on your data."""
+    """Rank checkpoints of your own model by how well they learn your data."""
+    from torch.nn.parameter import is_lazy
+
     from trainability.numerics.devices import usable_device
     from trainability.numerics.diagnostics.diagnose import diagnose
+    from trainability.numerics.diagnostics.plasticity.experiment import Budget
+    from trainability.numerics.diagnostics.plasticity.measure import plasticity_of_each
     from trainability.numerics.files.checkpoints import load_checkpoint
     from trainability.numerics.files.datasets import load_data
 
-    names = [row.name for row in chosen_diagnostics(diagnostic or None, lr)]
-    rank_by = rank_by or ("forecast" if lr is not None and not diagnostic else names[0])
+    rank_by = rank_by or (diagnostic or [PLASTICITY])[0]
+    usual = [row.name for row in chosen_diagnostics(None, lr)]
+    asked = [one_of("diagnostic", each, [PLASTICITY, *OF_A_CHECKPOINT]) for each in [*(diagnostic or usual), rank_by]]
+    trains, others = PLASTICITY in asked, [each for each in asked if each != PLASTICITY]
+    names = [row.name for row in chosen_diagnostics(others, lr)] if others else []
     with working() as progress:
-        target, build = usable_device(device), partial(_build, load_function(model), model, seed)
+        target, factory = usable_device(device), load_function(model)
+        build = partial(_build, factory, model, seed)
+        read = partial(load_data, label_columns=label_column or (), needs_labels=loss != "model")
+        examples, objective = read(data), load_function(loss) if ":" in loss else loss
         measure = partial(
             diagnose,
-            data=load_data(data, label_column or (), needs_labels=loss != "model"),
-            loss=load_function(loss) if ":" in loss else loss,
-            batch_size=batch_size,
+            data=examples,
+            loss=objective,
+            batch_size=4 if batch_size is None else batch_size,
             lr=lr,
-            steps=steps,
-            diagnostics=[*names, rank_by],
+            steps=10 if steps is None else steps,
+            diagnostics=names,
             layer=layer,
             rank_examples=rank_examples,
             kernel_examples=kernel_examples,
@@ -75,17 +92,44 @@ def command(
         # A bad last file should not cost the work on all before it.
         for path in checkpoints[1:]:
             load_checkpoint(build(), path, prefix)
-        found = [
-            measure(load_checkpoint(build(), path, prefix).to(target), progress=_part_of(progress, index, checkpoints))
-            for index, path in enumerate(checkpoints)
-        ]
-    ranking = _ranked(list(zip(checkpoints, found, strict=True)), rank_by)
+        parts = len(checkpoints) * (trains + bool(names))
+
+        def loaded(first_part: int) -> Iterator[tuple["nn.Module", Progress]]:
+            for part, path in enumerate(checkpoints, first_part):
+                yield load_checkpoint(build(), path, prefix).to(target), _part_of(progress, path.name, part, parts)
+
+        rows = [Row(path) for path in checkpoints]
+        if trains:
+            budget = Budget(
+                _optimizer(optimizer),
+                lr,
+                32 if batch_size is None else batch_size,
+                300 if steps is None else steps,
+                repeats,
+                seed,
+            )
+            # Lazy modules get their weights from a checkpoint, so the factory's own models have none.
+            reference = None if any(map(is_lazy, build().parameters())) else factory
+            held_out = read(eval_data) if eval_data else None
+            found = plasticity_of_each(loaded(0), examples, objective, held_out, budget, reference)
+            rows = [row._replace(plasticity=each) for row, each in zip(rows, found, strict=True)]
+        if names:
+            diagnoses = [measure(each, progress=report) for each, report in loaded(parts - len(checkpoints))]
+            rows = [row._replace(details=each.details) for row, each in zip(rows, diagnoses, strict=True)]
     if as_json:
-        print_json(
-            {"ranked_by": rank_by, "checkpoints": [_as_json(rank, *each) for rank, each in enumerate(ranking, 1)]}
-        )
+        print_json(as_document(rows, rank_by))
     else:
-        _print_table(ranking, rank_by)
+        print_ranking(rows, rank_by)
+
+
+def _optimizer(name: str) -> Any:
+    from torch import optim
+
+    return (
+        load_function(name)
+        if ":" in name
+        else getattr(optim, _OPTIMIZERS[one_of("optimiser", name.lower(), _OPTIMIZERS)])
+    )
 
 
 def _build(factory: Any, reference: str, seed: int) -> "nn.Module":
@@ -104,33 +148,5 @@ def _build(factory: Any, reference: str, seed: int) -> "nn.Module":
     return model
 
 
-def _part_of(progress: Progress, index: int, checkpoints: list[Path]) -> Progress:
-    return lambda label, done, total: progress(
-        f"{checkpoints[index].name}, {label}", index + done / total, len(checkpoints)
-    )
-
-
-def _ranked(results: "Ranking", name: str) -> "Ranking":
-    sign = -DIAGNOSTICS[name].sign
-    return sorted(results, key=lambda each: math.inf if math.isnan(each[1][name]) else sign * each[1][name])
-
-
-def _as_json(rank: int, path: Path, diagnosis: "Diagnosis") -> dict[str, Any]:
-    details = {name: asdict(each) for name, each in diagnosis.details.items()}
-    return {"checkpoint": str(path), "rank": rank, **diagnosis, "details": details}
-
-
-def _print_table(ranking: "Ranking", rank_by: str) -> None:
-    names = list(ranking[0][1])
-    table = Table("rank", "checkpoint", box=None, pad_edge=False)
-    for name in names:
-        table.add_column(name.replace("_", "\n"), justify="right")
-    for rank, (path, diagnosis) in enumerate(ranking, 1):
-        table.add_row(str(rank), str(path), *(each.shown for each in diagnosis.details.values()))
-    out = console()
-    # Wider than the terminal if need be: a cut number or name is worse than a wrapped line.
-    out.width = max(out.width, sum(max(map(len, map(str, column.cells)), default=0) + 13 for column in table.columns))
-    out.print(f"Most trainable first, by {rank_by}.\n", table, "", sep="\n")
-    for name in names:
-        for description in dict.fromkeys(diagnosis.details[name].description for _, diagnosis in ranking):
-            out.print(f"{name}: {description}", soft_wrap=True)
+def _part_of(progress: Progress, name: str, part: int, parts: int) -> Progress:
+    return lambda label, done, total: progress(f"{name}, {label}", part + done / total, parts)

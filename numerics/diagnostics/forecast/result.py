@@ -2,10 +2,16 @@
 
 import math
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
+from trainability.numerics import display
 from trainability.numerics.diagnostics.digits import with_error
 from trainability.numerics.diagnostics.forecast.uncertainty import Estimate
 from trainability.numerics.quantities import SCOPE_OF_READINESS
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 
 class Forecast(dict[int, float]):
@@ -29,6 +35,18 @@ class Forecast(dict[int, float]):
         if self[steps] == -math.inf:
             return ("descent diverges",)
         return ("the sign is in doubt",) if abs(self[steps]) < 1.96 * self.stderr[steps] else ()
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each number of steps."""
+        rows = {k: (gain, self.stderr[k], self.rollouts[k], "; ".join(self.remarks(k))) for k, gain in self.items()}
+        return display.frame(rows, "steps", ["gain", "stderr", "rollouts", "remarks"])
+
+    def plot(self) -> "Figure":
+        """The gains against the steps, with 95% intervals."""
+        return display.gains_figure(self, self.stderr)
+
+    def _repr_html_(self) -> str:
+        return display.html([self.to_frame(), *self.notes, SCOPE_OF_READINESS])
 
     def __repr__(self) -> str:
         lines = []

@@ -14,6 +14,8 @@ Verdict = Literal["lost", "kept", "unclear"]
 
 TOLERANCE = 0.05
 """A gap below this share of what the reference learned is too small to matter."""
+DOUBT = 0.15
+"""For `kept`, the gap's interval must also end below this share."""
 
 
 def mean_loss(scores: list[Score], *, sampled: bool) -> Interval:
@@ -21,9 +23,13 @@ def mean_loss(scores: list[Score], *, sampled: bool) -> Interval:
     return _interval(_losses(scores), _block_margin(scores) if sampled else 0)
 
 
-def mean_accuracy(scores: list[Score]) -> Interval:
-    values = [each.accuracy for each in scores]
-    return t_interval(values if np.isfinite(values).all() else []).within(0, 1)
+def mean_accuracy(scores: list[Score], examples: int) -> Interval:
+    """With Agresti and Coull's margin for the choice of the `examples` judged on."""
+    values = np.array([each.accuracy for each in scores])
+    if np.isnan(values).any():
+        return t_interval([])
+    share = (values.mean() * examples + 2) / (examples + 4)
+    return _interval(values, 1.96 * math.sqrt(share * (1 - share) / (examples + 4))).within(0, 1)
 
 
 def paired_gap(scores: list[Score], others: list[Score], *, sampled: bool, drawn: bool = False) -> Interval:
@@ -51,17 +57,14 @@ def judged(model: list[Outcome], reference: list[Outcome], gap: Interval, *, sam
         ).all() else "unclear", f"the model diverged in {_count(ours)}, the reference in none"
     if math.isnan(gap.low):
         return "unclear", "one repeat gives no interval"
-    finals = [each.final for each in reference]
-    # A fall from a bad start to what a constant achieves is not counted as learning.
-    untrained = float(np.fmin(_initial_loss(reference), np.mean([each.constant_loss for each in finals])))
-    learned = untrained - theirs.mean()
-    if learned <= 0 or (sampled and learned <= _block_margin(finals) / 2):
+    untrained = _untrained_loss(reference)
+    if not (learned := amount_learned(reference, sampled=sampled)):
         if gap.low > 0 and ours.mean() > 2 * max(theirs.mean(), untrained) > 0 and _initial_loss(model) > ours.mean():
             return "lost", "the model ends far above the loss that the reference started from"
         if gap.high < 0 and untrained - ours.mean() > max(TOLERANCE * abs(untrained), gap.high - gap.low):
             return "kept", "the model ends at a lower loss than the reference, which learned nothing"
         return "unclear", "the reference learned nothing that held: try more examples, or other steps or step size"
-    if gap.high <= TOLERANCE * learned:
+    if gap.mean <= TOLERANCE * learned and gap.high <= DOUBT * learned:
         return "kept", f"the model learns {'better than' if gap.high < 0 else 'as well as'} the reference"
     if gap.low <= 0 or gap.mean <= TOLERANCE * learned:
         return "unclear", "the gap may or may not matter: try more repeats or more examples"
@@ -70,6 +73,18 @@ def judged(model: list[Outcome], reference: list[Outcome], gap: Interval, *, sam
     if _is_more_accurate(model, reference):
         return "unclear", "the model ends at a higher loss than the reference, but is more accurate"
     return "lost", "the model ends at a clearly higher loss than the reference"
+
+
+def amount_learned(outcomes: list[Outcome], *, sampled: bool) -> float:
+    """The fall of the loss, or 0 if that is no more than the choice of examples could explain."""
+    finals = [each.final for each in outcomes]
+    fall = _untrained_loss(outcomes) - float(_losses(finals).mean())
+    return fall if fall > (_block_margin(finals) / 2 if sampled else 0) else 0.0
+
+
+def _untrained_loss(outcomes: list[Outcome]) -> float:
+    """A fall from a bad start to what a constant achieves is not counted as learning."""
+    return float(np.fmin(_initial_loss(outcomes), np.mean([each.final.constant_loss for each in outcomes])))
 
 
 def _losses(scores: list[Score]) -> Floats:

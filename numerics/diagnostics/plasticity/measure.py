@@ -1,5 +1,6 @@
 """`plasticity`: does a model still learn a new task as well as a reference does?"""
 
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -8,7 +9,13 @@ from torch import nn, optim
 
 from trainability.numerics.backend.descent.optimizers import OptimizerLike
 from trainability.numerics.backend.losses.recognition import LossLike
-from trainability.numerics.diagnostics.plasticity.comparison import judged, mean_accuracy, mean_loss, paired_gap
+from trainability.numerics.diagnostics.plasticity.comparison import (
+    amount_learned,
+    judged,
+    mean_accuracy,
+    mean_loss,
+    paired_gap,
+)
 from trainability.numerics.diagnostics.plasticity.experiment import Budget, Experiment, Outcome, open_experiment
 from trainability.numerics.diagnostics.plasticity.references import Reference, References
 from trainability.numerics.diagnostics.plasticity.result import Plasticity
@@ -62,8 +69,32 @@ def plasticity(
         return compared(experiment, references, ours, theirs)
 
 
+def plasticity_of_each(
+    models: Iterable[tuple[nn.Module, Progress]],
+    data: Any,
+    loss: LossLike,
+    eval_data: Any,
+    budget: Budget,
+    reference: Reference,
+) -> Iterator[Plasticity]:
+    """For checkpoints of one architecture. The reference trains once, and the first settles what all are judged on."""
+    references, random_targets = None, None
+    for model, progress in models:
+        with open_experiment(model, data, loss, eval_data, budget, random_targets) as experiment:
+            if references is None:
+                references, because = References(experiment, model, loss, reference), experiment.random_because
+                (ours,), theirs = outcomes_beside(experiment, [[Start()] * budget.repeats], 1, references, progress)
+            else:
+                ours = experiment.outcomes(
+                    [(Start(), each) for each in range(budget.repeats)], budget.repeats, progress
+                )
+            experiment.random_because, random_targets = because, bool(because)
+            found = compared(experiment, references, ours, theirs)
+        yield found
+
+
 def outcomes_beside(
-    experiment: Experiment, starts: Any, count: int, references: References, progress: Progress
+    experiment: Experiment, starts: Iterable[Iterable[Start]], count: int, references: References, progress: Progress
 ) -> tuple[list[list[Outcome]], list[Outcome]]:
     """Of `count` series of starts, each with one for every repeat, and of the references."""
     repeats = experiment.budget.repeats
@@ -89,8 +120,8 @@ def compared(experiment: Experiment, references: References, ours: list[Outcome]
         loss=mean_loss(scores, sampled=not because),
         reference_loss=mean_loss(others, sampled=not because),
         gap=gap,
-        accuracy=mean_accuracy(scores),
-        reference_accuracy=mean_accuracy(others),
+        accuracy=mean_accuracy(scores, experiment.held_out),
+        reference_accuracy=mean_accuracy(others, experiment.held_out),
         curve=np.array([each.online for each in ours]),
         reference_curve=np.array([each.online for each in theirs]),
         reference=references.description,
@@ -99,5 +130,6 @@ def compared(experiment: Experiment, references: References, ours: list[Outcome]
             f"{budget.repeats} repeats; {examples}"
         ),
         random_targets=bool(because),
+        reference_learned=amount_learned(theirs, sampled=not because) > 0,
         notes=tuple(filter(None, [note or experiment.task.objective.note])),
     )

@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -37,7 +38,7 @@ class References:
         self.is_drawn = not isinstance(given, nn.Module)
         """Whether each repeat has an initialisation of its own."""
         self.own_scale = False
-        self.description = "the factory's models" if self.is_drawn else "the given model"
+        self.description = "models fresh from the factory" if self.is_drawn else "the given model"
         # The first is made now, so that a reference that cannot be made fails before any training.
         if given is None:
             self._initialiser = Initialiser(experiment.task.model, experiment.rule.trained)
@@ -74,7 +75,10 @@ class References:
                 experiment.budget, optimizer=_optimizer_for(built, self._model, experiment.budget.optimizer)
             )
             loss, random = Copier(pairs, state=State.NONE)(self._loss), bool(experiment.random_because)
-            with open_experiment(built, experiment.task, loss, experiment.judged_on, budget, random) as own:
+            with (
+                _naming_the_reference(),
+                open_experiment(built, experiment.task, loss, experiment.judged_on, budget, random) as own,
+            ):
                 outcomes += own.outcomes(
                     [(Start(keeps_state=False), repeat) for repeat in group],
                     len(group),
@@ -97,6 +101,14 @@ class References:
             return built
         # A copy, since the function may return a model that the user holds.
         return copy.deepcopy(built).to(device)
+
+
+@contextmanager
+def _naming_the_reference() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"in the reference, {error}") from error
 
 
 def _after(progress: Progress, before: int, count: int, label: str, done: float, total: float) -> None:

@@ -39,7 +39,14 @@ class Plasticity:
     training: str
     """The optimiser and the budget, in words."""
     random_targets: bool
+    reference_learned: bool
+    """If not, as under random labels, the losses on the examples judged say little."""
     notes: tuple[str, ...] = ()
+
+    @property
+    def training_loss(self) -> float:
+        """The model's mean loss on its batches over the last tenth of the steps."""
+        return _late(self.curve)
 
     def to_dict(self) -> dict[str, float]:
         """For a logger: what was measured, as plain floats."""
@@ -76,7 +83,7 @@ class Plasticity:
         return figure
 
     def __repr__(self) -> str:
-        rows = [f"  {name.replace('_', ' '):<20}{each:.3g}" for name, each in self._intervals().items()]
+        rows = [f"  {name.replace('_', ' '):<20}{each:#.3g}" for name, each in self._intervals().items()]
         return "\n".join([self._headline(), *rows, *self._remarks()])
 
     def _repr_html_(self) -> str:
@@ -86,12 +93,16 @@ class Plasticity:
         return f"Plasticity {self.verdict}: {self.reason}."
 
     def _remarks(self) -> list[str]:
-        return [
-            f"Reference: {self.reference}.",
-            f"Training: {self.training}.",
-            *(f"Note: {each}." for each in self.notes),
-        ]
+        lines = [f"Reference: {self.reference}.", f"Training: {self.training}."]
+        if not self.reference_learned and not math.isnan(self.gap.low):
+            ours, theirs = self.training_loss, _late(self.reference_curve)
+            lines.append(f"On their last batches, the model's loss was {ours:.3g} and the reference's {theirs:.3g}.")
+        return lines + [f"Note: {each}." for each in self.notes]
 
     def _intervals(self) -> dict[str, Interval]:
         accuracies = [name for name in ("accuracy", "reference_accuracy") if getattr(self, name).runs]
         return {name: getattr(self, name) for name in ("loss", "reference_loss", "gap", *accuracies)}
+
+
+def _late(curve: Floats) -> float:
+    return float(curve[:, -math.ceil(curve.shape[1] / 10) :].mean())

@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 import trainability as tr
+from trainability.numerics.quantities import SCOPE_OF_READINESS
 
 FACTORY = """
 from torch import nn
@@ -62,6 +63,27 @@ def test_the_table_ranks_and_keeps_names_as_text(run):
     assert out.index("alive") < out.index("dead") and "readiness" not in out
 
 
+def test_it_ranks_by_plasticity_where_readiness_prefers_a_bad_start(run, models):
+    inputs = torch.randn(300, 2)
+    data = inputs, (inputs[:, 0] > 0).long() + (inputs[:, 1] > 0)
+    np.savez("data.npz", inputs=data[0], labels=data[1])
+    models["[red]dead.pt"][2].bias.data[0] = 1.2
+    torch.save(models["[red]dead.pt"].state_dict(), "[red]dead.pt")
+    options = "--optimizer", "sgd", "--lr", "0.3", "--steps", "90", "--batch-size", "16", "--diagnostic", "plasticity"
+    document = json.loads(run(*options, "--json")[1])
+    assert document["training"].startswith("SGD at step size 0.3, 90 steps of 16")
+    factory = runpy.run_path("net.py")["build"]
+    for row, model in zip(document["checkpoints"], models.values(), strict=True):
+        expected = tr.plasticity(model, data, "cross_entropy", torch.optim.SGD, 0.3, 16, 90, factory)
+        assert row["plasticity"]["gap"] == pytest.approx(vars(expected.gap), abs=1e-4)
+    assert row["plasticity"]["verdict"] == "lost"
+    _, out, _ = run()
+    assert out.index("alive") < out.index("dead") < out.index("Adam at step size 0.001, 300 steps of 32")
+    assert out.count(SCOPE_OF_READINESS) == 1
+    _, out, _ = run("--rank-by", "readiness")
+    assert out.index("dead") < out.index("alive") < out.index(SCOPE_OF_READINESS) and "Adam" not in out
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -70,6 +92,9 @@ def test_the_table_ranks_and_keeps_names_as_text(run):
         (["--model", "net.py"], "FILE.py:FUNCTION"),
         (["--data", "net.py"], "must be a .npz"),
         (["--loss", "mse"], "output of shape (3,)"),
+        (["--optimizer", "adamm"], "did you mean 'adam'"),
+        (["--rank-by", "plastic"], "did you mean 'plasticity'"),
+        (["--steps", "0"], "steps must be at least 1"),
         (["--device", "abacus"], "device 'abacus'"),
     ],
 )
