@@ -36,8 +36,6 @@ class Batching(TorchFunctionMode):
                 # Older versions of torch cannot look inside attention, whose gradients then take the general route.
                 if hasattr(torch.overrides, "redispatch_function"):
                     return torch.overrides.redispatch_function(func, types, args, kwargs)
-        if self.mapped and func is torch._pack_padded_sequence:
-            raise NotImplementedError("packed sequences cannot be mapped")
         if self.mapped and func is functional.linear:
             return _linear(*args, **kwargs)
         if self.mapped and (func in CELLS or func in LAYERS):

@@ -46,6 +46,23 @@ def paired_gap(scores: list[Score], others: list[Score], *, sampled: bool, drawn
     return _interval(gaps, float(luck), _block_margin(scores, others) if sampled else 0)
 
 
+def share_closed(before: list[Score], after: list[Score], goal: list[Score], *, sampled: bool) -> Interval:
+    """(before − after)/(before − goal), by the delta method, which needs a denominator that is clearly not zero."""
+    gap, gain = (float(np.mean(_losses(before) - _losses(others))) for others in (goal, after))
+    share = gain / gap
+    if not math.isfinite(share):
+        return Interval(share, math.nan, math.nan, len(after))
+    expected = [
+        start._replace(
+            loss=start.loss + share * (end.loss - start.loss),
+            loss_terms=start.loss_terms + share * (end.loss_terms - start.loss_terms),
+        )
+        for start, end in zip(before, goal, strict=True)
+    ]
+    error = paired_gap(expected, after, sampled=sampled)
+    return Interval(share, share + error.low / gap, share + error.high / gap, len(after))
+
+
 def judged(model: list[Outcome], reference: list[Outcome], gap: Interval, *, sampled: bool) -> tuple[Verdict, str]:
     """The verdict, and the reason for it."""
     ours, theirs = (_losses([each.final for each in outcomes]) for outcomes in (model, reference))

@@ -1,15 +1,17 @@
 """Training copies from any starting points on shared batches, and judging them on examples held out."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from trainability.numerics.arguments import non_negative, whole_number
+from trainability.numerics.backend.additivity import FAILURES
 from trainability.numerics.backend.data.batch import MissingLabels
 from trainability.numerics.backend.data.examples import cached, unlabelled
 from trainability.numerics.backend.descent.optimizers import OptimizerLike, UpdateRule
@@ -61,12 +63,16 @@ class Outcome(NamedTuple):
     final: Score
     initial: Score | None
     """Before training. Only the first repeat has it."""
+    on_kept: tuple[Score, Score] | None
+    """On the data to keep, if there is any: before training and after."""
 
 
 class Experiment:
     def __init__(self, task: Task, judged_on: Task | None, budget: Budget, random_because: str | None) -> None:
         """`judged_on` has the examples that copies are judged on, unless they are to be held out from the task's."""
         self.task, self.judged_on, self.budget, self.random_because = task, judged_on, budget, random_because
+        self.keep: Task | None = None
+        """Other data, on which each copy is judged too."""
         self.rule = UpdateRule(task.model, budget.optimizer, budget.lr)
         self._training = self._judging = task
         if random_because:
@@ -81,26 +87,38 @@ class Experiment:
 
     def outcomes(self, starts: Iterable[tuple[Start, int]], count: int, progress: Progress) -> list[Outcome]:
         """For `count` starts, each with the number of its repeat. Those of one repeat see the same batches."""
-        seed, judged_rows, initial = self.budget.seed, [], []
+        seed, judged_rows, before = self.budget.seed, [], []
 
         def runs() -> Iterator[Run]:
             for number, (start, repeat) in enumerate(starts):
                 with holding(self.task.model, start.tensors):
                     rows, held_out, size = self._rows_for(repeat)
-                    initial.append(None if repeat else score(self._judging, held_out, seed, may_diverge=False))
+                    initial = None if repeat else score(self._judging, held_out, seed, may_diverge=False)
+                    before.append((initial, self._on_kept()))
                 judged_rows.append(held_out)
                 batches = shuffled_batches(rows, self.budget.steps, size, generator(seed, Purpose.TRAINING, repeat))
                 yield Run(start, batches, derived_seed(seed, Purpose.ROLLOUTS, repeat), number)
 
-        judge: Callable[[Run], Score] = lambda run: score(self._judging, judged_rows[run.number], seed)  # noqa: E731
-        trained = train_copies(self._training, self.rule, runs(), judge, progress, count)
-        for each in trained:
-            if not math.isfinite(each.online[0]) or each.judged is None or math.isinf(each.judged.loss):
-                require_finite_data(self.task, self.judged_on)
-                break
-        return [
-            Outcome(each.online, each.judged or diverged(), first) for each, first in zip(trained, initial, strict=True)
-        ]
+        def judge(run: Run) -> tuple[Score, Score | None]:
+            return score(self._judging, judged_rows[run.number], seed), self._on_kept()
+
+        outcomes, trained = [], train_copies(self._training, self.rule, runs(), judge, progress, count)
+        for (online, judged), (initial, kept) in zip(trained, before, strict=True):
+            final, kept_after = judged or (diverged(), None)
+            outcomes.append(Outcome(online, final, initial, kept and (kept, kept_after or diverged())))
+        if any(math.isinf(each.loss) for outcome in outcomes for each in (outcome.final, *(outcome.on_kept or ()))):
+            require_finite_data(self.task, self.judged_on, self.keep)
+        return outcomes
+
+    def training_rows(self, most: int) -> Rows:
+        """Of the user's data: a random sample, with none that is held out."""
+        return self.task.sample(most, self.budget.seed) if self.random_because else self._sample(self._rows, most)
+
+    def _sample(self, rows: Rows, most: int) -> Rows:
+        return generator(self.budget.seed, Purpose.HELD_OUT, 1).permutation(rows)[:most]
+
+    def _on_kept(self) -> Score | None:
+        return self.keep and score(self.keep, self._sample(np.arange(self.keep.size), MOST_HELD_OUT), self.budget.seed)
 
     def _rows_for(self, repeat: int) -> tuple[Rows, Rows, int]:
         """The rows to train on, those to judge on, and how many make a batch."""
@@ -134,19 +152,26 @@ def open_experiment(
             because = "the loss can be negative"
         if task.size <= 2 * budget.repeats * budget.steps * (budget.batch_size or task.size) and _is_fixed(task):
             task.examples = cached(task.examples)
-        yield Experiment(task, None if eval_data is None or because else beside(task, eval_data), budget, because)
+        yield Experiment(
+            task, None if eval_data is None or because else beside(task, eval_data, "eval_data"), budget, because
+        )
 
 
-def beside(task: Task, data: Any) -> Task:
-    """The same model and loss on other data."""
+def beside(task: Task, data: Any, name: str) -> Task:
+    """The same model and loss on other data, which an error calls by this `name`."""
     # Its own augmentations must not draw from the user's generators either.
     with seeded(0) as generators:
         other = Task(task.model, data if isinstance(data, Task) else task.model.follow(data), task.objective)
         other.traits, other.arguments.offers_labels = task.traits, task.arguments.offers_labels
         generators.intercepted = 0
-        other.take(other.trial_rows)
+        batch = other.take(other.trial_rows)
     if generators.intercepted:
         task.model.keep_intercepting()
+    try:
+        with torch.no_grad(), holding(task.model, {}):
+            other.loss(batch)
+    except FAILURES as error:
+        raise ValueError(f"the model or the loss failed on {name}: {error}") from error
     return other
 
 

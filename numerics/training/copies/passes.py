@@ -20,6 +20,8 @@ from trainability.numerics.backend.model.functional import Weights
 from trainability.numerics.seeding import Generators, intercepting
 
 _LEAST_POOLED = 2**15
+_UNMAPPED = (functional.embedding_bag, torch._weight_norm, torch._pack_padded_sequence)
+"""vmap would warn, and take these one copy at a time."""
 
 
 class Passes:
@@ -55,7 +57,7 @@ class _Kernels(TorchFunctionMode):
             functional.dropout: self._dropout,
             torch.dropout: lambda input, p, train: self._dropout(input, p, train),
             functional.scaled_dot_product_attention: self._attention,
-            **({} if mapped else {functional.max_pool2d: _max_pool}),
+            **(dict.fromkeys(_UNMAPPED, _refuse) if mapped else {functional.max_pool2d: _max_pool}),
         }
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -103,6 +105,10 @@ class _Kernels(TorchFunctionMode):
         blind = bias.isneginf().all(-1, keepdim=True)
         shares = (scores + bias.masked_fill(blind, 0).to(scores.dtype)).softmax(-1)
         return (self._dropout(shares, dropout_p) @ value).masked_fill(blind, 0)  # type: ignore[operator]
+
+
+def _refuse(*args: Any, **kwargs: Any) -> None:
+    raise NotImplementedError("this operation is not mapped")
 
 
 def _max_pool(input: Tensor, *args: Any, return_indices: bool = False, **kwargs: Any) -> Tensor | None:
