@@ -2,17 +2,19 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, optim
 
+from trainability.numerics.backend.descent.applying import accumulate, descend
+from trainability.numerics.backend.descent.optimizer_state import clear, fuse, moments_of, paced
 from trainability.numerics.backend.model.copying.copier import Copier, State
 from trainability.numerics.backend.model.functional import FunctionalModel, Weights
-from trainability.numerics.backend.model.hooks import GradientHooks, has_step_hooks
-from trainability.numerics.seeding import intercepting
+from trainability.numerics.backend.model.hooks import GradientHooks, has_step_hooks, wrap_step_hooks
+from trainability.numerics.seeding import intercepting, self_intercepting
 
 DEFAULT_LR = 1e-3
 OptimizerLike = optim.Optimizer | Callable[..., optim.Optimizer]
@@ -20,7 +22,17 @@ Gradient = Callable[[], tuple[Tensor, Weights]]
 Step = Callable[[Gradient], None]
 
 # These treat each number alone, so one of them can drive a whole stack of rollouts.
-_ELEMENTWISE = (optim.SGD, optim.Adam, optim.AdamW, optim.Adamax, optim.RMSprop, optim.Adagrad, optim.Adadelta)
+_ELEMENTWISE = (
+    optim.SGD,
+    optim.Adam,
+    optim.AdamW,
+    optim.Adamax,
+    optim.NAdam,
+    optim.RAdam,
+    optim.RMSprop,
+    optim.Adagrad,
+    optim.Adadelta,
+)
 # Lightning's, Fabric's and Accelerate's. They add loss scaling and gradient accumulation, but no rule of their own.
 _WRAPPERS = {"LightningOptimizer", "_FabricOptimizer", "AcceleratedOptimizer"}
 
@@ -93,15 +105,17 @@ class UpdateRule:
         Hooks may read the weights from the model, which must therefore be using them, here and during a step.
         """
         if self.plain_lr is not None:
-            return lambda gradient: _descend(weights, gradient()[1], self._lr)
+            return lambda gradient: descend(weights, gradient()[1], self._lr)
         optimizer, hooks = self._fresh_training(weights)
         if optimizer is not None:
             optimizer = optimizer if keeps_state else self._without_state(optimizer, weights)
             for name, mask in (forgotten or {}).items():
-                for moment in _moments(optimizer, weights[name]):
+                for moment in moments_of(optimizer, weights[name]):
                     moment.masked_fill_(mask, 0)
-            _fuse(optimizer)
-        settings = _paced(optimizer, *self._pacing) if optimizer is not None and self._pacing else iter(())
+            fuse(optimizer)
+        # The user's own code may add noise. Where that code is only hooks, torch's step need not be slowed for it.
+        watched = not self.stacks and not (optimizer is None or _watch_hooks_alone(optimizer))
+        settings = paced(optimizer, *self._pacing) if optimizer is not None and self._pacing else iter(())
 
         def step(gradient: Gradient) -> None:
             next(settings, None)
@@ -109,7 +123,7 @@ class UpdateRule:
             def closure() -> Any:
                 with torch.enable_grad():
                     loss, parts = gradient()
-                _accumulate(weights, parts, hooks)
+                accumulate(weights, parts, hooks)
                 return loss
 
             if isinstance(optimizer, optim.LBFGS):
@@ -118,12 +132,9 @@ class UpdateRule:
                 return
             closure()
             if optimizer is None:
-                _descend(
-                    weights, {name: each.grad for name, each in weights.items() if each.grad is not None}, self._lr
-                )
+                descend(weights, {name: each.grad for name, each in weights.items() if each.grad is not None}, self._lr)
                 return
-            # The user's own code may add noise.
-            with intercepting(not self.stacks):
+            with intercepting(watched):
                 optimizer.step()
 
         return step
@@ -142,62 +153,19 @@ class UpdateRule:
         parameters, optimizer = self._model.parameters, self._template.optimizer
         pairs = [(parameters[name], each) for name, each in (parameters | weights).items()]
         for parameter, weight in list(pairs) if optimizer is not None else ():
-            pairs += [(each, torch.empty_like(weight).copy_(each)) for each in _moments(optimizer, parameter)]
+            pairs += [(each, torch.empty_like(weight).copy_(each)) for each in moments_of(optimizer, parameter)]
         return Copier(pairs, shared=self._model.as_written.modules(), state=State.ALL)(self._template)
 
     def _without_state(self, optimizer: optim.Optimizer, weights: Weights) -> optim.Optimizer:
         given, lr = self._given
         if isinstance(given, optim.Optimizer):
-            _clear(optimizer)
+            clear(optimizer)
         elif not self.stacks:
             # Built anew, since it may note the weights that it starts from.
             with intercepting(True):
                 optimizer = unwrapped(_live(self._model, weights, given, lr)) or optimizer
             _set_step(optimizer, lr)
         return optimizer
-
-
-def _moments(optimizer: Any, weight: Tensor) -> list[Tensor]:
-    """The state that has a number for each entry of the weight."""
-    state = optimizer.state.get(weight, {})
-    return [
-        each for key, each in state.items() if torch.is_tensor(each) and each.shape == weight.shape and key != "step"
-    ]
-
-
-def _clear(optimizer: optim.Optimizer) -> None:
-    if isinstance(optimizer, optim.Adagrad):  # Its constructor makes the state, and its steps do not.
-        for state in optimizer.state.values():
-            state["step"].zero_()
-            state["sum"].fill_(optimizer.defaults["initial_accumulator_value"])
-        return
-    optimizer.state.clear()
-    for inner in vars(optimizer).values():
-        if isinstance(inner, optim.Optimizer):
-            _clear(inner)
-
-
-def _paced(optimizer: optim.Optimizer, factors: Sequence[float], beta1: Callable[[float], float]) -> Iterator[None]:
-    """Each `next` sets the optimiser for its next step."""
-    sizes = [(group, group["lr"]) for group in optimizer.param_groups if group.get("lr") is not None]
-    for group in (group for group in optimizer.param_groups if "betas" in group):
-        group["betas"] = (beta1(float(group["betas"][0])), *group["betas"][1:])
-    for factor in factors:
-        for group, lr in sizes:
-            group["lr"] = lr * factor
-        yield
-
-
-def _fuse(optimizer: optim.Optimizer) -> None:
-    """On a CPU, torch's fused Adam takes the same step several times faster than its default."""
-    for group in optimizer.param_groups if type(optimizer) in (optim.Adam, optim.AdamW) else ():
-        plain = not (group["capturable"] or group["differentiable"])
-        if plain and all(each.is_cpu and _is_dense(each) for each in group["params"]):
-            group.update(fused=True, foreach=False)
-
-
-def _is_dense(weight: Tensor) -> bool:
-    return weight.is_contiguous() or weight.is_contiguous(memory_format=torch.channels_last)
 
 
 def _live(
@@ -220,10 +188,19 @@ def unwrapped(optimizer: Any) -> optim.Optimizer | None:
     return optimizer
 
 
+def _has_own_step(optimizer: optim.Optimizer) -> bool:
+    """Whether its `step` was replaced, and not by a scheduler, which only notes the call."""
+    return "step" in vars(optimizer) and not hasattr(optimizer.step, "_wrapped_by_lr_sched")
+
+
 def _has_hooks(optimizer: optim.Optimizer) -> bool:
-    """A `step` that was replaced counts as one, unless a scheduler did it, only to note the call."""
-    replaced = "step" in vars(optimizer) and not hasattr(optimizer.step, "_wrapped_by_lr_sched")
-    return replaced or has_step_hooks(optimizer)
+    return _has_own_step(optimizer) or has_step_hooks(optimizer)
+
+
+def _watch_hooks_alone(optimizer: optim.Optimizer) -> bool:
+    """Give each hook an interception of its own, if nothing else in a step can draw random numbers."""
+    is_torchs = type(optimizer).__module__.startswith("torch.optim.") and not _has_own_step(optimizer)
+    return is_torchs and wrap_step_hooks(optimizer, self_intercepting)
 
 
 def _require_usable(optimizer: optim.Optimizer, model: FunctionalModel) -> None:
@@ -255,34 +232,3 @@ def _require_own_memory(model: FunctionalModel) -> None:
     for (start, length, name), (following, _, other) in pairwise(spans):
         if following < start + length and (name in model.weights or other in model.weights):
             raise ValueError(f"{name} and {other} are two parameters over the same memory: tie them by using one twice")
-
-
-@torch.no_grad()
-def _accumulate(weights: Weights, gradient: Weights, hooks: dict[str, GradientHooks]) -> None:
-    """Set each `.grad` as a backward pass would. Hooks see the whole mini-batch's gradient, not a chunk's."""
-    if not hooks:
-        for name, weight in weights.items():
-            weight.grad = _laid_out_like(weight, gradient[name]) if name in gradient else None
-        return
-    for weight in weights.values():
-        weight.grad = None
-    with intercepting(True):
-        for name, weight in reversed([each for each in weights.items() if each[0] in gradient]):
-            # Autograd may give two weights one tensor, and a hook may write to it.
-            part, (on_gradient, after_accumulation) = gradient[name].clone(), hooks.get(name, ([], []))
-            for hook in on_gradient:
-                part = part if (changed := hook(part)) is None else changed
-            weight.grad = _laid_out_like(weight, part.to(weight.dtype))
-            for hook in after_accumulation:
-                hook(weight)
-
-
-def _laid_out_like(weight: Tensor, part: Tensor) -> Tensor:
-    """A fused optimiser reads both as flat memory."""
-    return part if part.stride() == weight.stride() else torch.empty_like(weight).copy_(part)
-
-
-@torch.no_grad()
-def _descend(weights: Weights, gradient: Weights, lr: float) -> None:
-    for name, part in gradient.items():
-        weights[name].sub_(part, alpha=lr)

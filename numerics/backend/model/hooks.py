@@ -42,6 +42,13 @@ def gradient_hooks(*weights: Tensor) -> GradientHooks:
     )
 
 
+def wrap_step_hooks(optimizer: optim.Optimizer, wrap: Callable[[Any], Any]) -> bool:
+    """Replace each of the optimiser's own hooks. Returns whether those are all, with no global one beside them."""
+    for table in optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks:
+        table.update({key: wrap(hook) for key, hook in table.items()})
+    return not (_global_optimizer_pre_hooks or _global_optimizer_post_hooks)
+
+
 def has_step_hooks(optimizer: optim.Optimizer) -> bool:
     own = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
     return bool(own or _global_optimizer_pre_hooks or _global_optimizer_post_hooks)

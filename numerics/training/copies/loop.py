@@ -17,7 +17,7 @@ from trainability.numerics.backend.tensors import all_finite
 from trainability.numerics.batches import Rows
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.quantities import Floats
-from trainability.numerics.training.copies.passes import Passes
+from trainability.numerics.training.copies.passes import Passes, training_loss
 from trainability.numerics.training.copies.runs import Judged, Run, Trained, holding
 from trainability.numerics.training.copies.stacks import StackedGradient, Stacking
 
@@ -129,8 +129,7 @@ def _alone(task: Task, rule: UpdateRule, run: Run, report: Callable[[float], Non
         if len(rows) * task.traits.example_bytes > ONE_BATCH_BYTES and not task.indivisible:
             value, parts = task.loss_and_gradient(weights, map(task.take, task.chunks(rows=rows)), keep_state=True)
         else:
-            batch = task.take(rows)
-            loss, parts = passes(lambda: task.loss(batch, keep_state=True)[0], weights)
+            loss, parts = passes(partial(training_loss, task, task.take(rows)), weights)
             value = loss.item()
         if math.isnan(online[taken]):  # L-BFGS asks again within a step.
             online[taken] = value
