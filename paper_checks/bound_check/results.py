@@ -2,11 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from trainability.numerics import display
 from trainability.numerics.smooth.step import Step
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 USUAL_ARGUMENTS = ("strength", "reliability", "smoothness", "lr")
 
@@ -117,6 +122,16 @@ class BoundCheck:
             "tightest": self.tightest and self.tightest.to_dict(),
             "counterexample": self.counterexample and self.counterexample.to_dict(),
         }
+
+    def to_frame(self) -> "DataFrame":
+        """A row for the tightest case and one for the counterexample, as far as there are any."""
+        columns = ["value", "relation", "bound", "slack", *USUAL_ARGUMENTS, "horizon"]
+        cases = {"tightest": self.tightest, "counterexample": self.counterexample}
+        rows = {name: [case.problem.family, *attrgetter(*columns)(case)] for name, case in cases.items() if case}
+        return display.frame(rows, "case", ["family", *columns])
+
+    def _repr_html_(self) -> str:
+        return display.html([repr(self).splitlines()[0], self.to_frame()])
 
     def __repr__(self) -> str:
         if self.counterexample:
