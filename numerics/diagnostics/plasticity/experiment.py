@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from trainability.numerics.arguments import non_negative, whole_number
-from trainability.numerics.backend.additivity import FAILURES
 from trainability.numerics.backend.data.batch import MissingLabels
 from trainability.numerics.backend.data.examples import cached, unlabelled
 from trainability.numerics.backend.descent.optimizers import OptimizerLike, UpdateRule
@@ -19,6 +18,7 @@ from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.losses.recognition import LossLike
 from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import all_finite, identical
+from trainability.numerics.backend.trial.additivity import FAILURES
 from trainability.numerics.batches import Rows
 from trainability.numerics.diagnostics.gain import MOST_DRAWS
 from trainability.numerics.diagnostics.plasticity.random_targets import AllOutputs, RandomTargets
