@@ -31,7 +31,7 @@ def verify(
     """Check these claims, given one by one or as a list, or else all of them.
 
     A claim is an id of the ledger, or your own: a `Proposition` or an `Answer` of `tr.proofs`, or "FILE.py:NAME".
-    With `results`, a folder that `bench` wrote, the paper's empirical claims on that testbed join the ledger.
+    With `results`, a folder that `bench` wrote, the empirical claims on that testbed join the ledger.
     With `report`, the name of an HTML file, they are also written up as one self-contained page.
 
     >>> verify("strength-ceiling")

@@ -23,7 +23,7 @@ def command(
     latex: Annotated[bool, typer.Option("--latex", help="Print each CLAIM as LaTeX, and nothing else.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")] = False,
     results: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Also judge the paper's empirical claims from a bench folder.")
+        Path | None, typer.Option(metavar="DIR", help="Also judge the empirical claims from a bench folder.")
     ] = None,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Also write one page with the proofs, pictures and tables.")

@@ -1,1 +1,1 @@
-"""What a reader gets: the results object, tables, figures, and verdicts on the paper's claims."""
+"""What a reader gets: the results object, tables, figures, and verdicts on the empirical claims."""

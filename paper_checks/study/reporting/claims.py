@@ -1,4 +1,4 @@
-"""The paper's empirical claims, judged by paired intervals from the measurements in a results folder."""
+"""The empirical claims, the paper's and ours, judged by paired intervals from the measurements in a results folder."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from trainability.numerics.quantities import Columns
 from trainability.paper_checks.study.reporting.results import load_results
 from trainability.paper_checks.study.scoring.paper import BASELINES, READINESS, TABLE_2
 from trainability.paper_checks.study.scoring.ranking import run_accuracies
+from trainability.paper_checks.study.scoring.theorem_range import ALPHA, accuracy_between
 from trainability.paper_checks.study.storage.arrays import StudyArrays, of_remedy
 
 EmpiricalVerdict = Literal["reproduced", "not reproduced", "inconclusive"]
@@ -27,6 +28,7 @@ _MEANINGS = {
     "readiness-ranks-best": "readiness ranks checkpoints best",
     "readiness-best-on-little-data": "it stays best on few examples",
     "gains-rise-then-fall": "gains rise with training, then fall",
+    "readiness-ranks-within-range": "it ranks better where the bound applies",
 }
 
 
@@ -61,15 +63,15 @@ def judge(study: StudyArrays, data_name: str) -> list[EmpiricalClaim]:
         f"{settings.optimizer} step {settings.train_lr:g}."
     )
 
-    def claim(name: str, statement: str, margins: Margins, aside: str = "") -> EmpiricalClaim:
+    def claim(name: str, statement: str, margins: Margins, aside: str = "", origin: str = "paper") -> EmpiricalClaim:
         if settings.remedies[0] == "none":
             verdict, evidence = verdict_of(margins), f"{scale} {_evidence(margins)}{aside}"
         else:
             verdict, evidence = "inconclusive", "The paper trains without a remedy, and this folder has no such runs."
         statement = f"On {settings.title}, {statement}"
-        return EmpiricalClaim(f"{settings.testbed}-{name}", "paper", statement, verdict, evidence, _MEANINGS[name])
+        return EmpiricalClaim(f"{settings.testbed}-{name}", origin, statement, verdict, evidence, _MEANINGS[name])
 
-    return [
+    claims = [
         claim(
             "readiness-ranks-best",
             "readiness ranks checkpoints by gain better than the rank metrics and the active fraction, at each k.",
@@ -87,6 +89,13 @@ def judge(study: StudyArrays, data_name: str) -> list[EmpiricalClaim]:
             _rise_and_fall(cells, settings.steps),
         ),
     ]
+    if ALPHA in cells and 1 in settings.steps:
+        statement = (
+            "readiness ranks the one-step gain better than chance among checkpoints with ηβ/R < 1, "
+            "and better than it does on the other pairs. β is the local estimate."
+        )
+        claims.append(claim("readiness-ranks-within-range", statement, *_within_range(cells), origin="ours"))
+    return claims
 
 
 def verdict_of(margins: Mapping[str, Interval]) -> EmpiricalVerdict:
@@ -109,6 +118,12 @@ def _leads(
         for name in present
         for k in steps
     }
+
+
+def _within_range(cells: Columns) -> tuple[Margins, str]:
+    (inside, pairs), (outside, others) = accuracy_between(cells, 1, 0, 1), accuracy_between(cells, 1, 1, np.inf)
+    margins = {"lead over chance": t_interval(inside - 0.5), "lead over the other pairs": t_interval(inside - outside)}
+    return margins, f" Pairs within the range: {pairs.sum():,.0f}; others: {others.sum():,.0f}."
 
 
 def _rise_and_fall(cells: Columns, steps: tuple[int, ...]) -> Margins:
