@@ -107,7 +107,7 @@ def certificates(every: int) -> None:
     found, start = 0, time.perf_counter()
     for line, known, equations in tasks:
         derivation = Derivation(known, equations)
-        with suppress(OutOfTime), within(10):
+        with suppress(OutOfTime), within(3):
             derivation.show(line, QUICK)
         if line not in derivation.known:
             print(f"not found: {written(line).text[:100]}", flush=True)

@@ -50,7 +50,7 @@ _CERTIFICATES = (
 
 def latex_of(statement: WrittenStatement, environment: str = "theorem") -> str:
     """Formulas are set inline, where long ones can break."""
-    parts = [rf"\begin{{{environment}}}[{text(statement.title)}]"]
+    parts = [rf"\begin{{{environment}}}[{{{text(statement.title)}}}]"]
     parts += [f"Take any {text('; '.join(statement.letters))}."] if statement.letters else []
     parts += _defined(each for each in statement.definitions if each.in_statement)
     parts += ["Assume", *_numbered(statement.assumptions), "Then"] if statement.assumptions else []

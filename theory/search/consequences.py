@@ -19,7 +19,7 @@ from trainability.theory.checker.language.notation import (
 )
 from trainability.theory.checker.language.substitution import substitute
 from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Rejected, Term, as_term
-from trainability.theory.search.certificates.finding import BY_PRODUCTS, CHEAP, QUICK, Attempt, Finder
+from trainability.theory.search.certificates.finding import BY_PRODUCTS, CHEAP, QUICK, Attempt
 from trainability.theory.search.certificates.generators import is_quadratic_form
 from trainability.theory.search.certificates.words import factors_of, ordered, universal, unused_names, walk, words_in
 from trainability.theory.search.derivation import Attempts, Derivation
@@ -188,7 +188,7 @@ class Prover:
         squares = [term for term in walk(self._symmetries) if term.op == "symbol" and term.shape == line.shape]
         for matrix in (each for each in squares if each not in derivation.symmetric):
             symmetric = equal(matrix, (matrix + matrix.T) / 2)
-            found = Finder(symmetric, self._symmetries, (), ()).find(CHEAP[1])
+            found = Derivation(self._symmetries).finder(symmetric).find(CHEAP[1])
             if found and derivation.have(symmetric, found.certificate, []):
                 derivation.symmetric[matrix] = symmetric
 

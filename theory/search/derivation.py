@@ -16,6 +16,7 @@ from trainability.theory.checker.language.terms import RELATIONS, SCALAR, Reject
 from trainability.theory.checker.proofs import Algebra, Application, Cases, Instance, Statement, Step
 from trainability.theory.checker.rules import Context
 from trainability.theory.search.certificates.finding import ABSURD, CHEAP, QUICK, Attempt, Finder, Found
+from trainability.theory.search.certificates.variables import Centre, Variables
 from trainability.theory.search.certificates.words import walk
 from trainability.theory.search.certificates.writing import spelled_out
 
@@ -42,14 +43,14 @@ class Derivation:
                 needed |= needs
         return kept[::-1], needed
 
-    def finder(self, line: Term) -> Finder:
-        return Finder(line, self.known, self.equations, self.symmetric)
+    def finder(self, line: Term, centre: Centre | None = None) -> Finder:
+        return Finder(line, self.known, Variables(self.known, self.equations, self.symmetric, centre or {}))
 
-    def directly(self, line: Term, attempts: Attempts) -> bool:
+    def directly(self, line: Term, attempts: Attempts, centre: Centre | None = None) -> bool:
         """Show the line by one certificate, once it is multiplied by something positive if need be."""
         if line in self.known:
             return True
-        finder = self.finder(line)
+        finder = self.finder(line, centre)
         for attempt in attempts:
             found = None
             # No one attempt may use up the time of those after it.

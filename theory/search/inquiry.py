@@ -2,16 +2,18 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from fractions import Fraction
 from typing import Any
 
 from trainability.theory.checker.deadline import OutOfTime, seconds_left, within
 from trainability.theory.checker.language.printing import is_property, written
+from trainability.theory.checker.language.substitution import Symbol
 from trainability.theory.checker.language.terms import SCALAR, Rejected, Term
 from trainability.theory.checker.legibility import require_legible
 from trainability.theory.checker.proofs import Gathering, Statement, Step, Theorem
 from trainability.theory.checker.rules import check
 from trainability.theory.search.answers import Answer
-from trainability.theory.search.certificates.finding import ABSURD, QUICK, THOROUGH
+from trainability.theory.search.certificates.finding import ABSURD, CENTRED, QUICK, THOROUGH
 from trainability.theory.search.certificates.words import summable, walk
 from trainability.theory.search.certificates.writing import spelled_out
 from trainability.theory.search.consequences import Prover
@@ -49,15 +51,19 @@ class Inquiry:
         if not self._example:
             if self._briefly(self._is_contradictory, QUICK):
                 return self._contradictory("The checker accepted a proof of −1 ≥ 0 from them")
-            self._example = meeting.by_z3(self._seconds / 4) or self._briefly(meeting.by_evolution)
+            self._example = self._briefly(meeting.by_descent) or meeting.by_z3(self._seconds / 4)
         if meeting.none_exists:
             return self._contradictory("z3 finds that no numbers meet them")
         if not self._example and self._briefly(self._is_contradictory, THOROUGH):
             return self._contradictory("The checker accepted a proof of −1 ≥ 0 from them")
         if self._briefly(self._is_proved, QUICK, share=1 / 2):
             return self._proved()
+        if found := self._briefly(against.by_descent):
+            return self._refuted(found)
+        if self._briefly(self._is_proved_around, against.centres(), share=1 / 2):
+            return self._proved()
         self._briefly(self._find_remainder)
-        if found := self._briefly(against.by_evolution) or against.by_z3(min(self._seconds / 8, 1.5)):
+        if found := against.by_z3(min(self._seconds / 8, 1.5)):
             return self._refuted(found)
         if against.none_exists:
             self._notes.append("z3 finds no counterexample possible, but gives no certificate.")
@@ -88,6 +94,13 @@ class Inquiry:
                 return False
         self._theorem = self._checked(self._prover, self._proposition.statement, self._wanted)
         return self._theorem is not None
+
+    def _is_proved_around(self, centres: list[dict[str, Fraction]]) -> bool:
+        for values in centres:
+            centre = {Symbol(name)(): value for name, value in values.items()}
+            if any(centre.values()) and self._prover.derivation.directly(self._stuck, CENTRED, centre):
+                return self._is_proved(QUICK)
+        return False
 
     def _checked(self, prover: Prover, statement: Statement, lines: Any) -> Theorem | None:
         """Under any distribution if the checker accepts that, and otherwise for finitely many outcomes."""

@@ -1,10 +1,11 @@
 """The certificate of one line, by attempts of growing size."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
 from itertools import combinations_with_replacement
+from math import prod
 from operator import mul
 from typing import Literal
 
@@ -23,7 +24,7 @@ from trainability.theory.search.certificates.words import unused_names
 from trainability.theory.search.certificates.writing import summands, written_sum
 
 ABSURD = as_term(-1) >= 0
-_MOST_PRODUCTS, _MOST_ENTRIES = 300, 60_000
+_MOST_PRODUCTS, _SHORT_PRODUCT, _MOST_ENTRIES = 300, 36, 60_000
 _SCALE = "the weights of the goal's multiplier add up to 1"
 
 
@@ -51,6 +52,7 @@ QUICK = (
     Attempt(3, rich=True),
     BY_PRODUCTS,
 )
+CENTRED = (Attempt(factors=2), Attempt(above=1, factors=3))
 THOROUGH = (
     Attempt(above=1, factors=3),
     Attempt(above=2, factors=2, multiplier="positive"),
@@ -73,8 +75,9 @@ class Found:
 
 
 class Finder:
-    def __init__(self, line: Term, known: Sequence[Term], equations: Sequence[Term], symmetric: Iterable[Term]) -> None:
-        self._line, self._known, self._variables = line, known, Variables(known, equations, symmetric)
+    def __init__(self, line: Term, known: Sequence[Term], variables: Variables) -> None:
+        self._line, self._known, self._variables = line, known, variables
+        self._tried: set[object] = set()
         # A line about a matrix is one about its entry at new indices.
         self._entry = [
             size if size is NO_AXIS else make("index", size, data=next(unused_names(stem, [line, *known])))
@@ -96,7 +99,11 @@ class Finder:
             return None
         if sum(len(block.basis) ** 2 + 8 for block in choice.blocks(squares=attempt.squares)) > _MOST_ENTRIES:
             return None
-        if (solution := solve(self._program(choice, attempt, multipliers))) is None:
+        program = self._program(choice, attempt, multipliers).pruned()
+        if program is None or program.outline in self._tried:
+            return None
+        self._tried.add(program.outline)
+        if (solution := solve(program)) is None:
             return None
         of_goal = [(block, weight, vector) for (block, multiplies), weight, vector in solution.squares if multiplies]
         others = [(block, weight, vector) for (block, multiplies), weight, vector in solution.squares if not multiplies]
@@ -145,17 +152,22 @@ class Finder:
 
     def _choice(self, attempt: Attempt, generators: Generators, multipliers: list[Block]) -> Choice | None:
         is_equation = self._line.op == "="
+        lines = [each.polynomial for each in (*generators.signed, *generators.zeros)]
+        degree = max(1, *map(laurent.degree, [self._polynomial, *lines]))
         products = [UNIT]
         for count in range(1, 1 if is_equation else attempt.factors + 1):
-            chosen = list(combinations_with_replacement(generators.signed, count))
+            chosen = [
+                factors
+                for factors in in_time(combinations_with_replacement(generators.signed, count))
+                if sum(laurent.degree(each.polynomial) for each in factors) <= degree + attempt.above + attempt.dividing
+                or (attempt.rounds and prod(len(each.polynomial) for each in factors) <= _SHORT_PRODUCT)
+            ]
             if count == 1 or len(products) + len(chosen) <= _MOST_PRODUCTS:
                 products += [reduce(mul, each) for each in in_time(chosen)]
         pairs = [] if is_equation else [(each, SQUARE) for each in products]
         if attempt.squares and not is_equation:
             weights = products[: 1 + len(generators.signed) * (attempt.factors > 1)]
             pairs += [(each, form) for form in generators.forms for each in weights]
-        lines = [each.polynomial for each in (*generators.signed, *generators.zeros)]
-        degree = max(1, *map(laurent.degree, [self._polynomial, *lines]))
         if not attempt.rounds:
             return dense(self._letters(generators), degree + attempt.above, pairs, generators.zeros, self._variables)
         seeds = [*self._polynomial, *(powers for block in multipliers for powers in self._times_goal(block))]

@@ -1,6 +1,6 @@
 """A semidefinite program with rational coefficients: weights that make some columns add up to a target."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -63,6 +63,12 @@ class Program:
                 entry = cone.entries[row, column]
                 yield entry if row == column else {key: 2 * value for key, value in entry.items()}
         yield from self.free.values()
+
+    @property
+    def outline(self) -> object:
+        """The same for two programs that differ only in their order."""
+        rows = frozenset(Counter(key for column in self.columns() for key in column).items())
+        return rows, tuple(sorted(len(cone.basis) for cone in self.cones))
 
     def pruned(self) -> "Program | None":
         """Without the columns that nothing could cancel. None if the target is then out of reach."""

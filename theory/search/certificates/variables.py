@@ -1,6 +1,6 @@
 """Terms as polynomials, and monomials as terms again. A variable is a factor that the checker cannot expand."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import reduce
 from itertools import product as choices
@@ -23,11 +23,19 @@ from trainability.theory.checker.polynomials import (
 )
 from trainability.theory.search.certificates.laurent import Laurent, Powers, combined, common, product, shifted, times
 
+Centre = Mapping[Term, Fraction]
+
 
 class Variables:
-    """It cancels the divisors that the checker would cancel, and takes a symmetric matrix for its transpose."""
+    """It cancels the divisors that the checker would cancel, and takes a symmetric matrix for its transpose.
 
-    def __init__(self, known: Sequence[Term], equations: Sequence[Term], symmetric: Iterable[Term]) -> None:
+    A letter of the centre is measured from its value there. Where a goal is tight at that point, its certificate then
+    has no constant terms, which no rounding could have cancelled.
+    """
+
+    def __init__(
+        self, known: Sequence[Term], equations: Sequence[Term], symmetric: Iterable[Term], centre: Centre
+    ) -> None:
         self._equations = equations
         self._symmetric = {(entry.label, entry.args[2:]) for each in symmetric for entry in atoms(expand(each))}
         self._divisors: dict[Polynomial, tuple[Term, int]] = {}
@@ -43,6 +51,10 @@ class Variables:
         """A term, and how many times the variable it is. Those in `_signs` are plainly not negative."""
         self.invertible: set[int] = set()
         self.strict: set[int] = set()
+        moved = {letter: at for letter, at in centre.items() if at and self._not_zero.isdisjoint(atoms(expand(letter)))}
+        self._centre = {atoms(expand(letter))[0]: at for letter, at in moved.items()}
+        for letter, at in moved.items():
+            self.name(letter - at if at > 0 else letter + -at)
 
     def rewritten(self, term: Term) -> Term:
         return reduce(rewrite, self._equations, term)
@@ -119,9 +131,12 @@ class Variables:
         return variable
 
     def _converted(self, polynomial: Polynomial) -> Laurent:
-        return combined(
-            (coefficient, {reduce(times, map(self._powers, monomial), ()): 1}) for monomial, coefficient in polynomial
-        )
+        def converted(monomial: tuple[Atom, ...]) -> Laurent:
+            moved = [{self._powers(each): 1, (): self._centre[each]} for each in monomial if each in self._centre]
+            powers: Powers = reduce(times, (self._powers(each) for each in monomial if each not in self._centre), ())
+            return product({powers: 1}, *moved)
+
+        return combined((coefficient, converted(monomial)) for monomial, coefficient in polynomial)
 
     def _powers(self, factor: Atom) -> Powers:
         is_divisor = factor.kind == "inverse" and factor.args[0] in self._divisors

@@ -1,4 +1,4 @@
-"""Looking for an object: among simple numbers, by differential evolution, and by z3."""
+"""Looking for an object: among simple numbers, by descent, and by z3."""
 
 import json
 import subprocess
@@ -19,6 +19,7 @@ from trainability.theory.checker.deadline import seconds_left
 from trainability.theory.checker.language.terms import SCALAR, Term
 from trainability.theory.search.certificates.words import walk
 from trainability.theory.search.objects.conditions import Conditions, is_met
+from trainability.theory.search.objects.descent import local_minima
 from trainability.theory.search.objects.expressions import Expression, Unsupported, in_floats, in_order, in_smt
 from trainability.theory.search.objects.family import Counts, counts_to_try, filled, symmetric_from
 from trainability.theory.search.objects.found import Assignment
@@ -31,6 +32,7 @@ _POOLS = (
     (0, 1, -1, 1 / 64, -1 / 64, 8, -8, 1000, -1000, 3 / 4, 3 / 2, 1 / 1024),
 )
 _POINTS, _MOST_VALUES, _MOST_UNKNOWNS, _NEARLY_ZERO = 1024, 20_000_000, 400, 1e-12
+_DENOMINATORS, _SIMPLE = (1, 2, 3, 5, 8, 12, 30, 100, 10**3, 10**4, 10**5, 10**7), 7
 _RELATIONS = {Sign.ZERO: "=", Sign.POSITIVE: ">", Sign.NOT_NEGATIVE: ">="}
 
 
@@ -47,6 +49,7 @@ class _Problem:
 
     def __init__(self, assumptions: Sequence[Term], conclusions: Sequence[Term], counts: Counts) -> None:
         self._lines, self._counts, self._arrays, self.unknowns = (assumptions, conclusions), counts, {}, 0  # type: ignore[var-annotated]
+        self._near_misses: list[tuple[float, int, list[Fraction]]] = []
         conditions = Conditions(assumptions, conclusions, counts, self._unknown)
         self._assumed, self._concluded = conditions.assumed, [each for line in conditions.concluded for each in line]
         self._values = [value for value, _ in self._assumed + self._concluded]
@@ -85,25 +88,25 @@ class _Problem:
         )
         return ([Fraction(entry) for entry in fitting[:, best].tolist()] for best in np.argsort(awkwardness)[:6])
 
-    def evolved(self) -> Iterator[Sequence[Any]]:
-        from scipy.optimize import differential_evolution
-
-        if not 0 < self.unknowns <= 12 or any(needed is Sign.ZERO for _, needed in self._assumed):
+    def descended(self) -> Iterator[Sequence[Any]]:
+        """Fractions near the local minima of a conclusion, within the assumptions."""
+        if not 0 < self.unknowns <= 16 or any(needed is Sign.ZERO for _, needed in self._assumed):
             return
-        for reach in 2, 8:
-            best = differential_evolution(
-                lambda points: np.arcsinh(self.shortfall(np.sinh(points))),
-                [(-reach, reach)] * self.unknowns,
-                maxiter=150,
-                tol=1e-4,
-                recombination=0.9,
-                seed=np.random.default_rng(0),
-                polish=False,
-                vectorized=True,
-                updating="deferred",
-            )
-            for most in [4**power for power in range(12)] if best.fun <= 0 else []:
-                yield [Fraction(entry).limit_denominator(most) for entry in np.sinh(best.x).tolist()]
+        count = len(self._assumed)
+        for minimum in local_minima(lambda at: in_floats(self._values, self._order, at), self.unknowns, count):
+            points = [[Fraction(entry).limit_denominator(most) for entry in minimum] for most in _DENOMINATORS]
+            floats = np.array(points, dtype=float).T
+            yield from (point for point, gap in zip(points, self.shortfall(floats), strict=True) if gap <= 0)
+            values = np.array(in_floats(self._values, self._order, floats[:, :_SIMPLE]))
+            if self._concluded:
+                misses = np.abs(values[count:]).min(axis=0) + (-values[:count]).clip(0).sum(axis=0)
+                self._near_misses += zip(np.round(misses, 7).tolist(), range(_SIMPLE), points, strict=False)
+
+    def centres(self) -> list[dict[str, Fraction]]:
+        """The scalars' values at the simple points where a conclusion came nearest to failing."""
+        nearest = dict.fromkeys(tuple(point) for *_, point in sorted(self._near_misses))
+        numbers = {name: array[()].parts[0] for (name, shape), array in self._arrays.items() if not shape}
+        return [{name: point[number] for name, number in numbers.items()} for point in list(nearest)[:2]]
 
     def script(self) -> str:
         commands, names = in_smt(self._values)
@@ -164,8 +167,11 @@ class ObjectSearch:
                 return found
         return None
 
-    def by_evolution(self) -> RealObject | None:
-        return next(filter(None, (_first(problem, problem.evolved()) for problem in self._problems[:2])), None)
+    def by_descent(self) -> RealObject | None:
+        return next(filter(None, (_first(problem, problem.descended()) for problem in self._problems[:2])), None)
+
+    def centres(self) -> list[dict[str, Fraction]]:
+        return self._problems[0].centres() if self._problems else []
 
     def by_z3(self, seconds: float) -> RealObject | None:
         problems = sorted(self._problems, key=lambda problem: problem.unknowns)[:6]

@@ -1,0 +1,199 @@
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+import psutil
+import pytest
+import sympy
+
+from benchmarks.inequalities import inequalities
+from trainability.proofs import (
+    below,
+    definite,
+    equal,
+    expectation,
+    for_all,
+    gradient,
+    inverse,
+    loss,
+    matrices,
+    norm,
+    prove,
+    scalars,
+    sgd,
+    sizes,
+    smooth,
+    sqrt,
+    squared_norm,
+    vectors,
+)
+from trainability.theory.checker.rules import check
+from trainability.theory.evaluation import Evaluator
+from trainability.theory.search import derivation
+from trainability.theory.search.objects import searching
+from trainability.theory.theorems.bounds import momentum, one_step, preconditioned
+
+x, y, z, w, mu = scalars("x y z w μ")
+n = sizes("n")
+(u, v), (A, C) = vectors("u v", n), matrices("A C", n)
+X, Y = scalars("X Y", of=sgd.batch)
+a, b = vectors("a b", sgd.p)
+AMPLE = 120
+POLYAK = [
+    for_all([a, b], smooth(sgd.beta, a, b)),
+    for_all(a, squared_norm(gradient(loss, a)) >= 2 * mu * loss(a)),
+    sgd.beta > 0,
+    mu > 0,
+]
+AFTER = loss(sgd.theta - sgd.g / sgd.beta)
+
+# A true conclusion, its false neighbour, and the assumptions of both.
+PAIRS = {
+    "linear": (x + 1 > 0, x - 1 > 0, [x > 0]),
+    "a square": (x * x + y * y >= x * y, x * x + y * y > x * y, []),
+    "a divisor": (x + 1 / x >= 2, x + 1 / x > 2, [x > 0]),
+    "a negative divisor": (1 / (x - 1) < 0, 1 / (x - 1) < -1, [x < 1]),
+    "a divisor that may be 0": (x / x <= 1, x / x >= 1, []),
+    "by contradiction": (x > 0, x > 1, [x**3 > 0]),
+    "an equation": (equal(x, 0), equal(x, 1), [equal(x * x + y * y, 0)]),
+    "Motzkin": (x**4 * y**2 + x**2 * y**4 + 1 >= 3 * x**2 * y**2, x**4 * y**2 + x**2 * y**4 >= 3 * x**2 * y**2, []),
+    "a size": (x / n <= x, x / n <= x / 2, [x >= 0]),
+    "a large size": (1 / n <= Fraction(1, 50), 1 / n < Fraction(1, 50), [n >= 50]),
+    "roots": (sqrt(x * y) <= (x + y) / 2, sqrt(x * y) <= (x + y) / 3, [x >= 0, y >= 0]),
+    "Cauchy–Schwarz": ((u.T @ v) ** 2 <= squared_norm(u) * squared_norm(v), (u.T @ v) ** 2 <= squared_norm(u), []),
+    "a triangle": (norm(u + v) <= norm(u) + norm(v), norm(u + v) >= norm(u) + norm(v), []),
+    "a variance": (expectation(X * X) >= expectation(X) ** 2, expectation(X * X) <= expectation(X) ** 2, []),
+    "the order": (below(A + A, C + C), below(A @ A, C @ C), [below(0, A), below(A, C)]),
+    "an inverse": (u.T @ inverse(A) @ u >= 0, u.T @ inverse(A) @ u >= u.T @ A @ u, [definite(A)]),
+    "a matrix root": (equal(squared_norm(sqrt(A) @ u), u.T @ A @ u), below(sqrt(A), A), [below(0, A)]),
+    "for all": (
+        (1 - mu / sgd.beta) * loss(sgd.theta) >= AFTER,
+        (1 - 2 * mu / sgd.beta) * loss(sgd.theta) >= AFTER,
+        POLYAK,
+    ),
+    "reported": (
+        one_step.REPORTED.conclusions,
+        sgd.gain >= one_step.bound(1 - sgd.alpha / 3),
+        one_step.REPORTED.assumptions,
+    ),
+    "sharp": (one_step.SHARP.conclusions, sgd.gain > one_step.sharp_value, one_step.ASSUMED),
+    "upper": (one_step.UPPER.conclusions, sgd.gain <= one_step.bound(1 + sgd.alpha / 3), one_step.ASSUMED),
+    "ceiling": (one_step.CEILING.conclusions, sgd.strength < 2 * sgd.beta, one_step.CEILING.assumptions),
+    "preconditioned": (preconditioned.ANY_STEP.conclusions, preconditioned.gain >= 0, preconditioned.STANDING),
+    "momentum": (
+        momentum.HEAVY_BALL.conclusions,
+        momentum.gain >= momentum.first_order,
+        momentum.HEAVY_BALL.assumptions,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_a_truth_is_proved_and_its_neighbour_refuted(name):
+    true, false, assumptions = PAIRS[name]
+    proved, refuted = prove(true, assumptions, time_limit=AMPLE), prove(false, assumptions, time_limit=AMPLE)
+    assert (proved.holds, refuted.holds) == (True, False), (proved, refuted)
+    assert proved and not refuted
+    check(replace(proved.theorem))
+    assert proved.theorem.statement.assumptions == proved.proposition.assumptions
+    assert proved.theorem.statement.conclusions == proved.proposition.conclusions
+
+
+def test_seeded_inequalities_get_their_known_answers():
+    for each in inequalities(20, seed=1):
+        answer = prove(each.conclusion, each.assumptions, time_limit=AMPLE)
+        assert answer.holds is each.is_true, each.kind
+        if not each.is_true:
+            evaluator = Evaluator({scalars(name): value for name, value in answer.counterexample.items()})
+            assert evaluator.counterexample(each.conclusion)
+            assert not any(map(evaluator.counterexample, each.assumptions))
+
+
+def test_a_counterexample_is_a_real_loss_by_arithmetic_of_the_tests_own():
+    claimed = sgd.gain >= sgd.eta * sgd.strength * (1 - sgd.eta * sgd.beta / 2)
+    found = prove(claimed, one_step.ASSUMED).counterexample
+    hessian, theta, eta, beta = found["∇²L"], found[sgd.theta], found["η"], found["β"]
+
+    def value(at):
+        return found["L(0)"] + found["∇L(0)"] @ at + at @ hessian @ at / 2
+
+    slope = found["∇L(0)"] + hessian @ theta
+    assert (found["ĝ"].mean(axis=0) == slope).all() and np.abs(np.linalg.eigvalsh(hessian.astype(float))).max() <= beta
+    fall = value(theta) - sum(value(theta - eta * each) for each in found["ĝ"]) / found["B"]
+    assert type(fall) is Fraction and fall < eta * (slope @ slope) * (1 - eta * beta / 2)
+
+
+def test_a_counterexample_may_be_far_away_or_irrational():
+    assert prove(x * x < 10**12 * x + 1, [x > 0]).counterexample[x] > 10**12
+    assert prove(x > 5, [equal(x * x, 2)]).counterexample[x] in (sympy.sqrt(2), -sympy.sqrt(2))
+
+
+def test_a_point_that_only_seems_to_refute_is_not_given(monkeypatch):
+    monkeypatch.setattr(searching._Problem, "shortfall", lambda _, points: -np.ones(points.shape[1]))
+    assert prove(x * x >= 0, [x > 0]).holds
+
+
+def test_a_wrong_certificate_proves_nothing(monkeypatch):
+    monkeypatch.setattr(derivation, "is_zero", lambda *_: True)
+    monkeypatch.setattr(derivation.Derivation, "directly", lambda self, line, _: self.have(line, y**2))
+    answer = prove(x * x + y * y >= 0, time_limit=AMPLE)
+    assert answer.holds is None and "rejected" in answer.reason
+
+
+@pytest.mark.parametrize(
+    "assumptions",
+    [
+        [x > 1, x < 0],
+        [x * x + y * y < 2 * x * y],
+        [squared_norm(u) < 0],
+        [n < 1],
+        [expectation(X * X) < expectation(X) ** 2],
+        [for_all(a, loss(a) >= 1), loss(b) <= 0],
+        [below(2, A), below(A, 1)],
+        [x * (1 / x) > 1],
+    ],
+)
+def test_contradictory_assumptions_are_reported_and_not_used(assumptions):
+    answer = prove(assumptions[0], assumptions, time_limit=AMPLE)
+    assert answer.holds is None and answer.contradictory and "contradictory" in answer.reason
+
+
+def test_assumptions_that_nothing_is_found_to_meet_give_no_theorem():
+    answer = prove(n > 1, [n > 1, n < 2], time_limit=2)
+    assert answer.holds is None
+    with pytest.raises(ValueError, match="no theorem"):
+        _ = answer.latex
+
+
+def test_an_undecided_answer_gives_the_remainder():
+    """It is true of quadratics only, so there is neither a proof nor a counterexample in the family."""
+    exact = (gradient(loss, a) + gradient(loss, b)).T @ (b - a) / 2
+    answer = prove(loss(b) + x * x + y >= loss(a) + exact, [y >= 0], time_limit=3)
+    assert answer.holds is None and not answer.contradictory and "remainder" in answer.reason
+    assert loss(a) in answer.remainder.subterms and y not in answer.remainder.subterms
+
+
+def test_a_false_hint_is_not_assumed():
+    answer = prove(x * x >= 0, via=[x > 0], time_limit=2)
+    assert answer.holds is None and "the hint x > 0" in answer.reason
+
+
+@pytest.mark.parametrize("conclusion", [(x + y + z + w + 1) ** 400 >= 0, (x + y + z + w) ** 12 + (x - y * z) ** 8 >= 0])
+def test_the_limit_stops_it_and_leaves_nothing_running(conclusion):
+    threads, children, start = threading.active_count(), psutil.Process().children(), time.process_time()
+    assert prove(conclusion, time_limit=0.5).holds is not False
+    assert time.process_time() - start < 5
+    assert (threading.active_count(), psutil.Process().children()) == (threads, children)
+
+
+def test_threads_get_the_answers_of_one_and_no_generator_moves():
+    state = np.random.get_state()[1].copy()
+    with ThreadPoolExecutor(4) as pool:
+        answers = pool.map(
+            lambda k: prove(x**4 + y**4 >= Fraction(k, 4) * x * x * y * y, time_limit=AMPLE), range(4, 12)
+        )
+        assert [answer.holds for answer in answers] == [True] * 5 + [False] * 3
+    assert (np.random.get_state()[1] == state).all()
