@@ -74,8 +74,9 @@ def text(words: str) -> str:
             axes = r" \times ".join(map(latex_name, found["axes"].strip("()").split("×")))
             return rf"$\mathbb{{R}}^{{{axes}}}$"
         character = found[0]
-        formula = _IN_MATH.get(character, latex_name(character))
-        return _IN_TEXT.get(character, character if formula == character not in _IN_MATH else f"${formula}$")
+        if character in _IN_MATH or (not character.isascii() and latex_name(character) != character):
+            return f"${_IN_MATH.get(character, latex_name(character))}$"
+        return _IN_TEXT.get(character, character)
 
     return re.sub(r"ℝ\^(?P<axes>\w+|\(\w+×\w+\))|.", spelled, " ".join(words.split())).replace("$$", "${}$")
 

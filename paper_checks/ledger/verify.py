@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from os import PathLike
 from threading import RLock
+from typing import Any
 
 from trainability.numerics.arguments import one_of
 from trainability.numerics.progress import Progress, silent
@@ -40,7 +41,7 @@ def verify(
     page = None if report is None else checked_destination(report)
     empirical = {} if results is None else {claim.id: claim for claim in empirical_results(results)}
     known = [*CLAIMS, *empirical]
-    asked = [each for given in claims for each in (given if _is_list(given) else [given])]
+    asked: list[Any] = [each for given in claims for each in _listed(given)]
     chosen = list(dict.fromkeys(each if _is_users(each) else one_of("claim", each, known) for each in asked)) or known
     loaded = {each: load_claim(each) for each in chosen if isinstance(each, str) and _is_users(each)}
     checked = Claims()
@@ -65,8 +66,8 @@ def _is_users(claim: object) -> bool:
     return isinstance(claim, Proposition | Answer) or (isinstance(claim, str) and ".py" in claim.lower())
 
 
-def _is_list(given: object) -> bool:
-    return isinstance(given, Iterable) and not isinstance(given, str | bytes | Term)
+def _listed(given: object) -> Iterable[object]:
+    return given if isinstance(given, Iterable) and not isinstance(given, str | bytes | Term) else [given]
 
 
 def empirical_results(folder: str | PathLike[str]) -> list[ClaimResult]:

@@ -1,7 +1,6 @@
 """The facts and instances that a statement's own terms call for, added before a certificate is sought."""
 
 from collections.abc import Sequence
-from itertools import islice, product
 
 from trainability.theory.checker.facts import elementary, order, smoothness
 from trainability.theory.checker.language.notation import (
@@ -15,16 +14,14 @@ from trainability.theory.checker.language.notation import (
     root,
     squared_norm,
     x,
-    zero_like,
 )
 from trainability.theory.checker.language.substitution import substitute
-from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Rejected, Term, as_term
-from trainability.theory.search.certificates.finding import BY_PRODUCTS, CHEAP, QUICK, Attempt
-from trainability.theory.search.certificates.generators import is_quadratic_form
-from trainability.theory.search.certificates.words import factors_of, ordered, universal, unused_names, walk, words_in
+from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Term, as_term
+from trainability.theory.search.certificates.finding import ABSURD, BY_PRODUCTS, CHEAP, QUICK, Attempt
+from trainability.theory.search.certificates.words import factors_of, universal, unused_names, walk, words_in
 from trainability.theory.search.derivation import Attempts, Derivation
+from trainability.theory.search.instances import Instances, arguments_of, asserts
 
-_MOST_INSTANCES = 36
 _WITH_MULTIPLIER = tuple(Attempt(3, multiplier=each) for each in ("none", "positive", "any"))
 
 
@@ -40,6 +37,7 @@ class Prover:
         self._norms: list[Term] = []
         self._done: set[object] = set()
         self._stated: list[Term] = list(assumptions)
+        self._instances = Instances(assumptions, self._stated)
 
     def show(self, line: Term, attempts: Attempts) -> bool:
         if line in self.derivation.known:
@@ -47,9 +45,11 @@ class Prover:
         if (line, attempts) in self._failed:
             return False
         self._stated.append(line)
-        self._instances(attempts)
+        self._instances.add_to(self.derivation, attempts)
         self._unfold()
         self._norm_bounds()
+        if line is ABSURD:
+            self._forms_at_ones()
         for term in walk([*self.derivation.known, line], into_calls=True):
             if universal(term) <= line.free and self._is_new(term, attempts, len(self._stated)):
                 self._settle(term, QUICK if attempts is QUICK else (*QUICK, *attempts[:2]))
@@ -59,8 +59,8 @@ class Prover:
 
     def _shown(self, line: Term, attempts: Attempts) -> bool:
         derivation = self.derivation
-        if _is(line, order.below):
-            lower, upper = _arguments(line)
+        if asserts(line, order.below):
+            lower, upper = arguments_of(line)
             values = {n: lower.shape[0], order.A: lower, order.B: upper}
             symmetric, form = (substitute(each, values) for each in order.BY_FORMS.assumptions)
             holds = derivation.directly(line, CHEAP[:1]) or (
@@ -68,8 +68,8 @@ class Prover:
                 and derivation.show(form, attempts)
                 and derivation.apply(order.BY_FORMS, values)
             )
-        elif _is(line, order.definite):
-            holds = derivation.directly(line, CHEAP[:1]) or self._by_margin(*_arguments(line), attempts)
+        elif asserts(line, order.definite):
+            holds = derivation.directly(line, CHEAP[:1]) or self._by_margin(arguments_of(line)[0], attempts)
         else:
             return derivation.show(line, attempts)
         self._unfold()
@@ -119,25 +119,31 @@ class Prover:
         """Where M ⪯ cI and a norm holds M, try ‖Mu‖² ≤ c²‖u‖². It follows if M is semidefinite."""
         norms = [term for term in walk([*self._stated, *self.derivation.known]) if term.op == "squared norm"]
         for line in self._assumptions:
-            if not _is(line, order.below) or universal(line):
+            if not asserts(line, order.below) or universal(line):
                 continue
-            matrix, upper = _arguments(line)
+            matrix, upper = arguments_of(line)
             if upper.op == "identity":
                 upper = 1 * upper
             is_multiple = upper.op == "times" and upper.args[1].op == "identity"
             if is_multiple and any(matrix in each.subterms for each in norms) and self._is_new(line, "norms"):
                 size, limit = matrix.shape[0], upper.args[0]
-                self._sign_from_forms(limit, size)
+                self._sign_from_forms(limit)
                 u = every(self._name, (size, NO_AXIS))
                 self.derivation.directly(squared_norm(matrix @ u) <= limit**2 * squared_norm(u), _WITH_MULTIPLIER)
 
-    def _sign_from_forms(self, scalar: Term, size: Term) -> None:
+    def _sign_from_forms(self, scalar: Term) -> None:
         """From μI ⪯ M ⪯ cI, c ≥ μ follows at any one vector. No later step needs that vector."""
-        derivation, vector = self.derivation, ones(size)
-        forms = [line for line in derivation.known if [index.shape for index in universal(line)] == [vector.shape]]
-        instances = [derivation.instance(line, dict.fromkeys(universal(line), vector)) for line in forms]
+        derivation, instances = self.derivation, self._forms_at_ones()
         derivation.directly(scalar > 0, [Attempt(3, squares=False, dividing=True)])
         derivation.known = [line for line in derivation.known if line not in instances]
+
+    def _forms_at_ones(self) -> list[Term]:
+        forms = [(line, *universal(line)) for line in self.derivation.known if len(universal(line)) == 1]
+        return [
+            self.derivation.instance(line, {index: ones(index.shape[0])})
+            for line, index in forms
+            if index.shape[1] is NO_AXIS is not index.shape[0]
+        ]
 
     def _cauchy_schwarz(self, norm: Term) -> None:
         """Bound the inner product of each two vectors whose norms are mentioned."""
@@ -155,14 +161,14 @@ class Prover:
         for line in derivation.known:  # It grows meanwhile.
             if universal(line) or not self._is_new(line):
                 continue
-            if _is(line, smoothness.smooth):
-                start, end, beta = _arguments(line)
+            if asserts(line, smoothness.smooth):
+                start, end, beta = arguments_of(line)
                 values = {p: start.shape[0], smoothness.theta: start, smoothness.moved: end, smoothness.beta: beta}
                 derivation.apply(smoothness.DESCENT, values)
-                if all(each in self._points(smoothness.loss_gradient) for each in (start, end)):
+                if all(each in self._instances.points(smoothness.loss_gradient) for each in (start, end)):
                     derivation.apply(smoothness.LIPSCHITZ, values)
-            elif _is(line, order.definite):
-                (matrix,) = _arguments(line)
+            elif asserts(line, order.definite):
+                (matrix,) = arguments_of(line)
                 values = {n: matrix.shape[0], order.A: matrix}
                 derivation.apply(order.DEFINITE, values)
                 for vector in words_in(self._stated):
@@ -170,8 +176,8 @@ class Prover:
                         squared_norm(vector) > 0, CHEAP[:1]
                     ):
                         derivation.apply(order.STRICT_FORM, values | {order.v: vector})
-            elif _is(line, order.below):
-                lower, upper = _arguments(line)
+            elif asserts(line, order.below):
+                lower, upper = arguments_of(line)
                 vector = every(self._name, (lower.shape[0], NO_AXIS))
                 derivation.apply(order.FORMS, {n: lower.shape[0], order.A: lower, order.B: upper, order.v: vector})
         for line in list(derivation.known):
@@ -191,63 +197,6 @@ class Prover:
             found = Derivation(self._symmetries).finder(symmetric).find(CHEAP[1])
             if found and derivation.have(symmetric, found.certificate, []):
                 derivation.symmetric[matrix] = symmetric
-
-    def _points(self, function: object) -> list[Term]:
-        calls = [term for term in walk(self._stated, into_calls=True) if term.op == "symbol" and term.data == function]
-        return [point for call in calls for point in call.args[2:] if not universal(point)]
-
-    def _instances(self, attempts: Attempts) -> None:
-        """Take each line about all values at the points where the statement calls the functions that the line does."""
-        further = [] if attempts is QUICK else self._best_steps()
-        for line in self._assumptions:
-            bound = ordered(universal(line))
-            if not bound or is_quadratic_form(line):
-                continue
-            ranges = [list(dict.fromkeys(self._candidates(line, index, further))) for index in bound]
-            for chosen in islice(product(*ranges), _MOST_INSTANCES):
-                if len(set(chosen)) > 1 or len(chosen) == 1 or not _is(line, smoothness.smooth):
-                    try:
-                        self.derivation.instance(line, dict(zip(bound, chosen, strict=True)))
-                    except Rejected:
-                        continue
-
-    def _best_steps(self) -> list[Term]:
-        """The points θ − ∇L(θ)/β, which many proofs visit though their statements do not."""
-        gradients = [
-            term for term in walk(self._stated) if term.op == "symbol" and term.data == smoothness.loss_gradient
-        ]
-        constants = [_arguments(line)[2] for line in self._assumptions if _is(line, smoothness.smooth)]
-        return [
-            each.args[2] - each / beta for each in gradients for beta in constants if not universal(each + each * beta)
-        ]
-
-    def _candidates(self, line: Term, index: Term, further: list[Term]) -> list[Term]:
-        called = {term.data for term in walk([line], into_calls=True) if term.op == "symbol" and index in term.args}
-        if called & {smoothness.loss, smoothness.loss_gradient, smoothness.smooth}:
-            called = {smoothness.loss_gradient, smoothness.loss}
-        goal = self._stated[-1]
-        found = [point for function in sorted(called, key=lambda each: each.name) for point in self._points(function)]
-        if not found:
-            inside = walk([goal, *self._stated], into_calls=True)
-            found = (
-                words_in(self._stated) if index.shape != SCALAR else [each for each in inside if each in _letters(each)]
-            )
-            found += [zero_like(index)]
-        fitting = [*found, *further, *ordered(universal(goal))]
-        return [each for each in fitting if each.shape == index.shape and universal(each) <= goal.free]
-
-
-def _letters(term: Term) -> set[Term]:
-    return {each for each in term.subterms if each.op in ("symbol", "size", "index")}
-
-
-def _is(line: Term, fixed: object) -> bool:
-    left, right = line.args
-    return line.op == ">" and right is as_term(0) and left.op == "symbol" and left.data == fixed
-
-
-def _arguments(line: Term) -> tuple[Term, ...]:
-    return line.args[0].args[2:]
 
 
 def _solved_forms(assumptions: Sequence[Term]) -> list[Term]:

@@ -171,7 +171,7 @@ def test_assumptions_that_nothing_is_found_to_meet_give_no_theorem():
 def test_an_undecided_answer_gives_the_remainder():
     """It is true of quadratics only, so there is neither a proof nor a counterexample in the family."""
     exact = (gradient(loss, a) + gradient(loss, b)).T @ (b - a) / 2
-    answer = prove(loss(b) + x * x + y >= loss(a) + exact, [y >= 0], time_limit=3)
+    answer = prove(loss(b) + x * x + y >= loss(a) + exact, [y >= 0], time_limit=AMPLE)
     assert answer.holds is None and not answer.contradictory and "remainder" in answer.reason
     assert loss(a) in answer.remainder.subterms and y not in answer.remainder.subterms
 

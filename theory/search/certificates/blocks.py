@@ -1,15 +1,14 @@
 """Which multiples of the generators a search tries: those that can meet the goal's terms, or all up to a degree."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 from itertools import combinations_with_replacement, product
 from math import comb
 
 from trainability.theory.checker.deadline import in_time
 from trainability.theory.search.certificates import laurent
-from trainability.theory.search.certificates.generators import SQUARE, UNIT, Form, Generator
+from trainability.theory.search.certificates.forms import SQUARE, UNIT, Form, Generator
 from trainability.theory.search.certificates.laurent import Laurent, Powers, times
 from trainability.theory.search.certificates.variables import Variables
 
@@ -145,10 +144,7 @@ def dense(
     if comb(len(letters) + degree, degree) > _MOST_MONOMIALS:
         return None
     by_degree = [
-        [
-            reduce(times, (((letter, 1),) for letter in chosen), ())
-            for chosen in combinations_with_replacement(letters, d)
-        ]
+        [tuple(Counter(chosen).items()) for chosen in combinations_with_replacement(letters, d)]
         for d in range(degree + 1)
     ]
 

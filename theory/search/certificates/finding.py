@@ -15,7 +15,8 @@ from trainability.theory.checker.language.notation import table, zero_like
 from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Term, as_term, make
 from trainability.theory.search.certificates import laurent
 from trainability.theory.search.certificates.blocks import Block, Choice, dense, directed
-from trainability.theory.search.certificates.generators import SQUARE, UNIT, Generator, Generators
+from trainability.theory.search.certificates.forms import SQUARE, UNIT, Generator
+from trainability.theory.search.certificates.generators import Generators
 from trainability.theory.search.certificates.program import Cone, Program, triangle
 from trainability.theory.search.certificates.remainder import shortest_remainder
 from trainability.theory.search.certificates.rounding import solve
@@ -124,7 +125,7 @@ class Finder:
     def remainder(self) -> Term | None:
         """The shortest part of the line that is left when known lines and squares take up the rest."""
         attempt = Attempt(2, above=1, squares=False)
-        choice = self._choice(attempt, self._generators.get(True, self._generators[False]), [])
+        choice = self._choice(attempt, Generators(self._goal, self._known, self._variables, rich=True), [])
         assert choice is not None
         program = self._program(choice, attempt, [], strict=False)
         return shortest_remainder(program, self._polynomial, self._scale, self._variables)

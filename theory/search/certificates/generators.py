@@ -1,7 +1,6 @@
 """What a certificate of one scalar goal is made of: terms that are zero, and forms that are not negative."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from itertools import combinations, combinations_with_replacement, product
@@ -11,10 +10,11 @@ from trainability.theory.checker.deadline import in_time
 from trainability.theory.checker.expansion import expand
 from trainability.theory.checker.language.notation import identity, ones, squared_norm, table, total, trace
 from trainability.theory.checker.language.printing import is_property
-from trainability.theory.checker.language.substitution import Symbol, substitute
+from trainability.theory.checker.language.substitution import substitute
 from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Rejected, Term, as_term, is_size, make
 from trainability.theory.search.certificates import laurent
-from trainability.theory.search.certificates.laurent import Laurent, Powers
+from trainability.theory.search.certificates.forms import Form, Generator, is_quadratic_form
+from trainability.theory.search.certificates.laurent import Powers
 from trainability.theory.search.certificates.variables import Variables
 from trainability.theory.search.certificates.words import (
     joined,
@@ -30,54 +30,6 @@ from trainability.theory.search.certificates.words import (
 
 _ONE = as_term(1)
 _MOST_WORDS = 12
-
-
-@dataclass(frozen=True, eq=False)
-class Generator:
-    """The product of these factors, times the positive scale, is this polynomial."""
-
-    factors: tuple[Term, ...]
-    polynomial: Laurent
-    scale: Powers = ()
-    is_strict: bool = False
-    products: dict[object, Laurent] = field(default_factory=dict)
-    """With the entries of forms, as far as they were needed."""
-
-    def __mul__(self, other: "Generator") -> "Generator":
-        return Generator(
-            self.factors + other.factors,
-            laurent.product(self.polynomial, other.polynomial),
-            laurent.times(self.scale, other.scale),
-            self.is_strict and other.is_strict,
-        )
-
-
-UNIT = Generator((), laurent.ONE, is_strict=True)
-
-
-@dataclass(frozen=True, eq=False)
-class Form:
-    """A quadratic function of combinations of these words, which is plainly not negative."""
-
-    words: tuple[Term, ...]
-    of: Callable[[Term], Term]
-    variables: Variables | None
-    _entries: dict[tuple[int, int], Laurent] = field(default_factory=dict)
-
-    def entry(self, row: int, column: int) -> Laurent:
-        if self.variables is None:
-            return laurent.ONE
-        if (key := (min(row, column), max(row, column))) not in self._entries:
-            if row == column:
-                self._entries[key] = self.variables.polynomial(self.of(self.words[row]))
-            else:
-                both, half = self.variables.polynomial(self.of(self.words[row] + self.words[column])), Fraction(1, 2)
-                parts = [(half, both), (-half, self.entry(row, row)), (-half, self.entry(column, column))]
-                self._entries[key] = laurent.combined(parts)
-        return self._entries[key]
-
-
-SQUARE = Form((_ONE,), lambda combination: combination**2, None)
 
 
 class Generators:
@@ -257,7 +209,7 @@ class Generators:
         found: dict[frozenset[tuple[Powers, Fraction]], Generator] = {}
         for term in in_time(dict.fromkeys(terms)):
             polynomial, scale = self._variables.cleared(self._variables.polynomial(term))
-            size = max(map(abs, polynomial.values()), default=1)
+            size = max((abs(each) for each in polynomial.values()), default=1)
             key = frozenset((powers, Fraction(coefficient, size)) for powers, coefficient in polynomial.items())
             is_strict = sign(term, self._known) is Sign.POSITIVE
             if polynomial and (key not in found or is_strict > found[key].is_strict):
@@ -298,13 +250,3 @@ _MAY_BE_VARIABLES = (
 def _mean(term: Term, over: tuple[Term, ...]) -> Term:
     """The sum over these indices, without an expectation that would change nothing."""
     return total(term, *(index for index in over if index in term.free or index.args[0].op != "outcomes"))
-
-
-def is_quadratic_form(line: Term) -> bool:
-    """Whether the line says that a quadratic form is not negative at any vector, by the parallelogram law."""
-    index, *more = universal(line)
-    if more or line.shape != SCALAR or ASSERTED[line.op] is not Sign.NOT_NEGATIVE:
-        return False
-    u, v = (Symbol(name, shape=index.shape)() for name in ("?u", "?v"))
-    plus, minus, first, second = (substitute(line, {index: each}) for each in (u + v, u - v, u, v))
-    return not expand(plus + minus - 2 * first - 2 * second)

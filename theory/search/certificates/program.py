@@ -3,16 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from itertools import combinations_with_replacement
 from typing import Any
 
 from trainability.theory.checker.deadline import in_time
 from trainability.theory.search.certificates.laurent import combined
 
-Column = dict[Any, Fraction]
-"""Its entries, by row."""
-Vector = dict[int, Fraction]
+Column = dict[Any, Any]
+"""Its rational entries, by row."""
+Vector = dict[Any, Any]
 """Its entries, by position in a cone's first basis."""
 
 
@@ -44,7 +43,7 @@ class Cone:
         return replace(self, entries=entries, basis=tuple(self.basis[position] for position in kept))
 
     def in_first_basis(self, vector: Vector) -> Vector:
-        return combined((weight, self.basis[position]) for position, weight in vector.items())  # type: ignore[return-value, misc]
+        return combined((weight, self.basis[position]) for position, weight in vector.items())
 
 
 @dataclass(frozen=True, eq=False)

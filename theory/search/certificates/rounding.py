@@ -90,10 +90,18 @@ def _sizes(program: Program) -> tuple[tuple[Any, int], ...]:
     return tuple((cone.label, len(cone.basis)) for cone in program.cones if cone.basis)
 
 
+def _floors(program: Program, found: Weights, share: float) -> list[float]:
+    """For each cone, the weight that counts as 0. The margin of a strict goal may be tiny, and is judged by itself."""
+    pairs = zip(program.cones, found.matrices, strict=True)
+    margin, largest = max((matrix.max() for cone, matrix in pairs if cone.is_strict), default=0), found.largest
+    return [margin / 100 if cone.is_strict else share * largest for cone in program.cones]
+
+
 def _used_parts(program: Program, found: Weights, negligible: Sequence[float]) -> Iterator[Program]:
     """The program without the elements of each basis that have next to no weight."""
     for share in negligible:
-        kept = (np.flatnonzero(matrix.diagonal() > share * found.largest).tolist() for matrix in found.matrices)
+        pairs = zip(found.matrices, _floors(program, found, share), strict=True)
+        kept = (np.flatnonzero(matrix.diagonal() > floor).tolist() for matrix, floor in pairs)
         yield replace(program, cones=tuple(map(Cone.keeping, program.cones, kept)))
 
 
@@ -101,7 +109,8 @@ def _ranges(program: Program, found: Weights, negligible: Sequence[float]) -> It
     """The program within the ranges of the weights, where those have bases of simple fractions."""
     spectra, seen = [np.linalg.eigh(matrix) for matrix in found.matrices], {tuple(map(len, found.matrices))}
     for share in negligible:
-        factors = [(vectors * np.sqrt(abs(values)))[:, values > share * found.largest] for values, vectors in spectra]
+        pairs = zip(spectra, _floors(program, found, share), strict=True)
+        factors = [(vectors * np.sqrt(abs(values)))[:, values > floor] for (values, vectors), floor in pairs]
         if (ranks := tuple(factor.shape[1] for factor in factors)) in seen:
             continue
         seen.add(ranks)

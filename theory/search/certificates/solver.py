@@ -52,7 +52,9 @@ def weights(program: Program, *, cheapest: bool) -> Weights | None:
     # Uneven costs break ties, so that the cheapest weights are a vertex.
     costs[:bounded] = [cone.cost * on_diagonal for cone, on_diagonal in places]
     costs *= cheapest * (1 + np.arange(count + 1) * 0.618034 % 1 / 16)
-    bounds = np.array([scale, strict] if program.is_strict else [scale])
+    # Central weights use the strict cones unasked.
+    is_strict = program.is_strict and cheapest
+    bounds = np.array([scale, strict] if is_strict else [scale])
     in_cones = (
         sparse.diags([1.0 if on_diagonal else 2**0.5 for _, on_diagonal in places] or [0.0], shape=(bounded, count + 1))
         if bounded
@@ -62,7 +64,7 @@ def weights(program: Program, *, cheapest: bool) -> Weights | None:
     right = np.concatenate([np.zeros(len(target)), -np.ones(len(bounds)), np.zeros(bounded)])
     cones = [
         clarabel.ZeroConeT(len(target)),
-        clarabel.NonnegativeConeT(2) if program.is_strict else clarabel.ZeroConeT(1),
+        clarabel.NonnegativeConeT(2) if is_strict else clarabel.ZeroConeT(1),
         *(clarabel.PSDTriangleConeT(size) if size > 1 else clarabel.NonnegativeConeT(1) for size in sizes),
     ]
     found = _solved(costs, rows.tocsc(), right, cones)

@@ -106,7 +106,9 @@ class Variables:
 
     def written(self, number: Fraction, powers: Powers, factors: Sequence[Term] = (), *, signed: bool = False) -> Term:
         """The product of all three. With `signed`, the monomial is taken at its orientation, and cites lines."""
-        above, below, apart = [], [], []
+        above: list[Term] = []
+        below: list[Term] = []
+        apart: list[Term] = []
         for variable, power in powers:
             cites = signed and (power % 2 or variable in self.strict)
             term, factor = (self._signs if cites else self._names)[variable]
@@ -132,7 +134,9 @@ class Variables:
 
     def _converted(self, polynomial: Polynomial) -> Laurent:
         def converted(monomial: tuple[Atom, ...]) -> Laurent:
-            moved = [{self._powers(each): 1, (): self._centre[each]} for each in monomial if each in self._centre]
+            moved: list[Laurent] = [
+                {self._powers(each): 1, (): self._centre[each]} for each in monomial if each in self._centre
+            ]
             powers: Powers = reduce(times, (self._powers(each) for each in monomial if each not in self._centre), ())
             return product({powers: 1}, *moved)
 

@@ -8,7 +8,7 @@ from math import gcd, lcm
 
 from trainability.theory.checker.language.terms import RELATIONS, Term, as_term, make
 from trainability.theory.search.certificates.blocks import Block
-from trainability.theory.search.certificates.generators import SQUARE, Generator
+from trainability.theory.search.certificates.forms import SQUARE, Generator
 from trainability.theory.search.certificates.laurent import Powers, common, times
 from trainability.theory.search.certificates.program import Vector
 from trainability.theory.search.certificates.variables import Variables
