@@ -134,9 +134,8 @@ class Variables:
 
     def _converted(self, polynomial: Polynomial) -> Laurent:
         def converted(monomial: tuple[Atom, ...]) -> Laurent:
-            moved: list[Laurent] = [
-                {self._powers(each): 1, (): self._centre[each]} for each in monomial if each in self._centre
-            ]
+            centred = [each for each in monomial if each in self._centre]
+            moved: list[Laurent] = [{self._powers(each): 1, (): self._centre[each]} for each in centred]
             powers: Powers = reduce(times, (self._powers(each) for each in monomial if each not in self._centre), ())
             return product({powers: 1}, *moved)
 

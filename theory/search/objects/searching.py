@@ -33,6 +33,8 @@ _POOLS = (
 )
 _POINTS, _MOST_VALUES, _MOST_UNKNOWNS, _NEARLY_ZERO = 1024, 20_000_000, 400, 1e-12
 _DENOMINATORS, _SIMPLE = (1, 2, 3, 5, 8, 12, 30, 100, 10**3, 10**4, 10**5, 10**7), 7
+_ROUNDING = 1e-8
+"""A point that misses by less may be exactly on the boundary, so it is worth evaluating exactly."""
 _RELATIONS = {Sign.ZERO: "=", Sign.POSITIVE: ">", Sign.NOT_NEGATIVE: ">="}
 
 
@@ -96,7 +98,7 @@ class _Problem:
         for minimum in local_minima(lambda at: in_floats(self._values, self._order, at), self.unknowns, count):
             points = [[Fraction(entry).limit_denominator(most) for entry in minimum] for most in _DENOMINATORS]
             floats = np.array(points, dtype=float).T
-            yield from (point for point, gap in zip(points, self.shortfall(floats), strict=True) if gap <= 0)
+            yield from (point for point, gap in zip(points, self.shortfall(floats), strict=True) if gap <= _ROUNDING)
             values = np.array(in_floats(self._values, self._order, floats[:, :_SIMPLE]))
             if self._concluded:
                 misses = np.abs(values[count:]).min(axis=0) + (-values[:count]).clip(0).sum(axis=0)
