@@ -26,7 +26,7 @@ from trainability.numerics.testbeds.tasks import held_out_arrays
 from trainability.numerics.training.checkpoints import Checkpoints
 from trainability.numerics.training.engine_trainer import EngineTrainer
 from trainability.numerics.training.perceptrons import as_vectors
-from trainability.numerics.training.remedies import Remedy
+from trainability.numerics.training.remedies.remedy import Remedy
 from trainability.paper_checks.study.execution.setup import open_stream
 from trainability.paper_checks.study.settings.flat import Settings
 from trainability.paper_checks.study.settings.presets import settings_of

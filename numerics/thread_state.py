@@ -134,9 +134,24 @@ def run_composite(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return operator._op_dk(next(filter(operator.has_kernel_for_dispatch_key, _COMPOSITE_KERNELS)), *args, **kwargs)
 
 
+def backward_pass() -> int:
+    """A number for the backward pass that is running, or −1."""
+    return torch._C._current_graph_task_id()
+
+
+def is_transformed() -> bool:
+    """Whether this runs under `torch.vmap`, `torch.func.grad` or the like."""
+    return torch._C._functorch.get_dynamic_layer_stack_depth() > 0
+
+
+def lasting_node(tensor: torch.Tensor) -> Any:
+    """A node that backpropagation through the tensor runs. A view loses its own if it is overwritten."""
+    return (tensor._base.grad_fn if tensor._base is not None else None) or tensor.grad_fn
+
+
 def refuse_recomputation() -> None:
     """Gradient checkpointing repeats its draws by rewinding the global generator, which is not the one in use."""
-    if torch._C._current_graph_task_id() == -1:
+    if backward_pass() == -1:
         return
     for frame, _ in traceback.walk_stack(None):
         if frame.f_globals.get("__name__") == "torch.utils.checkpoint":

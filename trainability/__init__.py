@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from trainability import proofs as proofs
+    from trainability import remedies as remedies
     from trainability import strategies as strategies
     from trainability.numerics.diagnostics.diagnose import diagnose as diagnose
     from trainability.numerics.diagnostics.diagnosis import Diagnosis as Diagnosis
@@ -106,11 +107,11 @@ _HOMES = {
     "verify": "trainability.paper_checks.ledger.verify",
 }
 
-__all__ = [*_HOMES, "proofs", "strategies"]
+__all__ = [*_HOMES, "proofs", "remedies", "strategies"]
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("proofs", "strategies"):
+    if name in ("proofs", "remedies", "strategies"):
         return import_module(f"trainability.{name}")
     if name == "__version__":
         return import_module("importlib.metadata").version("trainability")

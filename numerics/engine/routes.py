@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from trainability.numerics.engine.compiling import is_compiled
 from trainability.numerics.engine.layout import Singles
 from trainability.numerics.engine.narrow import kernels as narrow_kernels
-from trainability.numerics.engine.narrow.groups import NarrowLearners, narrow_rollouts
+from trainability.numerics.engine.narrow.groups import narrow_rollouts
+from trainability.numerics.engine.narrow.learners import NarrowLearners
 from trainability.numerics.engine.network import (
     Architecture,
     ExampleTable,
@@ -18,6 +19,7 @@ from trainability.numerics.engine.network import (
     RolloutPlan,
 )
 from trainability.numerics.engine.precision import refine
+from trainability.numerics.engine.supervision import Constraints, Supervisor
 from trainability.numerics.engine.wide import rollout_kernels as wide_rollout_kernels
 from trainability.numerics.engine.wide.learner import WideLearner
 from trainability.numerics.engine.wide.rollouts import wide_rollouts
@@ -37,7 +39,13 @@ class Learners(Protocol):
     def set_optimizer_state(self, state: OptimizerState) -> None:
         """Training then goes on as it would have where the state was taken, up to float32's rounding."""
 
-    def learn(self, examples: ExampleTable, picks: NDArray[np.int64]) -> Singles:
+    def constrain(self, weight_decay: float, constraints: Constraints | None) -> None:
+        """Set the rules of every step, before the first."""
+
+    def arrays(self, network: int) -> list[tuple[Singles, Singles]]:
+        """For a supervisor: views of each layer of one network, and of its two moments up to a factor on each row."""
+
+    def learn(self, examples: ExampleTable, picks: NDArray[np.int64], supervisor: Supervisor | None = None) -> Singles:
         """Step through the rows `picks`, of shape (networks, steps). Return the outputs before each step."""
 
 

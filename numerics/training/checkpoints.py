@@ -13,7 +13,7 @@ from trainability.numerics.quantities import Columns
 if TYPE_CHECKING:
     import torch
 
-    from trainability.numerics.training.remedies import Remedy
+    from trainability.numerics.training.remedies.remedy import Remedy
 
 State = dict[str, np.ndarray]
 

@@ -13,13 +13,16 @@ import numpy as np
 from trainability.numerics.engine.network import Architecture, OptimizerSettings, OptimizerState, join
 from trainability.numerics.engine.passes import example_losses
 from trainability.numerics.engine.routes import Learners, start_learners
+from trainability.numerics.engine.supervision import Supervisor
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.quantities import Columns
 from trainability.numerics.randomness import Purpose, generator
 from trainability.numerics.testbeds.tasks import TaskData, TaskStream
 from trainability.numerics.training.checkpoints import Checkpoint, Checkpoints, State, TrainedRun
+from trainability.numerics.training.learners.on_engine import EngineTreatments
 from trainability.numerics.training.perceptrons import as_module, as_states, random_layers
-from trainability.numerics.training.remedies import Remedy
+from trainability.numerics.training.remedies.on_weights.weight_decay import WeightDecay
+from trainability.numerics.training.remedies.remedy import Remedy
 from trainability.numerics.training.settings import TrainingSettings
 
 if TYPE_CHECKING:
@@ -49,15 +52,22 @@ class EngineTrainer:
     def module(self, checkpoint: Checkpoint) -> "torch.nn.Module":
         return as_module(self.network, checkpoint)
 
+    def check(self, remedy: Remedy) -> None:
+        """Raises a ValueError if the remedy cannot work with these settings."""
+        if isinstance(remedy, WeightDecay) and remedy.weight_decay * self.settings.train_lr >= 1:
+            raise ValueError("weight_decay × train_lr must be below 1, or one step would wipe out the weights")
+
     @np.errstate(all="ignore")  # Divergence is an outcome, and shows in the results.
     def train(self, runs: Sequence[int], remedy: Remedy, progress: Progress = silent) -> list[TrainedRun]:
         """A run's data and initial weights do not depend on the remedy."""
         settings, network = self.settings, self.network
-        initial, fresh, for_remedy = (
+        initial, fresh = (
             partial(random_layers, network, settings.init, [generator(settings.seed, purpose, run) for run in runs])
-            for purpose in (Purpose.INITIAL_WEIGHTS, Purpose.FRESH_WEIGHTS, Purpose.REMEDY)
+            for purpose in (Purpose.INITIAL_WEIGHTS, Purpose.FRESH_WEIGHTS)
         )
-        learners = start_learners(network, remedy.optimizer(self.optimizer), initial())
+        learners = start_learners(network, self.optimizer, initial())
+        randoms = [generator(settings.seed, Purpose.REMEDY, run) for run in runs]
+        treatments = EngineTreatments(remedy, learners, network, settings, randoms)
         ages = np.arange(0, settings.train_tasks + 1, settings.checkpoint_every)
         vectors = np.empty((len(runs), len(ages), network.parameter_count), np.float32)
         vectors[:, 0], last_state = join(learners.layers()), learners.optimizer_state()
@@ -67,8 +77,8 @@ class EngineTrainer:
         for age, task in enumerate(islice(self.stream.training_tasks(runs), settings.train_tasks)):
             started = time.thread_time()
             if age > 0:
-                remedy.between_tasks(learners, for_remedy)
-            scores = _learn(learners, task, network.loss)
+                treatments.end_task()
+            scores = _learn(learners, task, network.loss, treatments.supervisor)
             seconds[age] = (time.thread_time() - started) / len(runs)
             if age % settings.checkpoint_every == 0:
                 newcomers = start_learners(network, self.optimizer, fresh())
@@ -99,9 +109,9 @@ class EngineTrainer:
         return named
 
 
-def _learn(learners: Learners, task: TaskData, loss: str) -> Columns:
+def _learn(learners: Learners, task: TaskData, loss: str, supervisor: Supervisor | None = None) -> Columns:
     """Learn the task, scoring each example before the step on it."""
-    outputs, targets = np.ascontiguousarray(learners.learn(*task)), task.table.targets[task.picks]
+    outputs, targets = np.ascontiguousarray(learners.learn(*task, supervisor)), task.table.targets[task.picks]
     scores = {"loss": example_losses(loss, outputs, targets)[0].mean(axis=1)}
     if loss == "cross_entropy":
         right = outputs.argmax(axis=2) == targets.argmax(axis=2)

@@ -15,16 +15,18 @@ if TYPE_CHECKING:
 
 
 def random_layers(network: Architecture, init: str, randoms: Sequence[np.random.Generator]) -> Layers:
-    """One network for each generator. Uniform within √(6/inputs) with zero biases, or all within √(1/inputs)."""
+    """One network for each generator."""
+    return [np.array([random_layer(shape, init, random) for random in randoms]) for shape in network.shapes]
+
+
+def random_layer(shape: tuple[int, int], init: str, random: np.random.Generator) -> NDArray[np.float32]:
+    """Uniform within √(6/inputs) with zero biases, or all within √(1/inputs)."""
     scale, zero_biases = {"kaiming": (6, True), "torch": (1, False)}[init]
-    layers = []
-    for rows, columns in network.shapes:
-        bound = math.sqrt(scale / (rows - 1))
-        layer = np.array([random.uniform(-bound, bound, (rows, columns)) for random in randoms], np.float32)
-        if zero_biases:
-            layer[:, -1] = 0
-        layers.append(layer)
-    return layers
+    bound = math.sqrt(scale / (shape[0] - 1))
+    layer = random.uniform(-bound, bound, shape).astype(np.float32)
+    if zero_biases:
+        layer[-1] = 0
+    return layer
 
 
 def as_states(network: Architecture, vectors: NDArray[np.float32]) -> State:

@@ -1,6 +1,8 @@
 """The hooks that take part in a model's passes and in its training. torch keeps them in private attributes."""
 
+import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +18,20 @@ class GradientHooks(NamedTuple):
     """From `register_hook`: each may return another gradient."""
     after_accumulation: list[Callable[[Tensor], Any]]
     """From `register_post_accumulate_grad_hook`: each is given the weight, once its `.grad` is set."""
+
+
+class Observer:
+    """A forward hook that only watches one model. A copy of the model, or a saved one, is not watched."""
+
+    def __init__(self, watch: Callable[..., None]) -> None:
+        self._watch = watch
+
+    def __call__(self, *arguments: Any) -> None:
+        self._watch(*arguments)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # This takes any arguments and does nothing, and it loads where this package is not installed.
+        return partial, (sys.audit, "trainability.unwatched")
 
 
 def is_intercepted(model: nn.Module) -> bool:

@@ -4,11 +4,14 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any
+from typing import TYPE_CHECKING
 
 from torch import Tensor
 
 from trainability.numerics.backend.tracing.unit_axes import Axes
+
+if TYPE_CHECKING:
+    from trainability.numerics.backend.tracing.classification import Call
 
 
 class Kind(Enum):
@@ -46,8 +49,12 @@ class Operation:
     """The most layers of weights on a path from the inputs."""
     activated: bool = False
     """Whether a nonlinearity has acted since the last weights."""
-    call: tuple[Callable[..., Any], Any, dict[str, Any]] | None = None
+    call: "Call | None" = None
     """The function and its arguments."""
+    position: int = 0
+    """Which of the call's results it is."""
+    earlier_calls: int = 0
+    """Of the same function, since its module began."""
     replay: Callable[[Sequence[Tensor]], Tensor] | None = None
     """If it acts entry by entry: its value as a function of its carriers' values."""
     multiplications: float = 0
@@ -73,6 +80,8 @@ class Graph:
     outputs: list[Operation]
     module_outputs: dict[str, list[Operation]]
     """What each module gave, for each of its calls."""
+    module_inputs: dict[str, list[Operation | None]]
+    """Likewise its first argument, or None if that was not seen to be made."""
 
 
 def nearest(

@@ -1,6 +1,6 @@
 """Recording a forward pass. Functions are watched, not modules, so it does not matter how the model calls them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -45,6 +45,8 @@ class _Recorder(TorchFunctionMode):
         self._verdicts, self._modules, self._paused = verdicts, [""], False
         self._operations: list[Operation] = []
         self._module_outputs: dict[str, list[Operation]] = defaultdict(list)
+        self._module_inputs: dict[str, list[Operation | None]] = defaultdict(list)
+        self._calls = [Counter[Any]()]
         self._edges: dict[opaque.Edge, Operation] = {}
         self._in_memory: dict[int, list[Operation]] = defaultdict(list)
         # By id. Each entry holds its tensor, so that no id is used twice.
@@ -55,8 +57,10 @@ class _Recorder(TorchFunctionMode):
             **{id(each): (each, (name,)) for name, each in model.named_parameters()},
         }
 
-    def enter(self, name: str, *_: Any) -> None:
+    def enter(self, name: str, module: nn.Module, inputs: Any) -> None:
         self._modules.append(name)
+        self._calls.append(Counter())
+        self._module_inputs[name].append(self._known(inputs[0]) if inputs else None)
 
     def leave(self, module: nn.Module, inputs: Any, outputs: Any) -> None:
         self._paused = True
@@ -64,6 +68,8 @@ class _Recorder(TorchFunctionMode):
             self._module_outputs[self._modules[-1]].append(operation)
         self._paused = False
         self._modules.pop()
+        inner = self._calls.pop()
+        self._calls[-1].update(inner)
 
     def graph(self, outputs: Any) -> Graph:
         ends = list(filter(None, map(self._origin, tensors(outputs))))
@@ -71,7 +77,8 @@ class _Recorder(TorchFunctionMode):
         for operation in reversed(self._operations):
             if operation in live:
                 live.update(operation.operands)
-        return Graph([each for each in self._operations if each in live], ends, dict(self._module_outputs))
+        operations = [each for each in self._operations if each in live]
+        return Graph(operations, ends, dict(self._module_outputs), dict(self._module_inputs))
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return func(*args, **(kwargs or {})) if self._paused else self._run(func, *args, **(kwargs or {}))
@@ -87,6 +94,7 @@ class _Recorder(TorchFunctionMode):
         aliases = [alias for each in written for alias in self._before_writing(each)]
         result = func(*args, **kwargs)
         made = written or tensors(result)
+        self._calls[-1][func] += bool(made)
         if not made:
             return result
         arguments = tensors(args[:1] if name in _TAKE_ONLY_A_FORM else (args, kwargs))
@@ -110,7 +118,7 @@ class _Recorder(TorchFunctionMode):
 
     def _record(self, call: Call, made: list[Tensor], weights: tuple[str, ...]) -> None:
         operands = list(dict.fromkeys(each for _, each in call.data))
-        details = {"weights": weights, "call": (call.func, call.args, call.kwargs)}
+        details = {"weights": weights, "call": call, "earlier_calls": self._calls[-1][call.func] - 1}
         if call.func in LAYERS or call.func in CELLS:
             work = made[0].numel() / made[0].shape[-1] * sum(each.numel() for each, names in call.fixed if names)
             layer = self._add(made[0], Kind.RECURRENT, call.name, operands, unit_axes=(-1,), **details)
@@ -118,8 +126,9 @@ class _Recorder(TorchFunctionMode):
             for state in made[1:]:
                 self._add(state, Kind.OTHER, "state", [layer], unit_axes=(-1,))
             return
-        for tensor in made:
+        for position, tensor in enumerate(made):
             operation = Operation(Kind.OTHER, call.name, self._modules[-1], tensor, operands, operands, **details)  # type: ignore[arg-type]
+            operation.position = position
             with torch.no_grad():
                 classify(call, operation, self._verdicts)
             self._keep(tensor, operation)

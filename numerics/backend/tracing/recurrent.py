@@ -43,8 +43,7 @@ def largest_slopes(operation: Operation, enough: float) -> Tensor | None:
     None for an LSTM with a projection, whose outputs are not its cells.
     """
     assert operation.call is not None
-    kernel, args, _ = operation.call
-    args = map_tensors(Tensor.detach, args)
+    kernel, args = operation.call.func, map_tensors(Tensor.detach, operation.call.args)
     if kernel in CELLS:
         inputs, initial, *weights = args
         return _scan(CELLS[kernel], [inputs], tuple(tensors(initial)), weights, enough)

@@ -1,4 +1,4 @@
-"""Training and rollouts of narrow networks, eight at a time."""
+"""Rollouts of narrow networks, eight at a time."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -19,34 +19,37 @@ from trainability.numerics.engine.network import (
 )
 from trainability.numerics.engine.passes import example_losses, with_bias_input
 from trainability.numerics.engine.reductions import are_living, keep_first_units
+from trainability.numerics.engine.supervision import new_record
 
 Members = NDArray[np.intp]
 
 # Examples are handed to a kernel in pieces of about this many values, which stay in the cache.
-_STREAM_VALUES = 2**14
+STREAM_VALUES = 2**14
+_NO_RECORD = new_record(0, 0, LANES)
 
 
-class _Groups:
+class Groups:
     """Groups of eight networks of one shape, with the memory that the kernels work in."""
 
     def __init__(self, network: Architecture, count: int, optimizer: OptimizerSettings, batch_size: int) -> None:
-        self._optimizer, self._batch_size = optimizer, batch_size
+        self.optimizer, self._batch_size = optimizer, batch_size
         self._shares = aligned_zeros(round_up(batch_size, QUAD) // QUAD, QUAD * LANES)
         self._shares.reshape(-1, LANES)[:batch_size] = (1 if optimizer.adam else -optimizer.lr) / batch_size
         self.weights = aligned_zeros(count, network.parameter_count, LANES)
         self._outputs = network.sizes[-1]
         self.gradients = aligned_zeros(*self.weights.shape)
         self.moments = aligned_zeros(2, network.parameter_count, LANES)
+        self.constraints = np.empty((0, 0, LANES), np.float32)
         ends = np.cumsum(np.add(network.sizes[:-1], 1))
         scratch = aligned_zeros(2, ends[-1] + 2 * self._outputs, QUAD * LANES)
         scratch[0, ends - 1] = np.array(network.bias_inputs)[:, None]
         self._arguments = (np.array(network.sizes, np.int64), network.codes, self.weights, scratch)
 
     def descend(
-        self, stream: Singles, steps_taken: int = 0, *, carry: bool = False, pacing: Pacing | None = None
+        self, stream: Singles, steps_taken: int = 0, *, carry: bool = False, pacing: Pacing | None = None, record: Singles = _NO_RECORD
     ) -> Singles:
         """Step through the stream; return the last group's outputs as (outputs, examples, lanes)."""
-        examples, optimizer, batch_size = stream.shape[1] - QUAD + 1, self._optimizer, self._batch_size
+        examples, optimizer, batch_size = stream.shape[1] - QUAD + 1, self.optimizer, self._batch_size
         if pacing and not optimizer.adam:  # The kernel knows one step size for SGD, so each step is a call.
             parts, shares = [], self._shares.copy()
             for first, factor in zip(range(0, examples, batch_size), pacing.factors, strict=True):
@@ -56,7 +59,7 @@ class _Groups:
         schedule = optimizer.schedule(steps_taken, examples // batch_size, pacing)
         outputs = np.empty((self._outputs, *stream.shape[1:]), np.float32)
         rule = float(optimizer.keep), carry, self.gradients, self.moments, schedule
-        kernels.descend(*self._arguments, stream, self._shares, batch_size, *rule, outputs)
+        kernels.descend(*self._arguments, stream, self._shares, batch_size, *rule, outputs, self.constraints, record)
         return outputs[:, :examples]
 
     def losses(self, stream: Singles, shares: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -65,58 +68,19 @@ class _Groups:
         return totals
 
 
-def _columns(examples: ExampleTable) -> Singles:
+def as_columns(examples: ExampleTable) -> Singles:
     return np.ascontiguousarray(np.concatenate(examples, axis=1, dtype=np.float32).T)
 
 
-def _stream(columns: Singles, picks: NDArray[np.int64]) -> Singles:
+def as_stream(columns: Singles, picks: NDArray[np.int64]) -> Singles:
     """The examples `picks`, of shape (up to eight lanes, examples), as the kernels read them."""
     padded = np.zeros((picks.shape[1] + QUAD - 1, LANES), np.intp)
     padded[: picks.shape[1], : len(picks)] = picks.T
     return np.take(columns, padded, axis=1, out=aligned_zeros(len(columns), *padded.shape), mode="clip")
 
 
-def _flatten(layers: Layers) -> Singles:
+def flatten(layers: Layers) -> Singles:
     return np.concatenate([layer.reshape(len(layer), -1) for layer in layers], axis=1)
-
-
-class NarrowLearners:
-    """Up to eight networks that learn one example at a time."""
-
-    def __init__(self, network: Architecture, optimizer: OptimizerSettings, layers: Layers) -> None:
-        self._network, self._count = network, len(layers[0])
-        self._group = _Groups(network, 1, optimizer, 1)
-        self.steps_taken = 0
-        self.set_layers(layers)
-
-    def set_layers(self, layers: Layers) -> None:
-        self._group.weights[0, :, : self._count] = _flatten(layers).T
-
-    def layers(self) -> Layers:
-        return self._unflatten(self._group.weights[0])
-
-    def optimizer_state(self) -> OptimizerState:
-        return OptimizerState(self.steps_taken, *map(self._unflatten, self._group.moments))
-
-    def set_optimizer_state(self, state: OptimizerState) -> None:
-        self.steps_taken, *moments = state
-        self._group.moments[:, :, : self._count] = [_flatten(each).T for each in moments]
-
-    def _unflatten(self, values: Singles) -> Layers:
-        shapes = self._network.shapes
-        ends = np.cumsum([rows * columns for rows, columns in shapes])
-        parts = np.split(values[:, : self._count].T.copy(), ends[:-1], axis=1)
-        return [part.reshape(-1, *shape) for part, shape in zip(parts, shapes, strict=True)]
-
-    def learn(self, examples: ExampleTable, picks: NDArray[np.int64]) -> Singles:
-        columns = _columns(examples)
-        piece = max(1, 2 * _STREAM_VALUES // len(columns))
-        outputs = []
-        for start in range(0, picks.shape[1], piece):
-            stream = _stream(columns, picks[:, start : start + piece])
-            outputs.append(self._group.descend(stream, self.steps_taken + start))
-        self.steps_taken += picks.shape[1]
-        return np.concatenate(outputs, axis=1).T[: self._count]
 
 
 def _stacks_of_one_shape(
@@ -140,15 +104,15 @@ def narrow_rollouts(
     network: Architecture, layers: Layers, examples: ExampleTable, plan: RolloutPlan
 ) -> NDArray[np.float64]:
     """See `rollout_losses`. Eight rollouts run side by side, and all networks share each gathered stream."""
-    columns, optimizer = _columns(examples), OptimizerSettings("sgd", plan.lr)
+    columns, optimizer = as_columns(examples), OptimizerSettings("sgd", plan.lr)
     rollouts, _, batch_size = plan.batches.shape
     everything = _in_every_lane(examples, np.arange(len(plan.shares)))
     stacks = [
-        (_Groups(shape, len(members), optimizer, batch_size), _flatten(weights)[:, :, None], members)
+        (Groups(shape, len(members), optimizer, batch_size), flatten(weights)[:, :, None], members)
         for shape, weights, members in _stacks_of_one_shape(network, layers, examples)
     ]
     losses = np.empty((len(layers[0]), round_up(rollouts, LANES), 1 + len(plan.steps)))
-    piece = max(1, _STREAM_VALUES // (len(columns) * batch_size))
+    piece = max(1, STREAM_VALUES // (len(columns) * batch_size))
     for first in range(0, rollouts, LANES):
         side_by_side = slice(first, first + LANES)
         for groups, start, members in stacks:
@@ -158,7 +122,7 @@ def narrow_rollouts(
         for horizon, (begin, end) in enumerate(pairwise((0, *plan.steps)), start=1):
             for step in range(begin, end, piece):
                 picks = plan.batches[side_by_side, step : min(step + piece, end)]
-                stream = _stream(columns, picks.reshape(len(picks), -1))
+                stream = as_stream(columns, picks.reshape(len(picks), -1))
                 for groups, _, _ in stacks:
                     groups.descend(stream, carry=True)
             for groups, _, members in stacks:
@@ -168,18 +132,18 @@ def narrow_rollouts(
 
 def _in_eights(
     network: Architecture, layers: Layers, examples: ExampleTable, optimizer: OptimizerSettings, batch_size: int
-) -> Iterator[tuple[Members, _Groups]]:
+) -> Iterator[tuple[Members, Groups]]:
     """The networks in groups of up to eight, each with a new optimiser state."""
     for shape, weights, members in _stacks_of_one_shape(network, layers, examples):
-        starts = _flatten(weights)
+        starts = flatten(weights)
         for first in range(0, len(members), LANES):
-            group, some = _Groups(shape, 1, optimizer, batch_size), slice(first, first + LANES)
+            group, some = Groups(shape, 1, optimizer, batch_size), slice(first, first + LANES)
             group.weights[0, :, : len(members[some])] = starts[some].T
             yield members[some], group
 
 
 def _in_every_lane(examples: ExampleTable, rows: NDArray[np.int64]) -> Singles:
-    return _stream(_columns(examples), np.broadcast_to(rows.ravel(), (LANES, rows.size)))
+    return as_stream(as_columns(examples), np.broadcast_to(rows.ravel(), (LANES, rows.size)))
 
 
 def narrow_online_outputs(

@@ -13,7 +13,9 @@ from trainability.numerics.engine.compiling import helper, inlined, kernel
 from trainability.numerics.engine.layout import LANES, QUAD
 from trainability.numerics.engine.simd.adam import adam_step
 from trainability.numerics.engine.simd.instructions import (
+    absolute,
     at_least,
+    clamp,
     flush_denormals,
     if_positive,
     nonzero_bits,
@@ -23,6 +25,7 @@ from trainability.numerics.engine.simd.instructions import (
 from trainability.numerics.engine.simd.nonlinear import activate, apply_loss
 from trainability.numerics.engine.simd.summation import add_changes
 from trainability.numerics.engine.simd.vectors import lanes, quads, singles
+from trainability.numerics.engine.supervision import CONTRIBUTION, VALUE
 
 
 @helper
@@ -75,6 +78,22 @@ def _backward(sizes: Any, activation: int, weights: Any, sums: Any, values: Any,
                 deltas[i] = if_positive(value, total, 0.0) if activation == RELU else total * deltas[i]
 
 
+@helper
+def _record_units(sizes: Any, weights: Any, values: Any, record: Any, hidden_units: int) -> None:
+    """Of the quad's first example."""
+    for layer in range(1, len(sizes) - 1):
+        weights += (sizes[layer - 1] + 1) * sizes[layer]
+        values += sizes[layer - 1] + 1
+        width = sizes[layer + 1]
+        for unit in range(sizes[layer]):
+            value, total = lanes(values + unit)[0], absolute(weights[unit * width])
+            for i in range(1, width):
+                total += absolute(weights[unit * width + i])
+            record[VALUE * hidden_units + unit] = value
+            record[CONTRIBUTION * hidden_units + unit] = absolute(value) * total / width
+        record += sizes[layer]
+
+
 @kernel
 def descend(
     sizes: Any,
@@ -90,17 +109,21 @@ def descend(
     moments: Any,
     schedule: Any,
     outputs: Any,
+    constraints: Any,
+    record: Any,
 ) -> None:
     """Take a step on each batch of the stream with each group of eight networks, recording the outputs before it.
 
     `shares` multiplies the gradient of each example of a batch, and is 0 past the batch's end. `gradients` matches
     `groups`. With an empty `schedule` the step is SGD's, and `shares` carries its −lr. With `carry`, what rounding
-    leaves out of such a step stays in `gradients`, and joins the next one.
+    leaves out of such a step stays in `gradients`, and joins the next one. `constraints` holds each weight's pull,
+    bound and target, with the pull scaled as `shares` is. It and `record` are empty unless a remedy needs them.
     """
     mode = flush_denormals()
     activation, loss = codes
     count, stride, width = groups.shape[1], stream.shape[1], sizes[len(sizes) - 1]
     values, deltas = quads(scratch), quads(scratch) + scratch.shape[1]
+    pulls, bounds, targets = lanes(constraints), lanes(constraints) + count, lanes(constraints) + 2 * count
     for group in range(len(groups)):
         weights, gradient = lanes(groups) + group * count, lanes(gradients) + group * count
         for step in range((stride - QUAD + 1) // batch_size):
@@ -112,6 +135,8 @@ def descend(
                     quads(lanes(outputs) + (i * stride + example))[0] = values[end + i]
                     deltas[end + i] *= quads(shares)[quad]
                 _backward(sizes, activation, weights + count, gradient + count, values + end, deltas + end)
+            for i in range(count if len(constraints) > 0 else 0):
+                gradient[i] += pulls[i] * (weights[i] - targets[i])
             if len(schedule) > 0:
                 adam_step(weights, gradient, moments, count, keep, schedule, step)
             elif carry:
@@ -120,6 +145,10 @@ def descend(
                 for i in range(count):
                     weights[i] = keep * weights[i] + gradient[i]
                     gradient[i] = 0.0
+            for i in range(count if len(constraints) > 0 else 0):
+                weights[i] = clamp(weights[i], bounds[i])
+            if len(record) > 0:
+                _record_units(sizes, weights, values, lanes(record[step]), record.shape[2])
     restore_float_mode(mode)
 
 

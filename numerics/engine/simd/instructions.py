@@ -47,6 +47,18 @@ def at_least(typing: Any, vector: Any, bound: Any) -> Any:
 
 
 @intrinsic
+def clamp(typing: Any, vector: Any, bound: Any) -> Any:
+    """To ± bound. NaN stays NaN."""
+
+    def build(builder: Any, x: Any, high: Any) -> Any:
+        low = builder.fneg(high)
+        x = builder.select(builder.fcmp_ordered(">", low, x), low, x)
+        return builder.select(builder.fcmp_ordered("<", high, x), high, x)
+
+    return elementwise(build, vector, bound)
+
+
+@intrinsic
 def power_of_two(typing: Any, exponent: Any) -> Any:
     """For whole exponents up to 127; −127 gives 0."""
 

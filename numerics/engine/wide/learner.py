@@ -1,5 +1,7 @@
 """Training of wide networks, and the layout of their weights."""
 
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,9 +16,10 @@ from trainability.numerics.engine.network import (
     OptimizerState,
 )
 from trainability.numerics.engine.reductions import reorder_first_units
+from trainability.numerics.engine.supervision import Constraints, Supervisor, new_record, stretches
 from trainability.numerics.engine.wide import training_kernels
 from trainability.numerics.engine.wide.passes import FIRST_ROW, FIRST_VECTOR
-from trainability.numerics.engine.wide.training_kernels import (
+from trainability.numerics.engine.wide.postponing import (
     DECAY_MEAN,
     DECAY_RATIO,
     DECAY_SQUARE,
@@ -27,6 +30,7 @@ from trainability.numerics.engine.wide.training_kernels import (
     SPACING,
     SQUARES,
     WEIGHTS,
+    apply_all_postponed,
 )
 
 
@@ -70,8 +74,25 @@ class WideLearner:
         self._postponed = aligned_zeros(len(POSTPONED), round_up(self._layout.rows, LANES))
         self._postponed[KEEP] = 1
         self._units = np.arange(network.sizes[1])
+        self._hidden_units = sum(network.sizes[1:-1])
+        self._constraints = np.empty((0, 0), np.float32), np.empty(0, np.float32)
         self.steps_taken = 0
         self.set_layers(layers)
+
+    def constrain(self, weight_decay: float, constraints: Constraints | None) -> None:
+        self._optimizer = self._optimizer._replace(weight_decay=weight_decay)
+        if constraints is not None:
+            targets, views = self._layout.allocate(1)
+            for view, layer in zip(views, constraints.targets, strict=True):
+                view[:] = layer
+            by_row = [np.concatenate(constraints.pulls), np.concatenate(constraints.bounds)]
+            self._constraints = np.array(by_row, np.float32), targets
+            # From here on the moments are always up to date.
+            self.set_optimizer_state(self.optimizer_state())
+
+    def arrays(self, network: int) -> list[tuple[Singles, Singles]]:
+        assert (self._units[1:] > self._units[:-1]).all(), "only supervised learning keeps the units in order"
+        return [(matrices[WEIGHTS], matrices[MEANS:]) for matrices in self._matrices]
 
     def layers(self) -> Layers:
         return self._read(WEIGHTS, 1.0)
@@ -116,26 +137,33 @@ class WideLearner:
         self._postponed[:, inputs : inputs + width] = self._postponed[:, inputs + order]
         self._units = self._units[order]
 
-    def learn(self, examples: ExampleTable, picks: NDArray[np.int64]) -> Singles:
+    def learn(self, examples: ExampleTable, picks: NDArray[np.int64], supervisor: Supervisor | None = None) -> Singles:
         inputs, targets = (np.require(part, np.float32, ["C", "W"]) for part in examples)
-        rows, optimizer = np.array(picks[0], np.int64), self._optimizer
-        self._put_active_units_first()
+        rows, optimizer, constrained = np.array(picks[0], np.int64), self._optimizer, len(self._constraints[1]) > 0
+        if supervisor is None and not constrained:
+            self._put_active_units_first()
         schedule = optimizer.schedule(self.steps_taken, len(rows))
         outputs = np.empty((len(rows), self._outputs), np.float32)
-        eager = min(max(EAGER_STEPS - self.steps_taken, 0), len(rows)) if optimizer.adam else 0
-        for steps in [*(slice(step, step + 1) for step in range(eager)), slice(eager, None)]:
-            training_kernels.learn(
-                *self._layout.arguments,
-                self._state,
-                self._postponed,
-                inputs,
-                targets,
-                rows[steps],
-                float(optimizer.lr),
-                float(optimizer.keep),
-                schedule[steps],
-                outputs[steps],
-            )
-            training_kernels.apply_all_postponed(self._layout.shape, self._state, self._postponed)
-        self.steps_taken += len(rows)
+        eager = EAGER_STEPS - self.steps_taken if optimizer.adam and not constrained else 0
+        for start, end, recorded in stretches(len(rows), supervisor):
+            record = new_record((end - start) * recorded, self._hidden_units)
+            for first, last in pairwise([start, *range(start + 1, min(eager + 1, end)), end]):
+                training_kernels.learn(
+                    *self._layout.arguments,
+                    self._state,
+                    self._postponed,
+                    inputs,
+                    targets,
+                    rows[first:last],
+                    float(optimizer.lr),
+                    float(optimizer.keep),
+                    schedule[first:last],
+                    outputs[first:last],
+                    *self._constraints,
+                    record[first - start : last - start],
+                )
+                apply_all_postponed(self._layout.shape, self._state, self._postponed)
+            self.steps_taken += end - start
+            if supervisor is not None:
+                supervisor.pause(end - start, record[None] if recorded else None)
         return outputs[None]

@@ -1,20 +1,10 @@
-"""The kernel that trains one wide network, one example at a time, touching only the rows whose input is not zero.
+"""The kernel that trains one wide network, one example at a time, touching only the rows whose input is not zero."""
 
-A row with a zero input has no gradient, yet Adam's momentum and the weight decay go on moving it. These moves are
-postponed: a few numbers for each row sum them up, and they are applied when the row is next read. If its moments were
-m and v, the postponed steps u move it by Σ a_u·m/(c_u·√v + ε), for numbers a_u and c_u that the whole row
-shares. That is m/(√v/B + ε/A) with A = Σ a_u and B = Σ a_u/c_u: exactly for one step, for √v ≫ ε and for √v ≪ ε,
-and in between to about 1e-5 of the move, as c_u hardly changes while the momentum lasts. Over Adam's first steps it
-does change, so there nothing is postponed.
-"""
-
-import math
 from typing import Any
 
-from trainability.numerics.engine.compiling import helper, inlined, kernel
-from trainability.numerics.engine.layout import LANES
-from trainability.numerics.engine.network import BETA1, BETA2, EPSILON
-from trainability.numerics.engine.simd.instructions import flush_denormals, nonzero_bits, restore_float_mode, sqrt
+from trainability.numerics.engine.compiling import helper, kernel
+from trainability.numerics.engine.network import BETA1, BETA2
+from trainability.numerics.engine.simd.instructions import flush_denormals, restore_float_mode
 from trainability.numerics.engine.simd.nonlinear import apply_loss
 from trainability.numerics.engine.simd.sparse import add_rows, integers
 from trainability.numerics.engine.simd.vectors import lanes, quads, shifted, singles
@@ -28,39 +18,15 @@ from trainability.numerics.engine.wide.passes import (
     load_inputs,
     pass_back,
 )
-
-SPACING = 3
-WEIGHTS, MEANS, SQUARES = range(SPACING)
-"""Each row of weights is follpostponed by its rows of first and second moments."""
-POSTPONED = KEEP, SUM_A, SUM_B, DECAY_MEAN, DECAY_SQUARE, DECAY_RATIO = range(6)
-"""For each row: weight decay's factor; A and B; and β₁, β₂ and β₁/√β₂ to the power of the steps since its gradient."""
-
-EAGER_STEPS = 1000
-_NEGLIGIBLE = 1e-30
-
-
-@inlined
-def _apply_postponed(row: Any, vectors: int, postponed: Any, index: int) -> None:
-    keep, a, b = postponed[KEEP, index], postponed[SUM_A, index], postponed[SUM_B, index]
-    moving, scale, floor = min(a, b) > _NEGLIGIBLE, 1 / b, EPSILON / a
-    for i in range(vectors):
-        mean = row[vectors + i]
-        if moving and nonzero_bits(mean) != 0:
-            row[i] = keep * row[i] - mean / (sqrt(row[2 * vectors + i]) * scale + floor)
-        elif keep != 1:
-            row[i] *= keep
-    postponed[KEEP, index], postponed[SUM_A, index], postponed[SUM_B, index] = 1, 0, 0
-
-
-@kernel
-def apply_all_postponed(shape: Any, state: Any, postponed: Any) -> None:
-    mode = flush_denormals()
-    for layer in range(len(shape) - 1):
-        vectors = shape[layer, VECTORS]
-        for unit in range(shape[layer, UNITS] + 1):
-            row = lanes(state) + SPACING * (shape[layer, FIRST_VECTOR] + unit * vectors)
-            _apply_postponed(row, vectors, postponed, shape[layer, FIRST_ROW] + unit)
-    restore_float_mode(mode)
+from trainability.numerics.engine.wide.postponing import (
+    DECAY_MEAN,
+    DECAY_RATIO,
+    DECAY_SQUARE,
+    SPACING,
+    apply_postponed,
+    postpone_step,
+)
+from trainability.numerics.engine.wide.remedy_kernels import record_units, step_every_row
 
 
 @helper
@@ -88,21 +54,6 @@ def _take_gradient(
                     row[i] -= (lr * value) * above[i]
 
 
-@helper
-def _postpone_step(postponed: Any, keep: float, rate: float, correction: float) -> None:
-    """Add one step to every row's postponed moves."""
-    count = postponed.shape[1] // LANES
-    for i in range(count):
-        entry = lanes(postponed) + i
-        mean, ratio = entry[DECAY_MEAN * count], entry[DECAY_RATIO * count]
-        entry[KEEP * count] *= keep
-        entry[SUM_A * count] = keep * entry[SUM_A * count] + rate * mean
-        entry[SUM_B * count] = keep * entry[SUM_B * count] + (rate / correction) * ratio
-        entry[DECAY_MEAN * count] = BETA1 * mean
-        entry[DECAY_SQUARE * count] *= BETA2
-        entry[DECAY_RATIO * count] = (BETA1 / math.sqrt(BETA2)) * ratio
-
-
 @kernel
 def learn(
     shape: Any,
@@ -120,10 +71,14 @@ def learn(
     keep: float,
     schedule: Any,
     outputs: Any,
+    by_row: Any,
+    pull_targets: Any,
+    record: Any,
 ) -> None:
     """Take a step on each row of `picks`, recording the outputs before it. An empty `schedule` means SGD.
 
     `scratch` holds the values, the deltas and zeros; `scores` holds quads of outputs, targets, slopes and losses.
+    The last three arrays are empty unless a remedy needs them.
     """
     mode = flush_denormals()
     activation, loss = codes
@@ -138,7 +93,7 @@ def learn(
             matrix, indices = lanes(state) + SPACING * shape[layer, FIRST_VECTOR], shifted(listed, slot + 1)
             for entry in range(count):
                 unit = indices[entry]
-                _apply_postponed(matrix + SPACING * vectors * unit, vectors, postponed, shape[layer, FIRST_ROW] + unit)
+                apply_postponed(matrix + SPACING * vectors * unit, vectors, postponed, shape[layer, FIRST_ROW] + unit)
             above = lanes(shifted(values, shape[layer + 1, SLOT]))
             add_rows(above, vectors, zeros, matrix, SPACING * vectors, shifted(values, slot), indices, count)
         for i in range(width):
@@ -148,7 +103,14 @@ def learn(
         for i in range(width):
             deltas[end + i] = scores[2, i, 0]
         pass_back(shape, activation, lanes(state), SPACING, deltas, listed)
-        # SGD's step is taken now and decays with the rest, so it is enlarged to make up for that.
-        _take_gradient(shape, state, postponed, values, deltas, listed, adam, lr / keep)
-        _postpone_step(postponed, keep, schedule[step, 0] if adam else 0.0, schedule[step, 1] if adam else 1.0)
+        rate, correction = schedule[step, 0] if adam else 0.0, schedule[step, 1] if adam else 1.0
+        if len(pull_targets) > 0:
+            sizes = (rate if adam else lr, correction, keep)
+            step_every_row(shape, state, by_row, pull_targets, values, deltas, adam, sizes)
+        else:
+            # SGD's step is taken now and decays with the rest, so it is enlarged to make up for that.
+            _take_gradient(shape, state, postponed, values, deltas, listed, adam, lr / keep)
+            postpone_step(postponed, keep, rate, correction)
+        if len(record) > 0:
+            record_units(shape, state, postponed, values, listed, record, step)
     restore_float_mode(mode)

@@ -13,7 +13,7 @@ from trainability.numerics.measuring.engine_measurer import EngineMeasurer
 from trainability.numerics.testbeds.tasks import TaskData
 from trainability.numerics.training.checkpoints import Checkpoints
 from trainability.numerics.training.engine_trainer import EngineTrainer
-from trainability.numerics.training.remedies import Remedy
+from trainability.numerics.training.remedies.remedy import Remedy
 
 _TRIAL_TASKS = 6
 _TRIAL_ROWS = (400, 1600)

@@ -39,7 +39,7 @@ def engine_setup(settings: Settings, stream: TaskStream, device: str = "cpu") ->
     """Refuses a remedy that cannot work, and settings whose jobs would not fit in memory."""
     trainer = EngineTrainer(settings, stream)
     for label in settings.remedies:
-        settings.remedy(label).optimizer(trainer.optimizer)
+        trainer.check(settings.remedy(label))
     needs = _memory_needs(settings, stream, trainer.network)
     if sum(needs.values()) > JOB_BYTES:
         raise ValueError(

@@ -9,15 +9,21 @@ from trainability.numerics.measuring.settings import MeasuringSettings
 from trainability.numerics.settings import FrozenSettings
 from trainability.numerics.testbeds.table import TESTBEDS
 from trainability.numerics.testbeds.tasks import TaskSettings
-from trainability.numerics.training.remedies import REMEDIES, Remedy
+from trainability.numerics.training.remedies.remedy import Remedy
+from trainability.numerics.training.remedies.table import REMEDIES
 from trainability.numerics.training.settings import TrainingSettings
 
 Group = TypeVar("Group", bound=FrozenSettings)
 RemedyLabel = Annotated[str, Field(pattern=r"^\w")]
 """Any text, so that a folder opens without its remedies' code. No spreadsheet takes it for a formula."""
 
-_GROUPS: list[type[FrozenSettings]] = [*(testbed.settings for testbed in TESTBEDS.values()), *REMEDIES.values()]
+_GROUPS: list[type[FrozenSettings]] = [testbed.settings for testbed in TESTBEDS.values()]
 _FIELDS: Any = {name: (field.annotation, field) for group in _GROUPS for name, field in group.model_fields.items()}
+_FIELDS |= {
+    option: (remedy.model_fields[name].annotation, remedy.model_fields[name])
+    for remedy in REMEDIES.values()
+    for option, name in remedy.options().items()
+}
 _OfTestbedsAndRemedies: Any = create_model("_OfTestbedsAndRemedies", __base__=TaskSettings, **_FIELDS)
 
 
@@ -39,4 +45,5 @@ class Settings(MeasuringSettings, TrainingSettings, _OfTestbedsAndRemedies):
         return group(**{name: getattr(self, name) for name in group.model_fields})
 
     def remedy(self, label: str) -> Remedy:
-        return self.only(REMEDIES[one_of("remedy", label, REMEDIES)])
+        kind = REMEDIES[one_of("remedy", label, REMEDIES)]
+        return kind(**{name: getattr(self, option) for option, name in kind.options().items()})

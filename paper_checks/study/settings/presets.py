@@ -11,7 +11,7 @@ from trainability.numerics.arguments import one_of
 from trainability.numerics.measuring.settings import Quantity
 from trainability.numerics.testbeds.table import TESTBEDS
 from trainability.numerics.testbeds.tasks import Location
-from trainability.numerics.training.remedies import REMEDIES
+from trainability.numerics.training.remedies.table import REMEDIES
 from trainability.paper_checks.study.settings.flat import Settings
 
 MOST_ROWS = 10_000_000
@@ -56,7 +56,7 @@ def settings_of(testbed: str, preset: str, chosen: Mapping[str, Any], base: Sett
     changes = {name: _read(name, value) for name, value in chosen.items()}
     if base:
         dropped = [REMEDIES[name] for name in REMEDIES if name not in changes.get("remedies", base.remedies)]
-        values = base.model_dump(exclude={name for remedy in dropped for name in remedy.model_fields})
+        values = base.model_dump(exclude={name for remedy in dropped for name in remedy.options()})
     values |= changes
     if values["testbed"] != testbed:
         raise ValueError(f"the settings are for the testbed {values['testbed']!r}, not {testbed!r}")
@@ -101,7 +101,7 @@ def _check_together(settings: Settings) -> None:
             "which leaves no checkpoints to rank"
         )
     for name in settings.model_dump(exclude_defaults=True):
-        remedies = [key for key, remedy in REMEDIES.items() if name in remedy.model_fields]
+        remedies = [key for key, remedy in REMEDIES.items() if name in remedy.options()]
         if remedies and not set(remedies) & set(settings.remedies):
             raise ValueError(f"{name} would have no effect: add {' or '.join(remedies)} to remedies")
         testbeds = [key for key, testbed in TESTBEDS.items() if name in testbed.settings.model_fields]

@@ -14,7 +14,7 @@ from trainability.numerics.engine.from_torch.modules import build_module
 from trainability.numerics.engine.network import join
 from trainability.numerics.randomness import Purpose, generator
 from trainability.numerics.training.perceptrons import as_vectors, random_layers
-from trainability.numerics.training.remedies import Remedy, ShrinkPerturb
+from trainability.remedies import Remedy, ShrinkPerturb
 
 TESTBEDS = pytest.mark.parametrize("name", ["scr", "pmnist"])
 

@@ -22,15 +22,18 @@ FEW = TINY | {"runs": 2, "train_tasks": 10, "held_out_tasks": 1, "subsample_size
 MORE_ROWS = """
 import dataclasses, sys
 from trainability.numerics.testbeds import scr, table
-from trainability.numerics.training import remedies
+from trainability.numerics.training.remedies.table import REMEDIES, Remedy
 
-class Scale(remedies.Remedy):
+class Scale(Remedy):
     factor: float = 1.0
 
-    def between_tasks(self, learners, initial_weights):
-        learners.set_layers([self.factor * layer for layer in learners.layers()])
+    on_engine = True
 
-remedies.REMEDIES["scale"] = Scale
+    def between_tasks(self, learner, state):
+        for weight in learner.weights.values():
+            weight *= self.factor
+
+REMEDIES["scale"] = Scale
 table.TESTBEDS["mine"] = dataclasses.replace(scr.TESTBED, title="My tasks")
 
 from trainability.commands.main import main

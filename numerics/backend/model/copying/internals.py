@@ -1,8 +1,11 @@
 """The private attributes of torch's modules that copying a model depends on."""
 
+from collections import OrderedDict
 from typing import Any
 
 from torch import Tensor, nn
+
+from trainability.numerics.backend.model.hooks import Observer
 
 _TABLES = [name for name, value in vars(nn.Module()).items() if isinstance(value, dict | set)]
 _SPREAD = (nn.DataParallel, nn.parallel.DistributedDataParallel)
@@ -17,6 +20,9 @@ def attributes(value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     if not issubclass(type(value), nn.Module):
         return held, {}
     held.pop("_compiled_call_impl", None)
+    for name in ("_forward_hooks", "_forward_pre_hooks"):
+        if type(hooks := held.get(name)) is OrderedDict and Observer in map(type, hooks.values()):
+            held[name] = OrderedDict(pair for pair in hooks.items() if type(pair[1]) is not Observer)
     if wrapped(value) is not None:
         for name in ("forward", "_forward", "dynamo_ctx"):
             held.pop(name, None)

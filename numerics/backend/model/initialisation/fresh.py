@@ -27,8 +27,11 @@ class Initialiser:
         self._module = Copier(parameters)(model.as_written)
 
     @torch.no_grad()
-    def __call__(self, seed: int) -> Weights:
-        """The new weights, and the buffers that changed with them, such as a batch norm's statistics."""
+    def __call__(self, seed: int, otherwise: Callable[[str], torch.Tensor] | None = None) -> Weights:
+        """The new weights, and the buffers that changed with them, such as a batch norm's statistics.
+
+        `otherwise` draws the weight of a name that no initialiser sets. Without it, that is an error.
+        """
         wanted = [self._module.get_parameter(name) for name in self._names]
         modules = list(_inside_out(self._module, set(map(id, wanted))))
         with seeded(seed), plain_weights(modules):
@@ -38,6 +41,8 @@ class Initialiser:
             for call in _initialisers(modules):
                 call()
         drawn = {name: self._module.get_parameter(name).detach().to(self._model.dtype) for name in self._names}
+        if otherwise is not None:
+            drawn |= {name: otherwise(name) for name, weight in drawn.items() if weight.sum().isnan()}
         if missed := [name for name, weight in drawn.items() if weight.sum().isnan()]:
             more = f" and {len(missed) - _MOST_NAMED} more" if len(missed) > _MOST_NAMED else ""
             raise ValueError(

@@ -1,0 +1,1 @@
+"""Remedies that replace hidden units."""

@@ -1,0 +1,1 @@
+"""Remedies that keep the weights small, or near a fresh network's."""
