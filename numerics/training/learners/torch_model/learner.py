@@ -1,0 +1,133 @@
+"""Any torch model and optimiser as a `GradientLearner`."""
+
+from collections.abc import Collection, Mapping
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn, optim
+from torch.utils.hooks import RemovableHandle
+
+from trainability.numerics.backend.model.initialisation.fresh import Initialiser
+from trainability.numerics.backend.model.isolation import borrowed
+from trainability.numerics.backend.model.roles import roles
+from trainability.numerics.backend.resets.resetting import clear_state, reset_units
+from trainability.numerics.backend.resets.wiring import Wiring, head_weights
+from trainability.numerics.backend.tracing.hidden_layers import hidden_layers
+from trainability.numerics.training.learners.protocol import Arrays, LayerStatistics, Statistic, Units
+from trainability.numerics.training.learners.torch_model.survey import required_wiring, traced
+from trainability.numerics.training.learners.torch_model.taps import Tap, find_tap
+from trainability.numerics.training.learners.torch_model.watcher import Watcher
+
+
+class TorchLearner:
+    batch_size: int | None = None
+
+    def __init__(
+        self, model: nn.Module, optimizer: optim.Optimizer, inputs: Any, reads: Collection[Statistic], seed: int
+    ) -> None:
+        self.model, self.optimizer, self._inputs = model, optimizer, inputs
+        self.steps, self.tasks, self.random = 0, 0, np.random.default_rng(seed)
+        groups = {id(each): place for place, group in enumerate(optimizer.param_groups) for each in group["params"]}
+        parameters = dict(model.named_parameters())
+        self.weights = {name: each for name, each in parameters.items() if each.requires_grad and id(each) in groups}
+        if not self.weights:
+            raise ValueError("the optimiser trains none of this model's parameters")
+        if lazy := [name for name, each in self.weights.items() if nn.parameter.is_lazy(each)]:
+            raise ValueError(f"{lazy[0]} is not initialised yet: run the model on one batch first")
+        self._groups = {name: groups[id(each)] for name, each in self.weights.items()}
+        self.roles = {name: role for name, role in roles(model).items() if name in self.weights}
+        self.resets: dict[str, int] = {}
+        self.wiring, self.watchers, self._taps = Wiring({}, {}), dict[str, Watcher](), dict[str, Tap]()
+        self._norm_inputs: dict[str, Tensor] = {}
+        if reads:
+            self._find_units(reads)
+        self.units = {name: layer.count for name, layer in self.wiring.layers.items()}
+
+    def _find_units(self, reads: Collection[Statistic]) -> None:
+        with traced(self.model, self._inputs, "the hidden units") as (graph, copy):
+            self.wiring, hidden = required_wiring(graph, copy, self.weights), hidden_layers(graph)
+            for name, layer in self.wiring.layers.items():
+                self._taps[name] = tap = find_tap(graph, hidden[name].calls)
+                self.watchers[name] = Watcher(layer, hidden[name].calls[0], tap, reads, self.weights)
+                self.resets[name] = 0
+
+    def install(self) -> list[RemovableHandle]:
+        taps = [(tap, self.watchers[name].see) for name, tap in self._taps.items()]
+        for name, layer in self.wiring.layers.items():
+            own = [each.module for each in layer.recentrings if self._is_norm(each.module, each.gain.name)]
+            taps += [(Tap(module, "input"), partial(self._keep_input, name, module)) for module in own]
+        return [handle for tap, see in taps for handle in tap.install(self.model, see)]
+
+    def _is_norm(self, module: str, gain: str) -> bool:
+        return self.roles[gain].kind == "gain" and gain.rpartition(".")[0] == module
+
+    def _keep_input(self, layer: str, module: str, value: Tensor) -> None:
+        if self.watchers[layer].watching and value.requires_grad:
+            self._norm_inputs[module] = value.detach()
+
+    def watch(self, wanted: bool) -> None:
+        """Whether the next step's statistics are needed."""
+        self._norm_inputs.clear()
+        for watcher in self.watchers.values():
+            watcher.watching = wanted
+
+    @cached_property
+    def head(self) -> list[str]:
+        with traced(self.model, self._inputs, "the head") as (graph, _):
+            names = [name for name in head_weights(graph) if name in self.weights]
+        if not any(self.weights[name].ndim > 1 for name in names):
+            raise ValueError("the model has no head of its own: its last weights are frozen, or tied to earlier ones")
+        return names
+
+    @property
+    def gradients(self) -> Arrays:
+        return {name: each.grad.to_dense() for name, each in self.weights.items() if each.grad is not None}
+
+    def add_to_gradient(self, name: str, addition: Tensor) -> None:
+        if (gradient := self.weights[name].grad) is not None:
+            gradient += addition.to_sparse(gradient.sparse_dim()) if gradient.is_sparse else addition
+
+    def step_size(self, name: str) -> float:
+        return float(self.optimizer.param_groups[self._groups[name]]["lr"])
+
+    def noise(self, like: Tensor) -> Tensor:
+        generator = torch.Generator(like.device).manual_seed(int(self.random.integers(2**62)))
+        return like.new_empty(like.shape).normal_(generator=generator)
+
+    def copy_weights(self, names: Collection[str]) -> dict[str, Any]:
+        return {name: self.weights[name].detach().clone() for name in names}
+
+    def fresh_weights(self, names: Collection[str]) -> Arrays:
+        with borrowed(self.model) as copy:
+            fresh = Initialiser(copy, names)(int(self.random.integers(2**62)))
+        return {name: fresh[name].to(self.weights[name]) for name in names}
+
+    def statistics(self) -> dict[str, LayerStatistics]:
+        return {name: found for name, each in self.watchers.items() if (found := each.statistics()) is not None}
+
+    def forget_statistics(self) -> None:
+        for watcher in self.watchers.values():
+            watcher.steps = []
+
+    def reset_units(self, units: Units, means: Mapping[str, NDArray[Any]] | None = None) -> None:
+        units = {name: chosen for name, chosen in units.items() if len(chosen)}
+        if not units:
+            return
+        tensors = dict(self.model.named_parameters()) | dict(self.model.named_buffers())
+        gates = [gate.module for name in units for gate in self.wiring.layers[name].gates]
+        frozen = [module for module in gates if not self.model.get_submodule(module).training]
+        changed = reset_units(
+            self.wiring, tensors, units, self.random, means=means, norm_inputs=self._norm_inputs, in_eval_mode=frozen
+        )
+        for name, indices in changed.items():
+            for index in indices:
+                clear_state(self.optimizer, tensors[name], index)
+        for name, chosen in units.items():
+            self.resets[name] += len(chosen)
+
+    def reset_optimizer(self, names: Collection[str]) -> None:
+        for name in names:
+            clear_state(self.optimizer, self.weights[name])
