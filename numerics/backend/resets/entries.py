@@ -61,7 +61,9 @@ class Held:
         name = self.name(view)
         tensor = self._all[name]
         varying = {(size, step) for size, step in zip(owners.shape, view.stride(), strict=True) if size > 1}
-        shape = [size if (size, step) in varying else 1 for size, step in zip(tensor.shape, tensor.stride(), strict=True)]
+        shape = [
+            size if (size, step) in varying else 1 for size, step in zip(tensor.shape, tensor.stride(), strict=True)
+        ]
         if np.prod(shape) != owners.numel():
             raise Unsafe(f"{name} is reshaped before it is used")
         return Entries(name, owners.numpy().reshape(shape).copy(), value, spread)

@@ -13,6 +13,7 @@ from trainability.numerics.backend.resets.entries import Entries, Held, Unsafe
 from trainability.numerics.backend.resets.labels import along, moved, numbered
 from trainability.numerics.backend.tracing.graph import Operation
 
+_MOST_EXAMPLES = 64
 _FRESH = {"add": 0.0, "radd": 0.0, "iadd": 0.0, "sub": 0.0, "mul": 1.0, "rmul": 1.0}
 """What a parameter with an entry for each unit is reset to, by the function that it is given to."""
 
@@ -31,10 +32,21 @@ class Recentring(NamedTuple):
     traced_means: Tensor
 
 
+class Revival(NamedTuple):
+    """New weights on inputs that are all positive often never fire. Those that would not are negated."""
+
+    module: str
+    weight: Entries
+    peaks: Callable[[Tensor, Tensor], Tensor]
+    """From the module's input and some units' weights, each one's largest value. Infinite on a single example."""
+    traced_input: Tensor
+
+
 @dataclass
 class Incoming:
     entries: list[Entries] = field(default_factory=list)
     recentrings: list[Recentring] = field(default_factory=list)
+    revivals: list[Revival] = field(default_factory=list)
     operations: set[Operation] = field(default_factory=set)
 
 
@@ -48,7 +60,9 @@ class _Source:
 
 
 class IncomingFinder:
-    def __init__(self, held: Held, consumers: Mapping[Operation, list[Operation | None]], units: Container[Operation]):
+    def __init__(
+        self, held: Held, consumers: Mapping[Operation, list[Operation | None]], units: Container[Operation]
+    ) -> None:
         """A consumer of None stands for the model's outputs."""
         self._held, self._consumers, self._units = held, consumers, units
 
@@ -56,7 +70,8 @@ class IncomingFinder:
         found, units = Incoming(), numbered(unit.value.shape, unit.unit_axes or ())
         for source in self._exclusive_sources(unit, found.operations):
             rows, owners = source.labels[source.labels >= 0], torch.full((source.rows,), -1, device="cpu")
-            owners[rows] = theirs = units[source.labels >= 0]
+            theirs = units[source.labels >= 0]
+            owners[rows] = theirs
             if not torch.equal(owners[rows], theirs):
                 raise Unsafe("several of them share their incoming weights, as in CReLU")
             source.add(found, owners)
@@ -100,13 +115,19 @@ class IncomingFinder:
         def add(found: Incoming, owners: Tensor) -> None:
             spread = layers.kaiming_bound(layer.fan_in)
             found.entries.append(self._held.entries(layer.weight, layer.on_axis(layer.makes, owners), spread=spread))
+            source = operation.operands[0]
+            normalised = any(each.function in layers.NORMS for each in found.operations)
+            if layer.groups == 1 and not normalised and (source.activated or not source.depth):
+                sample = source.value.detach()
+                sample = (sample[:_MOST_EXAMPLES] if sample.ndim > -layer.data_axis else sample).clone()
+                found.revivals.append(Revival(operation.module, found.entries[-1], layers.peaks(operation), sample))
             found.entries += [] if layer.bias is None else [self._held.entries(layer.bias, owners)]
 
         return _Source(numbered(operation.value.shape, [layer.data_axis]), layer.weight.shape[layer.makes], add)
 
     def _elementwise(self, operation: Operation) -> list[_Source]:
         """A bias or a scale that is applied by itself."""
-        call, shape = operation.made_by, operation.value.shape
+        call, shape = operation.call, operation.value.shape
         if call is None or operation.function not in _FRESH:
             return []
 
@@ -150,9 +171,9 @@ class IncomingFinder:
 
 
 def _normalised_means(operation: Operation, axes: tuple[int, ...]) -> Callable[[Tensor], Tensor]:
-    assert operation.made_by is not None
-    func, rest = operation.made_by.func, operation.made_by.args[1:]
-    settings = {name: value for name, value in operation.made_by.kwargs.items() if name not in ("weight", "bias")}
+    assert operation.call is not None
+    func, rest = operation.call.func, operation.call.args[1:]
+    settings = {name: value for name, value in operation.call.kwargs.items() if name not in ("weight", "bias")}
 
     def means(inputs: Tensor) -> Tensor:
         values = func(inputs.float(), *rest, **settings)[None]

@@ -13,7 +13,6 @@ from trainability.numerics.backend.resets.entries import Unsafe
 from trainability.numerics.backend.tensors import map_tensors, tensors
 from trainability.numerics.backend.tracing.graph import Operation
 
-
 PADDING = -2
 """The label of a constant 0."""
 
@@ -39,7 +38,7 @@ def along(labels: Tensor, axes: Sequence[int]) -> Tensor:
 def moved(operation: Operation, given: Mapping[Operation, Tensor]) -> Tensor:
     """The labels of its value, from those of some of its operands. No entry may mix two labels."""
     unsafe = Unsafe(f"{operation.function} mixes them with each other or with other values")
-    call, other = operation.made_by, max(int(each.max()) for each in given.values()) + 1
+    call, other = operation.call, max(int(each.max()) for each in given.values()) + 1
     if call is None or operation.weights:
         raise unsafe
     sources = {id(tensor): source for tensor, source in call.data if tensor.is_floating_point()}

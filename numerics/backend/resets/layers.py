@@ -1,6 +1,7 @@
 """The weights of the kinds of layer whose units can be reset, and of normalisations."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor
@@ -30,7 +31,7 @@ class Product(NamedTuple):
 
 
 def product(operation: Operation) -> Product:
-    call, name = operation.made_by, operation.function
+    call, name = operation.call, operation.function
     fixed = [tensor for tensor, _ in call.fixed] if call else []
     matrices, bias = [each for each in fixed if each.ndim > 1], next((each for each in fixed if each.ndim == 1), None)
     if call is not None and len(call.data) == len(matrices) == 1:
@@ -46,6 +47,28 @@ def product(operation: Operation) -> Product:
     raise Unsafe(f"the weights of {name} in {operation.module or 'the model'} cannot be divided among them")
 
 
+def peaks(operation: Operation) -> Callable[[Tensor, Tensor], Tensor]:
+    """See `Revival`. The weights are laid out as the parameter is, which the operation may have transposed."""
+    layer, call = product(operation), operation.call
+    assert call is not None
+    convolution, settings, axis = call.func if layer.weight.ndim > 2 else None, call.args[3:], layer.data_axis
+    options = {name: value for name, value in call.kwargs.items() if not isinstance(value, Tensor)}
+    by_row = layer.weight.stride(layer.makes) > layer.weight.stride(layer.reads) or (
+        layer.fan_in == 1 and not layer.makes
+    )
+
+    def largest(inputs: Tensor, weight: Tensor) -> Tensor:
+        inputs = inputs.to(weight)
+        if convolution is None:
+            values = inputs @ (weight.T if by_row else weight)
+        else:
+            values = convolution(inputs, weight, None, *settings, **options)
+        values = values.movedim(axis, 0).reshape(values.shape[axis], -1)
+        return values.amax(1) if values.shape[1] > 1 else values[:, 0].abs() + math.inf
+
+    return largest
+
+
 class Norm(NamedTuple):
     gain: Tensor | None
     offset: Tensor | None
@@ -58,7 +81,7 @@ class Norm(NamedTuple):
 
 
 def norm(operation: Operation) -> Norm:
-    call = operation.made_by
+    call = operation.call
     assert call is not None
     gain, offset = call.kwargs.get("weight"), call.kwargs.get("bias")
     fixed = [tensor for tensor, _ in call.fixed if tensor is not gain and tensor is not offset]

@@ -84,7 +84,7 @@ def _reader(operation: Operation, labels: Tensor, *_: Tensor, held: Held) -> Rea
 
 
 def _recurrent_readers(operation: Operation, given: dict[Operation, Tensor], held: Held) -> list[Reader]:
-    call = operation.made_by
+    call = operation.call
     weights = [tensor for tensor, names in call.fixed if any("weight_ih" in each for each in names)] if call else []
     if not (call and weights) or list(given) != [call.data[0][1]]:
         raise Unsafe("they are the state of a recurrent layer")
@@ -94,9 +94,9 @@ def _recurrent_readers(operation: Operation, given: dict[Operation, Tensor], hel
 
 def _gate(operation: Operation, labels: Tensor, *_: Tensor, held: Held) -> Gate:
     norm = layers.norm(operation)
-    if not norm.by_channel or norm.gain is None or operation.made_by is None:
+    if not norm.by_channel or norm.gain is None or operation.call is None:
         raise Unsafe(f"{operation.function} comes after them, and would turn a new unit into a change of the function")
     owners = along(labels, norm.axes).flatten()
     offset = None if norm.offset is None else held.entries(norm.offset, owners)
     running = [held.entries(each, owners, value) for value, each in enumerate(norm.running)]
-    return Gate(operation.module, held.entries(norm.gain, owners), offset, running, operation.made_by.kwargs["eps"])
+    return Gate(operation.module, held.entries(norm.gain, owners), offset, running, operation.call.kwargs["eps"])

@@ -1,7 +1,7 @@
 """Replacing units, and clearing what an optimiser remembers of them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, optim
 
 from trainability.numerics.backend.resets.entries import Entries, Index
-from trainability.numerics.backend.resets.incoming import Recentring
+from trainability.numerics.backend.resets.incoming import Recentring, Revival
 from trainability.numerics.backend.resets.outgoing import Gate, Reader
 from trainability.numerics.backend.resets.wiring import Wiring
 
@@ -27,16 +27,19 @@ def reset_units(
     random: np.random.Generator,
     *,
     means: Mapping[str, NDArray[Any]] | None = None,
-    norm_inputs: Tensors | None = None,
+    module_inputs: Mapping[str, Sequence[Tensor]] | None = None,
     in_eval_mode: Container[str] = (),
 ) -> dict[str, list[Index]]:
     """Reset these units of each layer in `tensors`, the parameters and buffers. Returns the entries that were set.
 
-    The readers' biases take over the units' `means`. `norm_inputs` are the latest inputs of normalisation modules,
-    without which the traced ones serve. The modules `in_eval_mode` normalise by their running statistics.
+    The readers' biases take over the units' `means`. `module_inputs` are the latest inputs of the modules that
+    `recentrings` and `revivals` name, without which the traced ones serve.
+    The modules `in_eval_mode` normalise by their running statistics.
     """
     changed: dict[str, list[Index]] = defaultdict(list)
     chosen = {name: np.zeros(wiring.layers[name].count + 1, bool) for name in units if len(units[name])}
+
+    latest = module_inputs or {}
 
     def fill(entries: Entries, name: str, values: Callable[[Index], Any] | None = None) -> None:
         if (index := entries.index(chosen[name])) is not None:
@@ -49,8 +52,7 @@ def reset_units(
             changed[entries.name].append(index)
 
     def recentre(norm: Recentring, name: str) -> None:
-        latest = (norm_inputs or {}).get(norm.module)
-        centres = norm.traced_means if latest is None else norm.means(latest)
+        centres = torch.stack([*map(norm.means, latest.get(norm.module, ()))] or [norm.traced_means]).mean(0)
         if norm.offset is None:
             fill(norm.gain, name, lambda index: centres[index].sign())
         else:
@@ -73,7 +75,18 @@ def reset_units(
         layer = wiring.layers[name]
         for entries in (*(each.entries for each in layer.readers), *(e for gate in layer.gates for e in gate.running)):
             fill(entries, name)
+    for name, mask in chosen.items():
+        for revival in wiring.layers[name].revivals:
+            _revive(revival, tensors[revival.weight.name], mask, latest.get(revival.module) or [revival.traced_input])
     return changed
+
+
+def _revive(revival: Revival, weight: Tensor, chosen: NDArray[np.bool_], inputs: Sequence[Tensor]) -> None:
+    if (index := revival.weight.index(chosen)) is not None:
+        drawn = weight[index]
+        peaks = torch.stack([revival.peaks(each, drawn) for each in inputs]).amax(0)
+        silent = peaks.view([1 if size == 1 else -1 for size in revival.weight.owners.shape]) <= 0
+        weight[index] = drawn.where(~silent, 0 - drawn)
 
 
 def _keep_mean(reader: Reader, tensors: Tensors, chosen: NDArray[np.bool_], units: Any, means: NDArray[Any]) -> None:

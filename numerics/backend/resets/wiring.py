@@ -8,7 +8,7 @@ import numpy as np
 from torch import nn
 
 from trainability.numerics.backend.resets.entries import Entries, Held, Unsafe
-from trainability.numerics.backend.resets.incoming import IncomingFinder, Recentring
+from trainability.numerics.backend.resets.incoming import IncomingFinder, Recentring, Revival
 from trainability.numerics.backend.resets.outgoing import Gate, Reader, outgoing
 from trainability.numerics.backend.tracing.graph import Graph, Kind, Operation, nearest
 from trainability.numerics.backend.tracing.hidden_layers import HiddenLayer, hidden_layers
@@ -19,6 +19,7 @@ class WiredLayer:
     count: int
     incoming: list[Entries]
     recentrings: list[Recentring]
+    revivals: list[Revival]
     readers: list[Reader]
     gates: list[Gate]
 
@@ -90,6 +91,7 @@ class _Finder:
             first.units,
             list({(each.name, each.owners.tobytes()): each for each in incoming}.values()),
             before[0].recentrings,
+            before[0].revivals if len(before[0].revivals) == 1 else [],
             list({each.entries.name: each for each in readers}.values()),
             list({gate.gain.name: gate for each in after for gate in each.gates}.values()),
         )
@@ -104,7 +106,9 @@ class _Finder:
             clash = known.shape != entries.owners.shape or (
                 (known != entries.owners) & (np.minimum(known, entries.owners) >= 0)
             )
-            if np.any(clash) or not self._users[name] <= operations:
+            if np.any(clash):
+                raise Unsafe(f"several of them share entries of {name}, as in CReLU")
+            if not self._users[name] <= operations:
                 raise Unsafe(f"{name} is also used elsewhere")
 
     def _check_unused(self, readers: list[Reader]) -> None:

@@ -13,7 +13,6 @@ from trainability.numerics.engine.network import (
     ExampleTable,
     Layers,
     OptimizerSettings,
-    OptimizerState,
     Pacing,
     RolloutPlan,
 )
@@ -46,7 +45,13 @@ class Groups:
         self._arguments = (np.array(network.sizes, np.int64), network.codes, self.weights, scratch)
 
     def descend(
-        self, stream: Singles, steps_taken: int = 0, *, carry: bool = False, pacing: Pacing | None = None, record: Singles = _NO_RECORD
+        self,
+        stream: Singles,
+        steps_taken: int = 0,
+        *,
+        carry: bool = False,
+        pacing: Pacing | None = None,
+        record: Singles = _NO_RECORD,
     ) -> Singles:
         """Step through the stream; return the last group's outputs as (outputs, examples, lanes)."""
         examples, optimizer, batch_size = stream.shape[1] - QUAD + 1, self.optimizer, self._batch_size

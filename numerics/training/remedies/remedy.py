@@ -8,6 +8,7 @@ from trainability.numerics.training.learners.protocol import GradientLearner, Le
 
 if TYPE_CHECKING:
     import torch
+
     from trainability.numerics.training.learners.torch_model.attached import Attached
 
 RemedyState = dict[str, Any]

@@ -7,7 +7,7 @@ from trainability.numerics.engine.activations import ACTIVATIONS
 from trainability.numerics.engine.narrow.groups import NarrowLearners
 from trainability.numerics.engine.network import OptimizerSettings, join
 from trainability.numerics.engine.wide.learner import WideLearner
-from trainability.numerics.engine.wide.training_kernels import EAGER_STEPS
+from trainability.numerics.engine.wide.postponing import EAGER_STEPS
 
 FAMILIES = pytest.mark.parametrize("family", [NarrowLearners, WideLearner])
 ADAM = OptimizerSettings("adam", lr=0.01)

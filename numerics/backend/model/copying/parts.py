@@ -132,7 +132,7 @@ TAKE_APART: dict[type, Callable[[Any], Parts]] = {
     partial: _partial,
     types.MethodType: lambda method: Parts([method.__func__, method.__self__], types.MethodType),
     types.BuiltinMethodType: _builtin_method,
-    weakref.ref: lambda reference: Parts([reference()], weakref.ref),
+    weakref.ref: lambda reference: Parts([reference()], lambda to: reference if to is None else weakref.ref(to)),
     staticmethod: lambda method: Parts([method.__func__], staticmethod),
     classmethod: lambda method: Parts([method.__func__], classmethod),
     property: lambda each: Parts([each.fget, each.fset, each.fdel], property),

@@ -30,7 +30,7 @@ class Attached:
         self._learner = TorchLearner(model, optimizer, inputs, remedy.reads, whole_number("seed", seed, least=0))
         with torch.no_grad():
             self._treatment = Treatment(remedy, self._learner)
-            self._resume()
+            self._rule = remedy.step_rule(self._learner, self._treatment.state)
         self._reads_gradients = bool(self._rule.pull) or remedy.overrides("before_step")
         if self._reads_gradients and optimizer.defaults.get("line_search_fn"):
             raise ValueError(f"a line search cannot follow {type(remedy).__name__}: use line_search_fn=None")
@@ -38,8 +38,9 @@ class Attached:
         self._handles = [
             optimizer.register_step_pre_hook(self._before_step),
             optimizer.register_step_post_hook(self._after_step),
-            *self._learner.install(),
         ]
+        self._learner.install()
+        self._watch()
 
     @property
     def steps(self) -> int:
@@ -72,12 +73,13 @@ class Attached:
             raise RuntimeError("this remedy has been removed")
         with torch.no_grad():
             self._treatment.end_task()
-        self._learner.watch(not self._treatment.unwatched_steps)
+        self._watch()
 
     def remove(self) -> None:
         """Take its hooks off the model and the optimiser. The weights stay as they are."""
         while self._handles:
             self._handles.pop().remove()
+        self._learner.uninstall()
 
     def __enter__(self) -> "Attached":
         return self
@@ -93,6 +95,7 @@ class Attached:
             "counts": [learner.steps, learner.tasks, treatment.last_call, treatment.due],
             "random": learner.random.bit_generator.state,
             "resets": learner.resets,
+            "first_scales": learner.first_scales,
             "statistics": {name: each.steps for name, each in learner.watchers.items()},
         }
         return self._description() | packed(progress)
@@ -110,10 +113,12 @@ class Attached:
         treatment.state = unpacked(saved["state"], device, treatment.state)
         learner.steps, learner.tasks, treatment.last_call, treatment.due = saved["counts"]
         learner.random.bit_generator.state, learner.resets = saved["random"], dict(saved["resets"])
+        learner.first_scales = dict(saved["first_scales"])
         for name, watcher in learner.watchers.items():
             watcher.steps, watcher.current = unpacked(saved["statistics"][name], device), None
         with torch.no_grad():
-            self._resume()
+            self._rule = self.remedy.step_rule(learner, treatment.state)
+        self._watch()
 
     def _description(self) -> dict[str, Any]:
         return {
@@ -124,9 +129,14 @@ class Attached:
             "units": self.units,
         }
 
-    def _resume(self) -> None:
-        self._rule = self.remedy.step_rule(self._learner, self._treatment.state)
-        self._learner.watch(not self._treatment.unwatched_steps)
+    @property
+    def _is_live(self) -> bool:
+        """A measurement's rollouts copy the optimiser's hooks, and so this object, but not the model's hooks."""
+        return bool(self._handles) and id(self) == self._identity
+
+    def _watch(self) -> None:
+        if self._learner.watchers and self._is_live:
+            self._learner.watch(not self._treatment.unwatched_steps, self.steps + 1 >= self._treatment.due)
 
     def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # An optimiser that calls its parent class's step runs the hooks twice.
@@ -178,12 +188,11 @@ class Attached:
             if not self._has_seen and learner.steps + 1 >= self._treatment.due:
                 self._check_seen()
             self._treatment.advance(1)
-        learner.watch(not self._treatment.unwatched_steps)
+        self._watch()
 
     def _check_seen(self) -> None:
         self._has_seen = True
-        # A measurement's rollouts copy the optimiser's hooks, but not the model's.
-        if id(self) == self._identity and not any(each.steps for each in self._learner.watchers.values()):
+        if self._is_live and not any(each.steps for each in self._learner.watchers.values()):
             warnings.warn(
                 f"{type(self.remedy).__name__} has seen no backward pass through the hidden units, so it resets none. "
                 "Call the model as model(inputs), and outside torch.func's transforms",

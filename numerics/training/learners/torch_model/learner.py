@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn, optim
 from torch.utils.hooks import RemovableHandle
 
+from trainability.numerics.backend.model.hooks import Observer
 from trainability.numerics.backend.model.initialisation.fresh import Initialiser
 from trainability.numerics.backend.model.isolation import borrowed
 from trainability.numerics.backend.model.roles import roles
@@ -18,7 +19,7 @@ from trainability.numerics.backend.resets.wiring import Wiring, head_weights
 from trainability.numerics.backend.tracing.hidden_layers import hidden_layers
 from trainability.numerics.training.learners.protocol import Arrays, LayerStatistics, Statistic, Units
 from trainability.numerics.training.learners.torch_model.survey import required_wiring, traced
-from trainability.numerics.training.learners.torch_model.taps import Tap, find_tap
+from trainability.numerics.training.learners.torch_model.taps import Tap, find_tap, is_one_step
 from trainability.numerics.training.learners.torch_model.watcher import Watcher
 
 
@@ -39,9 +40,12 @@ class TorchLearner:
             raise ValueError(f"{lazy[0]} is not initialised yet: run the model on one batch first")
         self._groups = {name: groups[id(each)] for name, each in self.weights.items()}
         self.roles = {name: role for name, role in roles(model).items() if name in self.weights}
+        self.first_scales = {name: _spread_and_mean(each.detach()) for name, each in self.weights.items()}
+        """For drawing a weight that no module's initialiser sets, such as a class token."""
         self.resets: dict[str, int] = {}
         self.wiring, self.watchers, self._taps = Wiring({}, {}), dict[str, Watcher](), dict[str, Tap]()
-        self._norm_inputs: dict[str, Tensor] = {}
+        self._handles, self._input_handles = list[RemovableHandle](), list[RemovableHandle]()
+        self._input_modules: list[tuple[str, Watcher]] = []
         if reads:
             self._find_units(reads)
         self.units = {name: layer.count for name, layer in self.wiring.layers.items()}
@@ -53,26 +57,31 @@ class TorchLearner:
                 self._taps[name] = tap = find_tap(graph, hidden[name].calls)
                 self.watchers[name] = Watcher(layer, hidden[name].calls[0], tap, reads, self.weights)
                 self.resets[name] = 0
+                looked_at = [each.module for each in layer.recentrings] + [each.module for each in layer.revivals]
+                self._input_modules += [(each, self.watchers[name]) for each in looked_at if is_one_step(graph, each)]
 
-    def install(self) -> list[RemovableHandle]:
-        taps = [(tap, self.watchers[name].see) for name, tap in self._taps.items()]
-        for name, layer in self.wiring.layers.items():
-            own = [each.module for each in layer.recentrings if self._is_norm(each.module, each.gain.name)]
-            taps += [(Tap(module, "input"), partial(self._keep_input, name, module)) for module in own]
-        return [handle for tap, see in taps for handle in tap.install(self.model, see)]
+    def install(self) -> None:
+        self._handles = [
+            handle for name, tap in self._taps.items() for handle in tap.install(self.model, self.watchers[name].see)
+        ]
 
-    def _is_norm(self, module: str, gain: str) -> bool:
-        return self.roles[gain].kind == "gain" and gain.rpartition(".")[0] == module
+    def uninstall(self) -> None:
+        self.watch(False, False)
+        while self._handles:
+            self._handles.pop().remove()
 
-    def _keep_input(self, layer: str, module: str, value: Tensor) -> None:
-        if self.watchers[layer].watching and value.requires_grad:
-            self._norm_inputs[module] = value.detach()
-
-    def watch(self, wanted: bool) -> None:
-        """Whether the next step's statistics are needed."""
-        self._norm_inputs.clear()
+    def watch(self, statistics: bool, inputs: bool) -> None:
+        """What is needed of the next step. A reset looks at some modules' inputs, which only then are hooked."""
         for watcher in self.watchers.values():
-            watcher.watching = wanted
+            watcher.watching = statistics
+            watcher.inputs.clear()
+        while self._input_handles and not inputs:
+            self._input_handles.pop().remove()
+        if inputs and not self._input_handles:
+            self._input_handles = [
+                self.model.get_submodule(module).register_forward_hook(Observer(partial(watcher.see_input, module)))
+                for module, watcher in self._input_modules
+            ]
 
     @cached_property
     def head(self) -> list[str]:
@@ -101,8 +110,12 @@ class TorchLearner:
         return {name: self.weights[name].detach().clone() for name in names}
 
     def fresh_weights(self, names: Collection[str]) -> Arrays:
+        def alike(name: str) -> Tensor:
+            spread, mean = self.first_scales[name]
+            return self.noise(self.weights[name]) * spread + mean
+
         with borrowed(self.model) as copy:
-            fresh = Initialiser(copy, names)(int(self.random.integers(2**62)))
+            fresh = Initialiser(copy, names)(int(self.random.integers(2**62)), alike)
         return {name: fresh[name].to(self.weights[name]) for name in names}
 
     def statistics(self) -> dict[str, LayerStatistics]:
@@ -119,8 +132,9 @@ class TorchLearner:
         tensors = dict(self.model.named_parameters()) | dict(self.model.named_buffers())
         gates = [gate.module for name in units for gate in self.wiring.layers[name].gates]
         frozen = [module for module in gates if not self.model.get_submodule(module).training]
+        inputs = {module: watcher.inputs.get(module, ()) for module, watcher in self._input_modules}
         changed = reset_units(
-            self.wiring, tensors, units, self.random, means=means, norm_inputs=self._norm_inputs, in_eval_mode=frozen
+            self.wiring, tensors, units, self.random, means=means, module_inputs=inputs, in_eval_mode=frozen
         )
         for name, indices in changed.items():
             for index in indices:
@@ -131,3 +145,7 @@ class TorchLearner:
     def reset_optimizer(self, names: Collection[str]) -> None:
         for name in names:
             clear_state(self.optimizer, self.weights[name])
+
+
+def _spread_and_mean(weight: Tensor) -> list[float]:
+    return [float(each) for each in torch.std_mean(weight, correction=0)] if weight.numel() else [0, 0]

@@ -38,7 +38,9 @@ def traced(model: nn.Module, inputs: Any, wanted: str) -> Iterator[tuple[Graph, 
         try:
             graph = trace(copy.module, forward)
         except (RuntimeError, TypeError, IndexError) as error:
-            raise ValueError(f"the model failed on the inputs given to attach, which take no labels: {error}") from error
+            raise ValueError(
+                f"the model failed on the inputs given to attach, which take no labels: {error}"
+            ) from error
         with torch.no_grad():
             yield graph, copy.module
 

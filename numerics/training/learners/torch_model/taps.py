@@ -48,8 +48,14 @@ def find_tap(graph: Graph, calls: list[Operation]) -> Tap:
     for module, inputs in graph.module_inputs.items():
         if set(inputs) == set(calls):
             return Tap(module, "input")
-    made_by = calls[0].made_by
-    return Tap(calls[0].module, "inside", call=(made_by.func if made_by else lambda: None, calls[0].earlier_calls))
+    call = calls[0].call
+    return Tap(calls[0].module, "inside", call=(call.func if call else lambda: None, calls[0].earlier_calls))
+
+
+def is_one_step(graph: Graph, module: str) -> bool:
+    """Whether the module is a single operation on its first argument, as torch's layers are."""
+    outputs, inputs = graph.module_outputs.get(module, []), graph.module_inputs.get(module, [])
+    return 0 < len(outputs) == len(inputs) and all(a.operands == [b] for a, b in zip(outputs, inputs, strict=True))
 
 
 def _pass_on(see: See, position: int, *arguments: Any) -> None:
@@ -62,7 +68,7 @@ def _anchors(unit: Operation) -> Iterator[Operation]:
     """The unit, and each earlier value of which it is a fixed function entry by entry."""
 
     def follows(operation: Operation, anchor: Operation) -> bool:
-        is_fixed = operation.is_pointwise and operation.made_by is not None and not operation.weights
+        is_fixed = operation.is_pointwise and operation.call is not None and not operation.weights
         draws = operation.function == "rrelu"
         return operation is anchor or (is_fixed and not draws and all(follows(e, anchor) for e in operation.operands))
 
@@ -75,7 +81,7 @@ def _anchors(unit: Operation) -> Iterator[Operation]:
 
 def _activation(operation: Operation, anchor: Operation) -> Callable[[Tensor], Tensor]:
     """It keeps none of the trace's values, which would keep the traced copy of the model."""
-    call = operation.made_by
+    call = operation.call
     if operation is anchor or call is None:
         return lambda value: value
     if operation.function == "relu" and operation.operands == [anchor]:

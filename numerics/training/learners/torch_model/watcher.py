@@ -44,7 +44,17 @@ class Watcher:
         self.watching = True
         self.steps: list[Sums] = []
         self.current: Sums | None = None
+        self.inputs: dict[str, list[Tensor]] = {}
+        """Of the modules that a reset looks at, in this step's last two passes."""
         self._backward_pass = -1
+
+    def see_input(self, name: str, _: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        if inputs and output.requires_grad and not thread_state.is_transformed():
+            thread_state.lasting_node(output).register_prehook(partial(self._keep_input, name, [inputs[0].detach()]))
+
+    def _keep_input(self, name: str, held: list[Tensor], _: Any) -> None:
+        self.inputs[name] = self.inputs.get(name, [])[-1:] + held
+        held.clear()
 
     def see(self, value: Tensor) -> None:
         if not (self.watching and value.requires_grad and value.numel()) or thread_state.is_transformed():
@@ -65,7 +75,7 @@ class Watcher:
         backward_pass = thread_state.backward_pass()
         # Without a gradient, the earlier passes were discarded by zero_grad(), or were not for the weights.
         if self.current is None or (backward_pass != self._backward_pass and self._incoming.grad is None):
-            self.current = sums
+            self.current, self.inputs = sums, {}
         else:
             self.current = {name: total + sums[name] for name, total in self.current.items()}
         self._backward_pass = backward_pass
