@@ -4,7 +4,7 @@ import torch
 
 from tests.numerics.engine.oracle import flat_weights, random_problem, take_step, torch_problem
 from trainability.numerics.engine.activations import ACTIVATIONS
-from trainability.numerics.engine.narrow.groups import NarrowLearners
+from trainability.numerics.engine.narrow.learners import NarrowLearners
 from trainability.numerics.engine.network import OptimizerSettings, join
 from trainability.numerics.engine.wide.learner import WideLearner
 from trainability.numerics.engine.wide.postponing import EAGER_STEPS
