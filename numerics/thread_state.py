@@ -139,11 +139,6 @@ def backward_pass() -> int:
     return torch._C._current_graph_task_id()
 
 
-def is_transformed() -> bool:
-    """Whether this runs under `torch.vmap`, `torch.func.grad` or the like."""
-    return torch._C._functorch.get_dynamic_layer_stack_depth() > 0
-
-
 def lasting_node(tensor: torch.Tensor) -> Any:
     """A node that backpropagation through the tensor runs. A view loses its own if it is overwritten."""
     return (tensor._base.grad_fn if tensor._base is not None else None) or tensor.grad_fn

@@ -8,7 +8,7 @@ import numpy as np
 
 from trainability.numerics.measuring.settings import MeasuringSettings
 from trainability.numerics.training.checkpoints import State, TrainedRun
-from trainability.numerics.training.remedies import REMEDIES
+from trainability.numerics.training.remedies.table import REMEDIES
 from trainability.paper_checks.study.storage.folder import Folder
 from trainability.paper_checks.study.storage.format_1 import old_run
 from trainability.paper_checks.study.storage.parts import DamagedPart, is_whole
@@ -35,7 +35,7 @@ class StoredRuns:
     def check(self, wanted: Experiment, as_states: Callable[[np.ndarray], State]) -> None:
         """Refuse whatever would take other training. Fewer runs or remedies take none."""
         theirs, ours = self.experiment.settings, wanted.settings
-        unused = [name for label in REMEDIES if label not in ours.remedies for name in REMEDIES[label].model_fields]
+        unused = [name for label in REMEDIES if label not in ours.remedies for name in REMEDIES[label].options()]
         free = {*_LEAVE_TRAINING_ALONE, *unused}
         free |= {"runs"} if ours.runs <= theirs.runs else set()
         free |= {"remedies"} if set(ours.remedies) <= set(theirs.remedies) else set()

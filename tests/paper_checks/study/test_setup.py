@@ -15,7 +15,7 @@ def test_the_estimate_matches_a_clock_that_counts_steps(monkeypatch, name, sizes
         return lambda *arguments: (steps.append(count(*arguments)), work(*arguments))[1]
 
     monkeypatch.setattr("time.thread_time", lambda: sum(steps))
-    monkeypatch.setattr(engine_trainer, "_learn", counted(learn, lambda _, task, loss: task.picks.shape[1]))
+    monkeypatch.setattr(engine_trainer, "_learn", counted(learn, lambda _, task, *rest: task.picks.shape[1]))
     cost = counted(rollouts, lambda _, layers, table, plan: len(layers[0]) * plan.batches.size)
     monkeypatch.setattr(engine_measurer, "rollout_losses", cost)
     estimates, start = setup.estimate_seconds(), sum(steps)

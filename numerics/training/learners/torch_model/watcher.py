@@ -11,6 +11,7 @@ from torch import Tensor
 from trainability.numerics import thread_state
 from trainability.numerics.backend.resets.wiring import WiredLayer
 from trainability.numerics.backend.tracing.graph import Operation
+from trainability.numerics.function_transforms import open_transforms
 from trainability.numerics.training.learners.protocol import LayerStatistics, Statistic
 from trainability.numerics.training.learners.torch_model.taps import Tap
 
@@ -49,7 +50,7 @@ class Watcher:
         self._backward_pass = -1
 
     def see_input(self, name: str, _: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        if inputs and output.requires_grad and not thread_state.is_transformed():
+        if inputs and output.requires_grad and not open_transforms():
             thread_state.lasting_node(output).register_prehook(partial(self._keep_input, name, [inputs[0].detach()]))
 
     def _keep_input(self, name: str, held: list[Tensor], _: Any) -> None:
@@ -57,7 +58,7 @@ class Watcher:
         held.clear()
 
     def see(self, value: Tensor) -> None:
-        if not (self.watching and value.requires_grad and value.numel()) or thread_state.is_transformed():
+        if not (self.watching and value.requires_grad and value.numel()) or open_transforms():
             return
         node, units = thread_state.lasting_node(value), value.detach()
         if self._activation is not None:

@@ -116,10 +116,18 @@ class NormalizeProject(Plain):
 
 
 class Spectral(Plain):
+    def begin(self):
+        self.vectors = [self.noise(layer.weight[0]) for layer in self.linears]
+        for _ in range(20):
+            self.penalty()
+
     def penalty(self):
-        """With the exact singular value."""
-        terms = [(torch.linalg.svdvals(e.weight)[0] ** 2 - 1) ** 2 + (e.bias**2).sum() ** 2 for e in self.linears]
-        return self.settings.strength * sum(terms)
+        total = 0
+        for index, layer in enumerate(self.linears):
+            left = torch.nn.functional.normalize(layer.weight.detach() @ self.vectors[index], dim=0)
+            self.vectors[index] = right = torch.nn.functional.normalize(layer.weight.detach().T @ left, dim=0)
+            total += ((left @ layer.weight @ right) ** 2 - 1) ** 2 + (layer.bias**2).sum() ** 2
+        return self.settings.strength * total
 
 
 class UPGD(Plain):

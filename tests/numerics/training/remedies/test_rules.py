@@ -60,7 +60,7 @@ def torch_sources(model):
 @each_of(ON_WEIGHTS + ON_UNITS)
 @pytest.mark.parametrize(("optimizer", "activation"), [("sgd", nn.ELU), ("momentum", nn.ReLU), ("adam", nn.ReLU)])
 def test_on_a_torch_model(remedy, optimizer, activation):
-    if isinstance(remedy, remedies.UPGD) and optimizer != "sgd":
+    if isinstance(remedy, remedies.UPGD):
         optimizer = "sgd"  # The paper's rule has no other.
     bias = -0.5 if isinstance(remedy, remedies.Spectral) else -20  # The fourth power of that would diverge.
     model, own, attached = started(remedy, perceptron(activation, bias), OPTIMIZERS[optimizer])
@@ -74,8 +74,7 @@ def test_on_a_torch_model(remedy, optimizer, activation):
         slow.step(inputs, partial(nn.functional.mse_loss, target=targets))
         if step % 25 == 24:
             slow.end_task()
-    # One power iteration a step lags behind the singular vector.
-    assert_same(model, twin, 0.02 if isinstance(remedy, remedies.Spectral) else 1e-7)
+    assert_same(model, twin, 1e-7)
     assert sum(attached.resets.values()) == slow.resets
     assert bool(slow.resets) == bool(remedy.reads)
 
@@ -86,7 +85,8 @@ def test_the_spectral_gradient_is_exact_once_the_iteration_has_settled():
         for weight in model.parameters():
             weight.grad = torch.zeros_like(weight)
         optimizer.step()
-    exact = torch.autograd.grad(slow_version(remedies.Spectral(0.3), model, optimizer).penalty(), model.parameters())
+    terms = [(torch.linalg.svdvals(each.weight)[0] ** 2 - 1) ** 2 + each.bias.norm() ** 4 for each in model[::2]]
+    exact = torch.autograd.grad(0.3 * sum(terms), list(model.parameters()))
     torch.testing.assert_close([weight.grad for weight in model.parameters()], list(exact))
 
 
