@@ -17,6 +17,10 @@ class Purpose(IntEnum):
     FORECAST = 8
     PLAIN_ROLLOUTS = 9
     REPEATED_OUTCOME = 10
+    TRAINING_STEPS = 20
+    TRAINING_ORDER = 21
+    HELD_OUT_ORDER = 22
+    TUNING = 23
 
 
 def generator(seed: int, purpose: Purpose, *indices: int) -> np.random.Generator:

@@ -13,6 +13,7 @@ from torch.autograd.graph import saved_tensors_hooks
 from trainability.numerics.backend.autograd_graph import edge, first_reached, nodes
 from trainability.numerics.backend.data.batch import MissingLabels
 from trainability.numerics.backend.data.collated import Collated
+from trainability.numerics.backend.data.examples import OpenData
 from trainability.numerics.backend.losses.custom import Custom
 from trainability.numerics.backend.losses.masses import require_mass
 from trainability.numerics.backend.losses.objective import Objective
@@ -43,7 +44,7 @@ def open_task(
 ) -> Iterator[Task]:
     with borrowed(model, train=train, seed=seed, dtype=dtype, earlier=earlier) as functional:
         objective = loss if isinstance(loss, Objective) else make_objective(functional.follow(loss))
-        task = Task(functional, data if isinstance(data, Task) else functional.follow(data), objective)
+        task = Task(functional, data if isinstance(data, Task | OpenData) else functional.follow(data), objective)
         task.reopen = partial(open_task, model, loss=loss, train=train, seed=seed, earlier=functional)
         functional.start_trial()
         try:

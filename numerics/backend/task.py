@@ -15,7 +15,7 @@ from torch import Tensor
 from trainability.numerics.backend.autograd_graph import gradient
 from trainability.numerics.backend.data.arguments import Arguments
 from trainability.numerics.backend.data.batch import Batch, Splitter
-from trainability.numerics.backend.data.examples import Examples, open_examples
+from trainability.numerics.backend.data.examples import Examples, OpenData, open_data
 from trainability.numerics.backend.data.stacked import InMemory
 from trainability.numerics.backend.losses.masses import require_mass
 from trainability.numerics.backend.losses.objective import Objective
@@ -56,11 +56,12 @@ class Task:
 
     def __init__(self, model: FunctionalModel, data: Any, objective: Objective) -> None:
         """`data` may be another task, whose examples are then shared."""
-        splitter: Splitter = data._splitter if isinstance(data, Task) else Splitter(needs_labels=objective.needs_labels)
-        self.examples: Examples = data.examples if isinstance(data, Task) else open_examples(data, splitter)
+        data = OpenData(data.examples, data._splitter) if isinstance(data, Task) else data
+        opened = open_data(data, objective.needs_labels)
+        self.examples: Examples = opened.examples
         self.model, self.objective = model, objective
-        self.arguments = Arguments(model.module, splitter, own_loss=isinstance(objective, ModelLoss))
-        self._splitter: Splitter = splitter
+        self.arguments = Arguments(model.module, opened.splitter, own_loss=isinstance(objective, ModelLoss))
+        self._splitter: Splitter = opened.splitter
         self.size = len(self.examples)
         self.traits = Traits()
         self.tolerance = 1e-9 if model.dtype == torch.float64 else 1e-4
@@ -72,6 +73,12 @@ class Task:
 
         It is final once L over all the data has been given to `settle_sign`, as `inspection.survey` does.
         """
+
+    def on(self, data: OpenData) -> "Task":
+        """The same model and loss on other data of the same form, without inspecting them again."""
+        task = Task(self.model, data, self.objective)
+        task.traits, task.arguments.offers_labels = self.traits, self.arguments.offers_labels
+        return task
 
     @property
     def labelled(self) -> bool:

@@ -62,7 +62,11 @@ class TaskStream(Protocol):
 def held_out_arrays(stream: TaskStream, run: int, task: int) -> tuple[NDArray[np.float32], NDArray[np.generic]]:
     """Inputs and labels as torch's losses take them: a column of floats for regression, or class numbers."""
     (inputs, targets), picks = stream.held_out_task(run, task)
-    return inputs[picks], _LABELS[stream.loss](targets[picks])
+    return inputs[picks], as_labels(stream.loss, targets[picks])
+
+
+def as_labels(loss: str, targets: NDArray[np.float32]) -> NDArray[np.generic]:
+    return _LABELS[loss](targets)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainability.numerics.progress import Progress, silent
-from trainability.numerics.quantities import Columns
+from trainability.numerics.quantities import Columns, Floats
 
 if TYPE_CHECKING:
     import torch
@@ -61,6 +61,8 @@ class TrainedRun:
     The fresh network's are NaN except on the first task after each checkpoint."""
     cost: Columns
     """For each training task the `seconds` of one core that this run and its remedy took. Empty if not measured."""
+    sketches: Floats | None = None
+    """For each training task, numbers that tell it from another, if the user's code made it."""
 
 
 class Trainer(Protocol):

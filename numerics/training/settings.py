@@ -9,6 +9,11 @@ from trainability.numerics.engine.network import OptimizerName
 from trainability.numerics.settings import Rate, SeededSettings
 
 
+def last_tenth(tasks: int) -> range:
+    """The training tasks over which remedies are compared: at least one."""
+    return range(tasks - max(tasks // 10, 1), tasks)
+
+
 class TrainingSettings(SeededSettings):
     widths: tuple[PositiveInt, ...] = Field((5, 5), min_length=1, description="Width of each hidden layer.")
     activation: Activation = Field("relu", description="The hidden layers' activation.")

@@ -36,6 +36,9 @@ class Collated:
     def take(self, rows: Rows) -> Batch:
         return self._batch([self._item(row) for row in rows.tolist()])
 
+    def part(self, rows: Rows) -> "Collated":
+        return Collated(self._dataset, self._indices[rows], self._collate, self._splitter)
+
     def hold(self, rows: Rows) -> None:
         """Read these items once, so that a dataset's random augmentation of them stays the same."""
         self._held |= {row: self._item(row) for row in rows.tolist()}

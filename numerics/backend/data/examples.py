@@ -3,6 +3,7 @@
 import copy
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Protocol
 
@@ -27,6 +28,32 @@ class Examples(Protocol):
         """These examples, in fresh tensors that the model is free to overwrite."""
 
 
+@dataclass(frozen=True)
+class OpenData:
+    """Data that has been opened once, for several models to be measured on."""
+
+    examples: Examples
+    splitter: Splitter
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def part(self, rows: Rows) -> "OpenData":
+        """These examples, in this order."""
+        examples = self.examples
+        if isinstance(examples, Collated):
+            return OpenData(examples.part(rows), self.splitter)
+        in_memory = isinstance(examples, InMemory) and _fits_in_memory(examples)
+        return OpenData(InMemory(examples.take(rows)) if in_memory else Indexed(rows, examples.take), self.splitter)
+
+
+def open_data(data: Any, needs_labels: bool = True) -> OpenData:
+    if isinstance(data, OpenData):
+        return data
+    splitter = Splitter(needs_labels=needs_labels)
+    return OpenData(open_examples(data, splitter), splitter)
+
+
 def open_examples(data: Any, splitter: Splitter) -> Examples:
     examples = _open(data, splitter)
     if not len(examples):
@@ -43,8 +70,11 @@ def cached(examples: Examples) -> Examples:
     """For work that reads the data many times: held in memory, if it is small and not there already."""
     if isinstance(examples, InMemory | Collated):
         return examples
-    fits = len(examples) * nbytes(examples.take(np.arange(1))) <= MOST_CACHED_BYTES
-    return InMemory(examples.take(np.arange(len(examples)))) if fits else examples
+    return InMemory(examples.take(np.arange(len(examples)))) if _fits_in_memory(examples) else examples
+
+
+def _fits_in_memory(examples: Examples) -> bool:
+    return len(examples) * nbytes(examples.take(np.arange(1))) <= MOST_CACHED_BYTES
 
 
 def _open(data: Any, splitter: Splitter) -> Examples:

@@ -1,7 +1,7 @@
 """A copy of a model as a function of its trainable weights."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -14,7 +14,7 @@ from trainability.numerics.backend.model.copying.copier import Copier, State
 from trainability.numerics.backend.model.copying.hook_state import hook_state
 from trainability.numerics.backend.model.hooks import GradientHooks, gradient_hooks
 from trainability.numerics.backend.model.kernels import NoFastPath, has_fast_path
-from trainability.numerics.backend.tensors import all_finite, nbytes
+from trainability.numerics.backend.tensors import all_finite, map_tensors, nbytes
 from trainability.numerics.seeding import Generators, intercept, seeded, self_intercepting
 
 Weights = dict[str, Tensor]
@@ -197,6 +197,16 @@ class FunctionalModel:
         """For data that the trial did not see, and that draws random numbers."""
         self.draws = self._intercepts = True
         intercept(True)
+
+    def caller(self, inputs: Any, dtype: torch.dtype) -> Callable[[nn.Module], Any]:
+        """A function that calls a model of this kind, whose weights have this dtype, on the inputs."""
+        unpacks = not isinstance(inputs, Tensor) and self._unpacks
+
+        def call(module: nn.Module) -> Any:
+            own = map_tensors(lambda each: each.to(dtype if each.is_floating_point() else None, copy=True), inputs)
+            return module(own) if not unpacks else module(**own) if isinstance(own, dict) else module(*own)
+
+        return call
 
     def __call__(self, inputs: Any) -> Any:
         """Call the model, spreading a tuple or dict over its arguments if they fit."""
