@@ -22,16 +22,16 @@ def globally_seeded(seed: int) -> Iterator[None]:
     """
     generators = [torch.default_generator, *(torch.cuda.default_generators if torch.cuda.is_initialized() else ())]
     with _TURNS, intercepting(False):
-        python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+        python, numpy = random.getstate(), np.random.get_state()
         states = [each.get_state() for each in generators]
         try:
             random.seed(seed)
-            np.random.seed(seed % 2**32)  # noqa: NPY002
+            np.random.seed(seed % 2**32)
             for each in generators:
                 each.manual_seed(seed)
             yield
         finally:
             random.setstate(python)
-            np.random.set_state(numpy)  # noqa: NPY002
+            np.random.set_state(numpy)
             for each, state in zip(generators, states, strict=True):
                 each.set_state(state)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from trainability.numerics.backend.model.copying.copier import Copier, State
+from trainability.numerics.backend.tensors import map_tensors
 from trainability.numerics.seeding import seeded
 from trainability.numerics.thread_state import interruptible
 
@@ -47,8 +48,8 @@ def declared_settings(metric: Metric) -> frozenset[str]:
 def evaluate_metric(
     metric: Metric,
     model: nn.Module,
-    inputs: Tensor,
-    labels: Tensor,
+    inputs: Any,
+    labels: Any,
     loss: Callable[[Tensor, Tensor], Tensor],
     *,
     batch_size: int | None,
@@ -62,12 +63,14 @@ def evaluate_metric(
     name, lent = metric_name(metric), Copier(state=State.ALL)(model)
     try:
         with seeded(seed), torch.enable_grad():
-            value = Copier(state=State.NONE)(metric)(lent, inputs.clone(), labels.clone(), loss, **settings)
+            value = Copier(state=State.NONE)(metric)(
+                lent, *map_tensors(Tensor.clone, (inputs, labels)), loss, **settings
+            )
     except (Exception, SystemExit) as error:
         raise MetricFailure(f"{name} raised {type(error).__name__}: {error}") from error
     before, after = model.state_dict(), lent.state_dict()
     for key in before:
-        if key not in after or not _same(before[key], after[key]):
+        if key not in after or (isinstance(before[key], Tensor) and not _same(before[key], after[key])):
             raise MetricFailure(f"{name} changed the model ({key})")
     return _one_number(name, value)
 

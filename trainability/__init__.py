@@ -46,11 +46,16 @@ if TYPE_CHECKING:
     from trainability.paper_checks.bound_check.run import check_bound as check_bound
     from trainability.paper_checks.ledger.results import Claims as Claims
     from trainability.paper_checks.ledger.verify import verify as verify
-    from trainability.paper_checks.study.bench import MetricWarning as MetricWarning
     from trainability.paper_checks.study.bench import bench as bench
+    from trainability.paper_checks.study.driver import MetricWarning as MetricWarning
+    from trainability.paper_checks.study.own_study import study as study
     from trainability.paper_checks.study.reporting.results import Results as Results
     from trainability.paper_checks.study.reporting.results import load_results as load_results
     from trainability.paper_checks.study.reporting.tables import Table as Table
+    from trainability.paper_checks.study.scoring.performance import OnlineScore as OnlineScore
+    from trainability.paper_checks.study.scoring.performance import Performance as Performance
+    from trainability.paper_checks.study.scoring.scorer import ranking_accuracy as ranking_accuracy
+    from trainability.paper_checks.study.scoring.tuning import Trial as Trial
     from trainability.paper_checks.study.settings.flat import Settings as Settings
     from trainability.paper_checks.study.storage.records import MetricReport as MetricReport
 
@@ -76,8 +81,10 @@ _HOMES = {
     "Measurements": "trainability.numerics.measuring.measurements",
     "Measurer": "trainability.numerics.measuring.measurements",
     "MetricReport": "trainability.paper_checks.study.storage.records",
-    "MetricWarning": "trainability.paper_checks.study.bench",
+    "MetricWarning": "trainability.paper_checks.study.driver",
     "Plasticity": "trainability.numerics.diagnostics.plasticity.result",
+    "OnlineScore": "trainability.paper_checks.study.scoring.performance",
+    "Performance": "trainability.paper_checks.study.scoring.performance",
     "Readiness": "trainability.numerics.diagnostics.readiness",
     "Results": "trainability.paper_checks.study.reporting.results",
     "Settings": "trainability.paper_checks.study.settings.flat",
@@ -85,6 +92,7 @@ _HOMES = {
     "TaskStream": "trainability.numerics.testbeds.tasks",
     "TrainedRun": "trainability.numerics.training.checkpoints",
     "Trainer": "trainability.numerics.training.checkpoints",
+    "Trial": "trainability.paper_checks.study.scoring.tuning",
     "Witness": "trainability.paper_checks.audit.witness",
     "WitnessCase": "trainability.paper_checks.audit.witness",
     "audit": "trainability.paper_checks.audit.run",
@@ -100,10 +108,12 @@ _HOMES = {
     "load_results": "trainability.paper_checks.study.reporting.results",
     "load_witness": "trainability.paper_checks.audit.witness",
     "plasticity": "trainability.numerics.diagnostics.plasticity.measure",
+    "ranking_accuracy": "trainability.paper_checks.study.scoring.scorer",
     "readiness": "trainability.numerics.diagnostics.readiness",
     "stalling_labels": "trainability.numerics.instances.stalling",
     "strongest_labels": "trainability.numerics.instances.stalling",
     "stuck_network": "trainability.numerics.instances.stuck_network",
+    "study": "trainability.paper_checks.study.own_study",
     "verify": "trainability.paper_checks.ledger.verify",
 }
 

@@ -50,6 +50,10 @@ Mode = AbstractContextManager[Any]
 _NO_MODE = nullcontext()
 
 
+class NotFinite(ValueError):
+    """The model gives a loss or a gradient that is not finite."""
+
+
 class Task:
     reopen: Callable[..., AbstractContextManager["Task"]]
     """`inspection.open_task` on the user's model and loss again, given `data` and `dtype`."""
@@ -263,4 +267,4 @@ class Task:
         self.model.require_finite()
         if not all(all_finite(self.take(rows).inputs) for rows in self.chunks(256)):
             raise ValueError("the inputs hold NaN or infinity")
-        raise ValueError(f"{what} is NaN or infinite, although the weights and the data are finite")
+        raise NotFinite(f"{what} is NaN or infinite, although the weights and the data are finite")

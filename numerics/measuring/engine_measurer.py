@@ -60,12 +60,19 @@ class EngineMeasurer:
         return "exact" if self.stream.loss == "mse" and folded.parameter_count <= EXACT_HESSIAN_PARAMETERS else "gram"
 
     def through_torch(self, device: str) -> "TorchMeasurer":
+        from trainability.numerics.backend.data.examples import open_data
         from trainability.numerics.engine.from_torch.modules import build_optimizer
-        from trainability.numerics.measuring.torch_measurer import TorchMeasurer
+        from trainability.numerics.measuring.testbed_measurer import TestbedMeasurer
 
-        held_out, module = partial(held_out_arrays, self.stream), partial(as_module, self.network)
-        optimizer = partial(build_optimizer, self.optimizer)
-        return TorchMeasurer(self.settings, held_out, module, self.stream.loss, self.hessian_method, device, optimizer)
+        return TestbedMeasurer(
+            self.settings,
+            lambda run, task: open_data(held_out_arrays(self.stream, run, task)),
+            lambda run, checkpoint: as_module(self.network, checkpoint),
+            self.stream.loss,
+            device,
+            partial(build_optimizer, self.optimizer),
+            hessian_method=self.hessian_method,
+        )
 
     def measure(self, run: int, task: int, checkpoints: Checkpoints) -> Measurements:
         settings, held_out = self.settings, self.stream.held_out_task(run, task)

@@ -73,9 +73,20 @@ _PAPER = {
     "subsample_sizes": (100, 1000),
 }
 _QUICK = {"runs": 2, "train_tasks": 40, "train_examples": 2000, "held_out_tasks": 2, "held_out_examples": 1000}
+_DOHARE = {
+    "optimizer": "sgd",
+    "train_lr": 0.003,
+    "train_tasks": 115,
+    "train_examples": 60_000,
+    "checkpoint_every": 22,
+    "runs": 5,
+    "held_out_tasks": 0,
+}
 _PRESETS = {
     "quick": _PAPER | _QUICK | {"rollouts": 16},
     "standard": _PAPER | {"runs": 5, "checkpoint_every": 20, "held_out_tasks": 5, "rollouts": 64},
     "paper": _PAPER,
+    # Dohare et al. (2024), at their smallest width. The last tenth of these tasks is centred on task 110.
+    "dohare": _PAPER | _DOHARE,
 }
 TESTBED = Testbed("Permuted MNIST", TaskSettings, _open_stream, _PRESETS)

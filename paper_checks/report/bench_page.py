@@ -10,6 +10,7 @@ from trainability.paper_checks.study.storage.arrays import StudyArrays
 from trainability.paper_checks.study.storage.records import Experiment
 
 CAPTIONS = {
+    "performance.png": "What each remedy achieves over the last tenth of training, and its difference from no remedy.",
     "accuracy.png": "How well each diagnostic ranks the gain and the outcome. Dashed lines are the noise ceilings.",
     "figure3.png": "Our version of the paper's Figure 3: gains, outcomes and diagnostics, over training.",
     "figure4.png": "Our version of the paper's Figure 4: ranking accuracy when the diagnostics see fewer examples.",
@@ -20,10 +21,11 @@ CAPTIONS = {
 def write_bench_page(
     path: Path, experiment: Experiment, study: StudyArrays, tables: Sequence[Table], figures: Mapping[str, bytes]
 ) -> None:
+    place = experiment.data.name if experiment.own else study.settings.title
     write_page(
         path,
         "bench.html",
-        testbed=study.settings.title,
+        heading=f"{'Ranking checkpoints' if study.settings.held_out_tasks else 'Comparing remedies'} on {place}",
         description=describe(experiment),
         experiment=experiment,
         claims=judge(study, experiment.data.name),

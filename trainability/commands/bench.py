@@ -1,6 +1,7 @@
 """`trainability bench`."""
 
 import inspect
+import os
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
@@ -12,13 +13,24 @@ from rich.table import Table as Grid
 
 from trainability.commands.output import console, print_json, working
 from trainability.numerics.testbeds.table import TESTBEDS
-from trainability.paper_checks.study.settings.flat import Settings
+from trainability.paper_checks.study.settings.flat import OwnSettings, Settings
 from trainability.paper_checks.user_code import load_function
 
 if TYPE_CHECKING:
     from trainability.paper_checks.study.reporting.tables import Table
 
-_SHOWN = ("ranking", "outcome", "paper", "across_remedies", "outcome_across_remedies", "metrics")
+_SHOWN = (
+    "performance",
+    "performance_accuracy",
+    "cost",
+    "tuning",
+    "ranking",
+    "outcome",
+    "paper",
+    "across_remedies",
+    "outcome_across_remedies",
+    "metrics",
+)
 _TESTBED_HELP = " or ".join(f"{name} ({testbed.title})" for name, testbed in TESTBEDS.items()) + "."
 
 
@@ -30,7 +42,9 @@ def command(
         Path | None,
         typer.Option("--from", metavar="DIR", help="Measure this results folder's checkpoints, and train nothing."),
     ] = None,
-    preset: Annotated[str | None, typer.Option(metavar="NAME", help="quick (the default), standard or paper.")] = None,
+    preset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="quick (the default), standard, paper, or for pmnist dohare.")
+    ] = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings that change the preset.")] = None,
     metric: Annotated[
         list[str] | None, typer.Option(metavar="FILE.py:FUNCTION", help="Score your own metric too. May be repeated.")
@@ -49,13 +63,19 @@ def command(
 
     The options from --seed on change single settings of the preset. Lists take commas: --widths 8,8,8.
     """
-    from trainability.paper_checks.study.bench import MetricWarning, bench
+    from threadpoolctl import threadpool_limits
+
+    from trainability.paper_checks.study.bench import bench
+    from trainability.paper_checks.study.driver import MetricWarning
+    from trainability.paper_checks.study.execution.worker_process import THREAD_VARIABLES
     from trainability.paper_checks.study.reporting.outputs import TABLES
     from trainability.paper_checks.study.reporting.tables import failure_note
 
     changes: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
     references = list(dict.fromkeys(metric or ()))
-    with working() as progress, warnings.catch_warnings(action="ignore", category=MetricWarning):
+    # The process is the command's own, so small jobs can run in it beside the progress bar's thread.
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
+    with threadpool_limits(1), working() as progress, warnings.catch_warnings(action="ignore", category=MetricWarning):
         metrics = {reference.rpartition(":")[2]: load_function(reference) for reference in references}
         if len(metrics) < len(references):
             raise ValueError(f"two metrics share a name: {', '.join(references)}")
@@ -114,5 +134,7 @@ def _setting_option(name: str) -> inspect.Parameter:
 
 # Typer reads its options from the signature, so one option for each setting takes the place of **settings.
 *_written_out, _ = inspect.signature(command).parameters.values()
-_from_settings = [_setting_option(name) for name in Settings.model_fields if name != "testbed"]
+_from_settings = [
+    _setting_option(name) for name in Settings.model_fields if name not in ("testbed", *OwnSettings.model_fields)
+]
 command.__signature__ = inspect.Signature([*_written_out, *_from_settings])  # type: ignore[attr-defined]

@@ -85,7 +85,10 @@ def _learn(first: Task, optimizer: torch.optim.Optimizer, batches: Batches, inde
         loss, _ = task.loss_of(outputs, labels)
         if math.isnan(losses[step]):  # L-BFGS asks again within a step.
             losses[step] = loss.item()
-            if task.labelled and (found := hits(task.objective, outputs, labels, task.read_outputs(outputs))) is not None:
+            if (
+                task.labelled
+                and (found := hits(task.objective, outputs, labels, task.read_outputs(outputs))) is not None
+            ):
                 right, counted = right + int(found.sum()), counted + found.numel()
         for weight in weights.values():
             weight.grad = None

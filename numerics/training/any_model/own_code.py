@@ -12,7 +12,7 @@ from torch import nn
 
 from trainability.numerics.backend.data.examples import OpenData, open_data
 from trainability.numerics.backend.losses.recognition import LossLike, make_objective
-from trainability.numerics.backend.model.copying.copier import Copier
+from trainability.numerics.backend.model.copying.copier import Copier, State
 from trainability.numerics.backend.tensors import tensors
 from trainability.numerics.devices import usable_device
 from trainability.numerics.global_generators import globally_seeded
@@ -35,18 +35,22 @@ class OwnCode:
     loss: LossLike
     seed: int
     device: str
+    same_model: bool = False
+    """Whether `make_model` hands out tensors that the user holds, which must then be copied."""
     default_dtype: torch.dtype = field(default_factory=torch.get_default_dtype)
     """Of the calling process, which a worker takes over."""
 
     def model(self, run: int, *fresh: int) -> nn.Module:
         """The run's initial model, or with a number one of its fresh networks."""
-        required = [each for each in inspect.signature(self.make_model).parameters.values() if each.default is each.empty]
+        required = [
+            each for each in inspect.signature(self.make_model).parameters.values() if each.default is each.empty
+        ]
         takes_run = any(each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) for each in required)
         purpose = Purpose.FRESH_WEIGHTS if fresh else Purpose.INITIAL_WEIGHTS
         model = self._call(self.make_model, [run] * takes_run, purpose, run, *fresh)
         if not isinstance(model, nn.Module):
             raise TypeError(f"make_model must return a torch.nn.Module, got {type(model).__name__}")
-        return model.to(usable_device(self.device))
+        return (Copier(state=State.ALL)(model) if self.same_model else model).to(usable_device(self.device))
 
     def models(self, run: int) -> Iterator[nn.Module]:
         yield self.model(run)

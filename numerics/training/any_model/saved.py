@@ -26,7 +26,7 @@ _SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".tar")
 
 def saved_runs(given: Any) -> list[SavedRun]:
     """From one run or a list of them. A run is a folder, a glob pattern, a list of files, or a dict of them by age."""
-    is_one = not isinstance(given, list | tuple) or all(map(_is_checkpoint, given))
+    is_one = not isinstance(given, list | tuple) or not given or any(map(_is_checkpoint, given))
     runs = [_saved_run(each) for each in ([given] if is_one else given)]
     for number, run in enumerate(runs):
         if len(run) < 2:
@@ -51,7 +51,9 @@ def _saved_run(given: Any) -> SavedRun:
             raise ValueError(f"found no checkpoints at {pattern}: expected files that end in {', '.join(_SUFFIXES)}")
         if unnumbered := [each.name for each in given if not re.search(r"\d", str(each.relative_to(_root(given))))]:
             raise ValueError(f"{unnumbered[0]} has no number to order it by: list the files, or narrow the pattern")
-    by_age = given if isinstance(given, Mapping) else dict(enumerate(given)) if isinstance(given, Sequence) else {0: given}
+    by_age = (
+        given if isinstance(given, Mapping) else dict(enumerate(given)) if isinstance(given, Sequence) else {0: given}
+    )
     for path in by_age.values():
         if not isinstance(path, str | PathLike):
             raise TypeError(f"a checkpoint must be the path of a file, got {type(path).__name__}: use torch.save")

@@ -21,7 +21,7 @@ _TRIAL_ROWS = (400, 1600)
 _LEAST_SECONDS = 1e-3
 
 
-def engine_seconds(trainer: EngineTrainer, measurer: EngineMeasurer, runs: int) -> tuple[float, float]:
+def engine_seconds(trainer: EngineTrainer, measurer: EngineMeasurer | None, runs: int) -> tuple[float, float]:
     """On one core: one training job, and the measuring of all of a run's checkpoints on one task."""
     settings, stamps = trainer.settings, []
     tasks = min(_TRIAL_TASKS, settings.train_tasks) + 1
@@ -32,7 +32,7 @@ def engine_seconds(trainer: EngineTrainer, measurer: EngineMeasurer, runs: int) 
     # The first task, which compiles, is not timed. The next few are slow too, until units have begun to die.
     training = float(np.diff(stamps)[(tasks - 1) // 2 :].mean()) * (settings.train_tasks + settings.checkpoint_count)
     young = trained[0].checkpoints
-    measuring = _measuring_seconds(measurer, young) + _learning_seconds(measurer, young)
+    measuring = _measuring_seconds(measurer, young) + _learning_seconds(measurer, young) if measurer else 0
     return max(training, _LEAST_SECONDS), max(measuring, _LEAST_SECONDS)
 
 

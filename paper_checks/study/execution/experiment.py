@@ -1,19 +1,48 @@
 """The record of a new experiment, and whether this release may add to an old one."""
 
 import platform
+from collections.abc import Mapping
 from importlib.metadata import version
+from typing import Any
 
+from trainability.numerics.training.remedies.remedy import Remedy
+from trainability.numerics.training.remedies.table import REMEDIES
 from trainability.paper_checks.study.execution.setup import Setup
-from trainability.paper_checks.study.storage.records import Experiment
+from trainability.paper_checks.study.settings.flat import Settings
+from trainability.paper_checks.study.settings.remedy_choices import RemedyChoice, built_in_choices, plain_settings
+from trainability.paper_checks.study.storage.records import Experiment, OwnRecord, RemedyRecord
+from trainability.paper_checks.study.user_code.fingerprint import Fingerprint
 
 _LIBRARIES = ("trainability", "numpy", "scipy", "numba", "torch")
 _COMPATIBLE_SERIES = ("0.1",)
 """Earlier series whose tasks, training, batches and definitions are this one's."""
 
 
-def new_experiment(preset: str, setup: Setup, device: str) -> Experiment:
+def new_experiment(preset: str, setup: Setup, device: str, own: OwnRecord | None = None) -> Experiment:
     versions = {"python": platform.python_version()} | {library: version(library) for library in _LIBRARIES}
-    return Experiment(preset, setup.settings, setup.stream.data, setup.hessian_method, device, versions)
+    remedies = _records(setup.remedies)
+    return Experiment(preset, setup.settings, setup.data, setup.hessian_method, device, versions, remedies, own)
+
+
+def remedies_of(settings: Settings, given: Mapping[str, Any], stored: Experiment | None) -> dict[str, list[Remedy]]:
+    """Each label's candidates: as they were given, or else as a folder records them, without the user's own."""
+    if "remedies" in given or not (stored and stored.remedies):
+        return settings.candidates(given.get("remedies"))
+    records = {label: record for label, record in stored.remedies.items() if label in settings.remedies}
+    return settings.candidates(built_in_choices(label for label in settings.remedies if label not in records)) | {
+        label: [REMEDIES[record.name](**each) for each in record.candidates]
+        for label, record in records.items()
+        if record.code is None
+    }
+
+
+def _records(remedies: Mapping[str, list[Remedy]]) -> dict[str, RemedyRecord]:
+    records = {}
+    for label, candidates in remedies.items():
+        choice = RemedyChoice(type(candidates[0]))
+        code = Fingerprint(candidates).hex if choice.is_own else None
+        records[label] = RemedyRecord(choice.name, [plain_settings(each) for each in candidates], code)
+    return records
 
 
 def check_can_resume(held: Experiment, wanted: Experiment) -> None:

@@ -1,27 +1,52 @@
-"""The stream of tasks, the trainer and the measurer that some settings describe."""
+"""The trainer, the measurer and the remedies that some settings describe."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from trainability.numerics.engine.network import Architecture
 from trainability.numerics.measuring.engine_measurer import EngineMeasurer
-from trainability.numerics.measuring.measurements import Measurer
+from trainability.numerics.measuring.measurements import Measurements, Measurer
 from trainability.numerics.testbeds.table import TESTBEDS
-from trainability.numerics.testbeds.tasks import Location, TaskStream
-from trainability.numerics.training.checkpoints import Trainer
+from trainability.numerics.testbeds.tasks import DataSource, Location, TaskStream, held_out_arrays
+from trainability.numerics.training.checkpoints import Checkpoint, Checkpoints, State, Trainer
 from trainability.numerics.training.engine_trainer import EngineTrainer
+from trainability.numerics.training.perceptrons import as_states
+from trainability.numerics.training.remedies.remedy import Remedy
+from trainability.numerics.training.remedies.table import REMEDIES
 from trainability.paper_checks.study.execution.estimates import engine_seconds
 from trainability.paper_checks.study.settings.flat import Settings
+from trainability.paper_checks.study.storage.folder import Folder
+from trainability.paper_checks.study.storage.records import Experiment
+
+if TYPE_CHECKING:
+    from torch import nn
 
 JOB_BYTES = 8 * 2**30
 """The most memory that one job may need."""
 
 
-@dataclass(frozen=True)
+class MetricCase(NamedTuple):
+    """What a user's metric is called with."""
+
+    model: "nn.Module"
+    inputs: Any
+    labels: Any
+    loss: Callable[[Any, Any], Any]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Setup:
+    """All that a job needs. It travels to the workers."""
+
     settings: Settings
-    stream: TaskStream
+    data: DataSource
+    loss_name: str
+    remedies: Mapping[str, list[Remedy]]
+    """Each label's candidates: several if it is to be tuned. A user's own is absent unless this call names it."""
     trainer: Trainer
     measurer: Measurer
     hessian_method: str
@@ -29,26 +54,97 @@ class Setup:
     estimate_seconds: Callable[[], tuple[float, float]] | None = None
     """Of one training job and one measuring job. Without it, the time left is learnt from the jobs that finish."""
 
+    def remedy(self, label: str, candidate: int) -> Remedy:
+        if label not in self.remedies:
+            raise ValueError(f"{label} has training left to do, and is a remedy of your own: name the remedies again")
+        return self.remedies[label][candidate]
+
+    def trainer_for(self, remedy: Remedy) -> Trainer:
+        return self.trainer
+
+    def trial_trainer(self, remedy: Remedy) -> Trainer:
+        """For tuning, which needs no checkpoints."""
+        tasks = self.settings.trial_tasks
+        shorter = self.settings.model_copy(update={"train_tasks": tasks, "checkpoint_every": tasks})
+        return replace(self.trainer_for(remedy), settings=shorter)  # type: ignore[type-var]
+
+    def measure(self, run: int, task: int, checkpoints: Checkpoints) -> Measurements:
+        return self.measurer.measure(run, task, checkpoints)
+
+    def user_code(self) -> list[Any]:
+        return [each for tried in self.remedies.values() for each in tried if type(each) not in REMEDIES.values()]
+
+    def metric_case(self, run: int, task: int, checkpoint: Checkpoint) -> MetricCase:
+        raise NotImplementedError
+
+    def check_tasks(self, folder: Folder, held: Experiment, wanted: Experiment) -> None:
+        """Refuse a folder whose runs were trained on other tasks, where the experiment's record cannot show that."""
+
+    def as_states(self, vectors: np.ndarray) -> State:
+        """Format 1 held each checkpoint as one vector."""
+        raise ValueError("format 1 holds only the testbeds' networks")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineSetup(Setup):
+    stream: TaskStream
+    trainer: EngineTrainer
+    measurer: EngineMeasurer
+
+    def trainer_for(self, remedy: Remedy) -> Trainer:
+        if remedy.on_engine or type(remedy) is Remedy:
+            return self.trainer
+        from trainability.numerics.training.any_model.testbed_route import through_torch  # torch is slow to import.
+
+        return through_torch(self.trainer)
+
+    def metric_case(self, run: int, task: int, checkpoint: Checkpoint) -> MetricCase:
+        import torch
+
+        from trainability.numerics.backend.losses.named import NamedLoss
+
+        inputs, labels = map(torch.tensor, held_out_arrays(self.stream, run, task))
+        return MetricCase(self.trainer.module(checkpoint), inputs, labels, NamedLoss(self.stream.loss))
+
+    def as_states(self, vectors: np.ndarray) -> State:
+        return as_states(self.trainer.network, vectors)
+
 
 def open_stream(settings: Settings, preset: str = "quick", data_dir: Location | None = None) -> TaskStream:
     testbed = TESTBEDS[settings.testbed]
     return testbed.open_stream(settings.only(testbed.settings), preset, data_dir)
 
 
-def engine_setup(settings: Settings, stream: TaskStream, device: str = "cpu") -> Setup:
+def engine_setup(
+    settings: Settings, stream: TaskStream, device: str = "cpu", remedies: Mapping[str, list[Remedy]] | None = None
+) -> EngineSetup:
     """Refuses a remedy that cannot work, and settings whose jobs would not fit in memory."""
     trainer = EngineTrainer(settings, stream)
-    for label in settings.remedies:
-        trainer.check(settings.remedy(label))
-    needs = _memory_needs(settings, stream, trainer.network)
+    remedies = {label: [settings.remedy(label)] for label in settings.remedies} if remedies is None else remedies
+    for candidates in remedies.values():
+        for remedy in candidates:
+            trainer.check(remedy)
+    require_job_fits(_memory_needs(settings, stream, trainer.network))
+    measurer = EngineMeasurer(settings, stream, trainer.network, settings.checkpoint_count, trainer.optimizer, device)
+    return EngineSetup(
+        settings=settings,
+        data=stream.data,
+        loss_name=stream.loss,
+        remedies=remedies,
+        trainer=trainer,
+        measurer=measurer,
+        hessian_method=measurer.hessian_method,
+        estimate_seconds=partial(engine_seconds, trainer, measurer if settings.held_out_tasks else None, settings.runs),
+        stream=stream,
+    )
+
+
+def require_job_fits(needs: Mapping[str, int]) -> None:
     if sum(needs.values()) > JOB_BYTES:
         raise ValueError(
             f"one job would need about {sum(needs.values()) // 2**30:,} GB of memory, and the limit is "
             f"{JOB_BYTES // 2**30} GB; reduce {max(needs, key=needs.__getitem__)}"
         )
-    measurer = EngineMeasurer(settings, stream, trainer.network, settings.checkpoint_count, trainer.optimizer, device)
-    estimate = partial(engine_seconds, trainer, measurer, settings.runs)
-    return Setup(settings, stream, trainer, measurer, measurer.hessian_method, estimate)
 
 
 def _memory_needs(settings: Settings, stream: TaskStream, network: Architecture) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,10 @@ import numpy as np
 from trainability.numerics.measuring.settings import MeasuringSettings
 from trainability.numerics.training.checkpoints import State, TrainedRun
 from trainability.numerics.training.remedies.table import REMEDIES
-from trainability.paper_checks.study.storage.folder import Folder
+from trainability.paper_checks.study.storage.folder import Folder, read_trained, write_trained
 from trainability.paper_checks.study.storage.format_1 import old_run
 from trainability.paper_checks.study.storage.parts import DamagedPart, is_whole
-from trainability.paper_checks.study.storage.records import EXPERIMENT, Experiment
+from trainability.paper_checks.study.storage.records import EXPERIMENT, Experiment, RemedyRecord
 
 _LEAVE_TRAINING_ALONE = {*MeasuringSettings.model_fields, "held_out_tasks", "held_out_examples"} - {"seed"}
 
@@ -35,23 +36,32 @@ class StoredRuns:
     def check(self, wanted: Experiment, as_states: Callable[[np.ndarray], State]) -> None:
         """Refuse whatever would take other training. Fewer runs or remedies take none."""
         theirs, ours = self.experiment.settings, wanted.settings
-        unused = [name for label in REMEDIES if label not in ours.remedies for name in REMEDIES[label].options()]
+        # Where a folder records its remedies, those records show any change in their options.
+        kept = () if self.experiment.remedies else ours.remedies
+        unused = [name for label, kind in REMEDIES.items() if label not in kept for name in kind.options()]
         free = {*_LEAVE_TRAINING_ALONE, *unused}
         free |= {"runs"} if ours.runs <= theirs.runs else set()
         free |= {"remedies"} if set(ours.remedies) <= set(theirs.remedies) else set()
         before, now = (each.model_dump(mode="json", exclude=free) for each in (theirs, ours))
         differences = [f"{name} was {before[name]}, not {now[name]}" for name in now if before[name] != now[name]]
-        if self.experiment.data.sha256 != wanted.data.sha256:
-            differences.append(f"it used other images, {self.experiment.data.name}")
+        differences += self.experiment.differences_in_code(wanted, held_out=False)
         if differences:
             raise ValueError(f"that would change the training in {self.folder.root}: {'; '.join(differences)}")
         for remedy in ours.remedies:
             for run in range(ours.runs):
                 self._read(remedy, run, as_states)
 
+    def remedies(self, wanted: Experiment) -> dict[str, RemedyRecord]:
+        """The records of the wanted remedies, among them the user's own that were not named again."""
+        records = wanted.remedies | self.experiment.remedies
+        return {label: records[label] for label in wanted.settings.remedies}
+
     def copy_to(self, out: Folder, wanted: Experiment, as_states: Callable[[np.ndarray], State]) -> None:
         """So that `out` resumes, takes metrics and serves as a source without this folder."""
         for remedy in wanted.settings.remedies:
+            tried = len(wanted.remedies[remedy].candidates)
+            for trial in product(range(tried if tried > 1 else 0), range(wanted.settings.tuning_runs)):
+                write_trained(out.trial_file(remedy, *trial), read_trained(self.folder.trial_file(remedy, *trial)))
             for run in range(wanted.settings.runs):
                 stored = self._read(remedy, run, as_states)
                 if not is_whole(out.run_file(remedy, run)):

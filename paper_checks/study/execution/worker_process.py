@@ -18,7 +18,7 @@ from typing import IO, Any, cast
 
 import cloudpickle
 
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 # Ctrl-C is left to the parent.
 _PROGRAM = f"""import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[1:]
 from {__name__} import serve; serve()"""
@@ -28,7 +28,7 @@ _READY = b"trainability's worker is ready\n"
 class WorkerProcess:
     def __init__(self) -> None:
         command = [sys.executable, "-P", *["-B"] * sys.dont_write_bytecode, "-c", _PROGRAM, *map(str, sys.path)]
-        environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, "1")
+        environment = os.environ | dict.fromkeys(THREAD_VARIABLES, "1")
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
         self._jobs, self._replies = cast(IO[bytes], self._process.stdin), cast(IO[bytes], self._process.stdout)
         self._ready = False

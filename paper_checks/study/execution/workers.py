@@ -3,15 +3,16 @@
 A job only returns its result. The calling process alone writes files, so workers need no shared disk.
 """
 
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from trainability.paper_checks.study.execution.worker_process import WorkerProcess
 
@@ -27,21 +28,27 @@ class Workers:
     """How many jobs can run at once just now."""
 
 
-def open_workers(count: int, scheduler: str | None) -> AbstractContextManager[Workers]:
-    if scheduler:
-        return _cluster(scheduler)
-    return worker_processes(count) if count > 1 else nullcontext(THIS_PROCESS)
-
-
 def on_one_thread(work: Work) -> Any:
     """Threaded BLAS sums in an order that depends on its thread count, and that would change the numbers."""
     with threadpool_limits(1):
         return work()
 
 
+def can_limit_threads() -> bool:
+    """BLAS has one count of threads for the whole process, which is ours to change only if no other thread runs."""
+    libraries = ThreadpoolController().select(user_api="blas").info()
+    return threading.active_count() == 1 or all(each["num_threads"] == 1 for each in libraries)
+
+
+def here(work: Work) -> Any:
+    """On one thread, as far as that leaves the user's other threads alone. OpenMP has a count for each."""
+    with threadpool_limits(1, None if threading.active_count() == 1 else "openmp"):
+        return work()
+
+
 def _run_here(work: Work) -> Future:
     future: Future = Future()
-    future.set_result(on_one_thread(work))
+    future.set_result(here(work))
     return future
 
 
@@ -82,7 +89,7 @@ def check_scheduler(address: str) -> None:
 
 
 @contextmanager
-def _cluster(address: str) -> Iterator[Workers]:
+def dask_workers(address: str) -> Iterator[Workers]:
     import dask
     from distributed import Client, KilledWorker
 

@@ -51,7 +51,7 @@ def empirical_claims(folder: str | PathLike[str]) -> list[EmpiricalClaim]:
 
 def judge(study: StudyArrays, data_name: str) -> list[EmpiricalClaim]:
     settings, cells = study.settings, of_remedy(study.cells)
-    if settings.testbed not in TABLE_2:  # The paper claims nothing about it.
+    if settings.testbed not in TABLE_2 or not settings.held_out_tasks:  # Nothing here bears on the paper's claims.
         return []
     little_data: Margins = {}
     for size, columns in study.subsampled.items():

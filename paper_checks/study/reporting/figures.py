@@ -14,7 +14,10 @@ from trainability.numerics import display
 from trainability.numerics.intervals import mean_of_known, t_margin
 from trainability.numerics.measuring.outcome import OUTCOMES, TRUNCATED
 from trainability.paper_checks.study.reporting.accuracy_figure import accuracies
+from trainability.paper_checks.study.reporting.performance_figure import achievements
+from trainability.paper_checks.study.reporting.tables import title_of
 from trainability.paper_checks.study.scoring.paper import BASELINES, READINESS
+from trainability.paper_checks.study.scoring.performance import performance_of
 from trainability.paper_checks.study.scoring.ranking import diagnostic_columns
 from trainability.paper_checks.study.scoring.summary import Summary
 from trainability.paper_checks.study.storage.arrays import StudyArrays
@@ -22,6 +25,8 @@ from trainability.paper_checks.study.storage.records import Experiment
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_STYLES = ("-", "-.", ":")
+_LETTER_INCHES, _LEGEND_ROW_INCHES = 0.07, 0.2
 _PANEL_INCHES = (3.2, 2.3)
 _HEAD_INCHES, _FOOT_INCHES, _LEFT_INCHES = 0.95, 0.55, 0.7
 _MOST_POINTS = 50
@@ -43,13 +48,15 @@ def drawings(
     experiment: Experiment, study: Callable[[], StudyArrays], summary: Summary
 ) -> dict[str, Callable[[], Figure]]:
     """How to draw each figure, by name."""
-    title = f"{experiment.settings.title} on {experiment.data.name}"
-    known = {
-        "accuracy": lambda: accuracies(summary, title),
-        "figure3": lambda: trajectories(study(), title),
-        "training": lambda: training(study(), title),
+    title, settings, trained = title_of(experiment), experiment.settings, not experiment.own or bool(study().online)
+    known: dict[str, tuple[object, Callable[[], Figure]]] = {
+        "accuracy": (settings.held_out_tasks, lambda: accuracies(summary, title)),
+        "figure3": (settings.held_out_tasks, lambda: trajectories(study(), title)),
+        "training": (trained, lambda: training(study(), title)),
+        "performance": (trained and len(settings.remedies) > 1, lambda: achievements(performance_of(study()), title)),
+        "figure4": (summary.subsampling, lambda: subsampling(study(), summary, title)),
     }
-    return known | ({"figure4": lambda: subsampling(study(), summary, title)} if summary.subsampling else {})
+    return {name: draw for name, (applies, draw) in known.items() if applies}
 
 
 def figure_files(experiment: Experiment, study: StudyArrays, summary: Summary) -> dict[str, bytes]:
@@ -101,7 +108,7 @@ def training(study: StudyArrays, title: str) -> Figure:
     for name in (name for name in study.online if not name.startswith("fresh_")):
         remedies = enumerate(study.settings.remedies)
         curves = [curve(f"remedy: {remedy}", study.online[name][index], index) for index, remedy in remedies]
-        fresh = curve("a fresh network", study.online[f"fresh_{name}"][0], -1)
+        fresh = curve("a fresh network", study.online.get(f"fresh_{name}", np.nan * study.online[name])[0], -1)
         panels[f"online {name}"] = [*curves, fresh._replace(style="--")]
     return _figure(f"{title}: continual training", panels, "training task", across=2, zoom=1.6)
 
@@ -137,7 +144,10 @@ def _over_runs(label: str, x: np.ndarray, by_run: np.ndarray, colour: int) -> Cu
         margin = t_margin(np.sqrt(mean_of_known((known - mean) ** 2, axis=0) / (runs - 1)), runs)
     low = mean - margin
     # A band below zero would mislead for a quantity that never is.
-    return Curve(label, x, mean, low if (known < 0).any() else np.maximum(low, 0), mean + margin, _COLOURS[colour])
+    low = low if (known < 0).any() else np.maximum(low, 0)
+    # Black is kept for the fresh network and the forecast.
+    turn, index = divmod(colour, len(_COLOURS) - 1) if colour >= 0 else (0, colour)
+    return Curve(label.replace("$", r"\$"), x, mean, low, mean + margin, _COLOURS[index], _STYLES[turn % len(_STYLES)])
 
 
 def _figure(title: str, panels: dict[str, list[Curve]], x_label: str, *, across: int, zoom: float = 1) -> Figure:
@@ -145,10 +155,13 @@ def _figure(title: str, panels: dict[str, list[Curve]], x_label: str, *, across:
     across = min(across, len(panels))
     down = math.ceil(len(panels) / across)
     width = max(8, zoom * _PANEL_INCHES[0] * across) + _LEFT_INCHES
-    height = zoom * _PANEL_INCHES[1] * down + _HEAD_INCHES + _FOOT_INCHES
+    labels = {curve.label for curve in next(iter(panels.values()))}
+    columns = max(1, int(width / (0.7 + _LETTER_INCHES * max(map(len, labels), default=0))))
+    head = _HEAD_INCHES + _LEGEND_ROW_INCHES * max(math.ceil(len(labels) / columns) - 1, 0)
+    height = zoom * _PANEL_INCHES[1] * down + head + _FOOT_INCHES
     figure = display.figure(width, height, own_margins=True)
     figure.subplots_adjust(
-        _LEFT_INCHES / width, _FOOT_INCHES / height, 0.98, 1 - _HEAD_INCHES / height, wspace=0.25, hspace=0.38
+        _LEFT_INCHES / width, _FOOT_INCHES / height, 0.98, 1 - head / height, wspace=0.25, hspace=0.38
     )
     for index, (name, curves) in enumerate(panels.items()):
         axes = figure.add_subplot(down, across, index + 1)
@@ -159,7 +172,12 @@ def _figure(title: str, panels: dict[str, list[Curve]], x_label: str, *, across:
     lines = {line.get_label(): line for line in figure.axes[0].lines}
     anchor = (0.5, 1 - 0.28 / height)
     figure.legend(
-        handles=list(lines.values()), loc="upper center", bbox_to_anchor=anchor, ncols=7, frameon=False, fontsize=9
+        handles=list(lines.values()),
+        loc="upper center",
+        bbox_to_anchor=anchor,
+        ncols=columns,
+        frameon=False,
+        fontsize=9,
     )
     return figure
 

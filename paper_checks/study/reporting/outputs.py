@@ -8,12 +8,16 @@ from trainability.numerics.files.documents import with_checksums
 from trainability.numerics.quantities import SCOPE_OF_READINESS
 from trainability.numerics.spectra import EFFECTIVE_RANK_CONVENTION, ENERGY_RANK_CONVENTION
 from trainability.paper_checks.report.bench_page import write_bench_page
-from trainability.paper_checks.study.reporting.tables import describe, escape, tables_of
+from trainability.paper_checks.study.reporting.remedy_tables import every_table
+from trainability.paper_checks.study.reporting.tables import describe, escape
+from trainability.paper_checks.study.scoring.performance import performance_of
 from trainability.paper_checks.study.scoring.summary import Summary
+from trainability.paper_checks.study.scoring.tuning import Trial
 from trainability.paper_checks.study.storage.arrays import StudyArrays
 from trainability.paper_checks.study.storage.csv_files import write_csv_files
 from trainability.paper_checks.study.storage.folder import REPORT
 from trainability.paper_checks.study.storage.records import (
+    COST,
     FORMAT,
     SUMMARY,
     Experiment,
@@ -26,6 +30,7 @@ CONVENTIONS = {
     "accuracy": "pairs of checkpoints whose gains differ: 1 if ordered as the gains are, 1/2 if tied, else 0",
     "gain": SCOPE_OF_READINESS,
     "outcome": "online loss of learning a held-out task with the run's optimiser, from a new state; lower is better",
+    "performance": "online scores over the last tenth of training; gap, difference and change are paired by run",
     "interval": "95% Student interval over runs; a jackknife over runs for across_runs",
     "effective_rank": EFFECTIVE_RANK_CONVENTION,
     "energy_rank": ENERGY_RANK_CONVENTION,
@@ -38,25 +43,31 @@ def write_outputs(
     study: StudyArrays,
     summary: Summary,
     metrics: Mapping[str, MetricReport],
+    tuning: Mapping[str, list[Trial]],
     *,
     figures: bool,
 ) -> None:
-    checksums = write_csv_files(folder, study)
-    tables = list(tables_of(summary, study.settings, metrics).values())
+    checksums, performance = write_csv_files(folder, study), performance_of(study)
+    tables = list(every_table(summary, performance, tuning, metrics, study.settings).values())
     paragraphs = [escape(describe(experiment)), *(table.markdown() for table in tables)]
     write_file(folder / TABLES, ("\n\n".join(paragraphs) + "\n").encode())
-    reports = {name: as_document(report) for name, report in metrics.items()}
-    document = as_document(experiment) | {"conventions": CONVENTIONS} | as_document(summary) | {"metrics": reports}
+    achieved = {label: as_document(each) for label, each in performance.items()}
+    # Times stand apart, so that the summary depends on the seed alone.
+    cost = {label: {name: each.pop(name) for name in ("seconds", "relative_cost")} for label, each in achieved.items()}
+    FORMAT.write(folder / COST, {"remedies": cost})
+    document = as_document(experiment) | {"conventions": CONVENTIONS} | as_document(summary)
+    document |= {
+        "performance": achieved,
+        "tuning": {label: [*map(as_document, trials)] for label, trials in tuning.items()},
+        "metrics": {name: as_document(report) for name, report in metrics.items()},
+    }
     # After the CSV files, because a folder with a summary counts as finished.
     FORMAT.write(folder / SUMMARY, with_checksums(document, checksums))
-    drawn = _write_figures(folder, experiment, study, summary) if figures else {}
-    write_bench_page(folder / REPORT, experiment, study, tables, drawn)
+    drawn = {}
+    if figures:
+        from trainability.paper_checks.study.reporting.figures import figure_files  # matplotlib is slow to import.
 
-
-def _write_figures(folder: Path, experiment: Experiment, study: StudyArrays, summary: Summary) -> dict[str, bytes]:
-    from trainability.paper_checks.study.reporting.figures import figure_files  # matplotlib is slow to import.
-
-    files = figure_files(experiment, study, summary)
-    for name, content in files.items():
+        drawn = figure_files(experiment, study, summary)
+    for name, content in drawn.items():
         write_file(folder / name, content)
-    return files
+    write_bench_page(folder / REPORT, experiment, study, tables, drawn)

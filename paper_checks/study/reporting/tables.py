@@ -13,7 +13,7 @@ from trainability.paper_checks.study.scoring.outcomes import ByOutcome, OutcomeS
 from trainability.paper_checks.study.scoring.paper import TABLE_2
 from trainability.paper_checks.study.scoring.ranking import Scores
 from trainability.paper_checks.study.scoring.summary import Summary
-from trainability.paper_checks.study.settings.flat import Settings
+from trainability.paper_checks.study.settings.flat import OWN, Settings
 from trainability.paper_checks.study.storage.records import Experiment, MetricReport
 
 Key = TypeVar("Key", int, str)
@@ -41,18 +41,42 @@ def escape(text: str) -> str:
 
 
 def describe(experiment: Experiment) -> str:
-    settings = experiment.settings
-    return (
-        f"{settings.title} on {experiment.data.name}, seed {settings.seed}: {settings.runs} × "
-        f"{settings.train_tasks:,} training tasks of {settings.train_examples:,} examples, a checkpoint every "
-        f"{settings.checkpoint_every}, {settings.held_out_tasks} × {settings.held_out_examples:,} held-out examples, "
-        f"{settings.rollouts} rollouts at step {settings.lr:g}; {settings.optimizer} step {settings.train_lr:g}, "
-        f"{settings.init} weights, remedies: {', '.join(settings.remedies)}."
+    settings, own = experiment.settings, experiment.own
+    examples = f" of {settings.train_examples:,} examples" if settings.train_examples else ""
+    training = f"{settings.train_tasks:,} training tasks{examples}, a checkpoint every {settings.checkpoint_every}"
+    measuring = (
+        f", {settings.held_out_tasks} × {settings.held_out_examples:,} held-out examples, "
+        f"{settings.rollouts} rollouts at step {settings.lr:g}"
     )
+    learning = f"{settings.optimizer} step {settings.train_lr:g}, {settings.init} weights"
+    if own:
+        learning = "your optimiser" if own.optimizer == "function" else f"{own.optimizer} step {settings.train_lr:g}"
+        learning += f", batches of {settings.train_batch_size}" + f", {settings.epochs:,} epochs" * (
+            settings.epochs > 1
+        )
+        if own.training != "ours":
+            learning += " for the outcome"
+            training = (
+                f"{settings.checkpoint_count:,} saved checkpoints"
+                if own.training == "saved"
+                else f"{training}, trained by your function"
+            )
+    return (
+        f"{title_of(experiment)}, seed {settings.seed}: {settings.runs} × {training}"
+        f"{measuring * bool(settings.held_out_tasks)}; {learning}, remedies: {', '.join(settings.remedies)}."
+    )
+
+
+def title_of(experiment: Experiment) -> str:
+    own = experiment.own
+    what = f"{own.model} ({own.parameters:,} parameters)" if own else experiment.settings.title
+    return f"{what} on {experiment.data.name}"
 
 
 def tables_of(summary: Summary, settings: Settings, metrics: Mapping[str, MetricReport]) -> dict[str, Table]:
     """Every table that has rows, under a short name."""
+    if not settings.held_out_tasks:
+        return {}
     tables = {
         "ranking": ranking_table(summary, settings),
         "outcome": outcome_table(summary, settings),
@@ -73,7 +97,9 @@ def tables_of(summary: Summary, settings: Settings, metrics: Mapping[str, Metric
         **_more_outcome_tables(summary.outcome, settings),
     }
     for remedy in settings.remedies[1:]:
-        tables[remedy] = _by_horizon(f"Accuracy under {remedy}", summary.accuracy_by_remedy[remedy], settings)
+        tables[f"under_{remedy}" if remedy in tables else remedy] = _by_horizon(
+            f"Accuracy under {remedy}", summary.accuracy_by_remedy[remedy], settings
+        )
     return {name: table for name, table in tables.items() if table.rows}
 
 
@@ -90,6 +116,8 @@ def ranking_table(summary: Summary, settings: Settings) -> Table:
         notes.append(
             f"Rows without a value: {gaps}. Pairs lacking a gain are left out; lacking a diagnostic, they tie."
         )
+    if settings.testbed == OWN and not any(each.runs for each in summary.noise_ceiling.values()):
+        notes.append("A loss that can be negative has no meaningful zero, and so no gain, strength or readiness.")
     if summary.diverged:
         counts = ", ".join(f"{rows:,} at k = {k}" for k, rows in summary.diverged.items())
         notes.append(f"Rows in which a rollout diverged: {counts}. Their gain is −∞, below every other.")
@@ -100,7 +128,7 @@ def ranking_table(summary: Summary, settings: Settings) -> Table:
 def outcome_table(summary: Summary, settings: Settings) -> Table:
     outcome, title = summary.outcome, f"Pairwise ranking accuracy against the outcome{_under(settings)}"
     if not outcome.measured:
-        how = "To measure it on these checkpoints, give this folder to bench as --from, with outcome in --measure."
+        how = "To measure it on these checkpoints, give this folder as --from or from_dir, with outcome in measure."
         return _by_outcome(title, {"every diagnostic": outcome.noise_ceiling}, (how,))
     notes = [
         "The outcome is the mean online loss of learning a held-out task with the run's optimiser: over the whole "

@@ -7,7 +7,7 @@ import numpy as np
 from trainability.numerics.intervals import Interval, t_interval
 from trainability.numerics.quantities import Columns
 from trainability.paper_checks.study.scoring import rules
-from trainability.paper_checks.study.scoring.outcomes import OutcomeScores, score_outcomes
+from trainability.paper_checks.study.scoring.outcomes import OutcomeScores, not_measured, score_outcomes
 from trainability.paper_checks.study.scoring.ranking import (
     Scores,
     diagnostic_columns,
@@ -51,6 +51,8 @@ class Summary:
 
 def summarise(study: StudyArrays) -> Summary:
     steps, remedies = study.settings.steps, study.settings.remedies
+    if not study.settings.held_out_tasks:
+        return Summary({}, {}, {}, {}, {}, {}, {}, {}, {}, {}, not_measured(()), {}, {})
     by_remedy = [of_remedy(study.cells, index) for index in range(len(remedies))]
     accuracies = [run_accuracies(cells, cells, steps) for cells in by_remedy]
     cells, readiness = by_remedy[0], accuracies[0]["readiness"]

@@ -10,31 +10,39 @@ from pydantic import ValidationError
 from trainability.numerics.arguments import one_of
 from trainability.numerics.measuring.settings import Quantity
 from trainability.numerics.testbeds.table import TESTBEDS
-from trainability.numerics.testbeds.tasks import Location
+from trainability.numerics.testbeds.tasks import Location, TaskSettings
 from trainability.numerics.training.remedies.table import REMEDIES
-from trainability.paper_checks.study.settings.flat import Settings
+from trainability.paper_checks.study.settings.flat import OWN, OwnSettings, Settings
+from trainability.paper_checks.study.settings.remedy_choices import built_in_choices, remedy_choices
 
 MOST_ROWS = 10_000_000
 """Of results.csv, and of training.csv. The paper's protocol for SCR has 120,600."""
 DEFAULT_PRESET = "quick"
+DEFAULT_HELD_OUT_TASKS = 2
+
+
+def given_settings(config: Location | None, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """What the file says, as the single settings change it. `remedies` becomes the choice behind each label."""
+    path = None if config is None else Path(config).expanduser()
+    given = (read_config(path) if path else {}) | dict(changes)
+    if "remedies" in given:
+        folder = path.parent if path and "remedies" not in changes else Path()
+        given["remedies"] = remedy_choices(given["remedies"], folder)
+    return given
 
 
 def choose_settings(
-    testbed: str,
-    preset: str | None,
-    config: Location | None,
-    changes: Mapping[str, Any],
-    stored: tuple[str, Settings] | None = None,
+    testbed: str, preset: str | None, given: Mapping[str, Any], stored: tuple[str, Settings] | None = None
 ) -> tuple[str, Settings]:
-    """The preset's name, and its settings as the file and then the single settings change them.
+    """The preset's name, and its settings as the given ones change them.
 
     The `stored` preset's name and settings, of checkpoints that exist already, stand in unless another is named.
     """
-    chosen = read_config(Path(config).expanduser()) if config is not None else {}
+    chosen = dict(given)
     in_file = chosen.pop("preset", stored[0] if stored else DEFAULT_PRESET)
     preset = in_file if preset is None else preset
     base = stored[1] if stored and stored[0] == preset else None
-    return preset, settings_of(testbed, preset, chosen | dict(changes), base)
+    return preset, settings_of(testbed, preset, chosen, base)
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -53,19 +61,34 @@ def settings_of(testbed: str, preset: str, chosen: Mapping[str, Any], base: Sett
     """The preset, or else `base`, with the chosen changes. Equal experiments get equal settings, however spelt."""
     presets = TESTBEDS[one_of("testbed", testbed, TESTBEDS)].presets
     values = {"testbed": testbed} | presets[one_of("preset", preset, presets)]
-    changes = {name: _read(name, value) for name, value in chosen.items()}
-    if base:
-        dropped = [REMEDIES[name] for name in REMEDIES if name not in changes.get("remedies", base.remedies)]
-        values = base.model_dump(exclude={name for remedy in dropped for name in remedy.options()})
-    values |= changes
-    if values["testbed"] != testbed:
-        raise ValueError(f"the settings are for the testbed {values['testbed']!r}, not {testbed!r}")
-    settings = _validated(values)
+    for name in chosen.keys() & OwnSettings.model_fields:
+        raise ValueError(f"{name} is a setting of tr.study: the testbeds learn one example at a time, in one pass")
+    return changed_settings(to_be_measured(base) if base else values, chosen)
+
+
+def to_be_measured(stored: Settings) -> dict[str, Any]:
+    """Checkpoints are taken from a folder in order to be measured, even if that folder measured none."""
+    return stored.model_dump() | {"held_out_tasks": stored.held_out_tasks or DEFAULT_HELD_OUT_TASKS}
+
+
+def changed_settings(values: Mapping[str, Any], chosen: Mapping[str, Any]) -> Settings:
+    given = "remedies" in chosen
+    choices = remedy_choices(chosen["remedies"]) if given else built_in_choices(values.get("remedies", ["none"]))
+    changes = {name: _read(name, list(choices) if name == "remedies" else value) for name, value in chosen.items()}
+    if changes.get("testbed", values["testbed"]) != values["testbed"]:
+        raise ValueError(f"the settings are for the testbed {changes['testbed']!r}, not {values['testbed']!r}")
+    kinds = {choice.kind for choice in choices.values()}
+    unused = {option: name for name, kind in REMEDIES.items() if kind not in kinds for option in kind.options()}
+    settings = _validated({name: each for name, each in values.items() if not (given and name in unused)} | changes)
+    for option in sorted(changes.keys() & unused.keys() & settings.changed().keys()):
+        raise ValueError(f"{option} would have no effect: add {unused[option]} to remedies")
     sizes = sorted(size for size in set(settings.subsample_sizes) if size <= settings.held_out_examples)
     if "subsample_sizes" in chosen and set(settings.subsample_sizes) - set(sizes):
         raise ValueError(f"subsample_sizes must not exceed held_out_examples, which is {settings.held_out_examples}")
-    remedies = sorted({one_of("remedy", name, REMEDIES) for name in settings.remedies}, key=list(REMEDIES).index)
-    tidy: dict[str, Any] = {"steps": sorted(set(settings.steps)), "subsample_sizes": sizes, "remedies": remedies}
+    tidy: dict[str, Any] = {
+        "steps": sorted(set(settings.steps)),
+        "subsample_sizes": sizes * bool(settings.held_out_tasks),
+    }
     tidy["measure"] = [each for each in get_args(Quantity) if each == "gain" or each in settings.measure]
     settings = _validated(settings.model_dump() | tidy)
     _check_together(settings)
@@ -95,19 +118,21 @@ def _validated(values: Mapping[str, Any]) -> Settings:
 
 
 def _check_together(settings: Settings) -> None:
-    if settings.checkpoint_every > settings.train_tasks:
+    if settings.checkpoint_every > settings.train_tasks and settings.held_out_tasks:
         raise ValueError(
             f"checkpoint_every ({settings.checkpoint_every}) exceeds train_tasks ({settings.train_tasks}), "
             "which leaves no checkpoints to rank"
         )
-    for name in settings.model_dump(exclude_defaults=True):
-        remedies = [key for key, remedy in REMEDIES.items() if name in remedy.options()]
-        if remedies and not set(remedies) & set(settings.remedies):
-            raise ValueError(f"{name} would have no effect: add {' or '.join(remedies)} to remedies")
+    if settings.train_examples is None and settings.testbed != OWN:
+        raise ValueError("train_examples cannot be None: a testbed's task has no size of its own")
+    for name in sorted(settings.changed().keys() - TaskSettings.model_fields):
+        if name in ("tuning_runs", "tuning_tasks") and not settings.tune:
+            raise ValueError(f"{name} would have no effect: give tune, the number of settings that each remedy tries")
         testbeds = [key for key, testbed in TESTBEDS.items() if name in testbed.settings.model_fields]
         if testbeds and settings.testbed not in testbeds:
             raise ValueError(f"{name} would have no effect: it is a setting of {' and '.join(testbeds)}")
     cells = settings.checkpoint_count * settings.held_out_tasks
     rows = len(settings.remedies) * settings.runs * max(cells, settings.train_tasks)
+    rows = max(rows, len(settings.remedies) * bool(settings.tune) * settings.tuning_runs * settings.trial_tasks)
     if rows > MOST_ROWS:
         raise ValueError(f"these settings make {rows:,} rows, and the limit is {MOST_ROWS:,}: use fewer runs or tasks")

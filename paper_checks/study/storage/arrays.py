@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -21,6 +22,8 @@ class StudyArrays:
     """The diagnostics from fewer examples, with the same axes."""
     online: Columns
     """The record of the training, with the axes (remedy, run, training task)."""
+    seconds: np.ndarray | None = None
+    """Of one training task, with the axes (remedy, run). The CSV files do not hold them."""
 
     @property
     def ages(self) -> np.ndarray:
@@ -30,11 +33,20 @@ class StudyArrays:
 def gather(folder: Folder, settings: Settings, loss: str) -> StudyArrays:
     """From a folder's finished parts. A quantity that is newer than the folder is not measured."""
     shape = len(settings.remedies), settings.runs, settings.held_out_tasks
-    online = []
-    for remedy, run, _ in places(settings)[:: settings.held_out_tasks]:
+    online, seconds = [], []
+    for remedy, run in product(settings.remedies, range(settings.runs)):
         trained = folder.read_run(remedy, run)
         online.append(trained.online)
+        # The first task also loads or compiles code.
+        times = trained.cost.get("seconds", np.full(1, np.nan))
+        seconds.append(times[len(times) > 1 :].mean())
     ages = trained.checkpoints.ages.astype(np.float64)
+    age, training = (
+        np.broadcast_to(ages, (*shape, len(ages))),
+        (stacked(online, *shape[:2]), np.reshape(seconds, shape[:2])),
+    )
+    if not settings.held_out_tasks:
+        return StudyArrays(settings, {"age": age}, {}, *training)
     parts = [folder.read_measurements(place) for place in places(settings)]
     cells = stacked([part.cells for part in parts], *shape)
     subsampled = {size: stacked([part.subsampled[size] for part in parts], *shape) for size in parts[0].subsampled}
@@ -44,8 +56,7 @@ def gather(folder: Folder, settings: Settings, loss: str) -> StudyArrays:
                 columns.setdefault(name, np.full((*shape, len(ages)), np.nan))
     for name in OUTCOME_COLUMNS if "outcome" in settings.measure else ():
         cells.setdefault(name, np.full((*shape, len(ages)), np.nan))
-    cells["age"] = np.broadcast_to(ages, (*shape, len(ages)))
-    return StudyArrays(settings, cells, subsampled, stacked(online, *shape[:2]))
+    return StudyArrays(settings, cells | {"age": age}, subsampled, *training)
 
 
 def of_remedy(columns: Columns, index: int = 0) -> Columns:

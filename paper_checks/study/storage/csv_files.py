@@ -64,7 +64,7 @@ class CsvFiles:
                 self._check_contents(name, self._columns(name, exact))
         except ValueError as fault:
             raise ValueError(
-                f"{path} was altered or cut short: {fault}. Run the same bench command again to write it afresh"
+                f"{path} was altered or cut short: {fault}. Run the same command again to write it afresh"
             ) from None
         return frame
 

@@ -1,5 +1,7 @@
 """A results folder while it is being filled: whose it is, and the finished parts that it holds."""
 
+import hashlib
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +22,7 @@ from trainability.paper_checks.study.storage.parts import read_part, write_part
 from trainability.paper_checks.study.storage.records import EXPERIMENT, FORMAT, Experiment, as_document
 
 REPORT = "report.html"
+_LONGEST_NAME = 120
 
 
 class Place(NamedTuple):
@@ -52,15 +55,14 @@ class Folder:
     def metric_file(self, name: str, place: Place) -> Path:
         return self.metrics / name / _file_name(*place)
 
+    def trial_file(self, remedy: str, candidate: int, run: int) -> Path:
+        return self.root / "tuning" / _file_name(remedy, candidate, run)
+
     def write_run(self, remedy: str, run: int, trained: TrainedRun) -> None:
-        stack = trained.checkpoints
-        groups = {"tasks": {"age": stack.ages}, "model": stack.model, "optimizer": stack.optimizer}
-        write_part(self.run_file(remedy, run), groups | {"online": trained.online, "cost": trained.cost})
+        write_trained(self.run_file(remedy, run), trained)
 
     def read_run(self, remedy: str, run: int) -> TrainedRun:
-        groups = read_part(self.run_file(remedy, run)).groups
-        checkpoints = Checkpoints(groups["tasks"]["age"], groups["model"], groups.get("optimizer", {}))
-        return TrainedRun(checkpoints, groups.get("online", {}), groups.get("cost", {}))
+        return read_trained(self.run_file(remedy, run))
 
     def write_measurements(self, place: Place, measured: Measurements) -> None:
         groups = {"cells": measured.cells} | {str(size): columns for size, columns in measured.subsampled.items()}
@@ -99,13 +101,27 @@ class Folder:
             yield held or wanted
 
 
+def write_trained(path: Path, trained: TrainedRun) -> None:
+    stack, sketches = trained.checkpoints, {} if trained.sketches is None else {"sketches": trained.sketches}
+    groups = {"tasks": {"age": stack.ages, **sketches}, "model": stack.model, "optimizer": stack.optimizer}
+    write_part(path, groups | {"online": trained.online, "cost": trained.cost})
+
+
+def read_trained(path: Path) -> TrainedRun:
+    groups = defaultdict(dict, read_part(path).groups)
+    checkpoints = Checkpoints(groups["tasks"]["age"], groups["model"], groups["optimizer"])
+    return TrainedRun(checkpoints, groups["online"], groups["cost"], groups["tasks"].get("sketches"))
+
+
 def _file_name(remedy: str, *indices: int) -> str:
-    return "-".join([quote(remedy, safe=""), *map(str, indices)]) + ".safetensors"
+    name = quote(remedy, safe="")
+    if len(name) > _LONGEST_NAME:
+        name = f"{name[: _LONGEST_NAME - 17]}~{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+    return "-".join([name, *map(str, indices)]) + ".safetensors"
 
 
 def _differences(held: Experiment, wanted: Experiment) -> list[str]:
     theirs, ours = held.settings.model_dump(mode="json"), wanted.settings.model_dump(mode="json")
     differences = [f"{name} is {theirs[name]}, not {ours[name]}" for name in ours if theirs[name] != ours[name]]
-    if held.data.sha256 != wanted.data.sha256:
-        differences.append(f"it used other images, {held.data.name}")
-    return differences
+    # Other settings, such as the seed, change what the user's functions give, and are then the cause to name.
+    return differences if differences and held.own else differences + held.differences_in_code(wanted)

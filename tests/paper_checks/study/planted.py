@@ -29,5 +29,5 @@ def planted_study(*, curve=HUMP, readiness_noise=0.01, rival_noise=1.0, runs=5, 
 
 def write_folder(folder, study):
     experiment = Experiment("quick", study.settings, DataSource("planted data"), "exact", "cpu", {})
-    write_outputs(folder, experiment, study, summarise(study), {}, figures=False)
+    write_outputs(folder, experiment, study, summarise(study), {}, {}, figures=False)
     return folder

@@ -5,7 +5,7 @@ import pytest
 
 import trainability as tr
 from tests.paper_checks.study.tiny import stamps
-from trainability.paper_checks.study.bench import MetricWarning
+from trainability.paper_checks.study.driver import MetricWarning
 
 HERE = {"workers": 1, "figures": False}
 

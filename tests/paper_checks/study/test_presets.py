@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from trainability.paper_checks.study.settings.presets import choose_settings, settings_of
+from trainability.paper_checks.study.settings.presets import choose_settings, given_settings, settings_of
 
 
 @pytest.mark.parametrize(
@@ -56,8 +56,8 @@ def test_bad_settings_name_their_cause(chosen, message):
 def test_a_file_changes_the_preset_and_a_keyword_changes_the_file(tmp_path):
     config = tmp_path / "mine.toml"
     config.write_bytes('preset = "paper"\r\nruns = 3\r\ntrain-lr = 0.5 # η\r\n'.encode("utf-8-sig"))
-    preset, settings = choose_settings("scr", None, config, {"runs": 2})
+    preset, settings = choose_settings("scr", None, given_settings(config, {"runs": 2}))
     assert (preset, settings.runs, settings.train_lr, settings.held_out_tasks) == ("paper", 2, 0.5, 30)
     config.write_text("runs = = 3")
     with pytest.raises(ValueError, match=r"mine\.toml is not TOML.*line 1"):
-        choose_settings("scr", None, config, {})
+        given_settings(config, {})

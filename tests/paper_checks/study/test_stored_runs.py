@@ -16,7 +16,7 @@ def contents(folder):
 
 @pytest.fixture
 def no_training(monkeypatch):
-    monkeypatch.setattr("trainability.paper_checks.study.execution.jobs.MissingWork._training", pytest.fail)
+    monkeypatch.setattr("trainability.paper_checks.study.execution.jobs._train", pytest.fail)
 
 
 def test_it_gives_what_training_again_would_and_resumes(finished, tmp_path, request):

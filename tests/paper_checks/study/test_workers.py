@@ -16,7 +16,7 @@ import trainability as tr
 from tests.paper_checks.study.tiny import TINY, outputs, stamps
 from trainability.paper_checks.study.execution.schedule import Job, run_jobs
 from trainability.paper_checks.study.execution.time_left import Cost
-from trainability.paper_checks.study.execution.workers import open_workers
+from trainability.paper_checks.study.execution.workers import dask_workers, worker_processes
 
 psutil = pytest.importorskip("psutil")
 PATIENCE_SECONDS = 120
@@ -114,14 +114,14 @@ def test_a_job_that_kills_every_worker_of_a_cluster_is_a_plain_error(tmp_path, m
     with (
         cluster(tmp_path, 1) as (address, _),
         pytest.raises(ChildProcessError, match="run the same command"),
-        open_workers(1, address) as workers,
+        dask_workers(address) as workers,
     ):
         run_jobs([CRASH], workers, "crashing", lambda *report: None)
 
 
 def test_no_process_or_thread_outlives_the_workers_even_in_the_middle_of_a_job():
     before = set(psutil.Process().children(recursive=True)), threading.active_count()
-    with open_workers(2, None) as workers:
+    with worker_processes(2) as workers:
         workers.submit(partial(time.sleep, PATIENCE_SECONDS))
         assert workers.submit(lambda: print("chatter") or os.getpid()).result() != os.getpid()
         with pytest.raises(ZeroDivisionError):
@@ -131,5 +131,5 @@ def test_no_process_or_thread_outlives_the_workers_even_in_the_middle_of_a_job()
 
 
 def test_a_dead_local_worker_is_a_plain_error():
-    with open_workers(2, None) as workers, pytest.raises(ChildProcessError, match="run the same command"):
+    with worker_processes(2) as workers, pytest.raises(ChildProcessError, match="run the same command"):
         run_jobs([CRASH], workers, "crashing", lambda *report: None)

@@ -1,4 +1,4 @@
-"""A user's metrics as code: their names, a form that workers can run, and a fingerprint that an edit changes."""
+"""A user's metrics as code: their names, and a fingerprint that an edit changes."""
 
 import hashlib
 import inspect
@@ -10,11 +10,10 @@ from functools import partial
 from pathlib import Path
 from types import ModuleType
 
-import cloudpickle
-
 from trainability.numerics.diagnostics.table import DIAGNOSTICS
 from trainability.numerics.measuring.outcome import OUTCOME_COLUMNS
 from trainability.paper_checks.study.storage.csv_files import SUBSAMPLING_KEYS
+from trainability.paper_checks.study.user_code.shipping import pack
 from trainability.paper_checks.user_metric import Metric, declared_settings, metric_name
 
 _TAKEN = {*DIAGNOSTICS, *SUBSAMPLING_KEYS, *OUTCOME_COLUMNS, "plain_rollouts", "gain"}
@@ -26,8 +25,6 @@ class UserMetric:
     function: Metric
     horizons: dict[str, int]
     """The `steps` to give the function for each of its columns."""
-    packed: bytes | None
-    """None if the function cannot be sent to another process."""
     fingerprint: str | None
     """None if its code cannot be told from an edited version."""
 
@@ -54,27 +51,13 @@ def _prepared(name: str, function: Metric, steps: tuple[int, ...]) -> UserMetric
         raise ValueError(f"the name {name!r} would clash with a built-in column or a horizon: rename the metric")
     horizons = {f"{name}_{k}": k for k in steps} if by_horizon else {name: steps[0]}
     home = _home(function)
-    packed = _pack(function, home)
-    return UserMetric(name, function, horizons, packed, _fingerprint(packed, home) if packed else None)
+    packed = pack(function, [home] if home else [])
+    return UserMetric(name, function, horizons, _fingerprint(packed, home) if packed else None)
 
 
 def _home(function: Metric) -> ModuleType | None:
     inner = inspect.unwrap(function.func if isinstance(function, partial) else function)
     return sys.modules.get(inner.__module__)
-
-
-def _pack(function: Metric, home: ModuleType | None) -> bytes | None:
-    """The code itself travels, not its name: workers may be unable to import the user's file."""
-    by_value = home is not None and home.__name__ not in cloudpickle.list_registry_pickle_by_value()
-    if by_value:
-        cloudpickle.register_pickle_by_value(home)
-    try:
-        return cloudpickle.dumps(function)
-    except Exception:  # Pickling runs the user's own code, which may raise anything.
-        return None
-    finally:
-        if by_value:
-            cloudpickle.unregister_pickle_by_value(home)
 
 
 def _fingerprint(packed: bytes, home: ModuleType | None) -> str:

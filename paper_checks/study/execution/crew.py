@@ -1,0 +1,103 @@
+"""The workers that a call may use, and what happens when the user's code cannot reach them."""
+
+import math
+import threading
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from multiprocessing import current_process
+from typing import Any
+
+from joblib import cpu_count
+
+from trainability.numerics.arguments import whole_number
+from trainability.numerics.progress import Progress
+from trainability.paper_checks.study.execution.schedule import Job, duration, run_jobs, with_followers
+from trainability.paper_checks.study.execution.workers import (
+    THIS_PROCESS,
+    Work,
+    can_limit_threads,
+    check_scheduler,
+    dask_workers,
+    here,
+    worker_processes,
+)
+from trainability.paper_checks.study.user_code.fingerprint import Fingerprint
+from trainability.paper_checks.study.user_code.shipping import NotPortable, pack, unpacked
+
+TUNING, MAIN = "tuning", "training and measuring"
+_VERBS = {TUNING: "tune", MAIN: "train and measure"}
+_WORKER_START_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Crew:
+    workers: int | None
+    scheduler: str | None
+    device: str
+    progress: Progress
+    announce: Callable[[str], None] | None
+
+    def __post_init__(self) -> None:
+        if self.scheduler and self.workers is not None:
+            raise ValueError("give workers or scheduler, not both: a cluster brings its own workers")
+        if self.scheduler:
+            check_scheduler(self.scheduler)
+        elif self.device != "cpu":
+            from trainability.numerics.devices import usable_device
+
+            usable_device(self.device)
+        if self.workers is not None:
+            whole_number("workers", self.workers, most=1024)
+
+    def run(self, label: str, missing: Callable[[Any], list[Job]], cargo: Any, code: Any, *, timed: bool) -> None:
+        """Do the `missing` jobs, which are given the `cargo` or the bytes in which it travels.
+
+        `code` is whatever of it is the user's, and `timed` says that the jobs' costs are estimates in seconds.
+        """
+        if not (jobs := missing(cargo)):
+            return None
+        count = self._count(jobs, timed=timed)
+        # Our own work leaves the process if it cannot keep to one thread here without slowing the user's other threads.
+        if count > 1 or self.scheduler or not (code or can_limit_threads()):
+            try:
+                if (sent := pack(cargo, Fingerprint(code).modules)) is None:
+                    raise NotPortable("it cannot be pickled")
+                with dask_workers(self.scheduler) if self.scheduler else worker_processes(count) as team:
+                    self._announce(label, jobs, max(team.count(), 1), timed=timed)
+                    return run_jobs(missing(sent), team, label, self.progress)
+            except NotPortable as reason:
+                if self.scheduler:
+                    warnings.warn(f"your code cannot go to the cluster ({reason}), so {label} runs here", stacklevel=4)
+                jobs = missing(cargo)
+        self._announce(label, jobs, 1, timed=timed)
+        return run_jobs(jobs, THIS_PROCESS, label, self.progress)
+
+    def call(self, work: Work, code: Any) -> Any:
+        """Some of the user's `code`, which needs the global generators: in a worker, if other threads share those."""
+        if self.workers != 1 and threading.active_count() > 1 and (sent := pack(work, Fingerprint(code).modules)):
+            with suppress(NotPortable), worker_processes(1) as team:
+                return team.submit(partial(_call, sent)).result()
+        return here(work)
+
+    def _count(self, jobs: list[Job], *, timed: bool) -> int:
+        """Unless the user says, as many workers as would each get enough work to repay their start."""
+        most = len(list(with_followers(jobs)))
+        if self.workers is not None:
+            return min(self.workers, most)
+        # A daemon, such as a worker of the caller's own pool, shares the cores with others.
+        cores = cpu_count() if self.device == "cpu" and not current_process().daemon else 1
+        return min(cores, most, math.ceil(duration(jobs, 1) / _WORKER_START_SECONDS) if timed else most)
+
+    def _announce(self, label: str, jobs: list[Job], cores: int, *, timed: bool) -> None:
+        if self.announce and timed:
+            time, what = timedelta(seconds=math.ceil(duration(jobs, cores))), _VERBS[label]
+            self.announce(f"Estimated time to {what} on {cores} CPU core{'s' * (cores > 1)}: {time}")
+
+
+def _call(sent: bytes) -> Any:
+    work: Work = unpacked(sent)
+    return work()

@@ -1,0 +1,142 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import trainability as tr
+from tests.paper_checks.study.planted import planted_study
+from tests.paper_checks.study.tiny import outputs, stamps
+from tests.trainability.commands.processes import run_apart
+from trainability.paper_checks.study.scoring.performance import performance_of
+from trainability.paper_checks.study.settings.presets import settings_of
+from trainability.paper_checks.study.settings.remedy_choices import remedy_choices
+
+HERE = {"workers": 1, "figures": False}
+SHORT = {"runs": 2, "train_tasks": 10, "train_examples": 40, "held_out_tasks": 0}
+MINE = """
+import trainability as tr
+
+class Scale(tr.remedies.Remedy):
+    factor: float = 1.0
+
+    def between_tasks(self, learner, state):
+        for weight in learner.weights.values():
+            weight *= self.factor
+"""
+
+
+def test_each_comparison_against_scipy():
+    study, random = planted_study(curve=np.ones(31), remedies="none,redo"), np.random.default_rng(0)
+    loss, fresh, seconds = random.random((2, 5, 30)), np.full((2, 5, 30), np.nan), 1 + random.random((2, 5))
+    fresh[..., [0, 28]] = random.random((5, 2))
+    found = performance_of(replace(study, online={"loss": loss, "fresh_loss": fresh}, seconds=seconds))["redo"]
+    late = loss[1, :, 27:].mean(axis=1)
+    expected = [
+        (found, late),
+        (found.gap, (loss - fresh)[1, :, 28]),
+        (found.difference, late - loss[0, :, 27:].mean(axis=1)),
+        (found.change, late - loss[1, :, :3].mean(axis=1)),
+        (found.seconds, seconds[1]),
+        (found.relative_cost, seconds[1] / seconds[0]),
+    ]
+    for interval, by_run in expected:
+        bounds = stats.ttest_1samp(by_run, 0).confidence_interval()
+        assert (interval.mean, interval.low, interval.high) == pytest.approx((by_run.mean(), *bounds))
+    loss[0, 2, 29] = np.inf
+    lost = performance_of(replace(study, online={"loss": loss, "fresh_loss": fresh}))
+    assert (lost["none"].diverged, lost["none"].runs, lost["redo"].difference.runs, lost["redo"].runs) == (1, 0, 0, 5)
+
+
+def test_a_label_is_the_same_remedy_as_its_option(tmp_path):
+    labels = ["weight_decay(weight_decay=0.5)", "none", tr.remedies.WeightDecay(0.0), "weight_decay"]
+    results = tr.bench("scr", out=tmp_path, remedies=labels, weight_decay=0.5, **SHORT, **HERE)
+    none, labelled, idle, flat = results.performance.values()
+    assert labelled.mean == flat.mean != none.mean
+    assert idle.difference.mean == pytest.approx(0, abs=1e-6)
+    assert not (tmp_path / "measurements").exists()
+    assert results.cells.empty
+    assert tr.load_results(tmp_path).performance["none"].seconds.mean > 0
+    assert tr.bench("scr", out=tmp_path, workers=1).performance["none"].mean == none.mean
+    assert "Online loss" in repr(results)
+
+
+def test_tuning_uses_other_runs_and_its_choice_is_what_trains(tmp_path):
+    tuned = {"remedies": "none,shrink_perturb(shrink=[0.1, 0.9, 0.95, 1]),weight_decay", "tune": 2, "tuning_runs": 3}
+    results = tr.bench("scr", out=tmp_path / "tuned", **tuned, **SHORT, **HERE)
+    assert [len(trials) for trials in results.tuning.values()] == [2, 2]
+    label, trials = list(results.tuning.items())[1]
+    plain = [f"shrink_perturb(shrink={trial.settings['shrink']})" for trial in trials]
+    loss = tr.bench("scr", out=tmp_path / "plain", remedies=plain, **SHORT | {"runs": 5}, **HERE).arrays.online["loss"]
+    on_other_runs = loss[:, 2:, -1].mean(axis=1)
+    assert [trial.loss.mean for trial in trials] == pytest.approx(on_other_runs)
+    assert trials[on_other_runs.argmin()].chosen
+    assert results.performance[label].mean == pytest.approx(loss[on_other_runs.argmin(), :2, -1].mean())
+
+    before, written = stamps(tmp_path / "tuned", "tuning"), outputs(tmp_path / "tuned")
+    shutil.rmtree(tmp_path / "tuned/runs")
+    tr.bench("scr", out=tmp_path / "tuned", **HERE)
+    assert (stamps(tmp_path / "tuned", "tuning"), outputs(tmp_path / "tuned")) == (before, written)
+    again = tr.bench("scr", out=tmp_path / "again", from_dir=tmp_path / "tuned", runs=1, measure="gain", **HERE)
+    assert (again.tuning, len(again.cells)) == (results.tuning, 3 * 2 * 3)
+
+
+def test_a_remedy_from_a_file_trains_through_torch_on_the_engines_data(tmp_path):
+    (tmp_path / "my remedy.py").write_text(MINE)
+    (config := tmp_path / "study.toml").write_text(
+        'remedies = ["none", "my remedy.py:Scale", "my remedy.py:Scale(factor=0)"]'
+    )
+    options = [word for name, value in SHORT.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+    done = run_apart(
+        "bench", "scr", "--config", config, "--out", tmp_path / "out", "--no-figures", "--workers", "1", *options
+    )
+    assert done.returncode == 0, done.stderr
+    results = tr.load_results(tmp_path / "out")
+    for engine, torch, _ in results.arrays.online.values():
+        np.testing.assert_allclose(torch, engine, rtol=1e-2)
+    assert results.performance["Scale(factor=0)"].difference.mean > 0
+
+    (tmp_path / "my remedy.py").write_text(MINE.replace("*=", "/= 1 +"))
+    with pytest.raises(ValueError, match="Scale had other code"):
+        tr.bench("scr", out=tmp_path / "out", config=config, **SHORT, **HERE)
+    (tmp_path / "out/runs/Scale-1.safetensors").unlink()
+    with pytest.raises(ValueError, match="name the remedies again"):
+        tr.bench("scr", out=tmp_path / "out", **HERE)
+
+
+@pytest.mark.parametrize(
+    ("remedies", "message"),
+    [
+        ("redo(treshold=1)", "did you mean 'threshold'"),
+        ("redo(threshold=7)", "threshold cannot be 7"),
+        ("redo(0.1)", "SETTING=VALUE"),
+        ("redo(every=print(1))", "SETTING=VALUE"),
+        ("redo(every=1", "cannot read"),
+        ("redo(every=[1, 2])", "give tune"),
+        ("rdo", "did you mean 'redo'"),
+        ({"=1+1": "redo"}, "starts with a letter"),
+        ({"none": "redo"}, "without a remedy"),
+        ({"a": "redo", "A": "none"}, "two remedies"),
+    ],
+)
+def test_bad_remedies_name_their_cause(remedies, message):
+    with pytest.raises(ValueError, match=message):
+        settings_of("scr", "quick", {"remedies": remedies}).candidates(remedy_choices(remedies))
+
+
+def test_the_published_scorer():
+    values, targets = np.random.default_rng(0).integers(4, size=(2, 3, 2, 6))
+
+    def by_pairs(value, target):
+        pairs = [(i, j) for i in range(6) for j in range(6) if target[i] > target[j]]
+        return np.mean([(1 + np.sign(value[i] - value[j])) / 2 for i, j in pairs])
+
+    expected = [np.mean(list(map(by_pairs, *run))) for run in zip(values, targets, strict=True)]
+    assert (tr.ranking_accuracy(values, targets).mean, tr.ranking_accuracy(values, targets).runs) == (
+        pytest.approx(np.mean(expected)),
+        3,
+    )
+    assert tr.ranking_accuracy([1, 1, 2], [1, 2, 3], ties="drop").mean == 1
+    with pytest.raises(ValueError, match="share a shape"):
+        tr.ranking_accuracy([1, 2], [1, 2, 3])
