@@ -38,7 +38,7 @@ def _remedy_tables(
         if any(each.score(name).runs or each.diverged for each in performance.values())
     }
     if any(each.seconds.runs for each in performance.values()):
-        rows = [[label, _shown(each.seconds), _shown(each.relative_cost)] for label, each in performance.items()]
+        rows = [[label, shown(each.seconds), shown(each.relative_cost)] for label, each in performance.items()]
         note = "Times are of one core, and vary with the machine and its load."
         tables["cost"] = Table(
             "The cost of training", ["remedy", "seconds a task", "times that of none"], rows, (note,)
@@ -51,9 +51,9 @@ def _score_table(name: str, performance: Mapping[str, Performance], settings: Se
     rows = []
     for label, each in performance.items():
         score = each.score(name)
-        level = f"diverged in {each.diverged} of {settings.runs} runs" if each.diverged else _shown(score)
-        difference = "" if label == "none" else _shown(score.difference, "+")
-        rows.append([label, level, *[difference] * compared, _shown(score.gap, "+"), _shown(score.change, "+")])
+        level = f"diverged in {each.diverged} of {settings.runs} runs" if each.diverged else shown(score)
+        difference = "" if label == "none" else shown(score.difference, "+")
+        rows.append([label, level, *[difference] * compared, shown(score.gap, "+"), shown(score.change, "+")])
     late, tried = last_tenth(settings.train_tasks), max(each.gap_tasks for each in performance.values())
     notes = ["Each comparison is paired by run, with a 95% interval over runs."]
     if tried and tried[0] not in late:
@@ -71,7 +71,7 @@ def _tuning_table(tuning: Mapping[str, list[Trial]], settings: Settings) -> Tabl
         ]
         for trial in trials:
             tried = as_text({name: trial.settings[name] for name in varied})
-            rows.append([label, tried, _shown(trial.loss) if trial.loss.runs else "diverged", "chosen" * trial.chosen])
+            rows.append([label, tried, shown(trial.loss) if trial.loss.runs else "diverged", "chosen" * trial.chosen])
     note = (
         f"Each remedy tried up to {settings.tune} settings, each on {settings.tuning_runs} × {settings.trial_tasks:,} "
         "tasks with other seeds than the table's. The optimiser's step size is the same for all, and is not tuned."
@@ -79,7 +79,7 @@ def _tuning_table(tuning: Mapping[str, list[Trial]], settings: Settings) -> Tabl
     return Table("Tuning: online loss over the last tenth", ["remedy", "settings", "loss", ""], rows, (note,))
 
 
-def _shown(interval: Interval, sign: str = "") -> str:
+def shown(interval: Interval, sign: str = "") -> str:
     """To the second digit of its margin, and to at least three of its own."""
     margin = interval.high - interval.mean
     sizes = [size for size in (abs(interval.mean) / 10, margin) if 0 < size < math.inf]

@@ -1,0 +1,75 @@
+"""Every remedy on both testbeds, tuned on other seeds, in one table. Running it again resumes.
+
+    python benchmarks/remedy_table.py FOLDER [--data-dir DIR] [--workers N] [--longer N]
+
+Three remedies run only through torch, about a hundred times more slowly than the engine. So each testbed has a short
+study of all the remedies, and a longer one of the engine's. Both are far shorter than the paper's training.
+"""
+
+import argparse
+from pathlib import Path
+
+import trainability as tr
+from trainability.numerics.training.remedies.table import REMEDIES
+from trainability.paper_checks.study.reporting.remedy_tables import shown
+
+ON_ENGINE = [name for name, kind in REMEDIES.items() if kind.on_engine or name == "none"]
+STUDIES = {
+    # The testbed, the remedies, the tasks, and the examples in each.
+    "scr-long": ("scr", ON_ENGINE, 200, 1000),
+    "pmnist-long": ("pmnist", ON_ENGINE, 100, 2000),
+    "scr-short": ("scr", list(REMEDIES), 20, 500),
+    "pmnist-short": ("pmnist", list(REMEDIES), 10, 500),
+}
+SHARED = {"runs": 5, "tune": 3, "tuning_runs": 1, "held_out_tasks": 0}
+
+
+def run(name: str, options: argparse.Namespace) -> tr.Results:
+    testbed, remedies, tasks, examples = STUDIES[name]
+    tasks *= options.longer
+    return tr.bench(
+        testbed,
+        "standard",
+        out=options.folder / name,
+        data_dir=options.data_dir if testbed == "pmnist" else None,
+        workers=options.workers,
+        remedies=remedies,
+        train_tasks=tasks,
+        train_examples=examples,
+        # The last fresh network then learns a task of the last tenth.
+        checkpoint_every=tasks - 1,
+        **SHARED,
+    )
+
+
+def cell(results: tr.Results, label: str) -> str:
+    if (found := results.performance.get(label)) is None:
+        return "not run"
+    if found.diverged:
+        return f"diverged in {found.diverged} runs"
+    return shown(found) if label == "none" else shown(found.difference, "+")
+
+
+def table(studies: dict[str, tr.Results]) -> tr.Table:
+    rows = [[label, *(cell(each, label) for each in studies.values())] for label in REMEDIES]
+    rows.append(
+        ["(none, less a fresh network)", *(shown(each.performance["none"].gap, "+") for each in studies.values())]
+    )
+    sizes = [each.settings for each in studies.values()]
+    header = ["remedy", *(f"{size.testbed}, {size.train_tasks:,} × {size.train_examples:,}" for size in sizes)]
+    note = (
+        f"Columns give tasks × examples, of {SHARED['runs']} runs, with 95% intervals. Each remedy first tried "
+        f"up to {SHARED['tune']} settings on {SHARED['tuning_runs']} other. Each study's folder has its accuracies, "
+        "costs and chosen settings."
+    )
+    return tr.Table("Online loss over the last tenth: that of none, and each remedy's less that", header, rows, (note,))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--data-dir")
+    parser.add_argument("--workers", type=int)
+    parser.add_argument("--longer", type=int, default=1, help="Train on this many times as many tasks.")
+    given = parser.parse_args()
+    print(table({name: run(name, given) for name in STUDIES}).markdown())
