@@ -21,12 +21,30 @@ from trainability.theory.search.derivation import Attempts
 from trainability.theory.search.objects.searching import ObjectSearch, RealObject
 from trainability.theory.vocabulary.proposition import Proposition
 
+_HIGHEST_DEGREE, _LONGEST_NUMBER, _LARGEST_SIZE = 1000, 100, 1000
+
+
+def _require_modest(lines: list[Term]) -> None:
+    """Past these limits one step of arithmetic could outlast the time limit, or overflow the solvers' floats."""
+    degrees: dict[Term, int] = {}
+    for term in walk(lines, into_calls=True):
+        parts = [degrees[part] for part in term.parts]
+        degree = sum(parts) if term.op in ("times", "product") else max(parts, default=1)
+        degrees[term] = degree * (term.data if term.op == "power" else 2 if term.op == "squared norm" else 1)
+        if degrees[term] > _HIGHEST_DEGREE:
+            raise ValueError(f"a term multiplies more than {_HIGHEST_DEGREE} factors, counting its powers")
+        if term.op == "number" and max(map(abs, term.data.as_integer_ratio())) >= 10**_LONGEST_NUMBER:
+            raise ValueError(f"a number has more than {_LONGEST_NUMBER} digits; use a letter in its place")
+        if any(axis.op == "number" and axis.data > _LARGEST_SIZE for axis in term.shape):
+            raise ValueError(f"a size is above {_LARGEST_SIZE}; use sizes(), which covers every size")
+
 
 class Inquiry:
     def __init__(self, proposition: Proposition, seconds: float) -> None:
         self._proposition, self._seconds = proposition, seconds
         self._wanted = (*proposition.via, *proposition.conclusions)
         require_legible(Theorem(replace(proposition.statement, conclusions=self._wanted), ()))
+        _require_modest([*proposition.assumptions, *self._wanted])
         self._prover = Prover(proposition.assumptions, self._wanted)
         self._example: RealObject | None = None
         self._theorem: Theorem | None = None
@@ -76,7 +94,10 @@ class Inquiry:
     def _briefly(self, search: Any, *arguments: Any, share: float = 1 / 4) -> Any:
         """So that one search cannot use up the time of those after it."""
         with suppress(OutOfTime), within(share * (seconds_left() or 0)):
-            return search(*arguments)
+            try:
+                return search(*arguments)
+            except OverflowError:
+                return None  # Its numbers are beyond floating point.
         seconds_left()
         self._notes.append("A longer time_limit may help.")
         return None

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from trainability.theory.checker.language.terms import Rejected, Term
+from trainability.theory.checker.language.terms import Rejected
 from trainability.theory.checker.proofs import Statement, Theorem
 from trainability.theory.search.answers import prove
 from trainability.theory.vocabulary.proposition import Proposition
@@ -12,9 +12,9 @@ _AMPLE_SECONDS = 600
 
 
 @cache
-def searched(claim: Proposition | Statement, via: tuple[Term, ...] = ()) -> Theorem:
+def searched(claim: Proposition | Statement) -> Theorem:
     if isinstance(claim, Statement):
-        claim = Proposition(claim.conclusions, claim.assumptions, via=via, title=claim.title)
+        claim = Proposition(claim.conclusions, claim.assumptions, title=claim.title)
     answer = prove(claim, time_limit=_AMPLE_SECONDS)
     if answer.theorem is None:
         raise Rejected(f"{claim.title}: {answer.reason}")

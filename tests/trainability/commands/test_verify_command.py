@@ -71,7 +71,7 @@ def test_symbolic_claims_print_their_proofs_and_load_no_torch(monkeypatch, tmp_p
     claims = "readiness-bound", "zero-head-gradient", "rank-ceiling", "forecast-one-step"
     done = run_apart("verify", *claims, "--report", tmp_path / "report.html", list_imports=True)
     assert done.returncode == 0
-    for expected in "G₁(θ, η) ≥ α(θ, η)·(1 − α(θ, η))·OR(θ)/β", "by the certificate #2/#8", "two-sided descent lemma":
+    for expected in "G₁(θ, η) ≥ α(θ, η)·(1 − α(θ, η))·OR(θ)/β", "by the certificate #2/#10", "two-sided descent lemma":
         assert expected in done.stdout
     assert "z3" in imported(done)
     assert "torch" not in imported(done)

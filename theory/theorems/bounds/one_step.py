@@ -98,7 +98,7 @@ def upper_bound() -> Theorem:
 
 @cache
 def reported_bound() -> Theorem:
-    return searched(REPORTED, via=SHARP.conclusions)
+    return searched(REPORTED)
 
 
 @cache
