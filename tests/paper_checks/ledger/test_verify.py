@@ -13,7 +13,7 @@ from trainability.paper_checks.ledger.judge import judge
 from trainability.paper_checks.ledger.support import SUPPORT, Support
 from trainability.theory.checker import rules
 from trainability.theory.checker.contents import sources
-from trainability.theory.checker.facts import BUILT_IN, FACTS
+from trainability.theory.checker.facts import BUILT_IN, FACTS, elementary, smoothness
 from trainability.theory.checker.language.notation import number, zero_like
 from trainability.theory.checker.language.terms import SCALAR, Rejected
 from trainability.theory.checker.legibility import require_legible
@@ -33,7 +33,7 @@ def all_theorems():
 
 
 def test_every_claim_holds_and_all_but_the_escape_are_proved(ledger):
-    assert len(ledger) == 23
+    assert len(ledger) == 25
     assert [claim.id for claim in ledger.values() if claim.holds is not True] == []
     assert {claim.id: claim.grade for claim in ledger.values() if claim.grade != "proved"} == {
         "readiness-saddle": "tested"
@@ -47,8 +47,11 @@ def test_each_claim_shows_the_facts_that_it_rests_on(ledger):
     assert names["zero-head-entk"] == {"chain rule"}
     assert {"Markov's inequality", "softplus bound", "independence of draws"} <= names["random-init-progress"]
     shown = {form.title for claim in ledger.values() for fact in claim.facts for form in fact.statements}
-    assert shown == {fact.title for facts in FACTS.values() for fact in facts}
-    assert set.union(*names.values()) == {*FACTS, *BUILT_IN}
+    # The facts that only the language of tr.proofs needs.
+    topics = {"the semidefinite order", "inverses and square roots of matrices"}
+    for_users = {elementary.ROOT_SIGN, elementary.ROOT_SQUARED, smoothness.LIPSCHITZ}.union(*map(FACTS.get, topics))
+    assert shown == {fact.title for facts in FACTS.values() for fact in facts if fact not in for_users}
+    assert set.union(*names.values()) == {*FACTS, *BUILT_IN} - topics
 
 
 def test_every_proof_is_written_out_in_text_and_latex(ledger):

@@ -47,7 +47,7 @@ _SPELLED = (
 _GREEK = dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩℓ∇∂", _SPELLED.split(), strict=True)) | {"φ": "varphi"}
 _LATEX = str.maketrans(
     {letter: f"\\{name} " for letter, name in _GREEK.items()}
-    | {"𝐯": r"\mathbf{v}", "ĝ": r"\hat{g}", "ḡ": r"\bar{g}", "′": "'", "″": "''", "‴": "'''", "⁺": "^+"}
+    | {"𝐯": r"\mathbf{v}", "ĝ": r"\hat{g}", "ḡ": r"\bar{g}", "′": "'", "″": "''", "‴": "'''", "⁺": "^+", "⁻": "^-"}
     | {subscript: f"{{}}_{digit}" for digit, subscript in enumerate("₀₁₂₃₄₅₆₇₈₉")}
 )
 
