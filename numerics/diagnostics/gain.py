@@ -19,7 +19,7 @@ from trainability.numerics.backend.task import Task
 from trainability.numerics.batches import Rows, draw_batches
 from trainability.numerics.diagnostics.gain_result import Gain, Gains
 from trainability.numerics.diagnostics.readiness import checked_batch_size
-from trainability.numerics.diagnostics.rounding import UNRESOLVED, in_float64_if_small
+from trainability.numerics.diagnostics.rounding import UNRESOLVED, in_float64, spoilt_gains
 from trainability.numerics.engine.from_torch.perceptron import as_perceptron
 from trainability.numerics.engine.from_torch.rollouts import engine_losses
 from trainability.numerics.progress import Progress, silent
@@ -108,7 +108,8 @@ def measure_gains(
     gains, again = summaries(initial, finals, steps), {}
     if not (compiled or task.signed):
         sizes = {k: float(np.abs(gain.values).mean()) for k, gain in gains.items()}
-        again = in_float64_if_small(task, rule, None if batches is None else batches[0, 0], sizes, measure_again)
+        spoilt = spoilt_gains(task, rule, None if batches is None else batches[0, 0], sizes)
+        again = in_float64(task, rule, tuple(spoilt), measure_again)
     for k, precise in (dict.fromkeys(steps) if task.signed else again).items():
         gains[k] = precise or replace(gains[k], mean=math.nan, stderr=math.nan, values=np.full(len(finals), np.nan))
     reasons = [task.signed] if task.signed else [UNRESOLVED] if None in again.values() else []

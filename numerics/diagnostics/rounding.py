@@ -22,23 +22,27 @@ _EPSILON = 2.0**-23
 Result = TypeVar("Result")
 
 
-def in_float64_if_small(
-    task: Task,
-    rule: UpdateRule,
-    batch: Rows | None,
-    sizes: Mapping[int, float],
-    measure: Callable[[Task, UpdateRule, tuple[int, ...]], Mapping[int, Result]],
-) -> dict[int, Result | None]:
-    """`measure` in float64, for the horizons whose gains of these `sizes` rounding may have spoilt.
+def spoilt_gains(task: Task, rule: UpdateRule, batch: Rows | None, sizes: Mapping[int, float]) -> dict[int, float]:
+    """The horizons whose gains of these `sizes` rounding may have spoilt, each with its relative error.
 
-    `batch` is a typical one, or None for the full batch. A result is None where the gain cannot be known.
+    `batch` is a typical one, or None for the full batch.
     """
     small = {k: size for k, size in sizes.items() if size < k * _SURE_GAIN}
     if not small or task.model.dtype != torch.float32 or rule.plain_lr == 0:
         return {}
     lost, noise = _rounding_of_a_step(task, rule, batch)
     errors = {k: lost + (noise / size if size else math.inf) for k, size in small.items()}
-    if not (steps := tuple(k for k, error in errors.items() if error > _TOLERANCE)):
+    return {k: error for k, error in errors.items() if error > _TOLERANCE}
+
+
+def in_float64(
+    task: Task,
+    rule: UpdateRule,
+    steps: tuple[int, ...],
+    measure: Callable[[Task, UpdateRule, tuple[int, ...]], Mapping[int, Result]],
+) -> dict[int, Result | None]:
+    """`measure` in float64, or None for each horizon if the model does not run in it."""
+    if not steps:
         return {}
     try:
         with task.reopen(data=task, dtype=torch.float64) as precise:

@@ -31,7 +31,7 @@ from trainability.numerics.diagnostics.forecast.result import Forecast
 from trainability.numerics.diagnostics.forecast.uncertainty import MOST_ROUNDS, Estimate, forecast_with_errors
 from trainability.numerics.diagnostics.gain import measure_gains, require_draws_fit
 from trainability.numerics.diagnostics.readiness import checked_batch_size
-from trainability.numerics.diagnostics.rounding import UNRESOLVED, in_float64_if_small, rounding_error
+from trainability.numerics.diagnostics.rounding import UNRESOLVED, in_float64, rounding_error, spoilt_gains
 from trainability.numerics.engine.from_torch.perceptron import as_perceptron
 from trainability.numerics.engine.from_torch.rollouts import as_examples
 from trainability.numerics.progress import silent
@@ -42,6 +42,8 @@ MOST_LIGHT_BYTES = 2**23
 """A model with few parameters is not cheap to run if its activations are larger than this, as a convolution's are."""
 MOST_ENGINE_BYTES = 2**27
 """On the engine, the forecast holds every example's activations at once."""
+MOST_ROUNDING = 0.1
+"""A larger relative error from float32 is never just added to the standard error."""
 _NOT_MEASURED = Estimate(math.nan, math.nan, 0)
 
 
@@ -131,7 +133,14 @@ def forecast_task(
         if task.signed:
             return Forecast(dict.fromkeys(steps, _NOT_MEASURED), (task.signed,))
         sizes = {k: float(np.fmax(abs(each.gain), each.stderr)) for k, each in found.items()}
-        precise = in_float64_if_small(task, rule, task.sample(batch_size, seed), sizes, by_torch)
+        spoilt = []
+        for k, error in spoilt_gains(task, rule, task.sample(batch_size, seed), sizes).items():
+            # Float64 costs more than the whole forecast, and gains little where the rollouts' own error is the larger.
+            if error <= MOST_ROUNDING and error * sizes[k] <= found[k].stderr:
+                found[k] = found[k]._replace(stderr=math.hypot(found[k].stderr, error * sizes[k]))
+            else:
+                spoilt.append(k)
+        precise = in_float64(task, rule, tuple(spoilt), by_torch)
     found |= {k: each or _NOT_MEASURED for k, each in precise.items()}
     return Forecast(found, (UNRESOLVED,) if None in precise.values() else ())
 

@@ -8,6 +8,7 @@ from torch import nn
 import trainability as tr
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.diagnostics import rounding
+from trainability.numerics.diagnostics.forecast import any_model
 from trainability.numerics.engine.from_torch import rollouts as bridge
 
 
@@ -60,7 +61,7 @@ def test_ordinary_gains_stay_in_float32(optimizer):
     model, data = problem()
     with open_task(model, data, "cross_entropy") as task:
         rule = rounding.UpdateRule(task.model, optimizer, 1e-3)
-        assert rounding.in_float64_if_small(task, rule, task.trial_rows, {1: 1e-4}, pytest.fail) == {}
+        assert rounding.spoilt_gains(task, rule, task.trial_rows, {1: 1e-4}) == {}
 
 
 class Float32Only(nn.Linear):
@@ -80,3 +81,14 @@ def test_what_neither_precision_can_measure_is_not_a_number():
     )
     assert math.isnan(measured[1].mean) and math.isnan(forecast[1])
     assert measured.notes == forecast.notes == (rounding.UNRESOLVED,)
+
+
+@pytest.mark.parametrize(("error", "again"), [(0.02, False), (0.2, True)])
+def test_a_forecast_adds_slight_rounding_to_its_larger_standard_error(monkeypatch, error, again):
+    model, data = problem()
+    plain = tr.forecast(model, data, "cross_entropy", 10, 0.01, rollouts=3)
+    assert plain.stderr[10] > 0.02 * abs(plain[10])
+    monkeypatch.setattr(any_model, "spoilt_gains", lambda *_: {10: error})
+    found = tr.forecast(model, data, "cross_entropy", 10, 0.01, rollouts=3)
+    assert (found[10] != plain[10]) == again
+    assert again or found.stderr[10] > plain.stderr[10]
