@@ -8,7 +8,7 @@ from torch import Tensor
 
 from trainability.numerics.backend.tensors import map_tensors
 from trainability.numerics.backend.tracing.graph import Kind
-from trainability.numerics.seeding import self_intercepting
+from trainability.numerics.seeding import intercepting, self_intercepting
 
 ENOUGH_ENTRIES = 64
 """On fewer, a trial could miss a kink by chance, so it is repeated."""
@@ -50,7 +50,9 @@ def tried_kind(replay: Replay, values: list[Tensor]) -> Kind:
 
 def _trial(replay: Replay, values: list[Tensor], generator: torch.Generator) -> Kind:
     def uniform(like: Tensor) -> Tensor:
-        return torch.rand(like.shape, generator=generator).to(like.device)
+        # This runs inside the model's pass, where it must not count as the model's own draw.
+        with intercepting(False):
+            return torch.rand(like.shape, generator=generator).to(like.device)
 
     first, second = (
         [(16 * uniform(each) - 8).to(each.dtype) if each.is_floating_point() else each for each in values]

@@ -19,9 +19,10 @@ EXAMPLES = 48
 SUSPECT_STRENGTH = 1e3
 """A loss that is never negative has a strength of at most twice its curvature."""
 SHORTEST_STEP = 1e-4
-FREE_STEPS, LEAST_STEPS, MOST_STEPS = 24, 4, 100
-MOST_MOVES = 2**27
-"""The search through the weights takes fewer steps if steps × examples × parameters would be more than this."""
+LEAST_STEPS, MOST_STEPS = 4, 120
+MOST_MOVES = 2**25
+"""A search takes fewer steps if it would move more numbers than this in all."""
+_SETTLED = 1e-7
 _CLEARLY = 1e-3
 """Further below zero than rounding, or the small constant inside a logarithm, can take a loss."""
 
@@ -71,8 +72,7 @@ def _search_below_zero(task: Task) -> None:
         with model.using(weights):
             return task.loss(map_tensors(torch.clone, batch))[0]
 
-    steps = int(np.clip(MOST_MOVES // (model.size * len(groups[0])), LEAST_STEPS, MOST_STEPS))
-    if _descend(loss, model.weights, steps, 0.01)[0] < -_CLEARLY:
+    if _descend(loss, model.weights, 0.01)[0] < -_CLEARLY:
         task.signed = SIGNED
 
 
@@ -87,7 +87,7 @@ def _negative_on_free_outputs(task: Task, groups: np.ndarray) -> np.ndarray:
         return with_tensors(outputs, [values.get(str(at), each).clone() for at, each in enumerate(tensors(outputs))])
 
     free = {str(at): each for at, each in enumerate(tensors(outputs)) if each.is_floating_point()}
-    lowest, found = _descend(lambda values: task.loss_of(placed(values), labels)[0], free, FREE_STEPS, 0.1)
+    lowest, found = _descend(lambda values: task.loss_of(placed(values), labels)[0], free, 0.1)
     losses = np.full(len(groups) if cut else 1, lowest)
     for row in range(len(groups)) if cut else ():
         with suppress(*FAILURES):
@@ -97,12 +97,13 @@ def _negative_on_free_outputs(task: Task, groups: np.ndarray) -> np.ndarray:
 
 
 @torch.enable_grad()
-def _descend(loss: Callable[[Weights], Tensor], start: Weights, steps: int, first: float) -> tuple[float, Weights]:
-    """The lowest loss found by Rprop, which needs no step size, and where. It stops once that is clearly negative."""
+def _descend(loss: Callable[[Weights], Tensor], start: Weights, first: float) -> tuple[float, Weights]:
+    """The lowest loss found by Rprop, which needs no step size, and where. It stops at zero, or clearly below."""
     best = point = {name: each.detach() for name, each in start.items()}
     moves, lowest = {name: torch.zeros_like(each) for name, each in point.items()}, math.inf
     sizes = {name: torch.full_like(each, first) for name, each in point.items()}
-    for _ in range(steps):
+    count = sum(each.numel() for each in start.values())
+    for _ in range(np.clip(MOST_MOVES // max(count, 1), LEAST_STEPS, MOST_STEPS)):
         leaves = {name: each.detach().requires_grad_() for name, each in point.items()}
         value, slopes = math.nan, {}
         with suppress(*FAILURES):
@@ -114,7 +115,7 @@ def _descend(loss: Callable[[Weights], Tensor], start: Weights, steps: int, firs
             continue
         if value < lowest:
             lowest, best = value, point
-        if lowest < -_CLEARLY:
+        if lowest < -_CLEARLY or abs(lowest) < _SETTLED:
             break
         for name, slope in slopes.items():
             turn = (direction := -slope.nan_to_num().sign()) * moves[name]

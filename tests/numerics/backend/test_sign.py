@@ -48,6 +48,10 @@ SIGNED = {
         lambda out, _: Normal(out[:, 0], functional.softplus(out[:, 1] + 1)),
         lambda out, y: -out.log_prob(5 * y).mean(),
     ),
+    "distant targets": (
+        lambda out, _: Normal(out[:, 0], functional.softplus(out[:, 1]) + 1e-3),
+        lambda out, y: -out.log_prob(50 * y).mean(),
+    ),
     "critic": (plain, lambda out, y: (out[:, 0] + 5).mean()),
     "q value": (plain, lambda out, y: (20 - out[:, 0] + 0.1 * (out[:, 1] - y) ** 2).mean()),
     "actor-critic": (plain, actor_critic),

@@ -184,3 +184,15 @@ def test_seeding_is_private_after_torch_has_wrapped_its_function(monkeypatch):
     before = generators()
     measure(model, (INPUTS, LABELS))
     assert generators() == before
+
+
+class NoisyInTraining(nn.ReLU):
+    def forward(self, inputs):
+        return super().forward(inputs + torch.randn_like(inputs) if self.training else inputs)
+
+
+def test_a_draw_that_is_never_made_changes_no_diagnostic():
+    found, expected = (
+        tr.diagnose(network(each), (INPUTS, LABELS), "cross_entropy") for each in (NoisyInTraining, nn.ReLU)
+    )
+    assert found.to_dict() == pytest.approx(expected.to_dict(), rel=1e-5)
