@@ -82,7 +82,7 @@ def empirical_results(folder: str | PathLike[str]) -> list[ClaimResult]:
             claim.meaning,
             "",
             claim.statement,
-            "the paper's claim, our experiment",
+            "the paper's claim, our experiment" if claim.origin == "paper" else "our claim and experiment",
             (Evidence(f"{claim.verdict.capitalize()}. {claim.evidence}", _HOLDS[claim.verdict]),),
         )
         for claim in empirical_claims(folder)
