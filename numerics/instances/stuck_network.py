@@ -117,8 +117,10 @@ def _flattest(features: Floats) -> Floats:
 
     A label that dwarfs those of the other sign makes its unit long, and that one would swamp the spectrum.
     """
+    lengths = np.linalg.norm(features, axis=0)
+    if lengths.max() < 1.01 * lengths.min():
+        return features
     gram = features.T @ features
-    lengths = np.sqrt(np.diag(gram))
 
     def flatness(scales: Floats) -> float:
         squares = np.linalg.eigvalsh(gram * scales * scales[:, None])
