@@ -209,7 +209,7 @@ class Generators:
         found: dict[frozenset[tuple[Powers, Fraction]], Generator] = {}
         for term in in_time(dict.fromkeys(terms)):
             polynomial, scale = self._variables.cleared(self._variables.polynomial(term))
-            size = max((abs(each) for each in polynomial.values()), default=1)
+            size = max((abs(Fraction(each)) for each in polynomial.values()), default=Fraction(1))
             key = frozenset((powers, Fraction(coefficient, size)) for powers, coefficient in polynomial.items())
             is_strict = sign(term, self._known) is Sign.POSITIVE
             if polynomial and (key not in found or is_strict > found[key].is_strict):
