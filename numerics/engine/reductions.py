@@ -52,3 +52,11 @@ def keep_first_units(network: Architecture, layers: Layers, units: NDArray[np.in
     """A ReLU of the first layer that no example activates gets no gradient, ever, so it can be left out."""
     sizes = (network.sizes[0], units.shape[1], *network.sizes[2:])
     return replace(network, sizes=sizes), reorder_first_units(layers, units)
+
+
+def keep_output_biases(network: Architecture, layers: Layers) -> tuple[Architecture, Layers]:
+    """If no example activates any ReLU of the last hidden layer, only the outputs' biases ever get a gradient."""
+    least = replace(network, sizes=(network.sizes[0], *[1] * (len(layers) - 1), network.sizes[-1]))
+    kept = [np.zeros((len(layers[0]), *shape), layers[0].dtype) for shape in least.shapes]
+    kept[-1][:, -1] = layers[-1][:, -1]
+    return least, kept

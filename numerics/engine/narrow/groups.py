@@ -16,8 +16,8 @@ from trainability.numerics.engine.network import (
     Pacing,
     RolloutPlan,
 )
-from trainability.numerics.engine.passes import example_losses, with_bias_input
-from trainability.numerics.engine.reductions import are_living, keep_first_units
+from trainability.numerics.engine.passes import example_losses, forward, with_bias_input
+from trainability.numerics.engine.reductions import are_living, keep_first_units, keep_output_biases
 from trainability.numerics.engine.supervision import new_record
 
 Members = NDArray[np.intp]
@@ -91,14 +91,17 @@ def flatten(layers: Layers) -> Singles:
 def _stacks_of_one_shape(
     network: Architecture, layers: Layers, examples: ExampleTable
 ) -> list[tuple[Architecture, Layers, Members]]:
-    """Drop the first layer's dead ReLUs, and gather the networks by how many units are left."""
+    """Drop the ReLUs that can never wake, and gather the networks by how many units are left."""
     if network.activation != "relu":
         return [(network, layers, np.arange(len(layers[0])))]
     inputs = with_bias_input(examples.inputs, network.bias_inputs[0]).astype(np.float64)
-    living = are_living((inputs @ layers[0]).max(axis=1))
-    widths = living.sum(axis=1)
+    passed = forward(network, layers, inputs[None]).pre_activations
+    living, constant = are_living(passed[0].max(axis=1)), (passed[-2].max(axis=1) <= 0).all(axis=1)
+    widths = np.where(constant, 0, living.sum(axis=1))
     stacks = []
-    for width in np.unique(widths):
+    if len(members := np.flatnonzero(constant)):
+        stacks.append((*keep_output_biases(network, [layer[members] for layer in layers]), members))
+    for width in np.unique(widths[~constant]):
         members = np.flatnonzero(widths == width)
         units = np.nonzero(living[members])[1].reshape(len(members), width)
         stacks.append((*keep_first_units(network, [layer[members] for layer in layers], units), members))

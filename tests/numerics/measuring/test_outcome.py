@@ -74,3 +74,12 @@ def test_learning_that_diverges_has_the_worst_outcome(through_torch):
     measurer = small_setup("scr", optimizer="sgd", train_lr=1e6, activation="leaky_relu", measure=("outcome",)).measurer
     cells = (measurer.through_torch("cpu") if through_torch else measurer).measure(0, 0, checkpoints).cells
     assert (cells["outcome_loss"][0], cells["outcome_late_loss"][0]) == (np.inf, np.inf)
+
+
+def test_a_network_whose_last_layer_is_dead_learns_only_its_bias():
+    setup = small_setup("scr", measure=("outcome",))
+    checkpoints, _, inputs, labels = checkpoints_and_task(setup)
+    checkpoints.model["2.bias"][1] = -100
+    model = setup.trainer.module(checkpoints[1]).double()
+    losses = plain_loop(model, inputs, labels, NamedLoss("mse"), torch.optim.Adam(model.parameters(), lr=0.01))
+    assert setup.measurer.measure(0, 0, checkpoints).cells["outcome_loss"][1] == pytest.approx(losses.mean(), rel=1e-5)
