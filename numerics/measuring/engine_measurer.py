@@ -92,7 +92,8 @@ class EngineMeasurer:
     @np.errstate(all="ignore")
     def learn_on(self, held_out: TaskData, run: int, task: int, checkpoints: Checkpoints) -> Columns:
         """The columns that come from learning the task, one example at a time as in the run."""
-        layers, columns = self.network.split(as_vectors(checkpoints)), {}
+        layers = self.network.split(as_vectors(checkpoints))
+        columns: Columns = {}
 
         def learn(batches: Rows, summarise: Callable[[Floats], Floats]) -> Floats:
             rows = held_out.picks[batches[:, 0]]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from trainability.numerics.backend.descent.optimizers import DEFAULT_LR, UpdateRule
+from trainability.numerics.backend.descent.optimizers import UpdateRule
 from trainability.numerics.backend.per_example.gram import Unmeasurable
 from trainability.numerics.backend.task import Task
 from trainability.numerics.batches import Rows
@@ -23,13 +23,10 @@ def probe(passes: Passes) -> Diagnostic:
     given, options = passes.task, passes.options
     if options.batch_size is None or (plan := probe_plan(given.size, options.batch_size)) is None:
         raise Unmeasurable(f"the probe needs a batch_size, and {SHARE} times as many examples")
-    if options.optimizer is None:
-        optimizer, lr = torch.optim.Adam, DEFAULT_LR if options.lr is None else options.lr
-    else:
-        optimizer, lr = options.optimizer, options.lr
+    optimizer = torch.optim.Adam if options.optimizer is None else options.optimizer
     order = np.random.default_rng(options.seed).permutation(given.size)
     with given.reopen(data=given, train=True) as task:
-        rule = UpdateRule(task.model, optimizer, lr)
+        rule = UpdateRule(task.model, optimizer, options.lr)
         value = probe_task(task, rule, plan, order, options.seed, passes.progress)
     convention = (
         f"minus the online loss of one pass with {rule.description} in batches of {options.batch_size}, predicted"

@@ -45,8 +45,8 @@ def accuracies(summary: Summary, title: str) -> "Figure":
         axes.spines[["top", "right", "left"]].set_visible(False)
     figure.axes[0].set_yticks(range(len(names)), names, fontsize=9)
     figure.suptitle(f"{title} (means and 95% intervals over runs)", y=1 - 0.1 / height, fontsize=10, parse_math=False)
-    place = {"loc": "upper center", "bbox_to_anchor": (0.5, 1 - 0.28 / height)}
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), ncols=5, frameon=False, fontsize=8, **place)
+    handles, anchor = figure.axes[0].get_legend_handles_labels()[0], (0.5, 1 - 0.28 / height)
+    figure.legend(handles=handles, loc="upper center", bbox_to_anchor=anchor, ncols=5, frameon=False, fontsize=8)
     return figure
 
 
