@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from trainability.numerics.diagnostics.gain_result import Gain as Gain
     from trainability.numerics.diagnostics.gain_result import Gains as Gains
     from trainability.numerics.diagnostics.plasticity.measure import plasticity as plasticity
+    from trainability.numerics.diagnostics.plasticity.repairs import repairs as repairs
     from trainability.numerics.diagnostics.plasticity.result import Plasticity as Plasticity
     from trainability.numerics.diagnostics.readiness import Readiness as Readiness
     from trainability.numerics.diagnostics.readiness import readiness as readiness
@@ -110,6 +111,7 @@ _HOMES = {
     "plasticity": "trainability.numerics.diagnostics.plasticity.measure",
     "ranking_accuracy": "trainability.paper_checks.study.scoring.scorer",
     "readiness": "trainability.numerics.diagnostics.readiness",
+    "repairs": "trainability.numerics.diagnostics.plasticity.repairs",
     "stalling_labels": "trainability.numerics.instances.stalling",
     "strongest_labels": "trainability.numerics.instances.stalling",
     "stuck_network": "trainability.numerics.instances.stuck_network",

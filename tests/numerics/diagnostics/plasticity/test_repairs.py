@@ -1,0 +1,63 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+import trainability as tr
+from tests.numerics.diagnostics.plasticity.test_plasticity import dead, mlp, scaled, task, trained
+
+ROWS = ["none", "reset_dormant", "shrink_perturb", "restore_norms", "reset_head", "reset_optimizer", "fresh"]
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+def test_resetting_a_dead_layer_closes_the_gap_and_costs_nothing():
+    model = dead()
+    table = tr.repairs(model, task(), "cross_entropy", keep=task(100, seed=1))
+    assert list(table.index) == ROWS
+    assert table.gap_closed[["none", "reset_optimizer", "fresh"]].tolist() == [0, 0, 1]
+    row = table.loc["reset_dormant"]
+    assert 0.8 < row.gap_closed_low < row.gap_closed < row.gap_closed_high < 1.2
+    assert (row.keep_cost, row.keep_cost_after_training < -0.5) == (pytest.approx(0, abs=1e-6), True)
+    assert abs(table.gap_closed["reset_head"]) < 0.05
+    found = tr.plasticity(model, task(), "cross_entropy")
+    assert table.loss[["none", "fresh"]].tolist() == pytest.approx(
+        [found.loss.mean, found.reference_loss.mean], abs=1e-3
+    )
+
+
+def test_restoring_the_norms_mends_saturation():
+    table = tr.repairs(scaled(mlp(nn.Tanh), 50), task(), "cross_entropy", reference=mlp(nn.Tanh))
+    assert table.gap_closed["restore_norms"] == pytest.approx(1, abs=0.05)
+    assert table.gap_closed["fresh"] == pytest.approx(1, abs=0.05)
+    assert "keep_cost" not in table
+
+
+def test_without_a_gap_no_share_is_given_but_the_costs_are():
+    model, old = mlp(), task(200, seed=1)
+    optimizer = trained(model, old)
+    before = copy.deepcopy((model.state_dict(), optimizer.state_dict()["state"], torch.get_rng_state()))
+    table = tr.repairs(model, task(), "cross_entropy", old, optimizer=optimizer, steps=20)
+    torch.testing.assert_close((model.state_dict(), optimizer.state_dict()["state"], torch.get_rng_state()), before)
+    assert table.filter(like="gap_closed").isna().all(axis=None)
+    assert table.keep_cost["reset_optimizer"] == 0 != table.loss["reset_optimizer"] - table.loss["none"]
+    untrained = F.cross_entropy(mlp()(old[0]), old[1]) - F.cross_entropy(model(old[0]), old[1])
+    assert table.keep_cost["fresh"] == pytest.approx(untrained.item(), abs=0.05)
+
+
+def test_a_repair_that_cannot_be_made_has_no_numbers():
+    model = dead()
+    model[2].requires_grad_(False)
+    row = tr.repairs(model, task(), "cross_entropy", steps=2).loc["reset_dormant"]
+    assert row.drop("note").isna().all()
+    assert "frozen" in row.note
+
+
+def test_a_cost_needs_a_loss():
+    with pytest.raises(ValueError, match="needs a loss"):
+        tr.repairs(mlp(), task()[0], keep=task())
