@@ -83,7 +83,7 @@ def measured(make: Callable[[Teacher], nn.Module], kind: str, seed: int) -> tr.P
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    seeds = range(int(sys.argv[1]) if sys.argv[1:] else 100)
+    seeds = range(int(sys.argv[1]) if sys.argv[1:] else 20)
     print(f"Lost / unclear / kept, of {len(seeds)} seeds\n\n| Network | {' | '.join(KINDS)} |\n" + "| --- " * 4 + "|")
     covered = []
     for title, make in NETWORKS.items():

@@ -92,7 +92,7 @@ def _outcome_cells(found: "Plasticity") -> dict[str, str]:
 
 
 def _print_table(rows: list[Row], cells: list[dict[str, str]]) -> None:
-    table, names = Table("rank", "checkpoint", box=None, pad_edge=False), list(max(cells, key=len))
+    table, names = Table("rank", "checkpoint", box=None, pad_edge=False), [*sorted(cells, key=len)[-1]]
     for name in names:
         table.add_column(name.replace("_", "\n"), justify="right")
     for rank, (row, own) in enumerate(zip(rows, cells, strict=True), 1):

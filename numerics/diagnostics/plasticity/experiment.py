@@ -118,7 +118,9 @@ class Experiment:
         return generator(self.budget.seed, Purpose.HELD_OUT, 1).permutation(rows)[:most]
 
     def _on_kept(self) -> Score | None:
-        return self.keep and score(self.keep, self._sample(np.arange(self.keep.size), MOST_HELD_OUT), self.budget.seed)
+        if self.keep is None:
+            return None
+        return score(self.keep, self._sample(np.arange(self.keep.size), MOST_HELD_OUT), self.budget.seed)
 
     def _rows_for(self, repeat: int) -> tuple[Rows, Rows, int]:
         """The rows to train on, those to judge on, and how many make a batch."""

@@ -167,11 +167,12 @@ def _optimizer_for(other: nn.Module, model: nn.Module, optimizer: OptimizerLike 
     live: Any = unwrapped(optimizer)
     if _shapes(model) == _shapes(other):
         return Copier(_counterparts(model, other), state=State.ALL)(live)
-    accepted = set(inspect.signature(type(live)).parameters) - {"params"}
+    kind: Callable[..., optim.Optimizer] = type(live)
+    accepted = set(inspect.signature(kind).parameters) - {"params"}
     first, *rest = ({key: group[key] for key in accepted & group.keys()} for group in live.param_groups)
     if has_step_hooks(live) or any(each != first for each in rest):
         raise ValueError(
             "the reference has other weights than the model, so the optimiser's groups and hooks do not fit it: "
             "pass a function from parameters to an optimiser"
         )
-    return partial(type(live), **first)
+    return partial(kind, **first)

@@ -104,7 +104,8 @@ class Repairs:
 
     def _activity(self) -> dict[str, np.ndarray]:
         """For each hidden unit, Σ|h| over some of the new task's training examples."""
-        task, totals = self._task, defaultdict(lambda: np.zeros(1))
+        task = self._task
+        totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(1))
         most = max(2, int(task.chunk_bytes() // task.traits.example_bytes))
         for rows in task.chunks(most, self._experiment.training_rows(ACTIVITY_EXAMPLES)):
             for name, layer in hidden_layers(self._graph(rows)).items():

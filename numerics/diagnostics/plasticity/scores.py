@@ -40,7 +40,7 @@ def score(task: Task, rows: Rows, seed: int, *, may_diverge: bool = True) -> Sco
     """Of the model as it is now. The rows should be in a random order."""
     count = min(BLOCKS, max(1, len(rows) // 2))
     block_of = np.arange(len(rows)) * count // len(rows)
-    totals, masses, right, counted, kept = np.zeros(count), np.zeros(count), 0, 0, []
+    totals, masses, right, counted, kept = np.zeros(count), np.zeros(count), 0, 0, list[Any]()
     with task.model.seeded(seed):
         for places in _passes(task, block_of):
             inputs, labels = task.take(rows[places])

@@ -68,7 +68,7 @@ class StackedPerceptron:
     def __call__(self, weights: Weights, rows: Rows) -> tuple[Tensor, Weights]:
         """Each copy's loss on its row of `rows`, and the gradients. Activations are (copies, units, examples)."""
         picks = torch.from_numpy(rows.ravel())
-        values, sums = [self._inputs.index_select(0, picks).view(*rows.shape, -1).mT], []
+        values, sums = [self._inputs.index_select(0, picks).view(*rows.shape, -1).mT], list[Tensor]()
         for weight, bias in self._layers:
             if sums:
                 values.append(self._activation(sums[-1]))

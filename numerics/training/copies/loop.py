@@ -95,7 +95,7 @@ def _together(
     }
     forgotten = stacked(unmasked, [start.forgotten for start in starts])
     step = rule.start(weights, keeps_state=starts[0].keeps_state, forgotten=forgotten)
-    batches, losses = np.stack([run.batches for run in group], axis=1), []
+    batches, losses = np.stack([run.batches for run in group], axis=1), list[Tensor]()
 
     def of_batches(rows: Rows) -> tuple[Tensor, Weights]:
         try:

@@ -115,7 +115,7 @@ def _mapped(
         try:
             with model.using(own):
                 finished.append(finish(task.outputs(inputs, keep_state=True, under=Batching(mapped=True)), labels))
-            return *map(model.buffers().get, buffers), *tensors(finished[0])
+            return *map(model.buffers().__getitem__, buffers), *tensors(finished[0])
         finally:
             if buffers:
                 model.reset_buffers(before)

@@ -32,7 +32,8 @@ class Initialiser:
 
         `otherwise` draws the weight of a name that no initialiser sets. Without it, that is an error.
         """
-        wanted = [self._module.get_parameter(name) for name in self._names]
+        held = dict(self._module.named_parameters())
+        wanted = [held[name] for name in self._names]
         modules = list(_inside_out(self._module, set(map(id, wanted))))
         with seeded(seed), plain_weights(modules):
             # Whatever is still NaN afterwards was reached by no initialiser.
@@ -40,7 +41,8 @@ class Initialiser:
                 weight.fill_(math.nan)
             for call in _initialisers(modules):
                 call()
-        drawn = {name: self._module.get_parameter(name).detach().to(self._model.dtype) for name in self._names}
+        held = dict(self._module.named_parameters())  # An initialiser may have replaced some.
+        drawn = {name: held[name].detach().to(self._model.dtype) for name in self._names}
         if otherwise is not None:
             drawn |= {name: otherwise(name) for name, weight in drawn.items() if weight.sum().isnan()}
         if missed := [name for name, weight in drawn.items() if weight.sum().isnan()]:
@@ -83,7 +85,7 @@ def _initialisers(modules: list[nn.Module]) -> Iterator[Callable[[], Any]]:
 
 def _method(module: nn.Module, names: tuple[str, ...], arguments: int) -> Callable[..., Any] | None:
     """The first of these methods that needs exactly so many arguments."""
-    for name in names:
+    for name in () if isinstance(module, torch.jit.ScriptModule) else names:
         if hasattr(type(module), name) and callable(method := getattr(module, name)):
             parameters = inspect.signature(method).parameters.values()
             named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]

@@ -55,7 +55,7 @@ def _is_usual_vector(own: Tensor, fresh: Tensor) -> bool:
     if own.numel() < 8:
         return float(own.abs().max()) <= 1
     centred = abs(float(own.mean())) <= _SIGMAS * _scale(own) / math.sqrt(own.numel())
-    return -0.01 <= own.min() == own.max() <= _ALWAYS_USUAL or (
+    return -0.01 <= float(own.min()) == float(own.max()) <= _ALWAYS_USUAL or (
         centred and _scale(own) <= max(1.5 * _scale(fresh), _ALWAYS_USUAL)
     )
 

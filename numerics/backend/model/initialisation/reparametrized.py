@@ -43,8 +43,9 @@ def _unparametrized(module: Any) -> Iterator[None]:
             # As in torch, a step without an inverse takes the weight itself as its source.
             with suppress(NotImplementedError):
                 value = step.right_inverse(value) if hasattr(step, "right_inverse") else value
-        for source, part in {"original": value}.items() if chain.is_tensor else enumerate(value):
-            getattr(chain, source if chain.is_tensor else f"original{source}").copy_(part)
+        parts = {"": value} if chain.is_tensor else {str(number): part for number, part in enumerate(value)}
+        for suffix, part in parts.items():
+            getattr(chain, f"original{suffix}").copy_(part)
 
 
 @contextmanager

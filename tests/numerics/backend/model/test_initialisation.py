@@ -77,6 +77,8 @@ def test_statistics_are_reset_and_frozen_parts_stay():
 def test_a_weight_without_an_initialiser_is_named():
     with pytest.raises(ValueError, match=r"cannot re-initialise 0\.position: .*reference"):
         fresh(nn.Sequential(Net(None, position=nn.Parameter(torch.ones(3)), layer=nn.Linear(3, 3))))
+    with warnings.catch_warnings(action="ignore"), pytest.raises(ValueError, match="re-initialise weight, bias"):
+        fresh(torch.jit.script(nn.Linear(2, 2)))
 
 
 def test_transformers_models_use_their_own_scheme():
