@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
-from trainability.numerics.backend.resets.resetting import reset_units
-from trainability.numerics.backend.resets.wiring import find_wiring, head_weights
 
 from trainability.numerics.backend.model.functional import Weights
+from trainability.numerics.backend.resets.resetting import reset_units
+from trainability.numerics.backend.resets.wiring import find_wiring, head_weights
 from trainability.numerics.backend.tracing.graph import Graph
 from trainability.numerics.backend.tracing.hidden_layers import hidden_layers
 from trainability.numerics.backend.tracing.recorder import trace
