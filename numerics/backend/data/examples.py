@@ -94,7 +94,8 @@ def _open(data: Any, splitter: Splitter) -> Examples:
 
 def _open_loader(loader: torch_data.DataLoader, splitter: Splitter) -> Examples:
     """A loader stands for the examples that it draws from: its order and batches are no part of the task."""
-    dataset, batches = loader.dataset, loader.batch_sampler
+    dataset: Any = loader.dataset
+    batches = loader.batch_sampler
     streams = isinstance(dataset, torch_data.IterableDataset)
     collate = loader.collate_fn
     if batches is None and type(loader.sampler) is torch_data.BatchSampler:
@@ -104,7 +105,7 @@ def _open_loader(loader: torch_data.DataLoader, splitter: Splitter) -> Examples:
     if batches is None or (streams and collate is torch_data.default_collate):
         return Spooled(loader, splitter, ready_made=batches is None)
     if streams:
-        items = SpooledItems(dataset)  # type: ignore[arg-type]
+        items = SpooledItems(dataset)
         return Collated(items, np.arange(len(items)), collate, splitter)
     sampler: Any = batches.sampler if type(batches) is torch_data.BatchSampler else batches
     if type(sampler) in (torch_data.SequentialSampler, torch_data.RandomSampler):

@@ -19,7 +19,8 @@ _NOT_ENTERED = (nn.Module, optim.Optimizer, Dataset, DataLoader, type, types.Mod
 def hook_state(model: nn.Module) -> list[Any]:
     """The hooks, and what they hold in their variables, in containers and in the user's own objects."""
     found: dict[int, Any] = {}
-    code, level = CodeIndex(), module_hooks(model)
+    level: list[Any] = module_hooks(model)
+    code = CodeIndex()
     for _ in range(DEPTH):
         following = []
         for value in level:
