@@ -55,7 +55,7 @@ def command(*lines: str) -> tuple[list[str], ...]:
     return tuple([*TRAINABILITY, *line.split()] for line in lines)
 
 
-DIAGNOSE = "--model mine.py:mlp --loss cross_entropy --data"
+DIAGNOSE = "--rank-by readiness --model mine.py:mlp --loss cross_entropy --data"
 MEASURES = ("readiness", "k_step_gain", "forecast", "diagnose")
 CASES = {
     "`import torch`, for scale": ("", function("pass")),
@@ -70,11 +70,11 @@ CASES = {
         command("counterexample twins --n 10 --out c", "counterexample twins --n 3000 --out d"),
     ),
     "`check-bound`": ("200 and 10,000 cases", command("check-bound --examples 200", "check-bound --examples 10000")),
-    "`diagnose`, .npz": (
+    "`diagnose --rank-by readiness`, .npz": (
         "1 × 500 and 5 × 50,000",
         command(f"diagnose 0.pt {DIAGNOSE} 500.npz", f"diagnose 0.pt 1.pt 2.pt 3.pt 4.pt {DIAGNOSE} 50000.npz"),
     ),
-    "`diagnose`, CSV": (
+    "`diagnose --rank-by readiness`, CSV": (
         "n = 500 and 50,000",
         command(f"diagnose 0.pt {DIAGNOSE} 500.csv", f"diagnose 0.pt {DIAGNOSE} 50000.csv"),
     ),

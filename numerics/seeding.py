@@ -9,7 +9,7 @@ import os
 import random
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, cached_property, wraps
 from typing import Any
 
@@ -86,15 +86,19 @@ def seeded(seed: int, *, intercept: bool = True) -> Iterator[Generators]:
             thread_state.set_dispatch_mode(_INTERCEPTION, before)
 
 
-@contextmanager
-def intercepting(wanted: bool) -> Iterator[None]:
+def intercepting(wanted: bool) -> AbstractContextManager[None]:
     """Turn the interception on or off for a while, and keep the generators as they are."""
-    before = thread_state.has_dispatch_mode(_INTERCEPTION)
+    # A training step asks several times, mostly for what already holds.
+    return nullcontext() if wanted == thread_state.has_dispatch_mode(_INTERCEPTION) else _switched(wanted)
+
+
+@contextmanager
+def _switched(wanted: bool) -> Iterator[None]:
     try:
         intercept(wanted)
         yield
     finally:
-        intercept(before)
+        intercept(not wanted)
 
 
 def self_intercepting(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -113,7 +117,7 @@ def self_intercepting(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def intercept(wanted: bool) -> None:
-    """Until the enclosing `seeded` or `intercepting` ends."""
+    """Until the enclosing `seeded` ends."""
     thread_state.set_dispatch_mode(_INTERCEPTION, wanted)
 
 

@@ -51,7 +51,8 @@ class InMemory:
     def lend(self, rows: Rows) -> Batch:
         """As `take`, but the inputs may be the user's own memory, which must then only be read."""
         inputs, labels = self._batch
-        if not isinstance(inputs, Tensor) or inputs.is_inference() or (np.diff(rows) != 1).any():
+        scattered = rows[-1] - rows[0] != len(rows) - 1 or (np.diff(rows) != 1).any()
+        if scattered or not isinstance(inputs, Tensor) or inputs.is_inference():
             return self.take(rows)
         return Batch(inputs[rows[0] : rows[-1] + 1], map_leaves(lambda leaf: _copy_rows(leaf, rows), labels))
 
