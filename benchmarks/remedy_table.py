@@ -3,7 +3,7 @@
     python benchmarks/remedy_table.py FOLDER [--data-dir DIR] [--workers N] [--longer N]
 
 Three remedies run only through torch, about a hundred times more slowly than the engine. So each testbed has a short
-study of all the remedies, and a longer one of the engine's. Both are far shorter than the paper's training.
+study of all the remedies, and a longer one of the engine's. Only SCR's longer one has the paper's length.
 """
 
 import argparse
@@ -15,17 +15,17 @@ from trainability.paper_checks.study.reporting.remedy_tables import shown
 
 ON_ENGINE = [name for name, kind in REMEDIES.items() if kind.on_engine or name == "none"]
 STUDIES = {
-    # The testbed, the remedies, the tasks, and the examples in each.
-    "scr-long": ("scr", ON_ENGINE, 200, 1000),
-    "pmnist-long": ("pmnist", ON_ENGINE, 100, 2000),
-    "scr-short": ("scr", list(REMEDIES), 20, 500),
-    "pmnist-short": ("pmnist", list(REMEDIES), 10, 500),
+    # The testbed, the remedies, the tasks, the examples in each, and the tuning runs. SCR's engine trains several at once.
+    "scr-long": ("scr", ON_ENGINE, 1000, 1000, 5),
+    "pmnist-long": ("pmnist", ON_ENGINE, 75, 2000, 1),
+    "scr-short": ("scr", list(REMEDIES), 30, 500, 1),
+    "pmnist-short": ("pmnist", list(REMEDIES), 24, 500, 1),
 }
-SHARED = {"runs": 5, "tune": 3, "tuning_runs": 1, "held_out_tasks": 0}
+SHARED = {"runs": 5, "tune": 3, "held_out_tasks": 0}
 
 
 def run(name: str, options: argparse.Namespace) -> tr.Results:
-    testbed, remedies, tasks, examples = STUDIES[name]
+    testbed, remedies, tasks, examples, tuning_runs = STUDIES[name]
     tasks *= options.longer
     return tr.bench(
         testbed,
@@ -38,6 +38,7 @@ def run(name: str, options: argparse.Namespace) -> tr.Results:
         train_examples=examples,
         # The last fresh network then learns a task of the last tenth.
         checkpoint_every=tasks - 1,
+        tuning_runs=tuning_runs,
         **SHARED,
     )
 
@@ -59,7 +60,7 @@ def table(studies: dict[str, tr.Results]) -> tr.Table:
     header = ["remedy", *(f"{size.testbed}, {size.train_tasks:,} × {size.train_examples:,}" for size in sizes)]
     note = (
         f"Columns give tasks × examples, of {SHARED['runs']} runs, with 95% intervals. Each remedy first tried "
-        f"up to {SHARED['tune']} settings on {SHARED['tuning_runs']} other. Each study's folder has its accuracies, "
+        f"up to {SHARED['tune']} settings on other runs. Each study's folder has its accuracies, "
         "costs and chosen settings."
     )
     return tr.Table("Online loss over the last tenth: that of none, and each remedy's less that", header, rows, (note,))
