@@ -15,7 +15,7 @@ from trainability.paper_checks.study.reporting.remedy_tables import shown
 
 ON_ENGINE = [name for name, kind in REMEDIES.items() if kind.on_engine or name == "none"]
 STUDIES = {
-    # The testbed, the remedies, the tasks, the examples in each, and the tuning runs. SCR's engine trains several at once.
+    # The testbed, the remedies, the tasks, the examples in each, and the tuning runs. On SCR, 5 cost as much as 1.
     "scr-long": ("scr", ON_ENGINE, 1000, 1000, 5),
     "pmnist-long": ("pmnist", ON_ENGINE, 75, 2000, 1),
     "scr-short": ("scr", list(REMEDIES), 30, 500, 1),

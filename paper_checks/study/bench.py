@@ -7,11 +7,11 @@ from typing import Any
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.testbeds.tasks import Location
 from trainability.paper_checks.study.driver import Metrics, run_study
-from trainability.paper_checks.study.execution.crew import Crew
 from trainability.paper_checks.study.execution.experiment import new_experiment, remedies_of
 from trainability.paper_checks.study.execution.setup import engine_setup, open_stream
 from trainability.paper_checks.study.execution.stored_runs import StoredRuns
 from trainability.paper_checks.study.reporting.results import Results
+from trainability.paper_checks.study.scheduling.crew import Crew
 from trainability.paper_checks.study.settings.presets import choose_settings, given_settings
 from trainability.paper_checks.study.storage.folder import Folder
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from trainability.paper_checks.study.execution.crew import MAIN, TUNING, Crew
 from trainability.paper_checks.study.execution.experiment import check_can_resume
 from trainability.paper_checks.study.execution.jobs import MissingWork
 from trainability.paper_checks.study.execution.setup import Setup
@@ -14,6 +13,7 @@ from trainability.paper_checks.study.execution.stored_runs import StoredRuns
 from trainability.paper_checks.study.reporting.outputs import write_outputs
 from trainability.paper_checks.study.reporting.results import Results, load_results
 from trainability.paper_checks.study.reporting.tables import failure_note
+from trainability.paper_checks.study.scheduling.crew import MAIN, TUNING, Crew
 from trainability.paper_checks.study.scoring.summary import summarise
 from trainability.paper_checks.study.scoring.tuning import trials_of
 from trainability.paper_checks.study.settings.flat import Settings

@@ -16,17 +16,17 @@ from trainability.numerics.testbeds.tasks import Location
 from trainability.numerics.training.any_model.own_code import OwnCode
 from trainability.numerics.training.any_model.saved import checksums, saved_runs
 from trainability.paper_checks.study.driver import Metrics, run_study
-from trainability.paper_checks.study.execution.crew import Crew
 from trainability.paper_checks.study.execution.experiment import new_experiment, remedies_of
 from trainability.paper_checks.study.execution.own_setup import own_setup
 from trainability.paper_checks.study.execution.setup import require_job_fits
 from trainability.paper_checks.study.execution.stored_runs import StoredRuns
 from trainability.paper_checks.study.reporting.results import Results
+from trainability.paper_checks.study.scheduling.crew import Crew
 from trainability.paper_checks.study.settings.flat import OWN
 from trainability.paper_checks.study.settings.own import fitted_to_held_out, own_settings
 from trainability.paper_checks.study.settings.presets import given_settings
 from trainability.paper_checks.study.storage.folder import Folder
-from trainability.paper_checks.study.storage.records import OwnRecord
+from trainability.paper_checks.study.storage.records import OwnRecord, TrainedBy
 from trainability.paper_checks.study.user_code.fingerprint import Fingerprint
 from trainability.paper_checks.study.user_code.survey import survey
 
@@ -88,12 +88,12 @@ def study(
     source = None if from_dir is None else StoredRuns.open(Path(from_dir).expanduser().absolute(), OWN, folder)
     stored = source.experiment if source else None
     folder.experiment()  # Refuses a folder in another use, before any work.
-    training = "saved" if saved else "function" if train else "ours"
+    training: TrainedBy = "saved" if saved else "function" if train else "ours"
     shape = (len(saved), len(saved[0])) if saved else None
     chosen = own_settings(given, stored.settings if stored else None, training, shape, measures=held_out is not None)
     crew = Crew(workers, scheduler, device, progress, None)
 
-    functions = {"make_model": make_model, "loss": loss, "train": train, "optimizer": optimizer}
+    functions: dict[str, Any] = {"make_model": make_model, "loss": loss, "train": train, "optimizer": optimizer}
     code = OwnCode(make_model, tasks, held_out, loss, chosen.seed, device)
     trial = partial(
         survey, replace(code, device="cpu"), chosen.runs, chosen.held_out_tasks, tasks_are_data=training == "ours"
@@ -105,7 +105,7 @@ def study(
     setup = own_setup(chosen, remedies, replace(code, same_model=found.same_model), optimizer, train, saved)
 
     # Data is known by its sketches. What cannot be sketched is known by its code.
-    functions |= {"tasks": tasks if train else None, "checkpoints": saved and [*map(checksums, saved[: chosen.runs])]}
+    functions |= {"tasks": tasks if train else None, "checkpoints": [*map(checksums, saved)] if saved else None}
     own = OwnRecord(
         found.model_name,
         found.parameters,

@@ -67,9 +67,9 @@ def command(
 
     from trainability.paper_checks.study.bench import bench
     from trainability.paper_checks.study.driver import MetricWarning
-    from trainability.paper_checks.study.execution.worker_process import THREAD_VARIABLES
     from trainability.paper_checks.study.reporting.outputs import TABLES
     from trainability.paper_checks.study.reporting.tables import failure_note
+    from trainability.paper_checks.study.scheduling.worker_process import THREAD_VARIABLES
 
     changes: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
     references = list(dict.fromkeys(metric or ()))

@@ -73,7 +73,7 @@ def _check(claims: list[str], results: Path | None) -> "list[ClaimResult]":
 def _check_all(results: Path | None) -> "tuple[list[ClaimResult], SmallRun]":
     """The small run goes in a second process, since on first use it spends most of its time compiling."""
     from trainability.paper_checks.ledger.verify import empirical_results
-    from trainability.paper_checks.study.execution.workers import worker_processes
+    from trainability.paper_checks.study.scheduling.workers import worker_processes
 
     # First, so that a bad folder is refused at once.
     empirical = [] if results is None else empirical_results(results)

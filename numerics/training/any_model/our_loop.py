@@ -23,7 +23,7 @@ from trainability.numerics.seeding import intercepting
 from trainability.numerics.training.any_model.trainer import Training
 from trainability.numerics.training.remedies.remedy import Remedy
 
-MakeOptimizer = Callable[[list[nn.Parameter]], torch.optim.Optimizer]
+MakeOptimizer = Callable[[list[Tensor]], torch.optim.Optimizer]
 
 
 class Batches(NamedTuple):
@@ -49,12 +49,12 @@ class OurLoop:
 
 
 def attach_remedy(
-    task: Task, model: nn.Module, optimizer: torch.optim.Optimizer, remedy: Remedy, seed: int
+    task: Task | None, model: nn.Module, optimizer: torch.optim.Optimizer, remedy: Remedy, seed: int
 ) -> Callable[[], None]:
     """The task shows how such a model is called. Returns what ends a task."""
-    inputs, dtype = task.take(task.trial_rows).inputs, next(model.parameters()).dtype
+    call = task and task.model.caller(task.take(task.trial_rows).inputs, next(model.parameters()).dtype)
     with globally_seeded(seed):
-        attached = remedy.attach(model, optimizer, task.model.caller(inputs, dtype), seed=seed)
+        attached = remedy.attach(model, optimizer, call, seed=seed)
     seeds = np.random.default_rng(seed)
 
     def end_task() -> None:

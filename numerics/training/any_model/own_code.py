@@ -85,6 +85,15 @@ class OwnCode:
         data = self._opened(given, f"held_out({run}, {index})", Purpose.HELD_OUT, run, index)
         return data.part(generator(self.seed, Purpose.HELD_OUT_ORDER, run, index).permutation(len(data))[:examples])
 
+    def example(self, run: int) -> OpenData | None:
+        """Some data that the model takes, unless the tasks are of another kind and none is held out."""
+        if self.held_out:
+            return self.held_out_data(run, 0)
+        try:
+            return self.task_data(run, 0)
+        except (TypeError, ValueError):
+            return None
+
     def _call(self, function: Callable[..., Any], arguments: Any, purpose: Purpose, *indices: int) -> Any:
         if torch.get_default_dtype() != self.default_dtype:
             torch.set_default_dtype(self.default_dtype)

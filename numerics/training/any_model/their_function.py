@@ -28,7 +28,7 @@ class TheirFunction:
     train: Callable[..., Any]
     loss: LossLike
     optimizer: MakeOptimizer
-    example: Callable[[int], OpenData]
+    example: Callable[[int], OpenData | None]
     """Some data of a run, on which a remedy finds the model's hidden units."""
 
     def __post_init__(self) -> None:
@@ -54,7 +54,13 @@ class TheirFunction:
             return _scores(returned)
 
         def attach(remedy: Remedy, seed: int) -> Callable[[], None]:
-            with open_task(model, self.example(run), self.loss) as task, intercepting(False):
+            if (data := self.example(run)) is None:
+                if remedy.reads:
+                    raise ValueError(
+                        f"{type(remedy).__name__} finds the model's hidden units on some data: give held_out"
+                    )
+                return attach_remedy(None, model, optimizer, remedy, seed)
+            with open_task(model, data, self.loss) as task, intercepting(False):
                 return attach_remedy(task, model, optimizer, remedy, seed)
 
         yield Training(model, optimizer, learn, attach)

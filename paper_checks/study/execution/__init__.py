@@ -1,1 +1,1 @@
-"""Doing the work that a folder lacks: jobs, workers, the time left, and users' metrics."""
+"""What a study does: its setup, its record, and the tuning, training and measuring that a folder lacks."""

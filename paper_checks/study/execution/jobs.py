@@ -8,10 +8,10 @@ from pathlib import Path
 from trainability.numerics.measuring.measurements import Measurements
 from trainability.numerics.progress import Progress
 from trainability.numerics.training.checkpoints import Checkpoints, TrainedRun
-from trainability.paper_checks.study.execution.schedule import Job
 from trainability.paper_checks.study.execution.setup import Setup
-from trainability.paper_checks.study.execution.time_left import Cost
-from trainability.paper_checks.study.execution.workers import Work, here
+from trainability.paper_checks.study.scheduling.schedule import Job
+from trainability.paper_checks.study.scheduling.time_left import Cost
+from trainability.paper_checks.study.scheduling.workers import Work, here
 from trainability.paper_checks.study.storage.folder import Folder, Place, write_trained
 from trainability.paper_checks.study.storage.parts import is_whole
 from trainability.paper_checks.study.user_code.shipping import unpacked

@@ -13,11 +13,11 @@ import numpy as np
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.training.any_model.states import in_state
 from trainability.numerics.training.checkpoints import Checkpoints
-from trainability.paper_checks.study.execution.crew import Crew
-from trainability.paper_checks.study.execution.schedule import Job
 from trainability.paper_checks.study.execution.setup import Setup
-from trainability.paper_checks.study.execution.time_left import Cost
-from trainability.paper_checks.study.execution.workers import Work, here
+from trainability.paper_checks.study.scheduling.crew import Crew
+from trainability.paper_checks.study.scheduling.schedule import Job
+from trainability.paper_checks.study.scheduling.time_left import Cost
+from trainability.paper_checks.study.scheduling.workers import Work, here
 from trainability.paper_checks.study.storage.folder import Folder, Place, places
 from trainability.paper_checks.study.storage.metric_values import MetricValues, read_values, write_values
 from trainability.paper_checks.study.storage.parts import is_whole

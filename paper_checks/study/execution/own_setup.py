@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.backend.losses.recognition import make_objective
@@ -104,8 +103,7 @@ def own_setup(
     if saved:
         trainer = SavedCheckpoints(code.model, saved)
     elif train:
-        example = partial(code.held_out_data if code.held_out else code.task_data, index=0)
-        theirs = TheirFunction(train, code.loss, make_optimizer, example)
+        theirs = TheirFunction(train, code.loss, make_optimizer, code.example)
         trainer = TorchTrainer(settings, code.models, code.training_tasks, theirs, fresh_at_end=True)
     else:
         sizes = {
@@ -145,7 +143,7 @@ def optimizer_maker(settings: Settings, given: Callable[..., Any] | None) -> Mak
     return partial(kind, lr=settings.train_lr) if isinstance(kind, type) else partial(_checked_optimizer, kind)
 
 
-def _checked_optimizer(make: Callable[..., Any], parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+def _checked_optimizer(make: Callable[..., Any], parameters: list[torch.Tensor]) -> torch.optim.Optimizer:
     if not isinstance(built := make(parameters), torch.optim.Optimizer):
         raise TypeError(f"the optimizer function must return a torch optimiser, got {type(built).__name__}")
     return built

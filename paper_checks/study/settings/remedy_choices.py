@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
@@ -18,13 +18,14 @@ from trainability.paper_checks.user_code import load_object
 
 _CALL = re.compile(r"(?:(?P<file>.+\.py):)?(?P<label>(?P<name>\w+)\s*(?:\((?P<settings>.*)\))?)", re.I | re.S)
 _SCALARS = (bool, int, float, str, type(None))
+_INFINITE = (np.inf, -np.inf)
 
 
 @dataclass(frozen=True)
 class RemedyChoice:
     kind: type[Remedy]
     fixed: dict[str, Any] = field(default_factory=dict)
-    grid: dict[str, list[Any]] = field(default_factory=dict)
+    grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     """Values to try, in place of the class's own grid."""
 
     @property
@@ -96,7 +97,7 @@ def built_in_choices(labels: Iterable[str]) -> dict[str, RemedyChoice]:
 def plain_settings(remedy: Remedy, names: Iterable[str] | None = None) -> dict[str, Any]:
     """Those of its settings that JSON can hold."""
     values = {name: getattr(remedy, name) for name in type(remedy).model_fields if names is None or name in names}
-    return {name: value for name, value in values.items() if isinstance(value, _SCALARS)}
+    return {name: value for name, value in values.items() if isinstance(value, _SCALARS) and value not in _INFINITE}
 
 
 def as_text(settings: Mapping[str, Any]) -> str:

@@ -4,7 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
@@ -90,15 +90,30 @@ class Folder:
         except Timeout:
             raise ValueError(f"another bench command is working in {self.root}: wait for it to end") from None
         with lock:
-            held = self.experiment()
-            if held is None:
-                FORMAT.write(self.root / EXPERIMENT, as_document(wanted))
-            elif differences := _differences(held, wanted):
+            first = self.experiment()
+            held = self._binding(first, wanted) if first else wanted
+            if differences := _differences(held, wanted):
                 raise ValueError(f"{self.root} holds another experiment ({'; '.join(differences)}): name a new folder")
+            if held != first:
+                FORMAT.write(self.root / EXPERIMENT, as_document(held))
             checked_destination(self.root / REPORT)
             for leftover in self.root.rglob(f".*{PARTIAL_SUFFIX}"):
                 leftover.unlink()
-            yield held or wanted
+            yield held
+
+    def _binding(self, held: Experiment, wanted: Experiment) -> Experiment:
+        """The user's code may still change if nothing that is stored came from it, as after it has crashed."""
+        stored = {path.name for folder in ("runs", "tuning", "measurements") for path in self.root.glob(f"{folder}/*")}
+        if held.own and wanted.own and not stored:
+            return wanted
+        unused = {
+            label: wanted.remedies[label]
+            for label, record in held.remedies.items()
+            if record.code
+            and label in wanted.remedies
+            and not any(name.startswith(_stem(label) + "-") for name in stored)
+        }
+        return replace(held, remedies=held.remedies | unused)
 
 
 def write_trained(path: Path, trained: TrainedRun) -> None:
@@ -114,10 +129,14 @@ def read_trained(path: Path) -> TrainedRun:
 
 
 def _file_name(remedy: str, *indices: int) -> str:
+    return "-".join([_stem(remedy), *map(str, indices)]) + ".safetensors"
+
+
+def _stem(remedy: str) -> str:
     name = quote(remedy, safe="")
     if len(name) > _LONGEST_NAME:
         name = f"{name[: _LONGEST_NAME - 17]}~{hashlib.sha256(name.encode()).hexdigest()[:16]}"
-    return "-".join([name, *map(str, indices)]) + ".safetensors"
+    return name
 
 
 def _differences(held: Experiment, wanted: Experiment) -> list[str]:

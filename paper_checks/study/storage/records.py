@@ -14,6 +14,7 @@ from trainability.paper_checks.study.settings.flat import Settings
 FORMAT = JsonFormat(version=2, indent=1)
 EXPERIMENT, SUMMARY, COST = "experiment.json", "summary.json", "cost.json"
 HELD_OUT = "held_out"
+TrainedBy = Literal["ours", "function", "saved"]
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class OwnRecord:
 
     model: str
     parameters: int
-    training: Literal["ours", "function", "saved"]
+    training: TrainedBy
     optimizer: str
     code: dict[str, str]
     """A fingerprint for each argument that must stay as it is."""

@@ -20,6 +20,8 @@ _CHANGING_METHODS = {"append", "extend", "insert", "add", "update", "setdefault"
 _OPEN_PACKAGES = ("torch.nn", "torch.utils.data", "types", "argparse", "trainability")
 """Their objects are settings or data. What other libraries' objects hold may change as they are used."""
 _DEEPEST = 60
+_MOST_HASHED_BYTES = 2**25
+"""Of a larger array, rows are taken at even steps."""
 
 
 class Fingerprint:
@@ -42,7 +44,9 @@ class Fingerprint:
         if isinstance(value, _PLAIN):
             self._digest.update(repr(value).encode(errors="replace") + b"\0")
         elif isinstance(value, np.ndarray) and value.dtype != object:
-            self._digest.update(np.ascontiguousarray(value).ravel().view(np.uint8).data)
+            self._add(repr(value.shape), depth)
+            rows = np.atleast_1d(value)[:: value.nbytes // _MOST_HASHED_BYTES + 1]
+            self._digest.update(np.ascontiguousarray(rows).ravel().view(np.uint8).data)
         elif depth < _DEEPEST and (id(value) not in self._seen or isinstance(value, tuple)):
             self._seen[id(value)] = value
             for part in self._parts(value):
@@ -96,12 +100,14 @@ class Fingerprint:
                     yield from (name, member)
 
     def _of_object(self, value: Any) -> Iterator[Any]:
-        kind = type(value)
+        kind: type = type(value)
         yield kind
         if isinstance(value, ModuleType) or kind.__name__ == "builtin_function_or_method":
             yield value.__name__
         elif (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-            yield value.detach().to_dense().cpu().contiguous().flatten().view(torch.uint8).numpy()
+            rows = torch.atleast_1d(value.detach().to_dense())
+            rows = rows[:: rows.nbytes // _MOST_HASHED_BYTES + 1].cpu().flatten().contiguous()
+            yield from (tuple(value.shape), rows.view(torch.uint8).numpy())
         elif kind.__module__ == "torch" and kind.__name__ in ("dtype", "device"):
             yield str(value)
         elif not is_library(kind) or kind.__module__.startswith(_OPEN_PACKAGES):

@@ -71,5 +71,6 @@ def _first_loss(code: OwnCode, data: OpenData) -> Floats:
     """This also makes sure that the model and the loss take the data."""
     with globally_seeded(0), open_task(code.model(0), data, code.loss, train=True) as task, torch.no_grad():
         loss = task.loss(task.take(task.trial_rows))[0].item()
+        task.require_finite("the loss", loss)
     # A loss gathers the rounding of every layer.
     return np.array([[loss, 10 * max(abs(loss), 1e-3)]])

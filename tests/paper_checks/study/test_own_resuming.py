@@ -30,6 +30,20 @@ def test_a_crash_in_the_users_tasks_can_be_mended_and_resumed(whole, tmp_path):
     assert outputs(tmp_path)["results.csv"] == outputs(whole)["results.csv"]
 
 
+def test_code_that_has_stored_nothing_may_be_mended(whole, tmp_path):
+    class Halve(Edited):
+        def between_tasks(self, learner, state):
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        small_study(tmp_path, train=lambda model, optimizer, task: {}["typo"], **SETTINGS)
+    with pytest.raises(KeyError):
+        small_study(tmp_path, **SETTINGS | {"remedies": {"none": "none", "mine": Halve()}})
+    assert len(stamps(tmp_path, "runs")) == 2
+    small_study(tmp_path, **SETTINGS)
+    assert outputs(tmp_path) == outputs(whole)
+
+
 def with_tanh():
     model = make_model()
     model[2] = nn.Tanh()

@@ -1,3 +1,4 @@
+import os
 import random
 import subprocess
 import sys
@@ -116,6 +117,14 @@ def test_the_users_function_trains_under_a_remedy(tmp_path):
     assert np.isnan(results.performance["Halve"].difference.mean)
 
 
+def test_tasks_that_are_no_data_and_a_function_that_returns_nothing(tmp_path):
+    settings = {"training": lambda run, index: "a game", "held": None, "held_out_tasks": 0, "figures": True}
+    results = small_study(tmp_path / "idle", train=lambda *given: None, remedies=["none", "l2_init"], **settings)
+    assert f"{results.performance['l2_init']}" == "not measured"
+    with pytest.raises(ValueError, match="give held_out"):
+        small_study(tmp_path / "redo", train=lambda *given: None, remedies="redo", **settings)
+
+
 def test_saved_checkpoints_are_read_in_counting_order(tmp_path):
     (saved := tmp_path / "saved").mkdir()
     states, model = plain_training(2)[2], make_model().eval()
@@ -217,8 +226,16 @@ def test_workers_and_from_dir_give_the_same_numbers(tmp_path):
 
     settings = {"remedies": ["none", Local()], "runs": 1, "measure": "gain,outcome"}
     small_study(tmp_path / "here", **settings)
-    small_study(tmp_path / "apart", **settings, workers=2)
-    assert outputs(tmp_path / "apart") == outputs(tmp_path / "here")
+    (tmp_path / "processes").mkdir()
+
+    def noted(run, index):
+        (tmp_path / "processes" / str(os.getpid())).touch()
+        return tasks(run, index)
+
+    small_study(tmp_path / "apart", training=noted, **settings, workers=2)
+    assert len(list((tmp_path / "processes").iterdir())) > 1
+    for name in ("results.csv", "training.csv"):
+        assert outputs(tmp_path / "apart")[name] == outputs(tmp_path / "here")[name]
     small_study(tmp_path / "trained", held=None, held_out_tasks=0, **settings)
     small_study(tmp_path / "measured", from_dir=tmp_path / "trained", runs=1)
     assert outputs(tmp_path / "measured")["results.csv"] == outputs(tmp_path / "here")["results.csv"]

@@ -12,6 +12,7 @@ from trainability.paper_checks.study.settings.presets import choose_settings, gi
         ("scr", "paper", (20, 1000, 1000, 201, 30, 10_000, 128)),
         ("pmnist", "quick", (2, 40, 2000, 9, 2, 1000, 16)),
         ("pmnist", "standard", (5, 800, 10_000, 41, 5, 10_000, 64)),
+        ("pmnist", "dohare", (5, 115, 60_000, 6, 0, 10_000, 128)),
         ("pmnist", "paper", (20, 800, 10_000, 161, 10, 10_000, 128)),
     ],
 )

@@ -2,10 +2,10 @@
 
 import pytest
 
-from trainability.paper_checks.study.execution import schedule
-from trainability.paper_checks.study.execution.schedule import Job, duration, run_jobs
-from trainability.paper_checks.study.execution.time_left import Cost, RunningJob, TimeLeft
-from trainability.paper_checks.study.execution.workers import THIS_PROCESS
+from trainability.paper_checks.study.scheduling import schedule
+from trainability.paper_checks.study.scheduling.schedule import Job, duration, run_jobs
+from trainability.paper_checks.study.scheduling.time_left import Cost, RunningJob, TimeLeft
+from trainability.paper_checks.study.scheduling.workers import THIS_PROCESS
 
 
 class Rehearsal:

@@ -7,16 +7,18 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import trainability as tr
 from tests.paper_checks.study.tiny import TINY, outputs, stamps
-from trainability.paper_checks.study.execution.schedule import Job, run_jobs
-from trainability.paper_checks.study.execution.time_left import Cost
-from trainability.paper_checks.study.execution.workers import dask_workers, worker_processes
+from trainability.paper_checks.study.scheduling.schedule import Job, run_jobs
+from trainability.paper_checks.study.scheduling.time_left import Cost
+from trainability.paper_checks.study.scheduling.workers import dask_workers, worker_processes
 
 psutil = pytest.importorskip("psutil")
 PATIENCE_SECONDS = 120
@@ -133,3 +135,19 @@ def test_no_process_or_thread_outlives_the_workers_even_in_the_middle_of_a_job()
 def test_a_dead_local_worker_is_a_plain_error():
     with worker_processes(2) as workers, pytest.raises(ChildProcessError, match="run the same command"):
         run_jobs([CRASH], workers, "crashing", lambda *report: None)
+
+
+def test_another_thread_keeps_its_blas_threads(reference, tmp_path):
+    def counts():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    seen, done = set(), threading.Event()
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as other:
+        other.submit(done.wait)
+        try:
+            before = counts()
+            tr.bench("scr", out=tmp_path, workers=1, figures=False, progress=lambda *_: seen.update(counts()), **TINY)
+        finally:
+            done.set()
+    assert seen == before
+    assert outputs(tmp_path) == outputs(reference.folder)

@@ -15,8 +15,8 @@ from joblib import cpu_count
 
 from trainability.numerics.arguments import whole_number
 from trainability.numerics.progress import Progress
-from trainability.paper_checks.study.execution.schedule import Job, duration, run_jobs, with_followers
-from trainability.paper_checks.study.execution.workers import (
+from trainability.paper_checks.study.scheduling.schedule import Job, duration, run_jobs, with_followers
+from trainability.paper_checks.study.scheduling.workers import (
     THIS_PROCESS,
     Work,
     can_limit_threads,

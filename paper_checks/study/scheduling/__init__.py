@@ -1,0 +1,1 @@
+"""Where and when jobs run: the workers, the queue of jobs, and the time left."""
