@@ -20,14 +20,8 @@ class GradientHooks(NamedTuple):
     """From `register_post_accumulate_grad_hook`: each is given the weight, once its `.grad` is set."""
 
 
-class Observer:
+class Observer(partial[None]):
     """A forward hook that only watches one model. A copy of the model, or a saved one, is not watched."""
-
-    def __init__(self, watch: Callable[..., None]) -> None:
-        self._watch = watch
-
-    def __call__(self, *arguments: Any) -> None:
-        self._watch(*arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # This takes any arguments and does nothing, and it loads where this package is not installed.

@@ -84,9 +84,9 @@ class _Finder:
         self._check(incoming, set().union(*(each.operations for each in before)))
         self._check([each.entries for each in readers], set().union(*(each.operations for each in after)))
         self._check_unused(readers)
-        owned = np.concatenate([each.owners.ravel() for each in incoming] or [[]])
-        if not np.isin(np.arange(first.units), owned).all():
-            raise Unsafe("some of them have no incoming weights of their own")
+        for side, found in {"incoming": incoming, "outgoing": [each.entries for each in readers]}.items():
+            if not np.isin(range(first.units), np.concatenate([[], *(each.owners.ravel() for each in found)])).all():
+                raise Unsafe(f"some of them have no {side} weights of their own")
         return WiredLayer(
             first.units,
             list({(each.name, each.owners.tobytes()): each for each in incoming}.values()),

@@ -129,6 +129,19 @@ def nonzero_bits(typing: Any, vector: Any) -> Any:
     return types.int64(vector), generate
 
 
+@intrinsic
+def prefetch(typing: Any, pointer: Any) -> Any:
+    """Start loading what it points to into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [BYTE_POINTER, INT, INT, INT])
+        function = declare_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.bitcast(values[0], BYTE_POINTER), INT(0), INT(2), INT(1)])
+        return context.get_dummy_value()
+
+    return types.none(pointer), generate
+
+
 def _access_float_mode(builder: Any, instruction: str, mode: Any) -> Any:
     slot = stack_slot(builder, mode)
     if _SLOW_DENORMALS:

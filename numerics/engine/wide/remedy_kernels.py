@@ -43,19 +43,23 @@ def step_every_row(
 
 
 @helper
-def record_units(shape: Any, state: Any, postponed: Any, values: Any, listed: Any, record: Any, step: int) -> None:
+def record_units(
+    shape: Any, state: Any, postponed: Any, postpones: bool, values: Any, listed: Any, record: Any, step: int
+) -> None:
     """A unit that is not listed is 0, and so is its contribution."""
     first = 0
     for layer in range(1, len(shape) - 1):
         slot, vectors = shape[layer, SLOT], shape[layer, VECTORS]
+        share = 1 / shape[layer + 1, UNITS]
         for entry in range(1, listed[slot]):
             unit = listed[slot + entry]
             row = lanes(state) + SPACING * (shape[layer, FIRST_VECTOR] + unit * vectors)
-            apply_postponed(row, vectors, postponed, shape[layer, FIRST_ROW] + unit)
-            total = absolute(row[0])
-            for i in range(1, vectors):
-                total += absolute(row[i])
+            if postpones:
+                apply_postponed(row, vectors, postponed, shape[layer, FIRST_ROW] + unit)
+            total = absolute(row[vectors - 1]) * (vectors % 2)
+            for i in range(0, vectors - 1, 2):
+                total += absolute(row[i]) + absolute(row[i + 1])
             value = values[slot + unit]
             record[step, VALUE, first + unit] = value
-            record[step, CONTRIBUTION, first + unit] = abs(value) * sum_lanes(total) / shape[layer + 1, UNITS]
+            record[step, CONTRIBUTION, first + unit] = abs(value) * sum_lanes(total) * share
         first += shape[layer, UNITS]

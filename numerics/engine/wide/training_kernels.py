@@ -3,8 +3,9 @@
 from typing import Any
 
 from trainability.numerics.engine.compiling import helper, kernel
+from trainability.numerics.engine.layout import LANES
 from trainability.numerics.engine.network import BETA1, BETA2
-from trainability.numerics.engine.simd.instructions import flush_denormals, restore_float_mode
+from trainability.numerics.engine.simd.instructions import flush_denormals, prefetch, restore_float_mode
 from trainability.numerics.engine.simd.nonlinear import apply_loss
 from trainability.numerics.engine.simd.sparse import add_rows, integers
 from trainability.numerics.engine.simd.vectors import lanes, quads, shifted, singles
@@ -84,14 +85,18 @@ def learn(
     activation, loss = codes
     values, deltas, zeros, listed = singles(scratch[0]), singles(scratch[1]), lanes(scratch[2]), integers(lists)
     depth, adam = len(shape) - 1, len(schedule) > 0
+    postpones = (adam or keep != 1) and len(pull_targets) == 0
     width, end = shape[depth, UNITS], shape[depth, SLOT]
     for step in range(len(picks)):
         load_inputs(values, inputs, picks[step])
+        following = shifted(singles(inputs), picks[min(step + 1, len(picks) - 1)] * inputs.shape[1])
+        for i in range(0, inputs.shape[1], 2 * LANES):
+            prefetch(shifted(following, i))
         for layer in range(depth):
             count = list_inputs(shape, layer, activation, bias_inputs[layer], values, deltas, listed)
             slot, vectors = shape[layer, SLOT], shape[layer, VECTORS]
             matrix, indices = lanes(state) + SPACING * shape[layer, FIRST_VECTOR], shifted(listed, slot + 1)
-            for entry in range(count):
+            for entry in range(count if postpones else 0):
                 unit = indices[entry]
                 apply_postponed(matrix + SPACING * vectors * unit, vectors, postponed, shape[layer, FIRST_ROW] + unit)
             above = lanes(shifted(values, shape[layer + 1, SLOT]))
@@ -110,7 +115,8 @@ def learn(
         else:
             # SGD's step is taken now and decays with the rest, so it is enlarged to make up for that.
             _take_gradient(shape, state, postponed, values, deltas, listed, adam, lr / keep)
+        if postpones:
             postpone_step(postponed, keep, rate, correction)
         if len(record) > 0:
-            record_units(shape, state, postponed, values, listed, record, step)
+            record_units(shape, state, postponed, postpones, values, listed, record, step)
     restore_float_mode(mode)

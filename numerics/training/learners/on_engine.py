@@ -1,5 +1,6 @@
 """The engine's networks as learners, each under a treatment of its own."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -45,7 +46,8 @@ class EngineTreatments:
         rules = [remedy.step_rule(each.learner, each.state) for each in self._treatments]
         self._copy.write_back()
         learners.constrain(rules[0].decay, _constraints(rules, network))
-        self.supervisor = self if remedy.reads or remedy.overrides("after_step") else None
+        self.supervisor = self if remedy.reads or any(each.due < math.inf for each in self._treatments) else None
+        """None if the remedy never acts within a task, which leaves the engine free to reorder units."""
 
     def plan(self, most: int) -> tuple[int, bool]:
         unwatched = min(each.unwatched_steps for each in self._treatments)

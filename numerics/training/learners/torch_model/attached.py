@@ -181,13 +181,17 @@ class Attached:
         if not self._in_step:
             return
         self._in_step, learner = False, self._learner
-        with torch.no_grad():
+        if self._rule.bounds:
             step_rules.clamp(self._rule, learner)
-            for watcher in learner.watchers.values():
-                watcher.end_step()
-            if not self._has_seen and learner.steps + 1 >= self._treatment.due:
-                self._check_seen()
+        for watcher in learner.watchers.values():
+            watcher.end_step()
+        if learner.steps + 1 < self._treatment.due:
             self._treatment.advance(1)
+        else:
+            if not self._has_seen:
+                self._check_seen()
+            with torch.no_grad():
+                self._treatment.advance(1)
         self._watch()
 
     def _check_seen(self) -> None:

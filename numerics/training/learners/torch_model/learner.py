@@ -32,7 +32,7 @@ class TorchLearner:
         self.model, self.optimizer, self._inputs = model, optimizer, inputs
         self.steps, self.tasks, self.random = 0, 0, np.random.default_rng(seed)
         groups = {id(each): place for place, group in enumerate(optimizer.param_groups) for each in group["params"]}
-        parameters = dict(model.named_parameters())
+        self._parameters = parameters = dict(model.named_parameters())
         self.weights = {name: each for name, each in parameters.items() if each.requires_grad and id(each) in groups}
         if not self.weights:
             raise ValueError("the optimiser trains none of this model's parameters")
@@ -45,6 +45,7 @@ class TorchLearner:
         self.resets: dict[str, int] = {}
         self.wiring, self.watchers, self._taps = Wiring({}, {}), dict[str, Watcher](), dict[str, Tap]()
         self._handles, self._input_handles = list[RemovableHandle](), list[RemovableHandle]()
+        self._watched = True, False
         self._input_modules: list[tuple[str, Watcher]] = []
         if reads:
             self._find_units(reads)
@@ -72,6 +73,9 @@ class TorchLearner:
 
     def watch(self, statistics: bool, inputs: bool) -> None:
         """What is needed of the next step. A reset looks at some modules' inputs, which only then are hooked."""
+        if not inputs and (statistics, inputs) == self._watched:
+            return
+        self._watched = statistics, inputs
         for watcher in self.watchers.values():
             watcher.watching = statistics
             watcher.inputs.clear()
@@ -129,7 +133,7 @@ class TorchLearner:
         units = {name: chosen for name, chosen in units.items() if len(chosen)}
         if not units:
             return
-        tensors = dict(self.model.named_parameters()) | dict(self.model.named_buffers())
+        tensors = self._parameters | dict(self.model.named_buffers())
         gates = [gate.module for name in units for gate in self.wiring.layers[name].gates]
         frozen = [module for module in gates if not self.model.get_submodule(module).training]
         inputs = {module: watcher.inputs.get(module, ()) for module, watcher in self._input_modules}

@@ -1,5 +1,7 @@
 """A `StepRule` on a torch model."""
 
+import torch
+
 from trainability.numerics.training.learners.protocol import StepRule
 from trainability.numerics.training.learners.torch_model.learner import TorchLearner
 
@@ -16,6 +18,7 @@ def decay(rule: StepRule, learner: TorchLearner) -> None:
             weight.mul_(1 - rule.decay * learner.step_size(name))
 
 
+@torch.no_grad()
 def clamp(rule: StepRule, learner: TorchLearner) -> None:
     for name, bound in rule.bounds.items():
         learner.weights[name].clamp_(-bound, bound)

@@ -60,8 +60,10 @@ def is_one_step(graph: Graph, module: str) -> bool:
 
 def _pass_on(see: See, position: int, *arguments: Any) -> None:
     value = arguments[position]
-    for tensor in (value,) if type(value) is Tensor else tensors(value)[:1]:
-        see(tensor)
+    if type(value) is Tensor:
+        see(value)
+    elif found := tensors(value):
+        see(found[0])
 
 
 def _anchors(unit: Operation) -> Iterator[Operation]:

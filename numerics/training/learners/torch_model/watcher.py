@@ -1,11 +1,10 @@
 """The statistics of one hidden layer's units, from the passes that the model is trained on."""
 
 from collections.abc import Collection, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from trainability.numerics import thread_state
@@ -13,20 +12,17 @@ from trainability.numerics.backend.resets.wiring import WiredLayer
 from trainability.numerics.backend.tracing.graph import Operation
 from trainability.numerics.function_transforms import open_transforms
 from trainability.numerics.training.learners.protocol import LayerStatistics, Statistic
+from trainability.numerics.training.learners.torch_model.sums import WeightSizes, stacked, unit_sums
 from trainability.numerics.training.learners.torch_model.taps import Tap
 
-Sums = dict[str, Any]
-"""`examples`, `positions`, and a tensor of sums by unit for each thing that is summed."""
+Sums = list[Any]
+"""Of one step: its examples, their positions, each of the sums by unit, and at its end each reader's sizes."""
 
 _NEVER_NEGATIVE = ("relu", "relu6", "sigmoid", "softplus")
-_CACHED_VALUES = 2**16
 
 
 class Watcher:
-    """A pass counts once it is backpropagated, so evaluation never does, in whatever mode it runs.
-
-    The sums stay on the model's device until a remedy asks for them.
-    """
+    """A pass counts once it is backpropagated, so evaluation never does, in whatever mode it runs."""
 
     def __init__(
         self,
@@ -38,10 +34,11 @@ class Watcher:
     ) -> None:
         self._layer, self._axes, self._activation, self._reads = layer, unit.unit_axes or (), tap.activation, reads
         self._size = "mean" if unit.function in _NEVER_NEGATIVE else "size"
-        self._summed = {self._size if each in ("size", "contribution") else each for each in reads}
+        self._summed = tuple(sorted({self._size if each in ("size", "contribution") else each for each in reads}))
+        self._other_axes: dict[int, tuple[int, ...]] = {}
         self._incoming = next(weights[each.name] for each in layer.incoming if each.name in weights)
         readers = [each.entries for each in layer.readers if "contribution" in reads]
-        self._outgoing = [(weights[each.name], each.summed_axes) for each in readers]
+        self._outgoing = [WeightSizes(weights[each.name], each.summed_axes) for each in readers]
         self.watching = True
         self.steps: list[Sums] = []
         self.current: Sums | None = None
@@ -58,19 +55,16 @@ class Watcher:
         held.clear()
 
     def see(self, value: Tensor) -> None:
-        if not (self.watching and value.requires_grad and value.numel()) or open_transforms():
+        if not (self.watching and value.requires_grad) or open_transforms():
             return
-        node, units = thread_state.lasting_node(value), value.detach()
-        if self._activation is not None:
-            units = self._activation(units)
+        units = value.detach() if self._activation is None else self._activation(value.detach())
         if units.ndim == len(self._axes):
             units = units[None]
-        over = [axis for axis in range(-units.ndim, 0) if axis not in self._axes]
-        sums: Sums = {"examples": units.shape[over[0]], "positions": units.numel() // self._layer.count}
-        for name in self._summed:
-            terms = units if name == "mean" else units.abs() if name == "size" else units > 0
-            sums[name] = terms.sum(over, dtype=_sum_type(units))
-        node.register_prehook(partial(self._count, sums))
+        if (over := self._other_axes.get(units.ndim)) is None:
+            over = self._other_axes[units.ndim] = tuple(sorted(set(range(-units.ndim, 0)) - set(self._axes)))
+        if positions := units.numel() // self._layer.count:
+            sums = [units.shape[over[0]], positions, *unit_sums(units, over, self._summed)]
+            thread_state.lasting_node(value).register_prehook(partial(self._count, sums))
 
     def _count(self, sums: Sums, _: Any) -> None:
         backward_pass = thread_state.backward_pass()
@@ -78,52 +72,42 @@ class Watcher:
         if self.current is None or (backward_pass != self._backward_pass and self._incoming.grad is None):
             self.current, self.inputs = sums, {}
         else:
-            self.current = {name: total + sums[name] for name, total in self.current.items()}
+            self.current = [total + more for total, more in zip(self.current, sums, strict=True)]
         self._backward_pass = backward_pass
 
     def end_step(self) -> None:
         if self.current is not None:
-            self.steps.append(self.current | {"outgoing": [_sizes(weight, axes) for weight, axes in self._outgoing]})
-        self.current = None
+            self.steps.append(self.current + [sizes() for sizes in self._outgoing])
+            self.current = None
 
     def statistics(self) -> LayerStatistics | None:
         """A step whose values overflowed is left out."""
         if not self.steps:
             return None
-        positions, examples = (np.array([step[name] for step in self.steps]) for name in ("positions", "examples"))
-        means = {name: _stacked([step[name] for step in self.steps]) / positions[:, None] for name in self._summed}
+        examples, positions, *sums = map(list, zip(*self.steps, strict=True))
+        counts = np.array(positions, np.float32)[:, None]
+        means = {name: stacked(each) / counts for name, each in zip(self._summed, sums, strict=False)}
         if self._size in means:
             means["size"] = means[self._size]
         if self._outgoing:
-            means["contribution"] = means["size"] * self._mean_outgoing()
+            means["contribution"] = means["size"] * self._mean_outgoing(sums[len(self._summed) :])
+        found = {name: means[name] for name in self._reads}
         finite = np.isfinite(sum(each.sum(axis=1) for each in means.values()))
-        found = {"examples": examples} | {name: means[name] for name in self._reads}
+        found["examples"] = np.array(examples)
         return found if finite.all() else {name: each[finite] for name, each in found.items()} if finite.any() else None
 
-    def _mean_outgoing(self) -> np.ndarray:
-        slots, steps = self._layer.count + 1, len(self.steps)
-        totals, counts = np.zeros(steps * slots), np.zeros(slots)
-        for position, (reader, (weight, _)) in enumerate(zip(self._layer.readers, self._outgoing, strict=True)):
-            owners, sizes = reader.entries.owners.ravel() + 1, _stacked([s["outgoing"][position] for s in self.steps])
-            totals += np.bincount((owners + slots * np.arange(steps)[:, None]).ravel(), sizes.ravel(), len(totals))
-            counts += np.bincount(owners, minlength=slots) * (weight.numel() / len(owners))
-        return totals.reshape(steps, slots)[:, 1:] / np.maximum(counts[1:], 1)
+    def _mean_outgoing(self, sums: list[list[Any]]) -> np.ndarray:
+        """From the sizes of each reader's columns."""
+        order, starts, counts = self._columns
+        sizes = np.concatenate([stacked(each) for each in sums], axis=1)[:, order]
+        return (sizes if len(order) == len(starts) else np.add.reduceat(sizes, starts, axis=1)) / counts
 
-
-def _sum_type(values: Tensor) -> torch.dtype:
-    return torch.float64 if values.dtype == torch.float64 else torch.float32
-
-
-def _sizes(weight: Tensor, axes: list[int]) -> Tensor:
-    """Σ|weight| along the axes. In pieces that stay in the cache, this takes a fraction of the time."""
-    if not axes:
-        return weight.abs().to(_sum_type(weight))
-    if weight.numel() <= 2 * _CACHED_VALUES or not weight.is_cpu:
-        return weight.abs().sum(axes, dtype=_sum_type(weight))
-    rows = max(_CACHED_VALUES * torch.get_num_threads() * len(weight) // weight.numel(), 1)
-    parts = [each.abs().sum(axes, keepdim=True, dtype=_sum_type(weight)) for each in weight.split(rows)]
-    return torch.cat(parts).sum(0) if 0 in axes else torch.cat(parts)
-
-
-def _stacked(sums: list[Tensor]) -> np.ndarray:
-    return torch.stack(sums).cpu().numpy().reshape(len(sums), -1)
+    @cached_property
+    def _columns(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The readers' columns in order of unit, where each unit's start, and how many weights each unit has."""
+        parts = [each.entries.owners.ravel() for each in self._layer.readers]
+        heights = [sizes.weight.numel() / len(part) for sizes, part in zip(self._outgoing, parts, strict=True)]
+        owners = np.concatenate(parts)
+        order = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
+        counts = np.bincount(owners[order], np.repeat(heights, list(map(len, parts)))[order]).astype(np.float32)
+        return order, np.searchsorted(owners[order], np.arange(self._layer.count)), counts

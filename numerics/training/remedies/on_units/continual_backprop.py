@@ -1,7 +1,7 @@
 """Continual backpropagation (Dohare et al., 2024), with the contribution utility of their Algorithm 1."""
 
 from fractions import Fraction
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from pydantic import Field, NonNegativeInt
@@ -58,7 +58,7 @@ class ContinualBackprop(Remedy):
     def _catch_up(self, own: RemedyState, seen: LayerStatistics) -> None:
         """Several steps at once. No unit was due for replacement before the last of them."""
         steps = len(seen["examples"])
-        shares = ((1 - self.decay) * self.decay ** np.arange(steps - 1, -1, -1)).astype(seen["mean"].dtype)
+        shares = _shares(self.decay, steps, seen["mean"].dtype)
         own["mean"] = self.decay**steps * own["mean"] + shares @ seen["mean"]
         own["utility"] = self.decay**steps * own["utility"] + shares @ seen["contribution"]
         own["quota"] += _as_ratio(self.replacement_rate)[0] * self._mature_steps(own, steps)
@@ -66,7 +66,8 @@ class ContinualBackprop(Remedy):
 
     def _mature_steps(self, own: RemedyState, steps: int) -> int:
         """Over so many more steps, the sum of the numbers of mature units."""
-        return int(np.maximum(np.minimum(own["age"] - self.maturity, 0) + steps, 0).sum())
+        young = own["age"][own["age"] < self.maturity].tolist()
+        return steps * len(own["age"]) - sum(min(self.maturity - age, steps) for age in young)
 
     def steps_until_due(self, learner: Learner, state: RemedyState) -> int | None:
         numerator, denominator = _as_ratio(self.replacement_rate)
@@ -81,6 +82,12 @@ class ContinualBackprop(Remedy):
                 missing = needed - self._mature_steps(own, steps) if steps < _FAR_AHEAD else 0
             waits.append(steps)
         return min(waits)
+
+
+@lru_cache(64)
+def _shares(decay: float, steps: int, dtype: np.dtype) -> np.ndarray:
+    """The weight of each of the last steps in a running mean."""
+    return ((1 - decay) * decay ** np.arange(steps - 1, -1, -1)).astype(dtype)
 
 
 @cache
