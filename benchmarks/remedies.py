@@ -98,7 +98,9 @@ def loop(make: Callable[[], nn.Sequential], name: str, batch_size: int, steps: i
     return run
 
 
-def on_torch(title: str, make: Callable[[], nn.Sequential], name: str, batch_size: int, steps: int, rounds: int) -> float:
+def on_torch(
+    title: str, make: Callable[[], nn.Sequential], name: str, batch_size: int, steps: int, rounds: int
+) -> float:
     """Returns the seconds of the plain loop's step."""
     found = race({how: loop(make, name, batch_size, steps, how) for how in ("none", "plain", "ours")}, rounds)
     none, plain, ours = (seconds / steps * 1e6 for seconds in found.values())
@@ -134,5 +136,6 @@ def main(parts: list[str]) -> None:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
+    torch.set_flush_denormal(True)  # Or the moments of dead units would slow the rivals unequally.
     with threadpool_limits(1):
         main(sys.argv[1:] or ["torch", "engine"])

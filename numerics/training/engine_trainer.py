@@ -38,8 +38,10 @@ class EngineTrainer:
 
     @property
     def network(self) -> Architecture:
+        """If the settings need torch, this gives only the network's sizes."""
         sizes = (self.stream.inputs, *self.settings.widths, self.stream.outputs)
-        return Architecture.with_biases(sizes, self.settings.activation, self.stream.loss)
+        activation = "relu" if self.settings.activation == "crelu" else self.settings.activation
+        return Architecture.with_biases(sizes, activation, self.stream.loss)
 
     @property
     def optimizer(self) -> OptimizerSettings:
@@ -47,7 +49,7 @@ class EngineTrainer:
 
     @property
     def runs_per_job(self) -> int:
-        return self.network.learners_at_once
+        return 1 if self.settings.needs_torch else self.network.learners_at_once
 
     def module(self, checkpoint: Checkpoint) -> "torch.nn.Module":
         return as_module(self.network, checkpoint)
@@ -56,11 +58,15 @@ class EngineTrainer:
         """Raises a ValueError if the remedy cannot work with these settings."""
         if isinstance(remedy, WeightDecay) and remedy.weight_decay * self.settings.train_lr >= 1:
             raise ValueError("weight_decay × train_lr must be below 1, or one step would wipe out the weights")
+        if remedy.reads and self.settings.activation == "crelu":
+            raise ValueError("CReLU's units come in pairs that cannot die, so no remedy can reset them")
 
     @np.errstate(all="ignore")  # Divergence is an outcome, and shows in the results.
     def train(self, runs: Sequence[int], remedy: Remedy, progress: Progress = silent) -> list[TrainedRun]:
         """A run's data and initial weights do not depend on the remedy."""
         settings, network = self.settings, self.network
+        if settings.needs_torch:
+            raise ValueError("the engine has neither layer norm nor CReLU")
         initial, fresh = (
             partial(random_layers, network, settings.init, [generator(settings.seed, purpose, run) for run in runs])
             for purpose in (Purpose.INITIAL_WEIGHTS, Purpose.FRESH_WEIGHTS)

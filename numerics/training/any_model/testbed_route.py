@@ -1,4 +1,4 @@
-"""A testbed's network and tasks through torch, for the remedies that the engine does not run."""
+"""A testbed's network and tasks through torch, for the remedies and networks that the engine does not run."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,14 +6,13 @@ from functools import partial
 from torch import nn
 
 from trainability.numerics.backend.data.examples import open_data
-from trainability.numerics.engine.from_torch.modules import build_module, build_optimizer
-from trainability.numerics.engine.network import join
+from trainability.numerics.engine.from_torch.modules import build_optimizer
 from trainability.numerics.randomness import Purpose, generator
 from trainability.numerics.testbeds.tasks import as_labels
 from trainability.numerics.training.any_model.our_loop import Batches, OurLoop
+from trainability.numerics.training.any_model.testbed_networks import random_network
 from trainability.numerics.training.any_model.trainer import TorchTrainer
 from trainability.numerics.training.engine_trainer import EngineTrainer
-from trainability.numerics.training.perceptrons import random_layers
 
 
 def through_torch(engine: EngineTrainer) -> TorchTrainer:
@@ -26,7 +25,7 @@ def _models(engine: EngineTrainer, run: int) -> Iterator[nn.Module]:
     settings, network = engine.settings, engine.network
     random, fresh = (generator(settings.seed, each, run) for each in (Purpose.INITIAL_WEIGHTS, Purpose.FRESH_WEIGHTS))
     while True:
-        yield build_module(network, join(random_layers(network, settings.init, [random]))[0])
+        yield random_network(settings, network.sizes, random)
         random = fresh
 
 

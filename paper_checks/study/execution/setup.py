@@ -89,10 +89,10 @@ class Setup:
 class EngineSetup(Setup):
     stream: TaskStream
     trainer: EngineTrainer
-    measurer: EngineMeasurer
+    measurer: Measurer
 
     def trainer_for(self, remedy: Remedy) -> Trainer:
-        if remedy.on_engine or type(remedy) is Remedy:
+        if (remedy.on_engine or type(remedy) is Remedy) and not self.settings.needs_torch:
             return self.trainer
         from trainability.numerics.training.any_model.testbed_route import through_torch  # torch is slow to import.
 
@@ -104,7 +104,7 @@ class EngineSetup(Setup):
         from trainability.numerics.backend.losses.named import NamedLoss
 
         inputs, labels = map(torch.tensor, held_out_arrays(self.stream, run, task))
-        return MetricCase(self.trainer.module(checkpoint), inputs, labels, NamedLoss(self.stream.loss))
+        return MetricCase(self.trainer_for(Remedy()).module(checkpoint), inputs, labels, NamedLoss(self.stream.loss))
 
     def as_states(self, vectors: np.ndarray) -> State:
         return as_states(self.trainer.network, vectors)
@@ -126,7 +126,7 @@ def engine_setup(
             trainer.check(remedy)
     require_job_fits(_memory_needs(settings, stream, trainer.network))
     measurer = EngineMeasurer(settings, stream, trainer.network, settings.checkpoint_count, trainer.optimizer, device)
-    return EngineSetup(
+    setup = EngineSetup(
         settings=settings,
         data=stream.data,
         loss_name=stream.loss,
@@ -137,6 +137,11 @@ def engine_setup(
         estimate_seconds=partial(engine_seconds, trainer, measurer if settings.held_out_tasks else None, settings.runs),
         stream=stream,
     )
+    if not settings.needs_torch:
+        return setup
+    module = setup.trainer_for(Remedy()).module
+    in_torch = replace(measurer.through_torch(device), module=lambda run, checkpoint: module(checkpoint))
+    return replace(setup, measurer=in_torch, estimate_seconds=None)
 
 
 def require_job_fits(needs: Mapping[str, int]) -> None:

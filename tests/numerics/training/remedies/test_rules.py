@@ -120,6 +120,12 @@ def test_on_the_engine(remedy, testbed, optimizer, activation):
     assert bool(slow.resets) == bool(remedy.reads)
 
 
+def test_a_remedy_between_tasks_leaves_the_engines_rounding_alone():
+    trainer = small_setup("pmnist").trainer
+    idle, plain = (trainer.train([0], each)[0] for each in (remedies.ShrinkPerturb(1, 0), remedies.Remedy()))
+    np.testing.assert_equal(idle.checkpoints.model, plain.checkpoints.model)
+
+
 @each_of(ON_UNITS)
 def test_a_run_on_the_engine_does_not_depend_on_those_beside_it(remedy):
     trainer = small_setup("scr", train_examples=150).trainer

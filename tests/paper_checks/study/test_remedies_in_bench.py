@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+import torch
+
+import trainability as tr
+from tests.numerics.testbeds.small import small_setup
+from trainability.numerics.training.remedies.table import REMEDIES
+
+FEW = {"runs": 1, "train_tasks": 2, "train_examples": 30, "checkpoint_every": 2, "workers": 1, "figures": False}
+
+
+def test_every_remedy_changes_the_training(tmp_path):
+    eager = {"redo_every": 9, "cbp_replacement_rate": 0.05, "cbp_maturity": 3, "snr_patience": 100}
+    sizes = FEW | {"train_examples": 110, "held_out_tasks": 0}
+    results = tr.bench("scr", out=tmp_path, remedies=list(REMEDIES), **eager, **sizes)
+    losses = results.training.groupby("remedy").loss.sum()
+    assert np.isfinite(losses).all()
+    assert (losses.drop("none") != losses["none"]).all()
+
+
+@pytest.mark.parametrize("network", [{"normalization": "layer"}, {"activation": "crelu"}])
+def test_layer_norm_and_crelu_are_trained_and_measured(network, tmp_path):
+    small = {"held_out_tasks": 1, "held_out_examples": 20, "subsample_sizes": 10, "rollouts": 2, "steps": 1}
+    results = tr.bench("scr", out=tmp_path, **network, **small, **FEW)
+    assert np.isfinite(results.cells[["readiness", "gain_1", "outcome_loss"]]).all(axis=None)
+
+    setup = small_setup("scr", widths=(5,), train_examples=5, **network)
+    trainer = setup.trainer_for(tr.remedies.Remedy())
+    model = trainer.module(trainer.train([0], tr.remedies.Remedy())[0].checkpoints[-1])
+    inputs = torch.rand(3, model[0].in_features)
+    z = model[0](inputs)
+    if "activation" in network:
+        hidden = torch.cat([z.relu(), (-z).relu()], 1)
+    else:
+        hidden = torch.nn.functional.layer_norm(z, (5,), model[1].weight, model[1].bias).relu()
+    torch.testing.assert_close(model(inputs), model[-1](hidden))
+
+
+def test_crelu_has_no_units_to_reset(tmp_path):
+    with pytest.raises(ValueError, match="CReLU"):
+        tr.bench("scr", out=tmp_path, activation="crelu", remedies="redo", **FEW)
