@@ -12,7 +12,7 @@ from trainability.numerics.backend.resets.wiring import WiredLayer
 from trainability.numerics.backend.tracing.graph import Operation
 from trainability.numerics.function_transforms import open_transforms
 from trainability.numerics.training.learners.protocol import LayerStatistics, Statistic
-from trainability.numerics.training.learners.torch_model.sums import WeightSizes, stacked, unit_sums
+from trainability.numerics.training.learners.torch_model.sums import WeightSizes, stacked, summed
 from trainability.numerics.training.learners.torch_model.taps import Tap
 
 Sums = list[Any]
@@ -61,9 +61,11 @@ class Watcher:
         if units.ndim == len(self._axes):
             units = units[None]
         if (over := self._other_axes.get(units.ndim)) is None:
-            over = self._other_axes[units.ndim] = tuple(sorted(set(range(-units.ndim, 0)) - set(self._axes)))
+            over = self._other_axes[units.ndim] = tuple(
+                a for a in range(units.ndim) if a - units.ndim not in self._axes
+            )
         if positions := units.numel() // self._layer.count:
-            sums = [units.shape[over[0]], positions, *unit_sums(units, over, self._summed)]
+            sums = [units.shape[over[0]], positions, *[summed(units, over, term) for term in self._summed]]
             thread_state.lasting_node(value).register_prehook(partial(self._count, sums))
 
     def _count(self, sums: Sums, _: Any) -> None:
