@@ -8,37 +8,48 @@ study of all the remedies, and a longer one of the engine's. Only SCR's longer o
 
 import argparse
 from pathlib import Path
+from typing import NamedTuple
 
 import trainability as tr
 from trainability.numerics.training.remedies.table import REMEDIES
 from trainability.paper_checks.study.reporting.remedy_tables import shown
 
 ON_ENGINE = [name for name, kind in REMEDIES.items() if kind.on_engine or name == "none"]
-STUDIES = {
-    # The testbed, the remedies, the tasks, the examples in each, and the tuning runs. On SCR, 5 cost as much as 1.
-    "scr-long": ("scr", ON_ENGINE, 1000, 1000, 5),
-    "pmnist-long": ("pmnist", ON_ENGINE, 75, 2000, 1),
-    "scr-short": ("scr", list(REMEDIES), 30, 500, 1),
-    "pmnist-short": ("pmnist", list(REMEDIES), 24, 500, 1),
-}
 SHARED = {"runs": 5, "tune": 3, "held_out_tasks": 0}
 
 
+class Size(NamedTuple):
+    testbed: str
+    remedies: list[str]
+    tasks: int
+    examples: int
+    fresh_every: int
+    """Chosen so that a fresh network learns some task of the last tenth."""
+    tuning_runs: int = 1
+
+
+STUDIES = {
+    # On SCR the engine trains five runs as quickly as one.
+    "scr-long": Size("scr", ON_ENGINE, 1000, 1000, 10, tuning_runs=5),
+    "pmnist-long": Size("pmnist", ON_ENGINE, 75, 2000, 10),
+    "scr-short": Size("scr", list(REMEDIES), 30, 500, 14),
+    "pmnist-short": Size("pmnist", list(REMEDIES), 24, 500, 11),
+}
+
+
 def run(name: str, options: argparse.Namespace) -> tr.Results:
-    testbed, remedies, tasks, examples, tuning_runs = STUDIES[name]
-    tasks *= options.longer
+    size = STUDIES[name]
     return tr.bench(
-        testbed,
+        size.testbed,
         "standard",
         out=options.folder / name,
-        data_dir=options.data_dir if testbed == "pmnist" else None,
+        data_dir=options.data_dir if size.testbed == "pmnist" else None,
         workers=options.workers,
-        remedies=remedies,
-        train_tasks=tasks,
-        train_examples=examples,
-        # The last fresh network then learns a task of the last tenth.
-        checkpoint_every=tasks - 1,
-        tuning_runs=tuning_runs,
+        remedies=size.remedies,
+        train_tasks=size.tasks * options.longer,
+        train_examples=size.examples,
+        checkpoint_every=size.fresh_every * options.longer,
+        tuning_runs=size.tuning_runs,
         **SHARED,
     )
 

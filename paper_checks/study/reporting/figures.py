@@ -29,7 +29,7 @@ _STYLES = ("-", "-.", ":")
 _LETTER_INCHES, _LEGEND_ROW_INCHES = 0.07, 0.2
 _PANEL_INCHES = (3.2, 2.3)
 _HEAD_INCHES, _FOOT_INCHES, _LEFT_INCHES = 0.95, 0.55, 0.7
-_MOST_POINTS = 50
+_LEAST_POINTS, _MOST_POINTS = 20, 50
 _NO_PANEL = ("age", "forecast", "plain_rollouts", TRUNCATED)
 """The first is the axis, and the others estimate a target, so their panels would only repeat it."""
 
@@ -96,13 +96,15 @@ def trajectories(study: StudyArrays, title: str) -> Figure:
 def training(study: StudyArrays, title: str) -> Figure:
     """The online loss, and accuracy if any, of the continual learner beside that of a fresh network."""
     tasks, every = study.settings.train_tasks, study.settings.checkpoint_every
-    # A fresh network is tried once after each checkpoint, so every bin must span one.
-    starts = np.arange(0, tasks, every * math.ceil(tasks / every / _MOST_POINTS))
+    # A fresh network is tried once after each checkpoint, so where those are many, every bin spans one.
+    unit = every if tasks >= _LEAST_POINTS * every else 1
+    starts = np.arange(0, tasks, unit * math.ceil(tasks / unit / _MOST_POINTS))
     middles = starts + (np.diff(starts, append=tasks) + 1) / 2
 
     def curve(label: str, values: np.ndarray, colour: int) -> Curve:
-        binned = [mean_of_known(part, axis=1) for part in np.split(values, starts[1:], axis=1)]
-        return _over_runs(label, middles, np.transpose(binned), colour)
+        binned = np.transpose([mean_of_known(part, axis=1) for part in np.split(values, starts[1:], axis=1)])
+        known = ~np.isnan(binned).all(axis=0)
+        return _over_runs(label, middles[known], binned[:, known], colour)
 
     panels = {}
     for name in (name for name in study.online if not name.startswith("fresh_")):

@@ -80,8 +80,7 @@ def _tuning_table(tuning: Mapping[str, list[Trial]], settings: Settings) -> Tabl
 
 
 def shown(interval: Interval, sign: str = "") -> str:
-    """To the second digit of its margin, and to at least three of its own."""
-    margin = interval.high - interval.mean
-    sizes = [size for size in (abs(interval.mean) / 10, margin) if 0 < size < math.inf]
-    decimals = min(max(1 - math.floor(math.log10(min(sizes, default=0.1))), 0), 99)
+    """To the second digit of its margin, or without one to the third of its mean."""
+    sizes = (size for size in (interval.high - interval.mean, abs(interval.mean) / 10) if 0 < size < math.inf)
+    decimals = max(1 - math.floor(math.log10(next(sizes, 0.1))), 0)
     return format(interval, f"{sign}.{decimals}f" if decimals <= 6 and abs(interval.mean) < 1e6 else f"{sign}.3g")

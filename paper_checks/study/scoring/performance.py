@@ -11,6 +11,7 @@ from trainability.numerics.training.settings import last_tenth
 from trainability.paper_checks.study.storage.arrays import StudyArrays
 
 UNKNOWN = t_interval([])
+_STRETCHES = 10
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def performance_of(study: StudyArrays) -> dict[str, Performance]:
     if "loss" in online:
         lost = (~np.isfinite(online["loss"][..., late]).all(axis=2)).sum(axis=1)
     plain = labels.index("none") if "none" in labels else None
-    found = {}
+    found, seconds = {}, _timings(study)
     for index, label in enumerate(labels):
         tasks = _tasks_with_a_fresh_network(online, index, late)
         baseline = None if plain is None or lost[plain] else plain
@@ -69,15 +70,13 @@ def performance_of(study: StudyArrays) -> dict[str, Performance]:
             name: _UNKNOWN_SCORE if lost[index] else _score(online, name, index, baseline, late, tasks)
             for name in names
         }
-        seconds = study.seconds[index] if study.seconds is not None else np.full(1, np.nan)
-        relative = seconds / study.seconds[plain] if study.seconds is not None and plain is not None else []
         found[label] = Performance(
             **vars(scores.pop("loss", _UNKNOWN_SCORE)),
             others=scores,
             diverged=int(lost[index]),
             gap_tasks=tuple(tasks),
-            seconds=t_interval(seconds).within(0, np.inf),
-            relative_cost=t_interval(relative).within(0, np.inf),
+            seconds=t_interval(seconds[index]).within(0, np.inf),
+            relative_cost=UNKNOWN if plain is None else t_interval(seconds[index] / seconds[plain]).within(0, np.inf),
         )
     return found
 
@@ -86,6 +85,18 @@ def late_loss(online: Mapping[str, Floats]) -> float:
     """Of one run; +∞ if it diverged."""
     loss = online["loss"][last_tenth(len(online["loss"]))].mean()
     return float(loss) if np.isfinite(loss) else np.inf
+
+
+def _timings(study: StudyArrays) -> Floats:
+    """Each remedy's seconds for a task, in each run. Where runs shared one clock, in ten stretches of training."""
+    if study.seconds is None:
+        return np.full((len(study.settings.remedies), 1), np.nan)
+    # The first task also loads or compiles code.
+    seconds = study.seconds[..., int(study.seconds.shape[-1] > 1) :]
+    if not (seconds[:, 1:] == seconds[:, :-1]).all(axis=2).any():
+        return seconds.mean(axis=2)
+    stretches = np.array_split(seconds.mean(axis=1), min(_STRETCHES, seconds.shape[-1]), axis=1)
+    return np.transpose([each.mean(axis=1) for each in stretches])
 
 
 def _tasks_with_a_fresh_network(online: Columns, index: int, late: list[int]) -> list[int]:

@@ -23,7 +23,7 @@ class StudyArrays:
     online: Columns
     """The record of the training, with the axes (remedy, run, training task)."""
     seconds: np.ndarray | None = None
-    """Of one training task, with the axes (remedy, run). The CSV files do not hold them."""
+    """With the same axes. The CSV files do not hold them."""
 
     @property
     def ages(self) -> np.ndarray:
@@ -37,14 +37,10 @@ def gather(folder: Folder, settings: Settings, loss: str) -> StudyArrays:
     for remedy, run in product(settings.remedies, range(settings.runs)):
         trained = folder.read_run(remedy, run)
         online.append(trained.online)
-        # The first task also loads or compiles code.
-        times = trained.cost.get("seconds", np.full(1, np.nan))
-        seconds.append(times[len(times) > 1 :].mean())
+        seconds.append(trained.cost.get("seconds", np.full(settings.train_tasks, np.nan)))
     ages = trained.checkpoints.ages.astype(np.float64)
-    age, training = (
-        np.broadcast_to(ages, (*shape, len(ages))),
-        (stacked(online, *shape[:2]), np.reshape(seconds, shape[:2])),
-    )
+    age = np.broadcast_to(ages, (*shape, len(ages)))
+    training = stacked(online, *shape[:2]), np.reshape(seconds, (*shape[:2], -1))
     if not settings.held_out_tasks:
         return StudyArrays(settings, {"age": age}, {}, *training)
     parts = [folder.read_measurements(place) for place in places(settings)]

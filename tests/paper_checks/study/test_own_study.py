@@ -241,6 +241,15 @@ def test_workers_and_from_dir_give_the_same_numbers(tmp_path):
     assert outputs(tmp_path / "measured")["results.csv"] == outputs(tmp_path / "here")["results.csv"]
 
 
+def test_a_cluster_with_threads_gives_the_same_numbers(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    here = small_study(tmp_path / "here", measure="gain")
+    place = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "processes": False}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=2, **place) as cluster:
+        there = small_study(tmp_path / "there", measure="gain", workers=None, scheduler=cluster.scheduler_address)
+    assert outputs(there.folder) == outputs(here.folder)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

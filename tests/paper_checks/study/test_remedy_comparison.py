@@ -30,8 +30,9 @@ class Scale(tr.remedies.Remedy):
 def test_each_comparison_against_scipy():
     study, random = planted_study(curve=np.ones(31), remedies="none,redo"), np.random.default_rng(0)
     loss, fresh, seconds = random.random((2, 5, 30)), np.full((2, 5, 30), np.nan), 1 + random.random((2, 5))
+    timings = seconds[..., None] * np.r_[100, np.ones(29)]
     fresh[..., [0, 28]] = random.random((5, 2))
-    found = performance_of(replace(study, online={"loss": loss, "fresh_loss": fresh}, seconds=seconds))["redo"]
+    found = performance_of(replace(study, online={"loss": loss, "fresh_loss": fresh}, seconds=timings))["redo"]
     late = loss[1, :, 27:].mean(axis=1)
     expected = [
         (found, late),
@@ -44,6 +45,8 @@ def test_each_comparison_against_scipy():
     for interval, by_run in expected:
         bounds = stats.ttest_1samp(by_run, 0).confidence_interval()
         assert (interval.mean, interval.low, interval.high) == pytest.approx((by_run.mean(), *bounds))
+    together = performance_of(replace(study, seconds=random.random((2, 1, 30)).repeat(5, axis=1)))["redo"].seconds
+    assert together.low < together.mean < together.high
     loss[0, 2, 29] = np.inf
     lost = performance_of(replace(study, online={"loss": loss, "fresh_loss": fresh}))
     assert (lost["none"].diverged, lost["none"].runs, lost["redo"].difference.runs, lost["redo"].runs) == (1, 0, 0, 5)
