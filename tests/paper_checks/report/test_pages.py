@@ -55,7 +55,7 @@ def test_verify_shows_a_folders_tables_and_draws_the_figures_that_it_lacks(resul
     page = Page(tmp_path / "a.html")
     assert_shows(page, results)
     assert "R&D <b>" in page.text
-    assert len(page.pictures) == 3
+    assert len(page.pictures) == 4
 
 
 def test_bench_leaves_a_page_of_the_users_own(results, tmp_path):
