@@ -14,6 +14,7 @@ from torch import nn
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.quantities import Columns, Floats
 from trainability.numerics.randomness import Purpose, derived_seed
+from trainability.numerics.threads import one_thread
 from trainability.numerics.training.any_model.states import in_state, model_state, optimizer_state, stacked_states
 from trainability.numerics.training.checkpoints import Checkpoint, Checkpoints, TrainedRun
 from trainability.numerics.training.remedies.remedy import Remedy
@@ -53,7 +54,8 @@ class TorchTrainer:
 
     def train(self, runs: Sequence[int], remedy: Remedy, progress: Progress = silent) -> list[TrainedRun]:
         """A run's data and initial weights do not depend on the remedy."""
-        return [self._train(run, remedy, progress) for run in runs]
+        with one_thread():
+            return [self._train(run, remedy, progress) for run in runs]
 
     def _train(self, run: int, remedy: Remedy, progress: Progress) -> TrainedRun:
         settings, models, tasks = self.settings, self.models(run), self.tasks(run)
