@@ -17,7 +17,7 @@ _TIE = 1e-12
 
 
 def effective_rank(matrix: Any) -> float:
-    """exp of the entropy of σ/Σσ; 0 for a zero matrix. The matrix is not centred.
+    """exp of the entropy of σ/Σσ, for the singular values σ of `matrix`, which is not centred; 0 if it is zero.
 
     >>> round(effective_rank(np.eye(5)), 12)
     5.0
@@ -26,7 +26,7 @@ def effective_rank(matrix: Any) -> float:
 
 
 def energy_rank(matrix: Any, energy: float = ENERGY) -> int:
-    """The least r whose r largest σ² hold the share `energy` of Σσ²; 0 for a zero matrix.
+    """The least r whose r largest σ² hold the share `energy` of Σσ², for `matrix`; 0 if it is zero.
 
     >>> energy_rank(np.diag(1 / np.arange(1, 101)))
     38

@@ -4,6 +4,8 @@ from typing import Literal, NamedTuple
 
 
 class WeightRole(NamedTuple):
+    """What part a parameter plays in its layer."""
+
     kind: Literal["matrix", "bias", "gain", "offset", "other"]
     """A layer's matrix or kernel and its bias, or a normalisation's gain and offset. An embedding is `other`."""
     fan_in: int = 0

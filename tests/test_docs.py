@@ -56,4 +56,5 @@ def test_the_readme_lists_every_page():
 @pytest.mark.parametrize("name", tr.__all__)
 def test_every_public_name_loads_and_is_in_the_manual(name):
     assert getattr(tr, name).__doc__
-    assert any(f"tr.{name}" in text(page) for page in PAGES)
+    # The reference is made from the names, so it has them all.
+    assert any(re.search(rf"tr\.{name}\b", text(page)) for page in PAGES if page.name != "api.md")

@@ -22,20 +22,15 @@ if TYPE_CHECKING:
     from trainability.numerics.diagnostics.readiness import Readiness as Readiness
     from trainability.numerics.diagnostics.readiness import readiness as readiness
     from trainability.numerics.instances.counterexample import counterexample as counterexample
+    from trainability.numerics.instances.stalling import FoundLabels as FoundLabels
     from trainability.numerics.instances.stalling import stalling_labels as stalling_labels
     from trainability.numerics.instances.stalling import strongest_labels as strongest_labels
+    from trainability.numerics.instances.storage import Counterexample as Counterexample
     from trainability.numerics.instances.storage import load_counterexample as load_counterexample
     from trainability.numerics.instances.stuck_network import stuck_network as stuck_network
     from trainability.numerics.intervals import Interval as Interval
-    from trainability.numerics.measuring.measurements import Measurements as Measurements
-    from trainability.numerics.measuring.measurements import Measurer as Measurer
     from trainability.numerics.spectra import effective_rank as effective_rank
     from trainability.numerics.spectra import energy_rank as energy_rank
-    from trainability.numerics.testbeds.tasks import TaskStream as TaskStream
-    from trainability.numerics.training.checkpoints import Checkpoint as Checkpoint
-    from trainability.numerics.training.checkpoints import Checkpoints as Checkpoints
-    from trainability.numerics.training.checkpoints import TrainedRun as TrainedRun
-    from trainability.numerics.training.checkpoints import Trainer as Trainer
     from trainability.paper_checks.audit.results import Audit as Audit
     from trainability.paper_checks.audit.results import AuditVerdict as AuditVerdict
     from trainability.paper_checks.audit.run import audit as audit
@@ -45,6 +40,7 @@ if TYPE_CHECKING:
     from trainability.paper_checks.bound_check.results import BoundCase as BoundCase
     from trainability.paper_checks.bound_check.results import BoundCheck as BoundCheck
     from trainability.paper_checks.bound_check.run import check_bound as check_bound
+    from trainability.paper_checks.ledger.results import ClaimResult as ClaimResult
     from trainability.paper_checks.ledger.results import Claims as Claims
     from trainability.paper_checks.ledger.verify import verify as verify
     from trainability.paper_checks.study.bench import bench as bench
@@ -53,6 +49,7 @@ if TYPE_CHECKING:
     from trainability.paper_checks.study.reporting.results import Results as Results
     from trainability.paper_checks.study.reporting.results import load_results as load_results
     from trainability.paper_checks.study.reporting.tables import Table as Table
+    from trainability.paper_checks.study.scoring.outcomes import OutcomeScores as OutcomeScores
     from trainability.paper_checks.study.scoring.performance import OnlineScore as OnlineScore
     from trainability.paper_checks.study.scoring.performance import Performance as Performance
     from trainability.paper_checks.study.scoring.scorer import ranking_accuracy as ranking_accuracy
@@ -70,29 +67,26 @@ _HOMES = {
     "AuditVerdict": "trainability.paper_checks.audit.results",
     "BoundCase": "trainability.paper_checks.bound_check.results",
     "BoundCheck": "trainability.paper_checks.bound_check.results",
-    "Checkpoint": "trainability.numerics.training.checkpoints",
-    "Checkpoints": "trainability.numerics.training.checkpoints",
+    "ClaimResult": "trainability.paper_checks.ledger.results",
     "Claims": "trainability.paper_checks.ledger.results",
+    "Counterexample": "trainability.numerics.instances.storage",
     "Diagnosis": "trainability.numerics.diagnostics.diagnosis",
     "Diagnostic": "trainability.numerics.diagnostics.diagnosis",
     "Forecast": "trainability.numerics.diagnostics.forecast.result",
+    "FoundLabels": "trainability.numerics.instances.stalling",
     "Gain": "trainability.numerics.diagnostics.gain_result",
     "Gains": "trainability.numerics.diagnostics.gain_result",
     "Interval": "trainability.numerics.intervals",
-    "Measurements": "trainability.numerics.measuring.measurements",
-    "Measurer": "trainability.numerics.measuring.measurements",
     "MetricReport": "trainability.paper_checks.study.storage.records",
     "MetricWarning": "trainability.paper_checks.study.driver",
-    "Plasticity": "trainability.numerics.diagnostics.plasticity.result",
     "OnlineScore": "trainability.paper_checks.study.scoring.performance",
+    "OutcomeScores": "trainability.paper_checks.study.scoring.outcomes",
     "Performance": "trainability.paper_checks.study.scoring.performance",
+    "Plasticity": "trainability.numerics.diagnostics.plasticity.result",
     "Readiness": "trainability.numerics.diagnostics.readiness",
     "Results": "trainability.paper_checks.study.reporting.results",
     "Settings": "trainability.paper_checks.study.settings.flat",
     "Table": "trainability.paper_checks.study.reporting.tables",
-    "TaskStream": "trainability.numerics.testbeds.tasks",
-    "TrainedRun": "trainability.numerics.training.checkpoints",
-    "Trainer": "trainability.numerics.training.checkpoints",
     "Trial": "trainability.paper_checks.study.scoring.tuning",
     "Witness": "trainability.paper_checks.audit.witness",
     "WitnessCase": "trainability.paper_checks.audit.witness",

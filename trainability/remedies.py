@@ -1,4 +1,4 @@
-"""Remedies for loss of plasticity, which attach to any torch model and optimiser. See docs/remedies.md."""
+"""Remedies for loss of plasticity, which attach to any torch model and optimiser."""
 
 from trainability.numerics.training.learners.protocol import GradientLearner, Learner, StepRule
 from trainability.numerics.training.learners.torch_model.attached import Attached

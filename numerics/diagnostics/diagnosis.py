@@ -80,7 +80,10 @@ class Diagnosis(Mapping[str, float]):
         return findings(self._profiles, self._reference)
 
     def to_dict(self, prefix: str = "") -> dict[str, float]:
-        """For a logger: what was measured, as plain floats. A rank that its sample caps comes with `NAME_cap`."""
+        """For a logger: what was measured, as plain floats. A rank that its sample caps comes with `NAME_cap`.
+
+        Each key starts with `prefix`.
+        """
         values = {name: each.value for name, each in self.details.items() if each.measured}
         caps = {f"{name}_cap": float(each.cap) for name, each in self.details.items() if each.cap}
         return {prefix + name: value for name, value in (values | caps).items()}

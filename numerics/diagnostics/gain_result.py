@@ -27,6 +27,7 @@ class Gain:
     mean: float
     stderr: float
     diverged: int
+    """How many rollouts diverged."""
     values: NDArray[np.float64] = field(repr=False, compare=False)
     """Each rollout's gain; −inf where its loss is not finite."""
     fall: float = math.nan
@@ -45,6 +46,8 @@ class Gain:
 
 @dataclass(frozen=True, repr=False)
 class Gains(Mapping[int, Gain]):
+    """What `k_step_gain` found: a `Gain` for each number of steps."""
+
     by_steps: dict[int, Gain]
     loss: float
     """L at the checkpoint."""

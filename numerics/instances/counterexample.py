@@ -23,11 +23,15 @@ def counterexample(
 ) -> Counterexample:
     """A checkpoint that misleads a diagnostic, with its task.
 
-    `family` is "balanced", "twins" or "silent", which have high rank although full-batch descent cannot move them, or
-    "dead", which has high readiness and gain although it can only learn a constant. `n` is the number of examples.
-    `loss` is "mse", or for "balanced" and "twins" also "logistic". `width` is a multiple of the family's own (n, n/2,
-    n − 1 and n), and a `seed` picks another member. "balanced" also takes any `depth`, counted in hidden layers, and
-    any `activation` of "relu", "leaky_relu", "tanh", "sigmoid", "gelu" and "silu".
+    Args:
+        family: "balanced", "twins" or "silent", which have high rank although full-batch descent cannot move them, or
+            "dead", which has high readiness and gain although it can only learn a constant.
+        n: The number of examples.
+        loss: "mse", or for "balanced" and "twins" also "logistic".
+        width: A multiple of the family's own, which is n, n/2, n − 1 and n in the order above.
+        seed: Picks another member of the family.
+        depth: For "balanced", the number of hidden layers.
+        activation: For "balanced", "relu", "leaky_relu", "tanh", "sigmoid", "gelu" or "silu".
 
     >>> c = counterexample("twins", n=4)
     >>> c.loss(c.model(c.inputs), c.labels).backward()

@@ -32,7 +32,9 @@ NULL = 1e-14
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Labels:
+class FoundLabels:
+    """The labels that `stalling_labels` or `strongest_labels` found."""
+
     labels: Tensor
     """Shaped like the model's outputs, and a mean squared error of 1 away from them."""
     strength: float
@@ -43,17 +45,24 @@ class Labels:
 
     def __repr__(self) -> str:
         return (
-            f"Labels(shape={tuple(self.labels.shape)}, strength={self.strength:.3g}, exact={self.exact}): {self.note}"
+            f"FoundLabels(shape={tuple(self.labels.shape)}, strength={self.strength:.3g}, exact={self.exact}): "
+            f"{self.note}"
         )
 
 
 @interruptible
-def stalling_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: Progress = silent) -> Labels:
+def stalling_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: Progress = silent) -> FoundLabels:
     """Labels a unit mean squared error from the model's outputs, on which it has no gradient.
 
     Equal inputs get equal labels. Where the eNTK of the distinct inputs has full rank there are no such labels: the
     result then holds the weakest ones, and `exact` is False. Either the trainable parameters or the outputs on
     distinct inputs must number at most 16,384.
+
+    Args:
+        model: Any torch module. It is run in eval mode, and left as it was.
+        inputs: A tensor, an array, or a tuple or dict of them.
+        seed: Of all that is random.
+        progress: Called with a label, the work done and the work in all.
 
     >>> found = stalling_labels(nn.Linear(1, 1), torch.tensor([[0.0], [1.0], [2.0]]))
     >>> found.exact, found.strength < 1e-25
@@ -73,20 +82,26 @@ def stalling_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: P
             direction = _weakest(kernel, precision)
         labels, strength, eigenvalue = _along(jacobian, direction)
     if eigenvalue <= null_level:
-        return Labels(labels, strength, True, "the gradient is zero, but for rounding")
-    return Labels(labels, strength, False, "not exact: the eNTK has full rank, and this is its weakest direction")
+        return FoundLabels(labels, strength, True, "the gradient is zero, but for rounding")
+    return FoundLabels(labels, strength, False, "not exact: the eNTK has full rank, and this is its weakest direction")
 
 
 @interruptible
-def strongest_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: Progress = silent) -> Labels:
+def strongest_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: Progress = silent) -> FoundLabels:
     """Labels a unit mean squared error from the model's outputs, with the greatest strength: S = 4λ_max(K)/N.
+
+    Args:
+        model: Any torch module. It is run in eval mode, and left as it was.
+        inputs: A tensor, an array, or a tuple or dict of them.
+        seed: Of all that is random.
+        progress: Called with a label, the work done and the work in all.
 
     >>> round(strongest_labels(nn.Linear(1, 1, bias=False), torch.tensor([[1.0], [2.0]])).strength, 9)
     10.0
     """
     with _linearised(model, inputs, seed) as jacobian:
         labels, strength, _ = _along(jacobian, _strongest(jacobian, progress))
-    return Labels(labels, strength, strength == 0, "the strongest direction of the eNTK")
+    return FoundLabels(labels, strength, strength == 0, "the strongest direction of the eNTK")
 
 
 @contextmanager

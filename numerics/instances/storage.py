@@ -62,6 +62,8 @@ class DataRecipe(CounterexampleRecipe):
 
 @dataclass(frozen=True, eq=False)
 class Counterexample:
+    """A float64 network that misleads a diagnostic, with its task."""
+
     model: nn.Sequential
     inputs: Tensor
     """One example to a row. For a family they are the unit vectors."""
@@ -69,6 +71,7 @@ class Counterexample:
     """n by 1, as the model's outputs are."""
     loss: NamedLoss
     recipe: CounterexampleRecipe
+    """The arguments that it was built from."""
 
     @property
     def data(self) -> tuple[Tensor, Tensor]:
@@ -101,7 +104,7 @@ class Counterexample:
         return display.html(["Counterexample", self.to_frame().map(str)])
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write to a new or empty folder. One that holds anything but this very instance is refused."""
+        """Write to a new or empty `folder`. One that holds anything but this very instance is refused."""
         target = Path(folder).expanduser()
         files = {
             WEIGHTS: safetensors.torch.save(self.model.state_dict()),
@@ -117,7 +120,7 @@ class Counterexample:
 
 
 def load_counterexample(folder: str | PathLike[str]) -> Counterexample:
-    """The instance that `Counterexample.save` wrote, with the stored weights and data."""
+    """The instance that `Counterexample.save` wrote to `folder`, with the stored weights and data."""
     source = Path(folder).expanduser()
     if not (source / DESCRIPTION).is_file():
         raise ValueError(f"{source} holds no saved counterexample: {DESCRIPTION} is missing")

@@ -36,32 +36,58 @@ class Bounds(TypedDict, total=False):
 
 
 def least_squares_problems(**bounds: Unpack[Bounds]) -> st.SearchStrategy[Problem]:
-    """Linear regression with (θ·x − y)². At condition number 1 and full rank the sharp bound is an equality."""
+    """Linear regression with (θ·x − y)². At condition number 1 and full rank the sharp bound is an equality.
+
+    Args:
+        **bounds: The sizes to draw from, as `tr.strategies` lists them.
+    """
     return _problems(LeastSquares, [1], _Ranges(**bounds))
 
 
 def logistic_problems(**bounds: Unpack[Bounds]) -> st.SearchStrategy[Problem]:
-    """Logistic regression with labels ±1."""
+    """Logistic regression with labels ±1.
+
+    Args:
+        **bounds: The sizes to draw from, as `tr.strategies` lists them.
+    """
     return _problems(LogisticRegression, [1], _Ranges(**bounds))
 
 
 def softmax_problems(*, max_classes: int = 5, **bounds: Unpack[Bounds]) -> st.SearchStrategy[Problem]:
-    """Softmax regression with one-hot labels."""
+    """Softmax regression with one-hot labels.
+
+    Args:
+        max_classes: The most classes.
+        **bounds: The sizes to draw from, as `tr.strategies` lists them.
+    """
     return _problems(SoftmaxRegression, sizes("classes", 2, max_classes), _Ranges(**bounds))
 
 
 def nonconvex_problems(**bounds: Unpack[Bounds]) -> st.SearchStrategy[Problem]:
-    """Robust linear regression with log(1 + r²)."""
+    """Robust linear regression with log(1 + r²).
+
+    Args:
+        **bounds: The sizes to draw from, as `tr.strategies` lists them.
+    """
     return _problems(RobustRegression, [1], _Ranges(**bounds))
 
 
 def network_problems(*, max_width: int = 4, **bounds: Unpack[Bounds]) -> st.SearchStrategy[Problem]:
-    """Regression with one hidden tanh layer. β is certified on a ball that holds every possible step."""
+    """Regression with one hidden tanh layer. β is certified on a ball that holds every possible step.
+
+    Args:
+        max_width: The most hidden units.
+        **bounds: The sizes to draw from, as `tr.strategies` lists them.
+    """
     return _problems(TanhNetwork, sizes("width", 1, max_width), _Ranges(**bounds))
 
 
 def smooth_problems(**bounds: Unpack[Bounds]) -> st.SearchStrategy[Problem]:
-    """Problems of all five families."""
+    """Problems of all five families.
+
+    Args:
+        **bounds: The sizes to draw from, as `tr.strategies` lists them.
+    """
     families = (least_squares_problems, logistic_problems, softmax_problems, nonconvex_problems, network_problems)
     strategies = [family(**bounds) for family in families]
     return drawn_by(lambda draw: draw(choose(draw, strategies)))

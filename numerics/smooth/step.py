@@ -57,6 +57,7 @@ class Step(Method):
         return noise.T @ noise / (len(noise) * (self.batch_size or math.inf))
 
     def to_dict(self) -> dict[str, Any]:
+        """As plain values, for JSON."""
         own = {name: value for name, value in vars(self).items() if name != "problem"}
         derived = {"readiness": self.readiness, "relative_lr": self.relative_lr}
         values = {"family": self.problem.family, **own, **derived, **vars(self.problem)}

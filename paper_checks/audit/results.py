@@ -35,6 +35,7 @@ class AuditVerdict:
     cases: int
     """The distinct pairs that descent tells clearly apart, and that the metric scored."""
     witness: Witness | None
+    """None if no pair fooled the metric."""
     sources: tuple[str, ...]
     """The kinds of network on which a witness was found."""
     failures: dict[str, int]
@@ -50,6 +51,7 @@ class AuditVerdict:
         return "falsified" if self.falsified else "survived" if self.cases else "untested"
 
     def to_dict(self) -> dict[str, Any]:
+        """As plain values, for JSON."""
         return {
             "kind": self.kind,
             "status": self.status,
@@ -78,6 +80,7 @@ class Audit:
 
     @property
     def falsified(self) -> bool:
+        """Whether some kind has a witness."""
         return bool(self.witnesses)
 
     @property
@@ -87,6 +90,7 @@ class Audit:
 
     @property
     def witnesses(self) -> list[Witness]:
+        """One for each kind that has any."""
         return [verdict.witness for verdict in self.verdicts.values() if verdict.witness]
 
     @property
@@ -95,7 +99,7 @@ class Audit:
         return dict(sum((Counter(verdict.failures) for verdict in self.verdicts.values()), Counter()).most_common())
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write to a new or empty folder: this summary, and each witness in a folder named after its kind."""
+        """Write to a new or empty `folder`: this summary, and each witness in a folder named after its kind."""
         target = Path(folder).expanduser()
         require_empty(target)
         target.mkdir(parents=True, exist_ok=True)
@@ -104,6 +108,7 @@ class Audit:
         storage.FORMAT.write(target / storage.SUMMARY, self.to_dict())
 
     def to_dict(self) -> dict[str, Any]:
+        """What `audit.json` holds."""
         return {
             "format_version": storage.FORMAT.version,
             "metric": self.metric,

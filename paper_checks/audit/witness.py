@@ -115,10 +115,11 @@ class Witness:
         return Witness(self.pair, metric, metric_name(function), seed, gains, scores)
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write to a new or empty folder."""
+        """Write to a new or empty `folder`."""
         storage.write_witness(Path(folder).expanduser(), self.pair, self._record())
 
     def to_dict(self) -> dict[str, Any]:
+        """As plain values, for JSON."""
         return self._record().model_dump(mode="json") | {
             "target": self.target,
             "initial_losses": self.pair.initial_losses,

@@ -43,6 +43,7 @@ class BoundCase(Step):
         return (abs(self.slack) + self.rounding) / (max(abs(self.value), abs(self.bound)) + self.rounding or 1)
 
     def to_dict(self) -> dict[str, Any]:
+        """As plain values, for JSON."""
         return {**super().to_dict(), "slack": self.slack}
 
     def __repr__(self) -> str:
@@ -104,6 +105,7 @@ class BoundCheck:
 
     @property
     def holds(self) -> bool:
+        """Whether no counterexample was found. That is evidence, not a proof."""
         return self.counterexample is None
 
     @property
@@ -112,6 +114,7 @@ class BoundCheck:
         return self.cases - sum(self.families.values())
 
     def to_dict(self) -> dict[str, Any]:
+        """As plain values, for JSON."""
         return {
             "bound": self.name,
             "holds": self.holds,

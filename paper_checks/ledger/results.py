@@ -47,6 +47,8 @@ class NamedFact:
 
 @dataclass(frozen=True, repr=False)
 class ClaimResult:
+    """One claim, and how its check came out."""
+
     id: str
     origin: str
     """"paper", "reported" (quoted by readers of the full text), "ours" or "user"."""

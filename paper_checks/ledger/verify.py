@@ -29,11 +29,14 @@ def verify(
     report: str | PathLike[str] | None = None,
     progress: Progress = silent,
 ) -> Claims:
-    """Check these claims, given one by one or as a list, or else all of them.
+    """Check claims: their proofs, each line of those on real objects, and their measurements.
 
-    A claim is an id of the ledger, or your own: a `Proposition` or an `Answer` of `tr.proofs`, or "FILE.py:NAME".
-    With `results`, a folder that `bench` wrote, the empirical claims on that testbed join the ledger.
-    With `report`, the name of an HTML file, they are also written up as one self-contained page.
+    Args:
+        *claims: One by one or as a list; by default all of the ledger's. Each is an id of the ledger, or your own:
+            a `Proposition` or an `Answer` of `tr.proofs`, or "FILE.py:NAME".
+        results: A folder that `bench` wrote. The empirical claims on that testbed then join the ledger.
+        report: The name of an HTML file, in which the claims are written up as one self-contained page.
+        progress: Called with a label, the work done and the work in all.
 
     >>> verify("strength-ceiling")
     [ClaimResult(id='strength-ceiling', origin='ours', grade='proved', holds=True)]

@@ -31,7 +31,7 @@ class Forecast(dict[int, float]):
         return {f"forecast_{steps}": gain for steps, gain in self.items()}
 
     def remarks(self, steps: int) -> tuple[str, ...]:
-        """What a reader should know of the gain after so many steps."""
+        """What a reader should know of the gain after so many `steps`."""
         if self[steps] == -math.inf:
             return ("descent diverges",)
         return ("the sign is in doubt",) if abs(self[steps]) < 1.96 * self.stderr[steps] else ()

@@ -34,7 +34,10 @@ class StepRule:
 
 
 class Learner(Protocol):
-    """A network with its optimiser. A remedy's methods run without recording gradients."""
+    """A network with its optimiser. A remedy's methods run without recording gradients.
+
+    Its methods take `names` from among the keys of `weights`.
+    """
 
     steps: int
     """Optimiser steps since the remedy was attached."""
@@ -50,7 +53,8 @@ class Learner(Protocol):
         """The weights that the optimiser trains. Change them in place."""
 
     @property
-    def roles(self) -> Mapping[str, WeightRole]: ...
+    def roles(self) -> Mapping[str, WeightRole]:
+        """What part each weight plays in its layer."""
 
     @property
     def head(self) -> Collection[str]:
@@ -60,7 +64,8 @@ class Learner(Protocol):
     def units(self) -> Mapping[str, int]:
         """For each hidden layer that can be reset, its number of units. Empty unless the remedy `reads` something."""
 
-    def copy_weights(self, names: Collection[str]) -> dict[str, Any]: ...
+    def copy_weights(self, names: Collection[str]) -> dict[str, Any]:
+        """Copies of these weights, to keep in the state."""
 
     def fresh_weights(self, names: Collection[str]) -> Arrays:
         """A new initialisation of these weights."""
@@ -69,8 +74,9 @@ class Learner(Protocol):
         """What the remedy `reads`, for the steps since its `after_step` last ran. Layers without any are left out."""
 
     def reset_units(self, units: Units, means: Mapping[str, NDArray[Any]] | None = None) -> None:
-        """Redraw their incoming weights, zero their outgoing weights, and clear the optimiser's state of both.
+        """Redraw the incoming weights of `units`, zero their outgoing ones, and clear the optimiser's state of both.
 
+        `units` has their numbers for each layer.
         With `means`, a value for each of these units, the next layer's bias takes over what they gave on average.
         """
 
@@ -79,17 +85,17 @@ class Learner(Protocol):
 
 
 class GradientLearner(Learner, Protocol):
-    """What a torch model offers besides."""
+    """What a torch model offers besides. Its methods take the `name` of one weight."""
 
     @property
     def gradients(self) -> Arrays:
         """Dense, and only of the weights that have one. Use `add_to_gradient` to change them."""
 
     def add_to_gradient(self, name: str, addition: Any) -> None:
-        """Does nothing to a weight without a gradient, which the optimiser skips."""
+        """Add `addition`. A weight without a gradient, which the optimiser skips, is left alone."""
 
     def step_size(self, name: str) -> float:
         """The optimiser's current one for this weight."""
 
     def noise(self, like: Any) -> Any:
-        """Standard normal numbers of this tensor's shape, from `random`."""
+        """Standard normal numbers in the shape of the tensor `like`, from `random`."""

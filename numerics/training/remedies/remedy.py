@@ -19,6 +19,7 @@ class Remedy(FrozenSettings):
     """Changes nothing. A subclass declares its settings as annotated fields, and overrides the methods that it needs.
 
     A remedy is only its settings, so one can serve many models. All that changes belongs in the `state`.
+    Its methods reach the network through the `learner`.
     """
 
     reads: ClassVar[tuple[Statistic, ...]] = ()

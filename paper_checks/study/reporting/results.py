@@ -42,6 +42,7 @@ class Results(Summary):
     folder: Path
     experiment: Experiment
     metrics: dict[str, MetricReport]
+    """How each of your own metrics fared."""
     tuning: dict[str, list[Trial]]
     """For each remedy that was tuned, the settings that it tried."""
     summary: dict[str, Any]
@@ -56,6 +57,7 @@ class Results(Summary):
 
     @property
     def data(self) -> DataSource:
+        """The `name` of the data, and for images their `sha256`."""
         return self.experiment.data
 
     @property
@@ -88,6 +90,7 @@ class Results(Summary):
         return self._performance or performance_of(self.arrays)
 
     def tables(self) -> dict[str, Table]:
+        """Every table of the report, by name."""
         return every_table(self, self.performance, self.tuning, self.metrics, self.settings)
 
     def to_frame(self, *, across_remedies: bool = False) -> "pd.DataFrame":

@@ -21,6 +21,8 @@ Key = TypeVar("Key", int, str)
 
 @dataclass(frozen=True)
 class Table:
+    """One table of a report, with its cells as text."""
+
     title: str
     header: list[str]
     rows: list[list[str]]

@@ -47,6 +47,7 @@ class Performance(OnlineScore):
         return self.others.get("accuracy", _UNKNOWN_SCORE)
 
     def score(self, name: str) -> OnlineScore:
+        """The score of this `name`: "loss", or one of `others`."""
         return self if name == "loss" else self.others[name]
 
 

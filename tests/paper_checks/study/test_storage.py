@@ -7,6 +7,7 @@ from torch import nn
 
 import trainability as tr
 from tests.paper_checks.study.tiny import TINY, outputs, stamps
+from trainability.numerics.training.checkpoints import Checkpoints, TrainedRun
 from trainability.paper_checks.study.storage.folder import Folder
 from trainability.paper_checks.study.storage.parts import is_whole, write_part
 
@@ -25,8 +26,8 @@ def test_any_models_checkpoints_come_back_with_buffers_and_optimiser_state(tmp_p
         for age in (0, 5, 9)
     ]
     moments = [{"norm.bias.exp_avg": torch.full((2,), age)} for age in (5.0, 9.0)]
-    checkpoints = tr.Checkpoints(np.array([0, 5, 9]), stack(states), stack(moments))
-    Folder(tmp_path).write_run("redo/τ=0.1", 0, tr.TrainedRun(checkpoints, {}, {"seconds": np.ones(9)}))
+    checkpoints = Checkpoints(np.array([0, 5, 9]), stack(states), stack(moments))
+    Folder(tmp_path).write_run("redo/τ=0.1", 0, TrainedRun(checkpoints, {}, {"seconds": np.ones(9)}))
     assert len(list((tmp_path / "runs").iterdir())) == 1
     run = Folder(tmp_path).read_run("redo/τ=0.1", 0)
     for found, state, kept in zip(run.checkpoints, states, [{}, *moments], strict=True):

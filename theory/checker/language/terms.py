@@ -31,7 +31,7 @@ def require(condition: bool, otherwise: str) -> None:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Term:
-    """Build with `make`, so that terms which are written alike are one object."""
+    """A formula or a relation, made from letters with Python's operators. Terms written alike are one object."""
 
     op: str
     args: tuple["Term", ...]
@@ -69,6 +69,7 @@ class Term:
 
     @property
     def T(self) -> "Term":
+        """The transpose."""
         return make("transpose", self)
 
     def __getitem__(self, at: "Term | tuple[Term, Term]") -> "Term":

@@ -101,7 +101,7 @@ class Attached:
         return self._description() | packed(progress)
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        """Go on from what `state_dict` gave, for the same remedy on a model of the same shape."""
+        """Go on from the `saved` result of `state_dict`, for the same remedy on a model of the same shape."""
         if not isinstance(saved, Mapping) or "remedy" not in saved:
             raise ValueError("this is no state of a remedy: pass what attached.state_dict() gave")
         for key, own in self._description().items():
