@@ -29,8 +29,8 @@ INTERNAL = {
     "ReDo": "dormant",
     "Remedy": "options overrides",
     "Results": "experiment arrays",
-    "Settings": "title trial_tasks only candidates remedy changed",
-    "Term": "op args data body free parts subterms",
+    "Settings": "title trial_tasks only candidates remedy changed needs_torch",
+    "Term": "op args data shape body free parts subterms",
     "Witness": "pair gains scores",
 }
 """Members that only the package's own code has a use for."""
@@ -97,7 +97,7 @@ def _prose(docstring: str | None) -> str:
 
 def _member(name: str, member: Any) -> str:
     label, text = (name, member) if isinstance(member, str) else (name + _signature(member), member.__doc__)
-    return f"- `{label}`" + (": " + textwrap.indent(_prose(text).replace("\n\n", "\n"), "  ").lstrip() if text else "")
+    return f"- `{label}`: " + textwrap.indent(_prose(text).replace("\n\n", "\n"), "  ").lstrip()
 
 
 def _entry(name: str, thing: Any) -> list[str]:
@@ -110,7 +110,9 @@ def _entry(name: str, thing: Any) -> list[str]:
         parts.append(", ".join(f"`{each}`" for each in thing.__all__))
     elif isinstance(thing, type):
         parts += [f"It extends `{name}`." for name, each in EXPORTED.items() if each in thing.__bases__]
-        parts.append("\n".join(_member(*each) for each in members(thing).items()))
+        found = members(thing)
+        bare = ", ".join(f"`{name}`" for name, member in found.items() if not member)
+        parts += [bare and f"It has {bare}.", "\n".join(_member(*each) for each in found.items() if each[1])]
     return parts
 
 

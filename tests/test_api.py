@@ -9,7 +9,7 @@ import pytest
 
 import trainability as tr
 
-API = runpy.run_path(Path(__file__).parent.parent / "docs" / "make_api.py")
+API = runpy.run_path(str(Path(__file__).parent.parent / "docs" / "make_api.py"))
 CLASSES = {name: each for name, each in API["EXPORTED"].items() if isinstance(each, type)}
 FUNCTIONS = {name: each for name, each in API["EXPORTED"].items() if inspect.isfunction(each)}
 

@@ -102,6 +102,14 @@ def test_an_unfinished_folder_resumes_with_the_same_numbers(folder, lacks):
     resume(folder)
 
 
+@pytest.mark.parametrize("installed", ["0.2.0", "0.2.7"])
+def test_it_resumes_under_this_series_whatever_is_installed(folder, monkeypatch, installed):
+    monkeypatch.setattr("trainability.paper_checks.study.execution.experiment.version", lambda name: installed)
+    unfinish(folder)
+    (folder / "measurements/none-1-0.safetensors").unlink()
+    resume(folder)
+
+
 @pytest.mark.parametrize("count", [3, 200])
 @pytest.mark.parametrize("part", ["measurements/none-1-0", "runs/none-1"])
 def test_a_part_with_a_zeroed_end_is_computed_again(folder, part, count):

@@ -23,6 +23,7 @@ class Plasticity:
     """How well a model learned a task, beside a reference. Each interval is a 95% one."""
 
     verdict: Verdict
+    """"lost", "kept" or "unclear"."""
     reason: str
     loss: Interval
     """After training, on the examples held out. Infinite if a repeat diverged."""
@@ -36,6 +37,7 @@ class Plasticity:
     """(repeats, steps): the loss of each step's batch, before that step."""
     reference_curve: Floats = field(compare=False)
     reference: str
+    """What the reference was, in words."""
     training: str
     """The optimiser and the budget, in words."""
     random_targets: bool
