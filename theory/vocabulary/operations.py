@@ -21,7 +21,7 @@ def squared_norm(term: Operand) -> Term:
 
 
 def norm(term: Operand) -> Term:
-    """The square root of `squared_norm(term)`. For a scalar, its absolute value."""
+    """The square root of the `squared_norm` of `term`. For a scalar, its absolute value."""
     return sqrt(squared_norm(term))
 
 
