@@ -101,10 +101,10 @@ def _timings(study: StudyArrays) -> Floats:
 
 
 def _tasks_with_a_fresh_network(online: Columns, index: int, late: list[int]) -> list[int]:
-    """Those of the last tenth, or else the latest."""
+    """Those of the last tenth, or else the latest, if that is in the last half."""
     fresh = [~np.isnan(values[index]).all(axis=0) for name, values in online.items() if name.startswith("fresh_")]
     tried = np.flatnonzero(np.any(fresh, axis=0)).tolist()
-    return [task for task in tried if task >= late[0]] or tried[-1:]
+    return [task for task in tried if task >= late[0]] or [task for task in tried[-1:] if 2 * task >= late[-1]]
 
 
 def _score(online: Columns, name: str, index: int, plain: int | None, late: list[int], tasks: list[int]) -> OnlineScore:

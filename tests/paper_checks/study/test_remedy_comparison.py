@@ -47,6 +47,10 @@ def test_each_comparison_against_scipy():
         assert (interval.mean, interval.low, interval.high) == pytest.approx((by_run.mean(), *bounds))
     together = performance_of(replace(study, seconds=random.random((2, 1, 30)).repeat(5, axis=1)))["redo"].seconds
     assert together.low < together.mean < together.high
+    for task, used in ((20, (20,)), (3, ())):
+        once = np.where(np.arange(30) == task, loss, np.nan)
+        sparse = performance_of(replace(study, online={"loss": loss, "fresh_loss": once}))["redo"]
+        assert (sparse.gap_tasks, sparse.gap.runs) == (used, 5 * len(used))
     loss[0, 2, 29] = np.inf
     lost = performance_of(replace(study, online={"loss": loss, "fresh_loss": fresh}))
     assert (lost["none"].diverged, lost["none"].runs, lost["redo"].difference.runs, lost["redo"].runs) == (1, 0, 0, 5)
