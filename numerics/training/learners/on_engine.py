@@ -39,8 +39,7 @@ class EngineTreatments:
     ) -> None:
         self._copy = _Copy(learners)
         self._learners = [
-            _EngineLearner(self._copy, index, network, settings.init, remedy, random)
-            for index, random in enumerate(randoms)
+            _EngineLearner(self._copy, index, network, settings, remedy, random) for index, random in enumerate(randoms)
         ]
         self._treatments = [Treatment(remedy, learner) for learner in self._learners]
         rules = [remedy.step_rule(each.learner, each.state) for each in self._treatments]
@@ -88,9 +87,16 @@ class _EngineLearner:
     batch_size: int | None = 1
 
     def __init__(
-        self, copy: _Copy, index: int, network: Architecture, init: str, remedy: Remedy, random: np.random.Generator
+        self,
+        copy: _Copy,
+        index: int,
+        network: Architecture,
+        settings: TrainingSettings,
+        remedy: Remedy,
+        random: np.random.Generator,
     ) -> None:
-        self._copy, self._index, self._network, self._init, self._reads = copy, index, network, init, remedy.reads
+        self._copy, self._index, self._network, self._reads = copy, index, network, remedy.reads
+        self._init, self._has_moments = settings.init, settings.optimizer == "adam"
         self.steps, self.tasks, self.random = 0, 0, random
         self.records: list[Singles] = []
         self.units = {str(2 * depth): width for depth, width in enumerate(network.sizes[1:-1]) if remedy.reads}
@@ -130,16 +136,20 @@ class _EngineLearner:
         self._copy.write_back()
         arrays = self._copy.learners.arrays(self._index)
         # In this order, a new unit's bias is not moved, and a weight between two reset units ends at 0.
-        for depth, layer in chosen:
+        for depth, layer in chosen if means is not None else ():
             outgoing = arrays[depth + 1][0]
-            if means is not None:
-                outgoing[-1] += means[layer] @ outgoing[units[layer]]
+            outgoing[-1] += means[layer].astype(np.float32) @ outgoing[units[layer]]  # type: ignore[index]
         for depth, layer in chosen:
-            (incoming, moments), own = arrays[depth], units[layer]
-            incoming[:, own], moments[:, :, own] = random_layer((len(incoming), len(own)), self._init, self.random), 0
+            incoming, moments = arrays[depth]
+            drawn = random_layer((len(incoming), len(units[layer])), self._init, self.random)
+            for unit, column in zip(units[layer], drawn.T, strict=True):
+                incoming[:, unit] = column
+                if self._has_moments:
+                    moments[:, :, unit] = 0
         for depth, layer in chosen:
             outgoing, moments = arrays[depth + 1]
-            outgoing[units[layer]] = moments[:, units[layer]] = 0
+            for unit in units[layer]:
+                outgoing[unit] = moments[:, unit] = 0
 
     def reset_optimizer(self, names: Collection[str]) -> None:
         state = self._copy.learners.optimizer_state()

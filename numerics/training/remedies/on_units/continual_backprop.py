@@ -47,9 +47,9 @@ class ContinualBackprop(Remedy):
             self._catch_up(own, seen)
             count, own["quota"] = divmod(own["quota"], _as_ratio(self.replacement_rate)[1])
             if count:
-                mature = np.flatnonzero(own["age"] > self.maturity)
+                mature = (own["age"] > self.maturity).nonzero()[0]
                 correction = 1 - self.decay ** own["age"][mature]
-                least = np.argsort(own["utility"][mature] / correction, kind="stable")[:count]
+                least = (own["utility"][mature] / correction).argsort(kind="stable")[:count]
                 chosen[layer] = units = mature[least]
                 means[layer] = own["mean"][units] / correction[least]
                 own["age"][units] = own["mean"][units] = own["utility"][units] = 0
