@@ -164,7 +164,7 @@ class IncomingFinder:
             if not norm.by_channel:
                 means = _normalised_means(operation, norm.axes)
                 traced = means(operation.operands[0].value.detach())
-                found.recentrings.append(Recentring(operation.module, gain[0], (offset or [None])[0], means, traced))
+                found.recentrings.append(Recentring(operation.module, gain[0], next(iter(offset), None), means, traced))
 
         labels = numbered(operation.value.shape, norm.axes)
         return [*(earlier or []), _Source(labels, along(labels, norm.axes).numel(), add)]

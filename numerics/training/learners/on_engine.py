@@ -120,7 +120,8 @@ class _EngineLearner:
         record = np.concatenate(self.records) if len(self.records) > 1 else self.records[0]
         # Contiguous, so that numpy rounds alike however many networks were recorded together.
         record, examples = np.ascontiguousarray(record), np.ones(len(record), np.int64)
-        values, found, start = {name: _STATISTICS[name](record) for name in self._reads}, {}, 0
+        values, start = {name: _STATISTICS[name](record) for name in self._reads}, 0
+        found: dict[str, LayerStatistics] = {}
         for layer, count in self.units.items():
             found[layer] = {name: each[:, start : start + count] for name, each in values.items()}
             found[layer]["examples"], start = examples, start + count

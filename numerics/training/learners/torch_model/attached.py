@@ -81,6 +81,10 @@ class Attached:
             self._handles.pop().remove()
         self._learner.uninstall()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A model may hold this as an attribute. In its copies, which have no remedy, the attribute is None."""
+        return type(None), ()
+
     def __enter__(self) -> "Attached":
         return self
 

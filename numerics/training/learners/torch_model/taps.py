@@ -58,12 +58,15 @@ def is_one_step(graph: Graph, module: str) -> bool:
     return 0 < len(outputs) == len(inputs) and all(a.operands == [b] for a, b in zip(outputs, inputs, strict=True))
 
 
+def uncompiled(function: Callable[..., None]) -> Callable[..., None]:
+    """`torch.compile` traces a model's hooks, and must not follow ours into numpy."""
+    return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
+
+
 def _pass_on(see: See, position: int, *arguments: Any) -> None:
     value = arguments[position]
-    if type(value) is Tensor:
-        see(value)
-    elif found := tensors(value):
-        see(found[0])
+    for tensor in (value,) if type(value) is Tensor else tensors(value)[:1]:
+        uncompiled(see)(tensor)
 
 
 def _anchors(unit: Operation) -> Iterator[Operation]:
@@ -116,5 +119,5 @@ class _NthCall(TorchFunctionMode):
         if func == self._func:
             self._count += 1
             if self._count == self._earlier + 1:
-                self._see(result)
+                uncompiled(self._see)(result)
         return result

@@ -13,7 +13,7 @@ from trainability.numerics.backend.tracing.graph import Operation
 from trainability.numerics.function_transforms import open_transforms
 from trainability.numerics.training.learners.protocol import LayerStatistics, Statistic
 from trainability.numerics.training.learners.torch_model.sums import WeightSizes, stacked, summed
-from trainability.numerics.training.learners.torch_model.taps import Tap
+from trainability.numerics.training.learners.torch_model.taps import Tap, uncompiled
 
 Sums = list[Any]
 """Of one step: its examples, their positions, each of the sums by unit, and at its end each reader's sizes."""
@@ -47,6 +47,9 @@ class Watcher:
         self._backward_pass = -1
 
     def see_input(self, name: str, _: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        uncompiled(self._see_input)(name, inputs, output)
+
+    def _see_input(self, name: str, inputs: tuple[Any, ...], output: Tensor) -> None:
         if inputs and output.requires_grad and not open_transforms():
             thread_state.lasting_node(output).register_prehook(partial(self._keep_input, name, [inputs[0].detach()]))
 
@@ -93,7 +96,7 @@ class Watcher:
             means["size"] = means[self._size]
         if self._outgoing:
             means["contribution"] = means["size"] * self._mean_outgoing(sums[len(self._summed) :])
-        found = {name: means[name] for name in self._reads}
+        found: LayerStatistics = {name: means[name] for name in self._reads}
         finite = np.isfinite(sum(each.sum(axis=1) for each in means.values()))
         found["examples"] = np.array(examples)
         return found if finite.all() else {name: each[finite] for name, each in found.items()} if finite.any() else None

@@ -6,6 +6,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from tests.numerics.backend.zoo import Net
+
 
 class Case(NamedTuple):
     model: nn.Module
@@ -13,17 +15,6 @@ class Case(NamedTuple):
     """Of an example, or None for tokens."""
     killers: dict[str, str]
     left_alone: tuple[str, ...] = ()
-
-
-class Net(nn.Module):
-    def __init__(self, function, **parts):
-        super().__init__()
-        self.function = function
-        for name, part in parts.items():
-            setattr(self, name, part)
-
-    def forward(self, x):
-        return self.function(self, x)
 
 
 def chain(*modules):

@@ -86,7 +86,7 @@ def test_once_removed_it_leaves_no_trace(remedy):
 @each_of([ON_WEIGHTS[3], ON_WEIGHTS[7], ON_UNITS[0], CBP])
 def test_copies_and_measurements_do_not_reach_it(remedy):
     model, optimizer, attached = started(remedy)
-    data = batch(99, 30)
+    data, model.remedy = batch(99, 30), attached
     train(model, optimizer, attached, range(13))
     plain = perceptron()
     plain.load_state_dict(model.state_dict())
