@@ -14,11 +14,11 @@ from threadpoolctl import threadpool_limits
 from timing import cpu_seconds
 
 from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.numerics.batches import draw_batches
 from trainability.numerics.engine.network import Architecture, RolloutPlan
 from trainability.numerics.engine.reductions import fold_constant_inputs
 from trainability.numerics.engine.routes import rollout_losses
 from trainability.numerics.measuring.settings import rollout_seed
+from trainability.numerics.random_numbers.batches import draw_batches
 from trainability.numerics.testbeds.mnist.files import Images
 from trainability.numerics.testbeds.mnist.source import load_images
 from trainability.numerics.testbeds.pmnist import PermutedImages

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from trainability.numerics.backend.model.copying.copier import Copier, State
 from trainability.numerics.backend.tensors import map_tensors
-from trainability.numerics.seeding import seeded
-from trainability.numerics.thread_state import interruptible
+from trainability.numerics.random_numbers.seeding import seeded
+from trainability.numerics.runtime.thread_state import interruptible
 
 Metric = Callable[..., Any]
 """`metric(model, inputs, labels, loss) -> float`, higher for more trainable."""

@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from trainability.numerics.diagnostics.diagnosis import Diagnostic as Diagnostic
     from trainability.numerics.diagnostics.forecast.any_model import forecast as forecast
     from trainability.numerics.diagnostics.forecast.result import Forecast as Forecast
-    from trainability.numerics.diagnostics.gain import k_step_gain as k_step_gain
-    from trainability.numerics.diagnostics.gain_result import Gain as Gain
-    from trainability.numerics.diagnostics.gain_result import Gains as Gains
+    from trainability.numerics.diagnostics.gains.measure import k_step_gain as k_step_gain
+    from trainability.numerics.diagnostics.gains.result import Gain as Gain
+    from trainability.numerics.diagnostics.gains.result import Gains as Gains
     from trainability.numerics.diagnostics.plasticity.measure import plasticity as plasticity
     from trainability.numerics.diagnostics.plasticity.repairs import repairs as repairs
     from trainability.numerics.diagnostics.plasticity.result import Plasticity as Plasticity
@@ -74,8 +74,8 @@ _HOMES = {
     "Diagnostic": "trainability.numerics.diagnostics.diagnosis",
     "Forecast": "trainability.numerics.diagnostics.forecast.result",
     "FoundLabels": "trainability.numerics.instances.stalling",
-    "Gain": "trainability.numerics.diagnostics.gain_result",
-    "Gains": "trainability.numerics.diagnostics.gain_result",
+    "Gain": "trainability.numerics.diagnostics.gains.result",
+    "Gains": "trainability.numerics.diagnostics.gains.result",
     "Interval": "trainability.numerics.intervals",
     "MetricReport": "trainability.paper_checks.study.storage.records",
     "MetricWarning": "trainability.paper_checks.study.driver",
@@ -98,7 +98,7 @@ _HOMES = {
     "effective_rank": "trainability.numerics.spectra",
     "energy_rank": "trainability.numerics.spectra",
     "forecast": "trainability.numerics.diagnostics.forecast.any_model",
-    "k_step_gain": "trainability.numerics.diagnostics.gain",
+    "k_step_gain": "trainability.numerics.diagnostics.gains.measure",
     "load_counterexample": "trainability.numerics.instances.storage",
     "load_results": "trainability.paper_checks.study.reporting.results",
     "load_witness": "trainability.paper_checks.audit.witness",

@@ -20,7 +20,7 @@ from trainability.numerics.backend.losses.objective import Objective
 from trainability.numerics.backend.losses.own import agreeing, own_loss
 from trainability.numerics.backend.losses.recognition import LossLike, make_objective
 from trainability.numerics.backend.model.functional import FunctionalModel, ModelError
-from trainability.numerics.backend.model.isolation import borrowed
+from trainability.numerics.backend.model.isolation import private_copy
 from trainability.numerics.backend.model.rowwise import is_rowwise
 from trainability.numerics.backend.model.sequential import as_chain
 from trainability.numerics.backend.task import TRIAL_EXAMPLES, Task
@@ -42,7 +42,7 @@ def open_task(
     dtype: torch.dtype | None = None,
     earlier: FunctionalModel | None = None,
 ) -> Iterator[Task]:
-    with borrowed(model, train=train, seed=seed, dtype=dtype, earlier=earlier) as functional:
+    with private_copy(model, train=train, seed=seed, dtype=dtype, earlier=earlier) as functional:
         objective = loss if isinstance(loss, Objective) else make_objective(functional.follow(loss))
         task = Task(functional, data if isinstance(data, Task | OpenData) else functional.follow(data), objective)
         task.reopen = partial(open_task, model, loss=loss, train=train, seed=seed, earlier=functional)

@@ -31,10 +31,10 @@ from trainability.numerics.backend.tensors import (
     twice,
 )
 from trainability.numerics.backend.traits import Traits
-from trainability.numerics.batches import Rows
-from trainability.numerics.devices import moved
 from trainability.numerics.progress import Progress, silent
-from trainability.numerics.seeding import generators_in_use
+from trainability.numerics.random_numbers.batches import Rows
+from trainability.numerics.random_numbers.seeding import generators_in_use
+from trainability.numerics.runtime.devices import moved
 
 TRIAL_EXAMPLES = 7
 LEAST_CHUNK_BYTES = 2**25

@@ -26,8 +26,8 @@ from trainability.numerics.diagnostics.table import DiagnosticRow, Need, chosen_
 from trainability.numerics.diagnostics.units.findings import LayerProfile
 from trainability.numerics.diagnostics.units.layers import layer_profiles
 from trainability.numerics.progress import Progress, silent
-from trainability.numerics.seeding import seeded
-from trainability.numerics.thread_state import interruptible
+from trainability.numerics.random_numbers.seeding import seeded
+from trainability.numerics.runtime.thread_state import interruptible
 
 
 @interruptible

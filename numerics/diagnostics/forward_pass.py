@@ -5,21 +5,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainability.numerics.diagnostics.passes import Passes, shared
-from trainability.numerics.diagnostics.ranks.features import Features
+from trainability.numerics.diagnostics.ranks.features import FeatureCollector
 from trainability.numerics.diagnostics.table import Need
 from trainability.numerics.diagnostics.units.statistics import UnitStatistics
 
 
 @dataclass(frozen=True)
 class Collected:
-    features: Features
+    features: FeatureCollector
     units: UnitStatistics
 
 
 @shared
 def collectors(passes: Passes) -> Collected:
     """Still empty. Making them refuses a `layer` or a sample that will not do."""
-    return Collected(Features(passes), UnitStatistics(passes))
+    return Collected(FeatureCollector(passes), UnitStatistics(passes))
 
 
 @shared

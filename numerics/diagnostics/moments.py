@@ -20,9 +20,9 @@ from trainability.numerics.backend.task import ONE_BATCH_BYTES, Task
 from trainability.numerics.backend.tensors import squared_norm
 from trainability.numerics.backend.trial.additivity import NOT_A_MEAN, same_loss, vet_loss
 from trainability.numerics.backend.trial.sign import step_below_zero
-from trainability.numerics.batches import Rows
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.quantities import batch_second_moment
+from trainability.numerics.random_numbers.batches import Rows
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tracing.classification import Verdicts
 from trainability.numerics.backend.tracing.graph import Graph, Operation
 from trainability.numerics.backend.tracing.recorder import trace
-from trainability.numerics.batches import Rows
 from trainability.numerics.diagnostics.table import Need
 from trainability.numerics.diagnostics.units.selection import ChosenLayer
 from trainability.numerics.progress import Progress
+from trainability.numerics.random_numbers.batches import Rows
 
 Result = TypeVar("Result")
 TRIAL_ROWS = 2
@@ -67,6 +67,8 @@ class Traced:
 
 
 class Passes:
+    """One call of `diagnose`: its task and options, and the results that its diagnostics share."""
+
     def __init__(self, task: Task, options: DiagnoseOptions, needs: Need, progress: Progress) -> None:
         self.task, self.options, self.needs = task, options, needs
         self.results: dict[Callable[..., Any], Any] = {}
@@ -79,7 +81,7 @@ class Passes:
     def traced(self, rows: Rows) -> Traced:
         task, inputs = self.task, self.task.take(rows).inputs
         with task.model.running_as_written():
-            # The model as written may overwrite inputs that are only lent.
+            # The model as written may overwrite its inputs, and these may be the user's own memory.
             own = inputs.clone() if isinstance(inputs, Tensor) else inputs
             return Traced(
                 rows, inputs, trace(task.model.module, lambda: task.read_outputs(task.outputs(own)), self._verdicts)

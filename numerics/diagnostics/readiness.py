@@ -17,7 +17,7 @@ from trainability.numerics.backend.tensors import squared_norm
 from trainability.numerics.diagnostics.moments import Moments, moments
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.quantities import SCOPE_OF_READINESS, ratio, readiness_factors
-from trainability.numerics.thread_state import interruptible
+from trainability.numerics.runtime.thread_state import interruptible
 
 if TYPE_CHECKING:
     from pandas import DataFrame

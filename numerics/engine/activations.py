@@ -1,7 +1,7 @@
 """The table of activations. A new one needs a row here, and nothing else in the engine.
 
 A row's `value` and `slope` are written once, and run both on numpy arrays and, compiled, on SIMD vectors. Their first
-argument is the module of elementary functions for the one or the other: `elementary` or `simd.elementary`.
+argument is the module of elementary functions for the one or the other: `in_numpy.elementary` or `simd.elementary`.
 """
 
 import math

@@ -96,7 +96,7 @@ OptimizerName = Literal["adam", "sgd"]
 
 
 class Pacing(NamedTuple):
-    """A departure from the optimiser's own settings, for one short spell of learning without weight decay."""
+    """A departure from the optimiser's own settings, for a little training without weight decay."""
 
     factors: NDArray[np.float64]
     """Each step's size over the optimiser's."""

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from trainability.numerics.engine.in_numpy.passes import example_losses
 from trainability.numerics.engine.layout import Singles
 from trainability.numerics.engine.narrow.groups import Members, narrow_online_outputs
 from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, OptimizerSettings
-from trainability.numerics.engine.passes import example_losses
 from trainability.numerics.engine.reductions import fold_constant_inputs
 from trainability.numerics.engine.wide.learner import WideLearner
 from trainability.numerics.quantities import Floats

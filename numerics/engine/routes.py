@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainability.numerics.engine.compiling import is_compiled
+from trainability.numerics.engine.in_numpy.precision import refine
 from trainability.numerics.engine.layout import Singles
 from trainability.numerics.engine.narrow import kernels as narrow_kernels
 from trainability.numerics.engine.narrow.groups import narrow_rollouts
@@ -18,7 +19,6 @@ from trainability.numerics.engine.network import (
     OptimizerState,
     RolloutPlan,
 )
-from trainability.numerics.engine.precision import refine
 from trainability.numerics.engine.supervision import Constraints, Supervisor
 from trainability.numerics.engine.wide import rollout_kernels as wide_rollout_kernels
 from trainability.numerics.engine.wide.learner import WideLearner

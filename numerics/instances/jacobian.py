@@ -12,9 +12,9 @@ from trainability.numerics.backend.autograd_graph import gradient
 from trainability.numerics.backend.per_example.gram import require_own_gradients
 from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import tensors
-from trainability.numerics.batches import Rows
 from trainability.numerics.diagnostics.ranks.entk import entk
 from trainability.numerics.progress import Progress
+from trainability.numerics.random_numbers.batches import Rows
 
 KEPT_BYTES = 2**30
 

@@ -21,8 +21,8 @@ from trainability.numerics.backend.per_example.gram import MOST_ROWS
 from trainability.numerics.instances.jacobian import Jacobian
 from trainability.numerics.instances.lanczos import top_eigenvector
 from trainability.numerics.progress import Progress, silent
-from trainability.numerics.seeding import generators_in_use
-from trainability.numerics.thread_state import interruptible
+from trainability.numerics.random_numbers.seeding import generators_in_use
+from trainability.numerics.runtime.thread_state import interruptible
 
 MOST_OUTPUTS = 2**24
 SMALL_KERNEL = 512

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from trainability.numerics.engine.in_numpy.passes import Array, Forward, activation_derivative
 from trainability.numerics.engine.network import Architecture
-from trainability.numerics.engine.passes import Array, Forward, activation_derivative
 
 
 def eigenvalues(matrices: Array) -> Array:

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from trainability.numerics.arguments import horizons
-from trainability.numerics.batches import Rows, draw_batches
 from trainability.numerics.diagnostics.probe.perceptrons import probe_networks
+from trainability.numerics.engine.in_numpy.passes import with_bias_input
 from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, OptimizerSettings, RolloutPlan
 from trainability.numerics.engine.online import summarised_online_losses
-from trainability.numerics.engine.passes import with_bias_input
 from trainability.numerics.engine.reductions import fold_constant_inputs
 from trainability.numerics.engine.routes import rollout_losses
 from trainability.numerics.measuring.forecasting import forecast_columns, forecast_seed, plain_rollouts
@@ -27,6 +26,7 @@ from trainability.numerics.measuring.outcome import outcome_columns
 from trainability.numerics.measuring.settings import MeasuringSettings, ablation_sizes, rollout_seed, sampled_batches
 from trainability.numerics.measuring.stacked_diagnostics import Sample, StackedDiagnostics
 from trainability.numerics.quantities import Columns, Floats, relative_gain
+from trainability.numerics.random_numbers.batches import Rows, draw_batches
 from trainability.numerics.testbeds.tasks import TaskData, TaskStream, held_out_arrays
 from trainability.numerics.training.checkpoints import Checkpoints
 from trainability.numerics.training.perceptrons import as_module, as_vectors

@@ -2,12 +2,12 @@
 
 from trainability.numerics.arguments import horizons
 from trainability.numerics.diagnostics.forecast.design import TINY_PARAMETERS, design, usual_budget
-from trainability.numerics.diagnostics.forecast.perceptrons import forecast_networks, like_beside_like
+from trainability.numerics.diagnostics.forecast.perceptrons import forecast_networks, sorted_examples
 from trainability.numerics.engine.network import Architecture, Layers
 from trainability.numerics.engine.reductions import fold_constant_inputs
 from trainability.numerics.measuring.settings import MeasuringSettings
 from trainability.numerics.quantities import Columns
-from trainability.numerics.randomness import Purpose, derived_seed
+from trainability.numerics.random_numbers.randomness import Purpose, derived_seed
 from trainability.numerics.testbeds.tasks import TaskData
 
 
@@ -23,7 +23,7 @@ def plain_rollouts(settings: MeasuringSettings, parameters: int, run: int, task:
 def forecast_columns(
     settings: MeasuringSettings, network: Architecture, layers: Layers, held_out: TaskData, seed: int
 ) -> Columns:
-    order, steps = like_beside_like(network, *held_out), horizons(settings.steps)
+    order, steps = sorted_examples(network, *held_out), horizons(settings.steps)
     plan = design(order, steps, settings.batch_size, usual_budget(network.parameter_count, compiled=True), seed)
     gains = forecast_networks(*fold_constant_inputs(network, layers, held_out.table), plan, settings.lr)
     return {f"forecast_{k}": each for k, each in gains.items()}

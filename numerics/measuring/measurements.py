@@ -1,4 +1,4 @@
-"""What a measurer returns, and which diagnostics it owes."""
+"""What a measurer returns, and which diagnostics it must measure."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass

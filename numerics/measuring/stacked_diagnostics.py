@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainability.numerics import quantities
+from trainability.numerics.engine.in_numpy.passes import Array, activation_derivative, backward, example_losses, forward
 from trainability.numerics.engine.network import Architecture, Layers
-from trainability.numerics.engine.passes import Array, activation_derivative, backward, example_losses, forward
 from trainability.numerics.measuring.curvature import Hessians, eigenvalues
 from trainability.numerics.quantities import Columns
 from trainability.numerics.spectra import effective_rank_of_spectrum, energy_rank_of_spectrum

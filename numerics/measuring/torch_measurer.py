@@ -16,11 +16,9 @@ from trainability.numerics.backend.descent.optimizers import UpdateRule
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.losses.recognition import LossLike, make_objective
 from trainability.numerics.backend.task import NotFinite
-from trainability.numerics.batches import Rows
-from trainability.numerics.devices import usable_device
 from trainability.numerics.diagnostics.diagnose import diagnose
 from trainability.numerics.diagnostics.forecast.any_model import forecast_task
-from trainability.numerics.diagnostics.gain import k_step_gain
+from trainability.numerics.diagnostics.gains.measure import k_step_gain
 from trainability.numerics.diagnostics.probe.any_model import probe_task
 from trainability.numerics.diagnostics.probe.design import probe_plan
 from trainability.numerics.diagnostics.readiness import readiness
@@ -37,7 +35,9 @@ from trainability.numerics.measuring.measurements import (
 from trainability.numerics.measuring.outcome import OUTCOME_COLUMNS, outcome_columns
 from trainability.numerics.measuring.settings import MeasuringSettings, ablation_sizes, rollout_seed, sampling
 from trainability.numerics.quantities import Columns, Floats
-from trainability.numerics.threads import one_thread
+from trainability.numerics.random_numbers.batches import Rows
+from trainability.numerics.runtime.devices import usable_device
+from trainability.numerics.runtime.threads import one_thread
 from trainability.numerics.training.checkpoints import Checkpoint, Checkpoints
 
 _EXPLODED = 1e6

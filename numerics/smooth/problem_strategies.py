@@ -7,7 +7,7 @@ from typing import Any, TypedDict, Unpack
 from hypothesis import strategies as st
 
 from trainability.numerics.arguments import non_negative, whole_number
-from trainability.numerics.choices import SEEDS, choose, drawn_by
+from trainability.numerics.random_numbers.choices import SEEDS, choose, drawn_by
 from trainability.numerics.smooth.problems import (
     LeastSquares,
     LogisticRegression,

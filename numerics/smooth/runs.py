@@ -27,7 +27,7 @@ class Method:
     """Whether each step takes η = R/β, with R at its own iterate."""
 
 
-class Runs(NamedTuple):
+class RunExpectations(NamedTuple):
     expected_loss: float
     least_readiness: float
     """Over every iterate from which a step is taken."""
@@ -35,7 +35,9 @@ class Runs(NamedTuple):
     """How far from θ any run gets."""
 
 
-def every_run(problem: Problem, batch_size: int | None, method: Method, lr: float, smoothness: float) -> Runs:
+def every_run(
+    problem: Problem, batch_size: int | None, method: Method, lr: float, smoothness: float
+) -> RunExpectations:
     """The runs branch at each step, one branch for each batch, and a row of `points` is one of them."""
     shares, chances = batches(len(problem.inputs), batch_size)
     start, least, reach = problem.parameters, math.inf, 0.0
@@ -51,7 +53,7 @@ def every_run(problem: Problem, batch_size: int | None, method: Method, lr: floa
         points, buffers = (points[:, None] - sizes * moves).reshape(-1, start.size), buffers.reshape(-1, start.size)
         weights, losses = np.outer(weights, chances).ravel(), problem.losses(points).mean(axis=-1)
         least, reach = min(least, readiness.min()), np.maximum(reach, np.square(points - start).sum(axis=1).max())
-    return Runs(float(weights @ losses), float(least), math.sqrt(reach))
+    return RunExpectations(float(weights @ losses), float(least), math.sqrt(reach))
 
 
 def factors(losses: Floats, gradients: Floats, batch_size: int | None) -> ReadinessFactors:

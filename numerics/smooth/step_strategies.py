@@ -10,7 +10,7 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from trainability.numerics.arguments import non_negative, one_of, whole_number
-from trainability.numerics.choices import choose, drawn_by
+from trainability.numerics.random_numbers.choices import choose, drawn_by
 from trainability.numerics.smooth.methods import BUFFERS, PRECONDITIONERS
 from trainability.numerics.smooth.problem_strategies import sizes, smooth_problems
 from trainability.numerics.smooth.problems import Problem

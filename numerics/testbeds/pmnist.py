@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainability.numerics.engine.network import ExampleTable
-from trainability.numerics.randomness import Purpose, generator
+from trainability.numerics.random_numbers.randomness import Purpose, generator
 from trainability.numerics.testbeds.mnist.files import Images
 from trainability.numerics.testbeds.mnist.source import identify, load_images
 from trainability.numerics.testbeds.tasks import DataSource, Location, TaskData, TaskSettings, Testbed

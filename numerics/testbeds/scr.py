@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
 from trainability.numerics.engine.network import ExampleTable
-from trainability.numerics.randomness import Purpose, generator
+from trainability.numerics.random_numbers.randomness import Purpose, generator
 from trainability.numerics.testbeds.tasks import DataSource, Location, TaskData, TaskSettings, Testbed
 
 THRESHOLD_SHARE = 0.7

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from trainability.numerics.engine.in_numpy.passes import example_losses
 from trainability.numerics.engine.network import Architecture, OptimizerSettings, OptimizerState, join
-from trainability.numerics.engine.passes import example_losses
 from trainability.numerics.engine.routes import Learners, start_learners
 from trainability.numerics.engine.supervision import Supervisor
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.quantities import Columns
-from trainability.numerics.randomness import Purpose, generator
+from trainability.numerics.random_numbers.randomness import Purpose, generator
 from trainability.numerics.testbeds.tasks import TaskData, TaskStream
 from trainability.numerics.training.checkpoints import Checkpoint, Checkpoints, State, TrainedRun
 from trainability.numerics.training.learners.on_engine import EngineTreatments

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainability.numerics.diagnostics.gain import k_step_gain
+from trainability.numerics.diagnostics.gains.measure import k_step_gain
 from trainability.paper_checks.audit.pairs import Pair
 from trainability.paper_checks.user_metric import Metric, evaluate_metric
 

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.diagnostics.ranks.entk import entk_matrix
 from trainability.numerics.instances.stalling import stalling_labels
-from trainability.numerics.threads import one_thread
+from trainability.numerics.runtime.threads import one_thread
 from trainability.paper_checks.audit import checkpoint_pairs
 from trainability.paper_checks.audit.recipes import SPACES, PairRecipe
-from trainability.paper_checks.audit.starts import Start, build_start, normal
+from trainability.paper_checks.audit.starts import StartingNetwork, build_start, normal
 
 
 class LabelledInputs(NamedTuple):
@@ -84,7 +84,7 @@ def build_pair(recipe: PairRecipe) -> Pair | None:
 class _Kernel:
     """The eNTK's spectrum, and the outputs that labels are measured from."""
 
-    def __init__(self, start: Start, generator: torch.Generator) -> None:
+    def __init__(self, start: StartingNetwork, generator: torch.Generator) -> None:
         self.values, self.vectors = torch.linalg.eigh(entk_matrix(start.model, start.inputs))
         self.largest = self.values[-1].item()
         self.outputs = start.model(start.inputs).detach()
@@ -97,7 +97,9 @@ class _Kernel:
         return residual / residual.square().mean().sqrt()
 
 
-def _labels(recipe: PairRecipe, start: Start, kernel: _Kernel) -> tuple[LabelledInputs, LabelledInputs, float]:
+def _labels(
+    recipe: PairRecipe, start: StartingNetwork, kernel: _Kernel
+) -> tuple[LabelledInputs, LabelledInputs, float]:
     """Labels that the checkpoint can learn and labels that stall it, with the same inputs and the same loss.
 
     η stays below n/(2λ_max), the step that would remove the strongest residual exactly.
@@ -114,7 +116,7 @@ def _labels(recipe: PairRecipe, start: Start, kernel: _Kernel) -> tuple[Labelled
     return LabelledInputs(start.inputs, learnable), LabelledInputs(start.inputs, stalled), lr
 
 
-def _noise(recipe: PairRecipe, start: Start, kernel: _Kernel) -> tuple[LabelledInputs, LabelledInputs, float]:
+def _noise(recipe: PairRecipe, start: StartingNetwork, kernel: _Kernel) -> tuple[LabelledInputs, LabelledInputs, float]:
     """Two tasks with the same loss at every θ, so that full-batch descent cannot tell them apart.
 
     Each input comes twice, and as many zero inputs follow, which have no gradient. Label errors of ±contrast, which
@@ -131,7 +133,9 @@ def _noise(recipe: PairRecipe, start: Start, kernel: _Kernel) -> tuple[LabelledI
     return LabelledInputs(inputs, quiet), LabelledInputs(inputs, noisy), lr
 
 
-def _curvature(recipe: PairRecipe, start: Start, kernel: _Kernel) -> tuple[LabelledInputs, LabelledInputs, float]:
+def _curvature(
+    recipe: PairRecipe, start: StartingNetwork, kernel: _Kernel
+) -> tuple[LabelledInputs, LabelledInputs, float]:
     """Two tasks with the same loss and the same gradient for every example, and an eNTK contrast² times larger.
 
     The network is homogeneous, so multiplying the inputs and dividing the residuals by `contrast` keeps each gradient.
@@ -148,7 +152,7 @@ def _curvature(recipe: PairRecipe, start: Start, kernel: _Kernel) -> tuple[Label
     return stretched(1), stretched(recipe.contrast), recipe.pace * len(inputs) / (2 * kernel.largest)
 
 
-def _scale(recipe: PairRecipe, start: Start, kernel: _Kernel) -> tuple[LabelledInputs, LabelledInputs, float]:
+def _scale(recipe: PairRecipe, start: StartingNetwork, kernel: _Kernel) -> tuple[LabelledInputs, LabelledInputs, float]:
     """y and contrast·y. The first step from a zero head moves the head alone, in proportion to y, so G₁ is the same."""
     labels, lr = kernel.learnable(spread=5), recipe.pace * len(start.inputs) / (2 * kernel.largest)
     return LabelledInputs(start.inputs, labels), LabelledInputs(start.inputs, recipe.contrast * labels), lr

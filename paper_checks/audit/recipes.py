@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from hypothesis.strategies import DrawFn, SearchStrategy
 
 from trainability.constructions.deep import RANGES
 from trainability.constructions.families import DEAD, FAMILIES, STUCK_FAMILIES
-from trainability.numerics.choices import SEEDS, choose, drawn_by
+from trainability.numerics.engine.activations import ACTIVATIONS
+from trainability.numerics.engine.in_numpy import elementary
+from trainability.numerics.random_numbers.choices import SEEDS, choose, drawn_by
 
 Pick = Callable[[Sequence[Any]], Any]
 _ORDINARY = ("random", "trained")
@@ -54,7 +57,7 @@ class Space:
     sources: Sequence[str] = (*STUCK_FAMILIES, "deep", *_ORDINARY)
 
 
-_ZERO_AT_ZERO = tuple(name for name in RANGES if name != "sigmoid")
+_ZERO_AT_ZERO = tuple(name for name in RANGES if ACTIVATIONS[name].value(elementary, np.zeros(1)) == 0)
 _HOMOGENEOUS = ("relu", "leaky_relu")
 _live_and_dead = partial(
     Space, ("relu", "tanh"), ("mse",), rollouts=8, target="outcome", sources=(DEAD.name, *_ORDINARY)

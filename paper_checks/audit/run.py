@@ -10,7 +10,7 @@ from pathlib import Path
 from trainability.numerics.arguments import one_of, whole_number
 from trainability.numerics.files.folders import require_empty
 from trainability.numerics.progress import Progress, silent
-from trainability.numerics.thread_state import interruptible
+from trainability.numerics.runtime.thread_state import interruptible
 from trainability.paper_checks.audit.judging import (
     PairScores,
     decisive,
@@ -70,7 +70,7 @@ def audit(
     verdicts: dict[str, AuditVerdict] = {}
     with small_work():
         for kind in wanted:
-            trial = _Trial(metric, kind, seed, examples)
+            trial = _Attempt(metric, kind, seed, examples)
             verdicts[kind] = trial.run(lambda share: progress("audit", len(verdicts) + share, len(wanted)))
     result = Audit(metric_name(function), seed, verdicts, target)
     if out is not None:
@@ -89,7 +89,7 @@ def _chosen_kinds(target: str, kinds: str | Iterable[str] | None) -> list[str]:
     return [kind for kind in offered if kind in named]
 
 
-class _Trial:
+class _Attempt:
     """One metric against the pairs of one kind."""
 
     def __init__(self, metric: Metric | str, kind: str, seed: int, examples: int) -> None:

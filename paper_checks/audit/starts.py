@@ -15,7 +15,7 @@ _DIMENSION, _WIDTH = 2, 4
 _TRAINING_STEPS, _TRAINING_LR = 30, 0.05
 
 
-class Start(NamedTuple):
+class StartingNetwork(NamedTuple):
     """The network and the inputs that both cases of a pair start from."""
 
     model: nn.Sequential
@@ -24,12 +24,12 @@ class Start(NamedTuple):
     """A construction's own labels."""
 
 
-def build_start(recipe: PairRecipe, generator: torch.Generator) -> Start:
+def build_start(recipe: PairRecipe, generator: torch.Generator) -> StartingNetwork:
     source, activation, loss = recipe.origin
     if source not in ("random", "trained"):
         family = "balanced" if source == "deep" else source
         made = counterexample(family, recipe.size, loss, seed=recipe.seed, depth=recipe.depth, activation=activation)
-        return Start(made.model, made.inputs, made.labels)
+        return StartingNetwork(made.model, made.inputs, made.labels)
     sizes = [_DIMENSION, *[_WIDTH] * recipe.depth, 1]
     weights = [normal(generator, after, before) * math.sqrt(2 / before) for before, after in pairwise(sizes)]
     # With more examples than parameters, some labels are sure to stall the network.
@@ -37,7 +37,7 @@ def build_start(recipe: PairRecipe, generator: torch.Generator) -> Start:
     model, inputs = network(weights, activation), normal(generator, spare + recipe.size, _DIMENSION)
     if source == "trained":
         _train(model, inputs, torch.sin(inputs @ normal(generator, _DIMENSION, 1)))
-    return Start(model, inputs, None)
+    return StartingNetwork(model, inputs, None)
 
 
 def normal(generator: torch.Generator, *shape: int) -> Tensor:

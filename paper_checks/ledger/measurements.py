@@ -8,16 +8,16 @@ from torch import Tensor
 from trainability.constructions.deep import RANGES
 from trainability.constructions.families import STUCK_FAMILIES
 from trainability.numerics.diagnostics.diagnose import diagnose
-from trainability.numerics.diagnostics.gain import k_step_gain
+from trainability.numerics.diagnostics.gains.measure import k_step_gain
 from trainability.numerics.diagnostics.readiness import readiness
 from trainability.numerics.instances.counterexample import counterexample
 from trainability.numerics.instances.random_starts import Start, first_step_gains, share_interval
 from trainability.numerics.instances.storage import Counterexample
 from trainability.numerics.instances.stuck_network import stuck_network
+from trainability.numerics.runtime.threads import one_thread
 from trainability.numerics.spectra import effective_rank
 from trainability.numerics.testbeds.mnist.files import read_images
 from trainability.numerics.testbeds.mnist.source import SAMPLE
-from trainability.numerics.threads import one_thread
 from trainability.paper_checks.ledger.results import Evidence
 
 STEP_SIZE, NO_GAIN = 0.1, 1e-12

@@ -57,7 +57,7 @@ def verify(
         with _ONE_AT_A_TIME:
             checked.append(empirical.get(name) or judge(CLAIMS[name], SUPPORT[name]()))
     if page:
-        from trainability.paper_checks.report.verify_page import write_verify_page
+        from trainability.paper_checks.ledger.page.verify_page import write_verify_page
 
         write_verify_page(page, checked, None, results)
     return checked

@@ -1,1 +1,1 @@
-"""Self-contained HTML pages, for `verify --report` and for each results folder."""
+"""What the self-contained HTML pages share: their templates, their typesetting, and where they may be written."""

@@ -11,7 +11,7 @@ from trainability.paper_checks.study.execution.experiment import new_experiment,
 from trainability.paper_checks.study.execution.setup import engine_setup, open_stream
 from trainability.paper_checks.study.execution.stored_runs import StoredRuns
 from trainability.paper_checks.study.reporting.results import Results
-from trainability.paper_checks.study.scheduling.crew import Crew
+from trainability.paper_checks.study.scheduling.job_runner import JobRunner
 from trainability.paper_checks.study.settings.presets import choose_settings, given_settings
 from trainability.paper_checks.study.storage.folder import Folder
 
@@ -67,7 +67,7 @@ def bench(
     else:
         stored = (source.experiment.preset, source.experiment.settings) if source else None
         preset, chosen = choose_settings(testbed, preset, given, stored)
-    crew = Crew(workers, scheduler, device, progress, announce)
+    runner = JobRunner(workers, scheduler, device, progress, announce)
     remedies = remedies_of(chosen, given, held or (source.experiment if source else None))
     setup = engine_setup(chosen, open_stream(chosen, preset, data_dir), device, remedies)
-    return run_study(folder, setup, new_experiment(preset, setup, device), source, metrics, crew, figures=figures)
+    return run_study(folder, setup, new_experiment(preset, setup, device), source, metrics, runner, figures=figures)

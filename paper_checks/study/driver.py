@@ -13,7 +13,7 @@ from trainability.paper_checks.study.execution.stored_runs import StoredRuns
 from trainability.paper_checks.study.reporting.outputs import write_outputs
 from trainability.paper_checks.study.reporting.results import Results, load_results
 from trainability.paper_checks.study.reporting.tables import failure_note
-from trainability.paper_checks.study.scheduling.crew import MAIN, TUNING, Crew
+from trainability.paper_checks.study.scheduling.job_runner import MAIN, TUNING, JobRunner
 from trainability.paper_checks.study.scoring.summary import summarise
 from trainability.paper_checks.study.scoring.tuning import trials_of
 from trainability.paper_checks.study.settings.flat import Settings
@@ -39,7 +39,7 @@ def run_study(
     wanted: Experiment,
     source: StoredRuns | None,
     metrics: Metrics,
-    crew: Crew,
+    runner: JobRunner,
     *,
     figures: bool,
 ) -> Results:
@@ -61,7 +61,7 @@ def run_study(
                     check_can_resume(held, wanted)
                 return jobs
 
-            crew.run(label, checked, setup, setup.user_code(), timed=setup.estimate_seconds is not None)
+            runner.run(label, checked, setup, setup.user_code(), timed=setup.estimate_seconds is not None)
 
         run(TUNING, work.trials)
         trials = trials_of(folder, held)
@@ -70,7 +70,7 @@ def run_study(
         for metric in own_metrics:
             from trainability.paper_checks.study.execution.metric_jobs import MetricWork
 
-            MetricWork(folder, setup, metric).run(crew)
+            MetricWork(folder, setup, metric).run(runner)
         study = gather(folder, held.settings, setup.loss_name)
         columns, reports, unfinished = finished_metrics(folder, held.settings)
         for name in unfinished:

@@ -21,7 +21,7 @@ from trainability.paper_checks.study.execution.own_setup import own_setup
 from trainability.paper_checks.study.execution.setup import require_job_fits
 from trainability.paper_checks.study.execution.stored_runs import StoredRuns
 from trainability.paper_checks.study.reporting.results import Results
-from trainability.paper_checks.study.scheduling.crew import Crew
+from trainability.paper_checks.study.scheduling.job_runner import JobRunner
 from trainability.paper_checks.study.settings.flat import OWN
 from trainability.paper_checks.study.settings.own import fitted_to_held_out, own_settings
 from trainability.paper_checks.study.settings.presets import given_settings
@@ -91,20 +91,20 @@ def study(
     training: TrainedBy = "saved" if saved else "function" if train else "ours"
     shape = (len(saved), len(saved[0])) if saved else None
     chosen = own_settings(given, stored.settings if stored else None, training, shape, measures=held_out is not None)
-    crew = Crew(workers, scheduler, device, progress, None)
+    runner = JobRunner(workers, scheduler, device, progress, None)
 
     functions: dict[str, Any] = {"make_model": make_model, "loss": loss, "train": train, "optimizer": optimizer}
     code = OwnCode(make_model, tasks, held_out, loss, chosen.seed, device)
     trial = partial(
         survey, replace(code, device="cpu"), chosen.runs, chosen.held_out_tasks, tasks_are_data=training == "ours"
     )
-    found = crew.call(trial, [make_model, tasks, held_out, loss])
+    found = runner.call(trial, [make_model, tasks, held_out, loss])
     chosen = fitted_to_held_out(chosen, given, found.held_out_sizes)
     require_job_fits({"the number of checkpoints": 3 * found.state_bytes * chosen.checkpoint_count})
     remedies = remedies_of(chosen, given, stored)
     setup = own_setup(chosen, remedies, replace(code, same_model=found.same_model), optimizer, train, saved)
 
-    # Data is known by its sketches. What cannot be sketched is known by its code.
+    # Data is recognised by a few numbers made from it, and any other kind of task by its code.
     functions |= {"tasks": tasks if train else None, "checkpoints": [*map(checksums, saved)] if saved else None}
     own = OwnRecord(
         found.model_name,
@@ -115,7 +115,7 @@ def study(
         Fingerprint(tasks).hex,
         found.sketches,
     )
-    return run_study(folder, setup, new_experiment(OWN, setup, device, own), source, metrics, crew, figures=figures)
+    return run_study(folder, setup, new_experiment(OWN, setup, device, own), source, metrics, runner, figures=figures)
 
 
 def _check_functions(make_model: Any, tasks: Any, held_out: Any, train: Any, checkpoints: Any) -> None:

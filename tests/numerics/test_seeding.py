@@ -3,7 +3,7 @@ import torch
 from torch import distributions, nn
 from torch.nn import functional as F
 
-from trainability.numerics.seeding import seeded
+from trainability.numerics.random_numbers.seeding import seeded
 
 X = torch.linspace(0.1, 0.9, 40).view(1, 2, 5, 4)
 

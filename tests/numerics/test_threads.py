@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from trainability.numerics.threads import one_thread
+from trainability.numerics.runtime.threads import one_thread
 
 
 def test_only_the_calling_thread_is_limited():

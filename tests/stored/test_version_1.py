@@ -76,7 +76,7 @@ def zero_the_end(path, count):
 
 
 def test_a_finished_folder_is_upgraded_without_computing_anything(folder, monkeypatch):
-    monkeypatch.setattr("trainability.paper_checks.study.scheduling.crew.run_jobs", pytest.fail)
+    monkeypatch.setattr("trainability.paper_checks.study.scheduling.job_runner.run_jobs", pytest.fail)
     results = resume(folder)
     assert (results.summary["format_version"], f"{results.accuracy['frozen_fraction'][1]}") == (2, "not measured")
     for name, values in columns(STORED / "results/results.csv").items():
@@ -90,7 +90,7 @@ def test_an_interrupted_upgrade_carries_on(folder, monkeypatch):
     resume(folder)
     for name in ("experiment.json", "runs/none-1.safetensors", "metrics/output_size/none-1-0.safetensors"):
         shutil.copy(STORED / "results" / name, folder / name)
-    monkeypatch.setattr("trainability.paper_checks.study.scheduling.crew.run_jobs", pytest.fail)
+    monkeypatch.setattr("trainability.paper_checks.study.scheduling.job_runner.run_jobs", pytest.fail)
     resume(folder)
 
 

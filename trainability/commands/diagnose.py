@@ -57,12 +57,12 @@ def command(
     """Rank checkpoints of your own model by how well they learn your data."""
     from torch.nn.parameter import is_lazy
 
-    from trainability.numerics.devices import usable_device
     from trainability.numerics.diagnostics.diagnose import diagnose
     from trainability.numerics.diagnostics.plasticity.experiment import Budget
     from trainability.numerics.diagnostics.plasticity.measure import plasticity_of_each
     from trainability.numerics.files.checkpoints import load_checkpoint
     from trainability.numerics.files.datasets import load_data
+    from trainability.numerics.runtime.devices import usable_device
 
     rank_by = rank_by or (diagnostic or [PLASTICITY])[0]
     usual = [row.name for row in chosen_diagnostics(None, lr)]
@@ -136,7 +136,7 @@ def _build(factory: Any, reference: str, seed: int) -> "nn.Module":
     from torch import nn
 
     from trainability.numerics.backend.model.copying.copier import Copier, State
-    from trainability.numerics.seeding import seeded
+    from trainability.numerics.random_numbers.seeding import seeded
 
     try:
         with seeded(seed):

@@ -43,7 +43,7 @@ def command(
     page = None if report is None else checked_destination(report)
     checked, small_run = (_check(claims, results), None) if claims else _check_all(results)
     if page:
-        from trainability.paper_checks.report.verify_page import write_verify_page
+        from trainability.paper_checks.ledger.page.verify_page import write_verify_page
 
         write_verify_page(page, checked, small_run, results)
     if as_json:

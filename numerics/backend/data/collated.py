@@ -13,7 +13,7 @@ import torch
 from trainability.numerics.backend.data.batch import Batch, Splitter
 from trainability.numerics.backend.data.stacked import require_stream_fits
 from trainability.numerics.backend.tensors import map_tensors, nbytes, tensors
-from trainability.numerics.batches import Rows
+from trainability.numerics.random_numbers.batches import Rows
 
 MOST_CACHED_BYTES = 2**28
 

@@ -15,7 +15,7 @@ from trainability.numerics.backend.data.batch import Batch, Splitter
 from trainability.numerics.backend.data.collated import MOST_CACHED_BYTES, Collated, SpooledItems
 from trainability.numerics.backend.data.stacked import Indexed, InMemory, Spooled, copied
 from trainability.numerics.backend.tensors import is_graph, leaves, nbytes
-from trainability.numerics.batches import Rows
+from trainability.numerics.random_numbers.batches import Rows
 
 
 class Examples(Protocol):

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from trainability.numerics.backend.data.batch import Batch, Splitter, as_tensor
 from trainability.numerics.backend.tensors import leaves, map_leaves, nbytes, tensors, with_tensors
-from trainability.numerics.batches import Rows
+from trainability.numerics.random_numbers.batches import Rows
 
 MOST_STREAMED_BYTES = 2**34
 MOST_STREAMED_EXAMPLES = 10**8

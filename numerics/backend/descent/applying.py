@@ -5,7 +5,7 @@ from torch import Tensor
 
 from trainability.numerics.backend.model.functional import Weights
 from trainability.numerics.backend.model.hooks import GradientHooks
-from trainability.numerics.seeding import intercepting
+from trainability.numerics.random_numbers.seeding import intercepting
 
 
 @torch.no_grad()

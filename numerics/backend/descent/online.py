@@ -11,9 +11,9 @@ from trainability.numerics.backend.descent.rollouts import batch_gradient
 from trainability.numerics.backend.model.functional import Weights
 from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import all_finite
-from trainability.numerics.batches import Rows
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.quantities import Floats
+from trainability.numerics.random_numbers.batches import Rows
 
 
 def online_losses(task: Task, rule: UpdateRule, batches: Rows, seed: int, progress: Progress = silent) -> Floats:
@@ -24,7 +24,7 @@ def online_losses(task: Task, rule: UpdateRule, batches: Rows, seed: int, progre
 
     def gradient(index: int) -> tuple[Tensor, Weights]:
         loss, parts = batch_gradient(task, weights, batches[index])
-        if math.isnan(losses[index]):  # A line search asks again, further on.
+        if math.isnan(losses[index]):  # A line search evaluates the loss again, at other weights.
             losses[index] = loss.item()
         return loss, parts
 
@@ -34,7 +34,7 @@ def online_losses(task: Task, rule: UpdateRule, batches: Rows, seed: int, progre
             try:
                 step(partial(gradient, index))
             except (RuntimeError, ValueError):
-                if all_finite(weights):  # Otherwise the loss has only refused NaN.
+                if all_finite(weights):  # Otherwise the weights have diverged, and the loss raised on their NaN.
                     raise
             if not math.isfinite(losses[index]):
                 break

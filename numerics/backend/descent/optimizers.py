@@ -14,7 +14,7 @@ from trainability.numerics.backend.descent.optimizer_state import clear, fuse, m
 from trainability.numerics.backend.model.copying.copier import Copier, State
 from trainability.numerics.backend.model.functional import FunctionalModel, Weights
 from trainability.numerics.backend.model.hooks import GradientHooks, has_step_hooks, wrap_step_hooks
-from trainability.numerics.seeding import intercepting, self_intercepting
+from trainability.numerics.random_numbers.seeding import intercepting, self_intercepting
 
 DEFAULT_LR = 1e-3
 OptimizerLike = optim.Optimizer | Callable[..., optim.Optimizer]

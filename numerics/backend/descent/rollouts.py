@@ -28,8 +28,8 @@ from trainability.numerics.backend.tensors import (
     select_rows,
 )
 from trainability.numerics.backend.vmap_rules.batching import Batching, Branches
-from trainability.numerics.batches import Rows
 from trainability.numerics.progress import Progress
+from trainability.numerics.random_numbers.batches import Rows
 
 LEAST_STACK = 3
 """Fewer rollouts than this run faster one by one."""

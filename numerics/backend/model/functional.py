@@ -15,7 +15,7 @@ from trainability.numerics.backend.model.copying.hook_state import hook_state
 from trainability.numerics.backend.model.hooks import GradientHooks, gradient_hooks
 from trainability.numerics.backend.model.kernels import NoFastPath, has_fast_path
 from trainability.numerics.backend.tensors import all_finite, map_tensors, nbytes
-from trainability.numerics.seeding import Generators, intercept, seeded, self_intercepting
+from trainability.numerics.random_numbers.seeding import PrivateGenerators, intercept, seeded, self_intercepting
 
 Weights = dict[str, Tensor]
 _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout)
@@ -26,12 +26,12 @@ class ModelError(ValueError, RuntimeError):
 
 
 class FunctionalModel:
-    """Made by `isolation.borrowed`. Its modules and tensors are copies, which may be changed and hooked freely."""
+    """Made by `isolation.private_copy`. Its modules and tensors are copies, which may be changed and hooked freely."""
 
     def __init__(
         self,
         original: nn.Module,
-        generators: Generators,
+        generators: PrivateGenerators,
         *,
         train: bool,
         dtype: torch.dtype | None,
@@ -105,7 +105,7 @@ class FunctionalModel:
         hooks = {name: gradient_hooks(self.originals[name], weight) for name, weight in self.weights.items()}
         return {name: each for name, each in hooks.items() if any(each)}
 
-    def seeded(self, seed: int) -> AbstractContextManager[Generators]:
+    def seeded(self, seed: int) -> AbstractContextManager[PrivateGenerators]:
         return seeded(seed, intercept=self._intercepts)
 
     def _check_parameters(self) -> None:

@@ -11,12 +11,12 @@ from trainability.numerics.backend.model.copying import internals
 from trainability.numerics.backend.model.functional import FunctionalModel
 from trainability.numerics.backend.model.kernels import plain_kernels
 from trainability.numerics.backend.model.precision import full_precision
-from trainability.numerics.function_transforms import no_fallback_warnings
-from trainability.numerics.seeding import intercept, seeded
+from trainability.numerics.random_numbers.seeding import intercept, seeded
+from trainability.numerics.runtime.function_transforms import no_fallback_warnings
 
 
 @contextmanager
-def borrowed(
+def private_copy(
     model: nn.Module,
     *,
     train: bool = False,

@@ -14,7 +14,7 @@ from trainability.numerics.backend.vmap_rules.recurrent import LAYERS, unrolled
 
 
 class NoFastPath(TorchFunctionMode):
-    """Without gradients, a transformer takes a path that gives padded positions other values. Any mode bars it."""
+    """Any mode turns off the path that a transformer takes without gradients, which changes padded positions."""
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return func(*args, **(kwargs or {}))

@@ -21,8 +21,8 @@ from trainability.numerics.backend.per_example.recordings import ExampleGradient
 from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import all_finite, concatenated, form, map_tensors, nbytes, tensors
 from trainability.numerics.backend.vmap_rules.batching import Branches
-from trainability.numerics.batches import Rows
-from trainability.numerics.function_transforms import is_mapped
+from trainability.numerics.random_numbers.batches import Rows
+from trainability.numerics.runtime.function_transforms import is_mapped
 
 Scalars = Callable[[Any, Any], Tensor]
 """From a batch's outputs and labels, a vector of quantities, each summed over the examples."""
@@ -45,7 +45,7 @@ class PerExample:
         `like` has already tried the routes on this task, which saves trying them again.
         """
         self._task, self._scalars, traits = task, scalars, task.traits
-        self._rehearsal: Recording | None
+        self._trial_gradients: Recording | None
         self._example_bytes: float
         self._check_on_batch = of_loss or (task.examples.stacked and traits.batch_first)
         self._memory: float = 2 * task.chunk_bytes()
@@ -56,10 +56,10 @@ class PerExample:
             elif traits.batch_first or task.objective.opaque:
                 self._routes.insert(0, self._mapped)
         if like is None:
-            self._rehearse()
+            self._try_routes()
         else:
             del self._routes[: -len(like._routes)]
-            self._rehearsal, self._example_bytes = like._rehearsal, like._example_bytes
+            self._trial_gradients, self._example_bytes = like._trial_gradients, like._example_bytes
 
     @property
     def is_batched(self) -> bool:
@@ -92,20 +92,22 @@ class PerExample:
             if len(self._routes) == 1:
                 raise
         del self._routes[0]
-        self._rehearse()
+        self._try_routes()
         return None
 
     def stored_bytes(self, scalars: int) -> dict[str, float]:
         """What the result holds of one example, for each weight, if this many scalars are differentiated."""
-        rehearsal = self._rehearsal or self._routes[0](self._task.trial_rows, self._task.model.weights, self._mixed)[0]
+        trial = (
+            self._trial_gradients or self._routes[0](self._task.trial_rows, self._task.model.weights, self._mixed)[0]
+        )
         return {
-            name: sum(use.kept_bytes + scalars * nbytes(use.signals) for use in uses) / rehearsal.examples
-            for name, uses in rehearsal.uses.items()
+            name: sum(use.kept_bytes + scalars * nbytes(use.signals) for use in uses) / trial.examples
+            for name, uses in trial.uses.items()
         }
 
-    def _rehearse(self) -> None:
+    def _try_routes(self) -> None:
         """Settle on a route, and learn how much memory it takes."""
-        self._rehearsal = None
+        self._trial_gradients = None
         if self._routes[0] == self._rowwise:
             self._example_bytes = 2 * self._task.traits.example_bytes
             return
@@ -129,10 +131,10 @@ class PerExample:
         return (values * torch.arange(1, len(values) + 1, device=values.device)).sum()[None]
 
     def _matches_autograd(self) -> bool:
-        # The largest example comes first, as the rehearsal's first recording sets the size of a chunk.
+        # The largest example comes first, as the trial's first recording sets the size of a chunk.
         task, weights, rows = self._task, self._task.model.weights, self._task.trial_rows[[-1, 0]]
         found = ExampleGradients(self._routes[0](rows, weights, self._mixed))
-        self._rehearsal = found.recordings[0]
+        self._trial_gradients = found.recordings[0]
         batches = [task.take(rows)] if self._check_on_batch else task.singles(rows)
         expected = gradient(torch.cat([self._mixed(task.outputs(x), y) for x, y in batches]).sum(), weights)
         scale = gap = 0.0

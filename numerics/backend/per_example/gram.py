@@ -14,8 +14,8 @@ from trainability.numerics.backend.per_example.inner_products import FLOPS_PER_E
 from trainability.numerics.backend.per_example.recordings import SAFE_SQUARES, ExampleGradients, Recording
 from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import map_tensors, widen
-from trainability.numerics.batches import Rows
 from trainability.numerics.progress import Progress
+from trainability.numerics.random_numbers.batches import Rows
 
 MOST_ROWS = 16_384
 SWEEP_BYTES = 2**30

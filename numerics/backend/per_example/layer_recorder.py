@@ -19,7 +19,7 @@ from torch.nn import functional
 from trainability.numerics.backend.model.functional import Weights
 from trainability.numerics.backend.per_example.factors import Dense, Factor, Lookup, Outer
 from trainability.numerics.backend.vmap_rules.batching import Batching
-from trainability.numerics.function_transforms import on_whole_batch
+from trainability.numerics.runtime.function_transforms import on_whole_batch
 
 
 @dataclass

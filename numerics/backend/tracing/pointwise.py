@@ -8,7 +8,7 @@ from torch import Tensor
 
 from trainability.numerics.backend.tensors import map_tensors
 from trainability.numerics.backend.tracing.graph import Kind
-from trainability.numerics.seeding import intercepting, self_intercepting
+from trainability.numerics.random_numbers.seeding import intercepting, self_intercepting
 
 ENOUGH_ENTRIES = 64
 """On fewer, a trial could miss a kink by chance, so it is repeated."""

@@ -21,7 +21,7 @@ from trainability.numerics.backend.tensors import (
     tensors,
     twice,
 )
-from trainability.numerics.batches import Rows
+from trainability.numerics.random_numbers.batches import Rows
 
 NOT_A_MEAN = "the loss of a batch is not the mean of its examples' losses"
 MIXES = "an example's output depends on the rest of its batch"

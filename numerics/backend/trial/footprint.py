@@ -10,6 +10,7 @@ from torch.nn import functional
 from trainability.numerics.backend.tensors import nbytes, tensors
 from trainability.numerics.backend.vmap_rules.batching import Batching
 from trainability.numerics.backend.vmap_rules.recurrent import CELLS, LAYERS
+from trainability.numerics.runtime.thread_state import viewed
 
 _RECURRENT_INTERMEDIATES = 12
 """About how many gates and products a recurrent layer makes for each number that it gives out."""
@@ -23,7 +24,7 @@ class Footprint(Batching):
         """Whether the pass takes a derivative itself, as a physics-informed network does by its input."""
 
     def count(self, tensor: Tensor) -> Tensor:
-        if tensor._base is None and not isinstance(tensor, nn.Parameter):
+        if viewed(tensor) is tensor and not isinstance(tensor, nn.Parameter):
             self.nbytes, self.operations = self.nbytes + nbytes(tensor), self.operations + 1
         return tensor
 
@@ -37,5 +38,5 @@ class Footprint(Batching):
             self.operations += _RECURRENT_INTERMEDIATES * layers
         elif isinstance(result, Tensor) and not (args and result is args[0]):
             # A linear layer on a sequence gives a view of what it made.
-            self.count(result._base if func is functional.linear and result._base is not None else result)
+            self.count(viewed(result) if func is functional.linear else result)
         return result

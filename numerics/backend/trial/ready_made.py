@@ -6,7 +6,7 @@ import torch
 from trainability.numerics.backend.data.stacked import Spooled
 from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.trial.additivity import FAILURES
-from trainability.numerics.batches import Rows
+from trainability.numerics.random_numbers.batches import Rows
 
 
 def require_rows_are_examples(task: Task) -> None:
@@ -18,7 +18,7 @@ def require_rows_are_examples(task: Task) -> None:
     module.eval()
     try:
         as_given = _loss(task, rows)
-        # What fails as it was given is reported with its own cause, and what draws cannot be compared.
+        # What fails as it was given is reported with its own cause, and random outputs cannot be compared.
         if as_given is None or task.model.generators.draws > draws:
             return
         shuffled = [_loss(task, order) for order in (rows[::-1].copy(), np.random.default_rng(0).permutation(rows))]

@@ -10,11 +10,11 @@ from torch.overrides import TorchFunctionMode
 
 from trainability.numerics.backend.vmap_rules.attention import plain_self_attention, scaled_dot_product
 from trainability.numerics.backend.vmap_rules.recurrent import CELLS, LAYERS, unrolled
-from trainability.numerics.function_transforms import is_mapped, on_whole_batch, whole_batch
+from trainability.numerics.runtime.function_transforms import is_mapped, on_whole_batch, whole_batch
 
 
 class Branches(Exception):
-    """The model's control flow parts the examples. Those between neighbouring `edges` go the same way."""
+    """The examples take different branches of the model. Those between neighbouring `edges` go the same way."""
 
     def __init__(self, edges: list[int]) -> None:
         self.edges = edges

@@ -13,7 +13,6 @@ from trainability.numerics.backend.losses.masses import require_mass
 from trainability.numerics.backend.per_example.gram import Gram, KeptGradients, Unmeasurable, require_own_gradients
 from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import flattened, widen
-from trainability.numerics.batches import Rows
 from trainability.numerics.diagnostics import budget
 from trainability.numerics.diagnostics.diagnosis import Diagnostic
 from trainability.numerics.diagnostics.moments import Watch
@@ -26,6 +25,7 @@ from trainability.numerics.diagnostics.ranks.kernels import (
 )
 from trainability.numerics.diagnostics.table import Need
 from trainability.numerics.progress import Progress
+from trainability.numerics.random_numbers.batches import Rows
 
 SMALL_MODEL = 1000
 BYTES_IN_A_SECOND = 2e8

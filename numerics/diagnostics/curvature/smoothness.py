@@ -8,11 +8,11 @@ from torch import Tensor
 
 from trainability.numerics.backend.losses.masses import require_mass
 from trainability.numerics.backend.task import Task
-from trainability.numerics.batches import Rows
 from trainability.numerics.diagnostics.curvature.hessian import hessian_products
 from trainability.numerics.diagnostics.diagnosis import Diagnostic
 from trainability.numerics.diagnostics.passes import Passes, shared
 from trainability.numerics.progress import Progress
+from trainability.numerics.random_numbers.batches import Rows
 
 DEFAULT_EXAMPLES = 2048
 MOST_ITERATIONS = 40

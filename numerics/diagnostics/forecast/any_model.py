@@ -16,7 +16,6 @@ from trainability.numerics.backend.inspection import open_task, survey
 from trainability.numerics.backend.losses.recognition import LossLike
 from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import flattened, tensors
-from trainability.numerics.batches import Rows
 from trainability.numerics.diagnostics.forecast.design import (
     GENERAL,
     LEAST_PART,
@@ -29,14 +28,15 @@ from trainability.numerics.diagnostics.forecast.design import (
 from trainability.numerics.diagnostics.forecast.estimate import Descent
 from trainability.numerics.diagnostics.forecast.result import Forecast
 from trainability.numerics.diagnostics.forecast.uncertainty import MOST_ROUNDS, Estimate, forecast_with_errors
-from trainability.numerics.diagnostics.gain import measure_gains, require_draws_fit
+from trainability.numerics.diagnostics.gains.measure import measure_gains, require_draws_fit
+from trainability.numerics.diagnostics.gains.rounding import UNRESOLVED, in_float64, rounding_error, spoilt_gains
 from trainability.numerics.diagnostics.readiness import checked_batch_size
-from trainability.numerics.diagnostics.rounding import UNRESOLVED, in_float64, rounding_error, spoilt_gains
 from trainability.numerics.engine.from_torch.perceptron import as_perceptron
 from trainability.numerics.engine.from_torch.rollouts import as_examples
 from trainability.numerics.progress import silent
 from trainability.numerics.quantities import Floats
-from trainability.numerics.thread_state import interruptible
+from trainability.numerics.random_numbers.batches import Rows
+from trainability.numerics.runtime.thread_state import interruptible
 
 MOST_LIGHT_BYTES = 2**23
 """A model with few parameters is not cheap to run if its activations are larger than this, as a convolution's are."""
@@ -124,7 +124,7 @@ def forecast_task(
     with np.errstate(all="ignore"):
         if compiled := _on_engine(task, lr):
             return Forecast(estimates(*compiled, steps, compiled=True))
-        order = _like_beside_like(task)
+        order = _sorted_examples(task)
 
         def by_torch(task: Task, rule: UpdateRule, steps: tuple[int, ...]) -> dict[int, Estimate]:
             return estimates(_TorchDescent(task, rule, seed), order, steps, compiled=False)
@@ -161,14 +161,14 @@ def _on_engine(task: Task, lr: float) -> tuple[Descent, Rows] | None:
     network, layers, inputs, labels = perceptron
     if (table := as_examples(network, inputs, labels)) is None:
         return None
-    from trainability.numerics.diagnostics.forecast.perceptrons import EngineDescent, like_beside_like
+    from trainability.numerics.diagnostics.forecast.perceptrons import EngineDescent, sorted_examples
 
     descent = EngineDescent(network, layers, table, lr)
     # The torch route names the cause of a loss that is not finite.
-    return (descent, like_beside_like(network, table, np.arange(task.size))) if descent.sound.all() else None
+    return (descent, sorted_examples(network, table, np.arange(task.size))) if descent.sound.all() else None
 
 
-def _like_beside_like(task: Task) -> Rows:
+def _sorted_examples(task: Task) -> Rows:
     """The examples by label, and then by input."""
     if task.objective.opaque or not task.examples.stacked:
         survey(task)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.batches import Rows
+from trainability.numerics.random_numbers.batches import Rows
 
 TINY_PARAMETERS = 2000
 LEAST_PART = 256
@@ -40,7 +40,7 @@ def usual_budget(parameters: int, *, compiled: bool) -> RolloutBudget:
     return TINY if parameters <= TINY_PARAMETERS else COMPILED if compiled else GENERAL
 
 
-class Trial(NamedTuple):
+class RolloutGroup(NamedTuple):
     """Rollouts that share their horizons."""
 
     steps: tuple[int, ...]
@@ -49,7 +49,7 @@ class Trial(NamedTuple):
 
 
 class Design(NamedTuple):
-    trials: list[Trial]
+    trials: list[RolloutGroup]
     slices: list[Rows]
     """The judged examples, cut so that each trial's parts are equally many neighbouring slices."""
     rest: Rows
@@ -65,7 +65,7 @@ def sort_key(values: NDArray[Any]) -> NDArray[np.float64]:
 def design(
     order: Rows, steps: Sequence[int], batch_size: int, budget: RolloutBudget, seed: int, number: int = 0
 ) -> Design:
-    """`order` lists the examples with like beside like, so that evenly spaced ones stand for them all.
+    """`order` lists the examples with similar ones side by side, so that evenly spaced ones stand for them all.
 
     Designs of different `number` are independent.
     """
@@ -76,7 +76,7 @@ def design(
     for count, horizons in groupby(steps, budget.rollouts_for):
         own, parts = tuple(horizons), _largest_divisor(count, size // LEAST_PART if budget.shared_out else 1)
         draws = order[latin_hypercube(random, count, own[-1] * batch_size, len(order))]
-        trials.append(Trial(own, draws.reshape(parts, -1, own[-1], batch_size)))
+        trials.append(RolloutGroup(own, draws.reshape(parts, -1, own[-1], batch_size)))
     count = lcm(*(len(trial.batches) for trial in trials))
     slices = [np.sort(order[judged[offset::count]]) for offset in range(count)]
     return Design(trials, slices, np.sort(np.delete(order, judged)))

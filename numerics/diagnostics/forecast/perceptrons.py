@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.batches import Rows
 from trainability.numerics.diagnostics.forecast.design import Design, sort_key
 from trainability.numerics.diagnostics.forecast.estimate import forecast_gains
+from trainability.numerics.engine.in_numpy.passes import backward, example_losses, forward, with_bias_input
 from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, RolloutPlan
-from trainability.numerics.engine.passes import backward, example_losses, forward, with_bias_input
 from trainability.numerics.engine.routes import rollout_losses
 from trainability.numerics.quantities import Floats
+from trainability.numerics.random_numbers.batches import Rows
 
 # Narrow networks are taken together until their passes have this many rows.
 _STACK_ROWS = 2**15
 
 
-def like_beside_like(network: Architecture, table: ExampleTable, picks: Rows) -> Rows:
+def sorted_examples(network: Architecture, table: ExampleTable, picks: Rows) -> Rows:
     """The examples, which are rows of the table, by label and then by input."""
     labels = table.targets.argmax(axis=1) if network.loss == "cross_entropy" else sort_key(table.targets)
     return picks[np.lexsort((sort_key(table.inputs)[picks], labels[picks]))]

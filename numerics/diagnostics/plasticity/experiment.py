@@ -19,14 +19,14 @@ from trainability.numerics.backend.losses.recognition import LossLike
 from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import all_finite, identical
 from trainability.numerics.backend.trial.additivity import FAILURES
-from trainability.numerics.batches import Rows
-from trainability.numerics.diagnostics.gain import MOST_DRAWS
+from trainability.numerics.diagnostics.gains.measure import MOST_DRAWS
 from trainability.numerics.diagnostics.plasticity.random_targets import AllOutputs, RandomTargets
 from trainability.numerics.diagnostics.plasticity.scores import Score, diverged, score
 from trainability.numerics.progress import Progress
 from trainability.numerics.quantities import Floats
-from trainability.numerics.randomness import Purpose, derived_seed, generator
-from trainability.numerics.seeding import seeded
+from trainability.numerics.random_numbers.batches import Rows
+from trainability.numerics.random_numbers.randomness import Purpose, derived_seed, generator
+from trainability.numerics.random_numbers.seeding import seeded
 from trainability.numerics.training.copies.loop import train_copies
 from trainability.numerics.training.copies.runs import Run, Start, holding, shuffled_batches
 
@@ -67,7 +67,7 @@ class Outcome(NamedTuple):
     """On the data to keep, if there is any: before training and after."""
 
 
-class Experiment:
+class PairedTraining:
     def __init__(self, task: Task, judged_on: Task | None, budget: Budget, random_because: str | None) -> None:
         """`judged_on` has the examples that copies are judged on, unless they are to be held out from the task's."""
         self.task, self.judged_on, self.budget, self.random_because = task, judged_on, budget, random_because
@@ -134,7 +134,7 @@ class Experiment:
 @contextmanager
 def open_experiment(
     model: nn.Module, data: Any, loss: LossLike | None, eval_data: Any, budget: Budget, random_targets: bool | None
-) -> Iterator[Experiment]:
+) -> Iterator[PairedTraining]:
     """`data` and `eval_data` may be the tasks of another experiment."""
     inputs = data[0] if isinstance(data, tuple | list) and len(data) == 1 else data
     data = unlabelled(inputs) if isinstance(inputs, Tensor | np.ndarray) else data
@@ -154,7 +154,7 @@ def open_experiment(
             because = "the loss can be negative"
         if task.size <= 2 * budget.repeats * budget.steps * (budget.batch_size or task.size) and _is_fixed(task):
             task.examples = cached(task.examples)
-        yield Experiment(
+        yield PairedTraining(
             task, None if eval_data is None or because else beside(task, eval_data, "eval_data"), budget, because
         )
 

@@ -16,11 +16,11 @@ from trainability.numerics.diagnostics.plasticity.comparison import (
     mean_loss,
     paired_gap,
 )
-from trainability.numerics.diagnostics.plasticity.experiment import Budget, Experiment, Outcome, open_experiment
+from trainability.numerics.diagnostics.plasticity.experiment import Budget, Outcome, PairedTraining, open_experiment
 from trainability.numerics.diagnostics.plasticity.references import Reference, References
 from trainability.numerics.diagnostics.plasticity.result import Plasticity
 from trainability.numerics.progress import Progress, shown
-from trainability.numerics.thread_state import interruptible
+from trainability.numerics.runtime.thread_state import interruptible
 from trainability.numerics.training.copies.runs import Start
 
 
@@ -94,7 +94,11 @@ def plasticity_of_each(
 
 
 def outcomes_beside(
-    experiment: Experiment, starts: Iterable[Iterable[Start]], count: int, references: References, progress: Progress
+    experiment: PairedTraining,
+    starts: Iterable[Iterable[Start]],
+    count: int,
+    references: References,
+    progress: Progress,
 ) -> tuple[list[list[Outcome]], list[Outcome]]:
     """Of `count` series of starts, each with one for every repeat, and of the references."""
     repeats = experiment.budget.repeats
@@ -108,7 +112,9 @@ def outcomes_beside(
     return [found[first : first + repeats] for first in range(0, ours, repeats)], found[ours:]
 
 
-def compared(experiment: Experiment, references: References, ours: list[Outcome], theirs: list[Outcome]) -> Plasticity:
+def compared(
+    experiment: PairedTraining, references: References, ours: list[Outcome], theirs: list[Outcome]
+) -> Plasticity:
     scores, others = [each.final for each in ours], [each.final for each in theirs]
     because, budget = experiment.random_because, experiment.budget
     gap = paired_gap(scores, others, sampled=not because, drawn=references.is_drawn)

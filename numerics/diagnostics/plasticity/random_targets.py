@@ -20,7 +20,7 @@ from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.backend.losses.objective import Elementwise, Objective
 from trainability.numerics.backend.task import TRIAL_EXAMPLES, Task
 from trainability.numerics.backend.tensors import all_finite, concatenated, has_rows, map_tensors, tensors
-from trainability.numerics.batches import Rows
+from trainability.numerics.random_numbers.batches import Rows
 
 EXAMPLES = 128
 """Few enough for a small network to memorise a good part of them in some hundred steps."""

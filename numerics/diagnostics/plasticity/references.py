@@ -18,10 +18,10 @@ from trainability.numerics.backend.model.copying.copier import Copier, State
 from trainability.numerics.backend.model.hooks import has_step_hooks
 from trainability.numerics.backend.model.initialisation.fresh import Initialiser
 from trainability.numerics.backend.model.initialisation.own_scale import has_own_initialisation, shuffled
-from trainability.numerics.diagnostics.plasticity.experiment import Experiment, Outcome, open_experiment
+from trainability.numerics.diagnostics.plasticity.experiment import Outcome, PairedTraining, open_experiment
 from trainability.numerics.progress import Progress
-from trainability.numerics.randomness import Purpose, derived_seed
-from trainability.numerics.seeding import seeded
+from trainability.numerics.random_numbers.randomness import Purpose, derived_seed
+from trainability.numerics.random_numbers.seeding import seeded
 from trainability.numerics.training.copies.runs import Start
 
 Reference = nn.Module | Callable[[], nn.Module] | None
@@ -31,7 +31,7 @@ _NOT_COMPARED = {"training", "_parameters", "_buffers", "_modules", "_flat_weigh
 class References:
     """One for each repeat. None of them gets a live optimiser's state, which belongs to the model's weights."""
 
-    def __init__(self, experiment: Experiment, model: nn.Module, loss: LossLike | None, given: Reference) -> None:
+    def __init__(self, experiment: PairedTraining, model: nn.Module, loss: LossLike | None, given: Reference) -> None:
         if not (given is None or callable(given)):
             raise TypeError(f"reference must be a model or a function that builds one, got {type(given).__name__}")
         self._experiment, self._model, self._loss, self._given = experiment, model, loss, given
@@ -151,7 +151,7 @@ def _equal(first: Any, second: Any) -> bool:
         return first.keys() == second.keys() and all(_equal(first[key], second[key]) for key in first)
     try:
         return bool(first is second or first == second)
-    except (RuntimeError, ValueError):  # Arrays inside have no single truth.
+    except (RuntimeError, ValueError):  # Comparing values that hold arrays gives no single True or False.
         return False
 
 

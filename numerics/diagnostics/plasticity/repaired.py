@@ -15,10 +15,10 @@ from trainability.numerics.backend.tracing.graph import Graph
 from trainability.numerics.backend.tracing.hidden_layers import hidden_layers
 from trainability.numerics.backend.tracing.recorder import trace
 from trainability.numerics.backend.tracing.unit_axes import by_unit
-from trainability.numerics.batches import Rows
-from trainability.numerics.diagnostics.plasticity.experiment import Experiment
+from trainability.numerics.diagnostics.plasticity.experiment import PairedTraining
 from trainability.numerics.quantities import dormant_units
-from trainability.numerics.randomness import Purpose, generator
+from trainability.numerics.random_numbers.batches import Rows
+from trainability.numerics.random_numbers.randomness import Purpose, generator
 from trainability.numerics.training.copies.runs import Start, holding
 
 Repair = Callable[[Weights, int], Start]
@@ -39,7 +39,7 @@ class Impossible(Exception):
 class Repairs:
     """Each public method gives a repair, and a note on it."""
 
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: PairedTraining) -> None:
         self._experiment, self._task, self._model = experiment, experiment.task, experiment.task.model
         self._weights = {name: self._model.weights[name].detach() for name in experiment.rule.trained}
 

@@ -17,7 +17,7 @@ from trainability.numerics.diagnostics.plasticity.references import Reference, R
 from trainability.numerics.diagnostics.plasticity.repaired import REPAIRS, Impossible, NotNeeded, Repair, Repairs
 from trainability.numerics.intervals import Interval
 from trainability.numerics.progress import Progress, shown
-from trainability.numerics.thread_state import interruptible
+from trainability.numerics.runtime.thread_state import interruptible
 from trainability.numerics.training.copies.runs import Start
 
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ from trainability.numerics.backend.losses.masses import require_mass
 from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import concatenated, select_rows
 from trainability.numerics.backend.trial.additivity import FAILURES
-from trainability.numerics.batches import Rows
 from trainability.numerics.quantities import Floats
+from trainability.numerics.random_numbers.batches import Rows
 
 BLOCKS = 10
 

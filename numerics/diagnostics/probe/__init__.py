@@ -1,1 +1,1 @@
-"""The probe: a short spell of faster learning that predicts the online loss of learning the whole task."""
+"""The probe: a little training at a larger step, which predicts the online loss of learning the whole task."""

@@ -8,12 +8,12 @@ import torch
 from trainability.numerics.backend.descent.optimizers import UpdateRule
 from trainability.numerics.backend.per_example.gram import Unmeasurable
 from trainability.numerics.backend.task import Task
-from trainability.numerics.batches import Rows
 from trainability.numerics.diagnostics.diagnosis import Diagnostic
 from trainability.numerics.diagnostics.passes import Passes
 from trainability.numerics.diagnostics.plasticity.scores import score
 from trainability.numerics.diagnostics.probe.design import SHARE, ProbePlan, probe_plan, probe_value
 from trainability.numerics.progress import Progress, silent
+from trainability.numerics.random_numbers.batches import Rows
 from trainability.numerics.training.copies.loop import train_copies
 from trainability.numerics.training.copies.runs import Run, Start
 

@@ -18,7 +18,6 @@ from trainability.numerics.backend.losses.objective import NoLoss
 from trainability.numerics.backend.per_example.gradients import PerExample
 from trainability.numerics.backend.per_example.gram import MOST_ROWS, Gram, Unmeasurable, require_own_gradients
 from trainability.numerics.backend.task import Task
-from trainability.numerics.batches import Rows
 from trainability.numerics.diagnostics import budget
 from trainability.numerics.diagnostics.diagnosis import Diagnostic
 from trainability.numerics.diagnostics.passes import Passes, shared
@@ -31,7 +30,8 @@ from trainability.numerics.diagnostics.ranks.kernels import (
 )
 from trainability.numerics.diagnostics.table import Need
 from trainability.numerics.progress import silent
-from trainability.numerics.thread_state import interruptible
+from trainability.numerics.random_numbers.batches import Rows
+from trainability.numerics.runtime.thread_state import interruptible
 
 SCALAR_KERNEL_EXAMPLES = 512
 LEAST_EXACT_EXAMPLES = 32

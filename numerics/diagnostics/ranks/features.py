@@ -12,10 +12,10 @@ from trainability.numerics.backend.per_example.gram import MOST_ROWS, Unmeasurab
 from trainability.numerics.backend.tensors import agree, widen
 from trainability.numerics.backend.tracing.graph import Operation
 from trainability.numerics.backend.tracing.hidden_layers import head_inputs
-from trainability.numerics.batches import Rows
 from trainability.numerics.diagnostics import budget
 from trainability.numerics.diagnostics.passes import TRIAL_ROWS, Passes, Traced
 from trainability.numerics.diagnostics.table import Need
+from trainability.numerics.random_numbers.batches import Rows
 from trainability.numerics.spectra import singular_values
 
 DEFAULT_EXAMPLES = 2048
@@ -28,7 +28,7 @@ Block = dict[str, Tensor]
 """Some rows of Φ, with the columns of each branch into the output under its name."""
 
 
-class Features:
+class FeatureCollector:
     """Of the module that `layer` names, by default of the inputs to all of the model's heads."""
 
     def __init__(self, passes: Passes) -> None:

@@ -36,7 +36,7 @@ def build_optimizer(settings: OptimizerSettings, parameters: Iterable[Tensor]) -
 
 
 def recognise(model: nn.Module, input_axes: int, loss: str) -> tuple[Architecture, Layers] | None:
-    """The network that a borrowed module is certain to compute and to train as, or None.
+    """The network that our copy of a module is certain to compute and to train as, or None.
 
     That takes `nn.Sequential`s of float32 linear layers on the CPU with one kind of activation between them, perhaps
     after `nn.Flatten`. Types must be exact, as a subclass can do anything.

@@ -10,9 +10,9 @@ from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.backend.model.functional import Weights
 from trainability.numerics.backend.model.sequential import as_chain
 from trainability.numerics.backend.task import Task
-from trainability.numerics.batches import Rows
 from trainability.numerics.engine.from_torch.modules import ACTIVATION_MODULES
 from trainability.numerics.engine.from_torch.perceptron import Perceptron, as_perceptron
+from trainability.numerics.random_numbers.batches import Rows
 
 _aten = torch.ops.aten
 _BACKWARD: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {

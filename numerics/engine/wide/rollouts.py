@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from trainability.numerics.engine.in_numpy.passes import with_bias_input
 from trainability.numerics.engine.layout import LANES, QUAD, TILE, Singles, aligned_zeros, round_up
 from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, RolloutPlan
-from trainability.numerics.engine.passes import with_bias_input
 from trainability.numerics.engine.reductions import keep_first_units, living_units
 from trainability.numerics.engine.simd.dense import BLOCK
 from trainability.numerics.engine.wide import rollout_kernels

@@ -17,9 +17,9 @@ from trainability.numerics.backend.losses.accuracy import hits
 from trainability.numerics.backend.losses.recognition import LossLike
 from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import all_finite
-from trainability.numerics.batches import Rows
-from trainability.numerics.global_generators import globally_seeded
-from trainability.numerics.seeding import intercepting
+from trainability.numerics.random_numbers.batches import Rows
+from trainability.numerics.random_numbers.global_generators import globally_seeded
+from trainability.numerics.random_numbers.seeding import intercepting
 from trainability.numerics.training.any_model.trainer import Training
 from trainability.numerics.training.remedies.remedy import Remedy
 
@@ -83,7 +83,7 @@ def _learn(first: Task, optimizer: torch.optim.Optimizer, batches: Batches, inde
         inputs, labels = task.take(batches.rows[step])
         outputs = task.outputs(inputs, keep_state=True)
         loss, _ = task.loss_of(outputs, labels)
-        if math.isnan(losses[step]):  # L-BFGS asks again within a step.
+        if math.isnan(losses[step]):  # L-BFGS evaluates the loss several times in a step.
             losses[step] = loss.item()
             if (
                 task.labelled
@@ -105,7 +105,7 @@ def _learn(first: Task, optimizer: torch.optim.Optimizer, batches: Batches, inde
                     backward(step)
                     optimizer.step()
             except (RuntimeError, ValueError):
-                if all_finite(weights):  # Otherwise the loss has only refused NaN.
+                if all_finite(weights):  # Otherwise the weights have diverged, and the loss raised on their NaN.
                     raise
             if not math.isfinite(losses[step]) and not all_finite(weights):
                 break

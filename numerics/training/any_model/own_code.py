@@ -14,10 +14,10 @@ from trainability.numerics.backend.data.examples import OpenData, open_data
 from trainability.numerics.backend.losses.recognition import LossLike, make_objective
 from trainability.numerics.backend.model.copying.copier import Copier, State
 from trainability.numerics.backend.tensors import tensors
-from trainability.numerics.devices import usable_device
-from trainability.numerics.global_generators import globally_seeded
 from trainability.numerics.quantities import Floats
-from trainability.numerics.randomness import Purpose, derived_seed, generator
+from trainability.numerics.random_numbers.global_generators import globally_seeded
+from trainability.numerics.random_numbers.randomness import Purpose, derived_seed, generator
+from trainability.numerics.runtime.devices import usable_device
 from trainability.numerics.sketches import sketch
 from trainability.numerics.training.any_model.our_loop import Batches
 from trainability.numerics.training.any_model.states import in_state

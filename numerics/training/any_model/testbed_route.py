@@ -7,7 +7,7 @@ from torch import nn
 
 from trainability.numerics.backend.data.examples import open_data
 from trainability.numerics.engine.from_torch.modules import build_optimizer
-from trainability.numerics.randomness import Purpose, generator
+from trainability.numerics.random_numbers.randomness import Purpose, generator
 from trainability.numerics.testbeds.tasks import as_labels
 from trainability.numerics.training.any_model.our_loop import Batches, OurLoop
 from trainability.numerics.training.any_model.testbed_networks import random_network

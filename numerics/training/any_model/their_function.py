@@ -13,8 +13,8 @@ from torch import nn
 from trainability.numerics.backend.data.examples import OpenData
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.losses.recognition import LossLike
-from trainability.numerics.global_generators import globally_seeded
-from trainability.numerics.seeding import intercepting
+from trainability.numerics.random_numbers.global_generators import globally_seeded
+from trainability.numerics.random_numbers.seeding import intercepting
 from trainability.numerics.training.any_model.our_loop import MakeOptimizer, attach_remedy
 from trainability.numerics.training.any_model.trainer import Training
 from trainability.numerics.training.remedies.remedy import Remedy

@@ -13,8 +13,8 @@ from torch import nn
 
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.quantities import Columns, Floats
-from trainability.numerics.randomness import Purpose, derived_seed
-from trainability.numerics.threads import one_thread
+from trainability.numerics.random_numbers.randomness import Purpose, derived_seed
+from trainability.numerics.runtime.threads import one_thread
 from trainability.numerics.training.any_model.states import in_state, model_state, optimizer_state, stacked_states
 from trainability.numerics.training.checkpoints import Checkpoint, Checkpoints, TrainedRun
 from trainability.numerics.training.remedies.remedy import Remedy

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from trainability.numerics.seeding import intercepting
+from trainability.numerics.random_numbers.seeding import intercepting
 
 _LEAST_POOLED = 2**15
 _UNMAPPED = (functional.embedding_bag, torch._weight_norm, torch._pack_padded_sequence)

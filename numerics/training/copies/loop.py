@@ -14,10 +14,10 @@ from trainability.numerics.backend.descent.optimizers import UpdateRule
 from trainability.numerics.backend.model.functional import Weights
 from trainability.numerics.backend.task import ONE_BATCH_BYTES, Task
 from trainability.numerics.backend.tensors import all_finite
-from trainability.numerics.batches import Rows
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.quantities import Floats
-from trainability.numerics.training.copies.passes import Passes, training_loss
+from trainability.numerics.random_numbers.batches import Rows
+from trainability.numerics.training.copies.passes import TrainingPasses, training_loss
 from trainability.numerics.training.copies.runs import Judged, Run, Trained, holding
 from trainability.numerics.training.copies.stacks import StackedGradient, Stacking
 
@@ -106,7 +106,7 @@ def _together(
         return each, parts
 
     with model.seeded(group[0].seed) as generators:
-        passes = Passes(generators, mapped=True)
+        passes = TrainingPasses(generators, mapped=True)
         for taken, rows in enumerate(batches, 1):
             step(partial(of_batches, rows))
             report(taken / len(batches))
@@ -131,7 +131,7 @@ def _alone(task: Task, rule: UpdateRule, run: Run, report: Callable[[float], Non
         else:
             loss, parts = passes(partial(training_loss, task, task.take(rows)), weights)
             value = loss.item()
-        if math.isnan(online[taken]):  # L-BFGS asks again within a step.
+        if math.isnan(online[taken]):  # L-BFGS evaluates the loss several times in a step.
             online[taken] = value
         return torch.tensor(value), parts
 
@@ -139,7 +139,7 @@ def _alone(task: Task, rule: UpdateRule, run: Run, report: Callable[[float], Non
         holding(model, {**start.tensors, **weights}, train=model.as_written.training),
         model.seeded(run.seed) as generators,
     ):
-        passes = Passes(generators, mapped=False)
+        passes = TrainingPasses(generators, mapped=False)
         step = rule.start(weights, keeps_state=start.keeps_state, forgotten=dict(start.forgotten))
         for taken in range(len(online)):
             try:

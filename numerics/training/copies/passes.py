@@ -18,12 +18,12 @@ from trainability.numerics.backend.losses.classification import Classification
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.backend.model.functional import Weights
 from trainability.numerics.backend.task import Task
-from trainability.numerics.seeding import Generators, intercepting
+from trainability.numerics.random_numbers.seeding import PrivateGenerators, intercepting
 from trainability.numerics.training.copies.kernels import Kernels
 
 
-class Passes:
-    def __init__(self, generators: Generators, *, mapped: bool) -> None:
+class TrainingPasses:
+    def __init__(self, generators: PrivateGenerators, *, mapped: bool) -> None:
         """For one run, or for one stack of them if `mapped`."""
         self._generators, self._kernels = generators, Kernels(generators.seed, mapped)
         self._mode: Any = self._kernels

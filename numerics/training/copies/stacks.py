@@ -13,11 +13,11 @@ from trainability.numerics.backend.model.functional import Weights
 from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import concatenated, form, select_rows, tensors, with_tensors
 from trainability.numerics.backend.vmap_rules.batching import Batching
-from trainability.numerics.batches import Rows
 from trainability.numerics.engine.from_torch.stacked import stacked_perceptron
-from trainability.numerics.training.copies.passes import Passes
+from trainability.numerics.random_numbers.batches import Rows
+from trainability.numerics.training.copies.passes import TrainingPasses
 
-StackedGradient = Callable[[Passes, Weights, Weights, Rows], tuple[Tensor, Weights]]
+StackedGradient = Callable[[TrainingPasses, Weights, Weights, Rows], tuple[Tensor, Weights]]
 """From weights, buffers and a batch for each copy, their losses and gradients. It updates the table of buffers."""
 
 MOST_COPIES = 32
@@ -32,7 +32,7 @@ class Stacking:
 
     @property
     def ways(self) -> list[StackedGradient]:
-        """Those that may work, the fastest first. The caller drops any that fails."""
+        """The ways of stacking that may work, the fastest first. The caller drops any that fails."""
         # A task of random targets grows with the runs.
         if self._task.size not in self._found:
             self._found = {self._task.size: self._ways()}
@@ -59,7 +59,7 @@ class Stacking:
 
 
 def _with_mapped_loss(
-    task: Task, passes: Passes, weights: Weights, buffers: Weights, rows: Rows
+    task: Task, passes: TrainingPasses, weights: Weights, buffers: Weights, rows: Rows
 ) -> tuple[Tensor, Weights]:
     def loss(outputs: Any, labels: Any) -> Tensor:
         with task.model.following_aliases():
@@ -69,7 +69,7 @@ def _with_mapped_loss(
 
 
 def _with_loss_outside(
-    task: Task, passes: Passes, weights: Weights, buffers: Weights, rows: Rows
+    task: Task, passes: TrainingPasses, weights: Weights, buffers: Weights, rows: Rows
 ) -> tuple[Tensor, Weights]:
     """The checks of a named loss look at the labels' values, which vmap does not allow."""
     batch, objective, (count, size) = _joined(task, rows), task.objective, rows.shape

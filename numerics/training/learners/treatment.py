@@ -16,6 +16,8 @@ class RecordingLearner(Learner, Protocol):
 
 
 class Treatment:
+    """One remedy at work on one learner."""
+
     def __init__(self, remedy: "Remedy", learner: RecordingLearner) -> None:
         self.remedy, self.learner = remedy, learner
         self.state: dict[str, Any] = remedy.start(learner) or {}

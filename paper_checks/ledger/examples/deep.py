@@ -15,7 +15,7 @@ from trainability.constructions.theorems import any_depth
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.instances.counterexample import counterexample
 from trainability.numerics.instances.networks import preimage
-from trainability.numerics.threads import one_thread
+from trainability.numerics.runtime.threads import one_thread
 from trainability.paper_checks.ledger.examples.networks import by_step
 from trainability.paper_checks.ledger.meanings import FUNCTIONS
 from trainability.theory.checker.facts.blocks import h, repeats

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from trainability.numerics.diagnostics.forecast.design import Design, RolloutBudget, Rows, Trial, design
+from trainability.numerics.diagnostics.forecast.design import Design, RolloutBudget, RolloutGroup, Rows, design
 from trainability.numerics.diagnostics.forecast.estimate import corrected, forecast_gains
 from trainability.numerics.quantities import Floats
 from trainability.paper_checks.ledger.examples.runs import Runs, every_sequence
@@ -56,7 +56,7 @@ class _Descent:
     def estimate(self, runs: Rows, *, with_variate: bool = True) -> float:
         """From rollouts on these batches, as (rollouts, steps, batch size), each judged on all the examples."""
         steps, examples = runs.shape[1], np.arange(len(self.problem.centres))
-        plan = Design([Trial((steps,), runs[None])], [examples], examples[:0])
+        plan = Design([RolloutGroup((steps,), runs[None])], [examples], examples[:0])
         return float(forecast_gains(self, plan, float(self.lr), unbiased=with_variate)[steps][0])
 
 

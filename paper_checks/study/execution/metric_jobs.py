@@ -14,7 +14,7 @@ from trainability.numerics.progress import Progress, silent
 from trainability.numerics.training.any_model.states import in_state
 from trainability.numerics.training.checkpoints import Checkpoints
 from trainability.paper_checks.study.execution.setup import Setup
-from trainability.paper_checks.study.scheduling.crew import Crew
+from trainability.paper_checks.study.scheduling.job_runner import JobRunner
 from trainability.paper_checks.study.scheduling.schedule import Job
 from trainability.paper_checks.study.scheduling.time_left import Cost
 from trainability.paper_checks.study.scheduling.workers import Work, here
@@ -37,12 +37,12 @@ class MetricWork:
     setup: Setup
     metric: UserMetric
 
-    def run(self, crew: Crew) -> None:
+    def run(self, runner: JobRunner) -> None:
         """Stored values stay only if the metric's code is the same and it still gives the same numbers."""
         if (stored := self._stored()) and not self._still_holds(stored):
             shutil.rmtree(self.folder.metrics / self.metric.name)
         code = [self.metric.function, *self.setup.user_code()]
-        crew.run(self.metric.name, self._missing_jobs, (self.metric, self.setup), code, timed=False)
+        runner.run(self.metric.name, self._missing_jobs, (self.metric, self.setup), code, timed=False)
 
     def _file(self, place: Place) -> Path:
         return self.folder.metric_file(self.metric.name, place)
@@ -73,8 +73,8 @@ class MetricWork:
 
 def _evaluate(sent: _Cargo | bytes, place: Place, checkpoints: Checkpoints, progress: Progress) -> MetricValues:
     """The metric on each checkpoint. A call that fails leaves NaN, and its message."""
-    cargo: _Cargo = unpacked(sent)
-    (name, metric, horizons), setup = (cargo[0].name, cargo[0].function, cargo[0].horizons), cargo[1]
+    payload: _Cargo = unpacked(sent)
+    (name, metric, horizons), setup = (payload[0].name, payload[0].function, payload[0].horizons), payload[1]
     settings, failures, seconds = setup.settings, [], 0.0
 
     @wraps(metric)

@@ -11,10 +11,10 @@ import torch
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.backend.losses.recognition import make_objective
 from trainability.numerics.backend.tensors import map_tensors
-from trainability.numerics.global_generators import globally_seeded
 from trainability.numerics.measuring.measurements import Measurements
 from trainability.numerics.measuring.settings import rollout_seed
 from trainability.numerics.measuring.torch_measurer import TorchMeasurer
+from trainability.numerics.random_numbers.global_generators import globally_seeded
 from trainability.numerics.sketches import sketches_agree
 from trainability.numerics.testbeds.tasks import DataSource
 from trainability.numerics.training.any_model.our_loop import Batches, MakeOptimizer, OurLoop

@@ -7,7 +7,7 @@ from trainability.numerics.files.atomic import write_file
 from trainability.numerics.files.documents import with_checksums
 from trainability.numerics.quantities import SCOPE_OF_READINESS
 from trainability.numerics.spectra import EFFECTIVE_RANK_CONVENTION, ENERGY_RANK_CONVENTION
-from trainability.paper_checks.report.bench_page import write_bench_page
+from trainability.paper_checks.study.reporting.page import write_bench_page
 from trainability.paper_checks.study.reporting.remedy_tables import every_table
 from trainability.paper_checks.study.reporting.tables import describe, escape
 from trainability.paper_checks.study.scoring.performance import performance_of

@@ -9,10 +9,10 @@ import torch
 
 from trainability.numerics.backend.data.examples import OpenData
 from trainability.numerics.backend.inspection import open_task
-from trainability.numerics.global_generators import globally_seeded
 from trainability.numerics.quantities import Floats
+from trainability.numerics.random_numbers.global_generators import globally_seeded
+from trainability.numerics.runtime.threads import one_thread
 from trainability.numerics.sketches import sketch, sketches_agree
-from trainability.numerics.threads import one_thread
 from trainability.numerics.training.any_model.own_code import OwnCode, sketch_of_data
 from trainability.numerics.training.any_model.states import model_state
 from trainability.paper_checks.study.storage.records import HELD_OUT

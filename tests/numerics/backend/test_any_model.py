@@ -14,8 +14,8 @@ from trainability.numerics.backend import task
 from trainability.numerics.backend.descent.rollouts import Rollouts
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.per_example.gradients import PerExample, summed_loss
-from trainability.numerics.batches import draw_batches
 from trainability.numerics.diagnostics.ranks.entk import entk_matrix
+from trainability.numerics.random_numbers.batches import draw_batches
 
 every_model = pytest.mark.parametrize("name", ZOO)
 ONE_AT_A_TIME = {

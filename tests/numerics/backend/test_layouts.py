@@ -13,8 +13,8 @@ from tests.numerics.backend import oracle
 from tests.numerics.backend.zoo import ZOO, Net
 from trainability.numerics.backend.descent.rollouts import Rollouts
 from trainability.numerics.backend.inspection import open_task
-from trainability.numerics.batches import draw_batches
 from trainability.numerics.diagnostics.curvature.hessian import hessian_products
+from trainability.numerics.random_numbers.batches import draw_batches
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])

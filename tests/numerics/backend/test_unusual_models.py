@@ -13,7 +13,7 @@ import trainability as tr
 from tests.numerics.backend import oracle
 from tests.numerics.backend.zoo import Net
 from trainability.numerics.backend.inspection import open_task
-from trainability.numerics.batches import draw_batches
+from trainability.numerics.random_numbers.batches import draw_batches
 
 X, CLASSES = torch.arange(48.0).view(12, 4).sin().double(), torch.arange(12) % 3
 

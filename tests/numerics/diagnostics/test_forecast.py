@@ -10,9 +10,9 @@ from torch import nn
 
 import trainability as tr
 from tests.numerics.backend.zoo import ZOO
-from trainability.numerics.batches import draw_batches
 from trainability.numerics.diagnostics.forecast import any_model as forecast
 from trainability.numerics.diagnostics.forecast import design
+from trainability.numerics.random_numbers.batches import draw_batches
 
 
 def regression(examples=600, features=5, noise=1.0):

@@ -11,8 +11,8 @@ from torch.nn import functional as F
 import trainability as tr
 from tests.numerics.backend import oracle
 from tests.numerics.backend.zoo import ZOO, N
-from trainability.numerics.batches import draw_batches
 from trainability.numerics.engine.from_torch import rollouts as bridge
+from trainability.numerics.random_numbers.batches import draw_batches
 
 
 def problem(name="mlp"):
@@ -181,6 +181,6 @@ def test_the_engine_and_torch_take_the_same_steps(monkeypatch):
     for pays in (False, True):
         monkeypatch.setattr(bridge, "_pays", lambda *_, pays=pays: pays)
         found[pays] = gain(model, data, "mse", lr=0.05)[3].values
-        monkeypatch.setattr("trainability.numerics.diagnostics.gain.Rollouts", None)
+        monkeypatch.setattr("trainability.numerics.diagnostics.gains.measure.Rollouts", None)
     np.testing.assert_allclose(found[True], found[False], atol=1e-6)
     assert gain(model, data, "mse", lr=0)[3].mean == 0

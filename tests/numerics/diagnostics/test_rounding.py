@@ -7,8 +7,8 @@ from torch import nn
 
 import trainability as tr
 from trainability.numerics.backend.inspection import open_task
-from trainability.numerics.diagnostics import rounding
 from trainability.numerics.diagnostics.forecast import any_model
+from trainability.numerics.diagnostics.gains import rounding
 from trainability.numerics.engine.from_torch import rollouts as bridge
 
 

@@ -7,8 +7,8 @@ from tests.numerics.engine.oracle import random_problem
 from trainability.constructions.deep import RANGES
 from trainability.numerics.engine.activations import ACTIVATIONS
 from trainability.numerics.engine.from_torch.modules import ACTIVATION_MODULES, recognise
+from trainability.numerics.engine.in_numpy.passes import activation_derivative, example_losses
 from trainability.numerics.engine.network import Architecture, RolloutPlan
-from trainability.numerics.engine.passes import activation_derivative, example_losses
 from trainability.numerics.engine.routes import rollout_losses
 
 

@@ -9,7 +9,7 @@ import trainability as tr
 from trainability.numerics.instances import stalling
 from trainability.numerics.instances.lanczos import top_eigenvector
 from trainability.numerics.instances.stalling import stalling_labels, strongest_labels
-from trainability.numerics.seeding import seeded
+from trainability.numerics.random_numbers.seeding import seeded
 from trainability.numerics.testbeds.tasks import held_out_arrays
 from trainability.paper_checks.study.execution.setup import engine_setup, open_stream
 from trainability.paper_checks.study.settings.flat import Settings

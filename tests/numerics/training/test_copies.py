@@ -12,9 +12,9 @@ from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.engine.from_torch.modules import ACTIVATION_MODULES
 from trainability.numerics.engine.from_torch.stacked import stacked_perceptron
-from trainability.numerics.seeding import seeded
+from trainability.numerics.random_numbers.seeding import seeded
 from trainability.numerics.training.copies import loop, stacks
-from trainability.numerics.training.copies.passes import Passes
+from trainability.numerics.training.copies.passes import TrainingPasses
 from trainability.numerics.training.copies.runs import Run, Start, shuffled_batches
 
 BATCHES = np.random.default_rng(0).integers(5, size=(3, 5, 4))
@@ -136,7 +136,7 @@ def through_passes(function, inputs):
         return (found[0] * torch.arange(found[0].shape[-1])).sum()
 
     with seeded(0) as generators:
-        parts = Passes(generators, mapped=False)(forward, {"inputs": inputs.requires_grad_()})[1]
+        parts = TrainingPasses(generators, mapped=False)(forward, {"inputs": inputs.requires_grad_()})[1]
     return found[0], parts["inputs"], generators.draws
 
 

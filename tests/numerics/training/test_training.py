@@ -12,7 +12,7 @@ from tests.numerics.testbeds.small import small_setup, trained
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.engine.from_torch.modules import build_module
 from trainability.numerics.engine.network import join
-from trainability.numerics.randomness import Purpose, generator
+from trainability.numerics.random_numbers.randomness import Purpose, generator
 from trainability.numerics.training.perceptrons import as_vectors, random_layers
 from trainability.remedies import Remedy, ShrinkPerturb
 

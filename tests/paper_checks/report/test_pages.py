@@ -7,9 +7,9 @@ import pytest
 import trainability as tr
 from tests.paper_checks.report.page import Page
 from tests.paper_checks.study.tiny import TINY
+from trainability.paper_checks.ledger.page.descents import stuck_and_random
+from trainability.paper_checks.ledger.page.verify_page import write_verify_page
 from trainability.paper_checks.ledger.results import Evidence
-from trainability.paper_checks.report.descents import stuck_and_random
-from trainability.paper_checks.report.verify_page import write_verify_page
 from trainability.paper_checks.study.driver import MetricWarning
 from trainability.paper_checks.study.reporting.claims import empirical_claims
 

@@ -18,11 +18,11 @@ from trainability.numerics.backend.model.copying.references import (
     is_library_module,
 )
 from trainability.numerics.backend.model.copying.stand_ins import stand_in
-from trainability.numerics.seeding import self_intercepting
+from trainability.numerics.random_numbers.seeding import self_intercepting
 
 
 class Compiled(Parts):
-    """A compiled function gives way to the plain one."""
+    """A compiled function is replaced by the plain one."""
 
     def must_change(self, copies: dict[int, Any]) -> bool:
         return True

@@ -21,7 +21,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from trainability.numerics.backend.model.copying import internals
 from trainability.numerics.backend.model.copying.code_parts import Cell, CodeIndex, Compiled, Function, Variable
-from trainability.numerics.backend.model.copying.parts import TAKE_APART, Instance, Parts, scripted_parts
+from trainability.numerics.backend.model.copying.parts import TAKE_APART, InstanceParts, Parts, scripted_parts
 from trainability.numerics.backend.model.copying.references import layout_of
 from trainability.numerics.backend.model.copying.stand_ins import stand_in
 from trainability.numerics.backend.tensors import nbytes
@@ -211,7 +211,7 @@ def parts_of(value: Any, code: CodeIndex) -> Parts | None:
         return Cell(value)
     if cls in TAKE_APART:
         return TAKE_APART[cls](value)
-    return Instance(value, code.of_class(cls)) if layout_of(cls) else None
+    return InstanceParts(value, code.of_class(cls)) if layout_of(cls) else None
 
 
 def _identity(key: Any) -> int:

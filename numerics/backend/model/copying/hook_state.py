@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from trainability.numerics.backend.model.copying.code_parts import CodeIndex
 from trainability.numerics.backend.model.copying.copier import LEAST_DATA, parts_of
-from trainability.numerics.backend.model.copying.parts import Instance
+from trainability.numerics.backend.model.copying.parts import InstanceParts
 from trainability.numerics.backend.model.hooks import module_hooks
 
 DEPTH = 6
@@ -27,11 +27,11 @@ def hook_state(model: nn.Module) -> list[Any]:
             if id(value) in found or issubclass(type(value), _NOT_ENTERED):
                 continue
             parts = parts_of(value, code)
-            if isinstance(parts, Instance) and not parts.holds_state:
+            if isinstance(parts, InstanceParts) and not parts.holds_state:
                 continue
             found[id(value)] = value
             if parts and not (type(value) in (list, tuple) and len(value) > LEAST_DATA):
                 # The first part of an instance is its class.
-                following += parts.contents[isinstance(parts, Instance) :]
+                following += parts.contents[isinstance(parts, InstanceParts) :]
         level = following
     return list(found.values())

@@ -44,7 +44,7 @@ class Parts:
         pass
 
 
-class Instance(Parts):
+class InstanceParts(Parts):
     def __init__(self, value: Any, class_parts: Parts | None) -> None:
         cls: Any = type(value)
         self._cls = cls

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.utils import checkpoint
 
-from trainability.numerics.seeding import Generators, generators_in_use
+from trainability.numerics.random_numbers.seeding import PrivateGenerators, generators_in_use
 
 _CPU = torch.device("cpu")
 _CHECKPOINT_OPTIONS = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop")
@@ -46,20 +46,20 @@ def _private(original: Callable[..., Any], replacement: Callable[..., Any]) -> C
     return call
 
 
-def _draw(library: str, method: str, generators: Generators, /, *args: Any, **kwargs: Any) -> Any:
+def _draw(library: str, method: str, generators: PrivateGenerators, /, *args: Any, **kwargs: Any) -> Any:
     generators.draws += 1
     # This draw may decide whether code runs that draws from torch.
     generators.intercepted += 1
     return getattr(getattr(generators, library), method)(*args, **kwargs)
 
 
-def _manual_seed(generators: Generators, seed: int) -> torch.Generator:
+def _manual_seed(generators: PrivateGenerators, seed: int) -> torch.Generator:
     generators.seed_torch(int(seed))
     return generators.on(_CPU)
 
 
 @contextmanager
-def _fork_rng(generators: Generators, devices: Any = None, enabled: bool = True, **_: Any) -> Iterator[None]:
+def _fork_rng(generators: PrivateGenerators, devices: Any = None, enabled: bool = True, **_: Any) -> Iterator[None]:
     saved = generators.torch_state()
     try:
         yield

@@ -12,7 +12,7 @@ from torch import nn
 from trainability.numerics.backend.model.copying.copier import Copier
 from trainability.numerics.backend.model.functional import FunctionalModel, Weights
 from trainability.numerics.backend.model.initialisation.reparametrized import plain_weights
-from trainability.numerics.seeding import seeded
+from trainability.numerics.random_numbers.seeding import seeded
 
 _RESETS = ("reset_parameters", "_reset_parameters")
 _OWN_SCHEMES = ("_init_weights", "init_weights", "_initialize_weights", "initialize_weights")

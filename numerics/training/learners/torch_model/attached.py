@@ -10,7 +10,7 @@ from torch import nn, optim
 from trainability.numerics.arguments import whole_number
 from trainability.numerics.backend.descent.optimizers import unwrapped
 from trainability.numerics.backend.model.copying import internals
-from trainability.numerics.thread_state import interruptible
+from trainability.numerics.runtime.thread_state import interruptible
 from trainability.numerics.training.learners.torch_model import step_rules
 from trainability.numerics.training.learners.torch_model.learner import TorchLearner
 from trainability.numerics.training.learners.torch_model.saving import packed, unpacked

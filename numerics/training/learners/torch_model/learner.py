@@ -12,14 +12,14 @@ from torch.utils.hooks import RemovableHandle
 
 from trainability.numerics.backend.model.hooks import Observer
 from trainability.numerics.backend.model.initialisation.fresh import Initialiser
-from trainability.numerics.backend.model.isolation import borrowed
+from trainability.numerics.backend.model.isolation import private_copy
 from trainability.numerics.backend.model.roles import roles
 from trainability.numerics.backend.resets.resetting import clear_state, reset_units
 from trainability.numerics.backend.resets.wiring import Wiring, head_weights
 from trainability.numerics.backend.tracing.hidden_layers import hidden_layers
 from trainability.numerics.training.learners.protocol import Arrays, LayerStatistics, Statistic, Units
+from trainability.numerics.training.learners.torch_model.hook_sites import HookSite, find_hook_site, is_one_step
 from trainability.numerics.training.learners.torch_model.survey import required_wiring, traced
-from trainability.numerics.training.learners.torch_model.taps import Tap, find_tap, is_one_step
 from trainability.numerics.training.learners.torch_model.watcher import Watcher
 
 
@@ -43,7 +43,7 @@ class TorchLearner:
         self.first_scales = {name: _spread_and_mean(each.detach()) for name, each in self.weights.items()}
         """For drawing a weight that no module's initialiser sets, such as a class token."""
         self.resets: dict[str, int] = {}
-        self.wiring, self.watchers, self._taps = Wiring({}, {}), dict[str, Watcher](), dict[str, Tap]()
+        self.wiring, self.watchers, self._sites = Wiring({}, {}), dict[str, Watcher](), dict[str, HookSite]()
         self._handles, self._input_handles = list[RemovableHandle](), list[RemovableHandle]()
         self._watched = True, False
         self._input_modules: list[tuple[str, Watcher]] = []
@@ -55,15 +55,15 @@ class TorchLearner:
         with traced(self.model, self._inputs, "the hidden units") as (graph, copy):
             self.wiring, hidden = required_wiring(graph, copy, self.weights), hidden_layers(graph)
             for name, layer in self.wiring.layers.items():
-                self._taps[name] = tap = find_tap(graph, hidden[name].calls)
-                self.watchers[name] = Watcher(layer, hidden[name].calls[0], tap, reads, self.weights)
+                self._sites[name] = site = find_hook_site(graph, hidden[name].calls)
+                self.watchers[name] = Watcher(layer, hidden[name].calls[0], site, reads, self.weights)
                 self.resets[name] = 0
                 looked_at = [each.module for each in layer.recentrings] + [each.module for each in layer.revivals]
                 self._input_modules += [(each, self.watchers[name]) for each in looked_at if is_one_step(graph, each)]
 
     def install(self) -> None:
         self._handles = [
-            handle for name, tap in self._taps.items() for handle in tap.install(self.model, self.watchers[name].see)
+            handle for name, site in self._sites.items() for handle in site.install(self.model, self.watchers[name].see)
         ]
 
     def uninstall(self) -> None:
@@ -118,7 +118,7 @@ class TorchLearner:
             spread, mean = self.first_scales[name]
             return self.noise(self.weights[name]) * spread + mean
 
-        with borrowed(self.model) as copy:
+        with private_copy(self.model) as copy:
             fresh = Initialiser(copy, names)(int(self.random.integers(2**62)), alike)
         return {name: fresh[name].to(self.weights[name]) for name in names}
 

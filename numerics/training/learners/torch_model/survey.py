@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trainability.numerics.backend.model.isolation import borrowed
+from trainability.numerics.backend.model.isolation import private_copy
 from trainability.numerics.backend.resets.wiring import Wiring, find_wiring
 from trainability.numerics.backend.tensors import map_tensors
 from trainability.numerics.backend.tracing.graph import Graph
@@ -19,7 +19,7 @@ def traced(model: nn.Module, inputs: Any, wanted: str) -> Iterator[tuple[Graph, 
     """The graph, and the copy that it is of. The model's buffers and the global generators stay as they are."""
     if inputs is None:
         raise TypeError(f"this remedy needs a batch of inputs to find {wanted}: use attach(model, optimizer, inputs)")
-    with borrowed(model) as copy:
+    with private_copy(model) as copy:
 
         def own(tensor: Tensor) -> Tensor:
             return tensor.detach().to(copy.device, copy.dtype if tensor.is_floating_point() else None, copy=True)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from trainability.numerics import thread_state
 from trainability.numerics.backend.resets.wiring import WiredLayer
 from trainability.numerics.backend.tracing.graph import Operation
-from trainability.numerics.function_transforms import open_transforms
+from trainability.numerics.runtime import thread_state
+from trainability.numerics.runtime.function_transforms import open_transforms
 from trainability.numerics.training.learners.protocol import LayerStatistics, Statistic
+from trainability.numerics.training.learners.torch_model.hook_sites import HookSite, uncompiled
 from trainability.numerics.training.learners.torch_model.sums import WeightSizes, stacked, summed
-from trainability.numerics.training.learners.torch_model.taps import Tap, uncompiled
 
 Sums = list[Any]
 """Of one step: its examples, their positions, each of the sums by unit, and at its end each reader's sizes."""
@@ -28,11 +28,11 @@ class Watcher:
         self,
         layer: WiredLayer,
         unit: Operation,
-        tap: Tap,
+        site: HookSite,
         reads: Collection[Statistic],
         weights: Mapping[str, Tensor],
     ) -> None:
-        self._layer, self._axes, self._activation, self._reads = layer, unit.unit_axes or (), tap.activation, reads
+        self._layer, self._axes, self._activation, self._reads = layer, unit.unit_axes or (), site.activation, reads
         self._size = "mean" if unit.function in _NEVER_NEGATIVE else "size"
         self._summed = tuple(sorted({self._size if each in ("size", "contribution") else each for each in reads}))
         self._other_axes: dict[int, tuple[int, ...]] = {}

@@ -83,7 +83,7 @@ class SelfNormalizedResets(Remedy):
 
 def _follow_silences(own: RemedyState, seen: LayerStatistics) -> None:
     fired, clock = seen["firing"] > 0, seen["examples"].cumsum()[:, None]
-    # The clock, in examples, at each unit's latest firing: before the first step, and after each.
+    # The count of examples at each unit's latest firing: before the first step, and after each.
     latest = np.maximum.accumulate(np.vstack([-own["silence"], np.where(fired, clock, -own["silence"])]))
     lengths = (clock - seen["examples"][:, None] - latest[:-1]) * fired
     own["ended"] += np.count_nonzero(lengths, axis=0)

@@ -11,7 +11,7 @@ import trainability as tr
 from tests.numerics.backend.zoo import ZOO
 from trainability.numerics.backend.model import isolation, kernels, precision
 from trainability.numerics.backend.tensors import map_tensors
-from trainability.numerics.devices import moved
+from trainability.numerics.runtime.devices import moved
 
 RANKS = ["readiness", "strength", "entk_rank", "smoothness"]
 

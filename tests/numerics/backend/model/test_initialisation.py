@@ -9,11 +9,11 @@ from torch.nn.utils import parametrizations, prune
 from tests.numerics.backend.zoo import ZOO, Net
 from trainability.numerics.backend.model.initialisation.fresh import Initialiser
 from trainability.numerics.backend.model.initialisation.own_scale import has_own_initialisation
-from trainability.numerics.backend.model.isolation import borrowed
+from trainability.numerics.backend.model.isolation import private_copy
 
 
 def fresh(model, seed=0):
-    with borrowed(model, train=True) as copy:
+    with private_copy(model, train=True) as copy:
         return Initialiser(copy)(seed)
 
 

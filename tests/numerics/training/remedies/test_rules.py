@@ -24,7 +24,7 @@ from tests.numerics.training.remedies.slow import slow_version
 from trainability import remedies
 from trainability.numerics.engine.from_torch.modules import build_module
 from trainability.numerics.engine.network import join
-from trainability.numerics.randomness import Purpose, generator
+from trainability.numerics.random_numbers.randomness import Purpose, generator
 from trainability.numerics.training.perceptrons import random_layers
 from trainability.numerics.training.remedies.table import REMEDIES
 

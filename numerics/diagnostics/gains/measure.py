@@ -16,15 +16,15 @@ from trainability.numerics.backend.descent.rollouts import Rollouts
 from trainability.numerics.backend.inspection import open_task, survey
 from trainability.numerics.backend.losses.recognition import LossLike
 from trainability.numerics.backend.task import Task
-from trainability.numerics.batches import Rows, draw_batches
-from trainability.numerics.diagnostics.gain_result import Gain, Gains
+from trainability.numerics.diagnostics.gains.result import Gain, Gains
+from trainability.numerics.diagnostics.gains.rounding import UNRESOLVED, in_float64, spoilt_gains
 from trainability.numerics.diagnostics.readiness import checked_batch_size
-from trainability.numerics.diagnostics.rounding import UNRESOLVED, in_float64, spoilt_gains
 from trainability.numerics.engine.from_torch.perceptron import as_perceptron
 from trainability.numerics.engine.from_torch.rollouts import engine_losses
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.quantities import relative_gain
-from trainability.numerics.thread_state import interruptible
+from trainability.numerics.random_numbers.batches import Rows, draw_batches
+from trainability.numerics.runtime.thread_state import interruptible
 
 MOST_DRAWS = 2**28
 

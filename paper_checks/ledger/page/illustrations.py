@@ -42,7 +42,7 @@ def illustrations_of(claim_ids: Collection[str]) -> list[Illustration]:
 
 
 def _stuck_checkpoint(loss: str) -> Illustration:
-    from trainability.paper_checks.report.descents import stuck_and_random
+    from trainability.paper_checks.ledger.page.descents import stuck_and_random
 
     stuck, random = stuck_and_random(loss, _EXAMPLES, _STEPS, _STEP_SIZE)
     spectrum = _axes("Spectrum of the representation", "index", "singular value")

@@ -17,7 +17,7 @@ from trainability.numerics.backend.tracing.pointwise import replayer
 See = Callable[[Tensor], None]
 
 
-class Tap(NamedTuple):
+class HookSite(NamedTuple):
     module: str
     side: Literal["input", "output", "inside"]
     activation: Callable[[Tensor], Tensor] | None = None
@@ -39,17 +39,17 @@ class Tap(NamedTuple):
         ]
 
 
-def find_tap(graph: Graph, calls: list[Operation]) -> Tap:
+def find_hook_site(graph: Graph, calls: list[Operation]) -> HookSite:
     """For the units that these operations compute. Watching a module is cheaper than watching every function."""
     for anchors in zip(*map(_anchors, calls), strict=False):
         for module, outputs in graph.module_outputs.items():
             if set(outputs) == set(anchors):
-                return Tap(module, "output", None if anchors[0] is calls[0] else _activation(calls[0], anchors[0]))
+                return HookSite(module, "output", None if anchors[0] is calls[0] else _activation(calls[0], anchors[0]))
     for module, inputs in graph.module_inputs.items():
         if set(inputs) == set(calls):
-            return Tap(module, "input")
+            return HookSite(module, "input")
     call = calls[0].call
-    return Tap(calls[0].module, "inside", call=(call.func if call else lambda: None, calls[0].earlier_calls))
+    return HookSite(calls[0].module, "inside", call=(call.func if call else lambda: None, calls[0].earlier_calls))
 
 
 def is_one_step(graph: Graph, module: str) -> bool:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from trainability.numerics.seeding import intercepting
+from trainability.numerics.random_numbers.seeding import intercepting
 
 _TURNS = threading.RLock()
 

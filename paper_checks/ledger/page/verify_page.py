@@ -1,12 +1,12 @@
-"""The page of `verify --report`."""
+"""What the page says of each claim, and of the experiments."""
 
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from trainability.paper_checks.ledger.page.illustrations import illustrations_of
 from trainability.paper_checks.ledger.results import GRADES, ORIGINS, VERDICTS, ClaimResult
-from trainability.paper_checks.report.illustrations import illustrations_of
 from trainability.paper_checks.report.pages import write_page
 from trainability.paper_checks.report.typesetting import mathml, proof_line, prose
 from trainability.theory.checker.writeup import HOW_TO_READ
@@ -61,8 +61,8 @@ def _beside_the_paper(small_run: "SmallRun") -> "Table":
 
 
 def _folder(folder: str | PathLike[str]) -> dict[str, Any]:
-    from trainability.paper_checks.report.bench_page import CAPTIONS, pictures_of
     from trainability.paper_checks.study.reporting.figures import figure_files
+    from trainability.paper_checks.study.reporting.page import CAPTIONS, pictures_of
     from trainability.paper_checks.study.reporting.results import load_results
 
     results = load_results(folder)

@@ -17,10 +17,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainability.numerics import thread_state
+from trainability.numerics.runtime import thread_state
 
 
-class Generators:
+class PrivateGenerators:
     """What the global generators of Python, numpy and torch would be after seeding. Each is made when first used."""
 
     def __init__(self, seed: int) -> None:
@@ -55,26 +55,26 @@ class Generators:
 
 class _InUse(threading.local):
     def __init__(self) -> None:
-        self.stack: list[Generators] = []
+        self.stack: list[PrivateGenerators] = []
 
 
 _in_use = _InUse()
 
 
-def generators_in_use() -> Generators | None:
+def generators_in_use() -> PrivateGenerators | None:
     """None in a DataLoader's forked worker, which has seeded global generators of its own."""
     stack = _in_use.stack
     return stack[-1] if stack and stack[-1].process == os.getpid() else None
 
 
 @contextmanager
-def seeded(seed: int, *, intercept: bool = True) -> Iterator[Generators]:
+def seeded(seed: int, *, intercept: bool = True) -> Iterator[PrivateGenerators]:
     """In this thread, torch draws what it would after `torch.manual_seed(seed)`, but from private generators.
 
     Intercepting adds some microseconds to every torch operation. Without it, only the stand-ins for Python's and
     numpy's generators are seeded.
     """
-    generators, before = Generators(seed), thread_state.has_dispatch_mode(_INTERCEPTION)
+    generators, before = PrivateGenerators(seed), thread_state.has_dispatch_mode(_INTERCEPTION)
     try:
         _in_use.stack.append(generators)
         thread_state.set_dispatch_mode(_INTERCEPTION, intercept)
@@ -106,7 +106,7 @@ def self_intercepting(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:
-        generators = generators_in_use() or Generators(0)
+        generators = generators_in_use() or PrivateGenerators(0)
         before = generators.intercepted
         with intercepting(True):
             result = function(*args, **kwargs)

@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from trainability.numerics.diagnostics.gain import k_step_gain
+from trainability.numerics.diagnostics.gains.measure import k_step_gain
 from trainability.numerics.instances.counterexample import counterexample
 from trainability.numerics.instances.storage import Counterexample
 from trainability.numerics.quantities import Floats
-from trainability.numerics.threads import one_thread
+from trainability.numerics.runtime.threads import one_thread
 from trainability.paper_checks.ledger.measurements import layer_outputs
 
 
-class Run(NamedTuple):
+class DescentCurve(NamedTuple):
     features: Floats
     """The representation at the start."""
     losses: Floats
@@ -21,7 +21,7 @@ class Run(NamedTuple):
 
 
 @one_thread()
-def stuck_and_random(loss: str, n: int, steps: int, lr: float) -> tuple[Run, Run]:
+def stuck_and_random(loss: str, n: int, steps: int, lr: float) -> tuple[DescentCurve, DescentCurve]:
     """Full-batch descent on the balanced task, from its checkpoint and from Kaiming weights in the same network."""
     stuck, random = (counterexample("balanced", n, loss) for _ in range(2))
     generator = torch.Generator().manual_seed(0)
@@ -31,7 +31,7 @@ def stuck_and_random(loss: str, n: int, steps: int, lr: float) -> tuple[Run, Run
     return _run(stuck, steps, lr), _run(random, steps, lr)
 
 
-def _run(c: Counterexample, steps: int, lr: float) -> Run:
+def _run(c: Counterexample, steps: int, lr: float) -> DescentCurve:
     gains = k_step_gain(c.model, c.data, c.loss, steps=range(1, steps + 1), lr=lr, batch_size=None)
     left = 1 - np.array([0, *(gain.mean for gain in gains.values())])
-    return Run(layer_outputs(c)[-1].numpy(), gains.loss * left)
+    return DescentCurve(layer_outputs(c)[-1].numpy(), gains.loss * left)

@@ -5,8 +5,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from trainability.numerics.engine.in_numpy.passes import backward, example_losses, forward, with_bias_input
 from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, RolloutPlan
-from trainability.numerics.engine.passes import backward, example_losses, forward, with_bias_input
 from trainability.numerics.engine.reductions import keep_first_units, living_units
 from trainability.numerics.quantities import Floats
 

@@ -34,7 +34,9 @@ _WORKER_START_SECONDS = 2
 
 
 @dataclass(frozen=True)
-class Crew:
+class JobRunner:
+    """Runs a study's jobs in this process, in workers or on a cluster."""
+
     workers: int | None
     scheduler: str | None
     device: str
@@ -47,24 +49,24 @@ class Crew:
         if self.scheduler:
             check_scheduler(self.scheduler)
         elif self.device != "cpu":
-            from trainability.numerics.devices import usable_device
+            from trainability.numerics.runtime.devices import usable_device
 
             usable_device(self.device)
         if self.workers is not None:
             whole_number("workers", self.workers, most=1024)
 
-    def run(self, label: str, missing: Callable[[Any], list[Job]], cargo: Any, code: Any, *, timed: bool) -> None:
-        """Do the `missing` jobs, which are given the `cargo` or the bytes in which it travels.
+    def run(self, label: str, missing: Callable[[Any], list[Job]], payload: Any, code: Any, *, timed: bool) -> None:
+        """Do the `missing` jobs, which are given the `payload` or the bytes in which it travels.
 
         `code` is whatever of it is the user's, and `timed` says that the jobs' costs are estimates in seconds.
         """
-        if not (jobs := missing(cargo)):
+        if not (jobs := missing(payload)):
             return None
         count = self._count(jobs, timed=timed)
         # Our own work leaves the process if it cannot keep to one thread here without slowing the user's other threads.
         if count > 1 or self.scheduler or not (code or can_limit_threads()):
             try:
-                if (sent := pack(cargo, Fingerprint(code).modules)) is None:
+                if (sent := pack(payload, Fingerprint(code).modules)) is None:
                     raise NotPortable("it cannot be pickled")
                 with dask_workers(self.scheduler) if self.scheduler else worker_processes(count) as team:
                     self._announce(label, jobs, max(team.count(), 1), timed=timed)
@@ -72,7 +74,7 @@ class Crew:
             except NotPortable as reason:
                 if self.scheduler:
                     warnings.warn(f"your code cannot go to the cluster ({reason}), so {label} runs here", stacklevel=4)
-                jobs = missing(cargo)
+                jobs = missing(payload)
         self._announce(label, jobs, 1, timed=timed)
         return run_jobs(jobs, THIS_PROCESS, label, self.progress)
 

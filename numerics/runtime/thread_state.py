@@ -11,7 +11,7 @@ import torch
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
-from trainability.numerics.function_transforms import close_transforms, open_transforms
+from trainability.numerics.runtime.function_transforms import close_transforms, open_transforms
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -139,9 +139,14 @@ def backward_pass() -> int:
     return torch._C._current_graph_task_id()
 
 
+def viewed(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor that this is a view of, or else itself."""
+    return tensor if tensor._base is None else tensor._base
+
+
 def lasting_node(tensor: torch.Tensor) -> Any:
     """A node that backpropagation through the tensor runs. A view loses its own if it is overwritten."""
-    return (tensor._base.grad_fn if tensor._base is not None else None) or tensor.grad_fn
+    return viewed(tensor).grad_fn or tensor.grad_fn
 
 
 def refuse_recomputation() -> None:

@@ -1,0 +1,1 @@
+"""Where and how torch runs: devices, threads, and the state that it keeps for each thread."""
