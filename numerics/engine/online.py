@@ -1,6 +1,7 @@
 """Many networks learn one task, each from a new optimiser state and one example at a time."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +29,7 @@ def summarised_online_losses(
     No network's numbers depend on which others it is run with.
     """
     route = narrow_online_outputs if network.is_narrow else _wide_online_outputs
-    targets, summaries = examples.targets[rows], {}
+    targets, summaries = examples.targets[rows], dict[int, Any]()
     for members, outputs in route(*folded_for(optimizer, network, layers, examples), rows, optimizer):
         losses, _ = example_losses(network.loss, np.ascontiguousarray(outputs), targets)
         summaries.update(zip(members, summarise(losses), strict=True))
