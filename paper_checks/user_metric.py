@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -15,6 +15,8 @@ from trainability.numerics.runtime.thread_state import interruptible
 
 Metric = Callable[..., Any]
 """`metric(model, inputs, labels, loss) -> float`, higher for more trainable."""
+PLACE = ("run", "index")
+"""What a study also offers a metric: the arguments that gave its held-out task."""
 
 
 class MetricFailure(Exception):
@@ -27,19 +29,20 @@ def metric_name(metric: Metric) -> str:
     )
 
 
-def declared_settings(metric: Metric) -> frozenset[str]:
-    """Which of `batch_size`, `lr`, `steps` and `seed` the metric asks for. Refuses one that cannot be called."""
+def declared_settings(metric: Metric, further: Iterable[str] = ()) -> frozenset[str]:
+    """Which keyword arguments on offer the metric asks for. Refuses one that cannot be called."""
     if not callable(metric):
         raise TypeError(f"a metric must be a function, got {metric!r}")
     signature = inspect.signature(metric)
     keyword_only = {name for name, each in signature.parameters.items() if each.kind is each.KEYWORD_ONLY}
-    declared = frozenset(keyword_only & {"batch_size", "lr", "steps", "seed"})
+    offered = ["batch_size", "lr", "steps", "seed", *further]
+    declared = frozenset(keyword_only.intersection(offered))
     try:
         signature.bind("model", "inputs", "labels", "loss", **dict.fromkeys(declared))
     except TypeError as error:
         raise TypeError(
             f"{metric_name(metric)} must take (model, inputs, labels, loss), and may take keyword-only "
-            f"batch_size, lr, steps and seed: {error}"
+            f"{', '.join(offered[:-1])} and {offered[-1]}: {error}"
         ) from None
     return declared
 
@@ -56,10 +59,11 @@ def evaluate_metric(
     lr: float,
     steps: int,
     seed: int,
+    **further: int,
 ) -> float:
     """The metric's value on copies of its arguments, with seeded private generators in place of the global ones."""
-    offered = {"batch_size": batch_size, "lr": lr, "steps": steps, "seed": seed}
-    settings = {name: offered[name] for name in declared_settings(metric)}
+    offered = {"batch_size": batch_size, "lr": lr, "steps": steps, "seed": seed} | further
+    settings = {name: offered[name] for name in declared_settings(metric, further)}
     name, lent = metric_name(metric), Copier(state=State.ALL)(model)
     try:
         with seeded(seed), torch.enable_grad():

@@ -14,7 +14,7 @@ from trainability.numerics.diagnostics.table import DIAGNOSTICS
 from trainability.numerics.measuring.outcome import OUTCOME_COLUMNS
 from trainability.paper_checks.study.storage.csv_files import SUBSAMPLING_KEYS
 from trainability.paper_checks.study.user_code.shipping import pack
-from trainability.paper_checks.user_metric import Metric, declared_settings, metric_name
+from trainability.paper_checks.user_metric import PLACE, Metric, declared_settings, metric_name
 
 _TAKEN = {*DIAGNOSTICS, *SUBSAMPLING_KEYS, *OUTCOME_COLUMNS, "plain_rollouts", "gain"}
 
@@ -44,7 +44,7 @@ def user_metrics(given: Metric | Iterable[Metric] | Mapping[str, Metric], steps:
 
 
 def _prepared(name: str, function: Metric, steps: tuple[int, ...]) -> UserMetric:
-    by_horizon = "steps" in declared_settings(function)
+    by_horizon = "steps" in declared_settings(function, PLACE)
     if not isinstance(name, str) or not name.isidentifier():
         raise ValueError(f"a metric's name must be a Python identifier, got {name!r}")
     if name in _TAKEN or re.fullmatch(r"gain_({0})_.*|.*_({0})".format("|".join(map(str, steps))), name):

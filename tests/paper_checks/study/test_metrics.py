@@ -41,6 +41,15 @@ def test_a_metric_that_declares_steps_has_a_column_for_each(finished):
     assert results.accuracy["horizon"][10].mean == 0.5
 
 
+def test_a_metric_that_declares_run_and_index_is_told_its_held_out_task(finished):
+    def place(model, inputs, labels, loss, *, run, index):
+        return 100 * run + index
+
+    cells = tr.bench("scr", out=finished, metrics=[place], **HERE).cells
+    assert cells.place.nunique() > 2
+    assert list(cells.place) == list(100 * cells.run + cells.task)
+
+
 def test_an_edit_is_noticed_even_where_a_spot_check_would_miss_it(reference, finished):
     target = reference.cells.loss[1]
 
