@@ -16,7 +16,6 @@ from inequalities import inequalities
 from trainability.paper_checks.ledger.support import SUPPORT
 from trainability.proofs import prove, sgd
 from trainability.theory.checker import rules
-from trainability.theory.checker.contents import sources
 from trainability.theory.checker.deadline import OutOfTime, within
 from trainability.theory.checker.language.notation import zero_like
 from trainability.theory.checker.language.printing import written
@@ -28,10 +27,11 @@ from trainability.theory.checker.proofs import (
     Cases,
     HorizonInduction,
     Induction,
+    ProofStep,
     Statement,
-    Step,
     Theorem,
 )
+from trainability.theory.checker.reading.contents import sources
 from trainability.theory.search.certificates.finding import QUICK
 from trainability.theory.search.derivation import Derivation
 from trainability.theory.theorems.bounds import momentum, one_step, preconditioned
@@ -71,7 +71,7 @@ def polynomials(seed: int) -> None:
     )
 
 
-def _tasks(steps: Iterable[Step], known: tuple[Term, ...]) -> Iterator[Task]:
+def _tasks(steps: Iterable[ProofStep], known: tuple[Term, ...]) -> Iterator[Task]:
     """Every certificate but 0, and but a premise's that is the premise itself."""
     for step in steps:
         match step.reason:

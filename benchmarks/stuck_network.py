@@ -1,4 +1,4 @@
-"""Time `stuck_network` on real MNIST images and on ten times as many random inputs, and see how long it stays stuck."""
+"""Time `stuck_network` on real MNIST images and on the most inputs that it takes, and see how long it stays stuck."""
 
 import sys
 import time
@@ -29,7 +29,7 @@ def report(name: str, inputs: np.ndarray, labels: np.ndarray, loss: str, steps: 
 if __name__ == "__main__":
     if "--large" in sys.argv:
         generator = np.random.default_rng(0)
-        report("5,000 random inputs", generator.standard_normal((5000, 6000)), generator.standard_normal(5000), "mse")
+        report("3,072 random inputs", generator.standard_normal((3072, 4096)), generator.standard_normal(3072), "mse")
     else:
         images = read_images(SAMPLE)
         pixels, digits = images.train_pixels[:500] / 255, images.train_labels[:500].astype(int)

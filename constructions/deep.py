@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from trainability.constructions.families import BALANCED, Construction, Features, width_scale
+from trainability.constructions.families import BALANCED, Construction, ExactFeatures, width_scale
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ RANGES = {
 
 @dataclass(frozen=True, eq=False)
 class DeepConstruction:
-    early: Features
+    early: ExactFeatures
     """The outputs of each hidden layer but the last."""
     last: Construction
 
@@ -50,7 +50,7 @@ def deep_balanced(
     peak = outputs.peak / depth
     scale = peak * width_scale(repeats)
     early_scale = outputs.saturated or scale
-    identity = Features(np.eye(n, dtype=np.uint8), (Fraction(0), Fraction(1))).repeated(repeats)
+    identity = ExactFeatures(np.eye(n, dtype=np.uint8), (Fraction(0), Fraction(1))).repeated(repeats)
     shallow = BALANCED.instance(n, width, seed)
     return DeepConstruction(
         identity.mapped(scale=early_scale, shift=early_scale * outputs.offset / n),

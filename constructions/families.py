@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 
 @dataclass(frozen=True, eq=False)
-class Features:
+class ExactFeatures:
     """A layer's outputs, examples by units. Entry (i, j) is `levels[pattern[i, j]]`, so large ones stay exact."""
 
     pattern: NDArray[np.uint8]
@@ -25,16 +25,16 @@ class Features:
     def exact(self) -> NDArray[Any]:
         return np.array(self.levels, dtype=object)[self.pattern]
 
-    def mapped(self, *, scale: Fraction, shift: Fraction = Fraction(0)) -> "Features":
+    def mapped(self, *, scale: Fraction, shift: Fraction = Fraction(0)) -> "ExactFeatures":
         return replace(self, levels=tuple(shift + scale * level for level in self.levels))
 
-    def repeated(self, times: int) -> "Features":
+    def repeated(self, times: int) -> "ExactFeatures":
         return replace(self, pattern=np.tile(self.pattern, (1, times)))
 
 
 @dataclass(frozen=True, eq=False)
 class Construction:
-    features: Features
+    features: ExactFeatures
     labels: NDArray[np.int64]
     output_bias: int | None = None
 
@@ -96,25 +96,25 @@ def _balanced(n: int) -> Construction:
     labels = _alternating(n)
     pattern = np.not_equal.outer(labels, labels).astype(np.uint8)
     np.fill_diagonal(pattern, 2)
-    return Construction(Features(pattern, (Fraction(0), Fraction(2, n), Fraction(1))), labels)
+    return Construction(ExactFeatures(pattern, (Fraction(0), Fraction(2, n), Fraction(1))), labels)
 
 
 def _twins(n: int) -> Construction:
     """Each pair of inputs shares one unit and has opposite labels."""
     pattern = np.repeat(np.eye(n // 2, dtype=np.uint8), 2, axis=0)
-    return Construction(Features(pattern, (Fraction(0), Fraction(1))), _alternating(n))
+    return Construction(ExactFeatures(pattern, (Fraction(0), Fraction(1))), _alternating(n))
 
 
 def _silent(n: int) -> Construction:
     """Φ is I above a zero row, and only that row's example has a label to learn."""
     labels = np.zeros(n, dtype=np.int64)
     labels[-1] = 1
-    return Construction(Features(np.eye(n, n - 1, dtype=np.uint8), (Fraction(0), Fraction(1))), labels)
+    return Construction(ExactFeatures(np.eye(n, n - 1, dtype=np.uint8), (Fraction(0), Fraction(1))), labels)
 
 
 def _dead(n: int) -> Construction:
     """No unit fires, and the bias starts at 2, far from the labels' mean of 0."""
-    return Construction(Features(np.zeros((n, n), dtype=np.uint8), (Fraction(0),)), _alternating(n), output_bias=2)
+    return Construction(ExactFeatures(np.zeros((n, n), dtype=np.uint8), (Fraction(0),)), _alternating(n), output_bias=2)
 
 
 def _covering(energy: int) -> int:

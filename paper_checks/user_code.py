@@ -43,3 +43,10 @@ def load_object(reference: str, kind: str) -> Any:
     except (Exception, SystemExit) as error:
         raise ValueError(f"running {file} raised {type(error).__name__}: {error}") from error
     return getattr(module, name, None)
+
+
+def result_of(function: Callable[[], Any], name: str) -> Any:
+    try:
+        return function()
+    except (Exception, SystemExit) as error:
+        raise ValueError(f"calling {name} raised {type(error).__name__}: {error}") from error

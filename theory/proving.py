@@ -12,9 +12,9 @@ from trainability.theory.checker.proofs import (
     Gathering,
     HorizonInduction,
     Induction,
-    Instance,
+    Instantiation,
+    ProofStep,
     Statement,
-    Step,
     Theorem,
 )
 
@@ -25,16 +25,16 @@ class Proof:
     """Each method adds a step and returns its lines, for later certificates to cite."""
 
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[ProofStep] = []
 
     def have(self, line: Term, by: Operand = 0, *, substituting: Iterable[Term] = ()) -> Term:
         """With no certificate, the line is an identity."""
-        self.steps.append(Step((line,), Algebra(_certificate(by, line), tuple(substituting))))
+        self.steps.append(ProofStep((line,), Algebra(_certificate(by, line), tuple(substituting))))
         return line
 
     def at(self, line: Term, values: Values) -> Term:
         instance = substitute(line, _terms(values))
-        self.steps.append(Step((instance,), Instance(line, _terms(values))))
+        self.steps.append(ProofStep((instance,), Instantiation(line, _terms(values))))
         return instance
 
     def apply(
@@ -56,7 +56,7 @@ class Proof:
             substitute(statement.conclusions[line], chosen) if isinstance(line, int) else line
             for line in (range(len(statement.conclusions)) if giving is None else giving)
         )
-        self.steps.append(Step(lines, Application(source, chosen, certificates)))
+        self.steps.append(ProofStep(lines, Application(source, chosen, certificates)))
         return lines
 
     def use(
@@ -71,20 +71,20 @@ class Proof:
         return self.apply(source, values, given=given, giving=[giving])[0]
 
     def induction(self, index: Term, lines: Iterable[Term], onward: "Proof") -> None:
-        self.steps.append(Step(tuple(lines), Induction(index, tuple(onward.steps))))
+        self.steps.append(ProofStep(tuple(lines), Induction(index, tuple(onward.steps))))
 
     def up_to_horizon(self, index: Term, letter: Term, invariant: Iterable[Term], onward: "Proof") -> tuple[Term, ...]:
         """Induction over an index below a horizon. Returns the invariant with the horizon in the letter's place."""
         reason = HorizonInduction(index, tuple(onward.steps), letter, tuple(invariant))
-        self.steps.append(Step(tuple(reason.at(index.args[0].args[0])), reason))
+        self.steps.append(ProofStep(tuple(reason.at(index.args[0].args[0])), reason))
         return self.steps[-1].lines
 
     def cases(self, scalar: Term, lines: Iterable[Term], if_positive: "Proof", otherwise: "Proof") -> None:
-        self.steps.append(Step(tuple(lines), Cases(scalar, tuple(if_positive.steps), tuple(otherwise.steps))))
+        self.steps.append(ProofStep(tuple(lines), Cases(scalar, tuple(if_positive.steps), tuple(otherwise.steps))))
 
     def of(self, statement: Statement) -> Theorem:
         if self.steps[-1].lines != statement.conclusions:
-            self.steps.append(Step(statement.conclusions, Gathering()))
+            self.steps.append(ProofStep(statement.conclusions, Gathering()))
         return Theorem(statement, tuple(self.steps))
 
 

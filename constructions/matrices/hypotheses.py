@@ -106,7 +106,7 @@ _widen_twins, _widened_twins = _widening(h, s**2 / 2)
 _selects = (firsts >= 0, equal(firsts.T @ firsts, identity(h)))
 TWINS = FamilyFormula(
     "twins",
-    _features((firsts + seconds) @ _widen_twins, "E and E′ pick the two examples of each of h pairs, and "),
+    _features((firsts + seconds) @ _widen_twins, "each of h pairs of examples shares a unit, and "),
     _widen_twins,
     (
         *(equal(n, 2 * h), *_selects, seconds >= 0, equal(seconds.T @ seconds, identity(h))),
@@ -118,7 +118,7 @@ TWINS = FamilyFormula(
 _widen_silent, _widened_silent = _widening(h, s**2)
 SILENT = FamilyFormula(
     "silent",
-    _features(firsts @ _widen_silent, "E picks the h examples that have a unit, and "),
+    _features(firsts @ _widen_silent, "h of the examples have a unit each, and "),
     _widen_silent,
     (equal(n, h + 1), *_selects, equal(y[i] * firsts[i, upper], 0), equal(squared_norm(y), 1), *_widened_silent),
     _flat(h),

@@ -10,7 +10,8 @@ from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.instances.storage import MOST_NUMBERS
 from trainability.numerics.quantities import Floats
 
-MOST_EXAMPLES = 5000
+MOST_EXAMPLES = 3072
+"""As many CIFAR images as can be independent. Time grows as the cube of their number."""
 _NEEDED = "the construction needs linearly independent inputs"
 
 
@@ -41,14 +42,14 @@ class IndependentInputs:
         return scaled.T / self._column_scales
 
 
-class Labels(NamedTuple):
+class CheckedLabels(NamedTuple):
     values: Floats
     """As the network is trained on them."""
     direction: Floats
     """Divided by the largest, so that their squares neither overflow nor vanish."""
 
 
-def checked_labels(labels: Any, loss: NamedLoss) -> Labels:
+def checked_labels(labels: Any, loss: NamedLoss) -> CheckedLabels:
     given = _array("labels", labels)
     if given.size != len(given):
         raise ValueError(f"the network has one output, so each label must be one number; got the shape {given.shape}")
@@ -63,7 +64,7 @@ def checked_labels(labels: Any, loss: NamedLoss) -> Labels:
         raise ValueError("one example is too few: rank n − 1 would leave the network no features")
     if values.min() >= 0 or values.max() <= 0:
         _require_one_label(values, loss)
-    return Labels(values, values / np.abs(values).max())
+    return CheckedLabels(values, values / np.abs(values).max())
 
 
 def _require_one_label(values: Floats, loss: NamedLoss) -> None:

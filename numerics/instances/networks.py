@@ -6,7 +6,7 @@ from fractions import Fraction
 import torch
 from torch import Tensor, nn
 
-from trainability.constructions.families import Features
+from trainability.constructions.families import ExactFeatures
 from trainability.numerics.arguments import one_of
 from trainability.numerics.engine.activations import ACTIVATIONS
 from trainability.numerics.engine.from_torch.modules import ACTIVATION_MODULES
@@ -26,13 +26,13 @@ def network(weights: Sequence[Tensor], activation: str, output_bias: Tensor | No
     return nn.Sequential(*layers[:-1])
 
 
-def first_layer(outputs: Features, activation: str) -> Tensor:
+def first_layer(outputs: ExactFeatures, activation: str) -> Tensor:
     """The weights that give these outputs on the inputs e_1 … e_n: the pre-activations, transposed."""
     levels = torch.tensor([preimage(level, activation) for level in outputs.levels], dtype=torch.float64, device="cpu")
     return torch.from_numpy(levels.numpy()[outputs.pattern.T])
 
 
-def later_layer(inputs: Features, outputs: Features, activation: str) -> Tensor:
+def later_layer(inputs: ExactFeatures, outputs: ExactFeatures, activation: str) -> Tensor:
     """The weights that give these outputs after a layer that outputs aI + b11ᵀ, its units perhaps repeated."""
     n, width = inputs.pattern.shape
     b, a = inputs.levels[0], inputs.levels[1] - inputs.levels[0]

@@ -55,15 +55,17 @@ def heavy_ball(
 
 class NamedBound(NamedTuple):
     function: Callable[..., float | None]
+    claim: str
+    """The ledger's id of its proof."""
     upper: bool = False
     adaptive: bool = False
 
 
 NAMED_BOUNDS = {
-    "sharp": NamedBound(sharp),
-    "paper": NamedBound(paper),
-    "upper": NamedBound(upper, upper=True),
-    "k-step": NamedBound(k_step, adaptive=True),
-    "preconditioned": NamedBound(preconditioned),
-    "momentum": NamedBound(heavy_ball),
+    "sharp": NamedBound(sharp, "readiness-bound-sharp"),
+    "paper": NamedBound(paper, "readiness-bound"),
+    "upper": NamedBound(upper, "readiness-upper-bound", upper=True),
+    "k-step": NamedBound(k_step, "readiness-k-step", adaptive=True),
+    "preconditioned": NamedBound(preconditioned, "readiness-preconditioned"),
+    "momentum": NamedBound(heavy_ball, "momentum-one-step"),
 }

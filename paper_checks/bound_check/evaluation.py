@@ -18,14 +18,15 @@ from trainability.numerics.smooth.runs import batches
 from trainability.numerics.smooth.step import Step
 from trainability.paper_checks.bound_check.enclosures import UNIT, Enclosure
 from trainability.paper_checks.bound_check.letters import Letters, Limit, pick
+from trainability.theory.checker.language.notation import exp, log, matrix_inverse, matrix_root, root
 from trainability.theory.checker.language.terms import NO_AXIS, Term
 
 FUNCTIONS: dict[str, Callable[[Enclosure], Enclosure]] = {
-    "√": lambda x: x.increasing(lambda value: np.sqrt(np.maximum(value, 0))),
-    "exp": lambda x: x.increasing(np.exp),
-    "log": lambda x: x.increasing(np.log),
-    "inv": Enclosure.matrix_inverse,
-    "sqrtm": Enclosure.matrix_root,
+    root.name: lambda x: x.increasing(lambda value: np.sqrt(np.maximum(value, 0))),
+    exp.name: lambda x: x.increasing(np.exp),
+    log.name: lambda x: x.increasing(np.log),
+    matrix_inverse.name: Enclosure.matrix_inverse,
+    matrix_root.name: Enclosure.matrix_root,
 }
 OF_THE_LOSS = ("L", "∇L")
 _ESTIMATES = ((0.5, 0), (-1, 0), *[(1, 0)] * 5, (1, 1))
@@ -151,7 +152,7 @@ class StepValues:
             if not value or limit.strict or self.rng.random() < 0.3:
                 value = value + limit.side * (abs(value) * self.rng.random() or abs(drawn.value.item()))
             edge = Enclosure(np.full((1, 1), value), np.full((1, 1), edge.error.max()))
-        edge = FUNCTIONS["√"](edge) if limit.squared else edge
+        edge = FUNCTIONS[root.name](edge) if limit.squared else edge
         return Enclosure(*(part.reshape(drawn.value.shape) for part in (edge.value, edge.error)))
 
     def _function_letter(self, term: Term, arguments: list[Term]) -> Enclosure:

@@ -15,13 +15,16 @@ from trainability.paper_checks.bound_check.functions import FunctionBound
 from trainability.paper_checks.bound_check.results import BoundCase, BoundCheck
 from trainability.paper_checks.bound_check.statements import StatementBound
 from trainability.paper_checks.search import search
+from trainability.paper_checks.user_code import load_object, result_of
 from trainability.theory.checker.language.terms import Term
 from trainability.theory.checker.proofs import Statement
+from trainability.theory.search.answers import Answer
 from trainability.theory.vocabulary.proposition import Proposition
 
-Bound = Callable[..., float | None] | Proposition | Statement | Term | str
+Bound = Callable[..., float | None] | Proposition | Answer | Statement | Term | str
 
 MOST_EXAMPLES = 1_000_000
+_BY_CLAIM = {named.claim: name for name, named in NAMED_BOUNDS.items()}
 
 
 def check_bound(
@@ -42,11 +45,11 @@ def check_bound(
     A bound that raises, gives NaN or applies to no case raises a ValueError here.
 
     Args:
-        bound: One of "sharp" (the default), "paper", "upper", "k-step", "preconditioned" and "momentum". Or a
-            `proofs.Proposition`. Or a function of any of `strength`, `reliability`, `smoothness`, `lr`, `readiness`,
-            `batch_size`, `relative_lr`, `least_readiness`, `loss`, `gradient`, `covariance`, `adaptive`, `horizon`,
-            `momentum`, `buffer` and `preconditioner`, which returns None where it claims nothing. Naming one of the
-            last four makes it vary.
+        bound: One of "sharp" (the default), "paper", "upper", "k-step", "preconditioned" and "momentum", or the id
+            of its claim. Or a `proofs.Proposition`. Or a function of any of `strength`, `reliability`, `smoothness`,
+            `lr`, `readiness`, `batch_size`, `relative_lr`, `least_readiness`, `loss`, `gradient`, `covariance`,
+            `adaptive`, `horizon`, `momentum`, `buffer` and `preconditioner`, which returns None where it claims
+            nothing. Naming one of the last four makes it vary.
         examples: How many cases to try.
         seed: The seed of the search.
         upper: Whether the function is an upper bound on the gain.
@@ -81,15 +84,26 @@ def check_bound(
 
 def _tested(bound: Any, upper: bool) -> FunctionBound | StatementBound:
     if isinstance(bound, str):
+        bound = _BY_CLAIM.get(bound, bound)
         named = NAMED_BOUNDS[one_of("bound", bound, NAMED_BOUNDS)]
         return FunctionBound(named.function, bound, upper or named.upper, named.adaptive)
-    # What `prove` answers holds its proposition.
-    bound = Proposition(bound) if isinstance(bound, Term) else getattr(bound, "proposition", bound)
+    if isinstance(bound, Term | Answer):
+        bound = Proposition(bound) if isinstance(bound, Term) else bound.proposition
     if isinstance(bound, Proposition | Statement):
         return StatementBound(bound.assumptions, bound.conclusions, bound.title or "the statement")
     if not callable(bound):
         raise TypeError(f"bound must be a function, a Proposition or one of {', '.join(NAMED_BOUNDS)}, got {bound!r}")
     return FunctionBound(bound, getattr(bound, "__name__", type(bound).__name__), upper)
+
+
+def load_bound(reference: str) -> Bound:
+    """What FILE.py:NAME is. A function that names no quantity may build a statement, as one for `verify` does."""
+    found = load_object(reference, "NAME")
+    file, _, name = reference.rpartition(":")
+    if found is None:
+        raise ValueError(f"{file} defines no function or statement named {name!r}")
+    built = result_of(found, name) if callable(found) and not FunctionBound(found, name, False).arguments else None
+    return built if isinstance(built, Term | Proposition | Answer) else found
 
 
 class _Judge:

@@ -6,14 +6,14 @@ from dataclasses import replace
 from trainability.paper_checks.ledger.claims import Claim
 from trainability.paper_checks.ledger.results import ClaimResult, Evidence, Grade, NamedFact
 from trainability.paper_checks.ledger.support import Support
-from trainability.theory.checker.contents import built_in_facts, sources
 from trainability.theory.checker.facts import BUILT_IN, FACTS
 from trainability.theory.checker.language.printing import written
 from trainability.theory.checker.language.terms import Rejected, Term
-from trainability.theory.checker.legibility import require_legible
 from trainability.theory.checker.proofs import Statement, Theorem
+from trainability.theory.checker.reading.contents import built_in_facts, sources
+from trainability.theory.checker.reading.legibility import require_legible
+from trainability.theory.checker.reading.writeup import write_up
 from trainability.theory.checker.rules import check
-from trainability.theory.checker.writeup import write_up
 from trainability.theory.evaluation import Evaluator, Example, Mismatch
 from trainability.theory.witnesses import untried_assumption
 
@@ -53,7 +53,7 @@ def _proofs(theorems: list[Theorem], lemmas: list[Theorem]) -> Evidence:
     except Rejected as error:
         return Evidence(f"The checker rejects a proof. {error}", False)
     steps = sum(len(theorem.steps) for theorem in theorems + lemmas)
-    return Evidence(f"The checker accepts all {steps} steps, and z3 confirms each inequality among them.", True)
+    return Evidence(f"The checker accepts all {steps} steps, and z3 confirms each certificate of an inequality.", True)
 
 
 def _evaluations(support: Support) -> Iterator[Evidence]:

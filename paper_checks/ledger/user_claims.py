@@ -6,10 +6,12 @@ import numpy as np
 
 from trainability.paper_checks.ledger.judge import facts_used
 from trainability.paper_checks.ledger.results import ClaimResult, Evidence, Grade
-from trainability.paper_checks.user_code import load_object
-from trainability.theory.checker.contents import sources
+from trainability.paper_checks.user_code import load_object, result_of
+from trainability.theory.checker.proofs import Theorem
+from trainability.theory.checker.reading.contents import sources
+from trainability.theory.checker.reading.legibility import require_legible
+from trainability.theory.checker.reading.writeup import write_up
 from trainability.theory.checker.rules import check
-from trainability.theory.checker.writeup import write_up
 from trainability.theory.search.answers import Answer, prove
 from trainability.theory.vocabulary.proposition import Proposition
 
@@ -23,10 +25,7 @@ def load_claim(reference: str) -> Proposition | Answer:
         file, _, name = reference.rpartition(":")
         raise ValueError(f"{file} defines no claim named {name!r}")
     if callable(found):
-        try:
-            found = found()
-        except Exception as error:
-            raise ValueError(f"calling {reference} raised {type(error).__name__}: {error}") from error
+        found = result_of(found, reference)
     if not isinstance(found, Proposition | Answer):
         raise ValueError(
             f"{reference} must be a tr.proofs.Proposition or what tr.proofs.prove returns; got {type(found).__name__}"
@@ -34,7 +33,7 @@ def load_claim(reference: str) -> Proposition | Answer:
     return found
 
 
-def judge_users(name: str, claim: Any) -> ClaimResult:
+def judge_users(name: str, claim: Proposition | Answer) -> ClaimResult:
     answer = claim if isinstance(claim, Answer) else prove(claim)
     proposition, theorems = answer.proposition, []
     evidence = [Evidence(answer.reason, answer.holds)]
@@ -59,7 +58,7 @@ def judge_users(name: str, claim: Any) -> ClaimResult:
     )
 
 
-def _rechecked(answer: Answer) -> Any:
+def _rechecked(answer: Answer) -> Theorem:
     """An answer is plain data, so its grade rests on the checker and not on its word."""
     theorem, proposition = answer.theorem, answer.proposition
     if theorem is None or answer.example is None:
@@ -68,6 +67,7 @@ def _rechecked(answer: Answer) -> Any:
     if stated != (proposition.assumptions, proposition.conclusions):
         raise ValueError("this answer's theorem is not its proposition; get it from tr.proofs.prove")
     check(theorem)
+    require_legible(theorem)
     return theorem
 
 

@@ -61,7 +61,7 @@ def _smooth():
 
 
 def _ordered():
-    """Pairs of symmetric matrices, among them indefinite and singular ones, and one that is not symmetric."""
+    """Pairs of symmetric matrices, among them indefinite and singular ones, and one that is not. Then size 1."""
     squares = [np.array(each, dtype=float) for each in ([[2, 1], [1, 3]], [[1, 2], [2, 4]], [[9, 0], [0, 7]])]
     squares += [np.zeros((2, 2)), np.array([[-1.0, 0], [0, 1]]), np.array([[5.0, 1], [0, 5]])]
 
@@ -80,6 +80,8 @@ def _ordered():
     }
     for first, second, v, a in product(squares, squares, ([0, 0], [2, -1], [1, 3]), (-2, 0, 1)):
         yield {n: 2, order.A: first, order.B: second, order.v: v, elementary.a: a, **meanings}
+    for first, second, v, a in product([np.array([[float(each)]]) for each in (-1, 0, 4)], *[(-2, 0, 1)] * 3):
+        yield {n: 1, order.A: first, order.B: [[second]], order.v: [v], elementary.a: a, **meanings}
 
 
 def _rollouts():

@@ -36,4 +36,9 @@ def seconds_left() -> float | None:
 
 def in_time(items: Iterable[Item]) -> Iterable[Item]:
     """The items, with a look at the clock before each."""
-    return items if _END.get() is None else (item for item in items if seconds_left())
+    return items if _END.get() is None else map(_after_a_look, items)
+
+
+def _after_a_look(item: Item) -> Item:
+    seconds_left()
+    return item

@@ -38,7 +38,7 @@ class Algebra(_Fixed):
 
 
 @dataclass(frozen=True, eq=False)
-class Instance:
+class Instantiation:
     """An earlier line, at other values of its free indices."""
 
     line: Term
@@ -59,7 +59,7 @@ class Induction(_Fixed):
     """The lines are known at 0, and these steps lead from them at k to them at k + 1."""
 
     index: Term
-    steps: tuple["Step", ...]
+    steps: tuple["ProofStep", ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,8 +82,8 @@ class Cases(_Fixed):
     """The lines follow where a scalar is positive, and where it is not."""
 
     scalar: Term
-    if_positive: tuple["Step", ...]
-    otherwise: tuple["Step", ...]
+    if_positive: tuple["ProofStep", ...]
+    otherwise: tuple["ProofStep", ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,12 +92,12 @@ class Gathering:
 
 
 @dataclass(frozen=True, eq=False)
-class Step(_Fixed):
+class ProofStep(_Fixed):
     lines: tuple[Term, ...]
-    reason: Algebra | Instance | Application | Induction | Cases | Gathering
+    reason: Algebra | Instantiation | Application | Induction | Cases | Gathering
 
 
 @dataclass(frozen=True, eq=False)
 class Theorem(_Fixed):
     statement: Statement
-    steps: tuple[Step, ...]
+    steps: tuple[ProofStep, ...]

@@ -17,8 +17,8 @@ from trainability.theory.checker.proofs import (
     Gathering,
     HorizonInduction,
     Induction,
-    Instance,
-    Step,
+    Instantiation,
+    ProofStep,
     Theorem,
 )
 from trainability.theory.checker.second_opinion import confirm
@@ -63,7 +63,7 @@ def check(theorem: Theorem) -> None:
         raise Rejected(f"{statement.title}: {error}") from None
 
 
-def _follow(steps: Iterable[Step], context: Context) -> Context:
+def _follow(steps: Iterable[ProofStep], context: Context) -> Context:
     for number, step in enumerate(steps, start=1):
         try:
             after = context.knowing(step.lines)
@@ -74,12 +74,12 @@ def _follow(steps: Iterable[Step], context: Context) -> Context:
     return context
 
 
-def _justify(step: Step, context: Context) -> None:
+def _justify(step: ProofStep, context: Context) -> None:
     match step.reason:
         case Algebra() as algebra:
             for line in step.lines:
                 _by_algebra(line, algebra, context)
-        case Instance(line, values):
+        case Instantiation(line, values):
             require(line in context.known, "it cites a line that is neither an assumption nor an earlier step")
             require(all(key.op == "index" for key in values), "only an index stands for all of its values")
             require(context.fixed.isdisjoint(values), "the induction's index is fixed here")
@@ -109,7 +109,7 @@ def _by_algebra(line: Term, algebra: Algebra, context: Context) -> None:
     rewritten = [reduce(rewrite, algebra.equations, each) for each in context.positive]
     require(
         is_zero(remainder, context.positive + rewritten),
-        "its certificate leaves a remainder (a divisor cancels only once it is shown to be positive)",
+        "its certificate leaves a remainder (a divisor cancels only once it is shown to be positive or negative)",
     )
     if needed is not Sign.ZERO:
         confirm(line, algebra, context.known, context.positive)

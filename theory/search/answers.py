@@ -33,7 +33,7 @@ class Answer:
     @property
     def latex(self) -> str:
         """The theorem and its proof, for a paper that uses amsmath, amssymb and amsthm."""
-        from trainability.theory.checker.writeup import write_up
+        from trainability.theory.checker.reading.writeup import write_up
         from trainability.theory.latex import latex_of
 
         if not self.holds or self.theorem is None:

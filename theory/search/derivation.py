@@ -13,7 +13,7 @@ from trainability.theory.checker.facts.elementary import ANTISYMMETRY
 from trainability.theory.checker.language.notation import equal, x, zero_like
 from trainability.theory.checker.language.substitution import rewrite, substitute
 from trainability.theory.checker.language.terms import RELATIONS, SCALAR, Rejected, Term, as_term, make
-from trainability.theory.checker.proofs import Algebra, Application, Cases, Instance, Statement, Step
+from trainability.theory.checker.proofs import Algebra, Application, Cases, Instantiation, ProofStep, Statement
 from trainability.theory.checker.rules import Context
 from trainability.theory.search.certificates.finding import ABSURD, CHEAP, QUICK, Attempt, Finder, Found
 from trainability.theory.search.certificates.variables import Centre, Variables
@@ -30,11 +30,11 @@ class Derivation:
         """The equations are substituted, in order, wherever their left sides stand."""
         self.symmetric: dict[Term, Term] = {}
         """For a matrix M, the line M = (M + Mᵀ)/2."""
-        self._steps: list[tuple[Step, set[Term]]] = []
+        self._steps: list[tuple[ProofStep, set[Term]]] = []
         """Each with the lines that it needs."""
         self._depth = 0
 
-    def steps_to(self, lines: Iterable[Term]) -> tuple[list[Step], set[Term]]:
+    def steps_to(self, lines: Iterable[Term]) -> tuple[list[ProofStep], set[Term]]:
         """Only the steps that these lines need, and what those need in turn."""
         needed, kept = set(lines), []
         for step, needs in reversed(self._steps):
@@ -87,12 +87,12 @@ class Derivation:
         needs = {line for line in cited if line is not None}
         divisors = set() if set(premises) == needs else set(context.positive)
         if not all(line in self.known for line in lines):
-            self._add(Step(lines, Application(fact, values, tuple(cited))), needs | divisors)  # type: ignore[arg-type]
+            self._add(ProofStep(lines, Application(fact, values, tuple(cited))), needs | divisors)  # type: ignore[arg-type]
         return True
 
     def instance(self, line: Term, values: dict[Term, Term]) -> Term:
         if (instance := substitute(line, values)) not in self.known:
-            self._add(Step((instance,), Instance(line, values)), {line})
+            self._add(ProofStep((instance,), Instantiation(line, values)), {line})
         return instance
 
     def have(self, line: Term, certificate: Term, equations: Sequence[Term] | None = None) -> bool:
@@ -115,13 +115,13 @@ class Derivation:
         used = _fewest(equations, lambda fewer: fits(fewer, positive))
         divisors = _fewest(positive[::-1], lambda fewer: fits(used, fewer))
         cited = {term for term in certificate.subterms if term.op in RELATIONS}
-        self._add(Step((line,), Algebra(certificate, tuple(used))), {*cited, *used, *divisors})
+        self._add(ProofStep((line,), Algebra(certificate, tuple(used))), {*cited, *used, *divisors})
         return True
 
     def is_signed(self, divisor: Term) -> bool:
         return sign(divisor, ()) is Sign.POSITIVE or any(each in self.known for each in (divisor > 0, divisor < 0))
 
-    def _add(self, step: Step, needs: set[Term]) -> None:
+    def _add(self, step: ProofStep, needs: set[Term]) -> None:
         self._steps.append((step, needs))
         self.known += [line for line in step.lines if line not in self.known]
 
@@ -156,7 +156,7 @@ class Derivation:
             steps, needed = case.steps_to([line])
             branches.append(tuple(steps))
             needs |= needed
-        self._add(Step((line,), Cases(scalar, *branches)), needs)
+        self._add(ProofStep((line,), Cases(scalar, *branches)), needs)
         return True
 
     def _by_contradiction(self, line: Term, gap: Term, attempts: Attempts) -> bool:

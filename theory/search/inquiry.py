@@ -1,5 +1,6 @@
 """The order in which `prove` looks for things: whatever is cheap comes first."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
@@ -9,13 +10,13 @@ from trainability.theory.checker.deadline import OutOfTime, seconds_left, within
 from trainability.theory.checker.language.printing import is_property, written
 from trainability.theory.checker.language.substitution import Symbol
 from trainability.theory.checker.language.terms import SCALAR, Rejected, Term
-from trainability.theory.checker.legibility import require_legible
-from trainability.theory.checker.proofs import Gathering, Statement, Step, Theorem
-from trainability.theory.checker.rules import check
+from trainability.theory.checker.proofs import Statement, Theorem
+from trainability.theory.checker.reading.legibility import require_legible
 from trainability.theory.search.answers import Answer
 from trainability.theory.search.certificates.finding import ABSURD, CENTRED, QUICK, THOROUGH
-from trainability.theory.search.certificates.words import summable, walk
+from trainability.theory.search.certificates.words import walk
 from trainability.theory.search.certificates.writing import spelled_out
+from trainability.theory.search.checking import checked_theorem
 from trainability.theory.search.consequences import Prover
 from trainability.theory.search.derivation import Attempts
 from trainability.theory.search.objects.searching import ObjectSearch, RealObject
@@ -123,23 +124,12 @@ class Inquiry:
                 return self._is_proved(QUICK)
         return False
 
-    def _checked(self, prover: Prover, statement: Statement, lines: Any) -> Theorem | None:
-        """Under any distribution if the checker accepts that, and otherwise for finitely many outcomes."""
-        steps, _ = prover.derivation.steps_to(lines)
-        if not steps or steps[-1].lines != statement.conclusions:
-            steps.append(Step(statement.conclusions, Gathering()))
-        terms = walk([*statement.assumptions, *statement.conclusions], into_calls=True)
-        random = tuple(term for term in terms if term.op == "symbol" and not term.data.meaning and summable(term))
-        for variables in dict.fromkeys([random, ()]):
-            theorem = Theorem(replace(statement, square_integrable=variables), tuple(steps))
-            try:
-                check(theorem)
-                require_legible(theorem)
-                return theorem
-            except Rejected as error:
-                rejection = f"The checker rejected the proof that was found ({error})."
-        self._notes.append(rejection)
-        return None
+    def _checked(self, prover: Prover, statement: Statement, lines: Sequence[Term]) -> Theorem | None:
+        try:
+            return checked_theorem(prover.derivation, statement, lines)
+        except Rejected as error:
+            self._notes.append(f"The checker rejected the proof that was found ({error}).")
+            return None
 
     def _find_remainder(self) -> None:
         if (line := self._stuck).shape == SCALAR and line not in self._remainders:
@@ -153,7 +143,11 @@ class Inquiry:
                 "may contradict one another."
             )
             return Answer(self._proposition, None, reason, theorem=self._theorem)
-        reason = f"Proved: the checker accepted all {len(self._theorem.steps)} steps."
+        statement, count = self._theorem.statement, len(self._theorem.steps)
+        reason = f"Proved: the checker accepted {'its one step' if count == 1 else f'all {count} steps'}."
+        terms = walk([*statement.assumptions, *statement.conclusions], into_calls=True)
+        if not statement.square_integrable and any(term.op == "outcomes" for term in terms):
+            reason += " It covers distributions with finitely many outcomes."
         return Answer(self._proposition, True, reason, example=self._example.values, theorem=self._theorem)
 
     def _refuted(self, found: RealObject) -> Answer:

@@ -2,20 +2,22 @@
 
 from functools import cache
 
-from trainability.theory.checker.language.terms import Rejected
+from trainability.theory.checker.language.printing import written
+from trainability.theory.checker.language.terms import require
 from trainability.theory.checker.proofs import Statement, Theorem
-from trainability.theory.search.answers import prove
+from trainability.theory.search.certificates.finding import QUICK
+from trainability.theory.search.checking import checked_theorem
+from trainability.theory.search.consequences import Prover
 from trainability.theory.vocabulary.proposition import Proposition
-
-_AMPLE_SECONDS = 600
-"""Each takes under a second, and must not fail on a busy machine."""
 
 
 @cache
 def searched(claim: Proposition | Statement) -> Theorem:
+    """Unlike `prove` it has no time limit, so that a slow or busy machine finds the same proof."""
     if isinstance(claim, Statement):
         claim = Proposition(claim.conclusions, claim.assumptions, title=claim.title)
-    answer = prove(claim, time_limit=_AMPLE_SECONDS)
-    if answer.theorem is None:
-        raise Rejected(f"{claim.title}: {answer.reason}")
-    return answer.theorem
+    wanted = (*claim.via, *claim.conclusions)
+    prover = Prover(claim.assumptions, wanted)
+    for line in wanted:
+        require(prover.show(line, QUICK), f"{claim.title}: found no proof of {written(line)}")
+    return checked_theorem(prover.derivation, claim.statement, wanted)

@@ -1,7 +1,8 @@
 """Arbitrary letters. One name gives one letter, and several names, parted by spaces or commas, give a tuple."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from itertools import count
 from typing import Any
 
 from trainability.theory.checker.language import notation
@@ -71,6 +72,11 @@ def checked_name(name: str) -> str:
     if more:
         raise ValueError(f"expected one name, got {name!r}")
     return only
+
+
+def primed(stem: str, taken: Container[str]) -> Iterator[str]:
+    """The stem with ever more primes, from none on, but for the names that are taken."""
+    return (name for primes in count() if (name := stem + "′" * primes) not in taken)
 
 
 def _letters(names: str, shape: Shape, of: Term | Sequence[Term]) -> Any:

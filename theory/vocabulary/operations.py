@@ -7,7 +7,7 @@ from trainability.theory.checker.facts import order, smoothness
 from trainability.theory.checker.language import calculus, notation, substitution
 from trainability.theory.checker.language.substitution import Definition, Symbol
 from trainability.theory.checker.language.terms import NO_AXIS, RELATIONS, SCALAR, Operand, Term, as_term, make, require
-from trainability.theory.vocabulary.letters import checked_name, checked_size
+from trainability.theory.vocabulary.letters import checked_name, checked_size, primed
 
 
 def equal(left: Operand, right: Operand) -> Term:
@@ -76,8 +76,12 @@ def for_all(letters: Term | Sequence[Term], relation: Term) -> Term:
     """The `relation`, at every value of these `letters`. They may have another meaning outside it."""
     bound = [letters] if isinstance(letters, Term) else list(letters)
     require(all(map(_is_letter, bound)), "for_all() ranges over plain scalars, vectors or matrices")
-    indices = {letter: notation.every(letter.data.name, letter.shape) for letter in bound}
-    return substitution.substitute(checked_relation(relation), indices)
+    # An inner for_all may have taken a letter's name, if the letter was substituted into it.
+    taken, indices = {index.data for index in checked_relation(relation).free}, {}
+    for letter in bound:
+        taken.add(name := next(primed(letter.data.name, taken)))
+        indices[letter] = notation.every(name, letter.shape)
+    return substitution.substitute(relation, indices)
 
 
 def loss(at: Term) -> Term:
@@ -140,6 +144,9 @@ def checked_relation(line: object) -> Term:
         raise TypeError(f"expected a relation such as x >= 0, got {line!r}")
     compared = {part.op for side in line.args for part in side.subterms} & set(RELATIONS)
     require(not compared, "a relation cannot be used as a number; list several relations instead")
+    numbers = [part for term in line.subterms if term.op not in ("symbol", "defined", "sum") for part in term.args]
+    numbers += [term.args[0] for term in line.subterms if term.op == "sum"]
+    require(not any(map(_is_outcome, numbers)), 'an outcome is no number; for a random one write scalars("X", of=B)')
     return line
 
 

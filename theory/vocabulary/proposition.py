@@ -1,13 +1,13 @@
 """A statement that is yet to be tested or proved."""
 
 from collections.abc import Iterable
-from itertools import count
 
 from trainability.theory.checker.language.notation import every
 from trainability.theory.checker.language.printing import written
 from trainability.theory.checker.language.substitution import substitute
 from trainability.theory.checker.language.terms import Term
 from trainability.theory.checker.proofs import Statement
+from trainability.theory.vocabulary.letters import primed
 from trainability.theory.vocabulary.operations import checked_relation
 
 Relations = Term | Iterable[Term]
@@ -66,7 +66,7 @@ def _apart(line: Term, taken: set[str]) -> Term:
     used, renamed = taken | {index.data for index in bound}, {}
     for index in bound:
         if index.data in taken:
-            name = next(name for primes in count(1) if (name := index.data + "′" * primes) not in used)
+            name = next(primed(index.data, used))
             used.add(name)
             renamed[index] = every(name, index.shape)
     return substitute(line, renamed)

@@ -1,11 +1,11 @@
 """`trainability check-bound`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from trainability.commands.output import print_json, working
-from trainability.paper_checks.user_code import load_object, names_a_file
+from trainability.paper_checks.user_code import names_a_file
 
 
 def command(
@@ -29,11 +29,11 @@ def command(
     The cases are SGD steps on smooth problems with a certified smoothness constant and an exact expected gain.
     Exit status 1 means that the bound was refuted.
     """
-    from trainability.paper_checks.bound_check.run import check_bound
+    from trainability.paper_checks.bound_check.run import check_bound, load_bound
 
     with working() as progress:
         result = check_bound(
-            _loaded(bound) if names_a_file(bound) else bound,
+            load_bound(bound) if names_a_file(bound) else bound,
             examples,
             seed,
             upper=upper,
@@ -49,11 +49,3 @@ def command(
         typer.echo(result)
     if not result.holds:
         raise typer.Exit(1)
-
-
-def _loaded(reference: str) -> Any:
-    found = load_object(reference, "NAME")
-    if found is None:
-        file, _, name = reference.rpartition(":")
-        raise ValueError(f"{file} defines no function or statement named {name!r}")
-    return found

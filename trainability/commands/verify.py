@@ -1,8 +1,6 @@
 """`trainability verify`: check the claims, and print them."""
 
 import gc
-import sys
-from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -19,7 +17,7 @@ def command(
         list[str] | None,
         typer.Argument(metavar="[CLAIM]...", help="Print these proofs: ids, or FILE.py:NAME for your own."),
     ] = None,
-    lemmas: Annotated[bool, typer.Option("--lemmas", help="Also print each CLAIM's lemmas and facts in full.")] = False,
+    lemmas: Annotated[bool, typer.Option("--lemmas", help="Print every proof, lemma and fact of each CLAIM.")] = False,
     latex: Annotated[bool, typer.Option("--latex", help="Print each CLAIM as LaTeX, and nothing else.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")] = False,
     results: Annotated[
@@ -65,8 +63,7 @@ def _check(claims: list[str], results: Path | None) -> "list[ClaimResult]":
     from trainability.commands.output import working
     from trainability.paper_checks.ledger.verify import verify
 
-    # What a user's file prints must not end up in the JSON or the LaTeX.
-    with working() as progress, redirect_stdout(sys.stderr):
+    with working() as progress:
         return verify(claims, results=results, progress=progress)
 
 

@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING
 import typer
 
 from trainability.paper_checks.ledger.results import GRADES, VERDICTS, ClaimResult
-from trainability.theory.checker.writeup import HOW_TO_READ, LIKEWISE, Line, Meaning, WrittenStatement
+from trainability.theory.checker.reading.writeup import HOW_TO_READ, LIKEWISE, Line, Meaning, WrittenStatement
 
 if TYPE_CHECKING:
     from trainability.paper_checks.study.small_run import SmallRun
+
+_MOST_PROOFS = 2
+"""A claim of more theorems is easier to take in from their statements alone."""
 
 
 def print_ledger(claims: Sequence[ClaimResult], small_run: "SmallRun") -> None:
@@ -57,11 +60,18 @@ def _mathematics(claim: ClaimResult, with_lemmas: bool) -> Iterator[str]:
     if len(claim.theorems) > 1 and all(each.says for each in claim.theorems):
         yield from ("", f"{len(claim.theorems)} theorems make it up:")
         yield from (_wrapped(f"{number}. {each.says}", 2) for number, each in enumerate(claim.theorems, start=1))
+    with_proofs = with_lemmas or len(claim.theorems) <= _MOST_PROOFS
     yield from ("", _wrapped(HOW_TO_READ))
     for kind, statements in ("THEOREM", claim.theorems), ("LEMMA", claim.lemmas if with_lemmas else ()):
         for number, statement in enumerate(statements, start=1):
-            yield from ("", _wrapped(f"{kind} {number}. {statement.title}"), *_theorem(statement, in_force))
-    if claim.lemmas and not with_lemmas:
+            yield from ("", _wrapped(f"{kind} {number}. {statement.title}"), *_stated(statement, in_force))
+            yield from _proof(statement, in_force) if with_proofs else ()
+    if not with_proofs:
+        yield from (
+            "",
+            f"PROOFS AND LEMMAS: {len(claim.theorems + claim.lemmas)}, all checked. `--lemmas` prints them.",
+        )
+    elif claim.lemmas and not with_lemmas:
         yield from ("", f"LEMMAS: {len(claim.lemmas)}, all checked. `--lemmas` prints them with their proofs.")
     yield from ("", "FACTS USED WITHOUT PROOF" + ("" if claim.facts else ": none"))
     if with_lemmas or not claim.lemmas:
@@ -70,7 +80,7 @@ def _mathematics(claim: ClaimResult, with_lemmas: bool) -> Iterator[str]:
         yield _wrapped(f"{'; '.join(fact.name for fact in claim.facts)}. `--lemmas` prints the forms used.", 2)
 
 
-def _theorem(statement: WrittenStatement, in_force: dict[str, Meaning]) -> Iterator[str]:
+def _stated(statement: WrittenStatement, in_force: dict[str, Meaning]) -> Iterator[str]:
     yield _wrapped(f"Letters: {'; '.join(statement.letters)}.", 2)
     yield from _definitions([each for each in statement.definitions if each.in_statement], in_force, 2)
     if statement.assumptions:
@@ -78,6 +88,9 @@ def _theorem(statement: WrittenStatement, in_force: dict[str, Meaning]) -> Itera
         yield from (_numbered(line) for line in statement.assumptions)
     yield "  Then"
     yield from (_wrapped(conclusion.text, 9) for conclusion in statement.conclusions)
+
+
+def _proof(statement: WrittenStatement, in_force: dict[str, Meaning]) -> Iterator[str]:
     yield "  Proof"
     yield from _definitions([each for each in statement.definitions if not each.in_statement], in_force, 4)
     for line in statement.steps:

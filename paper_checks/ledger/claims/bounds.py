@@ -6,7 +6,7 @@ _OURS = "ours"
 
 _ONE_STEP = (
     "Let ĝ be unbiased, under any distribution with E‖ĝ‖² finite. Let L be positive at θ with g ≠ 0, and β-smooth "
-    "along every step that can be drawn. Write α = ηβ/R. "
+    "along every step that can be drawn, with β > 0. Write α = ηβ/R. "
 )
 _ANY_MOVE = (
     "Let ĝ be unbiased, under any distribution with E‖ĝ‖² finite. Let L be positive at θ, and β-smooth along every "
@@ -56,7 +56,7 @@ CLAIMS = [
         "strength-ceiling",
         _OURS,
         _OURS,
-        "If L is not negative and is β-smooth as far as θ − g/β, S ≤ 2β.",
+        "If L is not negative and is β-smooth as far as θ − g/β, with β > 0, then S ≤ 2β.",
         meaning="gradient strength is at most 2β",
         idea="A step of 1/β along the full gradient lowers the loss by at least ‖g‖²/(2β). The loss cannot fall "
         "below zero, so ‖g‖² ≤ 2βL. Where L = 0, S is 0 by definition.",
@@ -127,9 +127,9 @@ CLAIMS = [
         _OURS,
         _OURS,
         "Let ĝ be unbiased, under any distribution with E‖ĝ‖² finite. On a positive β-smooth loss, with each rollout "
-        "judged on all the examples, the one-step forecast is within βη²(3M + E‖ĝ‖²)/(2L) of G_1 whatever is drawn, "
-        "where M is the rollouts' mean ‖ĝ‖². So with its own weight it has no noise of first order in η. With no "
-        "gradient noise it is exact.",
+        "judged on all the examples and η > 0, the one-step forecast is within βη²(3M + E‖ĝ‖²)/(2L) of G_1 whatever "
+        "is drawn, where M is the rollouts' mean ‖ĝ‖². So with its own weight it has no noise of first order in η. "
+        "With no gradient noise it is exact.",
         meaning="a one-step forecast errs only at order η²",
         idea="By smoothness, the rollouts' gain is within r = βη²M/(2L) of its first-order term, and the true gain is "
         "within βη²E‖ĝ‖²/(2L) of ηS. At weight 1 the control variate swaps that first-order term for ηS. The "

@@ -83,7 +83,7 @@ CLAIMS = [
         _OURS,
         "On one checkpoint and one set of inputs, an mse step of n/2 has G_1 = 0 on balanced labels y and G_1 = 1 "
         "on any balanced y′ orthogonal to y. Such labels exist whenever 4 divides n. So no diagnostic that ignores "
-        "labels can predict trainability.",
+        "labels can tell these two tasks apart.",
         meaning="no label-free diagnostic can predict training",
         idea="One set of features is orthogonal to one set of labels, and fits another in a single step. A "
         "diagnostic that never sees the labels gives both tasks the same score.",
@@ -162,9 +162,9 @@ CLAIMS = [
         "readiness-inversion",
         _OURS,
         _OURS,
-        "On the balanced task, at every even n from 4, with mse, full batches and η = ½: dead has OR = 3.2 and "
-        "G_1 = 0.8, and then stays at loss 1. The same architecture with Φ = I and a zero head has OR = 4/n and "
-        "G_1 = 1 − (1 − 1/n)², both lower, and is below loss 1 after one step.",
+        "On the balanced task, at every even n from 4, with mse, η = ½ and full batches, so that OR = S: dead has "
+        "OR = 3.2 and G_1 = 0.8, and then stays at loss 1. The same architecture with Φ = I and a zero head has "
+        "OR = 4/n and G_1 = 1 − (1 − 1/n)², both lower, and is below loss 1 after one step.",
         meaning="readiness can prefer a dead network",
         idea="The dead network starts with a bias of 2 and a loss of 5, and one step corrects the bias for good. The "
         "live one starts at loss 1, where the dead one ends, so it has less to gain but goes lower. At full batch "

@@ -9,7 +9,7 @@ import numpy as np
 from trainability.numerics.diagnostics.forecast.design import Design, RolloutBudget, RolloutGroup, Rows, design
 from trainability.numerics.diagnostics.forecast.estimate import corrected, forecast_gains
 from trainability.numerics.quantities import Floats
-from trainability.paper_checks.ledger.examples.runs import Runs, every_sequence
+from trainability.paper_checks.ledger.examples.runs import ListedRuns, every_sequence
 from trainability.paper_checks.ledger.examples.smooth import CONVEX, Array, Quadratic, one_step
 from trainability.theory.checker.facts import probability
 from trainability.theory.checker.language.notation import eta, relu
@@ -80,7 +80,7 @@ def every_forecast(problem: Quadratic, horizon: int) -> Example:
     """Two rollouts. The second draws the example after the first's, so they are far from independent."""
     problem = replace(problem, batch_size=1)
     step, sequences = one_step(problem, Fraction(1, 4)), every_sequence(problem, horizon)
-    descent, runs = _Descent(problem, step.values[eta]), Runs(problem, sequences, lambda _: step.values[eta])
+    descent, runs = _Descent(problem, step.values[eta]), ListedRuns(problem, sequences, lambda _: step.values[eta])
     firsts = np.array(sequences)
     # By outcome, rollout, step and place in the batch.
     draws = np.stack([firsts, (firsts + 1) % len(problem.centres)], axis=1)[..., None]

@@ -13,26 +13,26 @@ from trainability.theory.checker.language.notation import K, omega, power
 from trainability.theory.evaluation import Example, Values
 from trainability.theory.theorems.bounds import many_steps
 
-Run = tuple[int, ...]
+BatchSequence = tuple[int, ...]
 """The number of the batch that each step takes."""
 
 
-def every_sequence(problem: Quadratic, horizon: int) -> list[Run]:
+def every_sequence(problem: Quadratic, horizon: int) -> list[BatchSequence]:
     return list(product(range(len(problem.batches)), repeat=horizon))
 
 
 @dataclass(frozen=True, eq=False)
-class Runs:
+class ListedRuns:
     """Equally likely runs of SGD, whose step size is a function of the iterate."""
 
     problem: Quadratic
-    sequences: list[Run]
+    sequences: list[BatchSequence]
     step_size: Callable[[Array], Fraction]
 
     @cached_property
-    def iterates(self) -> dict[Run, Array]:
+    def iterates(self) -> dict[BatchSequence, Array]:
         """By the batches taken so far."""
-        found: dict[Run, Array] = {(): self.problem.start}
+        found: dict[BatchSequence, Array] = {(): self.problem.start}
         for taken in sorted({run[: steps + 1] for run in self.sequences for steps in range(len(run))}):
             at = found[taken[:-1]]
             found[taken] = at - self.step_size(at) * self.problem.estimate(at, taken[-1])
@@ -62,7 +62,9 @@ class Runs:
 
 def adapted_runs(problem: Quadratic, horizon: int) -> Example:
     """Steps of size R/β. ρ is the least readiness that a run meets before the horizon."""
-    runs = Runs(problem, every_sequence(problem, horizon), lambda at: problem.reliability(at) / problem.smoothness)
+    runs = ListedRuns(
+        problem, every_sequence(problem, horizon), lambda at: problem.reliability(at) / problem.smoothness
+    )
     before = [at for taken, at in runs.iterates.items() if len(taken) < horizon]
     least = min((problem.gradient(at) ** 2).sum() / problem.loss(at) * problem.reliability(at) for at in before)
     description = (

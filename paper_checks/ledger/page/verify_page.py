@@ -9,7 +9,7 @@ from trainability.paper_checks.ledger.page.illustrations import illustrations_of
 from trainability.paper_checks.ledger.results import GRADES, ORIGINS, VERDICTS, ClaimResult
 from trainability.paper_checks.report.pages import write_page
 from trainability.paper_checks.report.typesetting import mathml, proof_line, prose
-from trainability.theory.checker.writeup import HOW_TO_READ
+from trainability.theory.checker.reading.writeup import HOW_TO_READ
 
 if TYPE_CHECKING:
     from trainability.paper_checks.study.reporting.tables import Table

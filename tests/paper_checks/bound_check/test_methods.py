@@ -4,7 +4,14 @@ import numpy as np
 import pytest
 
 import trainability as tr
+from tests.numerics.smooth.oracle import sample
 from trainability.numerics.smooth import bounds
+from trainability.paper_checks.ledger.claims import CLAIMS
+from trainability.paper_checks.ledger.meanings import FUNCTIONS
+from trainability.theory.checker.facts.smoothness import beta
+from trainability.theory.checker.language.notation import K
+from trainability.theory.evaluation import Evaluator
+from trainability.theory.theorems.bounds import many_steps
 
 
 @pytest.mark.parametrize("name", ["k-step", "preconditioned", "momentum"])
@@ -66,3 +73,19 @@ def test_a_bound_that_forgets_the_buffer_or_the_preconditioner_falls():
 def test_bad_options_are_refused(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         tr.check_bound(**options)
+
+
+def test_a_named_bound_answers_to_the_id_of_its_claim():
+    assert {named.claim for named in bounds.NAMED_BOUNDS.values()} <= set(CLAIMS)
+    assert tr.check_bound("readiness-k-step", examples=10).to_dict() == tr.check_bound("k-step", examples=10).to_dict()
+
+
+def test_the_k_step_function_is_the_right_side_of_the_theorem():
+    (conclusion,) = many_steps.MANY_STEPS.conclusions
+    assert conclusion is (many_steps.gain_at_horizon >= conclusion.args[1])
+    for step in sample(tr.strategies.sgd_steps(horizon=(1, 2, 4), adaptive=True), 20):
+        values = {many_steps.rho: step.least_readiness, beta: step.smoothness, K: step.horizon}
+        tested = bounds.k_step(
+            least_readiness=step.least_readiness, smoothness=step.smoothness, horizon=step.horizon, adaptive=True
+        )
+        assert Evaluator({**FUNCTIONS, **values}).value(conclusion.args[1], {}) == pytest.approx(tested, abs=1e-14)

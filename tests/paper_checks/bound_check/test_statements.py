@@ -110,6 +110,8 @@ NEIGHBOURS = {
     "order": [Proposition(g.T @ P @ g >= c * mu * squared_norm(g), [mu > 0, below(mu, P)]) for c in (1, 2)],
     "inverse": [Proposition(below(inverse(P), c), below(1, P)) for c in (1, HALF)],
     "root": [Proposition(equal(sqrt(P) @ sqrt(P), P), assumed) for assumed in (definite(P), equal(P, P.T))],
+    "scalar root": [Proposition(equal(sqrt(x * x), x), assumed) for assumed in (x > 0, ())],
+    "norm": [Proposition(g.T @ g_hat <= c * proofs.norm(g) * proofs.norm(g_hat)) for c in (1, HALF)],
     "for all": [Proposition(for_all(u, u.T @ P @ u >= 0), assumed) for assumed in (definite(P), ())],
     "chain rule": [Proposition(equal(gradient(_quartic, theta), c * squared_norm(theta) * theta)) for c in (4, 2)],
     "numbers": [Proposition(x * x + y * y >= c * x * y) for c in (2, 3)],

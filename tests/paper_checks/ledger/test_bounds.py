@@ -8,13 +8,13 @@ import torch
 
 from trainability.paper_checks.ledger.claims import CLAIMS
 from trainability.paper_checks.ledger.examples import smooth
-from trainability.paper_checks.ledger.examples.runs import Runs, adapted_runs, every_sequence
+from trainability.paper_checks.ledger.examples.runs import ListedRuns, adapted_runs, every_sequence
 from trainability.paper_checks.ledger.judge import failure, judge
 from trainability.paper_checks.ledger.support import Support, bounds
 from trainability.theory.checker.language.notation import eta, k
 from trainability.theory.checker.language.terms import Rejected
+from trainability.theory.checker.reading.writeup import write_up
 from trainability.theory.checker.rules import check
-from trainability.theory.checker.writeup import write_up
 from trainability.theory.evaluation import Evaluator
 from trainability.theory.theorems.bounds import curvature, definitions, many_steps, one_step
 from trainability.theory.vocabulary import sgd
@@ -62,8 +62,8 @@ def test_a_noisy_problem_has_one_rho_at_every_horizon(horizon):
 def test_a_batch_that_repeats_is_not_fresh():
     problem = smooth.LEAST_SQUARES
     sequences = every_sequence(problem, 3)
-    assert Runs(problem, sequences, lambda _: Fraction(1, 7)).are_fresh(3)
-    repeating = Runs(problem, [run for run in sequences if run[2] == run[0]], lambda _: Fraction(1, 7))
+    assert ListedRuns(problem, sequences, lambda _: Fraction(1, 7)).are_fresh(3)
+    repeating = ListedRuns(problem, [run for run in sequences if run[2] == run[0]], lambda _: Fraction(1, 7))
     assert repeating.are_fresh(2)
     assert not repeating.are_fresh(3)
 

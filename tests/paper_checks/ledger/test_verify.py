@@ -12,12 +12,12 @@ from trainability.paper_checks.ledger.examples import networks as network_exampl
 from trainability.paper_checks.ledger.judge import judge
 from trainability.paper_checks.ledger.support import SUPPORT, Support
 from trainability.theory.checker import rules
-from trainability.theory.checker.contents import sources
 from trainability.theory.checker.facts import BUILT_IN, FACTS, elementary, smoothness
 from trainability.theory.checker.language.notation import number, zero_like
 from trainability.theory.checker.language.terms import SCALAR, Rejected
-from trainability.theory.checker.legibility import require_legible
 from trainability.theory.checker.proofs import Algebra, Application, Theorem
+from trainability.theory.checker.reading.contents import sources
+from trainability.theory.checker.reading.legibility import require_legible
 
 
 @pytest.fixture(scope="module")

@@ -21,7 +21,7 @@ from trainability.theory.checker.language.notation import (
 )
 from trainability.theory.checker.language.substitution import Definition
 from trainability.theory.checker.language.terms import Rejected
-from trainability.theory.checker.proofs import Gathering, Statement, Step, Theorem
+from trainability.theory.checker.proofs import Gathering, ProofStep, Statement, Theorem
 from trainability.theory.checker.rules import check
 from trainability.theory.proving import Proof
 
@@ -60,13 +60,13 @@ def test_a_parameter_stands_for_one_thing():
 
 def test_lines_given_by_a_generator_are_checked():
     false = number(0) > 1
-    steps = (Step((line for line in [false]), Gathering()), Step((false,), Gathering()))
+    steps = (ProofStep((line for line in [false]), Gathering()), ProofStep((false,), Gathering()))
     with pytest.raises(Rejected, match="step 1"):
         check(Theorem(Statement("0 > 1", (), (false,)), steps))
 
 
 def test_assumptions_given_by_a_generator_outlast_the_check():
-    theorem = Theorem(Statement("a > 0", iter([a > 0]), (a > 0,)), (Step((a > 0,), Gathering()),))
+    theorem = Theorem(Statement("a > 0", iter([a > 0]), (a > 0,)), (ProofStep((a > 0,), Gathering()),))
     check(theorem)
     assert list(theorem.statement.assumptions) == [a > 0]
 

@@ -21,9 +21,9 @@ from trainability.theory.checker.language.notation import (
 from trainability.theory.checker.language.printing import written
 from trainability.theory.checker.language.substitution import Definition, Symbol
 from trainability.theory.checker.language.terms import Rejected
-from trainability.theory.checker.legibility import require_legible
 from trainability.theory.checker.proofs import Statement, Theorem
-from trainability.theory.checker.writeup import write_up
+from trainability.theory.checker.reading.legibility import require_legible
+from trainability.theory.checker.reading.writeup import write_up
 
 MISLEADING = {
     "a definition named as a letter": named("a", a + 1) > a,

@@ -32,9 +32,9 @@ from trainability.theory.checker.proofs import (
     Gathering,
     HorizonInduction,
     Induction,
-    Instance,
+    Instantiation,
+    ProofStep,
     Statement,
-    Step,
     Theorem,
 )
 from trainability.theory.checker.rules import check
@@ -49,7 +49,7 @@ def _without_z3(monkeypatch):
 
 
 def algebra(line, certificate=None, *equations):
-    return Step((line,), Algebra(zero_like(line) if certificate is None else as_term(certificate), equations))
+    return ProofStep((line,), Algebra(zero_like(line) if certificate is None else as_term(certificate), equations))
 
 
 def theorem(assumptions, *steps):
@@ -58,23 +58,23 @@ def theorem(assumptions, *steps):
 
 def applied(line, source, values, *certificates):
     values = {key: as_term(value) for key, value in values.items()}
-    return Step((line,), Application(source, values, tuple(map(as_term, certificates))))
+    return ProofStep((line,), Application(source, values, tuple(map(as_term, certificates))))
 
 
 def induction(line, *steps, index=k):
-    return Step((line,), Induction(index, steps))
+    return ProofStep((line,), Induction(index, steps))
 
 
 def up_to(line, *steps, index=k_before, invariant=None):
-    return Step((line,), HorizonInduction(index, steps, x, (equal(f(x), 0) if invariant is None else invariant,)))
+    return ProofStep((line,), HorizonInduction(index, steps, x, (equal(f(x), 0) if invariant is None else invariant,)))
 
 
 def at(line, source, value):
-    return Step((line,), Instance(source, {k_before: as_term(value)}))
+    return ProofStep((line,), Instantiation(source, {k_before: as_term(value)}))
 
 
 def cases(line, scalar, if_positive, otherwise):
-    return Step((line,), Cases(scalar, tuple(if_positive), tuple(otherwise)))
+    return ProofStep((line,), Cases(scalar, tuple(if_positive), tuple(otherwise)))
 
 
 P, START, ZERO_AT_K = a > 0, equal(f(0), 0), equal(f(k), 0)
@@ -84,7 +84,7 @@ STAYS_ZERO = algebra(equal(f(k_before + 1), 0), DOUBLES_EARLY + 2 * ZERO_EARLY)
 (other_early,), (below_n,) = indices("l", steps_before(K)), indices("k", steps_before(n))
 UNPROVED = theorem([], algebra(P, 1))
 CONSTANT = theorem([equal(u[i], a)], algebra(equal(u, a * ones(n)), table(equal(u[i], a), i)))
-SHIFTS = theorem([ZERO_AT_K], Step((equal(f(k + 1), 0),), Instance(ZERO_AT_K, {k: k + 1})))
+SHIFTS = theorem([ZERO_AT_K], ProofStep((equal(f(k + 1), 0),), Instantiation(ZERO_AT_K, {k: k + 1})))
 
 TRUE = {
     "a square": theorem([], algebra(a**2 + b**2 >= 2 * a * b, (a - b) ** 2)),
@@ -125,23 +125,27 @@ FALSE = {
     "a line that makes its own divisor positive": theorem([], algebra(a / a > 0, 1)),
     "an equation that was never shown": theorem([], algebra(equal(a, b), None, equal(a, b))),
     "one of two equations never shown": theorem([equal(a, b)], algebra(equal(a, c), None, equal(a, b), equal(b, c))),
-    "the second line of a step": theorem([], Step((equal(a, a), equal(a, b)), Algebra(number(0)))),
-    "a term for a line": theorem([], Step((a - a,), Gathering())),
-    "a term for an assumption": theorem([a], Step((a,), Gathering())),
-    "no reason": theorem([], Step((P,), None)),
-    "gathering what was not shown": theorem([P], Step((P, b > 0), Gathering())),
+    "the second line of a step": theorem([], ProofStep((equal(a, a), equal(a, b)), Algebra(number(0)))),
+    "a term for a line": theorem([], ProofStep((a - a,), Gathering())),
+    "a term for an assumption": theorem([a], ProofStep((a,), Gathering())),
+    "no reason": theorem([], ProofStep((P,), None)),
+    "gathering what was not shown": theorem([P], ProofStep((P, b > 0), Gathering())),
     "a false step before a true one": theorem([], algebra(P, 1), algebra(equal(a, a))),
     "no steps": Theorem(Statement("a test", (), (P,)), ()),
     "another last step": Theorem(Statement("a test", (), (P,)), (algebra(equal(a, a)),)),
     "half of the statement": Theorem(Statement("a test", (), (equal(a, a), P)), (algebra(equal(a, a)),)),
-    "an instance of an unknown line": theorem([], Step((u[i2] > 0,), Instance(u[i] > 0, {i: i2}))),
-    "an instance at another letter": theorem([P], Step((b > 0,), Instance(P, {a: b}))),
-    "an instance at an index and a letter": theorem([u[i] > a], Step((u[i2] > b,), Instance(u[i] > a, {i: i2, a: b}))),
-    "an instance that is not one": theorem([u[i] > 0], Step((w[i2] > 0,), Instance(u[i] > 0, {i: i2}))),
-    "an instance and a stowaway": theorem([u[i] > 0], Step((u[i2] > 0, P), Instance(u[i] > 0, {i: i2}))),
-    "an instance made strict": theorem([u[i] >= 0], Step((u[i2] > 0,), Instance(u[i] >= 0, {i: i2}))),
-    "an instance made an equation": theorem([u[i] >= 0], Step((equal(u[i2], 0),), Instance(u[i] >= 0, {i: i2}))),
-    "an instance turned round": theorem([u[i] >= 0], Step((u[i2] <= 0,), Instance(u[i] >= 0, {i: i2}))),
+    "an instance of an unknown line": theorem([], ProofStep((u[i2] > 0,), Instantiation(u[i] > 0, {i: i2}))),
+    "an instance at another letter": theorem([P], ProofStep((b > 0,), Instantiation(P, {a: b}))),
+    "an instance at an index and a letter": theorem(
+        [u[i] > a], ProofStep((u[i2] > b,), Instantiation(u[i] > a, {i: i2, a: b}))
+    ),
+    "an instance that is not one": theorem([u[i] > 0], ProofStep((w[i2] > 0,), Instantiation(u[i] > 0, {i: i2}))),
+    "an instance and a stowaway": theorem([u[i] > 0], ProofStep((u[i2] > 0, P), Instantiation(u[i] > 0, {i: i2}))),
+    "an instance made strict": theorem([u[i] >= 0], ProofStep((u[i2] > 0,), Instantiation(u[i] >= 0, {i: i2}))),
+    "an instance made an equation": theorem(
+        [u[i] >= 0], ProofStep((equal(u[i2], 0),), Instantiation(u[i] >= 0, {i: i2}))
+    ),
+    "an instance turned round": theorem([u[i] >= 0], ProofStep((u[i2] <= 0,), Instantiation(u[i] >= 0, {i: i2}))),
     "a fact that is not listed": theorem([], applied(P, Statement("log of a product", (), (P,)), {})),
     "a lemma that is not proved": theorem([], applied(P, UNPROVED, {})),
     "a premise with no certificate": theorem([], applied(log(a) > 0, elementary.LOG_ABOVE_ONE, {x: a})),
@@ -195,8 +199,8 @@ FALSE = {
         [], cases(a**2 > 0, a, [algebra(a**2 > 0, P**2)], [algebra(a**2 > 0, (a < 0) ** 2)])
     ),
     "a case with a false step": theorem([], cases(P, a, [], [algebra(P, 1)])),
-    "cases that reach one line of two": theorem([P], Step((P, b > 0), Cases(c, (), ()))),
-    "a case that outlives its branch": theorem([P], cases(P, b, [], []), Step((b <= 0,), Gathering())),
+    "cases that reach one line of two": theorem([P], ProofStep((P, b > 0), Cases(c, (), ()))),
+    "a case that outlives its branch": theorem([P], cases(P, b, [], []), ProofStep((b <= 0,), Gathering())),
     "cases on every index at once": theorem(
         [],
         cases(

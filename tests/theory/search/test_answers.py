@@ -1,8 +1,12 @@
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from fractions import Fraction
+from itertools import count
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -30,11 +34,13 @@ from trainability.proofs import (
     squared_norm,
     vectors,
 )
+from trainability.theory.checker import deadline
 from trainability.theory.checker.rules import check
 from trainability.theory.evaluation import Evaluator
 from trainability.theory.search import derivation
 from trainability.theory.search.objects import searching
 from trainability.theory.theorems.bounds import momentum, one_step, preconditioned
+from trainability.theory.theorems.searched import searched
 
 x, y, z, w, mu = scalars("x y z w μ")
 n = sizes("n")
@@ -197,3 +203,28 @@ def test_threads_get_the_answers_of_one_and_no_generator_moves():
         )
         assert [answer.holds for answer in answers] == [True] * 5 + [False] * 3
     assert (np.random.get_state()[1] == state).all()
+
+
+def test_a_proof_for_finitely_many_outcomes_says_so():
+    assert "finitely many" in prove(expectation(X**4) >= 0).reason
+    assert "finitely many" not in prove(expectation(X**2) >= 0).reason
+
+
+def test_a_certificate_does_not_depend_on_what_was_proved_before():
+    script = (
+        "import sys; from tests.theory.search.test_answers import AMPLE, PAIRS, prove;"
+        "names = list(PAIRS)[:: int(sys.argv[1])];"
+        "print(sorted(prove(*PAIRS[name][::2], time_limit=AMPLE).latex for name in names))"
+    )
+    root = Path(__file__).parents[3]
+    forward, backward = (
+        subprocess.run([sys.executable, "-c", script, way], capture_output=True, check=True, cwd=root).stdout
+        for way in ("1", "-1")
+    )
+    assert forward.split(b"begin{theorem}") == backward.split(b"begin{theorem}")
+
+
+def test_the_ledgers_searches_run_under_no_clock(monkeypatch):
+    hours = count()
+    monkeypatch.setattr(deadline, "monotonic", lambda: 3600.0 * next(hours))
+    assert searched.__wrapped__(one_step.UPPER).statement.conclusions == one_step.UPPER.conclusions

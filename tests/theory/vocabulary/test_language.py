@@ -50,6 +50,10 @@ n = sizes("n")
         (lambda: prove(x > 0, time_limit=float("nan")), "positive number of seconds"),
         (lambda: prove(Proposition(x > 0), [x > 1]), "its own assumptions"),
         (lambda: prove(x * sizes("x") >= 0), "x names two things"),
+        (lambda: prove(scalars("eta") > 0, [scalars("η") > 0]), "eta names two things, since it is typeset as η"),
+        (lambda: prove(outcomes("B") >= 0), "an outcome is no number"),
+        (lambda: prove(expectation(outcomes("B")) >= 0), "an outcome is no number"),
+        (lambda: gradient(define("F", loss(u), of=u), u), "derivative of L"),
         (lambda: prove(scalars("u") * u >= 0), "u has two shapes"),
         (lambda: prove((x**999) ** 999 >= 0), "more than 1000 factors"),
         (lambda: prove(x <= 10**400), "more than 100 digits"),
@@ -101,6 +105,11 @@ def test_it_prints_as_it_is_meant(term, text, latex):
 
 def test_a_letter_of_for_all_is_kept_apart_from_its_namesake():
     assert str(Proposition(loss(u) >= 0, for_all(u, loss(u) >= 0))) == "If for all u′: L(u′) ≥ 0, then L(u) ≥ 0."
+
+
+def test_an_outer_for_all_does_not_merge_with_an_inner_one():
+    inner = proofs.substitute(for_all(x, x * y >= 0), {y: x})
+    assert prove(for_all(x, inner)).holds is False
 
 
 def test_different_outcomes_are_independent_and_one_is_not():

@@ -15,6 +15,9 @@ from trainability.proofs import Proposition, sgd
 
 always_gains = Proposition(sgd.gain >= 0, assuming=sgd.eta > 0)
 
+def built(least=0):
+    return always_gains
+
 def broken(*, lr):
     return float("nan")
 """
@@ -41,7 +44,8 @@ def test_a_refuted_bound_exits_1_and_leaves_no_files(run, tmp_path):
 
 
 def test_it_takes_a_statement_and_the_options_of_the_steps(run):
-    done = run("--bound", "mine.py:always_gains", "--json")
+    done = run("--bound", "mine.py:built", "--json")
+    assert done.stdout == run("--bound", "mine.py:always_gains", "--json").stdout
     assert done.returncode == 1 and json.loads(done.stdout)["counterexample"]["conclusion"].endswith("≥ 0")
     options = "--upper --horizon 3 --momentum 0.5 --preconditioner diagonal --json"
     case = json.loads(run("--bound", "mine.py:hopeful", *options.split()).stdout)["counterexample"]

@@ -85,6 +85,13 @@ def test_a_claim_opens_with_its_idea_and_keeps_its_lemmas_until_asked(run_here):
     assert all(f"LEMMA {number}. {each.title}" in full for number, each in enumerate(claim.lemmas, start=1))
 
 
+def test_a_claim_of_many_theorems_keeps_its_proofs_until_asked(run_here):
+    (claim,) = tr.verify("rank-ceiling")
+    short, full = (run_here("verify", claim.id, *more)[1] for more in ([], ["--lemmas"]))
+    assert (short.count("THEOREM "), short.count("∎")) == (len(claim.theorems), 0) and "`--lemmas`" in short
+    assert full.count("∎") == len(claim.theorems + claim.lemmas)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -89,7 +89,8 @@ def _derivative(whole: Term, variable: Term, direction: Term) -> Term:
                 require(all(variable not in other.subterms for other in others), "only a first argument may vary")
                 return _chained(term, rate(argument))
         # An inverse is among these: 1/0 is 0, so 1/x has no derivative there.
-        raise Rejected(f"there is no rule for the derivative of a {term.op}")
+        what = term.data.name if term.op == "symbol" else "a divisor" if term.op == "inverse" else f"a {term.op}"
+        raise Rejected(f"there is no rule for the derivative of {what}")
 
     return rate(whole)
 

@@ -17,9 +17,9 @@ from trainability.theory.search.certificates import laurent
 from trainability.theory.search.certificates.blocks import Block, Choice, dense, directed
 from trainability.theory.search.certificates.forms import SQUARE, UNIT, Generator
 from trainability.theory.search.certificates.generators import Generators
-from trainability.theory.search.certificates.program import Cone, Program, triangle
 from trainability.theory.search.certificates.remainder import shortest_remainder
-from trainability.theory.search.certificates.rounding import solve
+from trainability.theory.search.certificates.solving.program import Cone, Program, triangle
+from trainability.theory.search.certificates.solving.rounding import solve
 from trainability.theory.search.certificates.variables import Variables
 from trainability.theory.search.certificates.words import unused_names
 from trainability.theory.search.certificates.writing import summands, written_sum

@@ -5,8 +5,8 @@ from fractions import Fraction
 
 from trainability.theory.checker.language.terms import Term
 from trainability.theory.search.certificates.laurent import Laurent, Powers, times
-from trainability.theory.search.certificates.program import Cone, Program
-from trainability.theory.search.certificates.rounding import solve
+from trainability.theory.search.certificates.solving.program import Cone, Program
+from trainability.theory.search.certificates.solving.rounding import solve
 from trainability.theory.search.certificates.variables import Variables
 from trainability.theory.search.certificates.writing import signed, spelled_out, written_sum
 

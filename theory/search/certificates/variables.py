@@ -22,6 +22,7 @@ from trainability.theory.checker.polynomials import (
     total,
 )
 from trainability.theory.search.certificates.laurent import Laurent, Powers, combined, common, product, shifted, times
+from trainability.theory.search.certificates.ordering import by_spelling
 
 Centre = Mapping[Term, Fraction]
 
@@ -139,7 +140,7 @@ class Variables:
             powers: Powers = reduce(times, (self._powers(each) for each in monomial if each not in self._centre), ())
             return product({powers: 1}, *moved)
 
-        return combined((coefficient, converted(monomial)) for monomial, coefficient in polynomial)
+        return combined((coefficient, converted(monomial)) for monomial, coefficient in by_spelling(polynomial))
 
     def _powers(self, factor: Atom) -> Powers:
         is_divisor = factor.kind == "inverse" and factor.args[0] in self._divisors

@@ -1,7 +1,6 @@
 """The vectors, matrices and random numbers that some terms are linear combinations of."""
 
 from collections.abc import Iterable, Iterator
-from itertools import count
 
 from trainability.theory.checker.deadline import in_time
 from trainability.theory.checker.expansion import expand
@@ -9,6 +8,7 @@ from trainability.theory.checker.language.calculus import Gradient
 from trainability.theory.checker.language.notation import total
 from trainability.theory.checker.language.terms import BINDERS, NO_AXIS, RELATIONS, SCALAR, Term, as_term, is_size, make
 from trainability.theory.checker.polynomials import atoms, constant
+from trainability.theory.vocabulary.letters import primed
 
 _MOST = 64
 
@@ -32,7 +32,7 @@ def walk(terms: Iterable[Term], *, into_calls: bool = False) -> list[Term]:
 def unused_names(stem: str, terms: Iterable[Term]) -> Iterator[str]:
     inside = {inner for term in terms for inner in term.subterms}
     taken = {term.data.name if term.op in ("symbol", "defined") else term.data for term in inside}
-    return (name for primes in count() if (name := stem + "′" * primes) not in taken)
+    return primed(stem, taken)
 
 
 def ordered(indices: Iterable[Term]) -> tuple[Term, ...]:

@@ -10,7 +10,7 @@ from trainability.theory.checker.language.terms import RELATIONS, Term, as_term,
 from trainability.theory.search.certificates.blocks import Block
 from trainability.theory.search.certificates.forms import SQUARE, Generator
 from trainability.theory.search.certificates.laurent import Powers, common, times
-from trainability.theory.search.certificates.program import Vector
+from trainability.theory.search.certificates.solving.program import Vector
 from trainability.theory.search.certificates.variables import Variables
 
 Summand = tuple[bool, Term]

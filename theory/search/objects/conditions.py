@@ -17,7 +17,7 @@ from trainability.theory.checker.language.substitution import Symbol, rewrite, s
 from trainability.theory.checker.language.terms import NO_AXIS, Term, make
 from trainability.theory.evaluation import Evaluator, Place
 from trainability.theory.search.certificates.words import ordered, universal, walk
-from trainability.theory.search.objects.expressions import Quadratic, Unsupported, coefficients_of
+from trainability.theory.search.objects.expressions import QuadraticPolynomial, Unsupported, coefficients_of
 from trainability.theory.search.objects.family import Counts, Supply, determinant, filled, sign_of, values_of
 
 Condition = tuple[Any, Sign]
@@ -68,7 +68,7 @@ class Conditions:
         values = dict(self._values)
         for letter in letters.values():
             shape = tuple(1 if axis is NO_AXIS else int(self._evaluator.value(axis, {})) for axis in letter.shape)
-            values[letter] = filled((Quadratic({(0, number): 1}) for number in numbers), shape)
+            values[letter] = filled((QuadraticPolynomial({(0, number): 1}) for number in numbers), shape)
         for value, needed in self._of(substitute(line, letters), _Exactly(values)):
             coefficients = dict(coefficients_of(value))
             if needed is Sign.ZERO:

@@ -52,16 +52,16 @@ class Expression(_Arithmetic):
         self.op, self.parts = op, parts
 
     def _plus(self, other: Any) -> Any:
-        return other + self if isinstance(other, Quadratic) else Expression("+", self, other)
+        return other + self if isinstance(other, QuadraticPolynomial) else Expression("+", self, other)
 
     def _times(self, other: Any) -> Any:
-        return other * self if isinstance(other, Quadratic) else Expression("*", self, other)
+        return other * self if isinstance(other, QuadraticPolynomial) else Expression("*", self, other)
 
     def __rtruediv__(self, other: Any) -> Any:
         return Expression("inverse", self) * other
 
 
-class Quadratic(_Arithmetic):
+class QuadraticPolynomial(_Arithmetic):
     """A polynomial of degree at most 2 in the entries of the letters of a for_all, which are numbered from 1."""
 
     def __init__(self, coefficients: dict[tuple[int, int], Any]) -> None:
@@ -70,16 +70,16 @@ class Quadratic(_Arithmetic):
 
     def _plus(self, other: Any) -> Any:
         mine, theirs = self.coefficients, coefficients_of(other)
-        return Quadratic({key: mine.get(key, 0) + theirs.get(key, 0) for key in mine | theirs})
+        return QuadraticPolynomial({key: mine.get(key, 0) + theirs.get(key, 0) for key in mine | theirs})
 
     def _times(self, other: Any) -> Any:
-        result = Quadratic({})
+        result = QuadraticPolynomial({})
         for first, a in self.coefficients.items():
             for second, b in coefficients_of(other).items():
                 _, vanishing, low, high = sorted(first + second)
                 if vanishing:
                     raise Unsupported("a for_all is of degree above 2")
-                result += Quadratic({(low, high): a * b})
+                result += QuadraticPolynomial({(low, high): a * b})
         return result
 
     def __rtruediv__(self, other: Any) -> Any:
@@ -87,7 +87,7 @@ class Quadratic(_Arithmetic):
 
 
 def coefficients_of(value: Any) -> dict[tuple[int, int], Any]:
-    return value.coefficients if isinstance(value, Quadratic) else {(0, 0): value}
+    return value.coefficients if isinstance(value, QuadraticPolynomial) else {(0, 0): value}
 
 
 def _is(value: Any, number: int) -> bool:

@@ -16,7 +16,7 @@ from trainability.theory.checker.language.substitution import Symbol
 from trainability.theory.checker.language.terms import NO_AXIS, Term, is_whole
 from trainability.theory.evaluation import Evaluator, Values
 from trainability.theory.search.certificates.words import walk
-from trainability.theory.search.objects.expressions import Expression, Quadratic, Unsupported
+from trainability.theory.search.objects.expressions import Expression, QuadraticPolynomial, Unsupported
 
 Counts = dict[Term, int]
 """Each size's number, and how many outcomes each outcome index has."""
@@ -121,7 +121,7 @@ def _count(axis: Term, counts: Counts) -> int:
 
 
 def root(square: Any) -> Any:
-    if isinstance(square, Quadratic):
+    if isinstance(square, QuadraticPolynomial):
         raise Unsupported("a for_all takes a root of its letter")
     if isinstance(square, Expression):
         return Expression("root", square)
@@ -159,7 +159,7 @@ def determinant(matrix: Any) -> Any:
 
 def matrix_inverse(matrix: Any) -> Any:
     size, whole = len(matrix), determinant(matrix)
-    if not isinstance(whole, Expression | Quadratic) and not sign_of(whole):
+    if not isinstance(whole, Expression | QuadraticPolynomial) and not sign_of(whole):
         return np.zeros((size, size), dtype=object)
     scale = Fraction(1) / whole
     cofactors: Iterator[Any] = (

@@ -81,7 +81,7 @@ def example_loss(network: NetworkFormula, loss: str) -> Term:
 
 
 @dataclass(frozen=True, eq=False)
-class Objective:
+class NetworkLoss:
     """A network under a loss. The loss and its gradients take the network's parameters, then the labels."""
 
     network: NetworkFormula
@@ -90,11 +90,11 @@ class Objective:
 
 
 @cache
-def objective(network: NetworkFormula, loss: str) -> Objective:
+def objective(network: NetworkFormula, loss: str) -> NetworkLoss:
     """`loss` is "mse", "logistic", or "any" for an arbitrary differentiable ℓ(output, label)."""
     mean = total(example_loss(network, loss), i) / n
     defined = Definition("L" if loss == "any" else f"L_{loss}", (*network.parameters, y), mean, "the mean loss")
-    return Objective(network, defined, tuple(gradient(defined, each) for each in network.parameters))
+    return NetworkLoss(network, defined, tuple(gradient(defined, each) for each in network.parameters))
 
 
 @cache
@@ -124,19 +124,19 @@ def iterate(network: NetworkFormula, steps: Term | int) -> tuple[Term, ...]:
     return tuple(sequence(each)(steps) for each in network.parameters)
 
 
-def descent(objective: Objective) -> tuple[Term, ...]:
+def descent(objective: NetworkLoss) -> tuple[Term, ...]:
     """Each parameter takes full-batch steps of size η."""
     now, after = iterate(objective.network, k), iterate(objective.network, k + 1)
     moves = zip(after, now, objective.gradients, strict=True)
     return tuple(equal(new, old - eta * slope(*now, y)) for new, old, slope in moves)
 
 
-def descent_from_zero_head(objective: Objective) -> tuple[Term, ...]:
+def descent_from_zero_head(objective: NetworkLoss) -> tuple[Term, ...]:
     return (*(equal(head, 0) for head in iterate(objective.network, 0)[1:]), *descent(objective))
 
 
 @cache
-def gain(objective: Objective) -> Term:
+def gain(objective: NetworkLoss) -> Term:
     before, after = (objective.loss(*iterate(objective.network, steps), y) for steps in (0, k))
     return Definition("G", (k,), (before - after) / before, "the k-step gain")(k)
 

@@ -32,7 +32,7 @@ from trainability.theory.theorems.networks.definitions import (
     SHALLOW,
     F,
     NetworkFormula,
-    Objective,
+    NetworkLoss,
     W,
     any_loss,
     descent_from_zero_head,
@@ -57,7 +57,7 @@ def _identities(statement: Statement) -> Theorem:
     return proof.of(statement)
 
 
-def _gradients(objective: Objective, hidden: Term) -> list[Term]:
+def _gradients(objective: NetworkLoss, hidden: Term) -> list[Term]:
     return [slope(*objective.network.at_zero_head(hidden), y) for slope in objective.gradients]
 
 

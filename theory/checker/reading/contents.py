@@ -11,13 +11,13 @@ from trainability.theory.checker.proofs import (
     Application,
     Cases,
     Induction,
+    ProofStep,
     Statement,
-    Step,
     Theorem,
 )
 
 
-def all_steps(steps: Iterable[Step]) -> Iterator[Step]:
+def all_steps(steps: Iterable[ProofStep]) -> Iterator[ProofStep]:
     """The steps, with those inside cases and inductions."""
     for step in steps:
         if isinstance(step.reason, Induction):
@@ -49,7 +49,7 @@ def built_in_facts(theorem: Theorem) -> set[str]:
     return {name for name in used if used[name]}
 
 
-def shown_terms(statement: Statement, steps: Iterable[Step]) -> list[Term]:
+def shown_terms(statement: Statement, steps: Iterable[ProofStep]) -> list[Term]:
     """Every term that a reader meets, each definition after those that it uses."""
     found: dict[Term, None] = {}
 
@@ -76,7 +76,7 @@ def _spelled_out(definition: Definition) -> tuple[Term, ...]:
     return (*definition.parameters, definition.body)
 
 
-def _terms_of(step: Step) -> tuple[Term, ...]:
+def _terms_of(step: ProofStep) -> tuple[Term, ...]:
     if isinstance(step.reason, Application):
         return (*step.reason.certificates, *step.reason.values.values())
     return (step.reason.certificate,) if isinstance(step.reason, Algebra) else ()

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from trainability.theory.checker.deadline import seconds_left
-from trainability.theory.search.certificates.program import Program, triangle
+from trainability.theory.search.certificates.solving.program import Program, triangle
 
 Floats = NDArray[np.float64]
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 
-from trainability.theory.checker.contents import shown_terms
 from trainability.theory.checker.language.calculus import Gradient
 from trainability.theory.checker.language.notation import equal, zero_like
 from trainability.theory.checker.language.printing import Math, is_property, written, written_name
@@ -16,11 +15,12 @@ from trainability.theory.checker.proofs import (
     Cases,
     HorizonInduction,
     Induction,
-    Instance,
+    Instantiation,
+    ProofStep,
     Statement,
-    Step,
     Theorem,
 )
+from trainability.theory.checker.reading.contents import shown_terms
 
 LIKEWISE = "likewise"
 """The reason of a line that comes from the same step as the one before it."""
@@ -29,7 +29,7 @@ HOW_TO_READ = (
     "its brackets. I_n is the identity, 𝟙_n is n ones, and 1/0 is 0. A definition stays in force until its name is "
     "defined again or listed among the letters. "
     "A certificate is what the line's greater side minus its lesser side expands to. In it, #3 stands for that same "
-    "difference in line 3, so its sign can be read off. A divisor cancels only once a line says that it is positive."
+    "difference in line 3, so its sign can be read off. A divisor cancels only once a line gives its strict sign."
 )
 
 
@@ -150,7 +150,7 @@ class _Numbering:
         self.cited[formula] = next(self._numbers)
         return Line(self.cited[formula], written(formula), reason, certificate, values, self._depth)
 
-    def lines(self, steps: Iterable[Step]) -> Iterator[Line]:
+    def lines(self, steps: Iterable[ProofStep]) -> Iterator[Line]:
         for step in steps:
             match step.reason:
                 case Algebra(certificate, equations):
@@ -159,7 +159,7 @@ class _Numbering:
                     yield from self._each(
                         step, substituting + ("by the certificate" if shown else "by expanding"), shown
                     )
-                case Instance(line, values):
+                case Instantiation(line, values):
                     yield from self._each(step, f"from {self._numbered([line])}", values=_replacements(values))
                 case Application() as application:
                     yield from self._each(step, self._applying(application), values=_replacements(application.values))
@@ -177,13 +177,13 @@ class _Numbering:
                     yield from self._each(step, "in both cases")
 
     def _each(
-        self, step: Step, reason: str, certificate: Math | None = None, values: tuple[Math, ...] = ()
+        self, step: ProofStep, reason: str, certificate: Math | None = None, values: tuple[Math, ...] = ()
     ) -> Iterator[Line]:
         first, *rest = step.lines
         yield self.line(first, reason, certificate, values)
         yield from (self.line(line, LIKEWISE) for line in rest)
 
-    def _supposing(self, supposed: Iterable[Term], reason: str, steps: Iterable[Step]) -> Iterator[Line]:
+    def _supposing(self, supposed: Iterable[Term], reason: str, steps: Iterable[ProofStep]) -> Iterator[Line]:
         outside = dict(self.cited)
         self._depth += 1
         yield from (self.line(line, reason) for line in supposed)

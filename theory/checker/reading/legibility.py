@@ -3,10 +3,11 @@
 import re
 from collections.abc import Hashable
 
-from trainability.theory.checker.contents import shown_terms
 from trainability.theory.checker.language.calculus import Gradient
+from trainability.theory.checker.language.spelling import latex_name
 from trainability.theory.checker.language.terms import RELATIONS, Term, require
 from trainability.theory.checker.proofs import Theorem
+from trainability.theory.checker.reading.contents import shown_terms
 
 _NOT_A_NAME = re.compile(r"^(\d|$|I$|tr$|[IE]_|Σ|𝟙)|[-\s+−·/^()\[\]{},=<>≤≥‖ᵀ²³#⌈⌉\\]")
 
@@ -15,13 +16,16 @@ def require_legible(theorem: Theorem) -> None:
     """Raise `Rejected` if the theorem, as printed, could be taken for another."""
     statement = theorem.statement
     require(bool(statement.conclusions), f"{statement.title}: it concludes nothing")
-    meant: dict[Hashable, Hashable] = {}
+    meant: dict[Hashable, tuple[str, Hashable]] = {}
     for term in shown_terms(statement, theorem.steps):
         if named := _named(term):
             name, arity, thing = named
             is_plain = isinstance(thing, Gradient) or not _NOT_A_NAME.search(name)
             require(is_plain, f"{statement.title}: the name {name!r} reads as a formula")
-            require(meant.setdefault((name, arity), thing) == thing, f"{statement.title}: {name} names two things")
+            # Two names may differ only in plain text, as eta and η do.
+            namesake, other = meant.setdefault((latex_name(name), arity), (name, thing))
+            also = "" if namesake == name else f", since it is typeset as {namesake} is"
+            require(other == thing, f"{statement.title}: {name} names two things{also}")
 
     shapes: dict[Hashable, Hashable] = {}
     sides = [side for line in (*statement.assumptions, *statement.conclusions) for side in line.args]
