@@ -46,7 +46,7 @@ def verify(
     known = [*CLAIMS, *empirical]
     asked: list[Any] = [each for given in claims for each in _listed(given)]
     chosen = list(dict.fromkeys(each if _is_users(each) else one_of("claim", each, known) for each in asked)) or known
-    loaded = {each: load_claim(each) for each in chosen if isinstance(each, str) and _is_users(each)}
+    loaded: dict[Any, Any] = {each: load_claim(each) for each in chosen if isinstance(each, str) and _is_users(each)}
     checked = Claims()
     for done, claim in enumerate(chosen):
         name = claim if isinstance(claim, str) else f"claim-{done + 1}"
