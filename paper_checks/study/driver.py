@@ -46,11 +46,11 @@ def run_study(
     own_metrics = _user_metrics(metrics, setup.settings)
     if source:
         source.check(wanted, setup.as_states)
-        setup.check_tasks(source.folder, source.experiment, wanted)
+        setup.check_tasks(source.folder, source.experiment, wanted, runner)
         wanted = replace(wanted, remedies=source.remedies(wanted))
     with folder.claimed(wanted) as held:
         upgrade(folder, held, setup.as_states)
-        setup.check_tasks(folder, held, wanted)
+        setup.check_tasks(folder, held, wanted, runner)
         if source:
             source.copy_to(folder, wanted, setup.as_states)
         work = MissingWork(folder, setup)

@@ -16,6 +16,8 @@ TOLERANCE = 0.05
 """A gap below this share of what the reference learned is too small to matter."""
 DOUBT = 0.15
 """For `kept`, the gap's interval must also end below this share."""
+USUAL_SPREAD = 10
+"""Healthy outputs, such as a trained classifier's, spread up to so many times as widely as the random targets."""
 
 
 def mean_loss(scores: list[Score], *, sampled: bool) -> Interval:
@@ -89,6 +91,8 @@ def judged(model: list[Outcome], reference: list[Outcome], gap: Interval, *, sam
         return "unclear", "the model started as well as the reference ended, and training made it worse"
     if _is_more_accurate(model, reference):
         return "unclear", "the model ends at a higher loss than the reference, but is more accurate"
+    if not sampled and _is_still_unlearning(model, reference, gap):
+        return "unclear", "the model first had to unlearn its own outputs, and is still improving: try 2,000 steps"
     return "lost", "the model ends at a clearly higher loss than the reference"
 
 
@@ -114,6 +118,15 @@ def _count(losses: Floats) -> str:
 
 def _initial_loss(outcomes: list[Outcome]) -> float:
     return next(each.initial.loss for each in outcomes if each.initial)
+
+
+def _is_still_unlearning(model: list[Outcome], reference: list[Outcome], gap: Interval) -> bool:
+    """On random targets, whatever a model knows is a handicap at the start, which is no loss of plasticity."""
+    start, untrained = _initial_loss(model), _untrained_loss(reference)
+    curve = np.mean([each.online for each in model], axis=0)
+    fifth = max(len(curve) // 5, 1)
+    improving = curve[-fifth:].mean() < (1 - TOLERANCE) * curve[len(curve) // 3 :][:fifth].mean()
+    return bool(improving) and gap.mean < start - _initial_loss(reference) and start <= USUAL_SPREAD**2 * untrained
 
 
 def _is_more_accurate(model: list[Outcome], reference: list[Outcome]) -> bool:

@@ -123,3 +123,4 @@ REPAIRS: dict[str, Callable[[Repairs], tuple[Repair, str]]] = {
     "reset_optimizer": Repairs.reset_optimizer,
     "fresh": Repairs.fresh,
 }
+NEED_FRESH_WEIGHTS = {"shrink_perturb", "restore_norms", "reset_head", "fresh"}

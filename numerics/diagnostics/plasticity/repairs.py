@@ -9,12 +9,20 @@ from torch import nn, optim
 from trainability.numerics import display
 from trainability.numerics.backend.descent.optimizers import OptimizerLike
 from trainability.numerics.backend.losses.recognition import LossLike
+from trainability.numerics.backend.model.initialisation.fresh import NoInitialiser
 from trainability.numerics.diagnostics.plasticity.comparison import mean_loss, paired_gap, share_closed
 from trainability.numerics.diagnostics.plasticity.experiment import Budget, Outcome, beside, open_experiment
 from trainability.numerics.diagnostics.plasticity.measure import compared, outcomes_beside
 from trainability.numerics.diagnostics.plasticity.random_targets import AllOutputs
 from trainability.numerics.diagnostics.plasticity.references import Reference, References
-from trainability.numerics.diagnostics.plasticity.repaired import REPAIRS, Impossible, NotNeeded, Repair, Repairs
+from trainability.numerics.diagnostics.plasticity.repaired import (
+    NEED_FRESH_WEIGHTS,
+    REPAIRS,
+    Impossible,
+    NotNeeded,
+    Repair,
+    Repairs,
+)
 from trainability.numerics.intervals import Interval
 from trainability.numerics.progress import Progress, shown
 from trainability.numerics.runtime.thread_state import interruptible
@@ -75,18 +83,26 @@ def repairs(
             experiment.keep = beside(experiment.task, keep, "keep")
         references = References(experiment, model, loss, reference)
         same = references.is_drawn and references.shares_modules
-        draws = references if same else References(experiment, model, loss, None)
         made, notes, idle = _made(Repairs(experiment))
+        try:
+            draws = references if same else References(experiment, model, loss, None)
+        except NoInitialiser as error:
+            draws = None
+            for name in NEED_FRESH_WEIGHTS & made.keys():
+                del made[name]
+                notes[name] = str(error)
         if same:
             del made["fresh"]
 
         def series(repair: Repair) -> Iterator[Start]:
-            return (repair(dict(fresh.tensors), repeat) for fresh, repeat in draws.starts())
+            fresh = draws.starts() if draws else ((Start(), repeat) for repeat in range(repeats))
+            return (repair(dict(start.tensors), repeat) for start, repeat in fresh)
 
         starts = [[Start()] * repeats, *map(series, made.values())]
         (unrepaired, *others), theirs = outcomes_beside(experiment, starts, len(starts), references, report)
         found = compared(experiment, references, unrepaired, theirs)
-    outcomes = {"fresh": theirs} | dict.fromkeys(["none", *idle], unrepaired) | dict(zip(made, others, strict=True))
+    outcomes = dict.fromkeys(["none", *idle], unrepaired) | dict(zip(made, others, strict=True))
+    outcomes |= {"fresh": theirs} if same else {}
     notes["none"], rows = f"plasticity {found.verdict}: {found.reason}", {}
     goal = theirs if found.verdict == "lost" and math.isfinite(found.gap.mean) else None
     for name in ["none", *REPAIRS]:

@@ -39,6 +39,12 @@ class Remedy(FrozenSettings):
             raise TypeError(f"{type(self).__name__} has only the settings {', '.join(fields) or '(none)'}")
         super().__init__(**dict(zip(fields, values, strict=False)), **settings)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(
+            f"{type(self).__name__} cannot set self.{name}: declare a setting as an annotated field of the class, such "
+            "as `rate: float = 0.1`, and keep what changes in the state that start() returns"
+        )
+
     @classmethod
     def options(cls) -> dict[str, str]:
         """For each of its options in `bench`, the field."""

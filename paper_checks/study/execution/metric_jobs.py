@@ -1,7 +1,7 @@
 """Running a user's metric on a folder's stored checkpoints."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, wraps
 from pathlib import Path
@@ -17,7 +17,7 @@ from trainability.paper_checks.study.execution.setup import Setup
 from trainability.paper_checks.study.scheduling.job_runner import JobRunner
 from trainability.paper_checks.study.scheduling.schedule import Job
 from trainability.paper_checks.study.scheduling.time_left import Cost
-from trainability.paper_checks.study.scheduling.workers import Work, here
+from trainability.paper_checks.study.scheduling.workers import Work
 from trainability.paper_checks.study.storage.folder import Folder, Place, places
 from trainability.paper_checks.study.storage.metric_values import MetricValues, read_values, write_values
 from trainability.paper_checks.study.storage.parts import is_whole
@@ -39,9 +39,9 @@ class MetricWork:
 
     def run(self, runner: JobRunner) -> None:
         """Stored values stay only if the metric's code is the same and it still gives the same numbers."""
-        if (stored := self._stored()) and not self._still_holds(stored):
-            shutil.rmtree(self.folder.metrics / self.metric.name)
         code = [self.metric.function, *self.setup.user_code()]
+        if (stored := self._stored()) and not self._still_holds(stored, partial(runner.call, code=code)):
+            shutil.rmtree(self.folder.metrics / self.metric.name)
         runner.run(self.metric.name, self._missing_jobs, (self.metric, self.setup), code, timed=False)
 
     def _file(self, place: Place) -> Path:
@@ -61,13 +61,13 @@ class MetricWork:
         stored = self.folder.read_run(place.remedy, place.run).checkpoints
         return partial(_evaluate, sent, place, stored.take(rows or range(len(stored))), progress)
 
-    def _still_holds(self, stored: list[Place]) -> bool:
+    def _still_holds(self, stored: list[Place], call: Callable[[Work], MetricValues]) -> bool:
         if {read_values(self._file(place)).fingerprint for place in stored} != {self.metric.fingerprint}:
             return False
         # No fingerprint sees a data file that the metric reads, or a library that was upgraded.
         old, count = read_values(self._file(stored[-1])).columns, self.setup.settings.checkpoint_count
         rows = sorted({0, count // 2, count - 1})
-        new = here(self._prepare((self.metric, self.setup), stored[-1], silent, rows)).columns
+        new = call(self._prepare((self.metric, self.setup), stored[-1], silent, rows)).columns
         return all(np.allclose(new[name], old[name][rows], _SPOT_CHECK_TOLERANCE, 0, equal_nan=True) for name in new)
 
 

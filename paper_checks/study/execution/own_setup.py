@@ -25,6 +25,7 @@ from trainability.numerics.training.any_model.trainer import TorchTrainer
 from trainability.numerics.training.checkpoints import Checkpoint, Checkpoints, Trainer
 from trainability.numerics.training.remedies.remedy import Remedy
 from trainability.paper_checks.study.execution.setup import MetricCase, Setup
+from trainability.paper_checks.study.scheduling.job_runner import JobRunner
 from trainability.paper_checks.study.settings.flat import Settings
 from trainability.paper_checks.study.storage.folder import Folder, read_trained
 from trainability.paper_checks.study.storage.parts import is_whole
@@ -63,14 +64,17 @@ class OwnSetup(Setup):
         inputs = map_tensors(lambda each: each.to(dtype) if each.is_floating_point() else each, inputs)
         return MetricCase(model, inputs, labels, _as_function(self.code.loss))
 
-    def check_tasks(self, folder: Folder, held: Experiment, wanted: Experiment) -> None:
+    def check_tasks(self, folder: Folder, held: Experiment, wanted: Experiment, runner: JobRunner) -> None:
         """If `tasks` was edited, each task behind a stored run is made again. Otherwise two are, for files it reads."""
         assert held.own
         assert wanted.own
         stored = self._stored_sketches(folder, held.settings)
         places = [(run, index) for run, sketches in stored.items() for index in range(len(sketches))]
-        for run, index in places if held.own.tasks_code != wanted.own.tasks_code else places[:1] + places[-1:]:
-            if not sketches_agree(stored[run][index], sketch_of_data(self.code.task_data(run, index))):
+        if held.own.tasks_code == wanted.own.tasks_code:
+            places = places[:1] + places[-1:]
+        made = runner.call(partial(_sketches_of_tasks, self.code, places), self.user_code()) if places else []
+        for (run, index), sketch in zip(places, made, strict=True):
+            if not sketches_agree(stored[run][index], sketch):
                 cause = f"tasks({run}, {index}) gives other data than it was trained on"
                 raise ValueError(f"{folder.root} holds another experiment ({cause}): name a new folder")
 
@@ -147,6 +151,10 @@ def _checked_optimizer(make: Callable[..., Any], parameters: list[torch.Tensor])
     if not isinstance(built := make(parameters), torch.optim.Optimizer):
         raise TypeError(f"the optimizer function must return a torch optimiser, got {type(built).__name__}")
     return built
+
+
+def _sketches_of_tasks(code: OwnCode, places: list[tuple[int, int]]) -> list[np.ndarray]:
+    return [sketch_of_data(code.task_data(*place)) for place in places]
 
 
 def _sketch(task: Batches) -> np.ndarray:

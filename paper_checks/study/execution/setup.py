@@ -18,6 +18,7 @@ from trainability.numerics.training.perceptrons import as_states
 from trainability.numerics.training.remedies.remedy import Remedy
 from trainability.numerics.training.remedies.table import REMEDIES
 from trainability.paper_checks.study.execution.estimates import engine_seconds
+from trainability.paper_checks.study.scheduling.job_runner import JobRunner
 from trainability.paper_checks.study.settings.flat import Settings
 from trainability.paper_checks.study.storage.folder import Folder
 from trainability.paper_checks.study.storage.records import Experiment
@@ -77,7 +78,7 @@ class Setup:
     def metric_case(self, run: int, task: int, checkpoint: Checkpoint) -> MetricCase:
         raise NotImplementedError
 
-    def check_tasks(self, folder: Folder, held: Experiment, wanted: Experiment) -> None:
+    def check_tasks(self, folder: Folder, held: Experiment, wanted: Experiment, runner: JobRunner) -> None:
         """Refuse a folder whose runs were trained on other tasks, where the experiment's record cannot show that."""
 
     def as_states(self, vectors: np.ndarray) -> State:

@@ -58,9 +58,19 @@ def _score_table(name: str, performance: Mapping[str, Performance], settings: Se
     notes = ["Each comparison is paired by run, with a 95% interval over runs."]
     if tried and tried[0] not in late:
         notes.append(f"No fresh network learnt any of these tasks, so the gap to one is on task {tried[0] + 1:,}.")
+    idle = [label for label, each in performance.items() if label != "none" and _equals_none(each)]
+    if idle and name == "loss":
+        notes.append(
+            f"Exactly as without a remedy: {', '.join(idle)}. A remedy may never act in so short a run, "
+            "so check settings such as `every`."
+        )
     tasks = f"tasks {late[0] + 1:,} to {late[-1] + 1:,}" if len(late) > 1 else f"task {late[0] + 1:,}"
     header = ["remedy", name, *["less none's"] * compared, "less a fresh network's", "less the first tenth's"]
     return Table(f"Online {name} over the last tenth of training, {tasks}", header, rows, tuple(notes))
+
+
+def _equals_none(performance: Performance) -> bool:
+    return performance.difference.mean == 0 and not performance.difference.high > 0
 
 
 def _tuning_table(tuning: Mapping[str, list[Trial]], settings: Settings) -> Table:

@@ -2,6 +2,7 @@ import os
 import random
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -115,6 +116,11 @@ def test_the_users_function_trains_under_a_remedy(tmp_path):
     np.testing.assert_allclose(results.training.loss, plain_training(4)[0] + plain_training(4, 0.5)[0], rtol=1e-5)
     assert results.performance["Halve"].others["reward"].mean == 4
     assert np.isnan(results.performance["Halve"].difference.mean)
+
+
+def test_a_remedy_that_never_acted_is_pointed_out(tmp_path):
+    results = small_study(tmp_path, held=None, held_out_tasks=0, remedies=["none", "redo", Halve()])
+    assert "Exactly as without a remedy: redo. " in results.tables()["performance"].markdown()
 
 
 def test_tasks_that_are_no_data_and_a_function_that_returns_nothing(tmp_path):
@@ -239,6 +245,43 @@ def test_workers_and_from_dir_give_the_same_numbers(tmp_path):
     small_study(tmp_path / "trained", held=None, held_out_tasks=0, **settings)
     small_study(tmp_path / "measured", from_dir=tmp_path / "trained", runs=1)
     assert outputs(tmp_path / "measured")["results.csv"] == outputs(tmp_path / "here")["results.csv"]
+
+
+def test_a_thread_that_draws_meanwhile_neither_disturbs_nor_is_disturbed(tmp_path):
+    settings = {"held": None, "held_out_tasks": 0, "runs": 1}
+    alone, stop, drawn = small_study(tmp_path / "alone", **settings), threading.Event(), []
+
+    def draw():
+        return torch.rand(1).item(), np.random.rand(), random.random()
+
+    def keep_drawing():
+        while not stop.wait(0.002):
+            drawn.append(draw())
+
+    def seed():
+        torch.manual_seed(1), np.random.seed(1), random.seed(1)
+
+    seed()
+    (thread := threading.Thread(target=keep_drawing)).start()
+    try:
+        beside = small_study(tmp_path / "beside", **settings)
+    finally:
+        stop.set()
+        thread.join()
+    seed()
+    assert drawn == [draw() for _ in drawn]
+    assert beside.training.equals(alone.training)
+
+
+def test_code_that_cannot_leave_the_process_warns_of_other_threads(tmp_path):
+    stop = threading.Event()
+    (thread := threading.Thread(target=lambda: stop.wait())).start()
+    try:
+        with pytest.warns(UserWarning, match="other threads must not draw"):
+            small_study(tmp_path, lambda: stop and make_model(), held=None, held_out_tasks=0, runs=1)
+    finally:
+        stop.set()
+        thread.join()
 
 
 def test_a_cluster_with_threads_gives_the_same_numbers(tmp_path):

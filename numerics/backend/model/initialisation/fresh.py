@@ -19,6 +19,10 @@ _OWN_SCHEMES = ("_init_weights", "init_weights", "_initialize_weights", "initial
 _MOST_NAMED = 8
 
 
+class NoInitialiser(ValueError):
+    """Nothing in the model draws one of its weights."""
+
+
 class Initialiser:
     def __init__(self, model: FunctionalModel, names: Collection[str] | None = None) -> None:
         """For the weights of these `names`, by default all that train. The model must be at its checkpoint."""
@@ -47,7 +51,7 @@ class Initialiser:
             drawn |= {name: otherwise(name) for name, weight in drawn.items() if weight.sum().isnan()}
         if missed := [name for name, weight in drawn.items() if weight.sum().isnan()]:
             more = f" and {len(missed) - _MOST_NAMED} more" if len(missed) > _MOST_NAMED else ""
-            raise ValueError(
+            raise NoInitialiser(
                 f"cannot re-initialise {', '.join(missed[:_MOST_NAMED])}{more}: no module's reset_parameters() sets "
                 "it. Add that method, or pass as `reference` a function that builds a fresh model"
             )

@@ -180,6 +180,15 @@ def test_without_labels_or_with_a_signed_loss_random_targets_are_fitted(data, lo
     assert "random targets" in repr(found)
 
 
+def test_on_random_targets_a_head_start_is_no_loss_but_large_weights_are():
+    model, inputs = mlp(), task()[0]
+    trained(model, task())
+    found = tr.plasticity(model, inputs)
+    assert (found.gap.low > 0, found.verdict, "unlearn" in found.reason) == (True, "unclear", True)
+    assert tr.plasticity(dead(model), inputs).verdict == "lost"
+    assert tr.plasticity(scaled(mlp(), 10), inputs).verdict == "lost"
+
+
 def test_random_targets_reach_every_head():
     def forward(self, x):
         hidden = self.body(x)

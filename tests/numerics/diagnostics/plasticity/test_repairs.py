@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import trainability as tr
+from tests.numerics.backend.zoo import Net
 from tests.numerics.diagnostics.plasticity.test_plasticity import dead, mlp, scaled, task, trained
 
 ROWS = ["none", "reset_dormant", "shrink_perturb", "restore_norms", "reset_head", "reset_optimizer", "fresh"]
@@ -56,6 +57,18 @@ def test_a_repair_that_cannot_be_made_has_no_numbers():
     row = tr.repairs(model, task(), "cross_entropy", steps=2).loc["reset_dormant"]
     assert row.drop("note").isna().all()
     assert "frozen" in row.note
+
+
+def test_beside_a_base_model_a_bare_parameter_rules_out_only_the_repairs_that_draw_it():
+    def with_offset(body):
+        model = Net(lambda self, x: self.body(x + self.offset), body=body)
+        model.offset = nn.Parameter(torch.zeros(8))
+        return model
+
+    table = tr.repairs(with_offset(dead()), task(), "cross_entropy", reference=with_offset(mlp()), lr=0.01, steps=60)
+    assert table.gap_closed["reset_dormant"] > 0.8
+    assert list(table.index[table.loss.isna()]) == ["shrink_perturb", "restore_norms", "reset_head", "fresh"]
+    assert "offset" in table.note["fresh"]
 
 
 def test_a_cost_needs_a_loss():

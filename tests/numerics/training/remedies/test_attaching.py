@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn, optim
+from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.checkpoint import checkpoint
 
 import trainability as tr
@@ -317,3 +318,34 @@ def test_bad_input_names_its_cause():
     for message, call in cases.items():
         with pytest.raises((ValueError, TypeError), match=message):
             call()
+
+
+def test_an_ordinary_constructor_is_told_where_settings_go():
+    class Mine(remedies.Remedy):
+        def __init__(self, rate):
+            self.rate = rate
+
+    with pytest.raises(AttributeError, match="annotated field"):
+        Mine(0.1)
+
+
+def test_units_are_reset_under_ddp_only_in_a_single_process():
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+    try:
+        spread = nn.parallel.DistributedDataParallel(perceptron())
+        with pytest.raises(ValueError, match="each process would choose others"):
+            started(remedies.ReDo(), spread)
+        started(remedies.L2Init(), spread)
+        spread.process_group = torch.distributed.new_group([0])
+        assert started(remedies.ReDo(), spread)[2].units == {"0": 9, "2": 7}
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+def test_torchscript_takes_a_rule_on_weights_but_no_resets():
+    with pytest.raises(TypeError, match="before it is scripted"):
+        started(remedies.ReDo(), torch.jit.script(perceptron()))
+    model, optimizer, attached = started(ON_WEIGHTS[0], torch.jit.script(perceptron()))
+    train(model, optimizer, attached, range(3))
+    assert_same(model, usual_result(ON_WEIGHTS[0], 3), 1e-12)
