@@ -1,12 +1,9 @@
-import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from fractions import Fraction
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -35,6 +32,7 @@ from trainability.proofs import (
     vectors,
 )
 from trainability.theory.checker import deadline
+from trainability.theory.checker.expansion import expand
 from trainability.theory.checker.rules import check
 from trainability.theory.evaluation import Evaluator
 from trainability.theory.search import derivation
@@ -210,18 +208,18 @@ def test_a_proof_for_finitely_many_outcomes_says_so():
     assert "finitely many" not in prove(expectation(X**2) >= 0).reason
 
 
-def test_a_certificate_does_not_depend_on_what_was_proved_before():
-    script = (
-        "import sys; from tests.theory.search.test_answers import AMPLE, PAIRS, prove;"
-        "names = list(PAIRS)[:: int(sys.argv[1])];"
-        "print(sorted(prove(*PAIRS[name][::2], time_limit=AMPLE).latex for name in names))"
-    )
-    root = Path(__file__).parents[3]
-    forward, backward = (
-        subprocess.run([sys.executable, "-c", script, way], capture_output=True, check=True, cwd=root).stdout
-        for way in ("1", "-1")
-    )
-    assert forward.split(b"begin{theorem}") == backward.split(b"begin{theorem}")
+def test_a_certificate_does_not_depend_on_which_letters_the_process_met_first():
+    def proofs(mark, way):
+        p, q, r = letters = scalars(f"p{mark} q{mark} r{mark}")
+        for letter in letters[::way]:
+            expand(letter)
+        answers = [
+            prove(p**4 + q**4 + r**4 >= p * q * r * (p + q + r), time_limit=AMPLE),
+            prove((p + q) * (q + r) * (p + r) >= 8 * p * q * r, [p > 0, q > 0, r > 0], time_limit=AMPLE),
+        ]
+        return [answer.latex.replace(mark, "") for answer in answers]
+
+    assert proofs("Q", 1) == proofs("W", -1)
 
 
 def test_the_ledgers_searches_run_under_no_clock(monkeypatch):
