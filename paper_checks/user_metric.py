@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from trainability.numerics.backend.model.copying.copier import Copier, State
 from trainability.numerics.backend.tensors import map_tensors
+from trainability.numerics.random_numbers.global_generators import globally_seeded
 from trainability.numerics.random_numbers.seeding import seeded
 from trainability.numerics.runtime.thread_state import interruptible
 
@@ -59,14 +60,18 @@ def evaluate_metric(
     lr: float,
     steps: int,
     seed: int,
+    private_generators: bool = True,
     **further: int,
 ) -> float:
-    """The metric's value on copies of its arguments, with seeded private generators in place of the global ones."""
+    """The metric's value on copies of its arguments, with seeded generators: private ones, or else the global ones.
+
+    Private ones slow down every torch operation, so a study that seeds the global ones anyway does without them.
+    """
     offered = {"batch_size": batch_size, "lr": lr, "steps": steps, "seed": seed} | further
     settings = {name: offered[name] for name in declared_settings(metric, further)}
     name, lent = metric_name(metric), Copier(state=State.ALL)(model)
     try:
-        with seeded(seed), torch.enable_grad():
+        with (seeded if private_generators else globally_seeded)(seed), torch.enable_grad():
             value = Copier(state=State.NONE)(metric)(
                 lent, *map_tensors(Tensor.clone, (inputs, labels)), loss, **settings
             )

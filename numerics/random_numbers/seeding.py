@@ -106,7 +106,8 @@ def self_intercepting(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:
-        generators = generators_in_use() or PrivateGenerators(0)
+        if (generators := generators_in_use()) is None:
+            return function(*args, **kwargs)
         before = generators.intercepted
         with intercepting(True):
             result = function(*args, **kwargs)

@@ -90,7 +90,7 @@ def _evaluate(sent: _Cargo | bytes, place: Place, checkpoints: Checkpoints, prog
     # Every checkpoint gets the same seed, so that the metric's own noise cancels in comparisons.
     seed = int(np.random.SeedSequence([settings.seed, place.run, place.task]).generate_state(1)[0])
     offered = {"batch_size": settings.batch_size, "lr": settings.lr, "run": place.run, "index": place.task}
-    call = partial(evaluate_metric, timed, seed=seed, **offered)
+    call = partial(evaluate_metric, timed, seed=seed, private_generators=not setup.seeds_global_generators, **offered)
     columns = {column: np.full(len(checkpoints), np.nan) for column in horizons}
     case = setup.metric_case(place.run, place.task, checkpoints[0])
     for row, checkpoint in enumerate(checkpoints):

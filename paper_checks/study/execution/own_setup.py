@@ -37,6 +37,7 @@ class OwnSetup(Setup):
     code: OwnCode
     functions: tuple[Any, ...]
     """The user's `train` and `optimizer`."""
+    seeds_global_generators = True
 
     def user_code(self) -> list[Any]:
         return [

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -54,6 +54,8 @@ class Setup:
     """How `hessian_rank` is found: "exact", or "gram" from per-example gradients."""
     estimate_seconds: Callable[[], tuple[float, float]] | None = None
     """Of one training job and one measuring job. Without it, the time left is learnt from the jobs that finish."""
+    seeds_global_generators: ClassVar[bool] = False
+    """Whether the user's code runs with the global generators seeded, and not with private ones."""
 
     def remedy(self, label: str, candidate: int) -> Remedy:
         if label not in self.remedies:

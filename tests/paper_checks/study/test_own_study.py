@@ -7,6 +7,7 @@ import threading
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Dataset
@@ -197,6 +198,16 @@ def test_a_bfloat16_model_that_the_user_holds_is_left_alone(tmp_path):
     assert all(torch.equal(each, before[name]) for name, each in model.state_dict().items())
     np.testing.assert_allclose(results.cells.my_loss, results.cells.loss, rtol=0.03)
     assert results.cells.loss.nunique() > 2
+
+
+def test_a_metric_draws_from_its_seed_even_inside_a_library(tmp_path):
+    def error(model, inputs, labels, loss, *, seed):
+        wanted = torch.rand((), generator=torch.Generator().manual_seed(seed))
+        return abs(torch.rand(()) - wanted) + abs(stats.uniform.rvs() - np.random.RandomState(seed).rand())
+
+    before = np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+    assert set(small_study(tmp_path, metrics=error, **ONLY_GAINS).cells.error) == {0}
+    assert (np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()) == before
 
 
 def test_a_gradient_mask_holds_in_training(tmp_path):
