@@ -2,26 +2,27 @@
 
 import math
 
-from torch import Tensor, nn
+from torch import Tensor, jit, nn
 
 from trainability.numerics.weight_roles import WeightRole
 
 
 def roles(model: nn.Module) -> dict[str, WeightRole]:
-    found = {}
+    found, modules = {}, dict(model.named_modules())  # TorchScript has no get_submodule.
     for name, parameter in model.named_parameters():
         path, _, own = name.rpartition(".")
-        found[name] = _role(model.get_submodule(path), own, parameter)
+        found[name] = _role(modules[path], own, parameter)
     return found
 
 
 def _role(module: nn.Module, name: str, parameter: Tensor) -> WeightRole:
     kinds = [each.__name__ for each in type(module).__mro__]
+    kinds += [module.original_name] if isinstance(module, jit.ScriptModule) else []
     is_norm = any(each.endswith(("Norm", "Norm1d", "Norm2d", "Norm3d")) for each in kinds)
     if is_norm:
         return WeightRole("offset" if name in ("bias", "beta") else "gain")
     # Class tokens and positions have a first axis of length 1.
-    is_table = isinstance(module, nn.Embedding | nn.EmbeddingBag) or (
+    is_table = not {"Embedding", "EmbeddingBag"}.isdisjoint(kinds) or (
         parameter.ndim > 2 and len(parameter) == 1 and name != "weight"
     )
     weight = dict(module.named_parameters(recurse=False)).get(name.replace("bias", "weight"))

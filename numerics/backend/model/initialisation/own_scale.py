@@ -24,7 +24,10 @@ def has_own_initialisation(weights: Weights, default: Weights) -> bool:
     matrices = [pair for pair in pairs if pair[0].ndim > 1]
     return (
         all(_is_usual_vector(*pair) for pair in pairs if pair[0].ndim < 2)
-        and all(_is_usual_matrix(*pair, place, len(matrices)) for place, pair in enumerate(matrices))
+        and (
+            all(_is_usual_matrix(*pair, place, len(matrices)) for place, pair in enumerate(matrices))
+            or all(_is_kaiming_by_fan_out(own) for own, _ in matrices)
+        )
         and any(_differ_in_scale(*pair) for pair in pairs)
     )
 
@@ -68,6 +71,12 @@ def _is_usual_matrix(own: Tensor, fresh: Tensor, place: int, count: int) -> bool
     fan = min(fan_in, fan_out) if own.ndim > 2 else min(fan_in, (fan_in + fan_out) / 2)
     most = max(_LARGEST_GAIN / math.sqrt(fan), _scale(fresh), _ALWAYS_USUAL) * (1 + 2 / math.sqrt(own.numel()))
     return least <= scale <= most and (not scale or _looks_independent(rows / scale))
+
+
+def _is_kaiming_by_fan_out(own: Tensor) -> bool:
+    """That makes a narrow head so large that only the exact scale tells it from a fault."""
+    rows = own.flatten(1) / math.sqrt(2 / (len(own) * own[0, 0].numel()))
+    return abs(_scale(rows) - 1) <= _SIGMAS / math.sqrt(2 * own.numel()) and _looks_independent(rows / _scale(rows))
 
 
 def _looks_independent(rows: Tensor) -> bool:

@@ -100,6 +100,8 @@ def test_transformers_models_use_their_own_scheme():
         (lambda weight: weight, False),
         (lambda weight: weight.mul_(5), False),
         (lambda weight: weight.mul_(1e-3), False),
+        (lambda weight: nn.init.kaiming_normal_(weight, mode="fan_out"), True),
+        (lambda weight: nn.init.kaiming_normal_(weight, mode="fan_out").mul_(2), False),
         (lambda weight: weight.abs_().mul_(-2), False),
     ],
 )

@@ -346,6 +346,11 @@ def test_units_are_reset_under_ddp_only_in_a_single_process():
 def test_torchscript_takes_a_rule_on_weights_but_no_resets():
     with pytest.raises(TypeError, match="before it is scripted"):
         started(remedies.ReDo(), torch.jit.script(perceptron()))
-    model, optimizer, attached = started(ON_WEIGHTS[0], torch.jit.script(perceptron()))
-    train(model, optimizer, attached, range(3))
-    assert_same(model, usual_result(ON_WEIGHTS[0], 3), 1e-12)
+
+    def normalised():
+        return nn.Sequential(perceptron(), nn.LayerNorm(3).double())
+
+    for remedy in (remedies.WeightDecay(0.5), remedies.L2Init(0.5), remedies.WeightClipping(0.9)):
+        model, optimizer, attached = started(remedy, torch.jit.script(normalised()))
+        train(model, optimizer, attached, range(3))
+        assert_same(model, usual_result(remedy, 3, model=normalised()), 1e-12)
