@@ -38,7 +38,9 @@ def test_the_readmes_example_prints_what_it_shows(capsys):
     assert [*map(float, decimal.findall(printed))] == pytest.approx([*map(float, decimal.findall(shown))], abs=0.006)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CHANGELOG.md", ROOT / "examples/README.md"], ids=lambda page: page.name
+)
 def test_the_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", text(page), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
