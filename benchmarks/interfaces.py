@@ -1,50 +1,28 @@
 """Every command and public function, on a small and a large input, each in a new process: start-up counts.
 
-    python benchmarks/interfaces.py [WORD]        only the cases whose name holds WORD
+    python benchmarks/interfaces.py [--folder DIR] [WORD ...]        only the cases whose names hold one of the words
 
-None of the inputs is one that the code was tuned on. Run it twice: the first run may compile the engine.
+None of the inputs is one that the code was tuned on; they are in `interface_inputs.py`. Some cases read what earlier ones
+wrote, so give the same new `--folder` to run the table in parts. The first run may compile the engine.
 """
 
+import shutil
 import subprocess
-import sys
+from argparse import ArgumentParser
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from timing import TRAINABILITY, run_python
 
-USER_CODE = """
-import numpy as np, torch, trainability as tr
-from torch import nn
-
-def mlp():
-    return nn.Sequential(nn.Linear(90, 200), nn.Tanh(), nn.Linear(200, 60), nn.Tanh(), nn.Linear(60, 7))
-
-class Recurrent(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.rnn, self.head = nn.GRU(9, 48, batch_first=True), nn.Linear(48, 7)
-
-    def forward(self, x):
-        return self.head(self.rnn(x.view(-1, 10, 9))[0][:, -1])
-
-def data(n):
-    return torch.randn(n, 90), torch.randint(7, (n,))
-
-def gradient_norm(model, inputs, labels, loss):
-    return sum(g.square().sum() for g in torch.autograd.grad(loss(model(inputs), labels), model.parameters()))
-
-if __name__ == "__main__":
-    for index in range(5):
-        torch.save(mlp().state_dict(), f"{index}.pt")
-    for n in 500, 50_000:
-        x, y = data(n)
-        np.savez(f"{n}.npz", inputs=x, labels=y)
-        np.savetxt(f"{n}.csv", np.c_[x, y], "%.6g", ",", header="x," * 90 + "label", comments="")
-"""
+HERE = Path(__file__).parent
 
 
-def function(small: str, large: str | None = None) -> tuple[list[str], ...]:
-    return tuple(["-c", f"from mine import *; {code}"] for code in (small, large) if code)
+def python(*programs: str) -> tuple[list[str], ...]:
+    return tuple(["-c", code] for code in programs)
+
+
+def function(*calls: str) -> tuple[list[str], ...]:
+    return python(*(f"from mine import *; {code}" for code in calls))
 
 
 def sized(code: str, small: int, large: int) -> tuple[str, tuple[list[str], ...]]:
@@ -55,8 +33,11 @@ def command(*lines: str) -> tuple[list[str], ...]:
     return tuple([*TRAINABILITY, *line.split()] for line in lines)
 
 
-DIAGNOSE = "--rank-by readiness --model mine.py:mlp --loss cross_entropy --data"
-MEASURES = ("readiness", "k_step_gain", "forecast", "diagnose")
+DIAGNOSE = "--model mine.py:mlp --loss cross_entropy --data"
+BY_READINESS = f"--rank-by readiness {DIAGNOSE}"
+MEASURES = ("readiness", "k_step_gain", "forecast", "diagnose", "plasticity", "repairs")
+PROVE = "import trainability as tr, statements; assert tr.proofs.prove(statements.{}).holds"
+RANK = "import numpy as np, trainability as tr; tr.ranking_accuracy(*np.random.rand(2, 20, 30, {}))"
 CASES = {
     "`import torch`, for scale": ("", function("pass")),
     "`--help`": ("", command("--help")),
@@ -65,26 +46,67 @@ CASES = {
         "one claim, and all",
         command("verify strength-ceiling --report a.html", "verify --report b.html"),
     ),
+    "`verify FILE.py:NAME`": (
+        "3 and 30 variables",
+        command("verify statements.py:of_3", "verify statements.py:of_30"),
+    ),
+    "`tr.proofs.prove`": ("3 and 30 variables", python(PROVE.format("of_3"), PROVE.format("of_30"))),
     "`counterexample`": (
         "n = 10 and 3,000",
         command("counterexample twins --n 10 --out c", "counterexample twins --n 3000 --out d"),
     ),
-    "`check-bound`": ("200 and 10,000 cases", command("check-bound --examples 200", "check-bound --examples 10000")),
-    "`diagnose --rank-by readiness`, .npz": (
+    **{
+        f"`check-bound`, {kind}": (
+            "200 and 2,000 cases",
+            command(*(f"check-bound {options} --examples {count}" for count in (200, 2000))),
+        )
+        for kind, options in (
+            ("one step", ""),
+            ("k = 5", "--bound k-step --horizon 5"),
+            ("a statement", "--bound statements.py:descends"),
+        )
+    },
+    "`diagnose`, .npz": (
         "1 × 500 and 5 × 50,000",
         command(f"diagnose 0.pt {DIAGNOSE} 500.npz", f"diagnose 0.pt 1.pt 2.pt 3.pt 4.pt {DIAGNOSE} 50000.npz"),
     ),
+    "`diagnose --rank-by readiness`, .npz": (
+        "1 × 500 and 5 × 50,000",
+        command(f"diagnose 0.pt {BY_READINESS} 500.npz", f"diagnose 0.pt 1.pt 2.pt 3.pt 4.pt {BY_READINESS} 50000.npz"),
+    ),
     "`diagnose --rank-by readiness`, CSV": (
         "n = 500 and 50,000",
-        command(f"diagnose 0.pt {DIAGNOSE} 500.csv", f"diagnose 0.pt {DIAGNOSE} 50000.csv"),
+        command(f"diagnose 0.pt {BY_READINESS} 500.csv", f"diagnose 0.pt {BY_READINESS} 50000.csv"),
     ),
     "`audit`": ("a gradient norm, and `gain`", command("audit mine.py:gradient_norm", "audit gain")),
-    "`bench scr`": ("2 and 24 runs of `quick`", command("bench scr --runs 2 --out e", "bench scr --runs 24 --out f")),
+    "`audit --target outcome`": (
+        "a gradient norm, and `readiness`",
+        command("audit mine.py:gradient_norm --target outcome", "audit readiness --target outcome"),
+    ),
+    "`bench scr`": ("2 and 20 runs of `quick`", command("bench scr --runs 2 --out e", "bench scr --runs 20 --out f")),
+    "`bench --from`": (
+        "those folders, at another step",
+        command(*(f"bench scr --from {out} --lr 0.003 --out {out}2" for out in "ef")),
+    ),
     "`bench --metric`": (
-        "on those folders",
+        "those folders",
         command(*(f"bench scr --out {out} --metric mine.py:gradient_norm" for out in "ef")),
     ),
-    "`tr.load_results`": ("those folders", function("tr.load_results('e').cells", "tr.load_results('f').cells")),
+    "`tr.load_results`": (
+        "those folders",
+        python(*(f"import trainability as tr; tr.load_results('{out}').cells" for out in "ef")),
+    ),
+    "`bench --remedies`": (
+        "three remedies, 2 and 20 runs",
+        command(*(f"bench scr --remedies none,redo,l2_init --runs {runs} --out g{runs}" for runs in (2, 20))),
+    ),
+    "`tr.study`, CNN": sized("study({n})", 200, 2000),
+    "`tr.ranking_accuracy`": ("600 × 100 and 600 × 1,000 checkpoints", python(RANK.format(100), RANK.format(1000))),
+    "2,000 steps of Adam, for scale": ("widths 200 and 2,000", function("train(200)", "train(2000)")),
+    "the same with `ContinualBackprop`": (
+        "widths 200 and 2,000",
+        function(*(f"train({width}, tr.remedies.ContinualBackprop())" for width in (200, 2000))),
+    ),
     "`tr.load_counterexample`": (
         "n = 10 and 3,000",
         function("tr.load_counterexample('c')", "tr.load_counterexample('d')"),
@@ -97,6 +119,8 @@ CASES = {
         f"`tr.{name}`, GRU": sized(f"tr.{name}(Recurrent(), data({{n}}), 'cross_entropy')", 500, 5000)
         for name in MEASURES
     },
+    "`tr.diagnose(…).layers`": ("5 and 50 layers", function("layers(5)", "layers(50)")),
+    "`tr.stuck_network`": sized("tr.stuck_network(torch.randn({n}, 3072), torch.randn({n}), 'mse')", 200, 2000),
     "`tr.stalling_labels`": sized("tr.stalling_labels(mlp()[:3].append(nn.Linear(60, 1)), data({n})[0])", 200, 2000),
     "`tr.strongest_labels`": sized("tr.strongest_labels(mlp(), data({n})[0])", 500, 20_000),
 }
@@ -110,12 +134,23 @@ def measure(arguments: list[str], folder: str) -> str:
     return f"{usage.seconds:.1f} s, {usage.megabytes:.0f} MB"
 
 
+def print_table(words: list[str], folder: str) -> None:
+    if not Path(folder, "mine.py").exists():
+        Path(folder).mkdir(exist_ok=True)
+        shutil.copy(HERE / "interface_inputs.py", Path(folder, "mine.py"))
+        shutil.copy(HERE / "bound_statements.py", Path(folder, "statements.py"))
+        run_python("mine.py", cwd=folder)
+    print("| | inputs | small | large |\n| --- | --- | --- | --- |")
+    for name, (inputs, runs) in CASES.items():
+        if not words or any(word in name for word in words):
+            cells = [measure(arguments, folder) for arguments in runs]
+            print(f"| {name} | {inputs} | {' | '.join([*cells, ''][:2])} |", flush=True)
+
+
 if __name__ == "__main__":
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--folder")
+    options = parser.parse_args()
     with TemporaryDirectory() as scratch:
-        Path(scratch, "mine.py").write_text(USER_CODE, encoding="utf-8")
-        run_python("mine.py", cwd=scratch)
-        print("| | inputs | small | large |\n| --- | --- | --- | --- |")
-        for name, (inputs, runs) in CASES.items():
-            if "".join(sys.argv[1:]) in name:
-                cells = [measure(arguments, scratch) for arguments in runs]
-                print(f"| {name} | {inputs} | {' | '.join([*cells, ''][:2])} |", flush=True)
+        print_table(options.words, options.folder or scratch)
