@@ -1,5 +1,7 @@
 """What a user would bring to the cases of `interfaces.py`. Run as a script, it writes their checkpoints and data."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -29,7 +31,7 @@ def data(n: int) -> tuple[Tensor, Tensor]:
     return torch.randn(n, 90), torch.randint(7, (n,))
 
 
-def gradient_norm(model, inputs, labels, loss):  # type: ignore[no-untyped-def]
+def gradient_norm(model: nn.Module, inputs: Tensor, labels: Tensor, loss: Callable[..., Tensor]) -> object:
     return sum(g.square().sum() for g in torch.autograd.grad(loss(model(inputs), labels), model.parameters()))
 
 

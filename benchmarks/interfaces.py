@@ -2,8 +2,8 @@
 
     python benchmarks/interfaces.py [--folder DIR] [WORD ...]        only the cases whose names hold one of the words
 
-None of the inputs is one that the code was tuned on; they are in `interface_inputs.py`. Some cases read what earlier ones
-wrote, so give the same new `--folder` to run the table in parts. The first run may compile the engine.
+The models and data are in `interface_inputs.py`. Some cases read what earlier ones wrote, so give the same new
+`--folder` to run the table in parts. The first run may compile the engine.
 """
 
 import shutil

@@ -73,7 +73,7 @@ def survey(task: Task, *, vet: bool = True) -> float:
     for rows in task.chunks():
         inputs, labels = task.take(rows)
         with torch.no_grad():
-            outputs = task.outputs(inputs)
+            outputs = task.outputs(inputs, under=task.fast_kernels())
             loss, batch_mass = task.loss_of(outputs, labels)
         if vet:
             vet_batch(task, rows, outputs, labels)
@@ -175,6 +175,7 @@ def _measured_outputs(task: Task, inputs: Any) -> Any:
         outputs = task.whole_outputs(inputs)
     traits.example_bytes = (footprint.nbytes + nbytes(inputs)) / TRIAL_EXAMPLES
     traits.operations, traits.model_differentiates = footprint.operations, footprint.differentiates
+    traits.pools = footprint.pools
     if task.model.buffers_moved():
         traits.stateful = True
         task.model.reset_buffers()

@@ -31,6 +31,7 @@ from trainability.numerics.backend.tensors import (
     twice,
 )
 from trainability.numerics.backend.traits import Traits
+from trainability.numerics.backend.vmap_rules.pooling import FastPooling
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.random_numbers.batches import Rows
 from trainability.numerics.random_numbers.seeding import generators_in_use
@@ -195,6 +196,10 @@ class Task:
         # squeeze() also takes the batch axis from a batch of one.
         return outputs[None] if isinstance(outputs, Tensor) and outputs.ndim == traits.output_axes - 1 else outputs
 
+    def fast_kernels(self) -> Mode:
+        """For a pass that nothing else watches."""
+        return FastPooling() if self.traits.pools and self.model.device.type == "cpu" else _NO_MODE
+
     def read_outputs(self, outputs: Any) -> list[Tensor]:
         """Of what `outputs` gave, every tensor that the loss depends on.
 
@@ -230,7 +235,7 @@ class Task:
         return self.outputs(self.take(self.trial_rows).inputs)[0].detach()
 
     def loss(self, batch: Batch, *, keep_state: bool = False) -> tuple[Tensor, float]:
-        return self.loss_of(self.outputs(batch.inputs, keep_state=keep_state), batch.labels)
+        return self.loss_of(self.outputs(batch.inputs, keep_state=keep_state, under=self.fast_kernels()), batch.labels)
 
     def masses(self) -> NDArray[np.float64]:
         """Each example's mass, from its labels alone."""

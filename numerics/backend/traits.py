@@ -16,6 +16,8 @@ class Traits:
     """Whether the outputs and the labels are plain tensors with one row for each example."""
     rowwise: bool = False
     """Whether the model's types prove that it treats each row of a batch by itself, and only reads its inputs."""
+    pools: bool = False
+    """Whether the model takes the maxima of windows of images."""
     floats_only: bool = False
     """Whether whole-number inputs must be turned into floats."""
     inputs_require_grad: bool = False

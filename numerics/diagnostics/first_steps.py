@@ -4,6 +4,7 @@ import math
 
 from trainability.numerics.backend.per_example.gram import Unmeasurable
 from trainability.numerics.backend.task import SIGNED
+from trainability.numerics.diagnostics import budget
 from trainability.numerics.diagnostics.curvature.hessian import gradient_watch
 from trainability.numerics.diagnostics.curvature.smoothness import smoothness
 from trainability.numerics.diagnostics.diagnosis import Diagnostic
@@ -12,6 +13,7 @@ from trainability.numerics.diagnostics.moments import Moments, moments
 from trainability.numerics.diagnostics.passes import Passes, shared
 from trainability.numerics.diagnostics.ranks.kernels import shared_loss_route
 from trainability.numerics.diagnostics.readiness import (
+    FALLBACK_BATCHES,
     PAPER_BATCHES,
     Readiness,
     best_readiness,
@@ -78,11 +80,21 @@ def gradient_moments(passes: Passes) -> Moments:
 
 @shared
 def _readiness(passes: Passes) -> Readiness:
-    return best_readiness(passes.task, gradient_moments(passes), passes.options.batch_size, passes.options.seed)
+    found, batch_size, batches = gradient_moments(passes), passes.options.batch_size, None
+    if batch_size and found.second_moment is None:
+        # Counting the work runs the model, which must not use up the batches' random numbers.
+        with passes.task.model.seeded(0):
+            each = budget.batch_gradient_work(passes, batch_size)
+        allowed = budget.allowance(passes, Need.EXAMPLE_GRADIENTS)
+        batches = budget.largest_affordable(FALLBACK_BATCHES, PAPER_BATCHES, lambda count: count * each <= allowed)
+    return best_readiness(passes.task, found, batch_size, passes.options.seed, batches)
 
 
 def _factor(found: Readiness, value: float, formula: str) -> Diagnostic:
     batch = "the full batch" if found.batch_size is None else f"batches of {found.batch_size}"
     how = "exact" if found.method == "exact" else f"from {found.batches:,} sampled"
     notes = tuple(note for note in found.notes if note != SIGNED or math.isnan(value))
-    return Diagnostic(value, f"{formula} for {batch}, {how}", found.examples, found.method, notes=notes)
+    # Only E‖ĝ‖² is sampled, so readiness and reliability have the same relative error.
+    stderr = value * found.stderr / found.readiness if found.method == "sampled" and found.readiness > 0 else None
+    convention = f"{formula} for {batch}, {how}"
+    return Diagnostic(value, convention, found.examples, found.method, notes=notes, stderr=stderr)

@@ -157,7 +157,7 @@ class Rollouts:
         with task.model.using(weights), task.model.seeded(self._seed):
             for inputs, labels in map(task.take, task.chunks(rows=self._rows)):
                 try:
-                    outputs = task.outputs(inputs)
+                    outputs = task.outputs(inputs, under=task.fast_kernels())
                 except ValueError:
                     # A distribution refuses the parameters that diverged weights give it.
                     if weights is task.model.weights:

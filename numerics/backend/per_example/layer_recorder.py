@@ -6,20 +6,20 @@ normalising it, still reaches the weight through autograd, so the two together a
 
 import math
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from trainability.numerics.backend.model.functional import Weights
 from trainability.numerics.backend.per_example.factors import Dense, Factor, Lookup, Outer
+from trainability.numerics.backend.per_example.patches import patches
 from trainability.numerics.backend.vmap_rules.batching import Batching
-from trainability.numerics.runtime.function_transforms import on_whole_batch
+from trainability.numerics.runtime.function_transforms import is_transformed, on_whole_batch
 
 
 @dataclass
@@ -107,7 +107,7 @@ class LayerRecorder(Batching):
                 return signals.flatten(3).unflatten(0, (count, -1)).permute(0, 2, 1, 4, 3).flatten(2, 3)
 
             def factor(signals: Tensor) -> Outer:
-                cut = _patches(kept, groups, kernel, stride, padding, dilation)
+                cut = patches(kept, groups, kernel, stride, padding, dilation)
                 grouped = by_position(signals).unflatten(3, (groups, -1)).transpose(2, 3)
                 return Outer(cut.unflatten(0, (count, -1)).transpose(1, 2).flatten(2, 3), grouped, math.prod(kernel))
 
@@ -137,6 +137,47 @@ class LayerRecorder(Batching):
 
         return self._on_examples(run, input)
 
+    def _batch_norm(
+        self,
+        func: Any,
+        input: Tensor,
+        running_mean: Tensor | None,
+        running_var: Tensor | None,
+        weight: Tensor | None = None,
+        bias: Tensor | None = None,
+        training: bool = False,
+        momentum: float = 0.1,
+        eps: float = 1e-5,
+    ) -> Tensor | None:
+        """With stored statistics it only scales and shifts. vmap's own rule would move the examples' axis each time."""
+        given = [running_mean, running_var, self._plain(weight), self._plain(bias)]
+        constants = [each for each in given if each is not None and not (is_transformed(each) or each.requires_grad)]
+        if training or not self.mapped or len(constants) < 4 or any(each.dtype != input.dtype for each in constants):
+            return None
+        mean, variance, gain, shift = (each.view(-1, *[1] * (input.ndim - 2)) for each in constants)
+        inverse, axes = (variance + eps).rsqrt(), (1, *range(3, input.ndim + 1))
+
+        def run(inputs: Tensor) -> Tensor:
+            outputs = (inputs * (gain * inverse)).add_(shift - mean * gain * inverse)
+            if id(weight) not in self._names and id(bias) not in self._names:
+                return outputs
+            kept, of_weight, of_bias = inputs.detach(), self._use(weight), self._use(bias)
+
+            def keep(scalar: int, signal: Tensor) -> None:
+                of_weight[scalar] = (kept - mean).mul_(signal).sum(axes) * inverse.flatten()
+                of_bias[scalar] = signal.sum(axes)
+
+            return _Listen.apply(outputs, self.anchor, kept, weakref.proxy(self), keep)
+
+        return self._on_examples(run, input)
+
+    def _use(self, tensor: Tensor | None) -> dict[int, Tensor]:
+        """Where to put the examples' own gradients for this tensor, for each scalar."""
+        use = Use(Dense)
+        if id(tensor) in self._names:
+            self.uses.setdefault(self._names[id(tensor)], []).append(use)
+        return use.signals
+
     def _on_examples(self, run: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor | None:
         """The examples' axis is the one that vmap maps, so it is known whatever the model does with its own axes."""
         if not inputs.numel():
@@ -155,7 +196,7 @@ class LayerRecorder(Batching):
         for (tensor, factor), kept_bytes in zip(uses, (inputs.numel() * inputs.element_size(), 0), strict=False):
             if id(tensor) in self._names:
                 self.uses.setdefault(self._names[id(tensor)], []).append(Use(factor, kept_bytes, signals))
-        return _Listen.apply(outputs, self.anchor, inputs.detach(), weakref.proxy(self), signals)
+        return _Listen.apply(outputs, self.anchor, inputs.detach(), weakref.proxy(self), signals.__setitem__)
 
 
 _RULES: dict[Any, Callable[..., Tensor | None]] = {
@@ -164,20 +205,21 @@ _RULES: dict[Any, Callable[..., Tensor | None]] = {
     functional.conv1d: LayerRecorder._convolution,
     functional.conv2d: LayerRecorder._convolution,
     functional.conv3d: LayerRecorder._convolution,
+    functional.batch_norm: LayerRecorder._batch_norm,
     functional.embedding: LayerRecorder._embedding,
 }
 
 
 class _Listen(torch.autograd.Function):
-    """The identity, in place, which keeps the gradient that passes through it."""
+    """The identity, in place, which shows `keep` the gradient that passes through it."""
 
     @staticmethod
     def forward(
-        ctx: Any, outputs: Tensor, anchor: Tensor, inputs: Tensor, recorder: LayerRecorder, signals: Any
+        ctx: Any, outputs: Tensor, anchor: Tensor, inputs: Tensor, recorder: LayerRecorder, keep: Any
     ) -> Tensor:
         ctx.mark_dirty(outputs)
         ctx.save_for_backward(inputs)
-        ctx.recorder, ctx.signals = recorder, signals
+        ctx.recorder, ctx.keep = recorder, keep
         return outputs
 
     @staticmethod
@@ -186,7 +228,7 @@ class _Listen(torch.autograd.Function):
             raise NotImplementedError("the model differentiates itself, which a recorded layer does not allow")
         # Unpacking raises if the layer's inputs have been overwritten since.
         (_,) = ctx.saved_tensors
-        ctx.signals[ctx.recorder.scalar] = signal
+        ctx.keep(ctx.recorder.scalar, signal)
         return signal, None, None, None, None
 
 
@@ -197,24 +239,3 @@ def _by_position(signals: Tensor, count: int) -> Tensor:
 
 def _summed(signals: Tensor) -> Dense:
     return Dense(signals[:, :, 0] if signals.shape[2] == 1 else signals.sum(2))
-
-
-def _patches(images: Tensor, groups: int, kernel: Sequence[int], stride: Any, padding: Any, dilation: Any) -> Tensor:
-    """(images, groups, positions, kernel × channels): what a convolution multiplies its weight with."""
-    axes = len(kernel)
-    strides, dilations = (np.broadcast_to(value, axes).tolist() for value in (stride, dilation))
-    spans = [gap * (size - 1) + 1 for gap, size in zip(dilations, kernel, strict=True)]
-    if padding == "same":
-        margins = [((span - 1) // 2, span // 2) for span in spans]
-    else:
-        margins = [(each, each) for each in np.broadcast_to(0 if padding == "valid" else padding, axes).tolist()]
-    sides = [side for margin in reversed(margins) for side in margin]
-    windows = (functional.pad(images, sides) if any(sides) else images).unflatten(1, (groups, -1))
-    for axis in range(axes):
-        windows = windows.unfold(3 + axis, spans[axis], strides[axis])[..., :: dilations[axis]]
-    positions, offsets = range(3, 3 + axes), range(3 + axes, 3 + 2 * axes)
-    width = math.prod(kernel) * windows.shape[2]
-    # Copying is fast only along a long run of neighbours: the channels, or if they are few, a row of the image.
-    if windows.stride(2) == 1 and windows.shape[2] >= 8:
-        return windows.permute(0, 1, *positions, *offsets, 2).reshape(len(images), groups, -1, width)
-    return windows.permute(0, 1, *offsets, 2, *positions).reshape(len(images), groups, width, -1).mT

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from trainability.numerics.backend.tensors import nbytes, tensors
 from trainability.numerics.backend.vmap_rules.batching import Batching
+from trainability.numerics.backend.vmap_rules.pooling import POOLS
 from trainability.numerics.backend.vmap_rules.recurrent import CELLS, LAYERS
 from trainability.numerics.runtime.thread_state import viewed
 
@@ -20,6 +21,7 @@ class Footprint(Batching):
     def __init__(self) -> None:
         super().__init__(mapped=False)
         self.nbytes = self.operations = 0
+        self.pools = False
         self.differentiates = False
         """Whether the pass takes a derivative itself, as a physics-informed network does by its input."""
 
@@ -31,6 +33,7 @@ class Footprint(Batching):
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = super().__torch_function__(func, types, args, kwargs)
         self.differentiates |= func in (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
+        self.pools |= func in POOLS
         if func in LAYERS or func in CELLS:
             # The number of layers is the only whole number among the arguments.
             layers = next((each for each in args if type(each) is int), 1)

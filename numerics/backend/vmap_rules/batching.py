@@ -9,6 +9,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from trainability.numerics.backend.vmap_rules.attention import plain_self_attention, scaled_dot_product
+from trainability.numerics.backend.vmap_rules.pooling import POOLS, max_pool
 from trainability.numerics.backend.vmap_rules.recurrent import CELLS, LAYERS, unrolled
 from trainability.numerics.runtime.function_transforms import is_mapped, on_whole_batch, whole_batch
 
@@ -47,6 +48,8 @@ class Batching(TorchFunctionMode):
             return _common_truth(args[0])
         if self.mapped and func is functional.embedding:
             return _embedding(*args, **kwargs)
+        if func in POOLS:
+            return max_pool(*args, **kwargs)
         return func(*args, **kwargs)
 
 

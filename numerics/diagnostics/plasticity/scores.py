@@ -45,7 +45,7 @@ def score(task: Task, rows: Rows, seed: int, *, may_diverge: bool = True) -> Sco
         for places in _passes(task, block_of):
             inputs, labels = task.take(rows[places])
             try:
-                outputs = task.outputs(inputs)
+                outputs = task.outputs(inputs, under=task.fast_kernels())
             except ValueError:
                 # A distribution refuses the parameters that diverged weights give it.
                 if may_diverge:

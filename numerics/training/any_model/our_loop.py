@@ -81,7 +81,7 @@ def _learn(first: Task, optimizer: torch.optim.Optimizer, batches: Batches, inde
     def backward(step: int) -> Tensor:
         nonlocal right, counted
         inputs, labels = task.take(batches.rows[step])
-        outputs = task.outputs(inputs, keep_state=True)
+        outputs = task.outputs(inputs, keep_state=True, under=task.fast_kernels())
         loss, _ = task.loss_of(outputs, labels)
         if math.isnan(losses[step]):  # L-BFGS evaluates the loss several times in a step.
             losses[step] = loss.item()

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from trainability.numerics.backend.vmap_rules import pooling
 from trainability.numerics.random_numbers.seeding import intercepting
 
-_LEAST_POOLED = 2**15
 _UNMAPPED = (functional.embedding_bag, torch._weight_norm, torch._pack_padded_sequence)
 """vmap would warn, and take these one copy at a time."""
 
@@ -28,7 +28,7 @@ class Kernels(TorchFunctionMode):
             functional.dropout: self._dropout,
             torch.dropout: lambda input, p, train: self._dropout(input, p, train),
             functional.scaled_dot_product_attention: self._attention,
-            **(dict.fromkeys(_UNMAPPED, _refuse) if mapped else {functional.max_pool2d: _max_pool}),
+            **(dict.fromkeys(_UNMAPPED, _refuse) if mapped else dict.fromkeys(pooling.POOLS, _max_pool)),
         }
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -82,10 +82,5 @@ def _refuse(*args: Any, **kwargs: Any) -> None:
     raise NotImplementedError("this operation is not mapped")
 
 
-def _max_pool(input: Tensor, *args: Any, return_indices: bool = False, **kwargs: Any) -> Tensor | None:
-    """torch finds the maxima several times faster if the channels lie last. Only their places are taken from there."""
-    if input.ndim != 4 or input.shape[1] < 8 or input.numel() < _LEAST_POOLED or not input.is_contiguous():
-        return None
-    turned = input.detach().contiguous(memory_format=torch.channels_last)
-    places = functional.max_pool2d(turned, *args, return_indices=True, **kwargs)[1].contiguous()
-    return input.flatten(2).gather(2, places.flatten(2)).view(places.shape)
+def _max_pool(input: Tensor, *args: Any, **kwargs: Any) -> Tensor | None:
+    return pooling.max_pool(input, *args, **kwargs) if pooling.suits(input) else None

@@ -133,6 +133,21 @@ def residual_with_norms():
     return Net(forward, **convolutions, **norms, layer=nn.LayerNorm(6), rms=nn.RMSNorm(6, eps=1e-6), head=head())
 
 
+@entry((3, 2, 4))
+def batch_norms():
+    """On several rows for each example, used twice, partly and wholly frozen, and with a computed weight."""
+
+    def forward(s, x):
+        frames = s.frozen(s.twice(s.a(x.flatten(0, 1))).relu_())
+        rows = s.twice(s.no_shift(frames).mean(2).tanh())
+        rows = F.batch_norm(rows, s.twice.running_mean, s.twice.running_var, s.twice.weight.exp(), s.twice.bias)
+        return s.head(s.plain(rows.view(len(x), 3, 6).sum(1)))
+
+    norms = {name: nn.BatchNorm1d(6, eps=0.1) for name in ("twice", "frozen", "no_shift")}
+    norms["frozen"].requires_grad_(False), norms["no_shift"].bias.requires_grad_(False)
+    return Net(forward, a=nn.Conv1d(2, 6, 2), **norms, plain=nn.BatchNorm1d(6, affine=False), head=head())
+
+
 @entry((3, 2, 4, 4))
 def video_frames():
     def forward(s, x):

@@ -113,3 +113,15 @@ def test_outputs_that_put_time_first():
     inputs = torch.randn(6, 4, 3).double()
     found = tr.diagnose(model, (inputs, torch.randn(6, 4, 2)), lambda f, y: F.mse_loss(f.transpose(0, 1), y))
     assert found["entk_rank"] == oracle.energy_rank(kernel_of(model(inputs), model))
+
+
+@pytest.mark.parametrize(("work", "batches"), [(budget.WORK_IN_A_SECOND, 1024), (1e6, 128)])
+def test_sampled_readiness_takes_the_batches_that_fit_and_gives_its_error(monkeypatch, work, batches):
+    monkeypatch.setattr(budget, "WORK_IN_A_SECOND", work)
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout(), nn.Linear(4, 1))
+    task = model, (torch.randn(30, 3), torch.randn(30)), "mse"
+    found = tr.diagnose(*task, train=True, diagnostics="readiness").details["readiness"]
+    expected = tr.readiness(*task, train=True, batches=batches)
+    assert (found.value, found.stderr) == pytest.approx((expected.readiness, expected.stderr))
+    assert f"{batches:,} sampled" in found.convention
