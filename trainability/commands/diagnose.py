@@ -82,6 +82,7 @@ def command(
             lr=lr,
             steps=10 if steps is None else steps,
             diagnostics=names,
+            optimizer=_optimizer(optimizer) if "probe" in names else None,
             layer=layer,
             rank_examples=rank_examples,
             kernel_examples=kernel_examples,

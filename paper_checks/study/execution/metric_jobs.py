@@ -89,15 +89,15 @@ def _evaluate(sent: _Cargo | bytes, place: Place, checkpoints: Checkpoints, prog
     timed.__name__ = name
     # Every checkpoint gets the same seed, so that the metric's own noise cancels in comparisons.
     seed = int(np.random.SeedSequence([settings.seed, place.run, place.task]).generate_state(1)[0])
-    offered = {"batch_size": settings.batch_size, "lr": settings.lr, "run": place.run, "index": place.task}
-    call = partial(evaluate_metric, timed, seed=seed, private_generators=not setup.seeds_global_generators, **offered)
+    offered: dict[str, Any] = {"batch_size": settings.batch_size, "lr": settings.lr, "run": place.run, "index": place.task}
+    offered |= {"seed": seed, "private_generators": not setup.seeds_global_generators}
     columns = {column: np.full(len(checkpoints), np.nan) for column in horizons}
     case = setup.metric_case(place.run, place.task, checkpoints[0])
     for row, checkpoint in enumerate(checkpoints):
         in_state(case.model, checkpoint.model)
         for column, steps in horizons.items():
             try:
-                columns[column][row] = call(*case, steps=steps)
+                columns[column][row] = evaluate_metric(timed, *case, steps=steps, **offered)
             except MetricFailure as failure:
                 failures.append(str(failure))
         progress(name, row + 1, len(checkpoints))

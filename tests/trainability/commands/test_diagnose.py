@@ -84,6 +84,13 @@ def test_it_ranks_by_plasticity_where_readiness_prefers_a_bad_start(run, models)
     assert out.index("dead") < out.index("alive") < out.index(SCOPE_OF_READINESS) and "Adam" not in out
 
 
+def test_the_probe_learns_with_the_chosen_optimiser(run, models):
+    _, out, _ = run("--diagnostic", "probe", "--optimizer", "sgd", "--lr", "0.3", "--batch-size", "1", "--json")
+    found = {row["checkpoint"]: row["probe"] for row in json.loads(out)["checkpoints"]}
+    probe = partial(tr.diagnose, data=(INPUTS, LABELS), loss="cross_entropy", batch_size=1, lr=0.3, diagnostics="probe")
+    assert found == {name: probe(model, optimizer=torch.optim.SGD)["probe"] for name, model in models.items()}
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
