@@ -89,7 +89,12 @@ def _evaluate(sent: _Cargo | bytes, place: Place, checkpoints: Checkpoints, prog
     timed.__name__ = name
     # Every checkpoint gets the same seed, so that the metric's own noise cancels in comparisons.
     seed = int(np.random.SeedSequence([settings.seed, place.run, place.task]).generate_state(1)[0])
-    offered: dict[str, Any] = {"batch_size": settings.batch_size, "lr": settings.lr, "run": place.run, "index": place.task}
+    offered: dict[str, Any] = {
+        "batch_size": settings.batch_size,
+        "lr": settings.lr,
+        "run": place.run,
+        "index": place.task,
+    }
     offered |= {"seed": seed, "private_generators": not setup.seeds_global_generators}
     columns = {column: np.full(len(checkpoints), np.nan) for column in horizons}
     case = setup.metric_case(place.run, place.task, checkpoints[0])
