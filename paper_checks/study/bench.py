@@ -1,6 +1,7 @@
 """The study on one of the paper's testbeds."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -70,4 +71,5 @@ def bench(
     runner = JobRunner(workers, scheduler, device, progress, announce)
     remedies = remedies_of(chosen, given, held or (source.experiment if source else None))
     setup = engine_setup(chosen, open_stream(chosen, preset, data_dir), device, remedies)
+    runner = replace(runner, seeds_global_generators=setup.trains_through_torch)
     return run_study(folder, setup, new_experiment(preset, setup, device), source, metrics, runner, figures=figures)

@@ -91,7 +91,7 @@ def study(
     training: TrainedBy = "saved" if saved else "function" if train else "ours"
     shape = (len(saved), len(saved[0])) if saved else None
     chosen = own_settings(given, stored.settings if stored else None, training, shape, measures=held_out is not None)
-    runner = JobRunner(workers, scheduler, device, progress, None, seeds_generators=True)
+    runner = JobRunner(workers, scheduler, device, progress, None, seeds_global_generators=True)
 
     functions: dict[str, Any] = {"make_model": make_model, "loss": loss, "train": train, "optimizer": optimizer}
     code = OwnCode(make_model, tasks, held_out, loss, chosen.seed, device)

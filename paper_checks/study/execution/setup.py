@@ -94,8 +94,16 @@ class EngineSetup(Setup):
     trainer: EngineTrainer
     measurer: Measurer
 
+    @property
+    def trains_through_torch(self) -> bool:
+        """Under any of the remedies."""
+        return not all(self._is_on_engine(each) for tried in self.remedies.values() for each in tried)
+
+    def _is_on_engine(self, remedy: Remedy) -> bool:
+        return (remedy.on_engine or type(remedy) is Remedy) and not self.settings.needs_torch
+
     def trainer_for(self, remedy: Remedy) -> Trainer:
-        if (remedy.on_engine or type(remedy) is Remedy) and not self.settings.needs_torch:
+        if self._is_on_engine(remedy):
             return self.trainer
         from trainability.numerics.training.any_model.testbed_route import through_torch  # torch is slow to import.
 

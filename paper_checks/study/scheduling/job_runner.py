@@ -43,7 +43,7 @@ class JobRunner:
     device: str
     progress: Progress
     announce: Callable[[str], None] | None
-    seeds_generators: bool = False
+    seeds_global_generators: bool = False
     """Whether the work seeds the global random generators, which all the threads of a process share."""
 
     def __post_init__(self) -> None:
@@ -94,12 +94,12 @@ class JobRunner:
 
     def _shares_generators(self) -> bool:
         """With `workers=1`, the threads of a notebook or a debugger are no reason to leave this process."""
-        return self.seeds_generators and (
+        return self.seeds_global_generators and (
             _is_users_thread_running() if self.workers == 1 else threading.active_count() > 1
         )
 
     def _warn_other_threads(self, reason: NotPortable) -> None:
-        if self.seeds_generators and _is_users_thread_running():
+        if self.seeds_global_generators and _is_users_thread_running():
             warnings.warn(
                 f"your code cannot go to a worker ({reason}), so it runs here with the global random generators "
                 "seeded. Your other threads must not draw from them meanwhile",

@@ -286,10 +286,18 @@ def test_a_thread_that_draws_meanwhile_neither_disturbs_nor_is_disturbed(tmp_pat
 
 def test_code_that_cannot_leave_the_process_warns_of_other_threads(tmp_path):
     stop = threading.Event()
+
+    class ThroughTorch(tr.remedies.Remedy):
+        def between_tasks(self, learner, state):
+            assert not stop.is_set()
+
+    few = {"runs": 1, "train_tasks": 2, "checkpoint_every": 1, "train_examples": 5, "held_out_tasks": 0}
     (thread := threading.Thread(target=lambda: stop.wait())).start()
     try:
         with pytest.warns(UserWarning, match="other threads must not draw"):
-            small_study(tmp_path, lambda: stop and make_model(), held=None, held_out_tasks=0, runs=1)
+            small_study(tmp_path / "own", lambda: stop and make_model(), held=None, held_out_tasks=0, runs=1)
+        with pytest.warns(UserWarning, match="other threads must not draw"):
+            tr.bench("scr", out=tmp_path / "bench", remedies=[ThroughTorch()], workers=1, figures=False, **few)
     finally:
         stop.set()
         thread.join()
