@@ -11,7 +11,6 @@ from torch import nn
 
 from trainability.numerics.arguments import horizons
 from trainability.numerics.backend.data.examples import OpenData
-from trainability.numerics.backend.descent.online import online_losses
 from trainability.numerics.backend.descent.optimizers import UpdateRule
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.losses.recognition import LossLike, make_objective
@@ -39,6 +38,8 @@ from trainability.numerics.random_numbers.batches import Rows
 from trainability.numerics.runtime.devices import usable_device
 from trainability.numerics.runtime.threads import one_thread
 from trainability.numerics.training.checkpoints import Checkpoint, Checkpoints
+from trainability.numerics.training.copies.loop import train_copies
+from trainability.numerics.training.copies.runs import Run, Start
 
 _EXPLODED = 1e6
 
@@ -125,7 +126,8 @@ class TorchMeasurer:
 
             def learn(batches: Rows, summarise: Callable[[Floats], Floats]) -> Floats:
                 steps = self._in_epochs(batches.ravel(), seed).reshape(-1, batches.shape[1])
-                return summarise(online_losses(opened, rule, steps, seed)[None])
+                (trained,) = train_copies(opened, rule, [Run(Start(), steps, seed)], lambda _: None)
+                return summarise(trained.online[None])
 
             return outcome_columns(learn, opened.size, self.train_batch_size, self.settings, run, task)
 
