@@ -25,6 +25,7 @@ WORKLOADS = {
     "transformer": networks.small_transformer,
     "gru": partial(networks.gru, 1000, width=256, steps=100),
     "language-model": networks.language_model,
+    "batch-statistics": partial(networks.resnet18, 200),
     "resnet50": networks.resnet50,
     "resnet18": partial(networks.resnet18, full_resolution=True),
 }
@@ -43,12 +44,12 @@ def compare(name: str) -> None:
     plain_gradient((model, inputs[:2], labels[:2]), chunk)
     gradient = cpu_seconds(partial(plain_gradient, workload, chunk))
     started = time.process_time()
-    found = tr.diagnose(model, (inputs, labels), "cross_entropy").details
+    found = tr.diagnose(model, (inputs, labels), "cross_entropy", train=name == "batch-statistics").details
     seconds, entk = time.process_time() - started, found["entk_rank"]
     print(
         f"{name:15} {len(inputs):6,} examples  gradient {gradient:6.2f} s  diagnose {seconds:6.2f} s, "
         f"{seconds / max(3 * gradient, 10):4.0%} of the target  eNTK {entk.method} on {entk.examples}, "
-        f"Hessian on {found['hessian_rank'].examples}",
+        f"Hessian on {found['hessian_rank'].examples}, {found['readiness'].convention}",
         flush=True,
     )
 

@@ -19,6 +19,7 @@ from transformers import GPT2Config, GPT2LMHeadModel, logging
 import trainability as tr
 
 DISTILGPT2 = {"n_layer": 6}
+TINY = {"n_layer": 2, "n_embd": 64, "n_head": 2, "vocab_size": 1000}
 SMALL = {"n_layer": 4, "n_embd": 256, "n_head": 4, "vocab_size": 8000}
 
 
@@ -40,7 +41,8 @@ def compare(title: str, model: nn.Module, plain_loss: Any, forms: dict[str, tupl
 
 def language_model(title: str, config: dict[str, int], count: int, longest: int) -> None:
     model = GPT2LMHeadModel(GPT2Config(**config)).eval()
-    sentences = [torch.randint(8000, (length,)) for length in torch.randint(longest // 4, longest + 1, (count,))]
+    words = min(8000, model.config.vocab_size)
+    sentences = [torch.randint(words, (length,)) for length in torch.randint(longest // 4, longest + 1, (count,))]
     batch, loader = padded(sentences), DataLoader(sentences, collate_fn=padded)  # type: ignore[arg-type, var-annotated]
     forms = {
         "one padded batch": (batch, "cross_entropy"),
@@ -67,6 +69,7 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     cases = {
         "distilgpt2": partial(language_model, "distilgpt2's shape", DISTILGPT2, 16, 32),
+        "tiny": partial(language_model, "a tiny GPT-2", TINY, 32, 32),
         "small": partial(language_model, "a small GPT-2", SMALL, 16, 32),
         "many": partial(language_model, "a small GPT-2", SMALL, 160, 32),
         "classes": weighted_classes,

@@ -13,7 +13,7 @@ import networks
 import torch
 from networks import Workload
 from threadpoolctl import threadpool_limits
-from timing import race
+from timing import cpu_seconds, race
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
@@ -47,7 +47,7 @@ def ghost_norms(model: nn.Module, inputs: Tensor, labels: Tensor) -> Callable[[]
     return lambda: (cross_entropy(wrapped(inputs), labels).backward(), wrapped.get_norm_sample(), wrapped.zero_grad())
 
 
-def compare(title: str, workload: Workload, *, with_peers: bool = False) -> None:
+def compare(title: str, workload: Workload, *, with_peers: bool = False, is_large: bool = False) -> None:
     model, *data = workload
     rivals = {
         "plain gradient": partial(plain_gradient, *workload),
@@ -57,16 +57,11 @@ def compare(title: str, workload: Workload, *, with_peers: bool = False) -> None
         rivals["the paper's estimator"] = partial(paper_estimator, *workload)
         if find_spec("opacus"):
             rivals["Opacus ghost norms"] = ghost_norms(*workload)
-    seconds = race(rivals, rounds=15 if with_peers else 3)
-    if not with_peers:
-        seconds |= race({"torch.func, one batch": partial(torch_func, *workload, len(data[1]))}, rounds=1)
-    chunked = race({str(chunk): partial(torch_func, *workload, chunk) for chunk in (32, 128)}, rounds=1)
-    seconds["torch.func, best chunk size"] = min(chunked.values())
-    others = {"tr.forecast": tr.forecast}
-    seconds |= race(
-        {name: partial(each, model, data, "cross_entropy") for name, each in others.items()},
-        rounds=3 if with_peers else 1,
-    )
+    seconds = race(rivals, rounds=7 if with_peers else 2)
+    chunked = (cpu_seconds(partial(torch_func, *workload, chunk)) for chunk in ((8, 32) if is_large else (32, 128)))
+    seconds["torch.func, best chunk size"] = min(chunked)
+    if not is_large:
+        seconds |= race({"tr.forecast": partial(tr.forecast, model, data, "cross_entropy")}, rounds=1)
     print(f"\n{title}, {len(data[1]):,} examples")
     for name, time in seconds.items():
         ratios = f"{time / seconds['plain gradient']:6.2f} gradients  {time / seconds['tr.readiness']:6.2f} × readiness"
@@ -83,3 +78,4 @@ if __name__ == "__main__":
     compare("small CNN", networks.small_cnn())
     compare("all-convolutional CNN", networks.all_convolutional())
     compare("small transformer", networks.small_transformer())
+    compare("ResNet-18 with the CIFAR stem", networks.resnet18(64, full_resolution=True), is_large=True)
