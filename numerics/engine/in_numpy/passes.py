@@ -41,12 +41,15 @@ def with_bias_input(values: Array, bias_input: float) -> Array:
     return np.concatenate([values, np.full((*values.shape[:-1], 1), bias_input, values.dtype)], axis=-1)
 
 
-def forward(network: Architecture, layers: Layers, inputs: Array, *, drop_dead: bool = True) -> Forward:
+def forward(
+    network: Architecture, layers: Layers, inputs: Array, *, drop_dead: bool = True, first: Array | None = None
+) -> Forward:
     """`inputs` is (1, examples, inputs + 1), with the bias input in place.
 
     `drop_dead` leaves out a wide network's ReLUs that no example activates, as they add nothing to any gradient.
+    `first` is the first layer's pre-activations, if they are known.
     """
-    result = Forward([inputs], [inputs @ layers[0]], [layers[0]])
+    result = Forward([inputs], [inputs @ layers[0] if first is None else first], [layers[0]])
     for layer, bias_input in zip(layers[1:], network.bias_inputs[1:], strict=True):
         if drop_dead and network.activation == "relu" and not network.is_narrow:
             living = living_units(result.outputs.max(axis=(0, 1)))

@@ -1,5 +1,6 @@
 """Rollouts in float64, with numpy, for the changes of loss that float32 cannot resolve."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -14,6 +15,11 @@ _LEAST_CHANGE = 2e-5
 """Of one example's loss, relatively: about a hundred times float32's rounding error in it."""
 _LEAST_SHARE = 0.04
 _STACK_VALUES = 2**18
+_BLOCK_ROWS = 1024
+"""So many examples' activations in a wide network stay in the cache."""
+
+_Move = tuple[Floats, Floats]
+"""A batch's inputs and deltas. Its step takes their product from the first layer."""
 
 
 def resolution(network: Architecture, examples: ExampleTable, shares: Floats, initial: Floats) -> Floats:
@@ -51,36 +57,60 @@ class _Float64Descent:
         self._network, self._inputs, self._targets, self._plan = network, inputs, targets, plan
         rows = max(len(plan.shares), plan.batches.shape[2])
         self._stack = max(1, _STACK_VALUES // (rows * max(network.sizes[1:]) + network.parameter_count))
+        count = len(plan.shares)
+        size = count if network.is_narrow else _BLOCK_ROWS
+        self._blocks = [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
     def refine(self, start: Layers, unresolved: NDArray[np.bool_], losses: Floats) -> None:
         """The networks' rollouts are run in stacks, each as far as its last unresolved horizon."""
         parts = (slice(first, first + self._stack) for first in range(0, len(losses), self._stack))
         initial = np.concatenate([self._losses([layer[part] for layer in start]) for part in parts])
-        chosen = np.argwhere(unresolved.any(axis=2))
+        chosen, brief = np.argwhere(unresolved.any(axis=2)), self._brief_steps(start[0])
+        # In the same blocks as `initial`, so that a rollout that does not move changes no digit.
+        first = np.concatenate([self._inputs[None, rows] @ start[0] for rows in self._blocks], 1) if brief else None
         for pairs in np.split(chosen, range(self._stack, len(chosen), self._stack)):
             networks, rollouts = pairs.T
-            stack = [layer[networks] for layer in start]
+            stack, moves = [layer[networks] for layer in start], list[_Move]()
             for horizon, (begin, end) in enumerate(pairwise((0, *self._plan.steps))):
                 going = unresolved[networks, rollouts, horizon:].any(axis=1)
                 if not going.any():
                     break
                 networks, rollouts, stack = networks[going], rollouts[going], [layer[going] for layer in stack]
+                moves = _chosen(moves, going) if end <= brief else []
                 for step in range(begin, end):
-                    self._step(stack, self._plan.batches[rollouts, step])
+                    move = self._step(stack, self._plan.batches[rollouts, step])
+                    moves += [move] if end <= brief else []
                 if (wanted := unresolved[networks, rollouts, horizon]).any():
-                    change = self._losses([layer[wanted] for layer in stack]) - initial[networks[wanted]]
+                    reached = self._losses([layer[wanted] for layer in stack], first, _chosen(moves, wanted))
+                    change = reached - initial[networks[wanted]]
                     where = networks[wanted], rollouts[wanted]
                     losses[*where, 1 + horizon] = losses[*where, 0] + change
 
-    def _step(self, stack: Layers, batches: NDArray[np.int64]) -> None:
+    def _brief_steps(self, first_layer: Floats) -> int:
+        """The longest horizon, or 0, whose moves cost under half as much to apply to the examples as the layer does."""
+        _, inputs, units = first_layer.shape
+        most = 0 if self._network.is_narrow else inputs * units / (2 * (inputs + units) * self._plan.batches.shape[2])
+        return max((steps for steps in self._plan.steps if steps <= most), default=0)
+
+    def _step(self, stack: Layers, batches: NDArray[np.int64]) -> _Move:
         passed = forward(self._network, stack, self._inputs[batches], drop_dead=False)
         slopes = example_losses(self._network.loss, passed.outputs, self._targets[batches])[1]
         deltas = backward(self._network, passed, slopes * (self._plan.lr / batches.shape[1]))
         for layer, inputs, delta in zip(stack, passed.inputs, deltas, strict=True):
             layer -= inputs.swapaxes(1, 2) @ delta
+        return passed.inputs[0], deltas[0]
 
-    def _losses(self, stack: Layers) -> Floats:
-        rows = len(self._plan.shares)
-        # In a stack, which units are dropped would make one rollout's last digits depend on the others.
-        outputs = forward(self._network, stack, self._inputs[None, :rows], drop_dead=self._stack == 1).outputs
-        return (example_losses(self._network.loss, outputs, self._targets[:rows])[0] * self._plan.shares).sum(axis=1)
+    def _losses(self, stack: Layers, first: Floats | None = None, moves: Sequence[_Move] = ()) -> Floats:
+        """`first` has the first layer's pre-activations before the `moves`, if those are all the steps so far."""
+        losses, seen = [], [np.concatenate(parts, axis=1) for parts in zip(*moves, strict=True)]
+        for rows in self._blocks:
+            inputs = self._inputs[None, rows]
+            moved = first[:, rows] - inputs @ seen[0].swapaxes(1, 2) @ seen[1] if seen and first is not None else None
+            # In a stack, which units are dropped would make one rollout's last digits depend on the others.
+            outputs = forward(self._network, stack, inputs, drop_dead=self._stack == 1, first=moved).outputs
+            losses.append(example_losses(self._network.loss, outputs, self._targets[rows])[0])
+        return (np.concatenate(losses, axis=1) * self._plan.shares).sum(axis=1)
+
+
+def _chosen(moves: list[_Move], members: NDArray[np.bool_]) -> list[_Move]:
+    return [(inputs[members], deltas[members]) for inputs, deltas in moves]

@@ -5,6 +5,7 @@ import pytest
 
 from tests.numerics.engine.oracle import random_problem, torch_problem, torch_rollout_losses
 from trainability.numerics.engine.activations import ACTIVATIONS
+from trainability.numerics.engine.in_numpy import precision
 from trainability.numerics.engine.narrow.groups import narrow_rollouts
 from trainability.numerics.engine.network import Architecture, ExampleTable, RolloutPlan
 from trainability.numerics.engine.reductions import fold_constant_inputs
@@ -198,3 +199,20 @@ def test_changes_too_small_for_float32_are_found_in_float64(width, activation, l
     np.testing.assert_allclose(changes(found), changes(torch_losses(*problem, plan)), rtol=0.01)
     alone = rollout_losses(network, network.split(parameters[1:]), examples, plan._replace(batches=plan.batches[2:]))
     assert (alone[0, 0] == found[1, 2]).all()
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+@pytest.mark.parametrize("stack_values", [1, 2**18])
+def test_float64_follows_torch_in_blocks_and_whichever_horizons_need_it(monkeypatch, activation, stack_values):
+    """The first two horizons are brief enough for the first layer's change to be applied as factors."""
+    monkeypatch.setattr(precision, "_BLOCK_ROWS", 32)
+    monkeypatch.setattr(precision, "_STACK_VALUES", stack_values)
+    network, parameters, examples = problem = random_problem((90, 70, 9, 3), activation, "cross_entropy", networks=2)
+    plan = random_plan(rollouts=4, lr=1e-6)
+    expected = torch_losses(*problem, plan)
+    wanted = np.random.default_rng(0).integers(2, size=(2, 4, 3)).astype(bool)
+    losses = expected.copy()
+    losses[:, :, 1:] = losses[:, :, :1] + ~wanted
+    precision.refine(network, network.split(parameters), examples, plan, losses)
+    changes = [each[:, :, 1:] - each[:, :, :1] for each in (losses, expected)]
+    np.testing.assert_allclose(changes[0], np.where(wanted, changes[1], 1), rtol=1e-7, atol=1e-14)
