@@ -76,7 +76,7 @@ class _Float64Descent:
                 if not going.any():
                     break
                 networks, rollouts, stack = networks[going], rollouts[going], [layer[going] for layer in stack]
-                moves = _chosen(moves, going) if end <= brief else []
+                moves = _chosen(moves, np.asarray(going)) if end <= brief else []
                 for step in range(begin, end):
                     move = self._step(stack, self._plan.batches[rollouts, step])
                     moves += [move] if end <= brief else []
