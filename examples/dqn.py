@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -66,7 +66,6 @@ def dqn(model: nn.Module, optimizer: torch.optim.Optimizer, env: gym.Env, frames
     return {"reward": rewards[frames // 2 :].sum() / max(ends[frames // 2 :].sum(), 1)}
 
 
-@cache
 def action_values() -> tuple[np.ndarray, np.ndarray]:
     """Random states, and the discounted return of holding each action until the pole falls."""
     env, states = gym.make("CartPole-v1").unwrapped, np.random.default_rng(0).uniform(-2, 2, (512, 4)) * SPREAD
@@ -81,10 +80,12 @@ def action_values() -> tuple[np.ndarray, np.ndarray]:
     return states, values
 
 
+STATES, VALUES = action_values()
+
+
 def held_out(run: int, index: int) -> tuple[np.ndarray, np.ndarray]:
     """Diagnostics need labels that are the same for every checkpoint, which DQN's own targets are not."""
-    states, values = action_values()
-    return shift(run, index)(states), values
+    return shift(run, index)(STATES), VALUES
 
 
 def dqn_return(model: nn.Module, *held_out_task: Tensor, run: int, index: int, frames: int, lr_of_dqn: float) -> float:

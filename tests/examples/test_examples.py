@@ -94,8 +94,7 @@ def test_the_transformer_cannot_see_the_letters_that_it_predicts(load):
 
 def test_dqn_is_judged_under_the_shift_that_the_diagnostics_see(load, monkeypatch):
     dqn = load("dqn")
-    states = dqn.action_values()[0]
-    monkeypatch.setattr(dqn, "dqn", lambda model, optimizer, env, frames: {"reward": env.observation(states)})
+    monkeypatch.setattr(dqn, "dqn", lambda model, optimizer, env, frames: {"reward": env.observation(dqn.STATES)})
     seen = dqn.dqn_return(torch.nn.Linear(4, 2), run=1, index=2, frames=1, lr_of_dqn=0.1)
     np.testing.assert_array_equal(seen, dqn.held_out(1, 2)[0])
     assert not np.allclose(seen, dqn.held_out(2, 1)[0])
