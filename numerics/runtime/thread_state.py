@@ -3,7 +3,7 @@
 import inspect
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache, wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
@@ -86,10 +86,11 @@ def _close_blocks(interruption: BaseException) -> None:
     # A function that was interrupted before its first line is known only to the signal's handler.
     for frame in [*(each.f_back for each in frames[-1:]), *reversed(frames)]:
         if frame and frame.f_code.co_name in ("__enter__", "__exit__"):
-            generator = getattr(frame.f_locals.get("self"), "gen", None)
-            if inspect.isgenerator(generator):
+            block = frame.f_locals.get("self")
+            block = getattr(block, "gen", block)
+            if inspect.isgenerator(block) or isinstance(block, ExitStack):
                 with suppress(RuntimeError):  # Its mode may be gone already.
-                    generator.close()
+                    block.close()
     traceback.clear_frames(interruption.__traceback__)
 
 

@@ -27,9 +27,7 @@ _MOST_HASHED_BYTES = 2**25
 class Fingerprint:
     """Variables that the code itself writes to, such as counters and caches, are left out.
 
-    >>> def scaled(factor):
-    ...     return lambda x: factor * x
-    >>> Fingerprint(scaled(2)).hex == Fingerprint(scaled(2)).hex != Fingerprint(scaled(3)).hex
+    >>> Fingerprint(partial(pow, 2)).hex == Fingerprint(partial(pow, 2)).hex != Fingerprint(partial(pow, 3)).hex
     True
     """
 

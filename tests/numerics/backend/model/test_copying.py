@@ -285,6 +285,8 @@ def test_a_ctrl_c_as_any_block_begins_or_ends(function):
     while interrupted_at(moment := moment + 1):
         assert torch.is_grad_enabled()
         assert not torch.overrides.has_torch_function((X,))
+        with pytest.warns(UserWarning, match="performance drop"):
+            torch.vmap(lambda row: row.clone().addcmul_(row, row))(X)
         torch.manual_seed(0)
         assert torch.equal(torch.rand(2), torch.rand(2, generator=torch.Generator().manual_seed(0)))
     assert moment > 20
