@@ -42,6 +42,9 @@ def gradient(value: Tensor, weights: dict[str, Tensor], **options: Any) -> dict[
     if not value.requires_grad:
         return {name: torch.zeros_like(weight) for name, weight in weights.items()}
     parts = torch.autograd.grad(value, list(weights.values()), materialize_grads=True, **options)
+    if not options.get("create_graph"):
+        # In older versions of torch, the zeros for an unused weight require a gradient.
+        parts = tuple(part.detach() if part.requires_grad else part for part in parts)
     return {name: part.to_dense() if part.is_sparse else part for name, part in zip(weights, parts, strict=True)}
 
 

@@ -12,6 +12,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+_CLOSERS = {
+    "Vmap": "_vmap_decrement_nesting",
+    "Grad": "_grad_decrement_nesting",
+    "Jvp": "_jvp_decrement_nesting",
+    "Functionalize": "_func_decrement_nesting",
+}
 _quiet: set[object] = set()
 _lock = threading.RLock()
 
@@ -22,7 +28,10 @@ def open_transforms() -> int:
 
 
 def close_transforms(keep: int) -> None:
-    torch._C._functorch.pop_dynamic_layer_stack_and_undo_to_depth(keep)
+    """One by one, because torch's own call for this closes two at a time in older versions."""
+    functorch: Any = torch._C._functorch
+    while open_transforms() > keep:
+        getattr(functorch, _CLOSERS[functorch.peek_interpreter_stack().key().name])()
 
 
 @contextmanager

@@ -34,7 +34,7 @@ def slopes(unit: Operation, units: Container[Operation]) -> Tensor:
     largest = torch.zeros_like(result)
     if result.requires_grad:
         for part in torch.autograd.grad(total, pre_activations, materialize_grads=True):
-            largest = torch.maximum(largest, _folded(part.abs(), result))
+            largest = torch.maximum(largest, _folded(part.detach().abs(), result))
     return largest
 
 

@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader
+from transformers.models.gpt2 import modeling_gpt2
 
 import trainability as tr
 from tests.numerics.backend import oracle
@@ -20,6 +21,9 @@ SIZES = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "in
 
 
 def gpt2(**options):
+    # The mask that older versions build for their default attention overflows in float64.
+    if hasattr(modeling_gpt2, "_prepare_4d_causal_attention_mask_for_sdpa"):
+        options["attn_implementation"] = "eager"
     return hf.GPT2LMHeadModel(hf.GPT2Config(n_embd=8, n_layer=1, n_head=2, n_positions=8, **COMMON, **options))
 
 

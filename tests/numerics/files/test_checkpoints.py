@@ -11,8 +11,10 @@ import torch
 from safetensors.torch import save_file, save_model
 from torch import nn
 
+from tests.marks import reads_pickles
 from trainability.numerics.files.checkpoints import load_checkpoint
 from trainability.numerics.files.datasets import load_data
+from trainability.numerics.files.pickles import SAFE_TORCH
 
 
 def tied():
@@ -29,6 +31,7 @@ def tied():
         lambda state: {"state_dict": {f"module._orig_mod.{key}": value for key, value in state.items()}},
     ],
 )
+@reads_pickles
 def test_state_dicts_as_training_scripts_save_them(tmp_path, wrap):
     saved = tied().double()
     torch.save(wrap(saved.state_dict()), tmp_path / "a.pt")
@@ -54,7 +57,7 @@ def test_no_code_in_a_file_is_run(tmp_path):
     payload = MakesAFolder(tmp_path / "made")
     torch.save({"weight": payload}, tmp_path / "a.pt")
     np.savez(tmp_path / "a.npz", inputs=np.array([payload]), labels=[1])
-    with pytest.raises(ValueError, match="Python objects"):
+    with pytest.raises(ValueError, match="is not opened" if torch.__version__ < SAFE_TORCH else "Python objects"):
         load_checkpoint(tied(), tmp_path / "a.pt")
     with pytest.raises(ValueError, match="archive of numbers"):
         load_data(tmp_path / "a.npz")
@@ -72,6 +75,7 @@ def test_no_code_in_a_file_is_run(tmp_path):
         (tied().state_dict() | {"0.bias": torch.full((2,), torch.nan)}, "0.bias holds NaN"),
     ],
 )
+@reads_pickles
 def test_bad_checkpoints_are_named(tmp_path, saved, message):
     torch.save(saved, tmp_path / "a.pt")
     with pytest.raises(ValueError, match=message):
@@ -91,6 +95,7 @@ def assert_loads(path, saved, model=None, **options):
 
 
 @pytest.mark.parametrize("zipped", [True, False])
+@reads_pickles
 def test_inert_objects_beside_the_weights(tmp_path, zipped):
     saved, allowed = tied(), set(torch.serialization.get_safe_globals())
     extras = {
@@ -110,6 +115,7 @@ def test_inert_objects_beside_the_weights(tmp_path, zipped):
 
 
 @pytest.mark.parametrize("inside", [lambda each: argparse.Namespace(a=each), lambda each: np.array([each])])
+@reads_pickles
 def test_other_objects_are_refused_inside_inert_ones_too(tmp_path, inside):
     torch.save({"args": inside(MakesAFolder(tmp_path / "made")), "model": tied().state_dict()}, tmp_path / "a.pt")
     with pytest.raises(ValueError, match=r"Python objects.*mkdir"):
@@ -117,6 +123,7 @@ def test_other_objects_are_refused_inside_inert_ones_too(tmp_path, inside):
     assert not (tmp_path / "made").exists()
 
 
+@reads_pickles
 def test_a_skipped_object_is_never_given_to_the_model(tmp_path):
     torch.save(tied().state_dict() | {"0.bias": np.zeros(2)}, tmp_path / "a.pt")
     with pytest.raises(ValueError, match=r"0\.bias holds Python objects"):
@@ -149,6 +156,7 @@ def compiled_inside(model):
         lambda model: nn.ModuleDict({"agent": nn.ModuleDict({"actor": nn.DataParallel(compiled_inside(model))})}),
     ],
 )
+@reads_pickles
 def test_a_model_saved_inside_a_wrapper(tmp_path, wrap):
     torch.save({"state_dict": wrap(saved := tied()).state_dict()}, tmp_path / "a.ckpt")
     assert_loads(tmp_path / "a.ckpt", saved)
@@ -160,6 +168,7 @@ def test_a_model_loaded_inside_a_wrapper(tmp_path, wrap):
     assert_loads(tmp_path / "a.safetensors", saved, wrap(tied()))
 
 
+@reads_pickles
 def test_a_file_with_two_models(tmp_path):
     torch.save(nn.ModuleDict({"online": tied(), "target": (saved := tied())}).state_dict(), tmp_path / "a.pt")
     with pytest.raises(ValueError, match=r"online\., target\.: choose one"):
@@ -167,13 +176,17 @@ def test_a_file_with_two_models(tmp_path):
     assert_loads(tmp_path / "a.pt", saved, prefix="target")
 
 
+@reads_pickles
 def test_one_layer_is_not_taken_for_the_model(tmp_path):
     torch.save(nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 3)).state_dict(), tmp_path / "a.pt")
     with pytest.raises(ValueError, match="does not fit"):
         load_checkpoint(nn.Linear(2, 2), tmp_path / "a.pt")
 
 
-@pytest.mark.parametrize(("name", "save"), [("model.safetensors", save_file), ("pytorch_model.bin", torch.save)])
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [("model.safetensors", save_file), pytest.param("pytorch_model.bin", torch.save, marks=reads_pickles)],
+)
 def test_hugging_face_folders(tmp_path, name, save):
     with pytest.raises(ValueError, match="a folder with none of"):
         load_checkpoint(tied(), tmp_path)
@@ -202,12 +215,14 @@ def test_hugging_face_folders(tmp_path, name, save):
         (lambda state, other: {"model": other, "ema": state}, "ema"),
     ],
 )
+@reads_pickles
 def test_a_state_dict_is_found_under_any_key(tmp_path, layout, prefix):
     saved, other = nn.Linear(2, 3), nn.Linear(2, 3)
     torch.save(layout(saved.state_dict(), other.state_dict()), tmp_path / "a.pt")
     assert torch.equal(load_checkpoint(nn.Linear(2, 3), tmp_path / "a.pt", prefix).weight, saved.weight)
 
 
+@reads_pickles
 def test_two_models_that_fit_are_not_chosen_between(tmp_path):
     torch.save({name: nn.Linear(2, 3).state_dict() for name in ("online", "target")}, tmp_path / "a.pt")
     with pytest.raises(ValueError, match="choose one with --prefix"):
@@ -215,7 +230,8 @@ def test_two_models_that_fit_are_not_chosen_between(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Detected pickle protocol")
+@reads_pickles
 def test_a_newer_pickle_protocol_is_named(tmp_path):
     torch.save(nn.Linear(2, 3).state_dict(), tmp_path / "a.pt", pickle_protocol=4)
-    with pytest.raises(ValueError, match="pickle_protocol"):
+    with pytest.raises(ValueError, match="pickle_protocol=4"):
         load_checkpoint(nn.Linear(2, 3), tmp_path / "a.pt")

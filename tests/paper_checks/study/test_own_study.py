@@ -13,6 +13,7 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Dataset
 
 import trainability as tr
+from tests.marks import reads_pickles
 from tests.paper_checks.study.own_tasks import FEW, Halve, make_model, small_study, tasks
 from tests.paper_checks.study.tiny import outputs
 from trainability.paper_checks.study.storage.folder import Folder
@@ -132,6 +133,7 @@ def test_tasks_that_are_no_data_and_a_function_that_returns_nothing(tmp_path):
         small_study(tmp_path / "redo", train=lambda *given: None, remedies="redo", **settings)
 
 
+@reads_pickles
 def test_saved_checkpoints_are_read_in_counting_order(tmp_path):
     (saved := tmp_path / "saved").mkdir()
     states, model = plain_training(2)[2], make_model().eval()

@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 import trainability as tr
+from tests.marks import reads_pickles
 from trainability.numerics.quantities import SCOPE_OF_READINESS
 
 FACTORY = """
@@ -32,17 +33,17 @@ def models(tmp_path, monkeypatch):
     dead, alive = build(), build()
     dead[0].bias.data.fill_(-9)
     dead[2].bias.data.zero_()
-    torch.save(dead.state_dict(), "[red]dead.pt")
+    save_file(dead.state_dict(), "[red]dead.safetensors")
     save_file(alive.state_dict(), "alive.safetensors")
     np.savez("data.npz", inputs=INPUTS.double(), labels=LABELS, names=["not", "used"])
     save_file({"inputs": INPUTS, "labels": LABELS}, "data.safetensors")
     np.savetxt("data.csv", np.c_[LABELS, INPUTS], delimiter=",", header="label,a,b", comments="")
-    return {"alive.safetensors": alive, "[red]dead.pt": dead}
+    return {"alive.safetensors": alive, "[red]dead.safetensors": dead}
 
 
 @pytest.fixture
 def run(models, run_here):
-    usual = ["[red]dead.pt", "alive.safetensors", "--model", "net.py:build", "--data", "data.npz"]
+    usual = ["[red]dead.safetensors", "alive.safetensors", "--model", "net.py:build", "--data", "data.npz"]
     return partial(run_here, "diagnose", *usual, "--loss", "cross_entropy")
 
 
@@ -56,9 +57,17 @@ def test_json_matches_the_function(run, models, data):
         assert {name: row[name] for name in expected} == expected
 
 
+@reads_pickles
+def test_a_torch_file_gives_the_same_as_safetensors(run, models):
+    torch.save(models["alive.safetensors"].state_dict(), "alive.pt")
+    rows = json.loads(run("alive.pt", "--json")[1])["checkpoints"]
+    losses = {row["checkpoint"]: row["loss"] for row in rows}
+    assert losses["alive.pt"] == losses["alive.safetensors"]
+
+
 def test_the_table_ranks_and_keeps_names_as_text(run):
     _, out, _ = run()
-    assert out.index("1     alive.safetensors") < out.index("2     [red]dead.pt")
+    assert out.index("1     alive.safetensors") < out.index("2     [red]dead.safetensors")
     _, out, _ = run("--diagnostic", "loss", "--rank-by", "dormant_fraction")
     assert out.index("alive") < out.index("dead") and "readiness" not in out
 
@@ -67,8 +76,8 @@ def test_it_ranks_by_plasticity_where_readiness_prefers_a_bad_start(run, models)
     inputs = torch.randn(300, 2)
     data = inputs, (inputs[:, 0] > 0).long() + (inputs[:, 1] > 0)
     np.savez("data.npz", inputs=data[0], labels=data[1])
-    models["[red]dead.pt"][2].bias.data[0] = 1.2
-    torch.save(models["[red]dead.pt"].state_dict(), "[red]dead.pt")
+    models["[red]dead.safetensors"][2].bias.data[0] = 1.2
+    save_file(models["[red]dead.safetensors"].state_dict(), "[red]dead.safetensors")
     options = "--optimizer", "sgd", "--lr", "0.3", "--steps", "90", "--batch-size", "16", "--diagnostic", "plasticity"
     document = json.loads(run(*options, "--json")[1])
     assert document["training"].startswith("SGD at step size 0.3, 90 steps of 16")

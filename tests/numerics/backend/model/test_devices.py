@@ -14,6 +14,7 @@ from trainability.numerics.backend.tensors import map_tensors
 from trainability.numerics.runtime.devices import moved
 
 RANKS = ["readiness", "strength", "entk_rank", "smoothness"]
+HAS_FP32_PRECISION = hasattr(torch.backends, "fp32_precision")
 
 
 def measured(name):
@@ -35,6 +36,7 @@ def test_reduced_precision_does_not_reach_the_results(name, monkeypatch):
     expected = measured(name)
     with CoarseHardware():
         model, inputs, labels = ZOO[name]()
+        monkeypatch.setattr(precision, "is_reduced", lambda device, kind: False)
         coarse = tr.readiness(model, (inputs, labels), "cross_entropy").strength
         monkeypatch.setattr(precision, "is_reduced", lambda device, kind: True)
         assert measured(name) == pytest.approx(expected, rel=3e-6)
@@ -53,6 +55,15 @@ def setting(backend, name, value):
         backend.fp32_precision = before
 
 
+@pytest.mark.skipif(HAS_FP32_PRECISION, reason="this torch has two spellings, which the next test reads")
+def test_tf32_is_read_where_it_has_one_spelling(monkeypatch):
+    assert (precision.allows_tf32("matmul"), precision.allows_tf32("conv")) == (False, True)
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    assert (precision.allows_tf32("matmul"), precision.allows_tf32("conv")) == (True, False)
+
+
+@pytest.mark.skipif(not HAS_FP32_PRECISION, reason="this torch has no fp32_precision")
 def test_both_spellings_of_tf32_are_read():
     matmul, conv = torch.backends.cuda.matmul, torch.backends.cudnn.conv
     assert (precision.allows_tf32("matmul"), precision.allows_tf32("conv")) == (False, True)
@@ -62,13 +73,29 @@ def test_both_spellings_of_tf32_are_read():
         assert (precision.allows_tf32("matmul"), precision.allows_tf32("conv")) == (True, False)
 
 
+@contextmanager
+def bfloat16_allowed():
+    """Checks at its end that it still is."""
+    if HAS_FP32_PRECISION:
+        with setting(torch.backends.mkldnn.matmul, "fp32_precision", "bf16"):
+            yield
+            assert torch.backends.mkldnn.matmul.fp32_precision == "bf16"
+        return
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("medium")
+    try:
+        yield
+        assert torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_float32_matmul_precision(before)
+
+
 def test_a_cpu_that_is_allowed_bfloat16():
     model = torch.nn.Sequential(torch.nn.Linear(128, 128), torch.nn.Tanh(), torch.nn.Linear(128, 32))
     data = torch.randn(128, 128), torch.arange(128) % 32
     expected = tr.readiness(model, data, "cross_entropy").to_dict()
-    with setting(torch.backends.mkldnn.matmul, "fp32_precision", "bf16"):
+    with bfloat16_allowed():
         assert tr.readiness(model, data, "cross_entropy").to_dict() == pytest.approx(expected, rel=3e-6)
-        assert torch.backends.mkldnn.matmul.fp32_precision == "bf16"
 
 
 @pytest.mark.parametrize("name", ["lstm", "gru", "projected_lstm", "packed_sequences"])

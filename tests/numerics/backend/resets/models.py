@@ -187,6 +187,7 @@ CASES = {
         ["bert.encoder.layer.0.intermediate.dense"],
         ("cls.predictions.transform.dense",),
         intermediate_size=12,
+        attention_probs_dropout_prob=0.0,  # Older versions apply it without a Dropout module.
     ),
 }
 

@@ -1,0 +1,8 @@
+import pytest
+import torch
+
+from trainability.numerics.files.pickles import SAFE_TORCH
+
+reads_pickles = pytest.mark.skipif(
+    torch.__version__ < SAFE_TORCH, reason=f"torch files are refused before torch {SAFE_TORCH}"
+)
