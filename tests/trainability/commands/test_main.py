@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from importlib.metadata import version
 
 from tests.trainability.commands.processes import imported, run_apart
@@ -23,4 +25,7 @@ def test_a_mistyped_command_gets_one_line_and_a_hint(run_here):
 def test_a_command_does_not_wait_for_the_imports_of_another():
     done = run_apart("audit", "--help", list_imports=True)
     assert done.returncode == 0 and "typer" in imported(done)
-    assert not imported(done) & {"trainability.numerics.testbeds.settings", "numpy", "rich.table"}
+    # Every command needs rich's console, which imports rich's tables in older versions.
+    command = [sys.executable, "-X", "importtime", "-c", "import rich.console"]
+    unavoidable = imported(subprocess.run(command, capture_output=True, text=True, check=True))
+    assert not (imported(done) - unavoidable) & {"trainability.numerics.testbeds.settings", "numpy", "rich.table"}
