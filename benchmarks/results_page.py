@@ -1,64 +1,110 @@
-"""Fill the tables and figures of docs/results.md from results folders.
+"""Fill the tables and figures of docs/results.md from the results folders that its commands write.
 
-    python benchmarks/results_page.py [--results FOLDER]... [--sweep FOLDER]
+    python benchmarks/results_page.py FOLDER
 
-Each block of the page between `<!-- NAME -->` and `<!-- end -->` is replaced. Blocks without a folder stay as they are.
+Each block of the page between `<!-- NAME -->` and `<!-- end -->` is replaced.
 """
 
-import argparse
+import math
 import re
 import shutil
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 
-from sweep import STEPS, folders, sensitivity
+from matplotlib.figure import Figure
 
 import trainability as tr
-from trainability.paper_checks.study.reporting.claims import empirical_claims
-from trainability.paper_checks.study.reporting.tables import Table, escape
+from trainability.numerics.intervals import t_interval
+from trainability.paper_checks.study.scoring.paper import READINESS, TABLE_2
+from trainability.paper_checks.study.scoring.ranking import accuracy_interval
+from trainability.paper_checks.study.scoring.theorem_range import accuracy_between
+from trainability.paper_checks.study.storage.arrays import of_remedy
 
 DOCS = Path(__file__).parent.parent / "docs"
-TABLES = ("ranking", "paper", "without_ties", "across_runs")
-FIGURES = {
-    "training": "The online loss beside a fresh network's",
-    "figure3": "Gains and diagnostics against the number of tasks",
-    "figure4": "Accuracy against the share of data used",
-}
+HORIZONS = (1, 10, 100)
+ALPHA_RANGES = {"below 1": (0, 1), "1 to 2": (1, 2), "2 to 8": (2, 8), "above 8": (8, math.inf)}
+PAPERS_STEP = 1e-3
 
 
-def results_block(folder: Path) -> tuple[str, str]:
-    results = tr.load_results(folder)
-    testbed, tables = results.settings.testbed, results.tables()
-    claims = [[claim.id, claim.verdict, claim.evidence] for claim in empirical_claims(folder)]
-    parts = [
-        escape(results.description),
-        Table("The paper's claims", ["claim", "verdict", "evidence"], claims).markdown(),
-        *(tables[name].markdown() for name in TABLES),
-    ]
-    (DOCS / "figures").mkdir(exist_ok=True)
-    for name, caption in FIGURES.items():
-        shutil.copyfile(folder / f"{name}.png", DOCS / "figures" / f"{testbed}-{name}.png")
-        parts.append(f"![{caption}](figures/{testbed}-{name}.png)")
-    return f"{testbed} results", "\n\n".join(parts)
+def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+    names = list(header)
+    return "\n".join(f"| {' | '.join(row)} |" for row in [names, ["---"] * len(names), *rows])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--results", type=Path, action="append", default=[])
-    parser.add_argument("--sweep", type=Path)
-    options = parser.parse_args()
-    blocks = dict(map(results_block, options.results))
-    for testbed in STEPS if options.sweep else ():
-        if all((folder / "summary.json").exists() for folder in folders(options.sweep, testbed).values()):
-            blocks[f"{testbed} sweep"] = sensitivity(options.sweep, testbed).markdown()
+def with_margin(interval: tr.Interval, digits: int = 2) -> str:
+    margin = max(interval.high - interval.mean, interval.mean - interval.low)
+    return "" if math.isnan(interval.mean) else f"{interval.mean:.{digits}f} ± {margin:.{digits}f}"
 
-    def filled(block: re.Match[str]) -> str:
-        return f"<!-- {block[1]} -->\n{blocks[block[1]]}\n<!-- end -->" if block[1] in blocks else block[0]
 
+def against_the_gain(testbeds: list[tr.Results]) -> str:
+    names = (READINESS, "strength", "effective_rank", "hessian_rank", "active_fraction", "forecast")
+    scores = {f"`{name}`": [each.accuracy[name] for each in testbeds] for name in names}
+    scores["noise ceiling"] = [each.noise_ceiling for each in testbeds]
+    rows = [[name, *(with_margin(each[k]) for each in row for k in HORIZONS)] for name, row in scores.items()]
+    paper = (f"{TABLE_2[each.settings.testbed][READINESS][k]:.2f}" for each in testbeds for k in HORIZONS)
+    rows.insert(1, ["the paper's figure for it", *paper])
+    return table(["", "SCR, k = 1", "10", "100", "P-MNIST, k = 1", "10", "100"], rows)
+
+
+def against_the_outcome(testbeds: list[tr.Results]) -> str:
+    names = ("readiness", "gain_100", "effective_rank", "weight_norm", "truncated_training", "probe")
+    scores = {f"`{name}`": [each.outcome.accuracy[name] for each in testbeds] for name in names}
+    scores["noise ceiling"] = [each.outcome.noise_ceiling for each in testbeds]
+    outcomes = ("outcome_loss", "outcome_late_loss")
+    rows = [[name, *(with_margin(each[one]) for each in row for one in outcomes)] for name, row in scores.items()]
+    return table(["", "SCR, whole task", "last half", "P-MNIST, whole task", "last half"], rows)
+
+
+def draw_steps(by_step: dict[float, tr.Results]) -> None:
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    left, right = figure.subplots(1, 2, sharey=True)
+    cells = of_remedy(by_step[PAPERS_STEP].arrays.cells)
+    for k in HORIZONS:
+        by_alpha = [accuracy_interval(accuracy_between(cells, k, *ends)[0]) for ends in ALPHA_RANGES.values()]
+        by_lr = [each.accuracy[READINESS][k] for each in by_step.values()]
+        for axes, places, found in (left, list(by_step), by_lr), (right, list(ALPHA_RANGES), by_alpha):
+            axes.plot(places, [each.mean for each in found], "o-", label=f"k = {k}")
+            axes.fill_between(places, [each.low for each in found], [each.high for each in found], alpha=0.15)
+    for axes in left, right:
+        axes.axhline(0.5, color="grey", linestyle=":")
+    left.set(xscale="log", xlabel="rollout step η (the paper's is 0.001)", ylabel="accuracy of readiness")
+    right.set(xlabel="the pair's larger ηβ/R, at the paper's step")
+    left.legend(frameon=False)
+    figure.savefig(DOCS / "figures" / "rollout-step.png", dpi=110)
+
+
+def accuracy_under_remedies(results: tr.Results) -> str:
+    """The peak is that of the mean over runs, so that no run picks its own luckiest task."""
+    rows = []
+    for (label, found), curves in zip(results.performance.items(), results.arrays.online["accuracy"], strict=True):
+        assert found.accuracy
+        peak = t_interval(curves[:, curves.mean(axis=0).argmax()])
+        figures = (peak, found.accuracy, found.accuracy.change)
+        in_percent = (tr.Interval(100 * each.mean, 100 * each.low, 100 * each.high, each.runs) for each in figures)
+        rows.append([f"`{label}`", *(with_margin(each, 1) for each in in_percent)])
+    return table(["online accuracy, %", "peak", "last tenth", "last tenth less first"], rows)
+
+
+def main(root: Path) -> None:
+    testbeds = [tr.load_results(root / name) for name in ("scr-paper", "pmnist")]
+    steps = (tr.load_results(summary.parent) for summary in root.glob("step-*/summary.json"))
+    draw_steps({each.settings.lr: each for each in sorted(steps, key=lambda each: each.settings.lr)})
+    shutil.copyfile(root / "pmnist" / "training.png", DOCS / "figures" / "pmnist-training.png")
+    blocks = {
+        "gain": against_the_gain(testbeds),
+        "outcome": against_the_outcome(testbeds),
+        "dohare": accuracy_under_remedies(tr.load_results(root / "dohare")),
+    }
     page = DOCS / "results.md"
-    text = re.sub(r"<!-- ([\w ]+) -->\n.*?<!-- end -->", filled, page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    text = re.sub(
+        r"<!-- (\w+) -->\n.*?<!-- end -->",
+        lambda found: f"<!-- {found[1]} -->\n{blocks[found[1]]}\n<!-- end -->",
+        page.read_text(encoding="utf-8"),
+        flags=re.DOTALL,
+    )
     page.write_text(text, encoding="utf-8")
-    print(f"filled: {', '.join(blocks) or 'nothing'}")
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(sys.argv[1]))
