@@ -58,7 +58,7 @@ class CsvFiles:
         try:
             frame = _read(path)
             if not self._is_as_written(name):
-                # Before version 3, pandas's own parser can miss a float's last bit.
+                # A checksum needs each float's last bit, whichever parser pandas has.
                 numbers = [column for column in frame if column not in SUBSAMPLING_KEYS]
                 exact = _read(path, converters=dict.fromkeys(numbers, lambda text: float(text or "nan")))
                 self._check_contents(name, self._columns(name, exact))
@@ -101,6 +101,8 @@ class CsvFiles:
 def _read(path: Path, **options: Any) -> "pd.DataFrame":
     import pandas as pd
 
+    if int(pd.__version__.partition(".")[0]) < 3:
+        options["float_precision"] = "round_trip"  # Its default parser can miss a float's last digits.
     # By default a remedy called "NA" would be a missing value.
     return pd.read_csv(path, dtype={"remedy": str}, keep_default_na=False, na_values=[""], **options).dropna(how="all")
 
