@@ -75,16 +75,9 @@ class SymbolicNetwork:
         """Examples by parameters."""
         return self._at(self._output_slopes, point)
 
-    def feature_slopes(self, point: Array, parameter: int) -> Array:
-        return self._at(self._feature_slopes[:, parameter], point)
-
     @cached_property
     def _output_slopes(self) -> Array:
         return self._derivatives(self._outputs)
-
-    @cached_property
-    def _feature_slopes(self) -> Array:
-        return self._derivatives(self._features.flat)
 
     def _derivatives(self, expressions: Iterable[Any]) -> Array:
         return np.array([[each.diff(weight) for weight in self._parameters] for each in expressions], dtype=object)
