@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from trainability.constructions.families import BALANCED, Construction, ExactFeatures, width_scale
+from .families import BALANCED, Construction, ExactFeatures, width_scale
 
 
 @dataclass(frozen=True)

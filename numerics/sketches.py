@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from trainability.numerics.quantities import Floats
+from .quantities import Floats
 
 _ROUNDING = 1e-5
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from trainability.numerics.arguments import non_negative
+from .arguments import non_negative
 
 ENERGY = 0.99
 EFFECTIVE_RANK_CONVENTION = "exp of the entropy of σ/Σσ"

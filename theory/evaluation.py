@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from trainability.theory.checker.language.substitution import Definition, Symbol
-from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Term
+from .checker.language.substitution import Definition, Symbol
+from .checker.language.terms import NO_AXIS, SCALAR, Term
 
 STEPS_TRIED = 3
 """A line about every k is tried at k = 0, 1 and 2, and one about every k below a horizon at all of them. One about

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from trainability.theory.checker.language.spelling import latex_name
-from trainability.theory.checker.reading.writeup import Line, Meaning, WrittenStatement
+from .checker.language.spelling import latex_name
+from .checker.reading.writeup import Line, Meaning, WrittenStatement
 
 _IN_TEXT = {
     **{each: "\\" + each for each in "#$%&_{}"},

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
-from trainability.theory.checker.language.notation import zero_like
-from trainability.theory.checker.language.substitution import substitute
-from trainability.theory.checker.language.terms import Operand, Term, as_term
-from trainability.theory.checker.proofs import (
+from .checker.language.notation import zero_like
+from .checker.language.substitution import substitute
+from .checker.language.terms import Operand, Term, as_term
+from .checker.proofs import (
     Algebra,
     Application,
     Cases,

@@ -8,9 +8,9 @@ Any other assumption about steps needs a horizon, below which every step is trie
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from trainability.theory.checker.language.substitution import Symbol
-from trainability.theory.checker.language.terms import Term
-from trainability.theory.evaluation import STEPS_TRIED, Evaluator
+from .checker.language.substitution import Symbol
+from .checker.language.terms import Term
+from .evaluation import STEPS_TRIED, Evaluator
 
 
 @dataclass(frozen=True)

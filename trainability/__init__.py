@@ -1,5 +1,6 @@
 """Checked proofs, counterexamples, diagnostics and benchmarks for loss of plasticity."""
 
+import ast
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from trainability.numerics.instances.storage import load_counterexample as load_counterexample
     from trainability.numerics.instances.stuck_network import stuck_network as stuck_network
     from trainability.numerics.intervals import Interval as Interval
+    from trainability.numerics.routes import Route as Route
+    from trainability.numerics.routes import force as force
     from trainability.numerics.spectra import effective_rank as effective_rank
     from trainability.numerics.spectra import energy_rank as energy_rank
     from trainability.paper_checks.audit.results import Audit as Audit
@@ -61,69 +64,28 @@ if TYPE_CHECKING:
 if not (Path(__path__[0]) / "theory").is_dir():
     __path__.append(str(Path(__path__[0]).parent))
 
-# Names load on first use: torch alone takes longer to import than a symbolic proof takes to check.
-_HOMES = {
-    "Audit": "trainability.paper_checks.audit.results",
-    "AuditVerdict": "trainability.paper_checks.audit.results",
-    "BoundCase": "trainability.paper_checks.bound_check.results",
-    "BoundCheck": "trainability.paper_checks.bound_check.results",
-    "ClaimResult": "trainability.paper_checks.ledger.results",
-    "Claims": "trainability.paper_checks.ledger.results",
-    "Counterexample": "trainability.numerics.instances.storage",
-    "Diagnosis": "trainability.numerics.diagnostics.diagnosis",
-    "Diagnostic": "trainability.numerics.diagnostics.diagnosis",
-    "Forecast": "trainability.numerics.diagnostics.forecast.result",
-    "FoundLabels": "trainability.numerics.instances.stalling",
-    "Gain": "trainability.numerics.diagnostics.gains.result",
-    "Gains": "trainability.numerics.diagnostics.gains.result",
-    "Interval": "trainability.numerics.intervals",
-    "MetricReport": "trainability.paper_checks.study.storage.records",
-    "MetricWarning": "trainability.paper_checks.study.driver",
-    "OnlineScore": "trainability.paper_checks.study.scoring.performance",
-    "OutcomeScores": "trainability.paper_checks.study.scoring.outcomes",
-    "Performance": "trainability.paper_checks.study.scoring.performance",
-    "Plasticity": "trainability.numerics.diagnostics.plasticity.result",
-    "Readiness": "trainability.numerics.diagnostics.readiness",
-    "Results": "trainability.paper_checks.study.reporting.results",
-    "Settings": "trainability.paper_checks.study.settings.flat",
-    "Table": "trainability.paper_checks.study.reporting.tables",
-    "Trial": "trainability.paper_checks.study.scoring.tuning",
-    "Witness": "trainability.paper_checks.audit.witness",
-    "WitnessCase": "trainability.paper_checks.audit.witness",
-    "audit": "trainability.paper_checks.audit.run",
-    "bench": "trainability.paper_checks.study.bench",
-    "check_bound": "trainability.paper_checks.bound_check.run",
-    "counterexample": "trainability.numerics.instances.counterexample",
-    "diagnose": "trainability.numerics.diagnostics.diagnose",
-    "effective_rank": "trainability.numerics.spectra",
-    "energy_rank": "trainability.numerics.spectra",
-    "forecast": "trainability.numerics.diagnostics.forecast.any_model",
-    "k_step_gain": "trainability.numerics.diagnostics.gains.measure",
-    "load_counterexample": "trainability.numerics.instances.storage",
-    "load_results": "trainability.paper_checks.study.reporting.results",
-    "load_witness": "trainability.paper_checks.audit.witness",
-    "plasticity": "trainability.numerics.diagnostics.plasticity.measure",
-    "ranking_accuracy": "trainability.paper_checks.study.scoring.scorer",
-    "readiness": "trainability.numerics.diagnostics.readiness",
-    "repairs": "trainability.numerics.diagnostics.plasticity.repairs",
-    "stalling_labels": "trainability.numerics.instances.stalling",
-    "strongest_labels": "trainability.numerics.instances.stalling",
-    "stuck_network": "trainability.numerics.instances.stuck_network",
-    "study": "trainability.paper_checks.study.own_study",
-    "verify": "trainability.paper_checks.ledger.verify",
-}
 
-__all__ = [*_HOMES, "proofs", "remedies", "strategies"]
+def _homes() -> dict[str, str]:
+    """The module of each public name, read from the imports above, which are the one list of them."""
+    tree = ast.parse(Path(__file__).read_text(encoding="utf-8"))
+    imports = (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom))
+    return {each.asname: str(node.module) for node in imports for each in node.names if each.asname}
+
+
+_HOMES = _homes()
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("proofs", "remedies", "strategies"):
-        return import_module(f"trainability.{name}")
+    """Names load on first use: torch alone takes longer to import than a symbolic proof takes to check."""
     if name == "__version__":
-        return import_module("importlib.metadata").version("trainability")
+        return import_module("importlib.metadata").version(__name__)
     if name not in _HOMES:
         raise AttributeError(f"module 'trainability' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    if _HOMES[name] == __name__:
+        return import_module(f"{__name__}.{name}")
+    globals()[name] = getattr(import_module(_HOMES[name]), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

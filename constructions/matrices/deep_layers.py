@@ -6,8 +6,6 @@ output of k layers times H⁺, is what the next layer multiplies by Z or Z′.
 
 from functools import cache
 
-from trainability.constructions.matrices.features import projections
-from trainability.constructions.matrices.hypotheses import BALANCED_LABELS, REST, A
 from trainability.theory.checker.facts.linear_algebra import M, P, Q
 from trainability.theory.checker.language.notation import (
     d,
@@ -33,6 +31,9 @@ from trainability.theory.theorems.networks.definitions import (
 )
 from trainability.theory.theorems.networks.nearly_flat import nearly_flat
 from trainability.theory.theorems.networks.ranks import effective_rank, gram, high, low, mu, s, t
+
+from .features import projections
+from .hypotheses import BALANCED_LABELS, REST, A
 
 shift, last_level = scalars("shift s′")
 widen, last_widen = matrix("T", n, d), matrix("T′", n, d)

@@ -3,15 +3,6 @@
 from collections.abc import Callable, Iterable
 from functools import cache
 
-from trainability.constructions.matrices import hypotheses
-from trainability.constructions.matrices.explicit import ExplicitMatrices, specialised
-from trainability.constructions.matrices.hypotheses import (
-    BALANCED_LABELS,
-    ORTHOGONAL_LABELS,
-    firsts,
-    other_labels,
-    seconds,
-)
 from trainability.theory.checker.facts.blocks import (
     BOTTOM,
     COPIES,
@@ -50,6 +41,10 @@ from trainability.theory.proving import Proof
 from trainability.theory.theorems.networks.definitions import y
 from trainability.theory.theorems.networks.ranks import s
 from trainability.theory.theorems.networks.scalars import sqrt, square_root
+
+from . import hypotheses
+from .explicit import ExplicitMatrices, specialised
+from .hypotheses import BALANCED_LABELS, ORTHOGONAL_LABELS, firsts, other_labels, seconds
 
 _top, _bottom = block(TOP, n, h), block(BOTTOM, n, rest)
 _head, _tail = matrix("a", h), matrix("a′", rest)

@@ -2,20 +2,6 @@
 
 from functools import cache
 
-from trainability.constructions.matrices.hypotheses import (
-    BALANCED,
-    BALANCED_FEATURES,
-    BALANCED_LABELS,
-    PROJECTIONS,
-    REST,
-    SILENT,
-    TWINS,
-    A,
-    B,
-    FamilyFormula,
-    firsts,
-    seconds,
-)
 from trainability.theory.checker.facts.blocks import h, upper
 from trainability.theory.checker.facts.elementary import CEILING_SHIFT, EXP_AT_ZERO, POWER_AS_EXP, r
 from trainability.theory.checker.facts.linear_algebra import M, P, Q
@@ -50,6 +36,21 @@ from trainability.theory.theorems.networks.ranks import (
     ranks_with_gram,
     s,
     t,
+)
+
+from .hypotheses import (
+    BALANCED,
+    BALANCED_FEATURES,
+    BALANCED_LABELS,
+    PROJECTIONS,
+    REST,
+    SILENT,
+    TWINS,
+    A,
+    B,
+    FamilyFormula,
+    firsts,
+    seconds,
 )
 
 

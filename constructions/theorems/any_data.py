@@ -2,7 +2,6 @@
 
 from functools import cache
 
-from trainability.constructions.matrices.coupled import COUPLED, coupled, coupled_features, negative, positive
 from trainability.theory.checker.facts.elementary import ABOVE_KINK, BELOW_KINK, LOG_ABOVE_ONE, SOFTPLUS_AT_ZERO
 from trainability.theory.checker.facts.linear_algebra import RANK_KEPT, M, P, right_inverse
 from trainability.theory.checker.language.notation import (
@@ -39,6 +38,8 @@ from trainability.theory.theorems.networks.definitions import (
     y,
 )
 from trainability.theory.theorems.networks.zero_head import realisable_features, stuck
+
+from ..matrices.coupled import COUPLED, coupled, coupled_features, negative, positive
 
 inputs, undoing, weights = matrix("X", n, p), matrix("X⁺", p, n), matrix("U", d, p)
 mixing, unmixing = matrix("D", n, d), matrix("D⁺", d, n)

@@ -2,28 +2,6 @@
 
 from functools import cache
 
-from trainability.constructions.matrices import existence
-from trainability.constructions.matrices.deep_layers import (
-    DEEP_LAYERS,
-    REACHED,
-    SCALED,
-    SMALL_SHIFT,
-    activation,
-    carried,
-    deep_layers,
-    last,
-    last_level,
-    last_wanted,
-    last_widen,
-    layer,
-    least_rank,
-    preimage,
-    shift,
-    widen,
-)
-from trainability.constructions.matrices.explicit import ExplicitMatrices, specialised
-from trainability.constructions.matrices.features import projections
-from trainability.constructions.matrices.hypotheses import BALANCED_LABELS
 from trainability.theory.checker.facts.blocks import repeats
 from trainability.theory.checker.facts.elementary import LOG_ABOVE_ONE, SOFTPLUS_AT_ZERO
 from trainability.theory.checker.language.notation import (
@@ -55,6 +33,29 @@ from trainability.theory.theorems.networks.definitions import (
 )
 from trainability.theory.theorems.networks.ranks import effective_rank, s
 from trainability.theory.theorems.networks.zero_head import one_entry, relu_preimage, stuck
+
+from ..matrices import existence
+from ..matrices.deep_layers import (
+    DEEP_LAYERS,
+    REACHED,
+    SCALED,
+    SMALL_SHIFT,
+    activation,
+    carried,
+    deep_layers,
+    last,
+    last_level,
+    last_wanted,
+    last_widen,
+    layer,
+    least_rank,
+    preimage,
+    shift,
+    widen,
+)
+from ..matrices.explicit import ExplicitMatrices, specialised
+from ..matrices.features import projections
+from ..matrices.hypotheses import BALANCED_LABELS
 
 depth, (last_scale,) = size("depth"), scalars("c′")
 _mse, _logistic = objective(DEEP, "mse"), logistic_beside_mse(DEEP)

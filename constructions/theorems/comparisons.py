@@ -2,17 +2,6 @@
 
 from functools import cache
 
-from trainability.constructions.matrices.existence import two_blocks
-from trainability.constructions.matrices.features import projections
-from trainability.constructions.matrices.hypotheses import (
-    BALANCED_FEATURES,
-    BALANCED_LABELS,
-    ORTHOGONAL_LABELS,
-    REST,
-    A,
-    B,
-    other_labels,
-)
 from trainability.theory.checker.facts.blocks import BOTTOM, TOP, block, h, rest
 from trainability.theory.checker.facts.elementary import a, b
 from trainability.theory.checker.facts.linear_algebra import SPECTRUM, M, P, Q
@@ -40,6 +29,10 @@ from trainability.theory.theorems.networks.first_step import UNIT_LABELS, first_
 from trainability.theory.theorems.networks.ranks import gram
 from trainability.theory.theorems.networks.scalars import sqrt, square_root
 from trainability.theory.theorems.networks.zero_head import realisable_features
+
+from ..matrices.existence import two_blocks
+from ..matrices.features import projections
+from ..matrices.hypotheses import BALANCED_FEATURES, BALANCED_LABELS, ORTHOGONAL_LABELS, REST, A, B, other_labels
 
 balanced = Definition("F", (y,), BALANCED_FEATURES, "the balanced features for the labels y, at width n")(y)
 _unit_others = ORTHOGONAL_LABELS[2]

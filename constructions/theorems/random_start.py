@@ -2,7 +2,6 @@
 
 from functools import cache
 
-from trainability.constructions.matrices.hypotheses import BALANCED_LABELS
 from trainability.theory.checker.facts.elementary import ABOVE_KINK, BELOW_KINK, LOG_ABOVE_ONE, a
 from trainability.theory.checker.facts.probability import MARKOV, SIGN_MOMENTS, signs, variable
 from trainability.theory.checker.language.notation import (
@@ -46,6 +45,8 @@ from trainability.theory.theorems.networks.first_step import (
     mse_gain,
 )
 from trainability.theory.theorems.networks.scalars import log_at_most, step_increases
+
+from ..matrices.hypotheses import BALANCED_LABELS
 
 (t,) = scalars("t")
 _spread = 2 * n + d - 1

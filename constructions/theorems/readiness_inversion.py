@@ -2,8 +2,6 @@
 
 from functools import cache
 
-from trainability.constructions.matrices.hypotheses import BALANCED_LABELS
-from trainability.constructions.theorems.dead import dead_layer, half_step, mean, mse, ready, variance
 from trainability.theory.checker.language.notation import (
     d,
     equal,
@@ -22,6 +20,9 @@ from trainability.theory.checker.proofs import Statement, Theorem
 from trainability.theory.proving import Proof
 from trainability.theory.theorems.networks.definitions import BIASED, F, W, b, descent, iterate, realising, v, y
 from trainability.theory.theorems.networks.zero_head import gradient_at_zero_head, realisable_features
+
+from ..matrices.hypotheses import BALANCED_LABELS
+from .dead import dead_layer, half_step, mean, mse, ready, variance
 
 _at = (W, v, b, y)
 _stepped = (old - eta * slope(*_at) for old, slope in zip(BIASED.parameters, mse.gradients, strict=True))

@@ -2,8 +2,6 @@
 
 from functools import cache
 
-from trainability.constructions.matrices.features import FEATURE_LEMMAS
-from trainability.constructions.matrices.hypotheses import BALANCED, SILENT, FamilyFormula
 from trainability.theory.checker.facts.blocks import upper
 from trainability.theory.checker.facts.probability import UNIFORM_DRAWS
 from trainability.theory.checker.language.notation import equal, i, n, rank, table
@@ -29,6 +27,9 @@ from trainability.theory.theorems.networks.zero_head import (
     realisable_features,
     stuck_checkpoint,
 )
+
+from ..matrices.features import FEATURE_LEMMAS
+from ..matrices.hypotheses import BALANCED, SILENT, FamilyFormula
 
 
 def counterexample_statement(family: FamilyFormula, loss: str) -> Statement:

@@ -10,25 +10,25 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
-from trainability.numerics.backend.autograd_graph import edge, first_reached, nodes
-from trainability.numerics.backend.data.batch import MissingLabels
-from trainability.numerics.backend.data.collated import Collated
-from trainability.numerics.backend.data.examples import OpenData
-from trainability.numerics.backend.losses.custom import Custom
-from trainability.numerics.backend.losses.masses import require_mass
-from trainability.numerics.backend.losses.objective import Objective
-from trainability.numerics.backend.losses.own import agreeing, own_loss
-from trainability.numerics.backend.losses.recognition import LossLike, make_objective
-from trainability.numerics.backend.model.functional import FunctionalModel, ModelError
-from trainability.numerics.backend.model.isolation import private_copy
-from trainability.numerics.backend.model.rowwise import is_rowwise
-from trainability.numerics.backend.model.sequential import as_chain
-from trainability.numerics.backend.task import TRIAL_EXAMPLES, Task
-from trainability.numerics.backend.tensors import has_rows, identical, leaves, map_tensors, nbytes, tensors
-from trainability.numerics.backend.trial.additivity import FAILURES, inspect_examples, vet_batch
-from trainability.numerics.backend.trial.footprint import Footprint
-from trainability.numerics.backend.trial.ready_made import require_rows_are_examples
-from trainability.numerics.backend.trial.sign import inspect_sign, never_negative
+from .autograd_graph import edge, first_reached, nodes
+from .data.batch import MissingLabels
+from .data.collated import Collated
+from .data.examples import OpenData
+from .losses.custom import Custom
+from .losses.masses import require_mass
+from .losses.objective import Objective
+from .losses.own import agreeing, own_loss
+from .losses.recognition import LossLike, make_objective
+from .model.functional import FunctionalModel, ModelError
+from .model.isolation import private_copy
+from .model.rowwise import is_rowwise
+from .model.sequential import as_chain
+from .task import TRIAL_EXAMPLES, Task
+from .tensors import has_rows, identical, leaves, map_tensors, nbytes, tensors
+from .trial.additivity import FAILURES, inspect_examples, vet_batch
+from .trial.footprint import Footprint
+from .trial.ready_made import require_rows_are_examples
+from .trial.sign import inspect_sign, never_negative
 
 
 @contextmanager

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.data.batch import Batch
-from trainability.numerics.backend.model.functional import Weights
-from trainability.numerics.backend.task import Mode, Task
-from trainability.numerics.backend.tensors import tensors, with_tensors
+from .data.batch import Batch
+from .model.functional import Weights
+from .task import Mode, Task
+from .tensors import tensors, with_tensors
 
 
 def mapped_outputs(

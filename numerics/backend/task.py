@@ -12,30 +12,23 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trainability.numerics.backend.autograd_graph import gradient
-from trainability.numerics.backend.data.arguments import Arguments
-from trainability.numerics.backend.data.batch import Batch, Splitter
-from trainability.numerics.backend.data.examples import Examples, OpenData, open_data
-from trainability.numerics.backend.data.stacked import InMemory
-from trainability.numerics.backend.losses.masses import require_mass
-from trainability.numerics.backend.losses.objective import Objective
-from trainability.numerics.backend.losses.own import ModelLoss
-from trainability.numerics.backend.model.functional import FunctionalModel, Weights
-from trainability.numerics.backend.model.kernels import PlainAttention
-from trainability.numerics.backend.tensors import (
-    all_finite,
-    has_rows,
-    map_tensors,
-    select_rows,
-    tensors,
-    twice,
-)
-from trainability.numerics.backend.traits import Traits
-from trainability.numerics.backend.vmap_rules.pooling import FastPooling
-from trainability.numerics.progress import Progress, silent
-from trainability.numerics.random_numbers.batches import Rows
-from trainability.numerics.random_numbers.seeding import generators_in_use
-from trainability.numerics.runtime.devices import moved
+from ..progress import Progress, silent
+from ..random_numbers.batches import Rows
+from ..random_numbers.seeding import generators_in_use
+from ..runtime.devices import moved
+from .autograd_graph import gradient
+from .data.arguments import Arguments
+from .data.batch import Batch, Splitter
+from .data.examples import Examples, OpenData, open_data
+from .data.stacked import InMemory
+from .losses.masses import require_mass
+from .losses.objective import Objective
+from .losses.own import ModelLoss
+from .model.functional import FunctionalModel, Weights
+from .model.kernels import PlainAttention
+from .tensors import all_finite, has_rows, map_tensors, select_rows, tensors, twice
+from .traits import Traits
+from .vmap_rules.pooling import FastPooling
 
 TRIAL_EXAMPLES = 7
 LEAST_CHUNK_BYTES = 2**25

@@ -7,9 +7,9 @@ the same samples.
 
 from collections.abc import Callable
 
-from trainability.numerics.backend.per_example.gram import WORK_FOR_A_CALL
-from trainability.numerics.diagnostics.passes import TRIAL_ROWS, Passes, shared
-from trainability.numerics.diagnostics.table import Need
+from ..backend.per_example.gram import WORK_FOR_A_CALL
+from .passes import TRIAL_ROWS, Passes, shared
+from .table import Need
 
 WORK_IN_A_SECOND = 5e10
 WORK_FOR_A_BYTE = 5

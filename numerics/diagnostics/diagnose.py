@@ -10,24 +10,24 @@ from typing import Any, Literal
 
 from torch import nn
 
-from trainability.numerics import quantities
-from trainability.numerics.arguments import non_negative, one_of, whole_number
-from trainability.numerics.backend.descent.optimizers import OptimizerLike
-from trainability.numerics.backend.inspection import open_task
-from trainability.numerics.backend.losses.recognition import LossLike
-from trainability.numerics.backend.per_example.gram import Unmeasurable
-from trainability.numerics.diagnostics.curvature.hessian import require_exact_fit
-from trainability.numerics.diagnostics.diagnosis import Diagnosis, Diagnostic
-from trainability.numerics.diagnostics.forward_pass import collectors
-from trainability.numerics.diagnostics.passes import DiagnoseOptions, Passes
-from trainability.numerics.diagnostics.ranks.entk import planned_entk
-from trainability.numerics.diagnostics.readiness import checked_batch_size
-from trainability.numerics.diagnostics.table import DiagnosticRow, Need, chosen_diagnostics
-from trainability.numerics.diagnostics.units.findings import LayerProfile
-from trainability.numerics.diagnostics.units.layers import layer_profiles
-from trainability.numerics.progress import Progress, silent
-from trainability.numerics.random_numbers.seeding import seeded
-from trainability.numerics.runtime.thread_state import interruptible
+from .. import quantities
+from ..arguments import non_negative, one_of, whole_number
+from ..backend.descent.optimizers import OptimizerLike
+from ..backend.inspection import open_task
+from ..backend.losses.recognition import LossLike
+from ..backend.per_example.gram import Unmeasurable
+from ..progress import Progress, silent
+from ..random_numbers.seeding import seeded
+from ..runtime.thread_state import interruptible
+from .curvature.hessian import require_exact_fit
+from .diagnosis import Diagnosis, Diagnostic
+from .forward_pass import collectors
+from .passes import DiagnoseOptions, Passes
+from .ranks.entk import planned_entk
+from .readiness import checked_batch_size
+from .table import DiagnosticRow, Need, chosen_diagnostics
+from .units.findings import LayerProfile
+from .units.layers import layer_profiles
 
 
 @interruptible

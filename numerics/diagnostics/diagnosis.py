@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import TYPE_CHECKING
 
-from trainability.numerics import display
-from trainability.numerics.diagnostics.digits import with_error
-from trainability.numerics.diagnostics.units.findings import LayerRow, Profiles, findings
-from trainability.numerics.diagnostics.units.plot import plot_layers
-from trainability.numerics.quantities import SCOPE_OF_READINESS
+from .. import display
+from ..quantities import SCOPE_OF_READINESS
+from .digits import with_error
+from .units.findings import LayerRow, Profiles, findings
+from .units.plot import plot_layers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -2,24 +2,18 @@
 
 import math
 
-from trainability.numerics.backend.per_example.gram import Unmeasurable
-from trainability.numerics.backend.task import SIGNED
-from trainability.numerics.diagnostics import budget
-from trainability.numerics.diagnostics.curvature.hessian import gradient_watch
-from trainability.numerics.diagnostics.curvature.smoothness import smoothness
-from trainability.numerics.diagnostics.diagnosis import Diagnostic
-from trainability.numerics.diagnostics.forecast.any_model import forecast_task
-from trainability.numerics.diagnostics.moments import Moments, moments
-from trainability.numerics.diagnostics.passes import Passes, shared
-from trainability.numerics.diagnostics.ranks.kernels import shared_loss_route
-from trainability.numerics.diagnostics.readiness import (
-    FALLBACK_BATCHES,
-    PAPER_BATCHES,
-    Readiness,
-    best_readiness,
-    sampled_readiness,
-)
-from trainability.numerics.diagnostics.table import Need
+from ..backend.per_example.gram import Unmeasurable
+from ..backend.task import SIGNED
+from . import budget
+from .curvature.hessian import gradient_watch
+from .curvature.smoothness import smoothness
+from .diagnosis import Diagnostic
+from .forecast.any_model import forecast_task
+from .moments import Moments, moments
+from .passes import Passes, shared
+from .ranks.kernels import shared_loss_route
+from .readiness import FALLBACK_BATCHES, PAPER_BATCHES, Readiness, best_readiness, sampled_readiness
+from .table import Need
 
 
 def readiness(passes: Passes) -> Diagnostic:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainability.numerics.diagnostics.passes import Passes, shared
-from trainability.numerics.diagnostics.ranks.features import FeatureCollector
-from trainability.numerics.diagnostics.table import Need
-from trainability.numerics.diagnostics.units.statistics import UnitStatistics
+from .passes import Passes, shared
+from .ranks.features import FeatureCollector
+from .table import Need
+from .units.statistics import UnitStatistics
 
 
 @dataclass(frozen=True)

@@ -8,21 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.data.collated import Collated
-from trainability.numerics.backend.inspection import survey
-from trainability.numerics.backend.losses.masses import require_mass
-from trainability.numerics.backend.model.functional import Weights
-from trainability.numerics.backend.per_example.factors import Factor
-from trainability.numerics.backend.per_example.gradients import PerExample, summed_loss
-from trainability.numerics.backend.per_example.recordings import safe_moments
-from trainability.numerics.backend.per_example.uneven import UnevenMoment
-from trainability.numerics.backend.task import ONE_BATCH_BYTES, Task
-from trainability.numerics.backend.tensors import squared_norm
-from trainability.numerics.backend.trial.additivity import NOT_A_MEAN, same_loss, vet_loss
-from trainability.numerics.backend.trial.sign import step_below_zero
-from trainability.numerics.progress import Progress, silent
-from trainability.numerics.quantities import batch_second_moment
-from trainability.numerics.random_numbers.batches import Rows
+from ..backend.data.collated import Collated
+from ..backend.inspection import survey
+from ..backend.losses.masses import require_mass
+from ..backend.model.functional import Weights
+from ..backend.per_example.factors import Factor
+from ..backend.per_example.gradients import PerExample, summed_loss
+from ..backend.per_example.recordings import safe_moments
+from ..backend.per_example.uneven import UnevenMoment
+from ..backend.task import ONE_BATCH_BYTES, Task
+from ..backend.tensors import squared_norm
+from ..backend.trial.additivity import NOT_A_MEAN, same_loss, vet_loss
+from ..backend.trial.sign import step_below_zero
+from ..progress import Progress, silent
+from ..quantities import batch_second_moment
+from ..random_numbers.batches import Rows
 
 
 @dataclass(frozen=True)

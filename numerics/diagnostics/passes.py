@@ -7,15 +7,15 @@ from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
-from trainability.numerics.backend.descent.optimizers import OptimizerLike
-from trainability.numerics.backend.task import Task
-from trainability.numerics.backend.tracing.classification import Verdicts
-from trainability.numerics.backend.tracing.graph import Graph, Operation
-from trainability.numerics.backend.tracing.recorder import trace
-from trainability.numerics.diagnostics.table import Need
-from trainability.numerics.diagnostics.units.selection import ChosenLayer
-from trainability.numerics.progress import Progress
-from trainability.numerics.random_numbers.batches import Rows
+from ..backend.descent.optimizers import OptimizerLike
+from ..backend.task import Task
+from ..backend.tracing.classification import Verdicts
+from ..backend.tracing.graph import Graph, Operation
+from ..backend.tracing.recorder import trace
+from ..progress import Progress
+from ..random_numbers.batches import Rows
+from .table import Need
+from .units.selection import ChosenLayer
 
 Result = TypeVar("Result")
 TRIAL_ROWS = 2

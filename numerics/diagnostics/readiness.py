@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from torch import nn
 
-from trainability.numerics import display
-from trainability.numerics.arguments import one_of, whole_number
-from trainability.numerics.backend.autograd_graph import gradient
-from trainability.numerics.backend.inspection import open_task
-from trainability.numerics.backend.losses.recognition import LossLike
-from trainability.numerics.backend.task import Task
-from trainability.numerics.backend.tensors import squared_norm
-from trainability.numerics.diagnostics.moments import Moments, moments
-from trainability.numerics.progress import Progress, silent
-from trainability.numerics.quantities import SCOPE_OF_READINESS, ratio, readiness_factors
-from trainability.numerics.runtime.thread_state import interruptible
+from .. import display
+from ..arguments import one_of, whole_number
+from ..backend.autograd_graph import gradient
+from ..backend.inspection import open_task
+from ..backend.losses.recognition import LossLike
+from ..backend.task import Task
+from ..backend.tensors import squared_norm
+from ..progress import Progress, silent
+from ..quantities import SCOPE_OF_READINESS, ratio, readiness_factors
+from ..runtime.thread_state import interruptible
+from .moments import Moments, moments
 
 if TYPE_CHECKING:
     from pandas import DataFrame

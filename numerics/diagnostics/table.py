@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from enum import Flag, auto
 from typing import TYPE_CHECKING, Literal
 
-from trainability.numerics.arguments import one_of
+from ..arguments import one_of
 
 if TYPE_CHECKING:
-    from trainability.numerics.diagnostics.diagnosis import Diagnostic
-    from trainability.numerics.diagnostics.passes import Passes
+    from .diagnosis import Diagnostic
+    from .passes import Passes
 
 
 class Need(Flag):

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from trainability.numerics.engine.compiling import inlined, kernel
-from trainability.numerics.engine.layout import PAIR
-from trainability.numerics.engine.simd.instructions import absolute, if_positive
-from trainability.numerics.engine.simd.vectors import pairs, shifted, singles
+from .compiling import inlined, kernel
+from .layout import PAIR
+from .simd.instructions import absolute, if_positive
+from .simd.vectors import pairs, shifted, singles
 
 TERMS = ("mean", "size", "firing")
 """What may be summed: the values, their sizes, or 1 for each that is positive."""

@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.arguments import one_of
-from trainability.numerics.engine.activations import ACTIVATIONS
-from trainability.numerics.engine.layout import LANES
+from ..arguments import one_of
+from .activations import ACTIVATIONS
+from .layout import LANES
 
 LOSSES = ("mse", "logistic", "cross_entropy")
 MSE, LOGISTIC, CROSS_ENTROPY = range(len(LOSSES))

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.engine.in_numpy.passes import example_losses
-from trainability.numerics.engine.layout import Singles
-from trainability.numerics.engine.narrow.groups import Members, narrow_online_outputs
-from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, OptimizerSettings
-from trainability.numerics.engine.reductions import fold_constant_inputs
-from trainability.numerics.engine.wide.learner import WideLearner
-from trainability.numerics.quantities import Floats
+from ..quantities import Floats
+from .in_numpy.passes import example_losses
+from .layout import Singles
+from .narrow.groups import Members, narrow_online_outputs
+from .network import Architecture, ExampleTable, Layers, OptimizerSettings
+from .reductions import fold_constant_inputs
+from .wide.learner import WideLearner
 
 
 def summarised_online_losses(

@@ -3,14 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.engine.in_numpy.passes import backward, example_losses, forward, with_bias_input
-from trainability.numerics.engine.layout import LANES, Singles, aligned_zeros, round_up
-from trainability.numerics.engine.narrow.groups import narrow_paced_losses
-from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, OptimizerSettings, Pacing
-from trainability.numerics.engine.online import folded_for
-from trainability.numerics.engine.reductions import keep_first_units, living_units
-from trainability.numerics.engine.simd.adam import adam_step_on_arrays
-from trainability.numerics.quantities import Floats
+from ..quantities import Floats
+from .in_numpy.passes import backward, example_losses, forward, with_bias_input
+from .layout import LANES, Singles, aligned_zeros, round_up
+from .narrow.groups import narrow_paced_losses
+from .network import Architecture, ExampleTable, Layers, OptimizerSettings, Pacing
+from .online import folded_for
+from .reductions import keep_first_units, living_units
+from .simd.adam import adam_step_on_arrays
 
 
 def paced_losses(

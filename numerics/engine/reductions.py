@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.engine.network import Architecture, ExampleTable, Layers
+from .network import Architecture, ExampleTable, Layers
 
 
 def fold_constant_inputs(

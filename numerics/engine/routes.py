@@ -5,24 +5,17 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.engine.compiling import is_compiled
-from trainability.numerics.engine.in_numpy.precision import refine
-from trainability.numerics.engine.layout import Singles
-from trainability.numerics.engine.narrow import kernels as narrow_kernels
-from trainability.numerics.engine.narrow.groups import narrow_rollouts
-from trainability.numerics.engine.narrow.learners import NarrowLearners
-from trainability.numerics.engine.network import (
-    Architecture,
-    ExampleTable,
-    Layers,
-    OptimizerSettings,
-    OptimizerState,
-    RolloutPlan,
-)
-from trainability.numerics.engine.supervision import Constraints, Supervisor
-from trainability.numerics.engine.wide import rollout_kernels as wide_rollout_kernels
-from trainability.numerics.engine.wide.learner import WideLearner
-from trainability.numerics.engine.wide.rollouts import wide_rollouts
+from .compiling import is_compiled
+from .in_numpy.precision import refine
+from .layout import Singles
+from .narrow import kernels as narrow_kernels
+from .narrow.groups import narrow_rollouts
+from .narrow.learners import NarrowLearners
+from .network import Architecture, ExampleTable, Layers, OptimizerSettings, OptimizerState, RolloutPlan
+from .supervision import Constraints, Supervisor
+from .wide import rollout_kernels as wide_rollout_kernels
+from .wide.learner import WideLearner
+from .wide.rollouts import wide_rollouts
 
 
 class Learners(Protocol):

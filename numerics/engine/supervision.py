@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from trainability.numerics.engine.layout import Singles
-from trainability.numerics.engine.network import Layers
+from .layout import Singles
+from .network import Layers
 
 RECORDED = VALUE, CONTRIBUTION = range(2)
 """For each hidden unit: its value h in a step, and |h| times the mean size of its outgoing weights after the step."""

@@ -10,8 +10,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from trainability.numerics.files.pickles import SKIPPED, read_pickled
-from trainability.numerics.files.state_keys import matched
+from .pickles import SKIPPED, read_pickled
+from .state_keys import matched
 
 STATE_KEYS = ("model_state_dict", "state_dict", "model_state", "model", "net", "network")
 FOLDER_FILES = (

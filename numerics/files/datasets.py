@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from trainability.numerics.backend.data.batch import Batch, Splitter
-from trainability.numerics.files.checkpoints import read_tensors
+from ..backend.data.batch import Batch, Splitter
+from .checkpoints import read_tensors
 
 
 def load_data(path: Path, label_columns: Sequence[str] = (), *, needs_labels: bool = True) -> Batch:
@@ -17,7 +17,7 @@ def load_data(path: Path, label_columns: Sequence[str] = (), *, needs_labels: bo
         raise ValueError(f"no such file: {path}")
     suffix = path.suffix.lower()
     if suffix in (".csv", ".tsv", ".txt"):
-        from trainability.numerics.files.tables import read_table
+        from .tables import read_table
 
         return Batch(*read_table(path, label_columns))
     if suffix not in (".npz", ".safetensors"):

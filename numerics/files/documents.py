@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from trainability.numerics.files.atomic import write_file
+from .atomic import write_file
 
 Document = dict[str, Any]
 Record = TypeVar("Record")

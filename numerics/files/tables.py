@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from trainability.numerics.backend.data.batch import LABEL_KEYS
+from ..backend.data.batch import LABEL_KEYS
 
 LABEL_NAMES = (*LABEL_KEYS, "class")
 DELIMITERS = ",;\t|"

@@ -5,10 +5,11 @@ from torch import Tensor
 
 from trainability.constructions.deep import RANGES, deep_balanced
 from trainability.constructions.families import BALANCED, FAMILIES, Construction
-from trainability.numerics.arguments import one_of, whole_number
-from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.numerics.instances.networks import first_layer, later_layer, network
-from trainability.numerics.instances.storage import MOST_DEPTH, MOST_NUMBERS, Counterexample, CounterexampleRecipe
+
+from ..arguments import one_of, whole_number
+from ..backend.losses.named import NamedLoss
+from .networks import first_layer, later_layer, network
+from .storage import MOST_DEPTH, MOST_NUMBERS, Counterexample, CounterexampleRecipe
 
 
 def counterexample(

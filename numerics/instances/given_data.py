@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from scipy.linalg import solve_triangular
 
-from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.numerics.instances.storage import MOST_NUMBERS
-from trainability.numerics.quantities import Floats
+from ..backend.losses.named import NamedLoss
+from ..quantities import Floats
+from .storage import MOST_NUMBERS
 
 MOST_EXAMPLES = 3072
 """As many CIFAR images as can be independent. Time grows as the cube of their number."""

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.autograd_graph import gradient
-from trainability.numerics.backend.per_example.gram import require_own_gradients
-from trainability.numerics.backend.task import Task
-from trainability.numerics.backend.tensors import tensors
-from trainability.numerics.diagnostics.ranks.entk import entk
-from trainability.numerics.progress import Progress
-from trainability.numerics.random_numbers.batches import Rows
+from ..backend.autograd_graph import gradient
+from ..backend.per_example.gram import require_own_gradients
+from ..backend.task import Task
+from ..backend.tensors import tensors
+from ..diagnostics.ranks.entk import entk
+from ..progress import Progress
+from ..random_numbers.batches import Rows
 
 KEPT_BYTES = 2**30
 

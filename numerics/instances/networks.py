@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from trainability.constructions.families import ExactFeatures
-from trainability.numerics.arguments import one_of
-from trainability.numerics.engine.activations import ACTIVATIONS
-from trainability.numerics.engine.from_torch.modules import ACTIVATION_MODULES
+
+from ..arguments import one_of
+from ..engine.activations import ACTIVATIONS
+from ..engine.from_torch.modules import ACTIVATION_MODULES
 
 
 def network(weights: Sequence[Tensor], activation: str, output_bias: Tensor | None = None) -> nn.Sequential:

@@ -7,7 +7,7 @@ import torch
 from scipy.special import betaincinv
 from torch import Tensor
 
-from trainability.numerics.instances.storage import Counterexample
+from .storage import Counterexample
 
 Start = Literal["signs", "kaiming"]
 """±1 weights under a zero head, or Kaiming-normal weights in both layers."""

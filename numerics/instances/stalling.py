@@ -13,16 +13,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trainability.numerics.backend.data.examples import unlabelled
-from trainability.numerics.backend.inspection import open_task
-from trainability.numerics.backend.losses.objective import NoLoss
-from trainability.numerics.backend.model.functional import ModelError
-from trainability.numerics.backend.per_example.gram import MOST_ROWS
-from trainability.numerics.instances.jacobian import Jacobian
-from trainability.numerics.instances.lanczos import top_eigenvector
-from trainability.numerics.progress import Progress, silent
-from trainability.numerics.random_numbers.seeding import generators_in_use
-from trainability.numerics.runtime.thread_state import interruptible
+from ..backend.data.examples import unlabelled
+from ..backend.inspection import open_task
+from ..backend.losses.objective import NoLoss
+from ..backend.model.functional import ModelError
+from ..backend.per_example.gram import MOST_ROWS
+from ..progress import Progress, silent
+from ..random_numbers.seeding import generators_in_use
+from ..runtime.thread_state import interruptible
+from .jacobian import Jacobian
+from .lanczos import top_eigenvector
 
 MOST_OUTPUTS = 2**24
 SMALL_KERNEL = 512

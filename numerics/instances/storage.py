@@ -14,13 +14,14 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from trainability.constructions.families import DEAD, FAMILIES
-from trainability.numerics import display
-from trainability.numerics.arguments import one_of
-from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.numerics.files.atomic import write_file
-from trainability.numerics.files.documents import JsonFormat, parse, verify_files, with_checksums
-from trainability.numerics.files.folders import require_empty
-from trainability.numerics.instances.networks import network
+
+from .. import display
+from ..arguments import one_of
+from ..backend.losses.named import NamedLoss
+from ..files.atomic import write_file
+from ..files.documents import JsonFormat, parse, verify_files, with_checksums
+from ..files.folders import require_empty
+from .networks import network
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from trainability.numerics.arguments import one_of
-from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.numerics.instances.given_data import IndependentInputs, checked_labels
-from trainability.numerics.instances.networks import network
-from trainability.numerics.instances.storage import ON_DATA, Counterexample, DataRecipe
-from trainability.numerics.quantities import Floats
-from trainability.numerics.spectra import effective_rank_of_spectrum, singular_values
+from ..arguments import one_of
+from ..backend.losses.named import NamedLoss
+from ..quantities import Floats
+from ..spectra import effective_rank_of_spectrum, singular_values
+from .given_data import IndependentInputs, checked_labels
+from .networks import network
+from .storage import ON_DATA, Counterexample, DataRecipe
 
 TOLERANCE = 1e-8
 """Of ‖Φᵀy‖/(‖Φ‖‖y‖), which is 0 but for rounding."""

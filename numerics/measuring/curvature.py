@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from trainability.numerics.engine.in_numpy.passes import Array, Forward, activation_derivative
-from trainability.numerics.engine.network import Architecture
+from ..engine.in_numpy.passes import Array, Forward, activation_derivative
+from ..engine.network import Architecture
 
 
 def eigenvalues(matrices: Array) -> Array:

@@ -7,32 +7,26 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from trainability.numerics.arguments import horizons
-from trainability.numerics.diagnostics.probe.perceptrons import probe_networks
-from trainability.numerics.engine.in_numpy.passes import with_bias_input
-from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, OptimizerSettings, RolloutPlan
-from trainability.numerics.engine.online import summarised_online_losses
-from trainability.numerics.engine.reductions import fold_constant_inputs
-from trainability.numerics.engine.routes import rollout_losses
-from trainability.numerics.measuring.forecasting import forecast_columns, forecast_seed, plain_rollouts
-from trainability.numerics.measuring.measurements import (
-    Measurements,
-    columns_of,
-    gain_columns,
-    joined_columns,
-    measured_diagnostics,
-)
-from trainability.numerics.measuring.outcome import outcome_columns
-from trainability.numerics.measuring.settings import MeasuringSettings, ablation_sizes, rollout_seed, sampled_batches
-from trainability.numerics.measuring.stacked_diagnostics import Sample, StackedDiagnostics
-from trainability.numerics.quantities import Columns, Floats, relative_gain
-from trainability.numerics.random_numbers.batches import Rows, draw_batches
-from trainability.numerics.testbeds.tasks import TaskData, TaskStream, held_out_arrays
-from trainability.numerics.training.checkpoints import Checkpoints
-from trainability.numerics.training.perceptrons import as_module, as_vectors
+from ..arguments import horizons
+from ..diagnostics.probe.perceptrons import probe_networks
+from ..engine.in_numpy.passes import with_bias_input
+from ..engine.network import Architecture, ExampleTable, Layers, OptimizerSettings, RolloutPlan
+from ..engine.online import summarised_online_losses
+from ..engine.reductions import fold_constant_inputs
+from ..engine.routes import rollout_losses
+from ..quantities import Columns, Floats, relative_gain
+from ..random_numbers.batches import Rows, draw_batches
+from ..testbeds.tasks import TaskData, TaskStream, held_out_arrays
+from ..training.checkpoints import Checkpoints
+from ..training.perceptrons import as_module, as_vectors
+from .forecasting import forecast_columns, forecast_seed, plain_rollouts
+from .measurements import Measurements, columns_of, gain_columns, joined_columns, measured_diagnostics
+from .outcome import outcome_columns
+from .settings import MeasuringSettings, ablation_sizes, rollout_seed, sampled_batches
+from .stacked_diagnostics import Sample, StackedDiagnostics
 
 if TYPE_CHECKING:
-    from trainability.numerics.measuring.torch_measurer import TorchMeasurer
+    from .torch_measurer import TorchMeasurer
 
 EXACT_HESSIAN_PARAMETERS = 600
 """The most parameters for which regression gets the exact Hessian, not counting those of constant inputs."""
@@ -60,9 +54,9 @@ class EngineMeasurer:
         return "exact" if self.stream.loss == "mse" and folded.parameter_count <= EXACT_HESSIAN_PARAMETERS else "gram"
 
     def through_torch(self, device: str) -> "TorchMeasurer":
-        from trainability.numerics.backend.data.examples import open_data
-        from trainability.numerics.engine.from_torch.modules import build_optimizer
-        from trainability.numerics.measuring.testbed_measurer import TestbedMeasurer
+        from ..backend.data.examples import open_data
+        from ..engine.from_torch.modules import build_optimizer
+        from .testbed_measurer import TestbedMeasurer
 
         return TestbedMeasurer(
             self.settings,

@@ -1,14 +1,14 @@
 """The forecast of a testbed's checkpoints, through the engine."""
 
-from trainability.numerics.arguments import horizons
-from trainability.numerics.diagnostics.forecast.design import TINY_PARAMETERS, design, usual_budget
-from trainability.numerics.diagnostics.forecast.perceptrons import forecast_networks, sorted_examples
-from trainability.numerics.engine.network import Architecture, Layers
-from trainability.numerics.engine.reductions import fold_constant_inputs
-from trainability.numerics.measuring.settings import MeasuringSettings
-from trainability.numerics.quantities import Columns
-from trainability.numerics.random_numbers.randomness import Purpose, derived_seed
-from trainability.numerics.testbeds.tasks import TaskData
+from ..arguments import horizons
+from ..diagnostics.forecast.design import TINY_PARAMETERS, design, usual_budget
+from ..diagnostics.forecast.perceptrons import forecast_networks, sorted_examples
+from ..engine.network import Architecture, Layers
+from ..engine.reductions import fold_constant_inputs
+from ..quantities import Columns
+from ..random_numbers.randomness import Purpose, derived_seed
+from ..testbeds.tasks import TaskData
+from .settings import MeasuringSettings
 
 
 def forecast_seed(settings: MeasuringSettings, run: int, task: int) -> int:

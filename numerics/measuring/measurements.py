@@ -6,10 +6,10 @@ from typing import Protocol
 
 import numpy as np
 
-from trainability.numerics.diagnostics.table import DIAGNOSTICS, DiagnosticRow, Need
-from trainability.numerics.measuring.settings import Quantity
-from trainability.numerics.quantities import Columns, Floats
-from trainability.numerics.training.checkpoints import Checkpoints
+from ..diagnostics.table import DIAGNOSTICS, DiagnosticRow, Need
+from ..quantities import Columns, Floats
+from ..training.checkpoints import Checkpoints
+from .settings import Quantity
 
 # A diagnostic belongs to the first of these whose needs it shares, or else it comes with the gain.
 _COSTLY: dict[Quantity, Need] = {

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from trainability.numerics.measuring.settings import MeasuringSettings
-from trainability.numerics.quantities import Columns, Floats
-from trainability.numerics.random_numbers.batches import Rows
-from trainability.numerics.random_numbers.randomness import Purpose, generator
+from ..quantities import Columns, Floats
+from ..random_numbers.batches import Rows
+from ..random_numbers.randomness import Purpose, generator
+from .settings import MeasuringSettings
 
 OUTCOMES = ("outcome_loss", "outcome_late_loss")
 """The mean online loss over the whole task, and over its last half."""

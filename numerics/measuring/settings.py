@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
-from trainability.numerics.random_numbers.randomness import Purpose, derived_seed
-from trainability.numerics.settings import Rate, SeededSettings
+from ..random_numbers.randomness import Purpose, derived_seed
+from ..settings import Rate, SeededSettings
 
 Quantity = Literal["gain", "ranks", "forecast", "outcome", "probe", "smoothness"]
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics import quantities
-from trainability.numerics.engine.in_numpy.passes import Array, activation_derivative, backward, example_losses, forward
-from trainability.numerics.engine.network import Architecture, Layers
-from trainability.numerics.measuring.curvature import Hessians, eigenvalues
-from trainability.numerics.quantities import Columns
-from trainability.numerics.spectra import effective_rank_of_spectrum, energy_rank_of_spectrum
+from .. import quantities
+from ..engine.in_numpy.passes import Array, activation_derivative, backward, example_losses, forward
+from ..engine.network import Architecture, Layers
+from ..quantities import Columns
+from ..spectra import effective_rank_of_spectrum, energy_rank_of_spectrum
+from .curvature import Hessians, eigenvalues
 
 # Eigenvalues of ΦᵀΦ this far below the largest are rounding. Left in, they would break ties between equal ranks.
 _ROUNDING = 1e-14

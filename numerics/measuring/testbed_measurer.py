@@ -7,12 +7,12 @@ from typing import Any, Literal
 import numpy as np
 from torch import nn
 
-from trainability.numerics.backend.data.examples import OpenData
-from trainability.numerics.diagnostics.diagnose import diagnose
-from trainability.numerics.diagnostics.ranks.entk import entk_matrix
-from trainability.numerics.diagnostics.table import DiagnosticRow
-from trainability.numerics.measuring.torch_measurer import TorchMeasurer
-from trainability.numerics.spectra import energy_rank
+from ..backend.data.examples import OpenData
+from ..diagnostics.diagnose import diagnose
+from ..diagnostics.ranks.entk import entk_matrix
+from ..diagnostics.table import DiagnosticRow
+from ..spectra import energy_rank
+from .torch_measurer import TorchMeasurer
 
 
 @dataclass(frozen=True)

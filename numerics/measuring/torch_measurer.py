@@ -9,37 +9,30 @@ import numpy as np
 import torch
 from torch import nn
 
-from trainability.numerics.arguments import horizons
-from trainability.numerics.backend.data.examples import OpenData
-from trainability.numerics.backend.descent.optimizers import UpdateRule
-from trainability.numerics.backend.inspection import open_task
-from trainability.numerics.backend.losses.recognition import LossLike, make_objective
-from trainability.numerics.backend.task import NotFinite
-from trainability.numerics.diagnostics.diagnose import diagnose
-from trainability.numerics.diagnostics.forecast.any_model import forecast_task
-from trainability.numerics.diagnostics.gains.measure import k_step_gain
-from trainability.numerics.diagnostics.probe.any_model import probe_task
-from trainability.numerics.diagnostics.probe.design import probe_plan
-from trainability.numerics.diagnostics.readiness import readiness
-from trainability.numerics.diagnostics.table import DiagnosticRow
-from trainability.numerics.measuring.forecasting import forecast_seed, plain_rollouts
-from trainability.numerics.measuring.measurements import (
-    Measurements,
-    columns_of,
-    gain_columns,
-    is_subsampled,
-    joined_columns,
-    measured_diagnostics,
-)
-from trainability.numerics.measuring.outcome import OUTCOME_COLUMNS, outcome_columns
-from trainability.numerics.measuring.settings import MeasuringSettings, ablation_sizes, rollout_seed, sampling
-from trainability.numerics.quantities import Columns, Floats
-from trainability.numerics.random_numbers.batches import Rows
-from trainability.numerics.runtime.devices import usable_device
-from trainability.numerics.runtime.threads import one_thread
-from trainability.numerics.training.checkpoints import Checkpoint, Checkpoints
-from trainability.numerics.training.copies.loop import train_copies
-from trainability.numerics.training.copies.runs import Run, Start
+from ..arguments import horizons
+from ..backend.data.examples import OpenData
+from ..backend.descent.optimizers import UpdateRule
+from ..backend.inspection import open_task
+from ..backend.losses.recognition import LossLike, make_objective
+from ..backend.task import NotFinite
+from ..diagnostics.diagnose import diagnose
+from ..diagnostics.forecast.any_model import forecast_task
+from ..diagnostics.gains.measure import k_step_gain
+from ..diagnostics.probe.any_model import probe_task
+from ..diagnostics.probe.design import probe_plan
+from ..diagnostics.readiness import readiness
+from ..diagnostics.table import DiagnosticRow
+from ..quantities import Columns, Floats
+from ..random_numbers.batches import Rows
+from ..runtime.devices import usable_device
+from ..runtime.threads import one_thread
+from ..training.checkpoints import Checkpoint, Checkpoints
+from ..training.copies.loop import train_copies
+from ..training.copies.runs import Run, Start
+from .forecasting import forecast_seed, plain_rollouts
+from .measurements import Measurements, columns_of, gain_columns, is_subsampled, joined_columns, measured_diagnostics
+from .outcome import OUTCOME_COLUMNS, outcome_columns
+from .settings import MeasuringSettings, ablation_sizes, rollout_seed, sampling
 
 _EXPLODED = 1e6
 

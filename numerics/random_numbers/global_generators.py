@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from trainability.numerics.random_numbers.seeding import intercepting
+from .seeding import intercepting
 
 _TURNS = threading.RLock()
 

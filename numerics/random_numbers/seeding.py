@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainability.numerics.runtime import thread_state
+from ..runtime import thread_state
 
 
 class PrivateGenerators:

@@ -11,7 +11,7 @@ import torch
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
-from trainability.numerics.runtime.function_transforms import close_transforms, open_transforms
+from .function_transforms import close_transforms, open_transforms
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

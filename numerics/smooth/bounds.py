@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainability.numerics.quantities import Floats
+from ..quantities import Floats
 
 
 def sharp(*, strength: float, reliability: float, smoothness: float, lr: float) -> float:

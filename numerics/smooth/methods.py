@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.random import Generator
 
-from trainability.numerics.quantities import Floats
+from ..quantities import Floats
 
 Builder = Callable[[Floats, Generator], Floats]
 """It is given the examples' gradients at θ, one row each."""

@@ -6,17 +6,10 @@ from typing import Any, TypedDict, Unpack
 
 from hypothesis import strategies as st
 
-from trainability.numerics.arguments import non_negative, whole_number
-from trainability.numerics.random_numbers.choices import SEEDS, choose, drawn_by
-from trainability.numerics.smooth.problems import (
-    LeastSquares,
-    LogisticRegression,
-    Problem,
-    RobustRegression,
-    SoftmaxRegression,
-    TanhNetwork,
-)
-from trainability.numerics.smooth.recipes import ProblemRecipe, build
+from ..arguments import non_negative, whole_number
+from ..random_numbers.choices import SEEDS, choose, drawn_by
+from .problems import LeastSquares, LogisticRegression, Problem, RobustRegression, SoftmaxRegression, TanhNetwork
+from .recipes import ProblemRecipe, build
 
 _LARGEST_SIZE = 256
 _INPUT_SCALES = (1.0, 0.1, 10.0, 0.01)

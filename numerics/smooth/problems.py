@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from trainability.numerics.quantities import Floats
+from ..quantities import Floats
 
 LARGEST_TANH_CURVATURE = 4 / (3 * math.sqrt(3))
 

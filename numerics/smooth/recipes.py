@@ -6,14 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from trainability.numerics.quantities import Floats
-from trainability.numerics.smooth.problems import (
-    LinearProblem,
-    LogisticRegression,
-    Problem,
-    SoftmaxRegression,
-    TanhNetwork,
-)
+from ..quantities import Floats
+from .problems import LinearProblem, LogisticRegression, Problem, SoftmaxRegression, TanhNetwork
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainability.numerics.quantities import Floats, ReadinessFactors, batch_second_moment, readiness_factors
-from trainability.numerics.smooth.problems import Problem
+from ..quantities import Floats, ReadinessFactors, batch_second_moment, readiness_factors
+from .problems import Problem
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

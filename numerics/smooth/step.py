@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from trainability.numerics.quantities import Floats, relative_gain
-from trainability.numerics.smooth.problems import Problem
-from trainability.numerics.smooth.runs import Method, every_run, factors
+from ..quantities import Floats, relative_gain
+from .problems import Problem
+from .runs import Method, every_run, factors
 
 ROUNDING_UNIT = 2.0**-40
 """4,096 times float64's precision."""

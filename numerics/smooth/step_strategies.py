@@ -9,13 +9,13 @@ import numpy as np
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from trainability.numerics.arguments import non_negative, one_of, whole_number
-from trainability.numerics.random_numbers.choices import choose, drawn_by
-from trainability.numerics.smooth.methods import BUFFERS, PRECONDITIONERS
-from trainability.numerics.smooth.problem_strategies import sizes, smooth_problems
-from trainability.numerics.smooth.problems import Problem
-from trainability.numerics.smooth.runs import Method, count_batches
-from trainability.numerics.smooth.step import Step, take_step
+from ..arguments import non_negative, one_of, whole_number
+from ..random_numbers.choices import choose, drawn_by
+from .methods import BUFFERS, PRECONDITIONERS
+from .problem_strategies import sizes, smooth_problems
+from .problems import Problem
+from .runs import Method, count_batches
+from .step import Step, take_step
 
 MOST_BATCHES = 100_000
 MOST_HORIZON = 12

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.engine.network import ExampleTable
-from trainability.numerics.random_numbers.randomness import Purpose, generator
-from trainability.numerics.testbeds.mnist.files import Images
-from trainability.numerics.testbeds.mnist.source import identify, load_images
-from trainability.numerics.testbeds.tasks import DataSource, Location, TaskData, TaskSettings, Testbed
+from ..engine.network import ExampleTable
+from ..random_numbers.randomness import Purpose, generator
+from .mnist.files import Images
+from .mnist.source import identify, load_images
+from .tasks import DataSource, Location, TaskData, TaskSettings, Testbed
 
 
 class PermutedImages:

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
-from trainability.numerics.engine.network import ExampleTable
-from trainability.numerics.random_numbers.randomness import Purpose, generator
-from trainability.numerics.testbeds.tasks import DataSource, Location, TaskData, TaskSettings, Testbed
+from ..engine.network import ExampleTable
+from ..random_numbers.randomness import Purpose, generator
+from .tasks import DataSource, Location, TaskData, TaskSettings, Testbed
 
 THRESHOLD_SHARE = 0.7
 

@@ -1,5 +1,5 @@
 """The table of testbeds. To add one, write a module with its stream and its `Testbed`, and name it here."""
 
-from trainability.numerics.testbeds import pmnist, scr
+from . import pmnist, scr
 
 TESTBEDS = {"scr": scr.TESTBED, "pmnist": pmnist.TESTBED}

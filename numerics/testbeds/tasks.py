@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
-from trainability.numerics.engine.network import ExampleTable
-from trainability.numerics.settings import SeededSettings
+from ..engine.network import ExampleTable
+from ..settings import SeededSettings
 
 Location = str | PathLike[str]
 _LABELS: dict[str, Callable[[Any], Any]] = {"mse": np.asarray, "cross_entropy": lambda one_hot: one_hot.argmax(axis=1)}

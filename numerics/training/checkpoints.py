@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.progress import Progress, silent
-from trainability.numerics.quantities import Columns, Floats
+from ..progress import Progress, silent
+from ..quantities import Columns, Floats
 
 if TYPE_CHECKING:
     import torch
 
-    from trainability.numerics.training.remedies.remedy import Remedy
+    from .remedies.remedy import Remedy
 
 State = dict[str, np.ndarray]
 

@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from trainability.numerics.engine.in_numpy.passes import example_losses
-from trainability.numerics.engine.network import Architecture, OptimizerSettings, OptimizerState, join
-from trainability.numerics.engine.routes import Learners, start_learners
-from trainability.numerics.engine.supervision import Supervisor
-from trainability.numerics.progress import Progress, silent
-from trainability.numerics.quantities import Columns
-from trainability.numerics.random_numbers.randomness import Purpose, generator
-from trainability.numerics.testbeds.tasks import TaskData, TaskStream
-from trainability.numerics.training.checkpoints import Checkpoint, Checkpoints, State, TrainedRun
-from trainability.numerics.training.learners.on_engine import EngineTreatments
-from trainability.numerics.training.perceptrons import as_module, as_states, random_layers
-from trainability.numerics.training.remedies.on_weights.weight_decay import WeightDecay
-from trainability.numerics.training.remedies.remedy import Remedy
-from trainability.numerics.training.settings import TrainingSettings
+from ..engine.in_numpy.passes import example_losses
+from ..engine.network import Architecture, OptimizerSettings, OptimizerState, join
+from ..engine.routes import Learners, start_learners
+from ..engine.supervision import Supervisor
+from ..progress import Progress, silent
+from ..quantities import Columns
+from ..random_numbers.randomness import Purpose, generator
+from ..testbeds.tasks import TaskData, TaskStream
+from .checkpoints import Checkpoint, Checkpoints, State, TrainedRun
+from .learners.on_engine import EngineTreatments
+from .perceptrons import as_module, as_states, random_layers
+from .remedies.on_weights.weight_decay import WeightDecay
+from .remedies.remedy import Remedy
+from .settings import TrainingSettings
 
 if TYPE_CHECKING:
     import torch

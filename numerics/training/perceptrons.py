@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.engine.network import Architecture, Layers
-from trainability.numerics.training.checkpoints import Checkpoint, Checkpoints, State
+from ..engine.network import Architecture, Layers
+from .checkpoints import Checkpoint, Checkpoints, State
 
 if TYPE_CHECKING:
     import torch
@@ -45,6 +45,6 @@ def as_vectors(checkpoints: Checkpoints) -> NDArray[np.float32]:
 
 
 def as_module(network: Architecture, checkpoint: Checkpoint) -> "torch.nn.Module":
-    from trainability.numerics.engine.from_torch.modules import build_module
+    from ..engine.from_torch.modules import build_module
 
     return build_module(network, np.concatenate(list(checkpoint.model.values()), axis=None))

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field, PositiveInt
 
-from trainability.numerics.engine.activations import ACTIVATIONS
-from trainability.numerics.engine.network import OptimizerName
-from trainability.numerics.settings import Rate, SeededSettings
+from ..engine.activations import ACTIVATIONS
+from ..engine.network import OptimizerName
+from ..settings import Rate, SeededSettings
 
 if TYPE_CHECKING:
     Activation = str

@@ -10,8 +10,9 @@ from trainability.constructions.families import DEAD
 from trainability.numerics.diagnostics.ranks.entk import entk_matrix
 from trainability.numerics.instances.counterexample import counterexample
 from trainability.numerics.instances.networks import network
-from trainability.paper_checks.audit.recipes import PairRecipe
-from trainability.paper_checks.audit.starts import build_start
+
+from .recipes import PairRecipe
+from .starts import build_start
 
 _SATURATED = 40
 """From here on tanh is ±1 in float64, and its slope is 0."""

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from trainability.numerics.diagnostics.gains.measure import k_step_gain
-from trainability.paper_checks.audit.pairs import Pair
-from trainability.paper_checks.user_metric import Metric, evaluate_metric
+
+from ..user_metric import Metric, evaluate_metric
+from .pairs import Pair
 
 LEAST_GAP = 0.25
 LEAST_RATIO = 1.5

@@ -7,8 +7,9 @@ from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.diagnostics.diagnose import diagnose
 from trainability.numerics.diagnostics.gains.measure import k_step_gain
 from trainability.numerics.diagnostics.table import DIAGNOSTICS, OF_A_CHECKPOINT, Need
-from trainability.paper_checks.audit.recipes import KINDS
-from trainability.paper_checks.user_metric import Metric, declared_settings
+
+from ..user_metric import Metric, declared_settings
+from .recipes import KINDS
 
 BUILT_IN = (*(name for name in OF_A_CHECKPOINT if Need.LEARNING not in DIAGNOSTICS[name].needs), *KINDS)
 

@@ -13,9 +13,10 @@ from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.diagnostics.ranks.entk import entk_matrix
 from trainability.numerics.instances.stalling import stalling_labels
 from trainability.numerics.runtime.threads import one_thread
-from trainability.paper_checks.audit import checkpoint_pairs
-from trainability.paper_checks.audit.recipes import SPACES, PairRecipe
-from trainability.paper_checks.audit.starts import StartingNetwork, build_start, normal
+
+from . import checkpoint_pairs
+from .recipes import SPACES, PairRecipe
+from .starts import StartingNetwork, build_start, normal
 
 
 class LabelledInputs(NamedTuple):

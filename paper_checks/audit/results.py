@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from trainability.numerics import display
 from trainability.numerics.files.folders import require_empty
 from trainability.numerics.quantities import SCOPE_OF_READINESS
-from trainability.paper_checks.audit import storage
-from trainability.paper_checks.audit.witness import Witness
+
+from . import storage
+from .witness import Witness
 
 if TYPE_CHECKING:
     from pandas import DataFrame

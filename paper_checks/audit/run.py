@@ -11,21 +11,15 @@ from trainability.numerics.arguments import one_of, whole_number
 from trainability.numerics.files.folders import require_empty
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.runtime.thread_state import interruptible
-from trainability.paper_checks.audit.judging import (
-    PairScores,
-    decisive,
-    measure_gains,
-    score_carefully,
-    score_once,
-    wrong,
-)
-from trainability.paper_checks.audit.metrics import as_metric
-from trainability.paper_checks.audit.pairs import Pair, build_pair, small_work
-from trainability.paper_checks.audit.recipes import KINDS, SPACES, PairRecipe, catalogue, recipes
-from trainability.paper_checks.audit.results import Audit, AuditVerdict
-from trainability.paper_checks.audit.witness import ROLLOUTS, Witness
-from trainability.paper_checks.search import search
-from trainability.paper_checks.user_metric import Metric, MetricFailure, metric_name
+
+from ..search import search
+from ..user_metric import Metric, MetricFailure, metric_name
+from .judging import PairScores, decisive, measure_gains, score_carefully, score_once, wrong
+from .metrics import as_metric
+from .pairs import Pair, build_pair, small_work
+from .recipes import KINDS, SPACES, PairRecipe, catalogue, recipes
+from .results import Audit, AuditVerdict
+from .witness import ROLLOUTS, Witness
 
 EXAMPLES = 30
 MOST_EXAMPLES = 100_000

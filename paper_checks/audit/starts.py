@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from trainability.numerics.instances.counterexample import counterexample
 from trainability.numerics.instances.networks import network
-from trainability.paper_checks.audit.recipes import PairRecipe
+
+from .recipes import PairRecipe
 
 _DIMENSION, _WIDTH = 2, 4
 _TRAINING_STEPS, _TRAINING_LR = 30, 0.05

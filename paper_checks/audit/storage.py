@@ -14,8 +14,9 @@ from trainability.numerics.files.atomic import write_file
 from trainability.numerics.files.documents import JsonFormat, file_checksum, parse, verify_files, with_checksums
 from trainability.numerics.files.folders import require_empty
 from trainability.numerics.instances.networks import network
-from trainability.paper_checks.audit.pairs import LabelledInputs, Pair
-from trainability.paper_checks.audit.recipes import SPACES
+
+from .pairs import LabelledInputs, Pair
+from .recipes import SPACES
 
 FORMAT = JsonFormat(version=2)
 RECORD, TENSORS, SUMMARY = "witness.json", "witness.safetensors", "audit.json"

@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 from trainability.numerics.arguments import whole_number
 from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.paper_checks.audit import storage
-from trainability.paper_checks.audit.judging import (
+
+from ..user_metric import Metric, MetricFailure, metric_name
+from . import storage
+from .judging import (
     LEAST_STANDARD_ERRORS,
     MeanGain,
     PairScores,
@@ -22,9 +24,8 @@ from trainability.paper_checks.audit.judging import (
     score_carefully,
     wrong,
 )
-from trainability.paper_checks.audit.metrics import as_metric
-from trainability.paper_checks.audit.pairs import Pair, small_work
-from trainability.paper_checks.user_metric import Metric, MetricFailure, metric_name
+from .metrics import as_metric
+from .pairs import Pair, small_work
 
 ROLLOUTS = 256
 

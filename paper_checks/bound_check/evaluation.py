@@ -16,10 +16,11 @@ from trainability.numerics.quantities import Floats
 from trainability.numerics.smooth.problems import LinearProblem
 from trainability.numerics.smooth.runs import batches
 from trainability.numerics.smooth.step import Step
-from trainability.paper_checks.bound_check.enclosures import UNIT, Enclosure
-from trainability.paper_checks.bound_check.letters import Letters, Limit, pick
 from trainability.theory.checker.language.notation import exp, log, matrix_inverse, matrix_root, root
 from trainability.theory.checker.language.terms import NO_AXIS, Term
+
+from .enclosures import UNIT, Enclosure
+from .letters import Letters, Limit, pick
 
 FUNCTIONS: dict[str, Callable[[Enclosure], Enclosure]] = {
     root.name: lambda x: x.increasing(lambda value: np.sqrt(np.maximum(value, 0))),

@@ -10,7 +10,8 @@ import numpy as np
 from hypothesis.errors import UnsatisfiedAssumption
 
 from trainability.numerics.smooth.step import Step
-from trainability.paper_checks.bound_check.results import USUAL_ARGUMENTS, BoundCase, listed
+
+from .results import USUAL_ARGUMENTS, BoundCase, listed
 
 _IMPLIED: dict[str, dict[str, Any]] = {
     "horizon": {"horizon": (1, 2, 3, 4)},

@@ -11,15 +11,16 @@ from trainability.numerics.progress import Progress, silent
 from trainability.numerics.smooth.bounds import NAMED_BOUNDS
 from trainability.numerics.smooth.step import Step
 from trainability.numerics.smooth.step_strategies import sgd_steps
-from trainability.paper_checks.bound_check.functions import FunctionBound
-from trainability.paper_checks.bound_check.results import BoundCase, BoundCheck
-from trainability.paper_checks.bound_check.statements import StatementBound
-from trainability.paper_checks.search import search
-from trainability.paper_checks.user_code import load_object, result_of
 from trainability.theory.checker.language.terms import Term
 from trainability.theory.checker.proofs import Statement
 from trainability.theory.search.answers import Answer
 from trainability.theory.vocabulary.proposition import Proposition
+
+from ..search import search
+from ..user_code import load_object, result_of
+from .functions import FunctionBound
+from .results import BoundCase, BoundCheck
+from .statements import StatementBound
 
 Bound = Callable[..., float | None] | Proposition | Answer | Statement | Term | str
 

@@ -10,13 +10,14 @@ import numpy as np
 from trainability.numerics.quantities import Floats
 from trainability.numerics.smooth.step import Step
 from trainability.numerics.smooth.step_strategies import MOST_BATCHES, problems_for
-from trainability.paper_checks.bound_check.enclosures import Enclosure
-from trainability.paper_checks.bound_check.evaluation import FUNCTIONS, OF_THE_LOSS, StepValues, is_outcome
-from trainability.paper_checks.bound_check.functions import varying
-from trainability.paper_checks.bound_check.letters import Letters
-from trainability.paper_checks.bound_check.results import StatementCase
 from trainability.theory.checker.language.printing import written
 from trainability.theory.checker.language.terms import Term, as_term
+
+from .enclosures import Enclosure
+from .evaluation import FUNCTIONS, OF_THE_LOSS, StepValues, is_outcome
+from .functions import varying
+from .letters import Letters
+from .results import StatementCase
 
 _PROPERTIES = ("smooth", "below", "definite")
 _UNCLEAR = 1e-6

@@ -3,9 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from trainability.paper_checks.ledger.claims import Claim
-from trainability.paper_checks.ledger.results import ClaimResult, Evidence, Grade, NamedFact
-from trainability.paper_checks.ledger.support import Support
 from trainability.theory.checker.facts import BUILT_IN, FACTS
 from trainability.theory.checker.language.printing import written
 from trainability.theory.checker.language.terms import Rejected, Term
@@ -16,6 +13,10 @@ from trainability.theory.checker.reading.writeup import write_up
 from trainability.theory.checker.rules import check
 from trainability.theory.evaluation import Evaluator, Example, Mismatch
 from trainability.theory.witnesses import untried_assumption
+
+from .claims import Claim
+from .results import ClaimResult, Evidence, Grade, NamedFact
+from .support import Support
 
 
 def judge(claim: Claim, support: Support) -> ClaimResult:

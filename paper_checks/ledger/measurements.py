@@ -18,7 +18,8 @@ from trainability.numerics.runtime.threads import one_thread
 from trainability.numerics.spectra import effective_rank
 from trainability.numerics.testbeds.mnist.files import read_images
 from trainability.numerics.testbeds.mnist.source import SAMPLE
-from trainability.paper_checks.ledger.results import Evidence
+
+from .results import Evidence
 
 STEP_SIZE, NO_GAIN = 0.1, 1e-12
 """`balanced` is an unstable saddle and 2/n rounds, so larger steps would amplify the rounding into an escape."""

@@ -4,9 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from trainability.paper_checks.ledger.judge import facts_used
-from trainability.paper_checks.ledger.results import ClaimResult, Evidence, Grade
-from trainability.paper_checks.user_code import load_object, result_of
 from trainability.theory.checker.proofs import Theorem
 from trainability.theory.checker.reading.contents import sources
 from trainability.theory.checker.reading.legibility import require_legible
@@ -14,6 +11,10 @@ from trainability.theory.checker.reading.writeup import write_up
 from trainability.theory.checker.rules import check
 from trainability.theory.search.answers import Answer, prove
 from trainability.theory.vocabulary.proposition import Proposition
+
+from ..user_code import load_object, result_of
+from .judge import facts_used
+from .results import ClaimResult, Evidence, Grade
 
 _GRADES: dict[bool | None, Grade] = {True: "proved", False: "refuted", None: "unproved"}
 

@@ -7,15 +7,16 @@ from typing import Any
 
 from trainability.numerics.arguments import one_of
 from trainability.numerics.progress import Progress, silent
-from trainability.paper_checks.ledger.claims import CLAIMS
-from trainability.paper_checks.ledger.judge import judge
-from trainability.paper_checks.ledger.results import ClaimResult, Claims, Evidence
-from trainability.paper_checks.ledger.support import SUPPORT
-from trainability.paper_checks.ledger.user_claims import judge_users, load_claim
-from trainability.paper_checks.report.destination import checked_destination
 from trainability.theory.checker.language.terms import Term
 from trainability.theory.search.answers import Answer
 from trainability.theory.vocabulary.proposition import Proposition
+
+from ..report.destination import checked_destination
+from .claims import CLAIMS
+from .judge import judge
+from .results import ClaimResult, Claims, Evidence
+from .support import SUPPORT
+from .user_claims import judge_users, load_claim
 
 Given = str | Proposition | Answer
 _HOLDS = {"reproduced": True, "not reproduced": False, "inconclusive": None}
@@ -57,7 +58,7 @@ def verify(
         with _ONE_AT_A_TIME:
             checked.append(empirical.get(name) or judge(CLAIMS[name], SUPPORT[name]()))
     if page:
-        from trainability.paper_checks.ledger.page.verify_page import write_verify_page
+        from .page.verify_page import write_verify_page
 
         write_verify_page(page, checked, None, results)
     return checked
@@ -74,7 +75,7 @@ def _listed(given: object) -> Iterable[object]:
 
 
 def empirical_results(folder: str | PathLike[str]) -> list[ClaimResult]:
-    from trainability.paper_checks.study.reporting.claims import empirical_claims
+    from ..study.reporting.claims import empirical_claims
 
     return [
         ClaimResult(

@@ -9,7 +9,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from trainability.numerics.files.atomic import write_file
-from trainability.paper_checks.report.destination import SIGNATURE, checked_destination
+
+from .destination import SIGNATURE, checked_destination
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,15 @@ from typing import Any
 
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.testbeds.tasks import Location
-from trainability.paper_checks.study.driver import Metrics, run_study
-from trainability.paper_checks.study.execution.experiment import new_experiment, remedies_of
-from trainability.paper_checks.study.execution.setup import engine_setup, open_stream
-from trainability.paper_checks.study.execution.stored_runs import StoredRuns
-from trainability.paper_checks.study.reporting.results import Results
-from trainability.paper_checks.study.scheduling.job_runner import JobRunner
-from trainability.paper_checks.study.settings.presets import choose_settings, given_settings
-from trainability.paper_checks.study.storage.folder import Folder
+
+from .driver import Metrics, run_study
+from .execution.experiment import new_experiment, remedies_of
+from .execution.setup import engine_setup, open_stream
+from .execution.stored_runs import StoredRuns
+from .reporting.results import Results
+from .scheduling.job_runner import JobRunner
+from .settings.presets import choose_settings, given_settings
+from .storage.folder import Folder
 
 
 def bench(

@@ -6,25 +6,25 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from trainability.paper_checks.study.execution.experiment import check_can_resume
-from trainability.paper_checks.study.execution.jobs import MissingWork
-from trainability.paper_checks.study.execution.setup import Setup
-from trainability.paper_checks.study.execution.stored_runs import StoredRuns
-from trainability.paper_checks.study.reporting.outputs import write_outputs
-from trainability.paper_checks.study.reporting.results import Results, load_results
-from trainability.paper_checks.study.reporting.tables import failure_note
-from trainability.paper_checks.study.scheduling.job_runner import MAIN, TUNING, JobRunner
-from trainability.paper_checks.study.scoring.summary import summarise
-from trainability.paper_checks.study.scoring.tuning import trials_of
-from trainability.paper_checks.study.settings.flat import Settings
-from trainability.paper_checks.study.storage.arrays import gather
-from trainability.paper_checks.study.storage.folder import Folder
-from trainability.paper_checks.study.storage.format_1 import upgrade
-from trainability.paper_checks.study.storage.metric_values import finished_metrics
-from trainability.paper_checks.study.storage.records import Experiment
+from .execution.experiment import check_can_resume
+from .execution.jobs import MissingWork
+from .execution.setup import Setup
+from .execution.stored_runs import StoredRuns
+from .reporting.outputs import write_outputs
+from .reporting.results import Results, load_results
+from .reporting.tables import failure_note
+from .scheduling.job_runner import MAIN, TUNING, JobRunner
+from .scoring.summary import summarise
+from .scoring.tuning import trials_of
+from .settings.flat import Settings
+from .storage.arrays import gather
+from .storage.folder import Folder
+from .storage.format_1 import upgrade
+from .storage.metric_values import finished_metrics
+from .storage.records import Experiment
 
 if TYPE_CHECKING:
-    from trainability.paper_checks.study.user_code.metrics import UserMetric
+    from .user_code.metrics import UserMetric
 
 Metrics: TypeAlias = Callable[..., Any] | Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]] | None
 
@@ -68,7 +68,7 @@ def run_study(
         chosen = {label: [each.chosen for each in tried].index(True) for label, tried in trials.items()}
         run(MAIN, partial(work.jobs, chosen=chosen))
         for metric in own_metrics:
-            from trainability.paper_checks.study.execution.metric_jobs import MetricWork
+            from .execution.metric_jobs import MetricWork
 
             MetricWork(folder, setup, metric).run(runner)
         study = gather(folder, held.settings, setup.loss_name)
@@ -91,6 +91,6 @@ def _user_metrics(metrics: Metrics, settings: Settings) -> "list[UserMetric]":
     if not settings.held_out_tasks:
         raise ValueError("a metric is measured on held-out tasks, and this study has none")
     # Only a user's metric needs torch, which is slow to import.
-    from trainability.paper_checks.study.user_code.metrics import user_metrics
+    from .user_code.metrics import user_metrics
 
     return user_metrics(metrics, settings.steps)

@@ -15,20 +15,21 @@ from trainability.numerics.progress import Progress, silent
 from trainability.numerics.testbeds.tasks import Location
 from trainability.numerics.training.any_model.own_code import OwnCode
 from trainability.numerics.training.any_model.saved import checksums, saved_runs
-from trainability.paper_checks.study.driver import Metrics, run_study
-from trainability.paper_checks.study.execution.experiment import new_experiment, remedies_of
-from trainability.paper_checks.study.execution.own_setup import own_setup
-from trainability.paper_checks.study.execution.setup import require_job_fits
-from trainability.paper_checks.study.execution.stored_runs import StoredRuns
-from trainability.paper_checks.study.reporting.results import Results
-from trainability.paper_checks.study.scheduling.job_runner import JobRunner
-from trainability.paper_checks.study.settings.flat import OWN
-from trainability.paper_checks.study.settings.own import fitted_to_held_out, own_settings
-from trainability.paper_checks.study.settings.presets import given_settings
-from trainability.paper_checks.study.storage.folder import Folder
-from trainability.paper_checks.study.storage.records import OwnRecord, TrainedBy
-from trainability.paper_checks.study.user_code.fingerprint import Fingerprint
-from trainability.paper_checks.study.user_code.survey import survey
+
+from .driver import Metrics, run_study
+from .execution.experiment import new_experiment, remedies_of
+from .execution.own_setup import own_setup
+from .execution.setup import require_job_fits
+from .execution.stored_runs import StoredRuns
+from .reporting.results import Results
+from .scheduling.job_runner import JobRunner
+from .settings.flat import OWN
+from .settings.own import fitted_to_held_out, own_settings
+from .settings.presets import given_settings
+from .storage.folder import Folder
+from .storage.records import OwnRecord, TrainedBy
+from .user_code.fingerprint import Fingerprint
+from .user_code.survey import survey
 
 _NAMED_OPTIMIZERS = {torch.optim.Adam: "adam", torch.optim.SGD: "sgd"}
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from threadpoolctl import threadpool_limits
 
-from trainability.paper_checks.study.scoring.paper import BASELINES
-from trainability.paper_checks.study.scoring.ranking import Scores, run_accuracies, scores
-from trainability.paper_checks.study.settings.presets import settings_of
-from trainability.paper_checks.study.storage.arrays import stacked
+from .scoring.paper import BASELINES
+from .scoring.ranking import Scores, run_accuracies, scores
+from .settings.presets import settings_of
+from .storage.arrays import stacked
 
 _SIZES = {"runs": 4, "train_tasks": 200, "checkpoint_every": 10, "held_out_tasks": 4, "rollouts": 32}
 
@@ -21,7 +21,7 @@ class SmallRun:
 
 def small_scr_run(seed: int = 0) -> SmallRun:
     """Train, measure and score in this process, and keep nothing."""
-    from trainability.paper_checks.study.execution.setup import engine_setup, open_stream
+    from .execution.setup import engine_setup, open_stream
 
     settings = settings_of("scr", "quick", _SIZES | {"seed": seed, "subsample_sizes": (), "measure": "ranks"})
     setup = engine_setup(settings, open_stream(settings))

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from enum import IntEnum
 
-from trainability.theory.checker.language.terms import RELATIONS, Term, require
+from .language.terms import RELATIONS, Term, require
 
 
 class Sign(IntEnum):

@@ -9,9 +9,9 @@ finite one. That needs the three things which `require_any_distribution` checks.
 import math
 from collections.abc import Collection, Iterable
 
-from trainability.theory.checker.facts import FACT_NAMES
-from trainability.theory.checker.language.terms import Term, is_size, require
-from trainability.theory.checker.proofs import Statement
+from .facts import FACT_NAMES
+from .language.terms import Term, is_size, require
+from .proofs import Statement
 
 
 def require_any_distribution(statement: Statement, shown: Collection[Term]) -> None:

@@ -10,9 +10,9 @@ from functools import cache
 from sympy import QQ
 from sympy.polys.rings import PolyElement, ring
 
-from trainability.theory.checker.deadline import in_time
-from trainability.theory.checker.language.terms import NO_AXIS, RELATIONS, SCALAR, Term
-from trainability.theory.checker.polynomials import (
+from .deadline import in_time
+from .language.terms import NO_AXIS, RELATIONS, SCALAR, Term
+from .polynomials import (
     Atom,
     Polynomial,
     add,

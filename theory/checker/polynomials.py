@@ -11,8 +11,8 @@ from functools import cache, reduce
 from itertools import count, permutations, product
 from typing import Any, TypeAlias
 
-from trainability.theory.checker.deadline import in_time
-from trainability.theory.checker.language.caching import interned, remembered
+from .deadline import in_time
+from .language.caching import interned, remembered
 
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Rational: TypeAlias = int | Fraction

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, get_origin
 
-from trainability.theory.checker.language.substitution import substitute
-from trainability.theory.checker.language.terms import Term
+from .language.substitution import substitute
+from .language.terms import Term
 
 
 class _Fixed:

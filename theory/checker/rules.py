@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache, reduce
 
-from trainability.theory.checker.certificates import ASSERTED, Sign, sign
-from trainability.theory.checker.distributions import require_any_distribution
-from trainability.theory.checker.expansion import is_zero
-from trainability.theory.checker.facts import FACT_NAMES
-from trainability.theory.checker.language.substitution import rewrite, substitute
-from trainability.theory.checker.language.terms import RELATIONS, SCALAR, Rejected, Term, as_term, make, require
-from trainability.theory.checker.proofs import (
+from .certificates import ASSERTED, Sign, sign
+from .distributions import require_any_distribution
+from .expansion import is_zero
+from .facts import FACT_NAMES
+from .language.substitution import rewrite, substitute
+from .language.terms import RELATIONS, SCALAR, Rejected, Term, as_term, make, require
+from .proofs import (
     Algebra,
     Application,
     Cases,
@@ -21,7 +21,7 @@ from trainability.theory.checker.proofs import (
     ProofStep,
     Theorem,
 )
-from trainability.theory.checker.second_opinion import confirm
+from .second_opinion import confirm
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,14 @@ from threading import Timer
 
 import z3
 
-from trainability.theory.checker.certificates import ASSERTED, Sign, sign
-from trainability.theory.checker.deadline import seconds_left
-from trainability.theory.checker.expansion import expand
-from trainability.theory.checker.language.notation import scalars
-from trainability.theory.checker.language.substitution import rewrite
-from trainability.theory.checker.language.terms import RELATIONS, SCALAR, Term, make, require
-from trainability.theory.checker.polynomials import Atom, Polynomial, Rational
-from trainability.theory.checker.proofs import Algebra
+from .certificates import ASSERTED, Sign, sign
+from .deadline import seconds_left
+from .expansion import expand
+from .language.notation import scalars
+from .language.substitution import rewrite
+from .language.terms import RELATIONS, SCALAR, Term, make, require
+from .polynomials import Atom, Polynomial, Rational
+from .proofs import Algebra
 
 EFFORT = 20_000_000
 """In z3's own units of work, so that the answer does not depend on the machine's speed."""

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from numbers import Real
 
-from trainability.theory.checker.language.terms import Term
-from trainability.theory.checker.proofs import Theorem
-from trainability.theory.search.objects.found import Assignment
-from trainability.theory.vocabulary.proposition import Proposition, Relations
+from ..checker.language.terms import Term
+from ..checker.proofs import Theorem
+from ..vocabulary.proposition import Proposition, Relations
+from .objects.found import Assignment
 
 TIME_LIMIT = 20.0
 
@@ -33,8 +33,8 @@ class Answer:
     @property
     def latex(self) -> str:
         """The theorem and its proof, for a paper that uses amsmath, amssymb and amsthm."""
-        from trainability.theory.checker.reading.writeup import write_up
-        from trainability.theory.latex import latex_of
+        from ..checker.reading.writeup import write_up
+        from ..latex import latex_of
 
         if not self.holds or self.theorem is None:
             raise ValueError(f"there is no theorem to write. {self.reason}")
@@ -65,7 +65,7 @@ def prove(
     if isinstance(time_limit, bool) or not isinstance(time_limit, Real) or not 0 < time_limit <= 10**6:
         raise ValueError(f"time_limit must be a positive number of seconds, at most a million; got {time_limit!r}")
     # The solvers take longer to import than the rest of the language.
-    from trainability.theory.search.inquiry import Inquiry
+    from .inquiry import Inquiry
 
     try:
         if not isinstance(conclusion, Proposition):

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from trainability.theory.checker.language.terms import Rejected, Term
-from trainability.theory.checker.proofs import Gathering, ProofStep, Statement, Theorem
-from trainability.theory.checker.reading.legibility import require_legible
-from trainability.theory.checker.rules import check
-from trainability.theory.search.certificates.words import summable, walk
-from trainability.theory.search.derivation import Derivation
+from ..checker.language.terms import Rejected, Term
+from ..checker.proofs import Gathering, ProofStep, Statement, Theorem
+from ..checker.reading.legibility import require_legible
+from ..checker.rules import check
+from .certificates.words import summable, walk
+from .derivation import Derivation
 
 
 def checked_theorem(derivation: Derivation, statement: Statement, lines: Sequence[Term]) -> Theorem:

@@ -2,25 +2,14 @@
 
 from collections.abc import Sequence
 
-from trainability.theory.checker.facts import elementary, order, smoothness
-from trainability.theory.checker.language.notation import (
-    equal,
-    every,
-    matrix_inverse,
-    matrix_root,
-    n,
-    ones,
-    p,
-    root,
-    squared_norm,
-    x,
-)
-from trainability.theory.checker.language.substitution import substitute
-from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Term, as_term
-from trainability.theory.search.certificates.finding import ABSURD, BY_PRODUCTS, CHEAP, QUICK, Attempt
-from trainability.theory.search.certificates.words import factors_of, universal, unused_names, walk, words_in
-from trainability.theory.search.derivation import Attempts, Derivation
-from trainability.theory.search.instances import Instances, arguments_of, asserts
+from ..checker.facts import elementary, order, smoothness
+from ..checker.language.notation import equal, every, matrix_inverse, matrix_root, n, ones, p, root, squared_norm, x
+from ..checker.language.substitution import substitute
+from ..checker.language.terms import NO_AXIS, SCALAR, Term, as_term
+from .certificates.finding import ABSURD, BY_PRODUCTS, CHEAP, QUICK, Attempt
+from .certificates.words import factors_of, universal, unused_names, walk, words_in
+from .derivation import Attempts, Derivation
+from .instances import Instances, arguments_of, asserts
 
 _WITH_MULTIPLIER = tuple(Attempt(3, multiplier=each) for each in ("none", "positive", "any"))
 

@@ -6,19 +6,19 @@ from copy import copy
 from functools import reduce
 from math import inf
 
-from trainability.theory.checker.certificates import ASSERTED, Sign, sign
-from trainability.theory.checker.deadline import OutOfTime, seconds_left, within
-from trainability.theory.checker.expansion import is_zero
-from trainability.theory.checker.facts.elementary import ANTISYMMETRY
-from trainability.theory.checker.language.notation import equal, x, zero_like
-from trainability.theory.checker.language.substitution import rewrite, substitute
-from trainability.theory.checker.language.terms import RELATIONS, SCALAR, Rejected, Term, as_term, make
-from trainability.theory.checker.proofs import Algebra, Application, Cases, Instantiation, ProofStep, Statement
-from trainability.theory.checker.rules import Context
-from trainability.theory.search.certificates.finding import ABSURD, CHEAP, QUICK, Attempt, Finder, Found
-from trainability.theory.search.certificates.variables import Centre, Variables
-from trainability.theory.search.certificates.words import walk
-from trainability.theory.search.certificates.writing import spelled_out
+from ..checker.certificates import ASSERTED, Sign, sign
+from ..checker.deadline import OutOfTime, seconds_left, within
+from ..checker.expansion import is_zero
+from ..checker.facts.elementary import ANTISYMMETRY
+from ..checker.language.notation import equal, x, zero_like
+from ..checker.language.substitution import rewrite, substitute
+from ..checker.language.terms import RELATIONS, SCALAR, Rejected, Term, as_term, make
+from ..checker.proofs import Algebra, Application, Cases, Instantiation, ProofStep, Statement
+from ..checker.rules import Context
+from .certificates.finding import ABSURD, CHEAP, QUICK, Attempt, Finder, Found
+from .certificates.variables import Centre, Variables
+from .certificates.words import walk
+from .certificates.writing import spelled_out
 
 Attempts = Sequence[Attempt]
 _DEEPEST_CASE = 3

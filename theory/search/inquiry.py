@@ -6,21 +6,21 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-from trainability.theory.checker.deadline import OutOfTime, seconds_left, within
-from trainability.theory.checker.language.printing import is_property, written
-from trainability.theory.checker.language.substitution import Symbol
-from trainability.theory.checker.language.terms import SCALAR, Rejected, Term
-from trainability.theory.checker.proofs import Statement, Theorem
-from trainability.theory.checker.reading.legibility import require_legible
-from trainability.theory.search.answers import Answer
-from trainability.theory.search.certificates.finding import ABSURD, CENTRED, QUICK, THOROUGH
-from trainability.theory.search.certificates.words import walk
-from trainability.theory.search.certificates.writing import spelled_out
-from trainability.theory.search.checking import checked_theorem
-from trainability.theory.search.consequences import Prover
-from trainability.theory.search.derivation import Attempts
-from trainability.theory.search.objects.searching import ObjectSearch, RealObject
-from trainability.theory.vocabulary.proposition import Proposition
+from ..checker.deadline import OutOfTime, seconds_left, within
+from ..checker.language.printing import is_property, written
+from ..checker.language.substitution import Symbol
+from ..checker.language.terms import SCALAR, Rejected, Term
+from ..checker.proofs import Statement, Theorem
+from ..checker.reading.legibility import require_legible
+from ..vocabulary.proposition import Proposition
+from .answers import Answer
+from .certificates.finding import ABSURD, CENTRED, QUICK, THOROUGH
+from .certificates.words import walk
+from .certificates.writing import spelled_out
+from .checking import checked_theorem
+from .consequences import Prover
+from .derivation import Attempts
+from .objects.searching import ObjectSearch, RealObject
 
 _HIGHEST_DEGREE, _LONGEST_NUMBER, _LARGEST_SIZE = 1000, 100, 1000
 

@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from itertools import islice, product
 
-from trainability.theory.checker.facts import smoothness
-from trainability.theory.checker.language.notation import (
-    zero_like,
-)
-from trainability.theory.checker.language.terms import SCALAR, Rejected, Term, as_term
-from trainability.theory.search.certificates.finding import QUICK
-from trainability.theory.search.certificates.forms import is_quadratic_form
-from trainability.theory.search.certificates.words import ordered, universal, walk, words_in
-from trainability.theory.search.derivation import Attempts, Derivation
+from ..checker.facts import smoothness
+from ..checker.language.notation import zero_like
+from ..checker.language.terms import SCALAR, Rejected, Term, as_term
+from .certificates.finding import QUICK
+from .certificates.forms import is_quadratic_form
+from .certificates.words import ordered, universal, walk, words_in
+from .derivation import Attempts, Derivation
 
 _MOST_INSTANCES = 36
 

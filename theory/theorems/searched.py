@@ -2,13 +2,13 @@
 
 from functools import cache
 
-from trainability.theory.checker.language.printing import written
-from trainability.theory.checker.language.terms import require
-from trainability.theory.checker.proofs import Statement, Theorem
-from trainability.theory.search.certificates.finding import QUICK
-from trainability.theory.search.checking import checked_theorem
-from trainability.theory.search.consequences import Prover
-from trainability.theory.vocabulary.proposition import Proposition
+from ..checker.language.printing import written
+from ..checker.language.terms import require
+from ..checker.proofs import Statement, Theorem
+from ..search.certificates.finding import QUICK
+from ..search.checking import checked_theorem
+from ..search.consequences import Prover
+from ..vocabulary.proposition import Proposition
 
 
 @cache

@@ -5,9 +5,9 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import count
 from typing import Any
 
-from trainability.theory.checker.language import notation
-from trainability.theory.checker.language.substitution import Symbol
-from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Shape, Term, as_term, is_size
+from ..checker.language import notation
+from ..checker.language.substitution import Symbol
+from ..checker.language.terms import NO_AXIS, SCALAR, Shape, Term, as_term, is_size
 
 
 def sizes(names: str) -> Any:

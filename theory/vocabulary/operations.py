@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trainability.theory.checker.facts import order, smoothness
-from trainability.theory.checker.language import calculus, notation, substitution
-from trainability.theory.checker.language.substitution import Definition, Symbol
-from trainability.theory.checker.language.terms import NO_AXIS, RELATIONS, SCALAR, Operand, Term, as_term, make, require
-from trainability.theory.vocabulary.letters import checked_name, checked_size, primed
+from ..checker.facts import order, smoothness
+from ..checker.language import calculus, notation, substitution
+from ..checker.language.substitution import Definition, Symbol
+from ..checker.language.terms import NO_AXIS, RELATIONS, SCALAR, Operand, Term, as_term, make, require
+from .letters import checked_name, checked_size, primed
 
 
 def equal(left: Operand, right: Operand) -> Term:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from trainability.theory.checker.language.notation import every
-from trainability.theory.checker.language.printing import written
-from trainability.theory.checker.language.substitution import substitute
-from trainability.theory.checker.language.terms import Term
-from trainability.theory.checker.proofs import Statement
-from trainability.theory.vocabulary.letters import primed
-from trainability.theory.vocabulary.operations import checked_relation
+from ..checker.language.notation import every
+from ..checker.language.printing import written
+from ..checker.language.substitution import substitute
+from ..checker.language.terms import Term
+from ..checker.proofs import Statement
+from .letters import primed
+from .operations import checked_relation
 
 Relations = Term | Iterable[Term]
 

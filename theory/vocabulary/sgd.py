@@ -1,12 +1,12 @@
 """The letters and quantities of one step of SGD, as the ledger's bounds use them."""
 
-from trainability.theory.checker.facts.probability import batch
-from trainability.theory.checker.facts.smoothness import beta, theta
-from trainability.theory.checker.language.notation import eta, p
-from trainability.theory.checker.language.substitution import Definition
-from trainability.theory.checker.language.terms import Term
-from trainability.theory.vocabulary.letters import matrices, scalars, vectors
-from trainability.theory.vocabulary.operations import equal, expectation, gradient, loss, squared_norm
+from ..checker.facts.probability import batch
+from ..checker.facts.smoothness import beta, theta
+from ..checker.language.notation import eta, p
+from ..checker.language.substitution import Definition
+from ..checker.language.terms import Term
+from .letters import matrices, scalars, vectors
+from .operations import equal, expectation, gradient, loss, squared_norm
 
 __all__ = [
     "alpha",

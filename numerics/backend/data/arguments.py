@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from trainability.numerics.backend.data.batch import LABEL_KEYS, Splitter
-from trainability.numerics.backend.tensors import is_graph
+from ..tensors import is_graph
+from .batch import LABEL_KEYS, Splitter
 
 
 class Arguments:

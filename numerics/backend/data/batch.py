@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from trainability.numerics.backend.tensors import is_graph, leaves, map_tensors
+from ..tensors import is_graph, leaves, map_tensors
 
 LABEL_KEYS = ("labels", "label", "targets", "target", "y")
 

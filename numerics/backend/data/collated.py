@@ -10,10 +10,10 @@ import cloudpickle
 import numpy as np
 import torch
 
-from trainability.numerics.backend.data.batch import Batch, Splitter
-from trainability.numerics.backend.data.stacked import require_stream_fits
-from trainability.numerics.backend.tensors import map_tensors, nbytes, tensors
-from trainability.numerics.random_numbers.batches import Rows
+from ...random_numbers.batches import Rows
+from ..tensors import map_tensors, nbytes, tensors
+from .batch import Batch, Splitter
+from .stacked import require_stream_fits
 
 MOST_CACHED_BYTES = 2**28
 

@@ -11,11 +11,11 @@ import numpy as np
 from torch import Tensor
 from torch.utils import data as torch_data
 
-from trainability.numerics.backend.data.batch import Batch, Splitter
-from trainability.numerics.backend.data.collated import MOST_CACHED_BYTES, Collated, SpooledItems
-from trainability.numerics.backend.data.stacked import Indexed, InMemory, Spooled, copied
-from trainability.numerics.backend.tensors import is_graph, leaves, nbytes
-from trainability.numerics.random_numbers.batches import Rows
+from ...random_numbers.batches import Rows
+from ..tensors import is_graph, leaves, nbytes
+from .batch import Batch, Splitter
+from .collated import MOST_CACHED_BYTES, Collated, SpooledItems
+from .stacked import Indexed, InMemory, Spooled, copied
 
 
 class Examples(Protocol):

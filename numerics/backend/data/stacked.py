@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.data.batch import Batch, Splitter, as_tensor
-from trainability.numerics.backend.tensors import leaves, map_leaves, nbytes, tensors, with_tensors
-from trainability.numerics.random_numbers.batches import Rows
+from ...random_numbers.batches import Rows
+from ..tensors import leaves, map_leaves, nbytes, tensors, with_tensors
+from .batch import Batch, Splitter, as_tensor
 
 MOST_STREAMED_BYTES = 2**34
 MOST_STREAMED_EXAMPLES = 10**8

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.model.functional import Weights
-from trainability.numerics.backend.model.hooks import GradientHooks
-from trainability.numerics.random_numbers.seeding import intercepting
+from ...random_numbers.seeding import intercepting
+from ..model.functional import Weights
+from ..model.hooks import GradientHooks
 
 
 @torch.no_grad()

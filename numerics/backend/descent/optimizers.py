@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, optim
 
-from trainability.numerics.backend.descent.applying import accumulate, descend
-from trainability.numerics.backend.descent.optimizer_state import clear, fuse, moments_of, paced
-from trainability.numerics.backend.model.copying.copier import Copier, State
-from trainability.numerics.backend.model.functional import FunctionalModel, Weights
-from trainability.numerics.backend.model.hooks import GradientHooks, has_step_hooks, wrap_step_hooks
-from trainability.numerics.random_numbers.seeding import intercepting, self_intercepting
+from ...random_numbers.seeding import intercepting, self_intercepting
+from ..model.copying.copier import Copier, State
+from ..model.functional import FunctionalModel, Weights
+from ..model.hooks import GradientHooks, has_step_hooks, wrap_step_hooks
+from .applying import accumulate, descend
+from .optimizer_state import clear, fuse, moments_of, paced
 
 DEFAULT_LR = 1e-3
 OptimizerLike = optim.Optimizer | Callable[..., optim.Optimizer]

@@ -11,25 +11,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trainability.numerics.backend.autograd_graph import gradient
-from trainability.numerics.backend.data.batch import Batch
-from trainability.numerics.backend.data.collated import Collated
-from trainability.numerics.backend.descent.optimizers import UpdateRule
-from trainability.numerics.backend.losses.masses import require_mass
-from trainability.numerics.backend.mapping import mapped_outputs
-from trainability.numerics.backend.model.functional import Weights
-from trainability.numerics.backend.task import ROUNDING, SIGNED, Task
-from trainability.numerics.backend.tensors import (
-    agree,
-    all_finite,
-    concatenated,
-    form,
-    map_tensors,
-    select_rows,
-)
-from trainability.numerics.backend.vmap_rules.batching import Batching, Branches
-from trainability.numerics.progress import Progress
-from trainability.numerics.random_numbers.batches import Rows
+from ...progress import Progress
+from ...random_numbers.batches import Rows
+from ..autograd_graph import gradient
+from ..data.batch import Batch
+from ..data.collated import Collated
+from ..losses.masses import require_mass
+from ..mapping import mapped_outputs
+from ..model.functional import Weights
+from ..task import ROUNDING, SIGNED, Task
+from ..tensors import agree, all_finite, concatenated, form, map_tensors, select_rows
+from ..vmap_rules.batching import Batching, Branches
+from .optimizers import UpdateRule
 
 LEAST_STACK = 3
 """Fewer rollouts than this run faster one by one."""

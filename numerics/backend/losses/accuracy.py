@@ -4,11 +4,11 @@ from typing import Any
 
 from torch import Tensor
 
-from trainability.numerics.backend.losses.classification import Classification
-from trainability.numerics.backend.losses.custom import BinaryCrossEntropy
-from trainability.numerics.backend.losses.labels import IGNORED
-from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.numerics.backend.losses.objective import Objective
+from .classification import Classification
+from .custom import BinaryCrossEntropy
+from .labels import IGNORED
+from .named import NamedLoss
+from .objective import Objective
 
 
 def hits(objective: Objective, outputs: Any, labels: Any, read: list[Tensor]) -> Tensor | None:

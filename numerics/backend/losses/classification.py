@@ -5,11 +5,11 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainability.numerics.backend.losses.labels import IGNORED, BinaryCoding, class_axis, class_labels
-from trainability.numerics.backend.losses.masses import entries, row_sums
-from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.numerics.backend.losses.objective import Objective, single
-from trainability.numerics.backend.tensors import widen
+from ..tensors import widen
+from .labels import IGNORED, BinaryCoding, class_axis, class_labels
+from .masses import entries, row_sums
+from .named import NamedLoss
+from .objective import Objective, single
 
 MOST_WIDENED_CLASSES = 4096
 """Over more classes, as in a vocabulary, a softmax in float64 would cost as much as the model."""

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from trainability.numerics.backend.losses.labels import BinaryCoding
-from trainability.numerics.backend.losses.masses import Masses, rows
-from trainability.numerics.backend.losses.named import differ_by_unit_axes, shaped_like
-from trainability.numerics.backend.losses.objective import Objective, prediction, single
-from trainability.numerics.backend.tensors import map_tensors, tensors, widen
+from ..tensors import map_tensors, tensors, widen
+from .labels import BinaryCoding
+from .masses import Masses, rows
+from .named import differ_by_unit_axes, shaped_like
+from .objective import Objective, prediction, single
 
 Reshape = Callable[[Tensor, Tensor], Tensor]
 

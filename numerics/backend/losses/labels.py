@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.losses.named import differ_by_unit_axes
+from .named import differ_by_unit_axes
 
 IGNORED = -100
 

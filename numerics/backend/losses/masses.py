@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.losses.labels import IGNORED
-from trainability.numerics.backend.tensors import tensors, widen
+from ..tensors import tensors, widen
+from .labels import IGNORED
 
 Masses = Callable[[Any], Tensor]
 MOST_LABEL_TENSORS = 4

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trainability.numerics.arguments import one_of
+from ...arguments import one_of
 
 
 class NamedLoss(StrEnum):

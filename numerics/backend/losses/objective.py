@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.losses.labels import BinaryCoding
-from trainability.numerics.backend.losses.masses import entries
-from trainability.numerics.backend.losses.named import NamedLoss, shaped_like
-from trainability.numerics.backend.tensors import tensors, widen
+from ..tensors import tensors, widen
+from .labels import BinaryCoding
+from .masses import entries
+from .named import NamedLoss, shaped_like
 
 OUTPUT_KEYS = ("logits", "logit", "prediction", "predictions", "pred", "output", "outputs", "out")
 

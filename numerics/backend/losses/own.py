@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.losses.classification import Classification
-from trainability.numerics.backend.losses.custom import Custom
-from trainability.numerics.backend.losses.objective import Objective
+from .classification import Classification
+from .custom import Custom
+from .objective import Objective
 
 
 def own_loss(outputs: Any) -> Tensor | None:

@@ -6,12 +6,12 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainability.numerics.arguments import one_of
-from trainability.numerics.backend.losses.classification import Classification
-from trainability.numerics.backend.losses.custom import BinaryCrossEntropy, Custom
-from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.numerics.backend.losses.objective import Elementwise, Objective
-from trainability.numerics.backend.losses.own import ModelLoss
+from ...arguments import one_of
+from .classification import Classification
+from .custom import BinaryCrossEntropy, Custom
+from .named import NamedLoss
+from .objective import Elementwise, Objective
+from .own import ModelLoss
 
 LossLike = str | Callable[[Any, Any], Tensor]
 _MODULES: dict[Any, Callable[[], nn.Module]] = {

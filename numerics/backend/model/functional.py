@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trainability.numerics.backend.model.aliases import Redirect
-from trainability.numerics.backend.model.copying import internals
-from trainability.numerics.backend.model.copying.copier import Copier, State
-from trainability.numerics.backend.model.copying.hook_state import hook_state
-from trainability.numerics.backend.model.hooks import GradientHooks, gradient_hooks
-from trainability.numerics.backend.model.kernels import NoFastPath, has_fast_path
-from trainability.numerics.backend.tensors import all_finite, map_tensors, nbytes
-from trainability.numerics.random_numbers.seeding import PrivateGenerators, intercept, seeded, self_intercepting
+from ...random_numbers.seeding import PrivateGenerators, intercept, seeded, self_intercepting
+from ..tensors import all_finite, map_tensors, nbytes
+from .aliases import Redirect
+from .copying import internals
+from .copying.copier import Copier, State
+from .copying.hook_state import hook_state
+from .hooks import GradientHooks, gradient_hooks
+from .kernels import NoFastPath, has_fast_path
 
 Weights = dict[str, Tensor]
 _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout)

@@ -6,13 +6,13 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import nn
 
-from trainability.numerics.arguments import whole_number
-from trainability.numerics.backend.model.copying import internals
-from trainability.numerics.backend.model.functional import FunctionalModel
-from trainability.numerics.backend.model.kernels import plain_kernels
-from trainability.numerics.backend.model.precision import full_precision
-from trainability.numerics.random_numbers.seeding import intercept, seeded
-from trainability.numerics.runtime.function_transforms import no_fallback_warnings
+from ...arguments import whole_number
+from ...random_numbers.seeding import intercept, seeded
+from ...runtime.function_transforms import no_fallback_warnings
+from .copying import internals
+from .functional import FunctionalModel
+from .kernels import plain_kernels
+from .precision import full_precision
 
 
 @contextmanager

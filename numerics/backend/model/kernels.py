@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from trainability.numerics.backend.tensors import map_tensors
-from trainability.numerics.backend.vmap_rules.recurrent import LAYERS, unrolled
+from ..tensors import map_tensors
+from ..vmap_rules.recurrent import LAYERS, unrolled
 
 
 class NoFastPath(TorchFunctionMode):

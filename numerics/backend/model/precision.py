@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trainability.numerics.backend.tensors import map_tensors
-from trainability.numerics.runtime import thread_state
+from ...runtime import thread_state
+from ..tensors import map_tensors
 
 _PRODUCTS = {
     "matmul": {"mm", "bmm", "addmm", "addmm_", "baddbmm", "baddbmm_", "addbmm", "addbmm_"},

@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor, jit, nn
 
-from trainability.numerics.weight_roles import WeightRole
+from ...weight_roles import WeightRole
 
 
 def roles(model: nn.Module) -> dict[str, WeightRole]:

@@ -4,7 +4,7 @@ from itertools import takewhile
 
 from torch import nn
 
-from trainability.numerics.backend.model.hooks import is_intercepted
+from .hooks import is_intercepted
 
 _ROWWISE = {nn.Sequential, nn.Identity, nn.Linear, nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid}
 

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from trainability.numerics.backend.model.functional import FunctionalModel
-from trainability.numerics.backend.model.hooks import is_intercepted
+from .functional import FunctionalModel
+from .hooks import is_intercepted
 
 _ACTIVATIONS: dict[Any, Callable[..., nn.Module]] = {
     **dict.fromkeys([functional.relu, torch.relu, torch.relu_, Tensor.relu, Tensor.relu_], nn.ReLU),

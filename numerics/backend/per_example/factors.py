@@ -8,14 +8,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.per_example.inner_products import (
-    CACHE_ELEMENTS,
-    FLOPS_PER_ELEMENT_MOVED,
-    add_row_products,
-    blocks,
-    factored_method,
-)
-from trainability.numerics.backend.tensors import widen
+from ..tensors import widen
+from .inner_products import CACHE_ELEMENTS, FLOPS_PER_ELEMENT_MOVED, add_row_products, blocks, factored_method
 
 BLOCK_ELEMENTS = 2**24
 

@@ -11,18 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.autograd_graph import gradient
-from trainability.numerics.backend.data.batch import Batch
-from trainability.numerics.backend.mapping import mapped_outputs
-from trainability.numerics.backend.model.functional import Weights
-from trainability.numerics.backend.per_example.factors import Dense
-from trainability.numerics.backend.per_example.layer_recorder import LayerRecorder, Use
-from trainability.numerics.backend.per_example.recordings import ExampleGradients, Recording
-from trainability.numerics.backend.task import Task
-from trainability.numerics.backend.tensors import all_finite, concatenated, form, map_tensors, nbytes, tensors
-from trainability.numerics.backend.vmap_rules.batching import Branches
-from trainability.numerics.random_numbers.batches import Rows
-from trainability.numerics.runtime.function_transforms import is_mapped
+from ...random_numbers.batches import Rows
+from ...runtime.function_transforms import is_mapped
+from ..autograd_graph import gradient
+from ..data.batch import Batch
+from ..mapping import mapped_outputs
+from ..model.functional import Weights
+from ..task import Task
+from ..tensors import all_finite, concatenated, form, map_tensors, nbytes, tensors
+from ..vmap_rules.batching import Branches
+from .factors import Dense
+from .layer_recorder import LayerRecorder, Use
+from .recordings import ExampleGradients, Recording
 
 Scalars = Callable[[Any, Any], Tensor]
 """From a batch's outputs and labels, a vector of quantities, each summed over the examples."""

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.per_example import joining
-from trainability.numerics.backend.per_example.factors import Dense, Factor
-from trainability.numerics.backend.per_example.gradients import PerExample
-from trainability.numerics.backend.per_example.inner_products import FLOPS_PER_ELEMENT_MOVED, gram_work
-from trainability.numerics.backend.per_example.recordings import SAFE_SQUARES, ExampleGradients, Recording
-from trainability.numerics.backend.task import Task
-from trainability.numerics.backend.tensors import map_tensors, widen
-from trainability.numerics.progress import Progress
-from trainability.numerics.random_numbers.batches import Rows
+from ...progress import Progress
+from ...random_numbers.batches import Rows
+from ..task import Task
+from ..tensors import map_tensors, widen
+from . import joining
+from .factors import Dense, Factor
+from .gradients import PerExample
+from .inner_products import FLOPS_PER_ELEMENT_MOVED, gram_work
+from .recordings import SAFE_SQUARES, ExampleGradients, Recording
 
 MOST_ROWS = 16_384
 SWEEP_BYTES = 2**30

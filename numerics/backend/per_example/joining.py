@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trainability.numerics.backend.per_example.factors import Dense, Factor, Lookup, Outer, Tied
-from trainability.numerics.backend.tensors import map_tensors
+from ..tensors import map_tensors
+from .factors import Dense, Factor, Lookup, Outer, Tied
 
 
 def add(uses: Sequence[Factor]) -> Factor:

@@ -15,11 +15,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trainability.numerics.backend.model.functional import Weights
-from trainability.numerics.backend.per_example.factors import Dense, Factor, Lookup, Outer
-from trainability.numerics.backend.per_example.patches import patches
-from trainability.numerics.backend.vmap_rules.batching import Batching
-from trainability.numerics.runtime.function_transforms import is_transformed, on_whole_batch
+from ...runtime.function_transforms import is_transformed, on_whole_batch
+from ..model.functional import Weights
+from ..vmap_rules.batching import Batching
+from .factors import Dense, Factor, Lookup, Outer
+from .patches import patches
 
 
 @dataclass

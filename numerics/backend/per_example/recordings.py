@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.per_example import joining
-from trainability.numerics.backend.per_example.factors import Factor
-from trainability.numerics.backend.per_example.layer_recorder import Use
+from . import joining
+from .factors import Factor
+from .layer_recorder import Use
 
 SAFE_SQUARES = (1e-20, 1e30)
 """Outside this range, squaring in float32 may have lost terms."""

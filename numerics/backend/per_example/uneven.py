@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from trainability.numerics.backend.model.functional import Weights
-from trainability.numerics.backend.per_example.factors import Factor
-from trainability.numerics.backend.per_example.recordings import SAFE_SQUARES
-from trainability.numerics.backend.tensors import squared_norm, tensors, widen
-from trainability.numerics.random_numbers.batches import Rows
+from ...random_numbers.batches import Rows
+from ..model.functional import Weights
+from ..tensors import squared_norm, tensors, widen
+from .factors import Factor
+from .recordings import SAFE_SQUARES
 
 STEP = 0.25
 """In log s. The integrands are analytic for |Im log s| < π/2, so the trapezoid rule's error is e^(−π²/STEP)."""

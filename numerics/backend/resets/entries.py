@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from trainability.numerics.backend.tracing.unit_axes import shares_memory
+from ..tracing.unit_axes import shares_memory
 
 Index = tuple[Any, ...]
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.resets import layers
-from trainability.numerics.backend.resets.entries import Entries, Held, Unsafe
-from trainability.numerics.backend.resets.labels import along, moved, numbered
-from trainability.numerics.backend.tracing.graph import Operation
+from ..tracing.graph import Operation
+from . import layers
+from .entries import Entries, Held, Unsafe
+from .labels import along, moved, numbered
 
 _MOST_EXAMPLES = 64
 _FRESH = {"add": 0.0, "radd": 0.0, "iadd": 0.0, "sub": 0.0, "mul": 1.0, "rmul": 1.0}

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.resets.entries import Unsafe
-from trainability.numerics.backend.tensors import map_tensors, tensors
-from trainability.numerics.backend.tracing.graph import Operation
+from ..tensors import map_tensors, tensors
+from ..tracing.graph import Operation
+from .entries import Unsafe
 
 PADDING = -2
 """The label of a constant 0."""

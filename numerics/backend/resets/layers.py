@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from trainability.numerics.backend.resets.entries import Unsafe
-from trainability.numerics.backend.tracing.graph import Operation
+from ..tracing.graph import Operation
+from .entries import Unsafe
 
 _BY_CHANNEL = ("batch_norm", "instance_norm")
 NORMS = (*_BY_CHANNEL, "group_norm", "layer_norm", "rms_norm")

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.resets import layers
-from trainability.numerics.backend.resets.entries import Entries, Held, Unsafe
-from trainability.numerics.backend.resets.labels import along, moved, numbered
-from trainability.numerics.backend.tracing.graph import Graph, Kind, Operation
+from ..tracing.graph import Graph, Kind, Operation
+from . import layers
+from .entries import Entries, Held, Unsafe
+from .labels import along, moved, numbered
 
 
 class Reader(NamedTuple):

@@ -9,10 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, optim
 
-from trainability.numerics.backend.resets.entries import Entries, Index
-from trainability.numerics.backend.resets.incoming import Recentring, Revival
-from trainability.numerics.backend.resets.outgoing import Gate, Reader
-from trainability.numerics.backend.resets.wiring import Wiring
+from .entries import Entries, Index
+from .incoming import Recentring, Revival
+from .outgoing import Gate, Reader
+from .wiring import Wiring
 
 Tensors = Mapping[str, Tensor]
 _COPIES_OF_THE_WEIGHT = ("ax", "z", "slow_buffer")

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from torch import nn
 
-from trainability.numerics.backend.resets.entries import Entries, Held, Unsafe
-from trainability.numerics.backend.resets.incoming import IncomingFinder, Recentring, Revival
-from trainability.numerics.backend.resets.outgoing import Gate, Reader, outgoing
-from trainability.numerics.backend.tracing.graph import Graph, Kind, Operation, nearest
-from trainability.numerics.backend.tracing.hidden_layers import HiddenLayer, hidden_layers
+from ..tracing.graph import Graph, Kind, Operation, nearest
+from ..tracing.hidden_layers import HiddenLayer, hidden_layers
+from .entries import Entries, Held, Unsafe
+from .incoming import IncomingFinder, Recentring, Revival
+from .outgoing import Gate, Reader, outgoing
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from trainability.numerics.backend.tensors import map_tensors
-from trainability.numerics.backend.tracing import pointwise, unit_axes
-from trainability.numerics.backend.tracing.graph import Kind, Operation
+from ..tensors import map_tensors
+from . import pointwise, unit_axes
+from .graph import Kind, Operation
 
 _LAYERS = frozenset({"linear", "einsum", "tensordot", "bilinear", "embedding", "embedding_bag"})
 _PRODUCTS = _LAYERS | unit_axes.MATRIX_PRODUCTS - {"baddbmm"}

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from trainability.numerics.backend.tracing.unit_axes import Axes
+from .unit_axes import Axes
 
 if TYPE_CHECKING:
-    from trainability.numerics.backend.tracing.classification import Call
+    from .classification import Call
 
 
 class Kind(Enum):

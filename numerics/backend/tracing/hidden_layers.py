@@ -11,7 +11,7 @@ from operator import or_
 
 import torch
 
-from trainability.numerics.backend.tracing.graph import Graph, Kind, Operation, nearest
+from .graph import Graph, Kind, Operation, nearest
 
 
 @dataclass

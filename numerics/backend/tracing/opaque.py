@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import GradientEdge
 
-from trainability.numerics.backend.tracing.graph import Operation
-from trainability.numerics.backend.tracing.pointwise import Replay
+from .graph import Operation
+from .pointwise import Replay
 
 Edge = tuple[Any, int]
 """A node of autograd's graph, and which of its outputs."""

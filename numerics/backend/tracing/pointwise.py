@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.tensors import map_tensors
-from trainability.numerics.backend.tracing.graph import Kind
-from trainability.numerics.random_numbers.seeding import intercepting, self_intercepting
+from ...random_numbers.seeding import intercepting, self_intercepting
+from ..tensors import map_tensors
+from .graph import Kind
 
 ENOUGH_ENTRIES = 64
 """On fewer, a trial could miss a kink by chance, so it is repeated."""

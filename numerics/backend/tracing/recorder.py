@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from trainability.numerics.backend.tensors import tensors
-from trainability.numerics.backend.tracing import opaque, recurrent
-from trainability.numerics.backend.tracing.classification import Call, Verdicts, classify
-from trainability.numerics.backend.tracing.graph import Graph, Kind, Operation
-from trainability.numerics.backend.tracing.unit_axes import memory
-from trainability.numerics.backend.vmap_rules.recurrent import CELLS, LAYERS
+from ..tensors import tensors
+from ..vmap_rules.recurrent import CELLS, LAYERS
+from . import opaque, recurrent
+from .classification import Call, Verdicts, classify
+from .graph import Graph, Kind, Operation
+from .unit_axes import memory
 
 _TAKE_ONLY_A_FORM = frozenset({"to", "type_as", "expand_as", "view_as", "reshape_as"})
 """From any argument but the first, these take only a shape, a dtype or a device."""

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trainability.numerics.backend.tensors import map_tensors, tensors
-from trainability.numerics.backend.tracing.graph import Operation
-from trainability.numerics.backend.vmap_rules.recurrent import CELLS, LAYERS, State, Step
+from ..tensors import map_tensors, tensors
+from ..vmap_rules.recurrent import CELLS, LAYERS, State, Step
+from .graph import Operation
 
 
 def _first_option(args: Any) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Container
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.tracing.graph import Kind, Operation
+from .graph import Kind, Operation
 
 
 def slopes(unit: Operation, units: Container[Operation]) -> Tensor:

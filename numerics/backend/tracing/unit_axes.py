@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from trainability.numerics.runtime.function_transforms import is_transformed
+from ...runtime.function_transforms import is_transformed
 
 Axes = tuple[int, ...] | None
 """Counted from the end, so that broadcasting keeps them. None where there are no units, as in attention scores."""

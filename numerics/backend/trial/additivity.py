@@ -7,21 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainability.numerics.backend.autograd_graph import gradient
-from trainability.numerics.backend.data.batch import Batch
-from trainability.numerics.backend.losses.custom import Custom
-from trainability.numerics.backend.losses.masses import usual_masses
-from trainability.numerics.backend.task import ROUNDING, SIGNED, Task
-from trainability.numerics.backend.tensors import (
-    agree,
-    has_rows,
-    map_tensors,
-    select_rows,
-    squared_norm,
-    tensors,
-    twice,
-)
-from trainability.numerics.random_numbers.batches import Rows
+from ...random_numbers.batches import Rows
+from ..autograd_graph import gradient
+from ..data.batch import Batch
+from ..losses.custom import Custom
+from ..losses.masses import usual_masses
+from ..task import ROUNDING, SIGNED, Task
+from ..tensors import agree, has_rows, map_tensors, select_rows, squared_norm, tensors, twice
 
 NOT_A_MEAN = "the loss of a batch is not the mean of its examples' losses"
 MIXES = "an example's output depends on the rest of its batch"

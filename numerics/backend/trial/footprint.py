@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainability.numerics.backend.tensors import nbytes, tensors
-from trainability.numerics.backend.vmap_rules.batching import Batching
-from trainability.numerics.backend.vmap_rules.pooling import POOLS
-from trainability.numerics.backend.vmap_rules.recurrent import CELLS, LAYERS
-from trainability.numerics.runtime.thread_state import viewed
+from ...runtime.thread_state import viewed
+from ..tensors import nbytes, tensors
+from ..vmap_rules.batching import Batching
+from ..vmap_rules.pooling import POOLS
+from ..vmap_rules.recurrent import CELLS, LAYERS
 
 _RECURRENT_INTERMEDIATES = 12
 """About how many gates and products a recurrent layer makes for each number that it gives out."""

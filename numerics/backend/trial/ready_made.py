@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
-from trainability.numerics.backend.data.stacked import Spooled
-from trainability.numerics.backend.task import Task
-from trainability.numerics.backend.trial.additivity import FAILURES
-from trainability.numerics.random_numbers.batches import Rows
+from ...random_numbers.batches import Rows
+from ..data.stacked import Spooled
+from ..task import Task
+from .additivity import FAILURES
 
 
 def require_rows_are_examples(task: Task) -> None:

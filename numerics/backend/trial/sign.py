@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.autograd_graph import gradient
-from trainability.numerics.backend.model.functional import Weights
-from trainability.numerics.backend.task import ROUNDING, SIGNED, TRIAL_EXAMPLES, Task
-from trainability.numerics.backend.tensors import map_tensors, select_rows, squared_norm, tensors, with_tensors
-from trainability.numerics.backend.trial.additivity import FAILURES
+from ..autograd_graph import gradient
+from ..model.functional import Weights
+from ..task import ROUNDING, SIGNED, TRIAL_EXAMPLES, Task
+from ..tensors import map_tensors, select_rows, squared_norm, tensors, with_tensors
+from .additivity import FAILURES
 
 EXAMPLES = 48
 SUSPECT_STRENGTH = 1e3

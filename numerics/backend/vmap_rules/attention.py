@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional
 
-from trainability.numerics.runtime.function_transforms import on_whole_batch
+from ...runtime.function_transforms import on_whole_batch
 
 _MULTI_HEAD = inspect.signature(functional.multi_head_attention_forward)
 _UNUSUAL = ("add_zero_attn", "need_weights", "use_separate_proj_weight", "bias_k", "bias_v", "static_k", "static_v")

@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from trainability.numerics.backend.vmap_rules.attention import plain_self_attention, scaled_dot_product
-from trainability.numerics.backend.vmap_rules.pooling import POOLS, max_pool
-from trainability.numerics.backend.vmap_rules.recurrent import CELLS, LAYERS, unrolled
-from trainability.numerics.runtime.function_transforms import is_mapped, on_whole_batch, whole_batch
+from ...runtime.function_transforms import is_mapped, on_whole_batch, whole_batch
+from .attention import plain_self_attention, scaled_dot_product
+from .pooling import POOLS, max_pool
+from .recurrent import CELLS, LAYERS, unrolled
 
 
 class Branches(Exception):

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from trainability.numerics.runtime.function_transforms import is_mapped, is_transformed, on_whole_batch
+from ...runtime.function_transforms import is_mapped, is_transformed, on_whole_batch
 
 POOLS = (functional.max_pool2d, torch.max_pool2d)
 LEAST_POOLED = 2**15

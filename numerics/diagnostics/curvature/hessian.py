@@ -6,26 +6,21 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from trainability.numerics import spectra
-from trainability.numerics.backend.autograd_graph import gradient, nodes
-from trainability.numerics.backend.inspection import survey
-from trainability.numerics.backend.losses.masses import require_mass
-from trainability.numerics.backend.per_example.gram import Gram, KeptGradients, Unmeasurable, require_own_gradients
-from trainability.numerics.backend.task import Task
-from trainability.numerics.backend.tensors import flattened, widen
-from trainability.numerics.diagnostics import budget
-from trainability.numerics.diagnostics.diagnosis import Diagnostic
-from trainability.numerics.diagnostics.moments import Watch
-from trainability.numerics.diagnostics.passes import Passes, shared
-from trainability.numerics.diagnostics.ranks.kernels import (
-    DEFAULT_EXAMPLES,
-    affordable_examples,
-    gram_rank,
-    shared_loss_route,
-)
-from trainability.numerics.diagnostics.table import Need
-from trainability.numerics.progress import Progress
-from trainability.numerics.random_numbers.batches import Rows
+from ... import spectra
+from ...backend.autograd_graph import gradient, nodes
+from ...backend.inspection import survey
+from ...backend.losses.masses import require_mass
+from ...backend.per_example.gram import Gram, KeptGradients, Unmeasurable, require_own_gradients
+from ...backend.task import Task
+from ...backend.tensors import flattened, widen
+from ...progress import Progress
+from ...random_numbers.batches import Rows
+from .. import budget
+from ..diagnosis import Diagnostic
+from ..moments import Watch
+from ..passes import Passes, shared
+from ..ranks.kernels import DEFAULT_EXAMPLES, affordable_examples, gram_rank, shared_loss_route
+from ..table import Need
 
 SMALL_MODEL = 1000
 BYTES_IN_A_SECOND = 2e8

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.losses.masses import require_mass
-from trainability.numerics.backend.task import Task
-from trainability.numerics.diagnostics.curvature.hessian import hessian_products
-from trainability.numerics.diagnostics.diagnosis import Diagnostic
-from trainability.numerics.diagnostics.passes import Passes, shared
-from trainability.numerics.progress import Progress
-from trainability.numerics.random_numbers.batches import Rows
+from ...backend.losses.masses import require_mass
+from ...backend.task import Task
+from ...progress import Progress
+from ...random_numbers.batches import Rows
+from ..diagnosis import Diagnostic
+from ..passes import Passes, shared
+from .hessian import hessian_products
 
 DEFAULT_EXAMPLES = 2048
 MOST_ITERATIONS = 40

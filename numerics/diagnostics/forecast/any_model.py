@@ -9,34 +9,26 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from trainability.numerics.arguments import horizons, non_negative, whole_number
-from trainability.numerics.backend.descent.optimizers import DEFAULT_LR, UpdateRule
-from trainability.numerics.backend.descent.rollouts import Rollouts
-from trainability.numerics.backend.inspection import open_task, survey
-from trainability.numerics.backend.losses.recognition import LossLike
-from trainability.numerics.backend.task import Task
-from trainability.numerics.backend.tensors import flattened, tensors
-from trainability.numerics.diagnostics.forecast.design import (
-    GENERAL,
-    LEAST_PART,
-    TINY,
-    RolloutBudget,
-    design,
-    sort_key,
-    usual_budget,
-)
-from trainability.numerics.diagnostics.forecast.estimate import Descent
-from trainability.numerics.diagnostics.forecast.result import Forecast
-from trainability.numerics.diagnostics.forecast.uncertainty import MOST_ROUNDS, Estimate, forecast_with_errors
-from trainability.numerics.diagnostics.gains.measure import measure_gains, require_draws_fit
-from trainability.numerics.diagnostics.gains.rounding import UNRESOLVED, in_float64, rounding_error, spoilt_gains
-from trainability.numerics.diagnostics.readiness import checked_batch_size
-from trainability.numerics.engine.from_torch.perceptron import as_perceptron
-from trainability.numerics.engine.from_torch.rollouts import as_examples
-from trainability.numerics.progress import silent
-from trainability.numerics.quantities import Floats
-from trainability.numerics.random_numbers.batches import Rows
-from trainability.numerics.runtime.thread_state import interruptible
+from ...arguments import horizons, non_negative, whole_number
+from ...backend.descent.optimizers import DEFAULT_LR, UpdateRule
+from ...backend.descent.rollouts import Rollouts
+from ...backend.inspection import open_task, survey
+from ...backend.losses.recognition import LossLike
+from ...backend.task import Task
+from ...backend.tensors import flattened, tensors
+from ...engine.from_torch.perceptron import as_perceptron
+from ...engine.from_torch.rollouts import as_examples
+from ...progress import silent
+from ...quantities import Floats
+from ...random_numbers.batches import Rows
+from ...runtime.thread_state import interruptible
+from ..gains.measure import measure_gains, require_draws_fit
+from ..gains.rounding import UNRESOLVED, in_float64, rounding_error, spoilt_gains
+from ..readiness import checked_batch_size
+from .design import GENERAL, LEAST_PART, TINY, RolloutBudget, design, sort_key, usual_budget
+from .estimate import Descent
+from .result import Forecast
+from .uncertainty import MOST_ROUNDS, Estimate, forecast_with_errors
 
 MOST_LIGHT_BYTES = 2**23
 """A model with few parameters is not cheap to run if its activations are larger than this, as a convolution's are."""
@@ -161,7 +153,7 @@ def _on_engine(task: Task, lr: float) -> tuple[Descent, Rows] | None:
     network, layers, inputs, labels = perceptron
     if (table := as_examples(network, inputs, labels)) is None:
         return None
-    from trainability.numerics.diagnostics.forecast.perceptrons import EngineDescent, sorted_examples
+    from .perceptrons import EngineDescent, sorted_examples
 
     descent = EngineDescent(network, layers, table, lr)
     # The torch route names the cause of a loss that is not finite.

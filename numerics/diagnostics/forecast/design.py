@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.random_numbers.batches import Rows
+from ...random_numbers.batches import Rows
 
 TINY_PARAMETERS = 2000
 LEAST_PART = 256

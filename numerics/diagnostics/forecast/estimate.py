@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.diagnostics.forecast.design import Design
-from trainability.numerics.quantities import Floats, ratio
-from trainability.numerics.random_numbers.batches import Rows
+from ...quantities import Floats, ratio
+from ...random_numbers.batches import Rows
+from .design import Design
 
 LOSS, FALL, LINEAR, DRAWN_SQUARE, DRAWS = range(5)
 """What is kept of a group of rollouts at a horizon. The loss, its fall and that fall to first order are sums over the

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.diagnostics.forecast.design import Design, sort_key
-from trainability.numerics.diagnostics.forecast.estimate import forecast_gains
-from trainability.numerics.engine.in_numpy.passes import backward, example_losses, forward, with_bias_input
-from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, RolloutPlan
-from trainability.numerics.engine.routes import rollout_losses
-from trainability.numerics.quantities import Floats
-from trainability.numerics.random_numbers.batches import Rows
+from ...engine.in_numpy.passes import backward, example_losses, forward, with_bias_input
+from ...engine.network import Architecture, ExampleTable, Layers, RolloutPlan
+from ...engine.routes import rollout_losses
+from ...quantities import Floats
+from ...random_numbers.batches import Rows
+from .design import Design, sort_key
+from .estimate import forecast_gains
 
 # Narrow networks are taken together until their passes have this many rows.
 _STACK_ROWS = 2**15

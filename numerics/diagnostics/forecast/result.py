@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from trainability.numerics import display
-from trainability.numerics.diagnostics.digits import with_error
-from trainability.numerics.diagnostics.forecast.uncertainty import Estimate
-from trainability.numerics.quantities import SCOPE_OF_READINESS
+from ... import display
+from ...quantities import SCOPE_OF_READINESS
+from ..digits import with_error
+from .uncertainty import Estimate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

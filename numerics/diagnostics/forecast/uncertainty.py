@@ -7,16 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from trainability.numerics.diagnostics.forecast.design import Design
-from trainability.numerics.diagnostics.forecast.estimate import (
-    DRAWN_SQUARE,
-    DRAWS,
-    Descent,
-    estimate,
-    loss_and_squared_gradient,
-    run_round,
-)
-from trainability.numerics.quantities import Floats, ratio
+from ...quantities import Floats, ratio
+from .design import Design
+from .estimate import DRAWN_SQUARE, DRAWS, Descent, estimate, loss_and_squared_gradient, run_round
 
 MOST_ROUNDS = 8
 SURE_SIGN = 3

@@ -9,22 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from trainability.numerics.arguments import horizons, non_negative, whole_number
-from trainability.numerics.backend.data.examples import cached
-from trainability.numerics.backend.descent.optimizers import OptimizerLike, UpdateRule
-from trainability.numerics.backend.descent.rollouts import Rollouts
-from trainability.numerics.backend.inspection import open_task, survey
-from trainability.numerics.backend.losses.recognition import LossLike
-from trainability.numerics.backend.task import Task
-from trainability.numerics.diagnostics.gains.result import Gain, Gains
-from trainability.numerics.diagnostics.gains.rounding import UNRESOLVED, in_float64, spoilt_gains
-from trainability.numerics.diagnostics.readiness import checked_batch_size
-from trainability.numerics.engine.from_torch.perceptron import as_perceptron
-from trainability.numerics.engine.from_torch.rollouts import engine_losses
-from trainability.numerics.progress import Progress, silent
-from trainability.numerics.quantities import relative_gain
-from trainability.numerics.random_numbers.batches import Rows, draw_batches
-from trainability.numerics.runtime.thread_state import interruptible
+from ...arguments import horizons, non_negative, whole_number
+from ...backend.data.examples import cached
+from ...backend.descent.optimizers import OptimizerLike, UpdateRule
+from ...backend.descent.rollouts import Rollouts
+from ...backend.inspection import open_task, survey
+from ...backend.losses.recognition import LossLike
+from ...backend.task import Task
+from ...engine.from_torch.perceptron import as_perceptron
+from ...engine.from_torch.rollouts import engine_losses
+from ...progress import Progress, silent
+from ...quantities import relative_gain
+from ...random_numbers.batches import Rows, draw_batches
+from ...runtime.thread_state import interruptible
+from ..readiness import checked_batch_size
+from .result import Gain, Gains
+from .rounding import UNRESOLVED, in_float64, spoilt_gains
 
 MOST_DRAWS = 2**28
 

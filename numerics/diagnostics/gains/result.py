@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics import display
-from trainability.numerics.diagnostics.digits import with_error
-from trainability.numerics.quantities import SCOPE_OF_READINESS
+from ... import display
+from ...quantities import SCOPE_OF_READINESS
+from ..digits import with_error
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

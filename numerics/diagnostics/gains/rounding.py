@@ -7,9 +7,9 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from trainability.numerics.backend.descent.optimizers import UpdateRule
-from trainability.numerics.backend.task import Task
-from trainability.numerics.random_numbers.batches import Rows
+from ...backend.descent.optimizers import UpdateRule
+from ...backend.task import Task
+from ...random_numbers.batches import Rows
 
 UNRESOLVED = "a gain is too small for float32 to resolve, and the model does not run in float64"
 

@@ -5,10 +5,10 @@ from typing import Literal
 
 import numpy as np
 
-from trainability.numerics.diagnostics.plasticity.experiment import Outcome
-from trainability.numerics.diagnostics.plasticity.scores import Score
-from trainability.numerics.intervals import Interval, t_interval, t_margin
-from trainability.numerics.quantities import Floats
+from ...intervals import Interval, t_interval, t_margin
+from ...quantities import Floats
+from .experiment import Outcome
+from .scores import Score
 
 Verdict = Literal["lost", "kept", "unclear"]
 

@@ -10,25 +10,25 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainability.numerics.arguments import non_negative, whole_number
-from trainability.numerics.backend.data.batch import MissingLabels
-from trainability.numerics.backend.data.examples import cached, unlabelled
-from trainability.numerics.backend.descent.optimizers import OptimizerLike, UpdateRule
-from trainability.numerics.backend.inspection import open_task
-from trainability.numerics.backend.losses.recognition import LossLike
-from trainability.numerics.backend.task import Task
-from trainability.numerics.backend.tensors import all_finite, identical
-from trainability.numerics.backend.trial.additivity import FAILURES
-from trainability.numerics.diagnostics.gains.measure import MOST_DRAWS
-from trainability.numerics.diagnostics.plasticity.random_targets import AllOutputs, RandomTargets
-from trainability.numerics.diagnostics.plasticity.scores import Score, diverged, score
-from trainability.numerics.progress import Progress
-from trainability.numerics.quantities import Floats
-from trainability.numerics.random_numbers.batches import Rows
-from trainability.numerics.random_numbers.randomness import Purpose, derived_seed, generator
-from trainability.numerics.random_numbers.seeding import seeded
-from trainability.numerics.training.copies.loop import train_copies
-from trainability.numerics.training.copies.runs import Run, Start, holding, shuffled_batches
+from ...arguments import non_negative, whole_number
+from ...backend.data.batch import MissingLabels
+from ...backend.data.examples import cached, unlabelled
+from ...backend.descent.optimizers import OptimizerLike, UpdateRule
+from ...backend.inspection import open_task
+from ...backend.losses.recognition import LossLike
+from ...backend.task import Task
+from ...backend.tensors import all_finite, identical
+from ...backend.trial.additivity import FAILURES
+from ...progress import Progress
+from ...quantities import Floats
+from ...random_numbers.batches import Rows
+from ...random_numbers.randomness import Purpose, derived_seed, generator
+from ...random_numbers.seeding import seeded
+from ...training.copies.loop import train_copies
+from ...training.copies.runs import Run, Start, holding, shuffled_batches
+from ..gains.measure import MOST_DRAWS
+from .random_targets import AllOutputs, RandomTargets
+from .scores import Score, diverged, score
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.2, 2000
 

@@ -7,21 +7,15 @@ from typing import Any
 import numpy as np
 from torch import nn, optim
 
-from trainability.numerics.backend.descent.optimizers import OptimizerLike
-from trainability.numerics.backend.losses.recognition import LossLike
-from trainability.numerics.diagnostics.plasticity.comparison import (
-    amount_learned,
-    judged,
-    mean_accuracy,
-    mean_loss,
-    paired_gap,
-)
-from trainability.numerics.diagnostics.plasticity.experiment import Budget, Outcome, PairedTraining, open_experiment
-from trainability.numerics.diagnostics.plasticity.references import Reference, References
-from trainability.numerics.diagnostics.plasticity.result import Plasticity
-from trainability.numerics.progress import Progress, shown
-from trainability.numerics.runtime.thread_state import interruptible
-from trainability.numerics.training.copies.runs import Start
+from ...backend.descent.optimizers import OptimizerLike
+from ...backend.losses.recognition import LossLike
+from ...progress import Progress, shown
+from ...runtime.thread_state import interruptible
+from ...training.copies.runs import Start
+from .comparison import amount_learned, judged, mean_accuracy, mean_loss, paired_gap
+from .experiment import Budget, Outcome, PairedTraining, open_experiment
+from .references import Reference, References
+from .result import Plasticity
 
 
 @interruptible

@@ -14,13 +14,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.data.batch import Batch
-from trainability.numerics.backend.losses.masses import rows as one_for_each_row
-from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.numerics.backend.losses.objective import Elementwise, Objective
-from trainability.numerics.backend.task import TRIAL_EXAMPLES, Task
-from trainability.numerics.backend.tensors import all_finite, concatenated, has_rows, map_tensors, tensors
-from trainability.numerics.random_numbers.batches import Rows
+from ...backend.data.batch import Batch
+from ...backend.losses.masses import rows as one_for_each_row
+from ...backend.losses.named import NamedLoss
+from ...backend.losses.objective import Elementwise, Objective
+from ...backend.task import TRIAL_EXAMPLES, Task
+from ...backend.tensors import all_finite, concatenated, has_rows, map_tensors, tensors
+from ...random_numbers.batches import Rows
 
 EXAMPLES = 128
 """Few enough for a small network to memorise a good part of them in some hundred steps."""

@@ -11,18 +11,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn, optim
 
-from trainability.numerics.backend.descent.optimizers import OptimizerLike, unwrapped
-from trainability.numerics.backend.losses.recognition import LossLike
-from trainability.numerics.backend.model.copying import internals
-from trainability.numerics.backend.model.copying.copier import Copier, State
-from trainability.numerics.backend.model.hooks import has_step_hooks
-from trainability.numerics.backend.model.initialisation.fresh import Initialiser
-from trainability.numerics.backend.model.initialisation.own_scale import has_own_initialisation, shuffled
-from trainability.numerics.diagnostics.plasticity.experiment import Outcome, PairedTraining, open_experiment
-from trainability.numerics.progress import Progress
-from trainability.numerics.random_numbers.randomness import Purpose, derived_seed
-from trainability.numerics.random_numbers.seeding import seeded
-from trainability.numerics.training.copies.runs import Start
+from ...backend.descent.optimizers import OptimizerLike, unwrapped
+from ...backend.losses.recognition import LossLike
+from ...backend.model.copying import internals
+from ...backend.model.copying.copier import Copier, State
+from ...backend.model.hooks import has_step_hooks
+from ...backend.model.initialisation.fresh import Initialiser
+from ...backend.model.initialisation.own_scale import has_own_initialisation, shuffled
+from ...progress import Progress
+from ...random_numbers.randomness import Purpose, derived_seed
+from ...random_numbers.seeding import seeded
+from ...training.copies.runs import Start
+from .experiment import Outcome, PairedTraining, open_experiment
 
 Reference = nn.Module | Callable[[], nn.Module] | None
 _NOT_COMPARED = {"training", "_parameters", "_buffers", "_modules", "_flat_weights", "_flat_weight_refs"}

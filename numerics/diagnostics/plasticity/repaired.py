@@ -8,18 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.model.functional import Weights
-from trainability.numerics.backend.resets.resetting import reset_units
-from trainability.numerics.backend.resets.wiring import find_wiring, head_weights
-from trainability.numerics.backend.tracing.graph import Graph
-from trainability.numerics.backend.tracing.hidden_layers import hidden_layers
-from trainability.numerics.backend.tracing.recorder import trace
-from trainability.numerics.backend.tracing.unit_axes import by_unit
-from trainability.numerics.diagnostics.plasticity.experiment import PairedTraining
-from trainability.numerics.quantities import dormant_units
-from trainability.numerics.random_numbers.batches import Rows
-from trainability.numerics.random_numbers.randomness import Purpose, generator
-from trainability.numerics.training.copies.runs import Start, holding
+from ...backend.model.functional import Weights
+from ...backend.resets.resetting import reset_units
+from ...backend.resets.wiring import find_wiring, head_weights
+from ...backend.tracing.graph import Graph
+from ...backend.tracing.hidden_layers import hidden_layers
+from ...backend.tracing.recorder import trace
+from ...backend.tracing.unit_axes import by_unit
+from ...quantities import dormant_units
+from ...random_numbers.batches import Rows
+from ...random_numbers.randomness import Purpose, generator
+from ...training.copies.runs import Start, holding
+from .experiment import PairedTraining
 
 Repair = Callable[[Weights, int], Start]
 """From a fresh draw and the number of the repeat."""

@@ -6,27 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 from torch import nn, optim
 
-from trainability.numerics import display
-from trainability.numerics.backend.descent.optimizers import OptimizerLike
-from trainability.numerics.backend.losses.recognition import LossLike
-from trainability.numerics.backend.model.initialisation.fresh import NoInitialiser
-from trainability.numerics.diagnostics.plasticity.comparison import mean_loss, paired_gap, share_closed
-from trainability.numerics.diagnostics.plasticity.experiment import Budget, Outcome, beside, open_experiment
-from trainability.numerics.diagnostics.plasticity.measure import compared, outcomes_beside
-from trainability.numerics.diagnostics.plasticity.random_targets import AllOutputs
-from trainability.numerics.diagnostics.plasticity.references import Reference, References
-from trainability.numerics.diagnostics.plasticity.repaired import (
-    NEED_FRESH_WEIGHTS,
-    REPAIRS,
-    Impossible,
-    NotNeeded,
-    Repair,
-    Repairs,
-)
-from trainability.numerics.intervals import Interval
-from trainability.numerics.progress import Progress, shown
-from trainability.numerics.runtime.thread_state import interruptible
-from trainability.numerics.training.copies.runs import Start
+from ... import display
+from ...backend.descent.optimizers import OptimizerLike
+from ...backend.losses.recognition import LossLike
+from ...backend.model.initialisation.fresh import NoInitialiser
+from ...intervals import Interval
+from ...progress import Progress, shown
+from ...runtime.thread_state import interruptible
+from ...training.copies.runs import Start
+from .comparison import mean_loss, paired_gap, share_closed
+from .experiment import Budget, Outcome, beside, open_experiment
+from .measure import compared, outcomes_beside
+from .random_targets import AllOutputs
+from .references import Reference, References
+from .repaired import NEED_FRESH_WEIGHTS, REPAIRS, Impossible, NotNeeded, Repair, Repairs
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from trainability.numerics import display
-from trainability.numerics.diagnostics.plasticity.comparison import Verdict
-from trainability.numerics.intervals import Interval
-from trainability.numerics.quantities import Floats
+from ... import display
+from ...intervals import Interval
+from ...quantities import Floats
+from .comparison import Verdict
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

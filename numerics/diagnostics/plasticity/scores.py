@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.losses.accuracy import hits
-from trainability.numerics.backend.losses.masses import require_mass
-from trainability.numerics.backend.task import Task
-from trainability.numerics.backend.tensors import concatenated, select_rows
-from trainability.numerics.backend.trial.additivity import FAILURES
-from trainability.numerics.quantities import Floats
-from trainability.numerics.random_numbers.batches import Rows
+from ...backend.losses.accuracy import hits
+from ...backend.losses.masses import require_mass
+from ...backend.task import Task
+from ...backend.tensors import concatenated, select_rows
+from ...backend.trial.additivity import FAILURES
+from ...quantities import Floats
+from ...random_numbers.batches import Rows
 
 BLOCKS = 10
 

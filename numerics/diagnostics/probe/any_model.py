@@ -5,17 +5,17 @@ import math
 import numpy as np
 import torch
 
-from trainability.numerics.backend.descent.optimizers import UpdateRule
-from trainability.numerics.backend.per_example.gram import Unmeasurable
-from trainability.numerics.backend.task import Task
-from trainability.numerics.diagnostics.diagnosis import Diagnostic
-from trainability.numerics.diagnostics.passes import Passes
-from trainability.numerics.diagnostics.plasticity.scores import score
-from trainability.numerics.diagnostics.probe.design import SHARE, ProbePlan, probe_plan, probe_value
-from trainability.numerics.progress import Progress, silent
-from trainability.numerics.random_numbers.batches import Rows
-from trainability.numerics.training.copies.loop import train_copies
-from trainability.numerics.training.copies.runs import Run, Start
+from ...backend.descent.optimizers import UpdateRule
+from ...backend.per_example.gram import Unmeasurable
+from ...backend.task import Task
+from ...progress import Progress, silent
+from ...random_numbers.batches import Rows
+from ...training.copies.loop import train_copies
+from ...training.copies.runs import Run, Start
+from ..diagnosis import Diagnostic
+from ..passes import Passes
+from ..plasticity.scores import score
+from .design import SHARE, ProbePlan, probe_plan, probe_value
 
 
 def probe(passes: Passes) -> Diagnostic:

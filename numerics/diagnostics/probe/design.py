@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from trainability.numerics.quantities import Floats
-from trainability.numerics.random_numbers.batches import Rows
+from ...quantities import Floats
+from ...random_numbers.batches import Rows
 
 SHARE = 10
 """The probe sees one example in this many."""

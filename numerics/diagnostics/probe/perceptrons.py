@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from trainability.numerics.diagnostics.probe.design import probe_plan, probe_value
-from trainability.numerics.engine.network import BETA1, Architecture, Layers, OptimizerSettings, Pacing
-from trainability.numerics.engine.paced import paced_losses
-from trainability.numerics.quantities import Floats
-from trainability.numerics.testbeds.tasks import TaskData
+from ...engine.network import BETA1, Architecture, Layers, OptimizerSettings, Pacing
+from ...engine.paced import paced_losses
+from ...quantities import Floats
+from ...testbeds.tasks import TaskData
+from .design import probe_plan, probe_value
 
 
 def probe_networks(network: Architecture, layers: Layers, task: TaskData, optimizer: OptimizerSettings) -> Floats:

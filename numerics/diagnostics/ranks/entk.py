@@ -11,27 +11,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainability.numerics.backend.data.examples import unlabelled
-from trainability.numerics.backend.inspection import open_task
-from trainability.numerics.backend.losses.labels import IGNORED
-from trainability.numerics.backend.losses.objective import NoLoss
-from trainability.numerics.backend.per_example.gradients import PerExample
-from trainability.numerics.backend.per_example.gram import MOST_ROWS, Gram, Unmeasurable, require_own_gradients
-from trainability.numerics.backend.task import Task
-from trainability.numerics.diagnostics import budget
-from trainability.numerics.diagnostics.diagnosis import Diagnostic
-from trainability.numerics.diagnostics.passes import Passes, shared
-from trainability.numerics.diagnostics.ranks.kernels import (
-    DEFAULT_EXAMPLES,
-    affordable_examples,
-    gram_rank,
-    is_affordable,
-    shared_loss_route,
-)
-from trainability.numerics.diagnostics.table import Need
-from trainability.numerics.progress import silent
-from trainability.numerics.random_numbers.batches import Rows
-from trainability.numerics.runtime.thread_state import interruptible
+from ...backend.data.examples import unlabelled
+from ...backend.inspection import open_task
+from ...backend.losses.labels import IGNORED
+from ...backend.losses.objective import NoLoss
+from ...backend.per_example.gradients import PerExample
+from ...backend.per_example.gram import MOST_ROWS, Gram, Unmeasurable, require_own_gradients
+from ...backend.task import Task
+from ...progress import silent
+from ...random_numbers.batches import Rows
+from ...runtime.thread_state import interruptible
+from .. import budget
+from ..diagnosis import Diagnostic
+from ..passes import Passes, shared
+from ..table import Need
+from .kernels import DEFAULT_EXAMPLES, affordable_examples, gram_rank, is_affordable, shared_loss_route
 
 SCALAR_KERNEL_EXAMPLES = 512
 LEAST_EXACT_EXAMPLES = 32

@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from trainability.numerics.backend.per_example.gram import MOST_ROWS, Unmeasurable
-from trainability.numerics.backend.tensors import agree, widen
-from trainability.numerics.backend.tracing.graph import Operation
-from trainability.numerics.backend.tracing.hidden_layers import head_inputs
-from trainability.numerics.diagnostics import budget
-from trainability.numerics.diagnostics.passes import TRIAL_ROWS, Passes, Traced
-from trainability.numerics.diagnostics.table import Need
-from trainability.numerics.random_numbers.batches import Rows
-from trainability.numerics.spectra import singular_values
+from ...backend.per_example.gram import MOST_ROWS, Unmeasurable
+from ...backend.tensors import agree, widen
+from ...backend.tracing.graph import Operation
+from ...backend.tracing.hidden_layers import head_inputs
+from ...random_numbers.batches import Rows
+from ...spectra import singular_values
+from .. import budget
+from ..passes import TRIAL_ROWS, Passes, Traced
+from ..table import Need
 
 DEFAULT_EXAMPLES = 2048
 MOST_ELEMENTS = 2**28

@@ -2,14 +2,14 @@
 
 from torch import Tensor
 
-from trainability.numerics import spectra
-from trainability.numerics.backend.per_example.gradients import PerExample
-from trainability.numerics.backend.per_example.gram import Gram, Unmeasurable
-from trainability.numerics.diagnostics import budget
-from trainability.numerics.diagnostics.diagnosis import Diagnostic
-from trainability.numerics.diagnostics.moments import loss_route
-from trainability.numerics.diagnostics.passes import Passes, shared
-from trainability.numerics.diagnostics.table import Need
+from ... import spectra
+from ...backend.per_example.gradients import PerExample
+from ...backend.per_example.gram import Gram, Unmeasurable
+from .. import budget
+from ..diagnosis import Diagnostic
+from ..moments import loss_route
+from ..passes import Passes, shared
+from ..table import Need
 
 DEFAULT_EXAMPLES = 128
 DEFAULT_ROWS = 2048

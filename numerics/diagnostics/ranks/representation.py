@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics import spectra
-from trainability.numerics.diagnostics.diagnosis import Diagnostic
-from trainability.numerics.diagnostics.forward_pass import forward_pass
-from trainability.numerics.diagnostics.passes import Passes, shared
+from ... import spectra
+from ..diagnosis import Diagnostic
+from ..forward_pass import forward_pass
+from ..passes import Passes, shared
 
 
 def effective_rank(passes: Passes) -> Diagnostic:

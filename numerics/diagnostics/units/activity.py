@@ -3,11 +3,11 @@
 import numpy as np
 from torch.jit import ScriptModule
 
-from trainability.numerics import quantities
-from trainability.numerics.backend.per_example.gram import Unmeasurable
-from trainability.numerics.diagnostics.diagnosis import Diagnostic
-from trainability.numerics.diagnostics.forward_pass import forward_pass
-from trainability.numerics.diagnostics.passes import Passes
+from ... import quantities
+from ...backend.per_example.gram import Unmeasurable
+from ..diagnosis import Diagnostic
+from ..forward_pass import forward_pass
+from ..passes import Passes
 
 
 def active_fraction(passes: Passes) -> Diagnostic:

@@ -5,15 +5,15 @@ import math
 import torch
 from torch import Tensor
 
-from trainability.numerics import quantities, spectra
-from trainability.numerics.backend.tensors import squared_norm
-from trainability.numerics.diagnostics.first_steps import gradient_moments
-from trainability.numerics.diagnostics.forward_pass import forward_pass
-from trainability.numerics.diagnostics.passes import Passes
-from trainability.numerics.diagnostics.ranks.features import spectrum_of
-from trainability.numerics.diagnostics.table import Need
-from trainability.numerics.diagnostics.units.findings import LayerProfile, LayerRow
-from trainability.numerics.diagnostics.units.statistics import LayerStatistics
+from ... import quantities, spectra
+from ...backend.tensors import squared_norm
+from ..first_steps import gradient_moments
+from ..forward_pass import forward_pass
+from ..passes import Passes
+from ..ranks.features import spectrum_of
+from ..table import Need
+from .findings import LayerProfile, LayerRow
+from .statistics import LayerStatistics
 
 DUPLICATE_CORRELATION = 0.9999
 LEAST_VARYING_ROWS = 8

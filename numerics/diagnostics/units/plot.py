@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from trainability.numerics import display
+from ... import display
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from trainability.numerics.arguments import one_of
-from trainability.numerics.backend.tracing.graph import Graph, Operation, nearest
-from trainability.numerics.backend.tracing.hidden_layers import HiddenLayer
+from ...arguments import one_of
+from ...backend.tracing.graph import Graph, Operation, nearest
+from ...backend.tracing.hidden_layers import HiddenLayer
 
 
 @dataclass(frozen=True)

@@ -7,17 +7,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trainability.numerics.backend.per_example.gram import Unmeasurable
-from trainability.numerics.backend.tensors import widen
-from trainability.numerics.backend.tracing import recurrent
-from trainability.numerics.backend.tracing.graph import Kind, Operation
-from trainability.numerics.backend.tracing.hidden_layers import HiddenLayer, hidden_layers
-from trainability.numerics.backend.tracing.slopes import is_plain_relu, slopes
-from trainability.numerics.backend.tracing.unit_axes import by_unit
-from trainability.numerics.diagnostics import budget
-from trainability.numerics.diagnostics.passes import Passes, Traced
-from trainability.numerics.diagnostics.table import Need
-from trainability.numerics.quantities import FROZEN_SLOPE
+from ...backend.per_example.gram import Unmeasurable
+from ...backend.tensors import widen
+from ...backend.tracing import recurrent
+from ...backend.tracing.graph import Kind, Operation
+from ...backend.tracing.hidden_layers import HiddenLayer, hidden_layers
+from ...backend.tracing.slopes import is_plain_relu, slopes
+from ...backend.tracing.unit_axes import by_unit
+from ...quantities import FROZEN_SLOPE
+from .. import budget
+from ..passes import Passes, Traced
+from ..table import Need
 
 SAMPLE_ROWS = 2048
 LEAST_SAMPLE_ROWS = 64

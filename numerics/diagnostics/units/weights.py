@@ -1,8 +1,8 @@
 """The size of the weights."""
 
-from trainability.numerics.backend.tensors import squared_norm
-from trainability.numerics.diagnostics.diagnosis import Diagnostic
-from trainability.numerics.diagnostics.passes import Passes
+from ...backend.tensors import squared_norm
+from ..diagnosis import Diagnostic
+from ..passes import Passes
 
 
 def weight_norm(passes: Passes) -> Diagnostic:

@@ -8,9 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from trainability.numerics.backend.model.hooks import is_intercepted
-from trainability.numerics.engine.activations import ACTIVATIONS
-from trainability.numerics.engine.network import LOSSES, Architecture, Layers, OptimizerSettings
+from ...backend.model.hooks import is_intercepted
+from ..activations import ACTIVATIONS
+from ..network import LOSSES, Architecture, Layers, OptimizerSettings
 
 ACTIVATION_MODULES: dict[str, type[nn.Module]] = {
     name: getattr(nn, function.torch_module) for name, function in ACTIVATIONS.items()

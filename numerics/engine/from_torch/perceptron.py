@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.numerics.backend.task import Task
-from trainability.numerics.backend.tensors import nbytes
-from trainability.numerics.engine.from_torch.modules import recognise
-from trainability.numerics.engine.network import Architecture, Layers
+from ...backend.losses.named import NamedLoss
+from ...backend.task import Task
+from ...backend.tensors import nbytes
+from ..network import Architecture, Layers
+from .modules import recognise
 
 MOST_BYTES = 2**28
 """The engine holds all the inputs at once."""

@@ -10,18 +10,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trainability.numerics.engine.from_torch.costs import (
-    COMPILE_SECONDS,
-    LOAD_SECONDS,
-    MOST_BYTES,
-    engine_bytes,
-    engine_seconds,
-    torch_seconds,
-)
-from trainability.numerics.engine.from_torch.modules import is_plain_tensor
-from trainability.numerics.engine.layout import LANES, round_up
-from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, RolloutPlan
-from trainability.numerics.engine.reductions import fold_constant_inputs
+from ..layout import LANES, round_up
+from ..network import Architecture, ExampleTable, Layers, RolloutPlan
+from ..reductions import fold_constant_inputs
+from .costs import COMPILE_SECONDS, LOAD_SECONDS, MOST_BYTES, engine_bytes, engine_seconds, torch_seconds
+from .modules import is_plain_tensor
 
 # A thread cannot be interrupted, so it takes about this much work at a time.
 _PIECE_SECONDS = 4
@@ -71,7 +64,7 @@ def _pays(network: Architecture, seconds_saved: float) -> bool:
     """Whether this one call saves more than it takes to load numba and, the first time ever, to compile."""
     if seconds_saved <= (0 if "trainability.numerics.engine.routes" in sys.modules else LOAD_SECONDS):
         return False
-    from trainability.numerics.engine.routes import rollouts_are_compiled
+    from ..routes import rollouts_are_compiled
 
     return seconds_saved > COMPILE_SECONDS or rollouts_are_compiled(network)
 
@@ -79,7 +72,7 @@ def _pays(network: Architecture, seconds_saved: float) -> bool:
 def _in_threads(
     network: Architecture, layers: Layers, examples: ExampleTable, plan: RolloutPlan, threads: int, seconds: float
 ) -> NDArray[np.float64]:
-    from trainability.numerics.engine.routes import rollout_losses
+    from ..routes import rollout_losses
 
     def run(batches: NDArray[np.int64]) -> NDArray[np.float64]:
         with np.errstate(all="ignore"):

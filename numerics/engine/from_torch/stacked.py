@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.numerics.backend.model.functional import Weights
-from trainability.numerics.backend.model.sequential import as_chain
-from trainability.numerics.backend.task import Task
-from trainability.numerics.engine.from_torch.modules import ACTIVATION_MODULES
-from trainability.numerics.engine.from_torch.perceptron import Perceptron, as_perceptron
-from trainability.numerics.random_numbers.batches import Rows
+from ...backend.losses.named import NamedLoss
+from ...backend.model.functional import Weights
+from ...backend.model.sequential import as_chain
+from ...backend.task import Task
+from ...random_numbers.batches import Rows
+from .modules import ACTIVATION_MODULES
+from .perceptron import Perceptron, as_perceptron
 
 _aten = torch.ops.aten
 _BACKWARD: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {

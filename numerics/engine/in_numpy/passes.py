@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from trainability.numerics.engine.activations import ACTIVATIONS
-from trainability.numerics.engine.in_numpy import elementary
-from trainability.numerics.engine.network import Architecture, Layers
-from trainability.numerics.engine.reductions import living_units
+from ..activations import ACTIVATIONS
+from ..network import Architecture, Layers
+from ..reductions import living_units
+from . import elementary
 
 Array = NDArray[Any]
 

@@ -6,10 +6,10 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.engine.in_numpy.passes import backward, example_losses, forward, with_bias_input
-from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, RolloutPlan
-from trainability.numerics.engine.reductions import keep_first_units, living_units
-from trainability.numerics.quantities import Floats
+from ...quantities import Floats
+from ..network import Architecture, ExampleTable, Layers, RolloutPlan
+from ..reductions import keep_first_units, living_units
+from .passes import backward, example_losses, forward, with_bias_input
 
 _LEAST_CHANGE = 2e-5
 """Of one example's loss, relatively: about a hundred times float32's rounding error in it."""

@@ -6,19 +6,12 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.engine.in_numpy.passes import example_losses, forward, with_bias_input
-from trainability.numerics.engine.layout import LANES, QUAD, Singles, aligned_zeros, round_up
-from trainability.numerics.engine.narrow import kernels
-from trainability.numerics.engine.network import (
-    Architecture,
-    ExampleTable,
-    Layers,
-    OptimizerSettings,
-    Pacing,
-    RolloutPlan,
-)
-from trainability.numerics.engine.reductions import are_living, keep_first_units, keep_output_biases
-from trainability.numerics.engine.supervision import new_record
+from ..in_numpy.passes import example_losses, forward, with_bias_input
+from ..layout import LANES, QUAD, Singles, aligned_zeros, round_up
+from ..network import Architecture, ExampleTable, Layers, OptimizerSettings, Pacing, RolloutPlan
+from ..reductions import are_living, keep_first_units, keep_output_biases
+from ..supervision import new_record
+from . import kernels
 
 Members = NDArray[np.intp]
 

@@ -8,11 +8,11 @@ unit's slope after the forward pass, and the loss's derivative by its pre-activa
 
 from typing import Any
 
-from trainability.numerics.engine.activations import RELU
-from trainability.numerics.engine.compiling import helper, inlined, kernel
-from trainability.numerics.engine.layout import LANES, QUAD
-from trainability.numerics.engine.simd.adam import adam_step
-from trainability.numerics.engine.simd.instructions import (
+from ..activations import RELU
+from ..compiling import helper, inlined, kernel
+from ..layout import LANES, QUAD
+from ..simd.adam import adam_step
+from ..simd.instructions import (
     absolute,
     at_least,
     clamp,
@@ -22,10 +22,10 @@ from trainability.numerics.engine.simd.instructions import (
     restore_float_mode,
     sum_examples,
 )
-from trainability.numerics.engine.simd.nonlinear import activate, apply_loss
-from trainability.numerics.engine.simd.summation import add_changes
-from trainability.numerics.engine.simd.vectors import lanes, quads, singles
-from trainability.numerics.engine.supervision import CONTRIBUTION, VALUE
+from ..simd.nonlinear import activate, apply_loss
+from ..simd.summation import add_changes
+from ..simd.vectors import lanes, quads, singles
+from ..supervision import CONTRIBUTION, VALUE
 
 
 @helper

@@ -5,10 +5,10 @@ from itertools import accumulate, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.engine.layout import LANES, Singles, aligned_zeros
-from trainability.numerics.engine.narrow.groups import STREAM_VALUES, Groups, as_columns, as_stream, flatten
-from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, OptimizerSettings, OptimizerState
-from trainability.numerics.engine.supervision import Constraints, Supervisor, new_record, stretches
+from ..layout import LANES, Singles, aligned_zeros
+from ..network import Architecture, ExampleTable, Layers, OptimizerSettings, OptimizerState
+from ..supervision import Constraints, Supervisor, new_record, stretches
+from .groups import STREAM_VALUES, Groups, as_columns, as_stream, flatten
 
 
 class NarrowLearners:

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from trainability.numerics.engine.compiling import inlined, kernel
-from trainability.numerics.engine.layout import LANES
-from trainability.numerics.engine.network import BETA2, EPSILON
-from trainability.numerics.engine.simd.instructions import flush_denormals, restore_float_mode, sqrt
-from trainability.numerics.engine.simd.vectors import lanes, singles
+from ..compiling import inlined, kernel
+from ..layout import LANES
+from ..network import BETA2, EPSILON
+from .instructions import flush_denormals, restore_float_mode, sqrt
+from .vectors import lanes, singles
 
 
 @inlined

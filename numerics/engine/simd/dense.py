@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from trainability.numerics.engine.compiling import helper
-from trainability.numerics.engine.layout import PAIR, TILE
-from trainability.numerics.engine.simd.vectors import pairs, shifted
+from ..compiling import helper
+from ..layout import PAIR, TILE
+from .vectors import pairs, shifted
 
 BLOCK = 6
 """Six pairs of sums, a pair of values and a factor take 15 of AVX2's 16 registers."""

@@ -3,15 +3,8 @@
 import math
 from typing import Any
 
-from trainability.numerics.engine.compiling import inlined
-from trainability.numerics.engine.simd.instructions import (
-    absolute,
-    at_least,
-    binary_exponent,
-    if_positive,
-    nearest_integer,
-    power_of_two,
-)
+from ..compiling import inlined
+from .instructions import absolute, at_least, binary_exponent, if_positive, nearest_integer, power_of_two
 
 # log 2 in two parts, the first so short that its multiples are exact.
 _LOG2_HIGH = 0.693359375

@@ -7,14 +7,9 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from trainability.numerics.engine.compiling import (
-    BYTE_POINTER,
-    declare_function,
-    intrinsic,
-    stack_slot,
-)
-from trainability.numerics.engine.layout import LANES
-from trainability.numerics.engine.simd.vectors import FLOAT, INT, Vector, call_llvm, elementwise, shuffle
+from ..compiling import BYTE_POINTER, declare_function, intrinsic, stack_slot
+from ..layout import LANES
+from .vectors import FLOAT, INT, Vector, call_llvm, elementwise, shuffle
 
 # Other processors compute with denormal numbers at full speed.
 _SLOW_DENORMALS = platform.machine().lower() in {"x86_64", "amd64"}

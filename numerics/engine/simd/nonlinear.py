@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from trainability.numerics.engine.activations import ACTIVATIONS, RELU, ActivationFunction
-from trainability.numerics.engine.compiling import helper, inlined
-from trainability.numerics.engine.network import CROSS_ENTROPY, LOGISTIC, MSE
-from trainability.numerics.engine.simd import elementary
-from trainability.numerics.engine.simd.elementary import exp, log1p
-from trainability.numerics.engine.simd.instructions import absolute, at_least, if_positive
+from ..activations import ACTIVATIONS, RELU, ActivationFunction
+from ..compiling import helper, inlined
+from ..network import CROSS_ENTROPY, LOGISTIC, MSE
+from . import elementary
+from .elementary import exp, log1p
+from .instructions import absolute, at_least, if_positive
 
 
 @inlined

@@ -6,16 +6,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from trainability.numerics.engine.compiling import (
-    byte_array,
-    counted_loop,
-    helper,
-    inlined,
-    intrinsic,
-    stack_slot,
-)
-from trainability.numerics.engine.layout import LANES
-from trainability.numerics.engine.simd.vectors import FLOAT, INT, repeat, shuffle, start_address, vector_address
+from ..compiling import byte_array, counted_loop, helper, inlined, intrinsic, stack_slot
+from ..layout import LANES
+from .vectors import FLOAT, INT, repeat, shuffle, start_address, vector_address
 
 # AVX2 has 16 registers, and the product needs a few besides its sums.
 _SUMS_IN_REGISTERS = 13

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from trainability.numerics.engine.compiling import inlined
-from trainability.numerics.engine.layout import QUAD
-from trainability.numerics.engine.simd.vectors import quads
+from ..compiling import inlined
+from ..layout import QUAD
+from .vectors import quads
 
 
 @inlined

@@ -14,11 +14,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from trainability.numerics.engine.compiling import (
-    declare_function,
-    intrinsic,
-)
-from trainability.numerics.engine.layout import LANES, PAIR, QUAD, TILE
+from ..compiling import declare_function, intrinsic
+from ..layout import LANES, PAIR, QUAD, TILE
 
 FLOAT, INT = ir.FloatType(), ir.IntType(32)
 

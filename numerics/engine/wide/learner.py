@@ -5,21 +5,13 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.engine.layout import LANES, QUAD, Singles, aligned_zeros, round_up
-from trainability.numerics.engine.network import (
-    BETA1,
-    BETA2,
-    Architecture,
-    ExampleTable,
-    Layers,
-    OptimizerSettings,
-    OptimizerState,
-)
-from trainability.numerics.engine.reductions import reorder_first_units
-from trainability.numerics.engine.supervision import Constraints, Supervisor, new_record, stretches
-from trainability.numerics.engine.wide import training_kernels
-from trainability.numerics.engine.wide.passes import FIRST_ROW, FIRST_VECTOR
-from trainability.numerics.engine.wide.postponing import (
+from ..layout import LANES, QUAD, Singles, aligned_zeros, round_up
+from ..network import BETA1, BETA2, Architecture, ExampleTable, Layers, OptimizerSettings, OptimizerState
+from ..reductions import reorder_first_units
+from ..supervision import Constraints, Supervisor, new_record, stretches
+from . import training_kernels
+from .passes import FIRST_ROW, FIRST_VECTOR
+from .postponing import (
     DECAY_MEAN,
     DECAY_RATIO,
     DECAY_SQUARE,

@@ -8,13 +8,13 @@ every layer, padded to whole quads. `deltas` matches it, with each input's slope
 
 from typing import Any
 
-from trainability.numerics.engine.activations import RELU
-from trainability.numerics.engine.compiling import helper, inlined
-from trainability.numerics.engine.layout import LANES, QUAD
-from trainability.numerics.engine.simd.instructions import at_least
-from trainability.numerics.engine.simd.nonlinear import activate
-from trainability.numerics.engine.simd.sparse import list_nonzero, sum_lanes
-from trainability.numerics.engine.simd.vectors import lanes, quads, shifted, singles
+from ..activations import RELU
+from ..compiling import helper, inlined
+from ..layout import LANES, QUAD
+from ..simd.instructions import at_least
+from ..simd.nonlinear import activate
+from ..simd.sparse import list_nonzero, sum_lanes
+from ..simd.vectors import lanes, quads, shifted, singles
 
 UNITS, SLOT, VECTORS, FIRST_VECTOR, FIRST_ROW = range(5)
 """A layer's number of inputs, where they lie in `values`, the length of its rows, and where its matrix starts."""

@@ -11,17 +11,12 @@ does change, so there nothing is postponed.
 import math
 from typing import Any
 
-from trainability.numerics.engine.compiling import helper, inlined, kernel
-from trainability.numerics.engine.layout import LANES
-from trainability.numerics.engine.network import BETA1, BETA2, EPSILON
-from trainability.numerics.engine.simd.instructions import flush_denormals, nonzero_bits, restore_float_mode, sqrt
-from trainability.numerics.engine.simd.vectors import lanes
-from trainability.numerics.engine.wide.passes import (
-    FIRST_ROW,
-    FIRST_VECTOR,
-    UNITS,
-    VECTORS,
-)
+from ..compiling import helper, inlined, kernel
+from ..layout import LANES
+from ..network import BETA1, BETA2, EPSILON
+from ..simd.instructions import flush_denormals, nonzero_bits, restore_float_mode, sqrt
+from ..simd.vectors import lanes
+from .passes import FIRST_ROW, FIRST_VECTOR, UNITS, VECTORS
 
 SPACING = 3
 WEIGHTS, MEANS, SQUARES = range(SPACING)

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from trainability.numerics.engine.compiling import helper
-from trainability.numerics.engine.network import BETA1, BETA2, EPSILON
-from trainability.numerics.engine.simd.instructions import absolute, clamp, sqrt
-from trainability.numerics.engine.simd.sparse import sum_lanes
-from trainability.numerics.engine.simd.vectors import lanes, shifted
-from trainability.numerics.engine.supervision import CONTRIBUTION, VALUE
-from trainability.numerics.engine.wide.passes import FIRST_ROW, FIRST_VECTOR, SLOT, UNITS, VECTORS
-from trainability.numerics.engine.wide.postponing import SPACING, apply_postponed
+from ..compiling import helper
+from ..network import BETA1, BETA2, EPSILON
+from ..simd.instructions import absolute, clamp, sqrt
+from ..simd.sparse import sum_lanes
+from ..simd.vectors import lanes, shifted
+from ..supervision import CONTRIBUTION, VALUE
+from .passes import FIRST_ROW, FIRST_VECTOR, SLOT, UNITS, VECTORS
+from .postponing import SPACING, apply_postponed
 
 PULL, BOUND = range(2)
 

@@ -8,30 +8,16 @@ of the weights instead. Either way the change is a combination of the rows of a 
 
 from typing import Any
 
-from trainability.numerics.engine.activations import RELU
-from trainability.numerics.engine.compiling import helper, inlined, kernel
-from trainability.numerics.engine.layout import LANES, QUAD, TILE
-from trainability.numerics.engine.simd.dense import add_combinations
-from trainability.numerics.engine.simd.instructions import (
-    at_least,
-    binary_floor,
-    flush_denormals,
-    largest_size,
-    restore_float_mode,
-)
-from trainability.numerics.engine.simd.nonlinear import activate, apply_loss
-from trainability.numerics.engine.simd.sparse import add_rows, integers, list_nonzero
-from trainability.numerics.engine.simd.summation import add_changes, add_with_remainder
-from trainability.numerics.engine.simd.vectors import lanes, quads, shifted, singles, tiles
-from trainability.numerics.engine.wide.passes import (
-    FIRST_VECTOR,
-    SLOT,
-    UNITS,
-    VECTORS,
-    list_inputs,
-    load_inputs,
-    pass_back,
-)
+from ..activations import RELU
+from ..compiling import helper, inlined, kernel
+from ..layout import LANES, QUAD, TILE
+from ..simd.dense import add_combinations
+from ..simd.instructions import at_least, binary_floor, flush_denormals, largest_size, restore_float_mode
+from ..simd.nonlinear import activate, apply_loss
+from ..simd.sparse import add_rows, integers, list_nonzero
+from ..simd.summation import add_changes, add_with_remainder
+from ..simd.vectors import lanes, quads, shifted, singles, tiles
+from .passes import FIRST_VECTOR, SLOT, UNITS, VECTORS, list_inputs, load_inputs, pass_back
 
 COLUMN, LENGTH, FIRST_DRAW = range(3)
 """Where a stage's changes start, how many vectors long they are, and its first row of `drawn` (−1 for none)."""

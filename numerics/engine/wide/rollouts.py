@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.engine.in_numpy.passes import with_bias_input
-from trainability.numerics.engine.layout import LANES, QUAD, TILE, Singles, aligned_zeros, round_up
-from trainability.numerics.engine.network import Architecture, ExampleTable, Layers, RolloutPlan
-from trainability.numerics.engine.reductions import keep_first_units, living_units
-from trainability.numerics.engine.simd.dense import BLOCK
-from trainability.numerics.engine.wide import rollout_kernels
-from trainability.numerics.engine.wide.learner import WideLayout
-from trainability.numerics.engine.wide.passes import FIRST_VECTOR
+from ..in_numpy.passes import with_bias_input
+from ..layout import LANES, QUAD, TILE, Singles, aligned_zeros, round_up
+from ..network import Architecture, ExampleTable, Layers, RolloutPlan
+from ..reductions import keep_first_units, living_units
+from ..simd.dense import BLOCK
+from . import rollout_kernels
+from .learner import WideLayout
+from .passes import FIRST_VECTOR
 
 # Networks are taken together until they hold this many values.
 _GROUP_VALUES = 2**25

@@ -2,32 +2,16 @@
 
 from typing import Any
 
-from trainability.numerics.engine.compiling import helper, kernel
-from trainability.numerics.engine.layout import LANES
-from trainability.numerics.engine.network import BETA1, BETA2
-from trainability.numerics.engine.simd.instructions import flush_denormals, prefetch, restore_float_mode
-from trainability.numerics.engine.simd.nonlinear import apply_loss
-from trainability.numerics.engine.simd.sparse import add_rows, integers
-from trainability.numerics.engine.simd.vectors import lanes, quads, shifted, singles
-from trainability.numerics.engine.wide.passes import (
-    FIRST_ROW,
-    FIRST_VECTOR,
-    SLOT,
-    UNITS,
-    VECTORS,
-    list_inputs,
-    load_inputs,
-    pass_back,
-)
-from trainability.numerics.engine.wide.postponing import (
-    DECAY_MEAN,
-    DECAY_RATIO,
-    DECAY_SQUARE,
-    SPACING,
-    apply_postponed,
-    postpone_step,
-)
-from trainability.numerics.engine.wide.remedy_kernels import record_units, step_every_row
+from ..compiling import helper, kernel
+from ..layout import LANES
+from ..network import BETA1, BETA2
+from ..simd.instructions import flush_denormals, prefetch, restore_float_mode
+from ..simd.nonlinear import apply_loss
+from ..simd.sparse import add_rows, integers
+from ..simd.vectors import lanes, quads, shifted, singles
+from .passes import FIRST_ROW, FIRST_VECTOR, SLOT, UNITS, VECTORS, list_inputs, load_inputs, pass_back
+from .postponing import DECAY_MEAN, DECAY_RATIO, DECAY_SQUARE, SPACING, apply_postponed, postpone_step
+from .remedy_kernels import record_units, step_every_row
 
 
 @helper

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pooch
 
-from trainability.numerics.testbeds.mnist.files import GZIP_ERRORS
+from .files import GZIP_ERRORS
 
 MIRROR = "https://ossci-datasets.s3.amazonaws.com/mnist/"
 MIRROR_VARIABLE, CACHE_VARIABLE = "TRAINABILITY_MNIST_URL", "TRAINABILITY_CACHE_DIR"

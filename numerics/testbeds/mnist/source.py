@@ -4,7 +4,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from trainability.numerics.testbeds.mnist.files import Images, read_images
+from .files import Images, read_images
 
 FOLDER_VARIABLE = "TRAINABILITY_MNIST_DIR"
 SAMPLE = Path(__file__).with_name("sample.npz")
@@ -20,7 +20,7 @@ def load_images(data_dir: str | os.PathLike[str] | None, *, sample_suffices: boo
         return read_images(Path(named).expanduser())
     if sample_suffices:
         return read_images(SAMPLE)
-    from trainability.numerics.testbeds.mnist.download import downloaded_folder
+    from .download import downloaded_folder
 
     return read_images(downloaded_folder())
 

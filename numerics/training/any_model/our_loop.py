@@ -11,17 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainability.numerics.backend.data.examples import OpenData
-from trainability.numerics.backend.inspection import open_task
-from trainability.numerics.backend.losses.accuracy import hits
-from trainability.numerics.backend.losses.recognition import LossLike
-from trainability.numerics.backend.task import Task
-from trainability.numerics.backend.tensors import all_finite
-from trainability.numerics.random_numbers.batches import Rows
-from trainability.numerics.random_numbers.global_generators import globally_seeded
-from trainability.numerics.random_numbers.seeding import intercepting
-from trainability.numerics.training.any_model.trainer import Training
-from trainability.numerics.training.remedies.remedy import Remedy
+from ...backend.data.examples import OpenData
+from ...backend.inspection import open_task
+from ...backend.losses.accuracy import hits
+from ...backend.losses.recognition import LossLike
+from ...backend.task import Task
+from ...backend.tensors import all_finite
+from ...random_numbers.batches import Rows
+from ...random_numbers.global_generators import globally_seeded
+from ...random_numbers.seeding import intercepting
+from ..remedies.remedy import Remedy
+from .trainer import Training
 
 MakeOptimizer = Callable[[list[Tensor]], torch.optim.Optimizer]
 

@@ -10,19 +10,19 @@ import numpy as np
 import torch
 from torch import nn
 
-from trainability.numerics.backend.data.examples import OpenData, open_data
-from trainability.numerics.backend.losses.recognition import LossLike, make_objective
-from trainability.numerics.backend.model.copying.copier import Copier, State
-from trainability.numerics.backend.tensors import tensors
-from trainability.numerics.quantities import Floats
-from trainability.numerics.random_numbers.global_generators import globally_seeded
-from trainability.numerics.random_numbers.randomness import Purpose, derived_seed, generator
-from trainability.numerics.runtime.devices import usable_device
-from trainability.numerics.sketches import sketch
-from trainability.numerics.training.any_model.our_loop import Batches
-from trainability.numerics.training.any_model.states import in_state
-from trainability.numerics.training.checkpoints import Checkpoint
-from trainability.numerics.training.copies.runs import shuffled_batches
+from ...backend.data.examples import OpenData, open_data
+from ...backend.losses.recognition import LossLike, make_objective
+from ...backend.model.copying.copier import Copier, State
+from ...backend.tensors import tensors
+from ...quantities import Floats
+from ...random_numbers.global_generators import globally_seeded
+from ...random_numbers.randomness import Purpose, derived_seed, generator
+from ...runtime.devices import usable_device
+from ...sketches import sketch
+from ..checkpoints import Checkpoint
+from ..copies.runs import shuffled_batches
+from .our_loop import Batches
+from .states import in_state
 
 SKETCHED_EXAMPLES = 1024
 

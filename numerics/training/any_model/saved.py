@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from trainability.numerics.arguments import whole_number
-from trainability.numerics.files.checkpoints import FOLDER_FILES, load_checkpoint
-from trainability.numerics.files.documents import file_checksum
-from trainability.numerics.progress import Progress, silent
-from trainability.numerics.training.any_model.states import in_state, model_state, stacked_states
-from trainability.numerics.training.checkpoints import Checkpoint, Checkpoints, TrainedRun
-from trainability.numerics.training.remedies.remedy import Remedy
+from ...arguments import whole_number
+from ...files.checkpoints import FOLDER_FILES, load_checkpoint
+from ...files.documents import file_checksum
+from ...progress import Progress, silent
+from ..checkpoints import Checkpoint, Checkpoints, TrainedRun
+from ..remedies.remedy import Remedy
+from .states import in_state, model_state, stacked_states
 
 SavedRun = dict[int, Path]
 """Each checkpoint's file or Hugging Face folder, by age."""

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainability.numerics.training.checkpoints import State
+from ..checkpoints import State
 
 
 def model_state(model: nn.Module) -> State:

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainability.numerics.engine.from_torch.modules import ACTIVATION_MODULES
-from trainability.numerics.training.perceptrons import random_layer
-from trainability.numerics.training.settings import TrainingSettings
+from ...engine.from_torch.modules import ACTIVATION_MODULES
+from ..perceptrons import random_layer
+from ..settings import TrainingSettings
 
 
 class CReLU(nn.Module):

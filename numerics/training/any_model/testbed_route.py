@@ -5,14 +5,14 @@ from functools import partial
 
 from torch import nn
 
-from trainability.numerics.backend.data.examples import open_data
-from trainability.numerics.engine.from_torch.modules import build_optimizer
-from trainability.numerics.random_numbers.randomness import Purpose, generator
-from trainability.numerics.testbeds.tasks import as_labels
-from trainability.numerics.training.any_model.our_loop import Batches, OurLoop
-from trainability.numerics.training.any_model.testbed_networks import random_network
-from trainability.numerics.training.any_model.trainer import TorchTrainer
-from trainability.numerics.training.engine_trainer import EngineTrainer
+from ...backend.data.examples import open_data
+from ...engine.from_torch.modules import build_optimizer
+from ...random_numbers.randomness import Purpose, generator
+from ...testbeds.tasks import as_labels
+from ..engine_trainer import EngineTrainer
+from .our_loop import Batches, OurLoop
+from .testbed_networks import random_network
+from .trainer import TorchTrainer
 
 
 def through_torch(engine: EngineTrainer) -> TorchTrainer:

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from trainability.numerics.backend.data.examples import OpenData
-from trainability.numerics.backend.inspection import open_task
-from trainability.numerics.backend.losses.recognition import LossLike
-from trainability.numerics.random_numbers.global_generators import globally_seeded
-from trainability.numerics.random_numbers.seeding import intercepting
-from trainability.numerics.training.any_model.our_loop import MakeOptimizer, attach_remedy
-from trainability.numerics.training.any_model.trainer import Training
-from trainability.numerics.training.remedies.remedy import Remedy
+from ...backend.data.examples import OpenData
+from ...backend.inspection import open_task
+from ...backend.losses.recognition import LossLike
+from ...random_numbers.global_generators import globally_seeded
+from ...random_numbers.seeding import intercepting
+from ..remedies.remedy import Remedy
+from .our_loop import MakeOptimizer, attach_remedy
+from .trainer import Training
 
 _OFFERED = ("run", "index", "state")
 _KEYS = ("remedy", "run", "task")

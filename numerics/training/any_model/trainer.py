@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from trainability.numerics.progress import Progress, silent
-from trainability.numerics.quantities import Columns, Floats
-from trainability.numerics.random_numbers.randomness import Purpose, derived_seed
-from trainability.numerics.runtime.threads import one_thread
-from trainability.numerics.training.any_model.states import in_state, model_state, optimizer_state, stacked_states
-from trainability.numerics.training.checkpoints import Checkpoint, Checkpoints, TrainedRun
-from trainability.numerics.training.remedies.remedy import Remedy
-from trainability.numerics.training.settings import TrainingSettings, last_tenth
+from ...progress import Progress, silent
+from ...quantities import Columns, Floats
+from ...random_numbers.randomness import Purpose, derived_seed
+from ...runtime.threads import one_thread
+from ..checkpoints import Checkpoint, Checkpoints, TrainedRun
+from ..remedies.remedy import Remedy
+from ..settings import TrainingSettings, last_tenth
+from .states import in_state, model_state, optimizer_state, stacked_states
 
 
 class Training(NamedTuple):

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from trainability.numerics.backend.vmap_rules import pooling
-from trainability.numerics.random_numbers.seeding import intercepting
+from ...backend.vmap_rules import pooling
+from ...random_numbers.seeding import intercepting
 
 _UNMAPPED = (functional.embedding_bag, torch._weight_norm, torch._pack_padded_sequence)
 """vmap would warn, and take these one copy at a time."""

@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.descent.optimizers import UpdateRule
-from trainability.numerics.backend.model.functional import Weights
-from trainability.numerics.backend.task import ONE_BATCH_BYTES, Task
-from trainability.numerics.backend.tensors import all_finite
-from trainability.numerics.progress import Progress, silent
-from trainability.numerics.quantities import Floats
-from trainability.numerics.random_numbers.batches import Rows
-from trainability.numerics.training.copies.passes import TrainingPasses, training_loss
-from trainability.numerics.training.copies.runs import Judged, Run, Trained, holding
-from trainability.numerics.training.copies.stacks import StackedGradient, Stacking
+from ...backend.descent.optimizers import UpdateRule
+from ...backend.model.functional import Weights
+from ...backend.task import ONE_BATCH_BYTES, Task
+from ...backend.tensors import all_finite
+from ...progress import Progress, silent
+from ...quantities import Floats
+from ...random_numbers.batches import Rows
+from .passes import TrainingPasses, training_loss
+from .runs import Judged, Run, Trained, holding
+from .stacks import StackedGradient, Stacking
 
 Finished = tuple[Floats, Weights]
 """A run's online losses, and its weights and buffers at the end."""

@@ -12,14 +12,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trainability.numerics.backend.autograd_graph import used_gradient
-from trainability.numerics.backend.data.batch import Batch
-from trainability.numerics.backend.losses.classification import Classification
-from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.numerics.backend.model.functional import Weights
-from trainability.numerics.backend.task import Task
-from trainability.numerics.random_numbers.seeding import PrivateGenerators, intercepting
-from trainability.numerics.training.copies.kernels import Kernels
+from ...backend.autograd_graph import used_gradient
+from ...backend.data.batch import Batch
+from ...backend.losses.classification import Classification
+from ...backend.losses.named import NamedLoss
+from ...backend.model.functional import Weights
+from ...backend.task import Task
+from ...random_numbers.seeding import PrivateGenerators, intercepting
+from .kernels import Kernels
 
 
 class TrainingPasses:

@@ -8,9 +8,9 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from torch import Tensor
 
-from trainability.numerics.backend.model.functional import FunctionalModel
-from trainability.numerics.quantities import Floats
-from trainability.numerics.random_numbers.batches import Rows
+from ...backend.model.functional import FunctionalModel
+from ...quantities import Floats
+from ...random_numbers.batches import Rows
 
 Judged = TypeVar("Judged")
 _NONE: Mapping[str, Tensor] = MappingProxyType({})

@@ -7,15 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.data.batch import Batch
-from trainability.numerics.backend.descent.optimizers import UpdateRule
-from trainability.numerics.backend.model.functional import Weights
-from trainability.numerics.backend.task import Task
-from trainability.numerics.backend.tensors import concatenated, form, select_rows, tensors, with_tensors
-from trainability.numerics.backend.vmap_rules.batching import Batching
-from trainability.numerics.engine.from_torch.stacked import stacked_perceptron
-from trainability.numerics.random_numbers.batches import Rows
-from trainability.numerics.training.copies.passes import TrainingPasses
+from ...backend.data.batch import Batch
+from ...backend.descent.optimizers import UpdateRule
+from ...backend.model.functional import Weights
+from ...backend.task import Task
+from ...backend.tensors import concatenated, form, select_rows, tensors, with_tensors
+from ...backend.vmap_rules.batching import Batching
+from ...engine.from_torch.stacked import stacked_perceptron
+from ...random_numbers.batches import Rows
+from .passes import TrainingPasses
 
 StackedGradient = Callable[[TrainingPasses, Weights, Weights, Rows], tuple[Tensor, Weights]]
 """From weights, buffers and a batch for each copy, their losses and gradients. It updates the table of buffers."""

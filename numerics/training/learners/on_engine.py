@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.engine.layout import Singles
-from trainability.numerics.engine.network import Architecture, Layers
-from trainability.numerics.engine.routes import Learners
-from trainability.numerics.engine.supervision import CONTRIBUTION, VALUE, Constraints
-from trainability.numerics.training.learners.protocol import Arrays, LayerStatistics, StepRule, Units
-from trainability.numerics.training.learners.treatment import Treatment
-from trainability.numerics.training.perceptrons import random_layer, random_layers
-from trainability.numerics.training.remedies.remedy import Remedy
-from trainability.numerics.training.settings import TrainingSettings
-from trainability.numerics.weight_roles import WeightRole
+from ...engine.layout import Singles
+from ...engine.network import Architecture, Layers
+from ...engine.routes import Learners
+from ...engine.supervision import CONTRIBUTION, VALUE, Constraints
+from ...weight_roles import WeightRole
+from ..perceptrons import random_layer, random_layers
+from ..remedies.remedy import Remedy
+from ..settings import TrainingSettings
+from .protocol import Arrays, LayerStatistics, StepRule, Units
+from .treatment import Treatment
 
 _STATISTICS = {
     "mean": lambda record: record[:, VALUE],

@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from trainability.numerics.weight_roles import WeightRole
+from ...weight_roles import WeightRole
 
 Arrays = Mapping[str, Any]
 """By parameter name, in torch's layout: tensors for a torch model, and numpy arrays on the engine."""

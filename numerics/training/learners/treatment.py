@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING, Any, Protocol
 
-from trainability.numerics.arguments import whole_number
-from trainability.numerics.training.learners.protocol import Learner
+from ...arguments import whole_number
+from .protocol import Learner
 
 if TYPE_CHECKING:
-    from trainability.numerics.training.remedies.remedy import Remedy
+    from ..remedies.remedy import Remedy
 
 _MOST_RECORDED_STEPS, _MOST_RECORDED_VALUES = 1024, 2**20
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from trainability.numerics.settings import FrozenSettings
-from trainability.numerics.training.learners.protocol import GradientLearner, Learner, Statistic, StepRule
+from ...settings import FrozenSettings
+from ..learners.protocol import GradientLearner, Learner, Statistic, StepRule
 
 if TYPE_CHECKING:
     import torch
 
-    from trainability.numerics.training.learners.torch_model.attached import Attached
+    from ..learners.torch_model.attached import Attached
 
 RemedyState = dict[str, Any]
 """Numbers, text, numpy arrays and tensors, in dicts and lists."""
@@ -72,7 +72,7 @@ class Remedy(FrozenSettings):
                 units or the head.
             seed: Of the remedy's own random numbers. The global generators are not used.
         """
-        from trainability.numerics.training.learners.torch_model.attached import Attached
+        from ..learners.torch_model.attached import Attached
 
         return Attached(self, model, optimizer, inputs, seed)
 

@@ -1,7 +1,6 @@
 """The ledger: each claim in words, by topic. Its theorems and examples load only when it is checked."""
 
-from trainability.paper_checks.ledger.claims import bounds, networks
-from trainability.paper_checks.ledger.claims.claim import Claim
+from .claim import Claim
 
 __all__ = ["CLAIMS", "Claim"]
 

@@ -1,6 +1,6 @@
 """The claims about any smooth loss, in words."""
 
-from trainability.paper_checks.ledger.claims.claim import Claim
+from .claim import Claim
 
 _OURS = "ours"
 

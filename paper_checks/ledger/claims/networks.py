@@ -1,6 +1,6 @@
 """The claims about particular networks, in words."""
 
-from trainability.paper_checks.ledger.claims.claim import Claim
+from .claim import Claim
 
 _OURS = "ours"
 _CONSTRUCTION = "the paper's claim, our construction"

@@ -6,12 +6,13 @@ import numpy as np
 
 from trainability.constructions.theorems import any_data
 from trainability.numerics.instances.stuck_network import coupled_features
-from trainability.paper_checks.ledger.examples.networks import STEP_SIZE, exact, weights_for
-from trainability.paper_checks.ledger.meanings import FUNCTIONS
 from trainability.theory.checker.language.notation import d, eta, n, p
 from trainability.theory.evaluation import Example, Values
 from trainability.theory.theorems.networks.definitions import primed_sequence, sequence, v, y
 from trainability.theory.theorems.networks.ranks import mu
+
+from ..meanings import FUNCTIONS
+from .networks import STEP_SIZE, exact, weights_for
 
 _LABELS = np.array([3, -10, 4])
 _FEATURES = exact([[100, 120, 0], [30, 100, 40], [0, 160, 100]]) * Fraction(1, 100)

@@ -16,12 +16,13 @@ from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.instances.counterexample import counterexample
 from trainability.numerics.instances.networks import preimage
 from trainability.numerics.runtime.threads import one_thread
-from trainability.paper_checks.ledger.examples.networks import by_step
-from trainability.paper_checks.ledger.meanings import FUNCTIONS
 from trainability.theory.checker.facts.blocks import h, repeats
 from trainability.theory.checker.language.notation import d, eta, n, p
 from trainability.theory.evaluation import STEPS_TRIED, Example
 from trainability.theory.theorems.networks.definitions import DEEP, any_features, objective, primed_sequence, sequence
+
+from ..meanings import FUNCTIONS
+from .networks import by_step
 
 SIZE, STEP_SIZE = 4, 0.1
 DEPTHS = {"relu": 3, "leaky_relu": 2, "tanh": 2, "sigmoid": 2, "gelu": 1, "silu": 1}

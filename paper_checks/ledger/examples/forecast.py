@@ -6,15 +6,17 @@ from fractions import Fraction
 
 import numpy as np
 
-from trainability.numerics.diagnostics.forecast.design import Design, RolloutBudget, RolloutGroup, Rows, design
+from trainability.numerics.diagnostics.forecast.design import Design, RolloutBudget, RolloutGroup, design
 from trainability.numerics.diagnostics.forecast.estimate import corrected, forecast_gains
 from trainability.numerics.quantities import Floats
-from trainability.paper_checks.ledger.examples.runs import ListedRuns, every_sequence
-from trainability.paper_checks.ledger.examples.smooth import CONVEX, Array, Quadratic, one_step
+from trainability.numerics.random_numbers.batches import Rows
 from trainability.theory.checker.facts import probability
 from trainability.theory.checker.language.notation import eta, relu
 from trainability.theory.evaluation import Example, Values
 from trainability.theory.theorems.bounds import control_variate, forecast, forecast_weight
+
+from .runs import ListedRuns, every_sequence
+from .smooth import CONVEX, Array, Quadratic, one_step
 
 _ROLLOUTS = 4
 _WEIGHT: Values = {

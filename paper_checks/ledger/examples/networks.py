@@ -12,7 +12,6 @@ from trainability.constructions.matrices import existence, hypotheses
 from trainability.constructions.matrices.explicit import filled_in
 from trainability.constructions.symbolic_network import Array, flattened, symbolic_network
 from trainability.constructions.theorems import comparisons, dead
-from trainability.paper_checks.ledger.meanings import FUNCTIONS, NETWORK, gradient_part
 from trainability.theory.checker.facts import blocks, probability
 from trainability.theory.checker.language.notation import d, eta, m, n, p
 from trainability.theory.evaluation import STEPS_TRIED, Example, Values
@@ -27,6 +26,8 @@ from trainability.theory.theorems.networks.definitions import (
     theta,
     y,
 )
+
+from ..meanings import FUNCTIONS, NETWORK, gradient_part
 
 STEP_SIZE = Fraction(7, 2)
 

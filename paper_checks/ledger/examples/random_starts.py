@@ -9,11 +9,12 @@ from trainability.constructions.matrices import existence
 from trainability.constructions.matrices.explicit import filled_in
 from trainability.constructions.symbolic_network import Array
 from trainability.constructions.theorems import random_start
-from trainability.paper_checks.ledger.examples.networks import balanced_labels, exact
-from trainability.paper_checks.ledger.meanings import NETWORK
 from trainability.theory.checker.facts import probability
 from trainability.theory.checker.language.notation import d, omega
 from trainability.theory.evaluation import Counted, Example
+
+from ..meanings import NETWORK
+from .networks import balanced_labels, exact
 
 
 def _start(size: int, width: int, outcome: int) -> Array:

@@ -7,11 +7,12 @@ from fractions import Fraction
 from functools import cached_property
 from itertools import product
 
-from trainability.paper_checks.ledger.examples.smooth import Array, Quadratic, smooth_values
 from trainability.theory.checker.facts import probability
 from trainability.theory.checker.language.notation import K, omega, power
 from trainability.theory.evaluation import Example, Values
 from trainability.theory.theorems.bounds import many_steps
+
+from .smooth import Array, Quadratic, smooth_values
 
 BatchSequence = tuple[int, ...]
 """The number of the batch that each step takes."""

@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainability.numerics.quantities import ReadinessFactors, batch_second_moment, readiness_factors
-from trainability.paper_checks.ledger.meanings import FUNCTIONS
 from trainability.theory.checker.facts import probability, smoothness
 from trainability.theory.checker.language.notation import eta, m, n, p
 from trainability.theory.evaluation import Example, Values
 from trainability.theory.theorems.bounds import definitions, second_moment
 from trainability.theory.theorems.bounds.one_step import round_loss
 from trainability.theory.vocabulary import sgd
+
+from ..meanings import FUNCTIONS
 
 Array = NDArray[Any]
 

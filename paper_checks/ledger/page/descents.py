@@ -10,7 +10,8 @@ from trainability.numerics.instances.counterexample import counterexample
 from trainability.numerics.instances.storage import Counterexample
 from trainability.numerics.quantities import Floats
 from trainability.numerics.runtime.threads import one_thread
-from trainability.paper_checks.ledger.measurements import layer_outputs
+
+from ..measurements import layer_outputs
 
 
 class DescentCurve(NamedTuple):

@@ -12,7 +12,8 @@ from trainability.numerics.smooth.problems import LeastSquares, LogisticRegressi
 from trainability.numerics.smooth.recipes import ProblemRecipe, build
 from trainability.numerics.smooth.step import take_step
 from trainability.numerics.spectra import effective_rank, singular_values
-from trainability.paper_checks.report.pages import Picture
+
+from ...report.pages import Picture
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,7 +43,7 @@ def illustrations_of(claim_ids: Collection[str]) -> list[Illustration]:
 
 
 def _stuck_checkpoint(loss: str) -> Illustration:
-    from trainability.paper_checks.ledger.page.descents import stuck_and_random
+    from .descents import stuck_and_random
 
     stuck, random = stuck_and_random(loss, _EXAMPLES, _STEPS, _STEP_SIZE)
     spectrum = _axes("Spectrum of the representation", "index", "singular value")

@@ -5,15 +5,16 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trainability.paper_checks.ledger.page.illustrations import illustrations_of
-from trainability.paper_checks.ledger.results import GRADES, ORIGINS, VERDICTS, ClaimResult
-from trainability.paper_checks.report.pages import write_page
-from trainability.paper_checks.report.typesetting import mathml, proof_line, prose
 from trainability.theory.checker.reading.writeup import HOW_TO_READ
 
+from ...report.pages import write_page
+from ...report.typesetting import mathml, proof_line, prose
+from ..results import GRADES, ORIGINS, VERDICTS, ClaimResult
+from .illustrations import illustrations_of
+
 if TYPE_CHECKING:
-    from trainability.paper_checks.study.reporting.tables import Table
-    from trainability.paper_checks.study.small_run import SmallRun
+    from ...study.reporting.tables import Table
+    from ...study.small_run import SmallRun
 
 
 def write_verify_page(
@@ -40,8 +41,8 @@ def write_verify_page(
 
 
 def _beside_the_paper(small_run: "SmallRun") -> "Table":
-    from trainability.paper_checks.study.reporting.tables import Table
-    from trainability.paper_checks.study.scoring.paper import READINESS, TABLE_2
+    from ...study.reporting.tables import Table
+    from ...study.scoring.paper import READINESS, TABLE_2
 
     reported = TABLE_2["scr"] | {"readiness": TABLE_2["scr"][READINESS]}
     horizons = list(small_run.accuracy["readiness"])
@@ -61,9 +62,9 @@ def _beside_the_paper(small_run: "SmallRun") -> "Table":
 
 
 def _folder(folder: str | PathLike[str]) -> dict[str, Any]:
-    from trainability.paper_checks.study.reporting.figures import figure_files
-    from trainability.paper_checks.study.reporting.page import CAPTIONS, pictures_of
-    from trainability.paper_checks.study.reporting.results import load_results
+    from ...study.reporting.figures import figure_files
+    from ...study.reporting.page import CAPTIONS, pictures_of
+    from ...study.reporting.results import load_results
 
     results = load_results(folder)
     saved = {name: path.read_bytes() for name in CAPTIONS if (path := results.folder / name).is_file()}

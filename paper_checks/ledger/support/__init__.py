@@ -1,7 +1,6 @@
 """What stands behind each claim: its theorems, the objects that each is evaluated on, and any measurements in torch."""
 
-from trainability.paper_checks.ledger.support import bounds, networks
-from trainability.paper_checks.ledger.support.parts import Support
+from .parts import Support
 
 __all__ = ["SUPPORT", "Support"]
 

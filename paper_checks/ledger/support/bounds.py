@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
 
-from trainability.paper_checks.ledger.examples import smooth
-from trainability.paper_checks.ledger.examples.runs import adapted_runs
-from trainability.paper_checks.ledger.results import Evidence
-from trainability.paper_checks.ledger.support.parts import Support, single
 from trainability.theory.evaluation import Evaluator, Example, Mismatch
 from trainability.theory.theorems.bounds import curvature, many_steps, one_step, second_moment
 from trainability.theory.theorems.searched import searched
+
+from ..examples import smooth
+from ..examples.runs import adapted_runs
+from ..results import Evidence
+from .parts import Support, single
 
 
 def _steps(*alphas: Fraction) -> list[Example]:
@@ -18,8 +19,9 @@ def _steps(*alphas: Fraction) -> list[Example]:
 
 
 def _control_variate() -> Support:
-    from trainability.paper_checks.ledger.examples.forecast import every_forecast
     from trainability.theory.theorems.bounds import control_variate
+
+    from ..examples.forecast import every_forecast
 
     examples = [every_forecast(smooth.CONVEX, 2), every_forecast(smooth.SADDLE, 3)]
 
@@ -39,8 +41,9 @@ def _control_variate() -> Support:
 
 
 def _one_step_forecast() -> Support:
-    from trainability.paper_checks.ledger.examples.forecast import NOISELESS, one_forecast
     from trainability.theory.theorems.bounds import forecast
+
+    from ..examples.forecast import NOISELESS, one_forecast
 
     # The weight is near 1 at the short step, and 0 at the long one.
     steps = (smooth.SADDLE, Fraction(1, 10)), (smooth.CONVEX, Fraction(5)), (NOISELESS, Fraction(1))

@@ -11,14 +11,15 @@ from trainability.constructions.theorems import comparisons, dead, random_start,
 from trainability.constructions.theorems.any_data import any_data
 from trainability.constructions.theorems.any_depth import any_depth, any_depth_with_relu
 from trainability.constructions.theorems.readiness_inversion import readiness_inversion
-from trainability.paper_checks.ledger.examples import networks
-from trainability.paper_checks.ledger.examples.random_starts import every_start
-from trainability.paper_checks.ledger.results import Evidence
-from trainability.paper_checks.ledger.support.parts import Support, single
 from trainability.theory.checker.proofs import Theorem
 from trainability.theory.evaluation import Example
 from trainability.theory.theorems.networks import null_gradient, zero_head
 from trainability.theory.theorems.networks.definitions import BIASED, SHALLOW
+
+from ..examples import networks
+from ..examples.random_starts import every_start
+from ..results import Evidence
+from .parts import Support, single
 
 LOSSES = ("mse", "logistic")
 Part: TypeAlias = tuple[str, Theorem, list[Example]]
@@ -44,7 +45,7 @@ def _zero_head_gradient() -> Support:
 
 
 def _counterexample(loss: str) -> Support:
-    from trainability.paper_checks.ledger.measurements import stuck_families
+    from ..measurements import stuck_families
 
     parts: list[Part] = [
         (
@@ -62,7 +63,7 @@ def _counterexample(loss: str) -> Support:
 
 
 def _random_init_progress() -> Support:
-    from trainability.paper_checks.ledger.measurements import random_starts
+    from ..measurements import random_starts
 
     parts: list[Part] = [
         (
@@ -102,8 +103,8 @@ def _rank_ceiling() -> Support:
 
 
 def _deep_counterexample() -> Support:
-    from trainability.paper_checks.ledger.examples.deep import DEPTHS, deep_model
-    from trainability.paper_checks.ledger.measurements import stuck_at_depth
+    from ..examples.deep import DEPTHS, deep_model
+    from ..measurements import stuck_at_depth
 
     models = {activation: deep_model(activation, depth) for activation, depth in DEPTHS.items()}
     parts: list[Part] = [
@@ -114,21 +115,21 @@ def _deep_counterexample() -> Support:
 
 
 def _stuck_on_any_data() -> Support:
-    from trainability.paper_checks.ledger.examples.any_data import on_inputs
-    from trainability.paper_checks.ledger.measurements import stuck_on_digits
+    from ..examples.any_data import on_inputs
+    from ..measurements import stuck_on_digits
 
     return Support({any_data(): [on_inputs(mixed=False), on_inputs(mixed=True)]}, stuck_on_digits)
 
 
 def _readiness_saddle() -> Support:
-    from trainability.paper_checks.ledger.measurements import escape_by_noise
+    from ..measurements import escape_by_noise
 
     example = networks.with_every_batch(networks.member("balanced", 4), 2)
     return Support({explicitly(stuck.no_readiness(), MEMBERS["balanced"]): [example]}, escape_by_noise)
 
 
 def _bad_start() -> Support:
-    from trainability.paper_checks.ledger.measurements import dead_closed_forms
+    from ..measurements import dead_closed_forms
 
     uneven = networks.uneven_dead_network
     parts: list[Part] = [

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from trainability.paper_checks.ledger.results import Evidence
 from trainability.theory.checker.proofs import Theorem
 from trainability.theory.evaluation import Example
+
+from ..results import Evidence
 
 
 @dataclass(frozen=True)

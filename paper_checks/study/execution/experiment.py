@@ -7,11 +7,12 @@ from typing import Any
 
 from trainability.numerics.training.remedies.remedy import Remedy
 from trainability.numerics.training.remedies.table import REMEDIES
-from trainability.paper_checks.study.execution.setup import Setup
-from trainability.paper_checks.study.settings.flat import Settings
-from trainability.paper_checks.study.settings.remedy_choices import RemedyChoice, built_in_choices, plain_settings
-from trainability.paper_checks.study.storage.records import Experiment, OwnRecord, RemedyRecord
-from trainability.paper_checks.study.user_code.fingerprint import Fingerprint
+
+from ..settings.flat import Settings
+from ..settings.remedy_choices import RemedyChoice, built_in_choices, plain_settings
+from ..storage.records import Experiment, OwnRecord, RemedyRecord
+from ..user_code.fingerprint import Fingerprint
+from .setup import Setup
 
 _LIBRARIES = ("trainability", "numpy", "scipy", "numba", "torch")
 _COMPATIBLE_SERIES = ("0.1",)

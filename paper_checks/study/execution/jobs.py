@@ -8,13 +8,14 @@ from pathlib import Path
 from trainability.numerics.measuring.measurements import Measurements
 from trainability.numerics.progress import Progress
 from trainability.numerics.training.checkpoints import Checkpoints, TrainedRun
-from trainability.paper_checks.study.execution.setup import Setup
-from trainability.paper_checks.study.scheduling.schedule import Job
-from trainability.paper_checks.study.scheduling.time_left import Cost
-from trainability.paper_checks.study.scheduling.workers import Work, here
-from trainability.paper_checks.study.storage.folder import Folder, Place, write_trained
-from trainability.paper_checks.study.storage.parts import is_whole
-from trainability.paper_checks.study.user_code.shipping import unpacked
+
+from ..scheduling.schedule import Job
+from ..scheduling.time_left import Cost
+from ..scheduling.workers import Work, here
+from ..storage.folder import Folder, Place, write_trained
+from ..storage.parts import is_whole
+from ..user_code.shipping import unpacked
+from .setup import Setup
 
 _TORCH_STEP_SECONDS = 7e-4
 

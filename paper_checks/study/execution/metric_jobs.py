@@ -13,17 +13,18 @@ import numpy as np
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.training.any_model.states import in_state
 from trainability.numerics.training.checkpoints import Checkpoints
-from trainability.paper_checks.study.execution.setup import Setup
-from trainability.paper_checks.study.scheduling.job_runner import JobRunner
-from trainability.paper_checks.study.scheduling.schedule import Job
-from trainability.paper_checks.study.scheduling.time_left import Cost
-from trainability.paper_checks.study.scheduling.workers import Work
-from trainability.paper_checks.study.storage.folder import Folder, Place, places
-from trainability.paper_checks.study.storage.metric_values import MetricValues, read_values, write_values
-from trainability.paper_checks.study.storage.parts import is_whole
-from trainability.paper_checks.study.user_code.metrics import UserMetric
-from trainability.paper_checks.study.user_code.shipping import unpacked
-from trainability.paper_checks.user_metric import MetricFailure, evaluate_metric
+
+from ...user_metric import MetricFailure, evaluate_metric
+from ..scheduling.job_runner import JobRunner
+from ..scheduling.schedule import Job
+from ..scheduling.time_left import Cost
+from ..scheduling.workers import Work
+from ..storage.folder import Folder, Place, places
+from ..storage.metric_values import MetricValues, read_values, write_values
+from ..storage.parts import is_whole
+from ..user_code.metrics import UserMetric
+from ..user_code.shipping import unpacked
+from .setup import Setup
 
 _Cargo = tuple[UserMetric, Setup]
 _SPOT_CHECK_TOLERANCE = 1e-6

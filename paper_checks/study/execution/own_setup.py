@@ -24,12 +24,13 @@ from trainability.numerics.training.any_model.their_function import TheirFunctio
 from trainability.numerics.training.any_model.trainer import TorchTrainer
 from trainability.numerics.training.checkpoints import Checkpoint, Checkpoints, Trainer
 from trainability.numerics.training.remedies.remedy import Remedy
-from trainability.paper_checks.study.execution.setup import MetricCase, Setup
-from trainability.paper_checks.study.scheduling.job_runner import JobRunner
-from trainability.paper_checks.study.settings.flat import Settings
-from trainability.paper_checks.study.storage.folder import Folder, read_trained
-from trainability.paper_checks.study.storage.parts import is_whole
-from trainability.paper_checks.study.storage.records import Experiment
+
+from ..scheduling.job_runner import JobRunner
+from ..settings.flat import Settings
+from ..storage.folder import Folder, read_trained
+from ..storage.parts import is_whole
+from ..storage.records import Experiment
+from .setup import MetricCase, Setup
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,11 +17,12 @@ from trainability.numerics.training.engine_trainer import EngineTrainer
 from trainability.numerics.training.perceptrons import as_states
 from trainability.numerics.training.remedies.remedy import Remedy
 from trainability.numerics.training.remedies.table import REMEDIES
-from trainability.paper_checks.study.execution.estimates import engine_seconds
-from trainability.paper_checks.study.scheduling.job_runner import JobRunner
-from trainability.paper_checks.study.settings.flat import Settings
-from trainability.paper_checks.study.storage.folder import Folder
-from trainability.paper_checks.study.storage.records import Experiment
+
+from ..scheduling.job_runner import JobRunner
+from ..settings.flat import Settings
+from ..storage.folder import Folder
+from ..storage.records import Experiment
+from .estimates import engine_seconds
 
 if TYPE_CHECKING:
     from torch import nn

@@ -10,10 +10,11 @@ import numpy as np
 from trainability.numerics.measuring.settings import MeasuringSettings
 from trainability.numerics.training.checkpoints import State, TrainedRun
 from trainability.numerics.training.remedies.table import REMEDIES
-from trainability.paper_checks.study.storage.folder import Folder, read_trained, write_trained
-from trainability.paper_checks.study.storage.format_1 import old_run
-from trainability.paper_checks.study.storage.parts import DamagedPart, is_whole
-from trainability.paper_checks.study.storage.records import EXPERIMENT, Experiment, RemedyRecord
+
+from ..storage.folder import Folder, read_trained, write_trained
+from ..storage.format_1 import old_run
+from ..storage.parts import DamagedPart, is_whole
+from ..storage.records import EXPERIMENT, Experiment, RemedyRecord
 
 _LEAVE_TRAINING_ALONE = {*MeasuringSettings.model_fields, "held_out_tasks", "held_out_examples"} - {"seed"}
 

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from trainability.numerics import display
-from trainability.paper_checks.study.reporting.targets import TargetScores, by_target
-from trainability.paper_checks.study.scoring.summary import Summary
+
+from ..scoring.summary import Summary
+from .targets import TargetScores, by_target
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

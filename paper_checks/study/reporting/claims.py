@@ -9,11 +9,12 @@ import numpy as np
 
 from trainability.numerics.intervals import Interval, mean_of_known, t_interval
 from trainability.numerics.quantities import Columns
-from trainability.paper_checks.study.reporting.results import load_results
-from trainability.paper_checks.study.scoring.paper import BASELINES, READINESS, TABLE_2
-from trainability.paper_checks.study.scoring.ranking import run_accuracies
-from trainability.paper_checks.study.scoring.theorem_range import ALPHA, accuracy_between
-from trainability.paper_checks.study.storage.arrays import StudyArrays, of_remedy
+
+from ..scoring.paper import BASELINES, READINESS, TABLE_2
+from ..scoring.ranking import run_accuracies
+from ..scoring.theorem_range import ALPHA, accuracy_between
+from ..storage.arrays import StudyArrays, of_remedy
+from .results import load_results
 
 EmpiricalVerdict = Literal["reproduced", "not reproduced", "inconclusive"]
 Margins = dict[str, Interval]

@@ -13,15 +13,16 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 from trainability.numerics import display
 from trainability.numerics.intervals import mean_of_known, t_margin
 from trainability.numerics.measuring.outcome import OUTCOMES, TRUNCATED
-from trainability.paper_checks.study.reporting.accuracy_figure import accuracies
-from trainability.paper_checks.study.reporting.performance_figure import achievements
-from trainability.paper_checks.study.reporting.tables import title_of
-from trainability.paper_checks.study.scoring.paper import BASELINES, READINESS
-from trainability.paper_checks.study.scoring.performance import performance_of
-from trainability.paper_checks.study.scoring.ranking import diagnostic_columns
-from trainability.paper_checks.study.scoring.summary import Summary
-from trainability.paper_checks.study.storage.arrays import StudyArrays
-from trainability.paper_checks.study.storage.records import Experiment
+
+from ..scoring.paper import BASELINES, READINESS
+from ..scoring.performance import performance_of
+from ..scoring.ranking import diagnostic_columns
+from ..scoring.summary import Summary
+from ..storage.arrays import StudyArrays
+from ..storage.records import Experiment
+from .accuracy_figure import accuracies
+from .performance_figure import achievements
+from .tables import title_of
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

@@ -7,23 +7,17 @@ from trainability.numerics.files.atomic import write_file
 from trainability.numerics.files.documents import with_checksums
 from trainability.numerics.quantities import SCOPE_OF_READINESS
 from trainability.numerics.spectra import EFFECTIVE_RANK_CONVENTION, ENERGY_RANK_CONVENTION
-from trainability.paper_checks.study.reporting.page import write_bench_page
-from trainability.paper_checks.study.reporting.remedy_tables import every_table
-from trainability.paper_checks.study.reporting.tables import describe, escape
-from trainability.paper_checks.study.scoring.performance import performance_of
-from trainability.paper_checks.study.scoring.summary import Summary
-from trainability.paper_checks.study.scoring.tuning import Trial
-from trainability.paper_checks.study.storage.arrays import StudyArrays
-from trainability.paper_checks.study.storage.csv_files import write_csv_files
-from trainability.paper_checks.study.storage.folder import REPORT
-from trainability.paper_checks.study.storage.records import (
-    COST,
-    FORMAT,
-    SUMMARY,
-    Experiment,
-    MetricReport,
-    as_document,
-)
+
+from ..scoring.performance import performance_of
+from ..scoring.summary import Summary
+from ..scoring.tuning import Trial
+from ..storage.arrays import StudyArrays
+from ..storage.csv_files import write_csv_files
+from ..storage.folder import REPORT
+from ..storage.records import COST, FORMAT, SUMMARY, Experiment, MetricReport, as_document
+from .page import write_bench_page
+from .remedy_tables import every_table
+from .tables import describe, escape
 
 TABLES = "tables.md"
 CONVENTIONS = {
@@ -65,7 +59,7 @@ def write_outputs(
     FORMAT.write(folder / SUMMARY, with_checksums(document, checksums))
     drawn = {}
     if figures:
-        from trainability.paper_checks.study.reporting.figures import figure_files  # matplotlib is slow to import.
+        from .figures import figure_files  # matplotlib is slow to import.
 
         drawn = figure_files(experiment, study, summary)
     for name, content in drawn.items():

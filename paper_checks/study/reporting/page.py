@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from trainability.paper_checks.report.pages import Picture, write_page
-from trainability.paper_checks.study.reporting.claims import judge
-from trainability.paper_checks.study.reporting.tables import Table, describe
-from trainability.paper_checks.study.storage.arrays import StudyArrays
-from trainability.paper_checks.study.storage.records import Experiment
+from ...report.pages import Picture, write_page
+from ..storage.arrays import StudyArrays
+from ..storage.records import Experiment
+from .claims import judge
+from .tables import Table, describe
 
 CAPTIONS = {
     "performance.png": "What each remedy achieves over the last tenth of training, and its difference from no remedy.",

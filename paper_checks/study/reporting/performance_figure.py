@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from trainability.numerics import display
 from trainability.numerics.intervals import Interval
-from trainability.paper_checks.study.scoring.performance import Performance
+
+from ..scoring.performance import Performance
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

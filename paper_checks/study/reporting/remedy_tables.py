@@ -5,13 +5,14 @@ from collections.abc import Mapping
 
 from trainability.numerics.intervals import Interval
 from trainability.numerics.training.settings import last_tenth
-from trainability.paper_checks.study.reporting.tables import Table, tables_of
-from trainability.paper_checks.study.scoring.performance import Performance
-from trainability.paper_checks.study.scoring.summary import Summary
-from trainability.paper_checks.study.scoring.tuning import Trial
-from trainability.paper_checks.study.settings.flat import Settings
-from trainability.paper_checks.study.settings.remedy_choices import as_text
-from trainability.paper_checks.study.storage.records import MetricReport
+
+from ..scoring.performance import Performance
+from ..scoring.summary import Summary
+from ..scoring.tuning import Trial
+from ..settings.flat import Settings
+from ..settings.remedy_choices import as_text
+from ..storage.records import MetricReport
+from .tables import Table, tables_of
 
 
 def every_table(

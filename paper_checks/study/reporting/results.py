@@ -11,24 +11,18 @@ from trainability.numerics.arguments import one_of
 from trainability.numerics.files.documents import parse, verified_checksums
 from trainability.numerics.intervals import Interval
 from trainability.numerics.testbeds.tasks import DataSource
-from trainability.paper_checks.study.reporting.remedy_tables import every_table
-from trainability.paper_checks.study.reporting.tables import Table, describe
-from trainability.paper_checks.study.reporting.targets import as_frame, by_target
-from trainability.paper_checks.study.scoring.outcomes import not_measured
-from trainability.paper_checks.study.scoring.performance import Performance, performance_of
-from trainability.paper_checks.study.scoring.summary import Summary
-from trainability.paper_checks.study.scoring.tuning import Trial
-from trainability.paper_checks.study.settings.flat import Settings
-from trainability.paper_checks.study.storage.arrays import StudyArrays
-from trainability.paper_checks.study.storage.csv_files import CELLS, SUBSAMPLING, TRAINING, CsvFiles
-from trainability.paper_checks.study.storage.records import (
-    COST,
-    EXPERIMENT,
-    FORMAT,
-    SUMMARY,
-    Experiment,
-    MetricReport,
-)
+
+from ..scoring.outcomes import not_measured
+from ..scoring.performance import Performance, performance_of
+from ..scoring.summary import Summary
+from ..scoring.tuning import Trial
+from ..settings.flat import Settings
+from ..storage.arrays import StudyArrays
+from ..storage.csv_files import CELLS, SUBSAMPLING, TRAINING, CsvFiles
+from ..storage.records import COST, EXPERIMENT, FORMAT, SUMMARY, Experiment, MetricReport
+from .remedy_tables import every_table
+from .tables import Table, describe
+from .targets import as_frame, by_target
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -112,7 +106,7 @@ class Results(Summary):
             name: "accuracy" against each target, "figure3" (over training), "figure4" (fewer examples),
                 "training" or "performance" (of the remedies). By default, the first that these results have.
         """
-        from trainability.paper_checks.study.reporting.figures import drawings  # matplotlib is slow to import.
+        from .figures import drawings  # matplotlib is slow to import.
 
         known = drawings(self.experiment, lambda: self.arrays, self)
         return known[next(iter(known)) if name is None else one_of("figure", name, known)]()

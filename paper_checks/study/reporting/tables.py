@@ -9,12 +9,13 @@ from typing import TypeVar
 from trainability.numerics.intervals import Interval
 from trainability.numerics.measuring.outcome import OUTCOMES
 from trainability.numerics.quantities import SCOPE_OF_READINESS
-from trainability.paper_checks.study.scoring.outcomes import ByOutcome, OutcomeScores
-from trainability.paper_checks.study.scoring.paper import TABLE_2
-from trainability.paper_checks.study.scoring.ranking import Scores
-from trainability.paper_checks.study.scoring.summary import Summary
-from trainability.paper_checks.study.settings.flat import OWN, Settings
-from trainability.paper_checks.study.storage.records import Experiment, MetricReport
+
+from ..scoring.outcomes import ByOutcome, OutcomeScores
+from ..scoring.paper import TABLE_2
+from ..scoring.ranking import Scores
+from ..scoring.summary import Summary
+from ..settings.flat import OWN, Settings
+from ..storage.records import Experiment, MetricReport
 
 Key = TypeVar("Key", int, str)
 

@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from trainability.numerics.intervals import Interval, t_interval
-from trainability.paper_checks.study.scoring.summary import Summary
+
+from ..scoring.summary import Summary
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -16,18 +16,11 @@ from joblib import cpu_count
 
 from trainability.numerics.arguments import whole_number
 from trainability.numerics.progress import Progress
-from trainability.paper_checks.study.scheduling.schedule import Job, duration, run_jobs, with_followers
-from trainability.paper_checks.study.scheduling.workers import (
-    THIS_PROCESS,
-    Work,
-    can_limit_threads,
-    check_scheduler,
-    dask_workers,
-    here,
-    worker_processes,
-)
-from trainability.paper_checks.study.user_code.fingerprint import Fingerprint
-from trainability.paper_checks.study.user_code.shipping import NotPortable, pack, unpacked
+
+from ..user_code.fingerprint import Fingerprint
+from ..user_code.shipping import NotPortable, pack, unpacked
+from .schedule import Job, duration, run_jobs, with_followers
+from .workers import THIS_PROCESS, Work, can_limit_threads, check_scheduler, dask_workers, here, worker_processes
 
 TUNING, MAIN = "tuning", "training and measuring"
 _VERBS = {TUNING: "tune", MAIN: "train and measure"}

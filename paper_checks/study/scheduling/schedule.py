@@ -8,8 +8,9 @@ from time import perf_counter
 from typing import Any
 
 from trainability.numerics.progress import Progress, silent
-from trainability.paper_checks.study.scheduling.time_left import Cost, RunningJob, TimeLeft
-from trainability.paper_checks.study.scheduling.workers import HOW_TO_RESUME, THIS_PROCESS, Work, Workers
+
+from .time_left import Cost, RunningJob, TimeLeft
+from .workers import HOW_TO_RESUME, THIS_PROCESS, Work, Workers
 
 _REPORT_SECONDS = 1.0
 

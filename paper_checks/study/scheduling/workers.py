@@ -14,7 +14,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
-from trainability.paper_checks.study.scheduling.worker_process import WorkerProcess
+from .worker_process import WorkerProcess
 
 Work = Callable[[], Any]
 CONNECT_SECONDS = 10

@@ -8,9 +8,10 @@ import numpy as np
 from trainability.numerics.intervals import Interval, t_interval
 from trainability.numerics.measuring.outcome import OUTCOMES, REPEATS
 from trainability.numerics.quantities import Columns
-from trainability.paper_checks.study.scoring import rules
-from trainability.paper_checks.study.scoring.ranking import diagnostic_columns, predictions
-from trainability.paper_checks.study.storage.arrays import StudyArrays
+
+from ..storage.arrays import StudyArrays
+from . import rules
+from .ranking import diagnostic_columns, predictions
 
 ByOutcome = dict[str, Interval]
 """Under "outcome_loss" and "outcome_late_loss"."""

@@ -8,7 +8,8 @@ import numpy as np
 from trainability.numerics.intervals import Interval, mean_of_known, t_interval
 from trainability.numerics.quantities import Columns, Floats
 from trainability.numerics.training.settings import last_tenth
-from trainability.paper_checks.study.storage.arrays import StudyArrays
+
+from ..storage.arrays import StudyArrays
 
 UNKNOWN = t_interval([])
 _STRETCHES = 10

@@ -41,7 +41,7 @@ def count_pairs(values: Floats, gains: Floats) -> PairCounts:
     >>> float(count_pairs(np.array([1.0, 1.0, 2.0]), np.array([0.1, 0.2, 0.3])).accuracy())
     0.8333333333333334
     """
-    from trainability.paper_checks.study.scoring.pair_kernel import count_pairs_in_rows
+    from .pair_kernel import count_pairs_in_rows
 
     shape = gains.shape[:-1]
     if np.isnan(values).all():

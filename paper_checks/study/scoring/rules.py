@@ -6,7 +6,8 @@ import numpy as np
 
 from trainability.numerics.intervals import Interval, jackknife_interval, mean_of_known
 from trainability.numerics.quantities import Floats
-from trainability.paper_checks.study.scoring.ranking import accuracy_interval, count_pairs
+
+from .ranking import accuracy_interval, count_pairs
 
 JACKKNIFE_GROUPS = 20
 Rule = Callable[[Floats, Floats], Interval]

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from trainability.numerics.arguments import one_of
 from trainability.numerics.intervals import Interval
 from trainability.numerics.quantities import Floats
-from trainability.paper_checks.study.scoring import rules
+
+from . import rules
 
 MOST_PAIRS = 10**11
 _TIES = {"half": rules.within_tasks, "drop": rules.without_ties}

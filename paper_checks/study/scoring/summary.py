@@ -6,16 +6,11 @@ import numpy as np
 
 from trainability.numerics.intervals import Interval, t_interval
 from trainability.numerics.quantities import Columns
-from trainability.paper_checks.study.scoring import rules
-from trainability.paper_checks.study.scoring.outcomes import OutcomeScores, not_measured, score_outcomes
-from trainability.paper_checks.study.scoring.ranking import (
-    Scores,
-    diagnostic_columns,
-    predictions,
-    run_accuracies,
-    scores,
-)
-from trainability.paper_checks.study.storage.arrays import StudyArrays, of_remedy
+
+from ..storage.arrays import StudyArrays, of_remedy
+from . import rules
+from .outcomes import OutcomeScores, not_measured, score_outcomes
+from .ranking import Scores, diagnostic_columns, predictions, run_accuracies, scores
 
 
 @dataclass(frozen=True)

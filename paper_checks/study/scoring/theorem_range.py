@@ -4,8 +4,9 @@ import numpy as np
 
 from trainability.numerics.intervals import mean_of_known
 from trainability.numerics.quantities import Columns, Floats
-from trainability.paper_checks.study.scoring.paper import READINESS
-from trainability.paper_checks.study.scoring.ranking import PairCounts, count_pairs
+
+from .paper import READINESS
+from .ranking import PairCounts, count_pairs
 
 ALPHA = "relative_lr"
 

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from trainability.numerics.intervals import Interval, t_interval
-from trainability.paper_checks.study.scoring.performance import UNKNOWN, late_loss
-from trainability.paper_checks.study.storage.folder import Folder, read_trained
-from trainability.paper_checks.study.storage.records import Experiment
+
+from ..storage.folder import Folder, read_trained
+from ..storage.records import Experiment
+from .performance import UNKNOWN, late_loss
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from trainability.numerics.testbeds.tasks import TaskSettings
 from trainability.numerics.training.remedies.remedy import Remedy
 from trainability.numerics.training.remedies.table import REMEDIES
 from trainability.numerics.training.settings import TrainingSettings
-from trainability.paper_checks.study.settings.remedy_choices import RemedyChoice, built_in_choices, remedy_choices
+
+from .remedy_choices import RemedyChoice, built_in_choices, remedy_choices
 
 Group = TypeVar("Group", bound=FrozenSettings)
 RemedyLabel = Annotated[str, Field(pattern=r"^\w")]

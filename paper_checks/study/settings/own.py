@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from trainability.numerics.training.settings import TrainingSettings
-from trainability.paper_checks.study.settings.flat import OWN, Settings
-from trainability.paper_checks.study.settings.presets import DEFAULT_HELD_OUT_TASKS, changed_settings, to_be_measured
+
+from .flat import OWN, Settings
+from .presets import DEFAULT_HELD_OUT_TASKS, changed_settings, to_be_measured
 
 _WHOLE = 2**62
 _DEFAULTS = {

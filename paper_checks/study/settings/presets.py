@@ -12,8 +12,9 @@ from trainability.numerics.measuring.settings import Quantity
 from trainability.numerics.testbeds.table import TESTBEDS
 from trainability.numerics.testbeds.tasks import Location, TaskSettings
 from trainability.numerics.training.remedies.table import REMEDIES
-from trainability.paper_checks.study.settings.flat import OWN, OwnSettings, Settings
-from trainability.paper_checks.study.settings.remedy_choices import built_in_choices, remedy_choices
+
+from .flat import OWN, OwnSettings, Settings
+from .remedy_choices import built_in_choices, remedy_choices
 
 MOST_ROWS = 10_000_000
 """Of results.csv, and of training.csv. The paper's protocol for SCR has 120,600."""

@@ -14,7 +14,8 @@ from pydantic import ValidationError
 from trainability.numerics.arguments import one_of
 from trainability.numerics.training.remedies.remedy import Remedy
 from trainability.numerics.training.remedies.table import REMEDIES
-from trainability.paper_checks.user_code import load_object
+
+from ...user_code import load_object
 
 _CALL = re.compile(r"(?:(?P<file>.+\.py):)?(?P<label>(?P<name>\w+)\s*(?:\((?P<settings>.*)\))?)", re.I | re.S)
 _SCALARS = (bool, int, float, str, type(None))

@@ -9,8 +9,9 @@ import numpy as np
 from trainability.numerics.measuring.measurements import columns_of, is_subsampled, measured_diagnostics
 from trainability.numerics.measuring.outcome import OUTCOME_COLUMNS
 from trainability.numerics.quantities import Columns
-from trainability.paper_checks.study.settings.flat import Settings
-from trainability.paper_checks.study.storage.folder import Folder, places
+
+from ..settings.flat import Settings
+from .folder import Folder, places
 
 
 @dataclass(frozen=True)

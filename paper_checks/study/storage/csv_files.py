@@ -15,8 +15,9 @@ import numpy as np
 from trainability.numerics.files.atomic import replacing
 from trainability.numerics.files.documents import file_checksum
 from trainability.numerics.quantities import Columns
-from trainability.paper_checks.study.settings.flat import Settings
-from trainability.paper_checks.study.storage.arrays import StudyArrays
+
+from ..settings.flat import Settings
+from .arrays import StudyArrays
 
 if TYPE_CHECKING:
     import pandas as pd

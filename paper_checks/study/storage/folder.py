@@ -16,10 +16,11 @@ from trainability.numerics.files.documents import parse
 from trainability.numerics.files.folders import require_empty
 from trainability.numerics.measuring.measurements import Measurements
 from trainability.numerics.training.checkpoints import Checkpoints, TrainedRun
-from trainability.paper_checks.report.destination import checked_destination
-from trainability.paper_checks.study.settings.flat import Settings
-from trainability.paper_checks.study.storage.parts import read_part, write_part
-from trainability.paper_checks.study.storage.records import EXPERIMENT, FORMAT, Experiment, as_document
+
+from ...report.destination import checked_destination
+from ..settings.flat import Settings
+from .parts import read_part, write_part
+from .records import EXPERIMENT, FORMAT, Experiment, as_document
 
 REPORT = "report.html"
 _LONGEST_NAME = 120

@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from trainability.numerics.training.checkpoints import Checkpoints, State, TrainedRun
-from trainability.paper_checks.study.storage.arrays import StudyArrays
-from trainability.paper_checks.study.storage.csv_files import CsvFiles
-from trainability.paper_checks.study.storage.folder import Folder, Place, places
-from trainability.paper_checks.study.storage.parts import Arrays, DamagedPart, Part, grouped, read_unchecked, write_part
-from trainability.paper_checks.study.storage.records import EXPERIMENT, FORMAT, Experiment, as_document
+
+from .arrays import StudyArrays
+from .csv_files import CsvFiles
+from .folder import Folder, Place, places
+from .parts import Arrays, DamagedPart, Part, grouped, read_unchecked, write_part
+from .records import EXPERIMENT, FORMAT, Experiment, as_document
 
 
 def upgrade(folder: Folder, held: Experiment, as_states: Callable[[np.ndarray], State]) -> None:

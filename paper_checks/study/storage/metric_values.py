@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from trainability.numerics.quantities import Columns
-from trainability.paper_checks.study.settings.flat import Settings
-from trainability.paper_checks.study.storage.arrays import stacked
-from trainability.paper_checks.study.storage.folder import Folder, places
-from trainability.paper_checks.study.storage.parts import DamagedPart, read_part, write_part
-from trainability.paper_checks.study.storage.records import MetricReport
+
+from ..settings.flat import Settings
+from .arrays import stacked
+from .folder import Folder, places
+from .parts import DamagedPart, read_part, write_part
+from .records import MetricReport
 
 
 class MetricValues(NamedTuple):

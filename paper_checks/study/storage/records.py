@@ -9,7 +9,8 @@ from pydantic import TypeAdapter
 from trainability.numerics.files.documents import JsonFormat
 from trainability.numerics.sketches import sketches_agree
 from trainability.numerics.testbeds.tasks import DataSource
-from trainability.paper_checks.study.settings.flat import Settings
+
+from ..settings.flat import Settings
 
 FORMAT = JsonFormat(version=2, indent=1)
 EXPERIMENT, SUMMARY, COST = "experiment.json", "summary.json", "cost.json"

@@ -12,9 +12,10 @@ from types import ModuleType
 
 from trainability.numerics.diagnostics.table import DIAGNOSTICS
 from trainability.numerics.measuring.outcome import OUTCOME_COLUMNS
-from trainability.paper_checks.study.storage.csv_files import SUBSAMPLING_KEYS
-from trainability.paper_checks.study.user_code.shipping import pack
-from trainability.paper_checks.user_metric import PLACE, Metric, declared_settings, metric_name
+
+from ...user_metric import PLACE, Metric, declared_settings, metric_name
+from ..storage.csv_files import SUBSAMPLING_KEYS
+from .shipping import pack
 
 _TAKEN = {*DIAGNOSTICS, *SUBSAMPLING_KEYS, *OUTCOME_COLUMNS, "plain_rollouts", "gain"}
 

@@ -15,7 +15,8 @@ from trainability.numerics.runtime.threads import one_thread
 from trainability.numerics.sketches import sketch, sketches_agree
 from trainability.numerics.training.any_model.own_code import OwnCode, sketch_of_data
 from trainability.numerics.training.any_model.states import model_state
-from trainability.paper_checks.study.storage.records import HELD_OUT
+
+from ..storage.records import HELD_OUT
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """Every textbook fact that a proof may use without proving it, one topic to a file. The checker refuses any other."""
 
-from trainability.theory.checker.facts import blocks, elementary, linear_algebra, order, probability, smoothness
-
 FACTS = {
     "definitions": (
         elementary.ANTISYMMETRY,

@@ -1,9 +1,9 @@
 """Matrices of zeros and ones at every size, from which explicit objects are built block by block."""
 
-from trainability.theory.checker.language.notation import d, equal, i, identity, indices, n, ones, size
-from trainability.theory.checker.language.substitution import Symbol
-from trainability.theory.checker.language.terms import Term, make
-from trainability.theory.checker.proofs import Statement
+from ..language.notation import d, equal, i, identity, indices, n, ones, size
+from ..language.substitution import Symbol
+from ..language.terms import Term, make
+from ..proofs import Statement
 
 TOP = Symbol("top", 2, meaning="top(n, h) is the first h columns of the n × n identity: I above zeros")
 BOTTOM = Symbol("bottom", 2, meaning="bottom(n, h) is the last h columns of the n × n identity: I below zeros")

@@ -1,6 +1,6 @@
 """Facts about single numbers: relu, the ceiling, square roots, exp, log and softplus."""
 
-from trainability.theory.checker.language.notation import (
+from ..language.notation import (
     ceiling,
     equal,
     exp,
@@ -18,7 +18,7 @@ from trainability.theory.checker.language.notation import (
     x,
     z,
 )
-from trainability.theory.checker.proofs import Statement
+from ..proofs import Statement
 
 a, b, r = scalars("a b r")
 

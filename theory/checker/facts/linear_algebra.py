@@ -1,7 +1,6 @@
 """Facts about singular values and ranks."""
 
-from trainability.theory.checker.facts.elementary import a, b, r
-from trainability.theory.checker.language.notation import (
+from ..language.notation import (
     ceiling,
     d,
     energy_rank,
@@ -18,8 +17,9 @@ from trainability.theory.checker.language.notation import (
     total,
     trace,
 )
-from trainability.theory.checker.language.substitution import Symbol
-from trainability.theory.checker.proofs import Statement
+from ..language.substitution import Symbol
+from ..proofs import Statement
+from .elementary import a, b, r
 
 M, P, Q, null_vector = matrix("M", n, d), matrix("P", n, n), matrix("Q", n, n), matrix("u", n)
 of_value = Symbol("φ", 1)

@@ -1,19 +1,9 @@
 """Facts about the semidefinite order, and the inverses and square roots of matrices."""
 
-from trainability.theory.checker.facts.elementary import a
-from trainability.theory.checker.language.notation import (
-    equal,
-    every,
-    identity,
-    matrix,
-    matrix_inverse,
-    matrix_root,
-    n,
-    squared_norm,
-    zero_like,
-)
-from trainability.theory.checker.language.substitution import Symbol
-from trainability.theory.checker.proofs import Statement
+from ..language.notation import equal, every, identity, matrix, matrix_inverse, matrix_root, n, squared_norm, zero_like
+from ..language.substitution import Symbol
+from ..proofs import Statement
+from .elementary import a
 
 A, B, v = matrix("A", n, n), matrix("B", n, n), matrix("v", n)
 any_vector = every("𝐯", v.shape)

@@ -3,8 +3,7 @@
 Each must also hold where an outcome has probability 0, which `distributions` relies on.
 """
 
-from trainability.theory.checker.facts.elementary import a
-from trainability.theory.checker.language.notation import (
+from ..language.notation import (
     K,
     d,
     equal,
@@ -28,9 +27,10 @@ from trainability.theory.checker.language.notation import (
     size,
     step,
 )
-from trainability.theory.checker.language.substitution import Symbol
-from trainability.theory.checker.language.terms import NO_AXIS, Term
-from trainability.theory.checker.proofs import Statement
+from ..language.substitution import Symbol
+from ..language.terms import NO_AXIS, Term
+from ..proofs import Statement
+from .elementary import a
 
 variable = Symbol("X", 1)(omega)
 MARKOV = Statement(

@@ -1,14 +1,9 @@
 """The descent lemma, and the loss that it speaks of."""
 
-from trainability.theory.checker.language.notation import (
-    matrix,
-    p,
-    scalars,
-    squared_norm,
-)
-from trainability.theory.checker.language.substitution import Symbol
-from trainability.theory.checker.language.terms import NO_AXIS
-from trainability.theory.checker.proofs import Statement
+from ..language.notation import matrix, p, scalars, squared_norm
+from ..language.substitution import Symbol
+from ..language.terms import NO_AXIS
+from ..proofs import Statement
 
 theta, moved, beta = matrix("θ", p), matrix("θ′", p), *scalars("β")
 loss = Symbol("L", 1, meaning="the loss, any differentiable function")

@@ -5,9 +5,9 @@ from functools import cache, reduce
 from itertools import count
 from operator import add
 
-from trainability.theory.checker.language.notation import exp, identity, number, sigmoid, table, total, zero_like
-from trainability.theory.checker.language.substitution import Definition, Symbol
-from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Rejected, Term, make, require
+from .notation import exp, identity, number, sigmoid, table, total, zero_like
+from .substitution import Definition, Symbol
+from .terms import NO_AXIS, SCALAR, Rejected, Term, make, require
 
 _SLOPES: dict[Symbol, Callable[[Term], Term]] = {exp: exp, sigmoid: lambda x: sigmoid(x) * (1 - sigmoid(x))}
 """The functions whose derivative is written in the function itself. Any other names its own, or has none."""

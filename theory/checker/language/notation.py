@@ -2,8 +2,8 @@
 
 from fractions import Fraction
 
-from trainability.theory.checker.language.substitution import Definition, Symbol
-from trainability.theory.checker.language.terms import NO_AXIS, Operand, Shape, Term, as_term, make, relation
+from .substitution import Definition, Symbol
+from .terms import NO_AXIS, Operand, Shape, Term, as_term, make, relation
 
 
 def size(name: str) -> Term:

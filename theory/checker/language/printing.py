@@ -6,10 +6,10 @@ From the loosest: + and −, then · and /, then the matrix product, then powers
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from trainability.theory.checker.language.notation import ceiling, matrix_inverse, matrix_root, power, root
-from trainability.theory.checker.language.spelling import FORMS, PROPERTIES, latex_name
-from trainability.theory.checker.language.substitution import Definition, Symbol
-from trainability.theory.checker.language.terms import NO_AXIS, RELATIONS, SCALAR, Rejected, Term, as_term, make
+from .notation import ceiling, matrix_inverse, matrix_root, power, root
+from .spelling import FORMS, PROPERTIES, latex_name
+from .substitution import Definition, Symbol
+from .terms import NO_AXIS, RELATIONS, SCALAR, Rejected, Term, as_term, make
 
 _RELATION, _SUM, _QUOTIENT, _PRODUCT, _MATRIX_PRODUCT, _POWER, _ATOM = range(7)
 """How tightly each form binds."""

@@ -4,17 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 
-from trainability.theory.checker.language.terms import (
-    BINDERS,
-    SCALAR,
-    Operand,
-    Shape,
-    Term,
-    is_size,
-    is_whole,
-    make,
-    require,
-)
+from .terms import BINDERS, SCALAR, Operand, Shape, Term, is_size, is_whole, make, require
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, TypeAlias
 
-from trainability.theory.checker.language.caching import interned, remembered
+from .caching import interned, remembered
 
 Operand: TypeAlias = "Term | int | Fraction"
 Shape: TypeAlias = "tuple[Term, Term]"

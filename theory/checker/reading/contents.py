@@ -2,19 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-from trainability.theory.checker.facts import CHAIN_RULE, FEW_OUTCOMES, INDUCTION, LINEARITY
-from trainability.theory.checker.language.calculus import Gradient
-from trainability.theory.checker.language.substitution import Definition
-from trainability.theory.checker.language.terms import Term
-from trainability.theory.checker.proofs import (
-    Algebra,
-    Application,
-    Cases,
-    Induction,
-    ProofStep,
-    Statement,
-    Theorem,
-)
+from ..facts import CHAIN_RULE, FEW_OUTCOMES, INDUCTION, LINEARITY
+from ..language.calculus import Gradient
+from ..language.substitution import Definition
+from ..language.terms import Term
+from ..proofs import Algebra, Application, Cases, Induction, ProofStep, Statement, Theorem
 
 
 def all_steps(steps: Iterable[ProofStep]) -> Iterator[ProofStep]:

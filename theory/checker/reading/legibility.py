@@ -3,11 +3,11 @@
 import re
 from collections.abc import Hashable
 
-from trainability.theory.checker.language.calculus import Gradient
-from trainability.theory.checker.language.spelling import latex_name
-from trainability.theory.checker.language.terms import RELATIONS, Term, require
-from trainability.theory.checker.proofs import Theorem
-from trainability.theory.checker.reading.contents import shown_terms
+from ..language.calculus import Gradient
+from ..language.spelling import latex_name
+from ..language.terms import RELATIONS, Term, require
+from ..proofs import Theorem
+from .contents import shown_terms
 
 _NOT_A_NAME = re.compile(r"^(\d|$|I$|tr$|[IE]_|Σ|𝟙)|[-\s+−·/^()\[\]{},=<>≤≥‖ᵀ²³#⌈⌉\\]")
 

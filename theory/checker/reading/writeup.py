@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 
-from trainability.theory.checker.language.calculus import Gradient
-from trainability.theory.checker.language.notation import equal, zero_like
-from trainability.theory.checker.language.printing import Math, is_property, written, written_name
-from trainability.theory.checker.language.substitution import Symbol, substitute
-from trainability.theory.checker.language.terms import NO_AXIS, Term, as_term
-from trainability.theory.checker.proofs import (
+from ..language.calculus import Gradient
+from ..language.notation import equal, zero_like
+from ..language.printing import Math, is_property, written, written_name
+from ..language.substitution import Symbol, substitute
+from ..language.terms import NO_AXIS, Term, as_term
+from ..proofs import (
     Algebra,
     Application,
     Cases,
@@ -20,7 +20,7 @@ from trainability.theory.checker.proofs import (
     Statement,
     Theorem,
 )
-from trainability.theory.checker.reading.contents import shown_terms
+from .contents import shown_terms
 
 LIKEWISE = "likewise"
 """The reason of a line that comes from the same step as the one before it."""

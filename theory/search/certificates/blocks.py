@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from itertools import combinations_with_replacement, product
 from math import comb
 
-from trainability.theory.checker.deadline import in_time
-from trainability.theory.search.certificates import laurent
-from trainability.theory.search.certificates.forms import SQUARE, UNIT, Form, Generator
-from trainability.theory.search.certificates.laurent import Laurent, Powers, times
-from trainability.theory.search.certificates.variables import Variables
+from ...checker.deadline import in_time
+from . import laurent
+from .forms import SQUARE, UNIT, Form, Generator
+from .laurent import Laurent, Powers, times
+from .variables import Variables
 
 _MOST_MONOMIALS = 1500
 _MOST_IN_A_SQUARE = 24

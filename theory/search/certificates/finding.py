@@ -9,20 +9,20 @@ from math import prod
 from operator import mul
 from typing import Literal
 
-from trainability.theory.checker.certificates import ASSERTED, Sign
-from trainability.theory.checker.deadline import in_time
-from trainability.theory.checker.language.notation import table, zero_like
-from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Term, as_term, make
-from trainability.theory.search.certificates import laurent
-from trainability.theory.search.certificates.blocks import Block, Choice, dense, directed
-from trainability.theory.search.certificates.forms import SQUARE, UNIT, Generator
-from trainability.theory.search.certificates.generators import Generators
-from trainability.theory.search.certificates.remainder import shortest_remainder
-from trainability.theory.search.certificates.solving.program import Cone, Program, triangle
-from trainability.theory.search.certificates.solving.rounding import solve
-from trainability.theory.search.certificates.variables import Variables
-from trainability.theory.search.certificates.words import unused_names
-from trainability.theory.search.certificates.writing import summands, written_sum
+from ...checker.certificates import ASSERTED, Sign
+from ...checker.deadline import in_time
+from ...checker.language.notation import table, zero_like
+from ...checker.language.terms import NO_AXIS, SCALAR, Term, as_term, make
+from . import laurent
+from .blocks import Block, Choice, dense, directed
+from .forms import SQUARE, UNIT, Generator
+from .generators import Generators
+from .remainder import shortest_remainder
+from .solving.program import Cone, Program, triangle
+from .solving.rounding import solve
+from .variables import Variables
+from .words import unused_names
+from .writing import summands, written_sum
 
 ABSURD = as_term(-1) >= 0
 _MOST_PRODUCTS, _SHORT_PRODUCT, _MOST_ENTRIES = 300, 36, 60_000

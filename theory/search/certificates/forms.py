@@ -4,16 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from trainability.theory.checker.certificates import ASSERTED, Sign
-from trainability.theory.checker.expansion import expand
-from trainability.theory.checker.language.substitution import Symbol, substitute
-from trainability.theory.checker.language.terms import SCALAR, Term, as_term
-from trainability.theory.search.certificates import laurent
-from trainability.theory.search.certificates.laurent import Laurent, Powers
-from trainability.theory.search.certificates.variables import Variables
-from trainability.theory.search.certificates.words import (
-    universal,
-)
+from ...checker.certificates import ASSERTED, Sign
+from ...checker.expansion import expand
+from ...checker.language.substitution import Symbol, substitute
+from ...checker.language.terms import SCALAR, Term, as_term
+from . import laurent
+from .laurent import Laurent, Powers
+from .variables import Variables
+from .words import universal
 
 
 @dataclass(frozen=True, eq=False)

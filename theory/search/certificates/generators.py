@@ -5,28 +5,18 @@ from fractions import Fraction
 from functools import cached_property
 from itertools import combinations, combinations_with_replacement, product
 
-from trainability.theory.checker.certificates import ASSERTED, Sign, sign
-from trainability.theory.checker.deadline import in_time
-from trainability.theory.checker.expansion import expand
-from trainability.theory.checker.language.notation import identity, ones, squared_norm, table, total, trace
-from trainability.theory.checker.language.printing import is_property
-from trainability.theory.checker.language.substitution import substitute
-from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Rejected, Term, as_term, is_size, make
-from trainability.theory.search.certificates import laurent
-from trainability.theory.search.certificates.forms import Form, Generator, is_quadratic_form
-from trainability.theory.search.certificates.laurent import Powers
-from trainability.theory.search.certificates.variables import Variables
-from trainability.theory.search.certificates.words import (
-    joined,
-    length,
-    ordered,
-    summable,
-    transposed,
-    universal,
-    unused_names,
-    walk,
-    words_in,
-)
+from ...checker.certificates import ASSERTED, Sign, sign
+from ...checker.deadline import in_time
+from ...checker.expansion import expand
+from ...checker.language.notation import identity, ones, squared_norm, table, total, trace
+from ...checker.language.printing import is_property
+from ...checker.language.substitution import substitute
+from ...checker.language.terms import NO_AXIS, SCALAR, Rejected, Term, as_term, is_size, make
+from . import laurent
+from .forms import Form, Generator, is_quadratic_form
+from .laurent import Powers
+from .variables import Variables
+from .words import joined, length, ordered, summable, transposed, universal, unused_names, walk, words_in
 
 _ONE = as_term(1)
 _MOST_WORDS = 12

@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import TypeAlias
 
-from trainability.theory.checker.deadline import in_time
+from ...checker.deadline import in_time
 
 Powers: TypeAlias = tuple[tuple[int, int], ...]
 """A monomial: its variables in order, each with an exponent other than 0."""

@@ -6,9 +6,9 @@ The checker sorts atoms by when it first met them, so that order depends on all 
 from functools import cache
 from typing import Any
 
-from trainability.theory.checker.language.substitution import Symbol
-from trainability.theory.checker.language.terms import Term
-from trainability.theory.checker.polynomials import Atom, Polynomial
+from ...checker.language.substitution import Symbol
+from ...checker.language.terms import Term
+from ...checker.polynomials import Atom, Polynomial
 
 
 @cache

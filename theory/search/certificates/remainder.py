@@ -3,12 +3,12 @@
 from dataclasses import replace
 from fractions import Fraction
 
-from trainability.theory.checker.language.terms import Term
-from trainability.theory.search.certificates.laurent import Laurent, Powers, times
-from trainability.theory.search.certificates.solving.program import Cone, Program
-from trainability.theory.search.certificates.solving.rounding import solve
-from trainability.theory.search.certificates.variables import Variables
-from trainability.theory.search.certificates.writing import signed, spelled_out, written_sum
+from ...checker.language.terms import Term
+from .laurent import Laurent, Powers, times
+from .solving.program import Cone, Program
+from .solving.rounding import solve
+from .variables import Variables
+from .writing import signed, spelled_out, written_sum
 
 
 def shortest_remainder(program: Program, goal: Laurent, scale: Powers, variables: Variables) -> Term | None:

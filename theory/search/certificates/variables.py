@@ -6,23 +6,13 @@ from functools import reduce
 from itertools import product as choices
 from operator import mul
 
-from trainability.theory.checker.certificates import ASSERTED, Sign
-from trainability.theory.checker.expansion import expand
-from trainability.theory.checker.language.substitution import rewrite
-from trainability.theory.checker.language.terms import SCALAR, Term, as_term
-from trainability.theory.checker.polynomials import (
-    Atom,
-    Polynomial,
-    atom,
-    atoms,
-    constant,
-    multiply,
-    opened,
-    single,
-    total,
-)
-from trainability.theory.search.certificates.laurent import Laurent, Powers, combined, common, product, shifted, times
-from trainability.theory.search.certificates.ordering import by_spelling
+from ...checker.certificates import ASSERTED, Sign
+from ...checker.expansion import expand
+from ...checker.language.substitution import rewrite
+from ...checker.language.terms import SCALAR, Term, as_term
+from ...checker.polynomials import Atom, Polynomial, atom, atoms, constant, multiply, opened, single, total
+from .laurent import Laurent, Powers, combined, common, product, shifted, times
+from .ordering import by_spelling
 
 Centre = Mapping[Term, Fraction]
 

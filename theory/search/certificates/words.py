@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
-from trainability.theory.checker.deadline import in_time
-from trainability.theory.checker.expansion import expand
-from trainability.theory.checker.language.calculus import Gradient
-from trainability.theory.checker.language.notation import total
-from trainability.theory.checker.language.terms import BINDERS, NO_AXIS, RELATIONS, SCALAR, Term, as_term, is_size, make
-from trainability.theory.checker.polynomials import atoms, constant
-from trainability.theory.vocabulary.letters import primed
+from ...checker.deadline import in_time
+from ...checker.expansion import expand
+from ...checker.language.calculus import Gradient
+from ...checker.language.notation import total
+from ...checker.language.terms import BINDERS, NO_AXIS, RELATIONS, SCALAR, Term, as_term, is_size, make
+from ...checker.polynomials import atoms, constant
+from ...vocabulary.letters import primed
 
 _MOST = 64
 

@@ -6,12 +6,12 @@ from fractions import Fraction
 from functools import reduce
 from math import gcd, lcm
 
-from trainability.theory.checker.language.terms import RELATIONS, Term, as_term, make
-from trainability.theory.search.certificates.blocks import Block
-from trainability.theory.search.certificates.forms import SQUARE, Generator
-from trainability.theory.search.certificates.laurent import Powers, common, times
-from trainability.theory.search.certificates.solving.program import Vector
-from trainability.theory.search.certificates.variables import Variables
+from ...checker.language.terms import RELATIONS, Term, as_term, make
+from .blocks import Block
+from .forms import SQUARE, Generator
+from .laurent import Powers, common, times
+from .solving.program import Vector
+from .variables import Variables
 
 Summand = tuple[bool, Term]
 """Whether it is subtracted, and the term."""

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import sympy
 
-from trainability.theory.checker.certificates import ASSERTED, Sign
-from trainability.theory.checker.deadline import in_time, seconds_left
-from trainability.theory.checker.facts import order, smoothness
-from trainability.theory.checker.language.notation import equal, matrix_root, squared_norm, zero_like
-from trainability.theory.checker.language.printing import is_property, written
-from trainability.theory.checker.language.substitution import Symbol, rewrite, substitute
-from trainability.theory.checker.language.terms import NO_AXIS, Term, make
-from trainability.theory.evaluation import Evaluator, Place
-from trainability.theory.search.certificates.words import ordered, universal, walk
-from trainability.theory.search.objects.expressions import QuadraticPolynomial, Unsupported, coefficients_of
-from trainability.theory.search.objects.family import Counts, Supply, determinant, filled, sign_of, values_of
+from ...checker.certificates import ASSERTED, Sign
+from ...checker.deadline import in_time, seconds_left
+from ...checker.facts import order, smoothness
+from ...checker.language.notation import equal, matrix_root, squared_norm, zero_like
+from ...checker.language.printing import is_property, written
+from ...checker.language.substitution import Symbol, rewrite, substitute
+from ...checker.language.terms import NO_AXIS, Term, make
+from ...evaluation import Evaluator, Place
+from ..certificates.words import ordered, universal, walk
+from .expressions import QuadraticPolynomial, Unsupported, coefficients_of
+from .family import Counts, Supply, determinant, filled, sign_of, values_of
 
 Condition = tuple[Any, Sign]
 """A number, and the sign that it must have."""

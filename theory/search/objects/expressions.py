@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trainability.theory.checker.deadline import in_time, seconds_left
+from ...checker.deadline import in_time, seconds_left
 
 
 class Unsupported(Exception):

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import sympy
 
-from trainability.theory.checker.facts import smoothness
-from trainability.theory.checker.language import notation
-from trainability.theory.checker.language.substitution import Symbol
-from trainability.theory.checker.language.terms import NO_AXIS, Term, is_whole
-from trainability.theory.evaluation import Evaluator, Values
-from trainability.theory.search.certificates.words import walk
-from trainability.theory.search.objects.expressions import Expression, QuadraticPolynomial, Unsupported
+from ...checker.facts import smoothness
+from ...checker.language import notation
+from ...checker.language.substitution import Symbol
+from ...checker.language.terms import NO_AXIS, Term, is_whole
+from ...evaluation import Evaluator, Values
+from ..certificates.words import walk
+from .expressions import Expression, QuadraticPolynomial, Unsupported
 
 Counts = dict[Term, int]
 """Each size's number, and how many outcomes each outcome index has."""

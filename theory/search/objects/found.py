@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from trainability.theory.checker.language.terms import Term
+from ...checker.language.terms import Term
 
 
 class Assignment(dict[str, Any]):

@@ -14,15 +14,15 @@ from typing import Any
 import numpy as np
 import sympy
 
-from trainability.theory.checker.certificates import Sign
-from trainability.theory.checker.deadline import seconds_left
-from trainability.theory.checker.language.terms import SCALAR, Term
-from trainability.theory.search.certificates.words import walk
-from trainability.theory.search.objects.conditions import Conditions, is_met
-from trainability.theory.search.objects.descent import local_minima
-from trainability.theory.search.objects.expressions import Expression, Unsupported, in_floats, in_order, in_smt
-from trainability.theory.search.objects.family import Counts, counts_to_try, filled, symmetric_from
-from trainability.theory.search.objects.found import Assignment
+from ...checker.certificates import Sign
+from ...checker.deadline import seconds_left
+from ...checker.language.terms import SCALAR, Term
+from ..certificates.words import walk
+from .conditions import Conditions, is_met
+from .descent import local_minima
+from .expressions import Expression, Unsupported, in_floats, in_order, in_smt
+from .family import Counts, counts_to_try, filled, symmetric_from
+from .found import Assignment
 
 _POOLS = (
     (0, 1, -1),

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts.probability import (
+from ...checker.facts.probability import (
     FRESH_BATCH,
     SAME_MEAN,
     SAME_RUNS,
@@ -16,28 +16,17 @@ from trainability.theory.checker.facts.probability import (
     rollout,
     variable,
 )
-from trainability.theory.checker.facts.smoothness import loss, moved, theta
-from trainability.theory.checker.language.notation import (
-    K,
-    equal,
-    eta,
-    expectation,
-    k_before,
-    matrix,
-    number,
-    p,
-    scalars,
-    x,
-)
-from trainability.theory.checker.language.substitution import Symbol
-from trainability.theory.checker.language.terms import NO_AXIS, Operand, Term
-from trainability.theory.checker.proofs import Statement, Theorem
-from trainability.theory.proving import Proof
-from trainability.theory.theorems.bounds.definitions import estimate, gain_on, quadratic, signal
-from trainability.theory.theorems.bounds.forecast import estimates, mean
-from trainability.theory.theorems.bounds.forecast_weight import weight
-from trainability.theory.theorems.bounds.many_steps import gain_at_horizon, sgd_runs
-from trainability.theory.vocabulary.sgd import g, g_hat, unbiased
+from ...checker.facts.smoothness import loss, moved, theta
+from ...checker.language.notation import K, equal, eta, expectation, k_before, matrix, number, p, scalars, x
+from ...checker.language.substitution import Symbol
+from ...checker.language.terms import NO_AXIS, Operand, Term
+from ...checker.proofs import Statement, Theorem
+from ...proving import Proof
+from ...vocabulary.sgd import g, g_hat, unbiased
+from .definitions import estimate, gain_on, quadratic, signal
+from .forecast import estimates, mean
+from .forecast_weight import weight
+from .many_steps import gain_at_horizon, sgd_runs
 
 rollout_iterate = Symbol("θ′", 3, (p, NO_AXIS), meaning="θ′(k, t, D) is where rollout t stands after k steps")
 gradient_sum = Symbol("Z", 3, (p, NO_AXIS), meaning="Z(k, t, D) sums the gradients at θ of rollout t's first k batches")

@@ -2,13 +2,13 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts.elementary import EXP_OF_LOG, EXP_OF_SUM, POWER_AS_EXP, a, r
-from trainability.theory.checker.language.calculus import gradient
-from trainability.theory.checker.language.notation import equal, eta, log, named, number, power, scalars, x, z
-from trainability.theory.checker.language.substitution import Definition
-from trainability.theory.checker.language.terms import Term
-from trainability.theory.checker.proofs import Statement, Theorem
-from trainability.theory.proving import Proof
+from ...checker.facts.elementary import EXP_OF_LOG, EXP_OF_SUM, POWER_AS_EXP, a, r
+from ...checker.language.calculus import gradient
+from ...checker.language.notation import equal, eta, log, named, number, power, scalars, x, z
+from ...checker.language.substitution import Definition
+from ...checker.language.terms import Term
+from ...checker.proofs import Statement, Theorem
+from ...proving import Proof
 
 w, v = scalars("w v")
 loss = Definition("L", (w, v), (v * w) ** 2, "the mse of f(x) = vwx on the one example x = 1, y = 0")

@@ -1,11 +1,11 @@
 """The terms and assumptions that the bounds share."""
 
-from trainability.theory.checker.facts.probability import batch
-from trainability.theory.checker.facts.smoothness import beta, loss, moved, smooth, theta
-from trainability.theory.checker.language.notation import eta, expectation, squared_norm
-from trainability.theory.checker.language.substitution import Definition, Symbol
-from trainability.theory.checker.language.terms import Term
-from trainability.theory.vocabulary.sgd import g, g_hat, unbiased
+from ...checker.facts.probability import batch
+from ...checker.facts.smoothness import beta, loss, moved, smooth, theta
+from ...checker.language.notation import eta, expectation, squared_norm
+from ...checker.language.substitution import Definition, Symbol
+from ...checker.language.terms import Term
+from ...vocabulary.sgd import g, g_hat, unbiased
 
 estimate = g_hat.data
 """ĝ as a function of θ and the batch."""

@@ -3,24 +3,18 @@
 from dataclasses import dataclass
 from functools import cache
 
-from trainability.theory.checker.facts.elementary import a, b, r
-from trainability.theory.checker.facts.probability import rollout, rollouts
-from trainability.theory.checker.facts.smoothness import DESCENT, beta, loss, moved, smooth, theta
-from trainability.theory.checker.language.notation import equal, eta, p, squared_norm, total
-from trainability.theory.checker.language.substitution import Definition, Symbol
-from trainability.theory.checker.language.terms import NO_AXIS, Term
-from trainability.theory.checker.proofs import Statement, Theorem
-from trainability.theory.proving import Proof
-from trainability.theory.theorems.bounds.definitions import (
-    ANY_DISTRIBUTION,
-    HAS_LOSS,
-    SMOOTH_STEP,
-    second_moment,
-    signal,
-)
-from trainability.theory.theorems.bounds.forecast_weight import c, corrected, near_full_weight
-from trainability.theory.theorems.bounds.one_step import averaged_descent
-from trainability.theory.vocabulary.sgd import g, gain, strength, unbiased
+from ...checker.facts.elementary import a, b, r
+from ...checker.facts.probability import rollout, rollouts
+from ...checker.facts.smoothness import DESCENT, beta, loss, moved, smooth, theta
+from ...checker.language.notation import equal, eta, p, squared_norm, total
+from ...checker.language.substitution import Definition, Symbol
+from ...checker.language.terms import NO_AXIS, Term
+from ...checker.proofs import Statement, Theorem
+from ...proving import Proof
+from ...vocabulary.sgd import g, gain, strength, unbiased
+from .definitions import ANY_DISTRIBUTION, HAS_LOSS, SMOOTH_STEP, second_moment, signal
+from .forecast_weight import c, corrected, near_full_weight
+from .one_step import averaged_descent
 
 
 def mean(of_rollout: Term) -> Term:

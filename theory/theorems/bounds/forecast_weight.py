@@ -2,12 +2,12 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts.elementary import ABOVE_KINK, ANTISYMMETRY, BELOW_KINK, a, b, r
-from trainability.theory.checker.language.notation import number, relu, scalars, x
-from trainability.theory.checker.language.substitution import Definition
-from trainability.theory.checker.language.terms import Term
-from trainability.theory.checker.proofs import Statement, Theorem
-from trainability.theory.proving import Proof
+from ...checker.facts.elementary import ABOVE_KINK, ANTISYMMETRY, BELOW_KINK, a, b, r
+from ...checker.language.notation import number, relu, scalars, x
+from ...checker.language.substitution import Definition
+from ...checker.language.terms import Term
+from ...checker.proofs import Statement, Theorem
+from ...proving import Proof
 
 (c,) = scalars("c")
 absolute = Definition("abs", (x,), 2 * relu(x) - x, "the absolute value")

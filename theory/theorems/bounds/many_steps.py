@@ -2,29 +2,17 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts.elementary import POWER_STEPS
-from trainability.theory.checker.facts.probability import FRESH_BATCH, batch, batch_used, iterate, of_step
-from trainability.theory.checker.facts.smoothness import beta, loss, theta
-from trainability.theory.checker.language.notation import (
-    K,
-    equal,
-    eta,
-    expectation,
-    k_before,
-    named,
-    number,
-    omega,
-    power,
-    scalars,
-    x,
-)
-from trainability.theory.checker.language.substitution import substitute
-from trainability.theory.checker.language.terms import Term
-from trainability.theory.checker.proofs import Statement, Theorem
-from trainability.theory.proving import Proof
-from trainability.theory.theorems.bounds.definitions import HAS_LOSS, SMOOTH_STEP, STANDING, estimate, reached
-from trainability.theory.theorems.bounds.one_step import positive_readiness, sharp_bound
-from trainability.theory.vocabulary.sgd import readiness, reliability
+from ...checker.facts.elementary import POWER_STEPS
+from ...checker.facts.probability import FRESH_BATCH, batch, batch_used, iterate, of_step
+from ...checker.facts.smoothness import beta, loss, theta
+from ...checker.language.notation import K, equal, eta, expectation, k_before, named, number, omega, power, scalars, x
+from ...checker.language.substitution import substitute
+from ...checker.language.terms import Term
+from ...checker.proofs import Statement, Theorem
+from ...proving import Proof
+from ...vocabulary.sgd import readiness, reliability
+from .definitions import HAS_LOSS, SMOOTH_STEP, STANDING, estimate, reached
+from .one_step import positive_readiness, sharp_bound
 
 
 def mean_loss(steps: Term) -> Term:

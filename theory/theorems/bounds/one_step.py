@@ -2,14 +2,16 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts.probability import batch
-from trainability.theory.checker.facts.smoothness import DESCENT, beta, loss, moved, smooth, theta
-from trainability.theory.checker.language.notation import equal, eta, expectation, squared_norm
-from trainability.theory.checker.language.substitution import substitute
-from trainability.theory.checker.language.terms import Term
-from trainability.theory.checker.proofs import Statement, Theorem
-from trainability.theory.proving import Proof
-from trainability.theory.theorems.bounds.definitions import (
+from ...checker.facts.probability import batch
+from ...checker.facts.smoothness import DESCENT, beta, loss, moved, smooth, theta
+from ...checker.language.notation import equal, eta, expectation, squared_norm
+from ...checker.language.substitution import substitute
+from ...checker.language.terms import Term
+from ...checker.proofs import Statement, Theorem
+from ...proving import Proof
+from ...vocabulary.sgd import alpha, g, g_hat, gain, readiness, reliability, strength, unbiased
+from ..searched import searched
+from .definitions import (
     ANY_DISTRIBUTION,
     HAS_LOSS,
     HAS_SIGNAL,
@@ -21,8 +23,6 @@ from trainability.theory.theorems.bounds.definitions import (
     second_moment,
     signal,
 )
-from trainability.theory.theorems.searched import searched
-from trainability.theory.vocabulary.sgd import alpha, g, g_hat, gain, readiness, reliability, strength, unbiased
 
 
 def bound(factor: Term) -> Term:

@@ -2,12 +2,12 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts.probability import UNIFORM_DRAWS, batch, draw, draw2, drawn
-from trainability.theory.checker.language.notation import equal, expectation, i, i2, m, n, named, p, squared_norm, total
-from trainability.theory.checker.language.substitution import Definition, Symbol
-from trainability.theory.checker.language.terms import NO_AXIS
-from trainability.theory.checker.proofs import Statement, Theorem
-from trainability.theory.proving import Proof
+from ...checker.facts.probability import UNIFORM_DRAWS, batch, draw, draw2, drawn
+from ...checker.language.notation import equal, expectation, i, i2, m, n, named, p, squared_norm, total
+from ...checker.language.substitution import Definition, Symbol
+from ...checker.language.terms import NO_AXIS
+from ...checker.proofs import Statement, Theorem
+from ...proving import Proof
 
 example_gradient = Symbol("g", 1, (p, NO_AXIS))
 mean_gradient = named(

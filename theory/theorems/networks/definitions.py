@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cache, reduce
 from operator import add
 
-from trainability.theory.checker.language.calculus import Gradient, gradient
-from trainability.theory.checker.language.notation import (
+from ...checker.language.calculus import Gradient, gradient
+from ...checker.language.notation import (
     d,
     equal,
     eta,
@@ -29,8 +29,8 @@ from trainability.theory.checker.language.notation import (
     x,
     zero_like,
 )
-from trainability.theory.checker.language.substitution import Definition, Symbol, substitute
-from trainability.theory.checker.language.terms import NO_AXIS, Term
+from ...checker.language.substitution import Definition, Symbol, substitute
+from ...checker.language.terms import NO_AXIS, Term
 
 W, v, y, F, theta = matrix("W", d, n), matrix("v", d), matrix("y", n), matrix("Ψ", n, d), matrix("θ", p)
 (b,) = scalars("b")

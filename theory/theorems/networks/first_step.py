@@ -2,22 +2,12 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts.elementary import LOG_ABOVE_ONE, SOFTPLUS_AT_ZERO, SOFTPLUS_BOUND
-from trainability.theory.checker.language.notation import equal, eta, i, log, n, squared_norm, total, x, z
-from trainability.theory.checker.proofs import Statement, Theorem
-from trainability.theory.proving import Proof
-from trainability.theory.theorems.networks.definitions import (
-    SHALLOW,
-    F,
-    W,
-    features,
-    first_gain,
-    objective,
-    output,
-    v,
-    y,
-)
-from trainability.theory.theorems.networks.zero_head import gradient_at_zero_head
+from ...checker.facts.elementary import LOG_ABOVE_ONE, SOFTPLUS_AT_ZERO, SOFTPLUS_BOUND
+from ...checker.language.notation import equal, eta, i, log, n, squared_norm, total, x, z
+from ...checker.proofs import Statement, Theorem
+from ...proving import Proof
+from .definitions import SHALLOW, F, W, features, first_gain, objective, output, v, y
+from .zero_head import gradient_at_zero_head
 
 UNIT_LABELS = equal(y[i] ** 2, 1)
 _mse, _logistic = objective(SHALLOW, "mse").loss, objective(SHALLOW, "logistic").loss

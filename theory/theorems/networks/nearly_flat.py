@@ -2,20 +2,13 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts.elementary import EXP_ABOVE_CUBIC, EXP_INCREASES
-from trainability.theory.checker.facts.linear_algebra import M
-from trainability.theory.checker.language.notation import equal, log, number, x, z
-from trainability.theory.checker.proofs import Statement, Theorem
-from trainability.theory.proving import Proof
-from trainability.theory.theorems.networks.ranks import (
-    EFFECTIVE,
-    effective_rank,
-    effective_rank_of_two_levels,
-    high,
-    mu,
-    t,
-)
-from trainability.theory.theorems.networks.scalars import log_at_most
+from ...checker.facts.elementary import EXP_ABOVE_CUBIC, EXP_INCREASES
+from ...checker.facts.linear_algebra import M
+from ...checker.language.notation import equal, log, number, x, z
+from ...checker.proofs import Statement, Theorem
+from ...proving import Proof
+from .ranks import EFFECTIVE, effective_rank, effective_rank_of_two_levels, high, mu, t
+from .scalars import log_at_most
 
 NEARLY_FLAT = Statement(
     "One singular value of up to about twice the rest costs little effective rank",

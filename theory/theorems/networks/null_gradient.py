@@ -2,14 +2,14 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts.linear_algebra import RANK_NULLITY, P, null_vector
-from trainability.theory.checker.language.calculus import gradient
-from trainability.theory.checker.language.notation import equal, i, i2, n, rank, squared_norm, table
-from trainability.theory.checker.language.substitution import Definition, Symbol
-from trainability.theory.checker.language.terms import NO_AXIS
-from trainability.theory.checker.proofs import Statement, Theorem
-from trainability.theory.proving import Proof
-from trainability.theory.theorems.networks.definitions import theta, y
+from ...checker.facts.linear_algebra import RANK_NULLITY, P, null_vector
+from ...checker.language.calculus import gradient
+from ...checker.language.notation import equal, i, i2, n, rank, squared_norm, table
+from ...checker.language.substitution import Definition, Symbol
+from ...checker.language.terms import NO_AXIS
+from ...checker.proofs import Statement, Theorem
+from ...proving import Proof
+from .definitions import theta, y
 
 outputs = Symbol("f", 1, (n, NO_AXIS), derivative=Symbol("∂f", 2, (n, NO_AXIS)))
 _output = Definition("f", (theta, i), outputs(theta)[i], "the output on example i of any differentiable model")

@@ -2,16 +2,8 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts.elementary import (
-    EXP_OF_LOG,
-    EXP_OF_SUM,
-    LOG_OF_PRODUCT,
-    LOG_OF_QUOTIENT,
-    a,
-    b,
-    r,
-)
-from trainability.theory.checker.facts.linear_algebra import (
+from ...checker.facts.elementary import EXP_OF_LOG, EXP_OF_SUM, LOG_OF_PRODUCT, LOG_OF_QUOTIENT, a, b, r
+from ...checker.facts.linear_algebra import (
     ENERGY_RANK,
     LEADING_VALUES,
     PROJECTIONS,
@@ -22,7 +14,7 @@ from trainability.theory.checker.facts.linear_algebra import (
     energy,
     of_value,
 )
-from trainability.theory.checker.language.notation import (
+from ...checker.language.notation import (
     ceiling,
     d,
     energy_rank,
@@ -42,10 +34,10 @@ from trainability.theory.checker.language.notation import (
     x,
     z,
 )
-from trainability.theory.checker.language.substitution import Definition
-from trainability.theory.checker.language.terms import Operand, Term
-from trainability.theory.checker.proofs import Statement, Theorem
-from trainability.theory.proving import Proof
+from ...checker.language.substitution import Definition
+from ...checker.language.terms import Operand, Term
+from ...checker.proofs import Statement, Theorem
+from ...proving import Proof
 
 s, mu, high, low, t = scalars("s μ n₁ n₂ t")
 SHARE = number(99, 100)

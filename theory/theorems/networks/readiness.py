@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from functools import cache
 
-from trainability.theory.checker.facts.probability import batch, draw, drawn
-from trainability.theory.checker.language.calculus import Gradient, gradient
-from trainability.theory.checker.language.notation import expectation, i, m, total
-from trainability.theory.checker.language.substitution import Definition
-from trainability.theory.theorems.networks.definitions import NetworkFormula, example_loss, objective, squared_length, y
+from ...checker.facts.probability import batch, draw, drawn
+from ...checker.language.calculus import Gradient, gradient
+from ...checker.language.notation import expectation, i, m, total
+from ...checker.language.substitution import Definition
+from .definitions import NetworkFormula, example_loss, objective, squared_length, y
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts.elementary import (
+from ...checker.facts.elementary import (
     ABOVE_KINK,
     BELOW_KINK,
     EXP_ABOVE_CUBIC,
@@ -11,11 +11,11 @@ from trainability.theory.checker.facts.elementary import (
     LOG_INCREASES,
     a,
 )
-from trainability.theory.checker.language.notation import equal, exp, log, named, step, x, z
-from trainability.theory.checker.language.substitution import Definition
-from trainability.theory.checker.language.terms import Term, as_term
-from trainability.theory.checker.proofs import Statement, Theorem
-from trainability.theory.proving import Proof
+from ...checker.language.notation import equal, exp, log, named, step, x, z
+from ...checker.language.substitution import Definition
+from ...checker.language.terms import Term, as_term
+from ...checker.proofs import Statement, Theorem
+from ...proving import Proof
 
 sqrt = Definition("sqrt", (x,), exp(log(x) / 2), "the square root")
 SQUARE_ROOT = Statement("A positive number has a square root", (x > 0,), (equal(sqrt(x) ** 2, x), sqrt(x) > 0))

@@ -2,32 +2,12 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts.elementary import (
-    ABOVE_KINK,
-    ANTISYMMETRY,
-    BELOW_KINK,
-    LOG_ABOVE_ONE,
-    SOFTPLUS_AT_ZERO,
-)
-from trainability.theory.checker.language.notation import (
-    equal,
-    eta,
-    i,
-    j,
-    k,
-    n,
-    number,
-    ones,
-    relu,
-    squared_norm,
-    step,
-    table,
-    x,
-)
-from trainability.theory.checker.language.terms import Term
-from trainability.theory.checker.proofs import Statement, Theorem
-from trainability.theory.proving import Proof
-from trainability.theory.theorems.networks.definitions import (
+from ...checker.facts.elementary import ABOVE_KINK, ANTISYMMETRY, BELOW_KINK, LOG_ABOVE_ONE, SOFTPLUS_AT_ZERO
+from ...checker.language.notation import equal, eta, i, j, k, n, number, ones, relu, squared_norm, step, table, x
+from ...checker.language.terms import Term
+from ...checker.proofs import Statement, Theorem
+from ...proving import Proof
+from .definitions import (
     BIASED,
     SHALLOW,
     F,

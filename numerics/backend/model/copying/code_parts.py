@@ -5,20 +5,11 @@ import types
 from contextlib import suppress
 from typing import Any
 
-from trainability.numerics.backend.model.copying.drawing import (
-    drawing_methods,
-    draws_from_python_or_numpy,
-    may_draw_from_torch,
-)
-from trainability.numerics.backend.model.copying.parts import Copy, Parts
-from trainability.numerics.backend.model.copying.references import (
-    Globals,
-    global_names,
-    is_library,
-    is_library_module,
-)
-from trainability.numerics.backend.model.copying.stand_ins import stand_in
-from trainability.numerics.random_numbers.seeding import self_intercepting
+from ....random_numbers.seeding import self_intercepting
+from .drawing import drawing_methods, draws_from_python_or_numpy, may_draw_from_torch
+from .parts import Copy, Parts
+from .references import Globals, global_names, is_library, is_library_module
+from .stand_ins import stand_in
 
 
 class Compiled(Parts):

@@ -19,12 +19,12 @@ import torch
 from torch import Tensor, nn, optim
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from trainability.numerics.backend.model.copying import internals
-from trainability.numerics.backend.model.copying.code_parts import Cell, CodeIndex, Compiled, Function, Variable
-from trainability.numerics.backend.model.copying.parts import TAKE_APART, InstanceParts, Parts, scripted_parts
-from trainability.numerics.backend.model.copying.references import layout_of
-from trainability.numerics.backend.model.copying.stand_ins import stand_in
-from trainability.numerics.backend.tensors import nbytes
+from ...tensors import nbytes
+from . import internals
+from .code_parts import Cell, CodeIndex, Compiled, Function, Variable
+from .parts import TAKE_APART, InstanceParts, Parts, scripted_parts
+from .references import layout_of
+from .stand_ins import stand_in
 
 MOST_ARRAY_BYTES = 2**26
 """A larger numpy array is taken to be data, and is shared."""

@@ -5,8 +5,8 @@ import types
 from functools import lru_cache
 from typing import Any
 
-from trainability.numerics.backend.model.copying.references import is_library_module
-from trainability.numerics.backend.model.copying.stand_ins import is_global_draw
+from .references import is_library_module
+from .stand_ins import is_global_draw
 
 _TORCH_DRAWS = frozenset(
     "rand randn randint randperm rand_like randn_like randint_like normal bernoulli multinomial poisson gumbel_softmax "  # noqa: SIM905

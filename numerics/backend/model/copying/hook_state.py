@@ -6,10 +6,10 @@ from typing import Any
 from torch import nn, optim
 from torch.utils.data import DataLoader, Dataset
 
-from trainability.numerics.backend.model.copying.code_parts import CodeIndex
-from trainability.numerics.backend.model.copying.copier import LEAST_DATA, parts_of
-from trainability.numerics.backend.model.copying.parts import InstanceParts
-from trainability.numerics.backend.model.hooks import module_hooks
+from ..hooks import module_hooks
+from .code_parts import CodeIndex
+from .copier import LEAST_DATA, parts_of
+from .parts import InstanceParts
 
 DEPTH = 6
 """Enough to go from a bound method, through its object, to the lists in a dict."""

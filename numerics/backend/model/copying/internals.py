@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from trainability.numerics.backend.model.hooks import Observer
+from ..hooks import Observer
 
 _TABLES = [name for name, value in vars(nn.Module()).items() if isinstance(value, dict | set)]
 _SPREAD = (nn.DataParallel, nn.parallel.DistributedDataParallel)

@@ -14,8 +14,8 @@ from typing import Any
 
 import torch
 
-from trainability.numerics.backend.model.copying import internals
-from trainability.numerics.backend.model.copying.references import Layout, is_library, layout_of
+from . import internals
+from .references import Layout, is_library, layout_of
 
 MOST_ITEMS = 10_000
 """A longer container is taken to hold data, and its items are not looked at."""

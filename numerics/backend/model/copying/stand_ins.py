@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.utils import checkpoint
 
-from trainability.numerics.random_numbers.seeding import PrivateGenerators, generators_in_use
+from ....random_numbers.seeding import PrivateGenerators, generators_in_use
 
 _CPU = torch.device("cpu")
 _CHECKPOINT_OPTIONS = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop")

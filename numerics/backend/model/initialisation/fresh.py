@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from trainability.numerics.backend.model.copying.copier import Copier
-from trainability.numerics.backend.model.functional import FunctionalModel, Weights
-from trainability.numerics.backend.model.initialisation.reparametrized import plain_weights
-from trainability.numerics.random_numbers.seeding import seeded
+from ....random_numbers.seeding import seeded
+from ..copying.copier import Copier
+from ..functional import FunctionalModel, Weights
+from .reparametrized import plain_weights
 
 _RESETS = ("reset_parameters", "_reset_parameters")
 _OWN_SCHEMES = ("_init_weights", "init_weights", "_initialize_weights", "initialize_weights")

@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from trainability.numerics.backend.model.functional import Weights
+from ..functional import Weights
 
 _SIGMAS = 5
 _SMALLEST, _ALWAYS_USUAL = 0.008, 0.11

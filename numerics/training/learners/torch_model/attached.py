@@ -7,15 +7,15 @@ from typing import Any
 import torch
 from torch import nn, optim
 
-from trainability.numerics.arguments import whole_number
-from trainability.numerics.backend.descent.optimizers import unwrapped
-from trainability.numerics.backend.model.copying import internals
-from trainability.numerics.runtime.thread_state import interruptible
-from trainability.numerics.training.learners.torch_model import step_rules
-from trainability.numerics.training.learners.torch_model.learner import TorchLearner
-from trainability.numerics.training.learners.torch_model.saving import packed, unpacked
-from trainability.numerics.training.learners.treatment import Treatment
-from trainability.numerics.training.remedies.remedy import Remedy
+from ....arguments import whole_number
+from ....backend.descent.optimizers import unwrapped
+from ....backend.model.copying import internals
+from ....runtime.thread_state import interruptible
+from ...remedies.remedy import Remedy
+from ..treatment import Treatment
+from . import step_rules
+from .learner import TorchLearner
+from .saving import packed, unpacked
 
 _FORMAT = 1
 

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.hooks import RemovableHandle
 
-from trainability.numerics.backend.model.hooks import Observer
-from trainability.numerics.backend.tensors import map_tensors, tensors
-from trainability.numerics.backend.tracing.graph import Graph, Operation
-from trainability.numerics.backend.tracing.pointwise import replayer
+from ....backend.model.hooks import Observer
+from ....backend.tensors import map_tensors, tensors
+from ....backend.tracing.graph import Graph, Operation
+from ....backend.tracing.pointwise import replayer
 
 See = Callable[[Tensor], None]
 

@@ -10,17 +10,17 @@ from numpy.typing import NDArray
 from torch import Tensor, nn, optim
 from torch.utils.hooks import RemovableHandle
 
-from trainability.numerics.backend.model.hooks import Observer
-from trainability.numerics.backend.model.initialisation.fresh import Initialiser
-from trainability.numerics.backend.model.isolation import private_copy
-from trainability.numerics.backend.model.roles import roles
-from trainability.numerics.backend.resets.resetting import clear_state, reset_units
-from trainability.numerics.backend.resets.wiring import Wiring, head_weights
-from trainability.numerics.backend.tracing.hidden_layers import hidden_layers
-from trainability.numerics.training.learners.protocol import Arrays, LayerStatistics, Statistic, Units
-from trainability.numerics.training.learners.torch_model.hook_sites import HookSite, find_hook_site, is_one_step
-from trainability.numerics.training.learners.torch_model.survey import required_wiring, traced
-from trainability.numerics.training.learners.torch_model.watcher import Watcher
+from ....backend.model.hooks import Observer
+from ....backend.model.initialisation.fresh import Initialiser
+from ....backend.model.isolation import private_copy
+from ....backend.model.roles import roles
+from ....backend.resets.resetting import clear_state, reset_units
+from ....backend.resets.wiring import Wiring, head_weights
+from ....backend.tracing.hidden_layers import hidden_layers
+from ..protocol import Arrays, LayerStatistics, Statistic, Units
+from .hook_sites import HookSite, find_hook_site, is_one_step
+from .survey import required_wiring, traced
+from .watcher import Watcher
 
 
 class TorchLearner:

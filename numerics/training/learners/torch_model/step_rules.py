@@ -2,8 +2,8 @@
 
 import torch
 
-from trainability.numerics.training.learners.protocol import StepRule
-from trainability.numerics.training.learners.torch_model.learner import TorchLearner
+from ..protocol import StepRule
+from .learner import TorchLearner
 
 
 def add_pull(rule: StepRule, learner: TorchLearner) -> None:

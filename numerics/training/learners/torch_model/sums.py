@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainability.numerics.engine.column_sums import TERMS, add_rows_to
+from ....engine.column_sums import TERMS, add_rows_to
 
 _WORTH_THREADS = 2**20
 

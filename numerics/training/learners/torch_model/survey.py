@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trainability.numerics.backend.model.isolation import private_copy
-from trainability.numerics.backend.resets.wiring import Wiring, find_wiring
-from trainability.numerics.backend.tensors import map_tensors
-from trainability.numerics.backend.tracing.graph import Graph
-from trainability.numerics.backend.tracing.recorder import trace
+from ....backend.model.isolation import private_copy
+from ....backend.resets.wiring import Wiring, find_wiring
+from ....backend.tensors import map_tensors
+from ....backend.tracing.graph import Graph
+from ....backend.tracing.recorder import trace
 
 
 @contextmanager

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from trainability.numerics.backend.resets.wiring import WiredLayer
-from trainability.numerics.backend.tracing.graph import Operation
-from trainability.numerics.runtime import thread_state
-from trainability.numerics.runtime.function_transforms import open_transforms
-from trainability.numerics.training.learners.protocol import LayerStatistics, Statistic
-from trainability.numerics.training.learners.torch_model.hook_sites import HookSite, uncompiled
-from trainability.numerics.training.learners.torch_model.sums import WeightSizes, stacked, summed
+from ....backend.resets.wiring import WiredLayer
+from ....backend.tracing.graph import Operation
+from ....runtime import thread_state
+from ....runtime.function_transforms import open_transforms
+from ..protocol import LayerStatistics, Statistic
+from .hook_sites import HookSite, uncompiled
+from .sums import WeightSizes, stacked, summed
 
 Sums = list[Any]
 """Of one step: its examples, their positions, each of the sums by unit, and at its end each reader's sizes."""

@@ -6,9 +6,9 @@ from functools import cache, lru_cache
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
-from trainability.numerics.settings import Rate
-from trainability.numerics.training.learners.protocol import LayerStatistics, Learner
-from trainability.numerics.training.remedies.remedy import Remedy, RemedyState
+from ....settings import Rate
+from ...learners.protocol import LayerStatistics, Learner
+from ..remedy import Remedy, RemedyState
 
 _FAR_AHEAD = 1024
 """Beyond so many steps, a lower bound on the wait will do."""

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
-from trainability.numerics.settings import Rate
-from trainability.numerics.training.learners.protocol import LayerStatistics, Learner
-from trainability.numerics.training.remedies.remedy import Remedy, RemedyState
+from ....settings import Rate
+from ...learners.protocol import LayerStatistics, Learner
+from ..remedy import Remedy, RemedyState
 
 _SHORTEST, _LONGEST = 100, 20_000
 """The range in which a patience adapts."""

@@ -2,8 +2,8 @@
 
 from pydantic import Field, PositiveInt
 
-from trainability.numerics.training.learners.protocol import Learner
-from trainability.numerics.training.remedies.remedy import Remedy, RemedyState
+from ...learners.protocol import Learner
+from ..remedy import Remedy, RemedyState
 
 
 class NormalizeProject(Remedy):

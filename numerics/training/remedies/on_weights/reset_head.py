@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from trainability.numerics.training.learners.protocol import Learner
-from trainability.numerics.training.remedies.remedy import Remedy, RemedyState
+from ...learners.protocol import Learner
+from ..remedy import Remedy, RemedyState
 
 
 class ResetHead(Remedy):

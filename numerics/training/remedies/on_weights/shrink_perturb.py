@@ -2,9 +2,9 @@
 
 from pydantic import Field, NonNegativeInt
 
-from trainability.numerics.settings import Rate
-from trainability.numerics.training.learners.protocol import Learner
-from trainability.numerics.training.remedies.remedy import Remedy, RemedyState
+from ....settings import Rate
+from ...learners.protocol import Learner
+from ..remedy import Remedy, RemedyState
 
 
 class ShrinkPerturb(Remedy):

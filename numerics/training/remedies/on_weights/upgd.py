@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic import Field
 
-from trainability.numerics.settings import Rate
-from trainability.numerics.training.learners.protocol import GradientLearner, Learner
-from trainability.numerics.training.remedies.remedy import Remedy, RemedyState
+from ....settings import Rate
+from ...learners.protocol import GradientLearner, Learner
+from ..remedy import Remedy, RemedyState
 
 
 class UPGD(Remedy):

@@ -4,9 +4,9 @@ import math
 
 from pydantic import Field
 
-from trainability.numerics.settings import Rate
-from trainability.numerics.training.learners.protocol import Learner, StepRule
-from trainability.numerics.training.remedies.remedy import Remedy, RemedyState
+from ....settings import Rate
+from ...learners.protocol import Learner, StepRule
+from ..remedy import Remedy, RemedyState
 
 
 class WeightClipping(Remedy):

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 from typing import Any
 
-from trainability.theory.checker.deadline import in_time
-from trainability.theory.search.certificates.laurent import combined
+from ....checker.deadline import in_time
+from ..laurent import combined
 
 Column = dict[Any, Any]
 """Its rational entries, by row."""

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from scipy.linalg import qr
 
-from trainability.theory.checker.deadline import in_time
-from trainability.theory.search.certificates.solving.program import Cone, Program, Vector, triangle
-from trainability.theory.search.certificates.solving.solver import Floats, Weights, polished, weights
+from ....checker.deadline import in_time
+from .program import Cone, Program, Vector, triangle
+from .solver import Floats, Weights, polished, weights
 
 _GRIDS = (1, 2, 4, 12, 120, 10**3, 10**4, 10**6, 10**8, 10**10, 10**13)
 _NEGLIGIBLE = (1e-7, 1e-5, 1e-3)

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from trainability.theory.checker.deadline import seconds_left
-from trainability.theory.search.certificates.solving.program import Program, triangle
+from ....checker.deadline import seconds_left
+from .program import Program, triangle
 
 Floats = NDArray[np.float64]
 
