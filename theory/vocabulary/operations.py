@@ -123,7 +123,7 @@ def define(name: str, body: Operand, meaning: str = "", *, of: Term | None = Non
     value = _value(body)
     require(of is None or _is_letter(of), "a function is of a plain scalar, vector or matrix")
     if of is not None:
-        return Definition(checked_name(name), (of,), value, meaning)
+        return Definition(checked_name(name), (of,), value, meaning, any_size=False)
     random = tuple(sorted(value.free, key=lambda index: index.data))
     return Definition(checked_name(name), random, value, meaning)(*random)
 

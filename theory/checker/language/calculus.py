@@ -5,6 +5,7 @@ from functools import cache, reduce
 from itertools import count
 from operator import add
 
+from .caching import remembered
 from .notation import exp, identity, number, sigmoid, table, total, zero_like
 from .substitution import Definition, Symbol
 from .terms import NO_AXIS, SCALAR, Rejected, Term, make, require
@@ -27,6 +28,10 @@ class Gradient(Definition):
             f"∇_{name} {function.name}", function.parameters, partials, f"the gradient of {function.name} in {name}"
         )
         self.of = function
+
+    @remembered
+    def fixed_sizes(self) -> frozenset[Term]:
+        return self.of.fixed_sizes
 
 
 def gradient(function: Definition, variable: Term) -> Gradient:

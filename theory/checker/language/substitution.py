@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 
+from .caching import remembered
 from .terms import BINDERS, SCALAR, Operand, Shape, Term, is_size, is_whole, make, require
 
 
@@ -31,6 +32,8 @@ class Definition:
     parameters: tuple[Term, ...]
     body: Term
     meaning: str = ""
+    any_size: bool = True
+    """Whether the parameters' sizes are parameters too, wherever the body mentions them, as n is in a mean."""
 
     def __post_init__(self) -> None:
         require(self.body.free <= set(self.parameters), f"{self.name} hides an index that is not among its parameters")
@@ -44,11 +47,23 @@ class Definition:
         return make("defined", *arguments, data=self)
 
     def applied(self, arguments: tuple[Term, ...]) -> Term:
-        """The body at these arguments, whose sizes may differ from the parameters'."""
-        values = _matched(self.parameters, arguments)
-        for parameter, argument in list(values.items()):
-            values |= {old: new for old, new in zip(parameter.shape, argument.shape, strict=True) if old is not new}
-        return substitute(self.body, values)
+        """The body at these arguments. They may have other sizes than the parameters, except for `fixed_sizes`."""
+        require(self.takes(arguments), f"{self.name} depends on the size of its parameter, so it takes no other size")
+        return substitute(self.body, _matched(self.parameters, arguments) | self._resized(arguments))
+
+    def takes(self, arguments: tuple[Term, ...]) -> bool:
+        return self.fixed_sizes.isdisjoint(self._resized(arguments))
+
+    @remembered
+    def fixed_sizes(self) -> frozenset[Term]:
+        """The sizes that the body mentions apart from its parameters. A reader takes each for one fixed number."""
+        mentioned = (part for term in self.body.subterms - set(self.parameters) for part in term.parts)
+        return frozenset() if self.any_size else frozenset(filter(is_size, (self.body, *mentioned)))
+
+    def _resized(self, arguments: tuple[Term, ...]) -> dict[Term, Term]:
+        pairs = _matched(self.parameters, arguments).items()
+        axes = (axis for parameter, argument in pairs for axis in zip(parameter.shape, argument.shape, strict=True))
+        return {old: new for old, new in axes if old is not new}
 
 
 def substitute(term: Term, values: Mapping[Term, Term], *, for_all: Iterable[Term] = ()) -> Term:
@@ -112,10 +127,10 @@ def rewrite(term: Term, equation: Term) -> Term:
 
 def _rebuilt(term: Term, visit: Callable[[Term], Term]) -> Term:
     """The term with its parts visited. A defined name stays only where it still stands for the result."""
-    rebuilt = make(term.op, *map(visit, term.args), data=term.data)
-    if term.op == "defined" and rebuilt.body is not visit(term.body):
+    args = tuple(map(visit, term.args))
+    if term.op == "defined" and not (term.data.takes(args) and term.data(*args).body is visit(term.body)):
         return visit(term.body)
-    return rebuilt
+    return make(term.op, *args, data=term.data)
 
 
 def _matched(parameters: tuple[Term, ...], arguments: tuple[Term, ...]) -> dict[Term, Term]:

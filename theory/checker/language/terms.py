@@ -18,6 +18,8 @@ Shape: TypeAlias = "tuple[Term, Term]"
 RELATIONS = ("=", "≥", ">", "≤", "<")
 BINDERS = ("sum", "table")
 """Their first argument is a body, and the others are the indices that they bind in it."""
+RANGES = ("no axis", "outcomes", "steps", "horizon", "everything")
+"""What an index ranges over, or the lack of an axis. These have no value, so they are no operand of anything."""
 
 
 class Rejected(ValueError):
@@ -166,6 +168,8 @@ def is_size(term: Term) -> bool:
 
 
 def _shape(term: Term) -> Shape:
+    operands = term.args[_OPERANDS.get(term.op, slice(None))] + ((term.data.body,) if term.op == "defined" else ())
+    require(all(each.op not in RANGES for each in operands), f"ill-formed {term.op}: a range or an axis has no value")
     shapes = [arg.shape for arg in term.args]
     match term.op, term.args:
         case "no axis" | "size" | "outcomes" | "steps", ():
@@ -214,6 +218,12 @@ def _shape(term: Term) -> Shape:
     raise Rejected(f"ill-formed {term.op}: {_NEEDS.get(term.op, 'its parts have the wrong kinds or shapes')}")
 
 
+_OPERANDS = {
+    "symbol": slice(2, None),
+    **dict.fromkeys(("entry", "table"), slice(1)),
+    **dict.fromkeys(("index", "everything", "filled"), slice(0)),
+}
+"""Which arguments are values, where not all are. The others give a shape, a range or a place."""
 _NEEDS = {
     **dict.fromkeys(("plus", *RELATIONS), "both sides need one shape; a number times identity(n) is a matrix"),
     "times": "* needs a scalar on one side; write A @ v for a matrix product, and u.T @ v for an inner product",
