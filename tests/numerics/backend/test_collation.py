@@ -13,8 +13,8 @@ from torch_geometric.loader import DataLoader as GraphLoader
 from torch_geometric.nn import GCNConv, global_mean_pool
 
 import trainability as tr
-from tests.numerics.backend.agreement import assert_measured_rightly
-from tests.numerics.backend.zoo import Net
+from tests.numerics.agreement import assert_measured_rightly
+from tests.numerics.zoo import Net
 from trainability.numerics.backend import task
 
 torch.manual_seed(0)

@@ -10,8 +10,8 @@ from torch.nn import functional as F
 from torch.utils import data
 
 import trainability as tr
-from tests.numerics.backend import oracle
-from tests.numerics.backend.zoo import Net
+from tests.numerics import oracle
+from tests.numerics.zoo import Net
 from trainability.numerics.backend import task
 from trainability.numerics.backend.data import examples, stacked
 

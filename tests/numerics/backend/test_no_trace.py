@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
 import trainability as tr
-from tests.numerics.backend.zoo import ZOO
+from tests.numerics.zoo import ZOO
 
 every_measure = pytest.mark.parametrize(
     "measure",

@@ -11,9 +11,9 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
 import trainability as tr
-from tests.numerics.backend import oracle
-from tests.numerics.backend.agreement import assert_measured_rightly
-from tests.numerics.backend.zoo import Net
+from tests.numerics import oracle
+from tests.numerics.agreement import assert_measured_rightly
+from tests.numerics.zoo import Net
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.per_example.gradients import PerExample, summed_loss
 

@@ -10,8 +10,8 @@ from torch.utils.data import DataLoader
 from transformers.models.gpt2 import modeling_gpt2
 
 import trainability as tr
-from tests.numerics.backend import oracle
-from tests.numerics.backend.agreement import assert_measured_rightly
+from tests.numerics import oracle
+from tests.numerics.agreement import assert_measured_rightly
 
 torch.manual_seed(0)
 # One is as long as the vocabulary is large, so that its logits are square.

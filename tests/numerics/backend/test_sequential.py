@@ -3,7 +3,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from tests.numerics.backend.zoo import Net
+from tests.numerics.zoo import Net
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.engine.from_torch.perceptron import as_perceptron
 

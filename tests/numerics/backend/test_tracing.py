@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from tests.numerics.backend.zoo import ZOO, Net
+from tests.numerics.zoo import ZOO, Net
 from trainability.numerics.backend.tracing.hidden_layers import head_inputs, hidden_layers
 from trainability.numerics.backend.tracing.recorder import trace
 

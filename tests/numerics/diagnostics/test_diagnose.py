@@ -7,8 +7,8 @@ from torch import nn
 from torch.nn import functional as F
 
 import trainability as tr
-from tests.numerics.backend import oracle
-from tests.numerics.backend.zoo import ZOO, N, Net
+from tests.numerics import oracle
+from tests.numerics.zoo import ZOO, N, Net
 from trainability.numerics.backend import task
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.per_example import gram

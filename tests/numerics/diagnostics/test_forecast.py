@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import trainability as tr
-from tests.numerics.backend.zoo import ZOO
+from tests.numerics.zoo import ZOO
 from trainability.numerics.diagnostics.forecast import any_model as forecast
 from trainability.numerics.diagnostics.forecast import design
 from trainability.numerics.random_numbers.batches import draw_batches

@@ -9,8 +9,8 @@ from torch import nn, optim
 from torch.nn import functional as F
 
 import trainability as tr
-from tests.numerics.backend import oracle
-from tests.numerics.backend.zoo import ZOO, N
+from tests.numerics import oracle
+from tests.numerics.zoo import ZOO, N
 from trainability.numerics.engine.from_torch import rollouts as bridge
 from trainability.numerics.random_numbers.batches import draw_batches
 

@@ -8,8 +8,8 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader
 
 import trainability as tr
-from tests.numerics.backend import oracle
-from tests.numerics.backend.zoo import ZOO, Net
+from tests.numerics import oracle
+from tests.numerics.zoo import ZOO, Net
 from trainability.numerics.backend import task
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.per_example.gram import Gram

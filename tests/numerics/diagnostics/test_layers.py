@@ -9,8 +9,8 @@ from torch import nn
 from torch.nn import functional as F
 
 import trainability as tr
-from tests.numerics.backend import oracle
-from tests.numerics.backend.zoo import Net
+from tests.numerics import oracle
+from tests.numerics.zoo import Net
 from trainability.numerics.diagnostics.units import layers as layer_table
 
 

@@ -7,8 +7,8 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader
 
 import trainability as tr
-from tests.numerics.backend import oracle
-from tests.numerics.backend.zoo import Net
+from tests.numerics import oracle
+from tests.numerics.zoo import Net
 from trainability.numerics.backend import task
 
 X = torch.randn(40, 4, generator=torch.Generator().manual_seed(0))

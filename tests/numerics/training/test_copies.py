@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from tests.numerics.backend.zoo import ZOO
+from tests.numerics.zoo import ZOO
 from trainability.numerics.backend.descent.optimizers import UpdateRule
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.losses.named import NamedLoss

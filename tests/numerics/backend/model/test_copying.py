@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 import trainability as tr
-from tests.numerics.backend.zoo import Net
+from tests.numerics.zoo import Net
 from trainability.paper_checks.user_metric import evaluate_metric
 
 X, CLASSES = torch.arange(48.0).view(12, 4).sin().double(), torch.arange(12) % 3

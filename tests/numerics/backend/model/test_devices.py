@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import trainability as tr
-from tests.numerics.backend.zoo import ZOO
+from tests.numerics.zoo import ZOO
 from trainability.numerics.backend.model import isolation, kernels, precision
 from trainability.numerics.backend.tensors import map_tensors
 from trainability.numerics.runtime.devices import moved

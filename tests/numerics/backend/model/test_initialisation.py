@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 
-from tests.numerics.backend.zoo import ZOO, Net
+from tests.numerics.zoo import ZOO, Net
 from trainability.numerics.backend.model.initialisation.fresh import Initialiser
 from trainability.numerics.backend.model.initialisation.own_scale import has_own_initialisation
 from trainability.numerics.backend.model.isolation import private_copy

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from tests.numerics.backend.zoo import Net
+from tests.numerics.zoo import Net
 
 
 class Case(NamedTuple):

@@ -6,7 +6,7 @@ import torch
 from torch import nn, optim
 
 from tests.numerics.backend.resets.models import CASES, UNSAFE
-from tests.numerics.backend.zoo import Net
+from tests.numerics.zoo import Net
 from trainability import remedies
 from trainability.numerics.backend.resets.resetting import clear_state
 from trainability.numerics.backend.tensors import flattened

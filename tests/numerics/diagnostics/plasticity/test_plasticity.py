@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset
 
 import trainability as tr
-from tests.numerics.backend.zoo import ZOO, Net
+from tests.numerics.zoo import ZOO, Net
 
 
 def mlp(activation=nn.ReLU, width=32):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import trainability as tr
-from tests.numerics.backend import oracle
+from tests.numerics import oracle
 from trainability.numerics.random_numbers.batches import draw_batches
 
 

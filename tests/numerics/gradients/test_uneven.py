@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 import trainability as tr
-from tests.numerics.backend import oracle
-from tests.numerics.backend.zoo import ZOO, N
+from tests.numerics import oracle
+from tests.numerics.zoo import ZOO, N
 from trainability.numerics.backend import task
 from trainability.numerics.backend.per_example import uneven
 

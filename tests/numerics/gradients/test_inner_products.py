@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from tests.numerics.backend import oracle
+from tests.numerics import oracle
 from trainability.numerics.backend.data.examples import unlabelled
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.losses.objective import NoLoss

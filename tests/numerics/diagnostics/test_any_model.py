@@ -8,8 +8,8 @@ import torch
 from torch.nn import functional as F
 
 import trainability as tr
-from tests.numerics.backend import oracle
-from tests.numerics.backend.zoo import ZOO, N
+from tests.numerics import oracle
+from tests.numerics.zoo import ZOO, N
 from trainability.numerics.backend import task
 from trainability.numerics.backend.descent.rollouts import Rollouts
 from trainability.numerics.backend.inspection import open_task

@@ -10,8 +10,8 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset, WeightedRandomSampler
 
 import trainability as tr
-from tests.numerics.backend import oracle
-from tests.numerics.backend.zoo import Net
+from tests.numerics import oracle
+from tests.numerics.zoo import Net
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.random_numbers.batches import draw_batches
 

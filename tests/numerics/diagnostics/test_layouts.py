@@ -9,8 +9,8 @@ from torch import nn
 from torch.nn import functional as F
 
 import trainability as tr
-from tests.numerics.backend import oracle
-from tests.numerics.backend.zoo import ZOO, Net
+from tests.numerics import oracle
+from tests.numerics.zoo import ZOO, Net
 from trainability.numerics.backend.descent.rollouts import Rollouts
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.diagnostics.curvature.hessian import hessian_products
