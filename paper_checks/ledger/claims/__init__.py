@@ -1,5 +1,6 @@
 """The ledger: each claim in words, by topic. Its theorems and examples load only when it is checked."""
 
+from . import bounds, networks
 from .claim import Claim
 
 __all__ = ["CLAIMS", "Claim"]

@@ -1,5 +1,7 @@
 """Every textbook fact that a proof may use without proving it, one topic to a file. The checker refuses any other."""
 
+from . import blocks, elementary, linear_algebra, order, probability, smoothness
+
 FACTS = {
     "definitions": (
         elementary.ANTISYMMETRY,
