@@ -19,8 +19,7 @@ from trainability.numerics.engine.reductions import fold_constant_inputs
 from trainability.numerics.engine.routes import rollout_losses
 from trainability.numerics.measuring.settings import rollout_seed
 from trainability.numerics.random_numbers.batches import draw_batches
-from trainability.numerics.testbeds.mnist.files import Images
-from trainability.numerics.testbeds.mnist.source import load_images
+from trainability.numerics.testbeds.mnist import Images, load_images
 from trainability.numerics.testbeds.pmnist import PermutedImages
 from trainability.numerics.testbeds.tasks import held_out_arrays
 from trainability.numerics.training.checkpoints import Checkpoints

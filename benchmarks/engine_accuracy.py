@@ -19,7 +19,7 @@ from trainability.numerics.engine.from_torch.modules import build_module
 from trainability.numerics.engine.network import Architecture, ExampleTable, OptimizerSettings, RolloutPlan, join
 from trainability.numerics.engine.routes import rollout_losses, start_learners
 from trainability.numerics.quantities import Floats, relative_gain
-from trainability.numerics.testbeds.mnist.source import load_images
+from trainability.numerics.testbeds.mnist import load_images
 
 STEPS, ROLLOUTS, CHECKPOINTS, EXAMPLES = (1, 10, 100), 2, 8, 2000
 RANDOM = np.random.default_rng(0)

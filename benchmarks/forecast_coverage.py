@@ -19,7 +19,7 @@ from torch.nn.utils import parameters_to_vector
 
 import trainability as tr
 from trainability.numerics.runtime.threads import one_thread
-from trainability.numerics.testbeds.mnist.source import load_images
+from trainability.numerics.testbeds.mnist import load_images
 
 Data = tuple[Tensor, Tensor]
 ROLLOUTS = {1: 1200, 10: 240, 100: 60}

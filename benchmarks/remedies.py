@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from timing import race
 from torch import Tensor, nn
 
-from trainability.numerics.testbeds.mnist.source import load_images
+from trainability.numerics.testbeds.mnist import load_images
 from trainability.numerics.testbeds.pmnist import PermutedImages
 from trainability.numerics.training.engine_trainer import EngineTrainer
 from trainability.numerics.training.remedies.table import REMEDIES

@@ -6,8 +6,7 @@ import time
 import numpy as np
 
 import trainability as tr
-from trainability.numerics.testbeds.mnist.files import read_images
-from trainability.numerics.testbeds.mnist.source import SAMPLE
+from trainability.numerics.testbeds.mnist import SAMPLE, read_images
 
 TARGET_SECONDS = 5
 

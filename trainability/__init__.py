@@ -22,12 +22,12 @@ if TYPE_CHECKING:
     from trainability.numerics.diagnostics.plasticity.result import Plasticity as Plasticity
     from trainability.numerics.diagnostics.readiness import Readiness as Readiness
     from trainability.numerics.diagnostics.readiness import readiness as readiness
+    from trainability.numerics.instances.counterexample import Counterexample as Counterexample
     from trainability.numerics.instances.counterexample import counterexample as counterexample
+    from trainability.numerics.instances.counterexample import load_counterexample as load_counterexample
     from trainability.numerics.instances.stalling import FoundLabels as FoundLabels
     from trainability.numerics.instances.stalling import stalling_labels as stalling_labels
     from trainability.numerics.instances.stalling import strongest_labels as strongest_labels
-    from trainability.numerics.instances.storage import Counterexample as Counterexample
-    from trainability.numerics.instances.storage import load_counterexample as load_counterexample
     from trainability.numerics.instances.stuck_network import stuck_network as stuck_network
     from trainability.numerics.intervals import Interval as Interval
     from trainability.numerics.routes import Route as Route

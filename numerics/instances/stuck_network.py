@@ -1,19 +1,27 @@
-"""A stuck network on the user's own data, in float64. The claim `stuck-on-any-data` has the mathematics."""
+"""A ReLU network that is stuck on the user's own data. The claim `stuck-on-any-data` has the mathematics.
 
+For labels y it finds features Φ ≥ 0 of rank n − 1 with Φᵀy = 0, so that a zero head has no gradient. Since the inputs
+are linearly independent, some first layer gives exactly those features.
+"""
+
+import hashlib
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.linalg import norm
+from scipy.linalg import solve_triangular
 
 from ..arguments import one_of
 from ..backend.losses.named import NamedLoss
 from ..quantities import Floats
 from ..spectra import effective_rank_of_spectrum, singular_values
-from .given_data import IndependentInputs, checked_labels
-from .networks import network
-from .storage import ON_DATA, Counterexample, DataRecipe
+from .counterexample import MOST_NUMBERS, ON_DATA, Counterexample, DataRecipe, network
 
+MOST_EXAMPLES = 3072
+"""As many CIFAR images as can be independent. Time grows as the cube of their number."""
+_NEEDED = "the construction needs linearly independent inputs"
 TOLERANCE = 1e-8
 """Of ‖Φᵀy‖/(‖Φ‖‖y‖), which is 0 but for rounding."""
 _LIFT = 0.01
@@ -38,29 +46,30 @@ def stuck_network(inputs: Any, labels: Any, loss: str = "mse") -> Counterexample
     True
     """
     named = NamedLoss(one_of("loss", loss, ("mse", "logistic")))
-    targets, data = checked_labels(labels, named), IndependentInputs(inputs)
-    count, dimension = data.rows.shape
-    if len(targets.values) != count:
-        raise ValueError(f"there are {count:,} inputs but {len(targets.values):,} labels")
+    targets, data = _checked_labels(labels, named), _IndependentInputs(inputs)
+    n, dimension = data.rows.shape
+    if len(targets) != n:
+        raise ValueError(f"there are {n:,} inputs but {len(targets):,} labels")
     with np.errstate(all="ignore"):
-        weights, values, error = _realised(data, targets.direction)
+        # Divided by the largest, the labels have squares that neither overflow nor vanish.
+        weights, spectrum, error = _realised(data, targets / abs(targets).max())
     hidden = torch.from_numpy(weights)
     return Counterexample(
-        model=network([hidden, hidden.new_zeros(1, count)], "relu"),
-        inputs=torch.from_numpy(data.rows),
-        labels=torch.from_numpy(targets.values)[:, None],
-        loss=named,
-        recipe=DataRecipe(
+        network([hidden, hidden.new_zeros(1, n)], "relu"),
+        torch.from_numpy(data.rows),
+        torch.from_numpy(targets[:, None]),
+        named,
+        DataRecipe(
             family=ON_DATA,
-            n=count,
+            n=n,
             loss=str(named),
-            width=count,
+            width=n,
             seed=None,
             depth=1,
             activation="relu",
             dimension=dimension,
             condition=data.condition,
-            effective_rank=float(effective_rank_of_spectrum(values)),
+            effective_rank=float(effective_rank_of_spectrum(spectrum)),
             relative_gradient=error,
         ),
     )
@@ -72,25 +81,23 @@ def coupled_features(labels: Floats) -> Floats:
     return np.eye(len(labels)) + np.outer(below / (below @ below), above) + np.outer(above / (above @ above), below)
 
 
-def _realised(data: IndependentInputs, labels: Floats) -> tuple[Floats, Floats, float]:
-    """Weights whose computed features have all that is promised, with their singular values and relative gradient."""
+def _realised(data: "_IndependentInputs", labels: Floats) -> tuple[Floats, Floats, float]:
+    """Weights whose features keep every promise in float64, with their singular values and the relative gradient."""
     for features in _candidates(labels):
         wanted = np.where(features > 0, features, -1)
         weights = data.weights_for(wanted)
         reached = data.rows @ weights.T
-        if not (np.abs(reached - wanted) < np.abs(wanted) / 100).all():
-            continue
-        computed = np.maximum(reached, 0)
-        values = singular_values(computed)
-        error = float(np.linalg.norm(labels @ computed) / (values[0] * np.linalg.norm(labels)))
-        if error <= TOLERANCE and values[-2] > max(1000 * error, 1e-11) * values[0]:
-            return weights, values, error
-    sizes = np.abs(labels[labels != 0])
+        if (abs(reached - wanted) < abs(wanted) / 100).all():
+            computed = reached.clip(0)
+            values = singular_values(computed)
+            error = float(norm(labels @ computed) / (values[0] * norm(labels)))
+            if error <= TOLERANCE and values[-2] > max(1000 * error, 1e-11) * values[0]:
+                return weights, values, error
     raise ValueError(
         "such a network exists, but rounding in float64 would give it a gradient, a lower rank or a pre-activation on "
         f"the kink: the inputs have a condition number of {data.condition:.2g}, the largest input is "
-        f"{data.size_ratio:.2g} times the smallest, and the largest label {1 / sizes.min():.2g} times. Leave out the "
-        "examples that nearly depend on others, or that are extreme"
+        f"{data.size_ratio:.2g} times the smallest, and the largest label {1 / abs(labels[labels != 0]).min():.2g} "
+        "times. Leave out the examples that nearly depend on others, or that are extreme"
     )
 
 
@@ -106,7 +113,7 @@ def _candidates(labels: Floats) -> Iterator[Floats]:
     features = _flattest(features)
     # With no zero in Φ, no pre-activation need be negative. That makes the weights smaller, and so their rounding.
     lift = np.where(labels > 0, -labels[labels < 0].sum(), labels[labels > 0].sum())
-    yield features + _LIFT * (lift / np.linalg.norm(lift))[:, None] / np.sqrt(len(labels))
+    yield features + _LIFT * (lift / norm(lift))[:, None] / np.sqrt(len(labels))
     yield features
     # Where rounding would blur the smallest entries, they are switched off.
     yield np.where(features > 1e-10, features, 0)
@@ -117,7 +124,7 @@ def _flattest(features: Floats) -> Floats:
 
     A label that dwarfs those of the other sign makes its unit long, and that one would swamp the spectrum.
     """
-    lengths = np.linalg.norm(features, axis=0)
+    lengths = norm(features, axis=0)
     if lengths.max() < 1.01 * lengths.min():
         return features
     gram = features.T @ features
@@ -127,3 +134,97 @@ def _flattest(features: Floats) -> Floats:
         return float(effective_rank_of_spectrum(np.sqrt(np.maximum(squares, 0))))
 
     return features * max((lengths**-power for power in (0, 1, 1.5)), key=flatness)
+
+
+class _IndependentInputs:
+    """Inputs X, one flattened example to a row, factored so that XWᵀ = Z can be solved for any Z."""
+
+    def __init__(self, inputs: Any) -> None:
+        given = _array("inputs", inputs)
+        count, dimension = len(given), given[0].size
+        if count > dimension:
+            raise ValueError(f"{_NEEDED}, and at most {dimension:,} of this dimension can be; got {count:,}")
+        if count > MOST_EXAMPLES or 2 * given.size > MOST_NUMBERS:
+            raise ValueError(
+                f"{count:,} inputs of dimension {dimension:,} are too many; the limits are {MOST_EXAMPLES:,} inputs, "
+                f"and {MOST_NUMBERS // 2:,} numbers in all"
+            )
+        self.rows = rows = _finite_rows("inputs", given)
+        # The two commonest causes of dependence are named.
+        seen: dict[bytes, int] = {}
+        for number, row in enumerate(rows):
+            if not row.any():
+                raise ValueError(f"{_NEEDED}, but input {number} is zero")
+            if (first := seen.setdefault(hashlib.sha256(row.data).digest(), number)) != number:
+                raise ValueError(f"{_NEEDED}, but inputs {first} and {number} are equal")
+        # The units of a feature and the length of an input say nothing about independence, so both are evened out.
+        self._row_scales = sizes = abs(rows).max(1, keepdims=True)
+        self._column_scales = np.where(rows.any(0), abs(rows / sizes).max(0), 1)
+        self._basis, self._triangle = np.linalg.qr((rows / sizes / self._column_scales).T)
+        values = np.linalg.svd(self._triangle, compute_uv=False)
+        # Inputs in a narrower float that are dependent but for their own rounding count as dependent.
+        precision = 2.0**-23 if given.dtype.kind == "f" and given.itemsize < 8 else 2.0**-52 * dimension
+        if (rank := (values > precision * values[0]).sum()) < count:
+            raise ValueError(f"{_NEEDED}, but to within rounding these {count:,} have rank {rank:,}")
+        self.condition, self.size_ratio = float(values[0] / values[-1]), sizes.max() / sizes.min()
+
+    def weights_for(self, wanted: Floats) -> Floats:
+        """W, units by features, with XWᵀ = `wanted`."""
+        solved = solve_triangular(self._triangle, wanted / self._row_scales, trans="T", check_finite=False)
+        return (self._basis @ solved).T / self._column_scales
+
+
+def _checked_labels(labels: Any, loss: NamedLoss) -> Floats:
+    """The labels as the network is trained on them.
+
+    If all have one sign, Φ ≥ 0 and Φᵀy = 0 make Φ zero on each example whose label is not 0.
+    """
+    given = _array("labels", labels)
+    if given.size != len(given):
+        raise ValueError(f"the network has one output, so each label must be one number; got the shape {given.shape}")
+    values = _finite_rows("labels", given).ravel()
+    if loss is NamedLoss.LOGISTIC:
+        if not (set(values) <= {-1, 1} or set(values) <= {0, 1}):
+            raise ValueError("under the logistic loss the labels must be ±1, or else 0 and 1")
+        values = np.where(values > 0, 1.0, -1.0)
+    count, one_sign = np.count_nonzero(values), values.min() >= 0 or values.max() <= 0
+    if not count:
+        raise ValueError("the labels are all 0, so a zero head already fits them: there is no loss to be stuck at")
+    if len(values) < 2:
+        raise ValueError("one example is too few: rank n − 1 would leave the network no features")
+    if one_sign and loss is NamedLoss.LOGISTIC:
+        raise ValueError(
+            "the labels are all of one class, so any ReLU unit that fires gives the head a gradient and no such "
+            "network exists: the labels need both signs"
+        )
+    if one_sign and count > 1:
+        raise ValueError(
+            f"no label is {'negative' if values.max() > 0 else 'positive'}, so a zero head is stuck only if no ReLU "
+            f"unit fires on the {count:,} examples whose label is not 0, which leaves a rank of at most "
+            f"{len(values) - count:,}: the labels need both signs. Subtract their mean, or for two classes use the "
+            "logistic loss"
+        )
+    return values
+
+
+def _array(name: str, value: Any) -> np.ndarray:
+    if isinstance(value, list | tuple) and any(isinstance(each, torch.Tensor) for each in value):
+        value = [_array(name, each[None])[0] for each in map(torch.as_tensor, value)]
+    if isinstance(value, torch.Tensor):
+        value = (value.float() if value.dtype == torch.bfloat16 else value).to_dense().numpy(force=True)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"the {name} must all have one shape") from None
+    if array.dtype.kind not in "biuf" or array.ndim == 0:
+        raise TypeError(f"{name} must be a tensor, an array or a list of real numbers, got {type(value).__name__}")
+    if array.size == 0:
+        raise ValueError(f"there are no {name}")
+    return array
+
+
+def _finite_rows(name: str, array: np.ndarray) -> Floats:
+    """A copy in float64, with each example flattened."""
+    if len(bad := np.argwhere(~np.isfinite(array))):
+        raise ValueError(f"the {name} hold NaN or infinity, first at example {bad[0, 0]}")
+    return np.array(array, np.float64, order="C").reshape(len(array), -1)

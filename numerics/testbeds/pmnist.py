@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from ..engine.network import ExampleTable
 from ..random_numbers.randomness import Purpose, generator
-from .mnist.files import Images
-from .mnist.source import identify, load_images
+from .mnist import Images, identify, load_images
 from .tasks import DataSource, Location, TaskData, TaskSettings, Testbed
 
 

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
+from ..arguments import one_of
 from ..engine.network import ExampleTable
 from ..settings import SeededSettings
 
 Location = str | PathLike[str]
-_LABELS: dict[str, Callable[[Any], Any]] = {"mse": np.asarray, "cross_entropy": lambda one_hot: one_hot.argmax(axis=1)}
 
 
 class TaskSettings(SeededSettings):
@@ -66,7 +66,8 @@ def held_out_arrays(stream: TaskStream, run: int, task: int) -> tuple[NDArray[np
 
 
 def as_labels(loss: str, targets: NDArray[np.float32]) -> NDArray[np.generic]:
-    return _LABELS[loss](targets)
+    """The targets as they are for `mse`, and the class of each one-hot row for `cross_entropy`."""
+    return targets if one_of("loss", loss, ("mse", "cross_entropy")) == "mse" else targets.argmax(axis=1)
 
 
 @dataclass(frozen=True)

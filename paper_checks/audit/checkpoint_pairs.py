@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from trainability.constructions.families import DEAD
 from trainability.numerics.diagnostics.ranks.entk import entk_matrix
-from trainability.numerics.instances.counterexample import counterexample
-from trainability.numerics.instances.networks import network
+from trainability.numerics.instances.counterexample import counterexample, network
 
 from .recipes import PairRecipe
 from .starts import build_start

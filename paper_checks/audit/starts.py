@@ -7,8 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from trainability.numerics.instances.counterexample import counterexample
-from trainability.numerics.instances.networks import network
+from trainability.numerics.instances.counterexample import counterexample, network
 
 from .recipes import PairRecipe
 

@@ -13,7 +13,7 @@ from trainability.numerics.engine.activations import ACTIVATIONS
 from trainability.numerics.files.atomic import write_file
 from trainability.numerics.files.documents import JsonFormat, file_checksum, parse, verify_files, with_checksums
 from trainability.numerics.files.folders import require_empty
-from trainability.numerics.instances.networks import network
+from trainability.numerics.instances.counterexample import network
 
 from .pairs import LabelledInputs, Pair
 from .recipes import SPACES

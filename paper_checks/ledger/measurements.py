@@ -10,14 +10,17 @@ from trainability.constructions.families import STUCK_FAMILIES
 from trainability.numerics.diagnostics.diagnose import diagnose
 from trainability.numerics.diagnostics.gains.measure import k_step_gain
 from trainability.numerics.diagnostics.readiness import readiness
-from trainability.numerics.instances.counterexample import counterexample
-from trainability.numerics.instances.random_starts import Start, first_step_gains, share_interval
-from trainability.numerics.instances.storage import Counterexample
+from trainability.numerics.instances.counterexample import (
+    Counterexample,
+    Start,
+    counterexample,
+    first_step_gains,
+    share_interval,
+)
 from trainability.numerics.instances.stuck_network import stuck_network
 from trainability.numerics.runtime.threads import one_thread
 from trainability.numerics.spectra import effective_rank
-from trainability.numerics.testbeds.mnist.files import read_images
-from trainability.numerics.testbeds.mnist.source import SAMPLE
+from trainability.numerics.testbeds.mnist import SAMPLE, read_images
 
 from .results import Evidence
 

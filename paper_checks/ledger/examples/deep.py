@@ -13,8 +13,7 @@ from trainability.constructions.matrices import deep_layers, existence
 from trainability.constructions.symbolic_network import Array
 from trainability.constructions.theorems import any_depth
 from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.numerics.instances.counterexample import counterexample
-from trainability.numerics.instances.networks import preimage
+from trainability.numerics.instances.counterexample import counterexample, preimage
 from trainability.numerics.runtime.threads import one_thread
 from trainability.theory.checker.facts.blocks import h, repeats
 from trainability.theory.checker.language.notation import d, eta, n, p

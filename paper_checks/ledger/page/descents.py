@@ -6,8 +6,7 @@ import numpy as np
 import torch
 
 from trainability.numerics.diagnostics.gains.measure import k_step_gain
-from trainability.numerics.instances.counterexample import counterexample
-from trainability.numerics.instances.storage import Counterexample
+from trainability.numerics.instances.counterexample import Counterexample, counterexample
 from trainability.numerics.quantities import Floats
 from trainability.numerics.runtime.threads import one_thread
 

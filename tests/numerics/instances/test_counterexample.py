@@ -7,7 +7,7 @@ import trainability as tr
 from trainability.constructions.deep import RANGES
 from trainability.constructions.families import FAMILIES, STUCK_FAMILIES
 from trainability.numerics.engine.from_torch.modules import ACTIVATION_MODULES
-from trainability.numerics.instances.random_starts import first_step_gains, share_interval
+from trainability.numerics.instances.counterexample import first_step_gains, share_interval
 
 SUPPORTED = [(name, loss) for name, family in STUCK_FAMILIES.items() for loss in family.losses]
 

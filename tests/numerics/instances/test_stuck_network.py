@@ -4,8 +4,7 @@ import torch
 from PIL import Image
 
 import trainability as tr
-from trainability.numerics.testbeds.mnist.files import read_images
-from trainability.numerics.testbeds.mnist.source import SAMPLE
+from trainability.numerics.testbeds.mnist import SAMPLE, read_images
 
 
 def normal(*shape, seed=0):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trainability.numerics.testbeds.mnist.files import Images
+from trainability.numerics.testbeds.mnist import Images
 from trainability.numerics.testbeds.pmnist import PermutedImages
 from trainability.paper_checks.study.execution.setup import engine_setup, open_stream
 from trainability.paper_checks.study.settings.flat import Settings
