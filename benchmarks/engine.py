@@ -22,7 +22,7 @@ from trainability.numerics.random_numbers.batches import draw_batches
 from trainability.numerics.testbeds.mnist import Images, load_images
 from trainability.numerics.testbeds.pmnist import PermutedImages
 from trainability.numerics.testbeds.tasks import held_out_arrays
-from trainability.numerics.training.checkpoints import Checkpoints
+from trainability.numerics.training.continual import Checkpoints
 from trainability.numerics.training.engine_trainer import EngineTrainer
 from trainability.numerics.training.perceptrons import as_vectors
 from trainability.numerics.training.remedies.remedy import Remedy

@@ -13,7 +13,7 @@ from trainability.numerics.engine.routes import rollout_losses
 from trainability.numerics.quantities import Floats, relative_gain
 from trainability.numerics.random_numbers.batches import draw_batches
 from trainability.numerics.testbeds.tasks import TaskData
-from trainability.numerics.training.checkpoints import Checkpoints
+from trainability.numerics.training.continual import Checkpoints
 from trainability.numerics.training.perceptrons import as_vectors
 from trainability.paper_checks.study.execution.setup import Setup, engine_setup, open_stream
 from trainability.paper_checks.study.scoring.ranking import count_pairs

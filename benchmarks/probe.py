@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 import trainability as tr
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.testbeds.tasks import held_out_arrays
-from trainability.numerics.training.checkpoints import Checkpoints
+from trainability.numerics.training.continual import Checkpoints
 from trainability.paper_checks.study.execution.setup import Setup, engine_setup, open_stream
 from trainability.paper_checks.study.settings.presets import settings_of
 

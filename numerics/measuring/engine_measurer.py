@@ -17,7 +17,7 @@ from ..engine.routes import rollout_losses
 from ..quantities import Columns, Floats, relative_gain
 from ..random_numbers.batches import Rows, draw_batches
 from ..testbeds.tasks import TaskData, TaskStream, held_out_arrays
-from ..training.checkpoints import Checkpoints
+from ..training.continual import Checkpoints
 from ..training.perceptrons import as_module, as_vectors
 from .forecasting import forecast_columns, forecast_seed, plain_rollouts
 from .measurements import Measurements, columns_of, gain_columns, joined_columns, measured_diagnostics

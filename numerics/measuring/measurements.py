@@ -8,7 +8,7 @@ import numpy as np
 
 from ..diagnostics.table import DIAGNOSTICS, DiagnosticRow, Need
 from ..quantities import Columns, Floats
-from ..training.checkpoints import Checkpoints
+from ..training.continual import Checkpoints
 from .settings import Quantity
 
 # A diagnostic belongs to the first of these whose needs it shares, or else it comes with the gain.

@@ -26,7 +26,7 @@ from ..quantities import Columns, Floats
 from ..random_numbers.batches import Rows
 from ..runtime.devices import usable_device
 from ..runtime.threads import one_thread
-from ..training.checkpoints import Checkpoint, Checkpoints
+from ..training.continual import Checkpoint, Checkpoints
 from ..training.copies.loop import train_copies
 from ..training.copies.runs import Run, Start
 from .forecasting import forecast_seed, plain_rollouts

@@ -18,12 +18,11 @@ from ..progress import Progress, silent
 from ..quantities import Columns
 from ..random_numbers.randomness import Purpose, generator
 from ..testbeds.tasks import TaskData, TaskStream
-from .checkpoints import Checkpoint, Checkpoints, State, TrainedRun
+from .continual import Checkpoint, Checkpoints, State, TrainedRun, TrainingSettings
 from .learners.on_engine import EngineTreatments
 from .perceptrons import as_module, as_states, random_layers
 from .remedies.on_weights.weight_decay import WeightDecay
 from .remedies.remedy import Remedy
-from .settings import TrainingSettings
 
 if TYPE_CHECKING:
     import torch

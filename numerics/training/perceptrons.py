@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..engine.network import Architecture, Layers
-from .checkpoints import Checkpoint, Checkpoints, State
+from .continual import Checkpoint, Checkpoints, State
 
 if TYPE_CHECKING:
     import torch

@@ -15,7 +15,7 @@ from ...arguments import whole_number
 from ...files.checkpoints import FOLDER_FILES, load_checkpoint
 from ...files.documents import file_checksum
 from ...progress import Progress, silent
-from ..checkpoints import Checkpoint, Checkpoints, TrainedRun
+from ..continual import Checkpoint, Checkpoints, TrainedRun
 from ..remedies.remedy import Remedy
 from .states import in_state, model_state, stacked_states
 

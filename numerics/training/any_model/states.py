@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..checkpoints import State
+from ..continual import State
 
 
 def model_state(model: nn.Module) -> State:

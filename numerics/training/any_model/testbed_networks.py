@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from ...engine.from_torch.modules import ACTIVATION_MODULES
+from ..continual import TrainingSettings
 from ..perceptrons import random_layer
-from ..settings import TrainingSettings
 
 
 class CReLU(nn.Module):

@@ -15,9 +15,8 @@ from ...progress import Progress, silent
 from ...quantities import Columns, Floats
 from ...random_numbers.randomness import Purpose, derived_seed
 from ...runtime.threads import one_thread
-from ..checkpoints import Checkpoint, Checkpoints, TrainedRun
+from ..continual import Checkpoint, Checkpoints, TrainedRun, TrainingSettings, last_tenth
 from ..remedies.remedy import Remedy
-from ..settings import TrainingSettings, last_tenth
 from .states import in_state, model_state, optimizer_state, stacked_states
 
 

@@ -12,9 +12,9 @@ from ...engine.network import Architecture, Layers
 from ...engine.routes import Learners
 from ...engine.supervision import CONTRIBUTION, VALUE, Constraints
 from ...weight_roles import WeightRole
+from ..continual import TrainingSettings
 from ..perceptrons import random_layer, random_layers
 from ..remedies.remedy import Remedy
-from ..settings import TrainingSettings
 from .protocol import Arrays, LayerStatistics, StepRule, Units
 from .treatment import Treatment
 

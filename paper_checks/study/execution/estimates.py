@@ -11,7 +11,7 @@ import numpy as np
 from trainability.numerics.engine.network import ExampleTable
 from trainability.numerics.measuring.engine_measurer import EngineMeasurer
 from trainability.numerics.testbeds.tasks import TaskData
-from trainability.numerics.training.checkpoints import Checkpoints
+from trainability.numerics.training.continual import Checkpoints
 from trainability.numerics.training.engine_trainer import EngineTrainer
 from trainability.numerics.training.remedies.remedy import Remedy
 

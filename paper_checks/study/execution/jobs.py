@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trainability.numerics.measuring.measurements import Measurements
 from trainability.numerics.progress import Progress
-from trainability.numerics.training.checkpoints import Checkpoints, TrainedRun
+from trainability.numerics.training.continual import Checkpoints, TrainedRun
 
 from ..scheduling.schedule import Job
 from ..scheduling.time_left import Cost

@@ -12,7 +12,7 @@ import numpy as np
 
 from trainability.numerics.progress import Progress, silent
 from trainability.numerics.training.any_model.states import in_state
-from trainability.numerics.training.checkpoints import Checkpoints
+from trainability.numerics.training.continual import Checkpoints
 
 from ...user_metric import MetricFailure, evaluate_metric
 from ..scheduling.job_runner import JobRunner

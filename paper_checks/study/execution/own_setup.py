@@ -22,7 +22,7 @@ from trainability.numerics.training.any_model.own_code import OwnCode, sketch_of
 from trainability.numerics.training.any_model.saved import SavedCheckpoints, SavedRun
 from trainability.numerics.training.any_model.their_function import TheirFunction
 from trainability.numerics.training.any_model.trainer import TorchTrainer
-from trainability.numerics.training.checkpoints import Checkpoint, Checkpoints, Trainer
+from trainability.numerics.training.continual import Checkpoint, Checkpoints, Trainer
 from trainability.numerics.training.remedies.remedy import Remedy
 
 from ..scheduling.job_runner import JobRunner

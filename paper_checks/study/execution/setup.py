@@ -12,7 +12,7 @@ from trainability.numerics.measuring.engine_measurer import EngineMeasurer
 from trainability.numerics.measuring.measurements import Measurements, Measurer
 from trainability.numerics.testbeds.table import TESTBEDS
 from trainability.numerics.testbeds.tasks import DataSource, Location, TaskStream, held_out_arrays
-from trainability.numerics.training.checkpoints import Checkpoint, Checkpoints, State, Trainer
+from trainability.numerics.training.continual import Checkpoint, Checkpoints, State, Trainer
 from trainability.numerics.training.engine_trainer import EngineTrainer
 from trainability.numerics.training.perceptrons import as_states
 from trainability.numerics.training.remedies.remedy import Remedy

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from trainability.numerics.intervals import Interval
-from trainability.numerics.training.settings import last_tenth
+from trainability.numerics.training.continual import last_tenth
 
 from ..scoring.performance import Performance
 from ..scoring.summary import Summary

@@ -7,7 +7,7 @@ import numpy as np
 
 from trainability.numerics.intervals import Interval, mean_of_known, t_interval
 from trainability.numerics.quantities import Columns, Floats
-from trainability.numerics.training.settings import last_tenth
+from trainability.numerics.training.continual import last_tenth
 
 from ..storage.arrays import StudyArrays
 

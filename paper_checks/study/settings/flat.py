@@ -9,9 +9,9 @@ from trainability.numerics.measuring.settings import MeasuringSettings
 from trainability.numerics.settings import FrozenSettings
 from trainability.numerics.testbeds.table import TESTBEDS
 from trainability.numerics.testbeds.tasks import TaskSettings
+from trainability.numerics.training.continual import TrainingSettings
 from trainability.numerics.training.remedies.remedy import Remedy
 from trainability.numerics.training.remedies.table import REMEDIES
-from trainability.numerics.training.settings import TrainingSettings
 
 from .remedy_choices import RemedyChoice, built_in_choices, remedy_choices
 

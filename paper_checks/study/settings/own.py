@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from trainability.numerics.training.settings import TrainingSettings
+from trainability.numerics.training.continual import TrainingSettings
 
 from .flat import OWN, Settings
 from .presets import DEFAULT_HELD_OUT_TASKS, changed_settings, to_be_measured

@@ -15,7 +15,7 @@ from trainability.numerics.files.atomic import PARTIAL_SUFFIX
 from trainability.numerics.files.documents import parse
 from trainability.numerics.files.folders import require_empty
 from trainability.numerics.measuring.measurements import Measurements
-from trainability.numerics.training.checkpoints import Checkpoints, TrainedRun
+from trainability.numerics.training.continual import Checkpoints, TrainedRun
 
 from ...report.destination import checked_destination
 from ..settings.flat import Settings

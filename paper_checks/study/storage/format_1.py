@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trainability.numerics.training.checkpoints import Checkpoints, State, TrainedRun
+from trainability.numerics.training.continual import Checkpoints, State, TrainedRun
 
 from .arrays import StudyArrays
 from .csv_files import CsvFiles

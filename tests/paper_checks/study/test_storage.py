@@ -7,7 +7,7 @@ from torch import nn
 
 import trainability as tr
 from tests.paper_checks.study.tiny import TINY, outputs, stamps
-from trainability.numerics.training.checkpoints import Checkpoints, TrainedRun
+from trainability.numerics.training.continual import Checkpoints, TrainedRun
 from trainability.paper_checks.study.storage.folder import Folder
 from trainability.paper_checks.study.storage.parts import is_whole, write_part
 

@@ -1,0 +1,203 @@
+"""Continual training: task after task on one network, with checkpoints, and a fresh network to compare with.
+
+The one loop here drives the engine and torch alike. What it leaves is numpy arrays, which load and travel without torch.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from pydantic import Field, PositiveInt
+
+from ..engine.activations import ACTIVATIONS
+from ..engine.network import OptimizerName
+from ..progress import Progress, silent
+from ..quantities import Columns, Floats
+from ..settings import Rate, SeededSettings
+from .remedies.remedy import Remedy
+
+if TYPE_CHECKING:
+    Activation = str
+else:
+    Activation = Literal[(*ACTIVATIONS, "crelu")]
+
+State = dict[str, np.ndarray]
+
+
+class TrainingSettings(SeededSettings):
+    widths: tuple[PositiveInt, ...] = Field((5, 5), min_length=1, description="Width of each hidden layer.")
+    activation: Activation = Field("relu", description="The hidden layers' activation.")
+    normalization: Literal["none", "layer"] = Field("none", description="A layer norm before each activation.")
+    init: Literal["kaiming", "torch"] = Field(
+        "kaiming", description="Initial weights: Kaiming-uniform with zero biases, or torch's default."
+    )
+    optimizer: OptimizerName = Field("adam", description="Optimiser of the continual training.")
+    train_lr: Rate = Field(0.01, description="Step size of the continual training.")
+    train_tasks: PositiveInt = Field(1000, description="Training tasks in a run.")
+    checkpoint_every: PositiveInt = Field(5, description="Training tasks between checkpoints.")
+
+    @property
+    def needs_torch(self) -> bool:
+        """Whether the network is one that the engine does not have."""
+        return self.normalization != "none" or self.activation not in ACTIVATIONS
+
+    @property
+    def checkpoint_count(self) -> int:
+        """Checkpoints in a run, with the one before training."""
+        return self.train_tasks // self.checkpoint_every + 1
+
+
+class Checkpoint(NamedTuple):
+    model: State
+    """The model's state dict: parameters and buffers."""
+    optimizer: State
+    """The optimiser's state, under names such as `0.weight.exp_avg`. Empty if it was not kept."""
+    age: int
+    """How many tasks the model has been trained on."""
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """The checkpoints of one run, stacked along a first axis so that the engine can measure them together."""
+
+    ages: NDArray[np.int64]
+    model: State
+    optimizer: State = field(default_factory=dict)
+    """Of the last checkpoint only, since Adam's state is twice the size of the weights."""
+
+    def __len__(self) -> int:
+        return len(self.ages)
+
+    def __getitem__(self, index: int) -> Checkpoint:
+        from_end = range(-len(self), 0)[index]
+        optimizer = {name: stack[from_end] for name, stack in self.optimizer.items() if len(stack) >= -from_end}
+        return Checkpoint({name: stack[index] for name, stack in self.model.items()}, optimizer, int(self.ages[index]))
+
+    def __iter__(self) -> Iterator[Checkpoint]:
+        return map(self.__getitem__, range(len(self)))
+
+    def take(self, indices: list[int]) -> "Checkpoints":
+        """Some of them, without the optimiser's state."""
+        return Checkpoints(self.ages[indices], {name: stack[indices] for name, stack in self.model.items()})
+
+
+@dataclass(frozen=True)
+class TrainedRun:
+    checkpoints: Checkpoints
+    online: Columns
+    """For each training task `loss` and `fresh_loss`, and for a classifier `accuracy` and `fresh_accuracy`.
+    The fresh network's are NaN on the tasks that it did not learn."""
+    cost: Columns
+    """For each training task the `seconds` of one core that this run and its remedy took. Empty if not measured."""
+    sketches: Floats | None = None
+    """For each training task, numbers that tell it from another, if the user's code made it."""
+
+
+class Trainee(Protocol):
+    """The networks of some runs, with their optimisers and their remedy. Every array's first axis is the runs."""
+
+    def learn(self, task: Any, age: int) -> Mapping[str, ArrayLike]:
+        """Train on one task, and return the online scores."""
+
+    def end_task(self) -> None:
+        """Let the remedy act between two tasks."""
+
+    def weights(self) -> State:
+        """A copy of the state dict."""
+
+    def optimizer_state(self) -> State:
+        """A copy, under torch's names."""
+
+
+class Trainer(Protocol):
+    """Where a run's tasks and networks come from. They depend on the seed and the run's number alone."""
+
+    @property
+    def runs_per_job(self) -> int:
+        """The most runs that it trains at once."""
+
+    def tasks(self, runs: Sequence[int]) -> Iterator[Any]: ...
+
+    def networks(self, runs: Sequence[int]) -> Iterator[Any]:
+        """The initial network, and then fresh ones without end."""
+
+    def start(self, network: Any, runs: Sequence[int], task: Any, remedy: Remedy) -> AbstractContextManager[Trainee]:
+        """Make a network ready to learn tasks like this one."""
+
+
+@np.errstate(all="ignore")  # Divergence is an outcome, and shows in the results.
+def train_runs(
+    trainer: Trainer,
+    settings: TrainingSettings,
+    runs: Sequence[int],
+    remedy: Remedy,
+    progress: Progress = silent,
+    *,
+    fresh_at_end: bool = False,
+    sketch: Callable[[Any], Floats] | None = None,
+) -> list[TrainedRun]:
+    """Train these runs under the remedy. Their tasks and initial weights are the same under every remedy.
+
+    A fresh network, without a remedy, learns the first task after each checkpoint, and with `fresh_at_end` each task
+    of the last tenth too. `sketch` gives the numbers by which a task is recognised later.
+    """
+    count, every = settings.train_tasks, settings.checkpoint_every
+    ages, late = np.arange(0, count + 1, every), last_tenth(count) if fresh_at_end else ()
+    networks, tasks = trainer.networks(runs), trainer.tasks(runs)
+    online: Columns = defaultdict(lambda: np.full((len(runs), count), np.nan))
+    seconds, sketches, moments = np.empty(count), [], {}
+    with trainer.start(next(networks), runs, task := next(tasks), remedy) as trainee:
+        states = [trainee.weights()]
+        for age in range(count):
+            task = next(tasks) if age else task
+            if sketch:
+                sketches.append(sketch(task))
+            started = time.thread_time()
+            if age:
+                trainee.end_task()
+            scores = dict(trainee.learn(task, age))
+            seconds[age] = (time.thread_time() - started) / len(runs)
+            if scores and (age % every == 0 or age in late):
+                with trainer.start(next(networks), runs, task, Remedy()) as fresh:
+                    scores |= {f"fresh_{name}": values for name, values in fresh.learn(task, age).items()}
+            for name, values in scores.items():
+                online[name][:, age] = values
+            if (age + 1) % every == 0:
+                states.append(trainee.weights())
+            if age + 1 == ages[-1]:
+                moments = trainee.optimizer_state()
+            progress("training", age + 1, count)
+    weights = stacked_states(states)
+    return [
+        TrainedRun(
+            Checkpoints(ages, _at(weights, np.s_[:, run]), _at(moments, [run])),
+            _at(online, run),
+            {"seconds": seconds},
+            np.array(sketches) if sketch else None,
+        )
+        for run in range(len(runs))
+    ]
+
+
+def last_tenth(tasks: int) -> range:
+    """The training tasks over which remedies are compared: at least one."""
+    return range(tasks - max(tasks // 10, 1), tasks)
+
+
+def stacked_states(states: Sequence[State]) -> State:
+    """Each tensor of several state dicts, along a new first axis."""
+    first = states[0]
+    for state in states:
+        changed = first.keys() ^ state.keys() or [name for name in first if first[name].shape != state[name].shape]
+        if changed:
+            raise ValueError(f"the checkpoints of a run must have the same tensors, but {min(changed)} changes shape")
+    return {name: np.stack([state[name] for state in states]) for name in first}
+
+
+def _at(arrays: State, index: Any) -> State:
+    return {name: array[index] for name, array in arrays.items()}
