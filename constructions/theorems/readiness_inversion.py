@@ -26,8 +26,10 @@ from .dead import dead_layer, half_step, mean, mse, ready, variance
 
 _at = (W, v, b, y)
 _stepped = (old - eta * slope(*_at) for old, slope in zip(BIASED.parameters, mse.gradients, strict=True))
-_next_loss = Definition("L⁺", _at, mse.loss(*_stepped, y), "the loss after one full-batch step")
-_gain = Definition("G₁", _at, (mse.loss(*_at) - _next_loss(*_at)) / mse.loss(*_at), "the gain of that step")
+_next_loss = Definition("L⁺", _at, mse.loss(*_stepped, y), "the loss after one full-batch step", any_size=True)
+_gain = Definition(
+    "G₁", _at, (mse.loss(*_at) - _next_loss(*_at)) / mse.loss(*_at), "the gain of that step", any_size=True
+)
 
 _square = {d: n}
 _dead, _later = ((*(substitute(each, _square) for each in iterate(BIASED, steps)), y) for steps in (0, k + 1))

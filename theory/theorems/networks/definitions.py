@@ -36,7 +36,11 @@ W, v, y, F, theta = matrix("W", d, n), matrix("v", d), matrix("y", n), matrix("�
 (b,) = scalars("b")
 
 features = Definition(
-    "Φ", (W,), table(relu(W[j, i]), i, j), "the representation, whose row i is relu(W e_i), for the input e_i"
+    "Φ",
+    (W,),
+    table(relu(W[j, i]), i, j),
+    "the representation, whose row i is relu(W e_i), for the input e_i",
+    any_size=True,
 )
 any_features = Symbol("Φ", 1, (n, d), derivative=Symbol("∂Φ", 2, (n, d)))
 any_loss = Symbol("ℓ", 2, derivative=Symbol("ℓ′", 2))
@@ -45,6 +49,7 @@ realising = Definition(
     (F,),
     table(step(F[i, j]) * F[i, j] - (1 - step(F[i, j])), j, i),
     "Ψᵀ, with −1 wherever Ψ is not positive",
+    any_size=True,
 )
 
 
@@ -71,7 +76,7 @@ DEEP = NetworkFormula("any differentiable hidden layers", theta, (v,), any_featu
 
 @cache
 def output(network: NetworkFormula) -> Definition:
-    return Definition("f", (*network.parameters, i), network.outputs[i], "the output on example i")
+    return Definition("f", (*network.parameters, i), network.outputs[i], "the output on example i", any_size=True)
 
 
 def example_loss(network: NetworkFormula, loss: str) -> Term:
@@ -93,7 +98,9 @@ class NetworkLoss:
 def objective(network: NetworkFormula, loss: str) -> NetworkLoss:
     """`loss` is "mse", "logistic", or "any" for an arbitrary differentiable ℓ(output, label)."""
     mean = total(example_loss(network, loss), i) / n
-    defined = Definition("L" if loss == "any" else f"L_{loss}", (*network.parameters, y), mean, "the mean loss")
+    defined = Definition(
+        "L" if loss == "any" else f"L_{loss}", (*network.parameters, y), mean, "the mean loss", any_size=True
+    )
     return NetworkLoss(network, defined, tuple(gradient(defined, each) for each in network.parameters))
 
 
@@ -175,8 +182,14 @@ def first_gain(loss: str) -> tuple[Definition, Definition, Definition]:
     shallow = objective(SHALLOW, loss)
     start = SHALLOW.at_zero_head(W)
     new_w, new_v = (
-        Definition(f"{name}⁺_{loss}", (W, eta, y), old - eta * slope(*start, y), f"{name} after one step")
+        Definition(
+            f"{name}⁺_{loss}", (W, eta, y), old - eta * slope(*start, y), f"{name} after one step", any_size=True
+        )
         for name, old, slope in zip("Wv", start, shallow.gradients, strict=True)
     )
     before, after = shallow.loss(*start, y), shallow.loss(new_w(W, eta, y), new_v(W, eta, y), y)
-    return new_w, new_v, Definition(f"G₁_{loss}", (W, eta, y), (before - after) / before, "the one-step gain")
+    return (
+        new_w,
+        new_v,
+        Definition(f"G₁_{loss}", (W, eta, y), (before - after) / before, "the one-step gain", any_size=True),
+    )

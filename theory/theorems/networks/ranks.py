@@ -42,10 +42,12 @@ from ...proving import Proof
 s, mu, high, low, t = scalars("s μ n₁ n₂ t")
 SHARE = number(99, 100)
 
-nuclear = Definition("nuclear", (M,), total(singular(M, i2), i2), "the sum of the singular values")
+nuclear = Definition("nuclear", (M,), total(singular(M, i2), i2), "the sum of the singular values", any_size=True)
 _share = singular(M, i) / nuclear(M)
-entropy = Definition("entropy", (M,), -total(_share * log(_share), i), "the entropy of the singular values' shares")
-effective_rank = Definition("effective_rank", (M,), exp(entropy(M)), "the effective rank")
+entropy = Definition(
+    "entropy", (M,), -total(_share * log(_share), i), "the entropy of the singular values' shares", any_size=True
+)
+effective_rank = Definition("effective_rank", (M,), exp(entropy(M)), "the effective rank", any_size=True)
 
 TWO_LEVELS = (*PROJECTIONS, equal(trace(P), high), equal(trace(Q), low), equal(M @ M.T, s**2 * (mu**2 * P + Q)), s > 0)
 """M has the singular values sμ (n₁ times), s (n₂ times) and 0."""

@@ -25,14 +25,16 @@ class ReadinessFormulas:
 @cache
 def readiness_of(network: NetworkFormula) -> ReadinessFormulas:
     at, mse = (*network.parameters, y), objective(network, "mse")
-    own_loss = Definition("ℓ", (*at, i), example_loss(network, "mse"), "the mse of example i alone")
+    own_loss = Definition("ℓ", (*at, i), example_loss(network, "mse"), "the mse of example i alone", any_size=True)
     own_gradients = tuple(gradient(own_loss, each) for each in network.parameters)
     estimate = (total(drawn[draw, i] * slope(*at, i), draw, i) / m for slope in own_gradients)
     signal = squared_length(slope(*at) for slope in mse.gradients)
     moment = Definition(
         "V", at, expectation(squared_length(estimate), batch), "E‖ĝ‖², for the gradient ĝ of a batch of m examples"
     )
-    strength = Definition("S", at, signal / mse.loss(*at), "the strength, which at full batch is the readiness too")
+    strength = Definition(
+        "S", at, signal / mse.loss(*at), "the strength, which at full batch is the readiness too", any_size=True
+    )
     reliability = Definition("R", at, signal / moment(*at), "the reliability")
     readiness = Definition("OR", at, strength(*at) * reliability(*at), "the optimization readiness")
     return ReadinessFormulas(own_gradients, moment, strength, reliability, readiness)
