@@ -12,7 +12,7 @@ from timing import TRAINABILITY, run_python, wall_seconds
 
 from trainability.numerics.smooth.bounds import NAMED_BOUNDS
 from trainability.numerics.smooth.problems import LeastSquares
-from trainability.numerics.smooth.step import Step, take_step
+from trainability.numerics.smooth.steps import Step, take_step
 
 TARGET_SECONDS = 60
 STATEMENTS = Path(__file__).with_name("bound_statements.py")

@@ -1,11 +1,14 @@
-"""What the results share: how they print, and how they show in a notebook."""
+"""How results print and show in a notebook: their base class, and the tables and figures that they make."""
 
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from typing import TYPE_CHECKING, Any
 
-from .display import html
 from .routes import Route
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
     from pandas import DataFrame
 
 
@@ -43,3 +46,55 @@ def fallback_remarks(*routes: Route | None) -> list[str]:
     """A remark for each reason that sent work down the slowest route, so that no slowdown is silent."""
     slow = dict.fromkeys(route.reason for route in routes if route and route.name == "loop" and route.reason)
     return [f"Computed one at a time, which is slow, since {reason}." for reason in slow]
+
+
+def html(parts: Iterable["DataFrame | str"]) -> str:
+    """For `_repr_html_`: tables and paragraphs, in which all text stays text."""
+    body = "".join(f"<p>{escape(part)}</p>" if isinstance(part, str) else _table(part) for part in parts)
+    # These classes keep a notebook from reading a name with dollar signs as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+
+
+def _table(frame: "DataFrame") -> str:
+    return frame.to_html(escape=True, border=0, na_rep="not measured", float_format="{:.4g}".format)
+
+
+def figure(width: float, height: float, *, own_margins: bool = False) -> "Figure":
+    """A figure of this size in inches, which a notebook shows and pyplot's global state does not know."""
+    from io import BytesIO
+
+    from matplotlib.figure import Figure
+
+    class Shown(Figure):
+        def _repr_png_(self) -> bytes:
+            self.savefig(image := BytesIO(), format="png")
+            return image.getvalue()
+
+    return Shown(figsize=(width, height), layout=None if own_margins else "constrained")
+
+
+def literal(text: str) -> str:
+    """For a figure's label, where matplotlib would read dollar signs as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def frame(rows: Mapping[Any, Any], index: str, columns: Sequence[str] | None = None) -> "DataFrame":
+    """A row for each key, from a mapping of columns to values, or from values in the order of `columns`."""
+    import pandas
+
+    return pandas.DataFrame(list(rows.values()), index=pandas.Index(list(rows), name=index), columns=columns)
+
+
+def gains_figure(means: Mapping[int, float], errors: Mapping[int, float]) -> "Figure":
+    """Gains against their numbers of steps, with 95% intervals from their standard errors."""
+    steps = [k for k, mean in means.items() if math.isfinite(mean)]
+    if not steps:
+        raise ValueError("there is nothing to plot: no gain is finite")
+    shown = figure(5, 3.2)
+    axes = shown.subplots()
+    axes.errorbar(steps, [means[k] for k in steps], [1.96 * errors[k] for k in steps], marker="o", capsize=3)
+    axes.axhline(0, color="grey", linewidth=0.6)
+    axes.set(xscale="log", xlabel="steps", ylabel="share of the loss removed")
+    axes.set_xticks(list(means), [f"{k}" if k in steps else f"{k}\n(diverges)" for k in means])
+    axes.minorticks_off()
+    return shown

@@ -30,10 +30,10 @@ if TYPE_CHECKING:
     from trainability.numerics.instances.stalling import strongest_labels as strongest_labels
     from trainability.numerics.instances.stuck_network import stuck_network as stuck_network
     from trainability.numerics.intervals import Interval as Interval
+    from trainability.numerics.quantities import effective_rank as effective_rank
+    from trainability.numerics.quantities import energy_rank as energy_rank
     from trainability.numerics.routes import Route as Route
     from trainability.numerics.routes import force as force
-    from trainability.numerics.spectra import effective_rank as effective_rank
-    from trainability.numerics.spectra import energy_rank as energy_rank
     from trainability.paper_checks.audit.results import Audit as Audit
     from trainability.paper_checks.audit.results import AuditVerdict as AuditVerdict
     from trainability.paper_checks.audit.run import audit as audit

@@ -4,17 +4,17 @@ Every problem strategy takes the keyword-only bounds `min_dimension=1`, `max_dim
 `max_examples=8`, `max_condition=1e6` and `max_noise=10`.
 """
 
-from trainability.numerics.smooth.problem_strategies import (
+from trainability.numerics.smooth.problems import Problem
+from trainability.numerics.smooth.steps import Step
+from trainability.numerics.smooth.strategies import (
     least_squares_problems,
     logistic_problems,
     network_problems,
     nonconvex_problems,
+    sgd_steps,
     smooth_problems,
     softmax_problems,
 )
-from trainability.numerics.smooth.problems import Problem
-from trainability.numerics.smooth.step import Step
-from trainability.numerics.smooth.step_strategies import sgd_steps
 
 __all__ = [
     "Problem",

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..progress import Progress, silent
+from ..arguments import Progress, silent
 from ..random_numbers.batches import Rows
 from ..random_numbers.seeding import generators_in_use
 from ..runtime.devices import moved

@@ -11,12 +11,11 @@ from typing import Any, Literal
 from torch import nn
 
 from .. import quantities
-from ..arguments import non_negative, one_of, whole_number
+from ..arguments import Progress, non_negative, one_of, silent, whole_number
 from ..backend.descent.optimizers import OptimizerLike
 from ..backend.inspection import open_task
 from ..backend.losses.recognition import LossLike
 from ..backend.per_example.gram import Unmeasurable
-from ..progress import Progress, silent
 from ..random_numbers.seeding import seeded
 from ..runtime.thread_state import interruptible
 from .curvature.hessian import require_exact_fit

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import TYPE_CHECKING
 
-from .. import display
+from .. import result as display
 from ..quantities import SCOPE_OF_READINESS
 from .digits import with_error
 from .units.findings import LayerRow, Profiles, findings

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..arguments import Progress, silent
 from ..backend.data.collated import Collated
 from ..backend.inspection import survey
 from ..backend.losses.masses import require_mass
@@ -20,7 +21,6 @@ from ..backend.task import ONE_BATCH_BYTES, Task
 from ..backend.tensors import squared_norm
 from ..backend.trial.additivity import NOT_A_MEAN, same_loss, vet_loss
 from ..backend.trial.sign import step_below_zero
-from ..progress import Progress, silent
 from ..quantities import batch_second_moment
 from ..random_numbers.batches import Rows
 

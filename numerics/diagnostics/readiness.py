@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from torch import nn
 
-from .. import display
-from ..arguments import one_of, whole_number
+from .. import result as display
+from ..arguments import Progress, one_of, silent, whole_number
 from ..backend.autograd_graph import gradient
 from ..backend.inspection import open_task
 from ..backend.losses.recognition import LossLike
 from ..backend.task import Task
 from ..backend.tensors import squared_norm
-from ..progress import Progress, silent
 from ..quantities import SCOPE_OF_READINESS, ratio, readiness_factors
 from ..runtime.thread_state import interruptible
 from .moments import Moments, moments

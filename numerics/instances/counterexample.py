@@ -25,12 +25,10 @@ from trainability.constructions.families import BALANCED, DEAD, FAMILIES, ExactF
 
 from ..arguments import one_of, whole_number
 from ..backend.losses.named import NamedLoss
-from ..display import figure, frame, html
 from ..engine.activations import ACTIVATIONS
 from ..engine.from_torch.modules import ACTIVATION_MODULES
-from ..files.atomic import write_file
-from ..files.documents import JsonFormat, parse, verify_files, with_checksums
-from ..files.folders import require_empty
+from ..files.storage import JsonFormat, parse, require_empty, verify_files, with_checksums, write_file
+from ..result import figure, frame, html
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

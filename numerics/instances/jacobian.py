@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..arguments import Progress
 from ..backend.autograd_graph import gradient
 from ..backend.per_example.gram import require_own_gradients
 from ..backend.task import Task
 from ..backend.tensors import tensors
 from ..diagnostics.ranks.entk import entk
-from ..progress import Progress
 from ..random_numbers.batches import Rows
 
 KEPT_BYTES = 2**30

@@ -13,12 +13,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..arguments import Progress, silent
 from ..backend.data.examples import unlabelled
 from ..backend.inspection import open_task
 from ..backend.losses.objective import NoLoss
 from ..backend.model.functional import ModelError
 from ..backend.per_example.gram import MOST_ROWS
-from ..progress import Progress, silent
 from ..random_numbers.seeding import generators_in_use
 from ..runtime.thread_state import interruptible
 from .jacobian import Jacobian

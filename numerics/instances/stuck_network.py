@@ -15,8 +15,7 @@ from scipy.linalg import solve_triangular
 
 from ..arguments import one_of
 from ..backend.losses.named import NamedLoss
-from ..quantities import Floats
-from ..spectra import effective_rank_of_spectrum, singular_values
+from ..quantities import Floats, effective_rank_of_spectrum, singular_values
 from .counterexample import MOST_NUMBERS, ON_DATA, Counterexample, DataRecipe, network
 
 MOST_EXAMPLES = 3072

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from .. import quantities
 from ..engine.in_numpy.passes import Array, activation_derivative, backward, example_losses, forward
 from ..engine.network import Architecture, Layers
-from ..quantities import Columns
-from ..spectra import effective_rank_of_spectrum, energy_rank_of_spectrum
+from ..quantities import Columns, effective_rank_of_spectrum, energy_rank_of_spectrum
 from .curvature import Hessians, eigenvalues
 
 # Eigenvalues of ΦᵀΦ this far below the largest are rounding. Left in, they would break ties between equal ranks.

@@ -11,7 +11,7 @@ from ..backend.data.examples import OpenData
 from ..diagnostics.diagnose import diagnose
 from ..diagnostics.ranks.entk import entk_matrix
 from ..diagnostics.table import DiagnosticRow
-from ..spectra import energy_rank
+from ..quantities import energy_rank
 from .torch_measurer import TorchMeasurer
 
 

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, PositiveInt
 
+from ..arguments import Progress, silent
 from ..engine.activations import ACTIVATIONS
 from ..engine.network import OptimizerName
-from ..progress import Progress, silent
 from ..quantities import Columns, Floats
 from ..settings import Rate, SeededSettings
 from .remedies.remedy import Remedy

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..arguments import Progress, silent
 from ..engine.in_numpy.passes import example_losses
 from ..engine.network import Architecture, OptimizerSettings, OptimizerState, join
 from ..engine.routes import Learners, start_learners
 from ..engine.supervision import Supervisor
-from ..progress import Progress, silent
 from ..quantities import Columns
 from ..random_numbers.randomness import Purpose, generator
 from ..testbeds.tasks import TaskData, TaskStream

@@ -5,11 +5,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor, nn
 
+from trainability.numerics.arguments import one_of, silent
+from trainability.numerics.backend.losses.named import NamedLoss
+from trainability.numerics.diagnostics.diagnose import diagnose
 from trainability.numerics.diagnostics.gains.measure import k_step_gain
+from trainability.numerics.diagnostics.table import DIAGNOSTICS, OF_A_CHECKPOINT, Need
 
-from ..user_metric import Metric, evaluate_metric
+from ..user_metric import Metric, declared_settings, evaluate_metric
 from .pairs import Pair
+from .recipes import KINDS
 
 LEAST_GAP = 0.25
 LEAST_RATIO = 1.5
@@ -22,14 +28,10 @@ CHANGE = 1e-4
 REPEATS = (2, 8, 32)
 """A random metric is called this many times, until the comparison is clear."""
 _CLEAR_STANDARD_ERRORS = 30
+BUILT_IN = (*(name for name in OF_A_CHECKPOINT if Need.LEARNING not in DIAGNOSTICS[name].needs), *KINDS)
 
 
-class MeanGain(NamedTuple):
-    mean: float
-    stderr: float
-
-
-class FinalLoss(NamedTuple):
+class Estimate(NamedTuple):
     mean: float
     stderr: float
 
@@ -42,41 +44,30 @@ class PairScores(NamedTuple):
     stderr: float = 0.0
 
 
-def measure_gains(pair: Pair, rollouts: int, seed: int) -> tuple[MeanGain, MeanGain]:
+def measure_gains(pair: Pair, rollouts: int, seed: int) -> list[Estimate]:
     """Where a rollout diverged the standard error is NaN, and the pair is then not decisive."""
-    first, second = (
-        k_step_gain(
-            model,
-            (inputs, labels),
-            pair.loss,
-            steps=pair.steps,
-            lr=pair.lr,
-            batch_size=pair.batch_size,
-            rollouts=rollouts,
-            seed=seed,
-        )[pair.steps]
-        for model, inputs, labels in pair.cases
-    )
-    return MeanGain(first.mean, first.stderr), MeanGain(second.mean, second.stderr)
+    settings = pair.loss, pair.steps, pair.lr, pair.batch_size, rollouts, seed
+    gains = (k_step_gain(case.model, case[1:], *settings, progress=silent)[pair.steps] for case in pair.cases)
+    return [Estimate(gain.mean, gain.stderr) for gain in gains]
 
 
-def final_losses(pair: Pair, gains: Sequence[MeanGain]) -> list[FinalLoss]:
+def final_losses(pair: Pair, gains: Sequence[Estimate]) -> list[Estimate]:
     """E L(θ_k) = L(θ)(1 − G_k)."""
     starts = zip(pair.initial_losses, gains, strict=True)
-    return [FinalLoss(loss * (1 - gain.mean), loss * gain.stderr) for loss, gain in starts]
+    return [Estimate(loss * (1 - gain.mean), loss * gain.stderr) for loss, gain in starts]
 
 
-def decisive(pair: Pair, first: MeanGain, second: MeanGain) -> bool:
+def decisive(pair: Pair, gains: Sequence[Estimate]) -> bool:
     """Whether the first case clearly does better by the pair's target, or for "scale" gains the same."""
     if pair.kind == "scale":
-        return math.isclose(first.mean, second.mean, rel_tol=1e-9, abs_tol=1e-12)
+        return math.isclose(gains[0].mean, gains[1].mean, rel_tol=1e-9, abs_tol=1e-12)
     if pair.target == "gain":
-        return _clearly_above(first, second)
-    lower, higher = final_losses(pair, (first, second))
+        return _clearly_above(*gains)
+    lower, higher = final_losses(pair, gains)
     return _clearly_above(higher, lower) and higher.mean >= LEAST_RATIO * lower.mean
 
 
-def _clearly_above(first: MeanGain | FinalLoss, second: MeanGain | FinalLoss) -> bool:
+def _clearly_above(first: Estimate, second: Estimate) -> bool:
     gap = first.mean - second.mean
     # Adding the errors is safe whatever the correlation that shared batches bring.
     return gap >= LEAST_GAP and gap >= LEAST_STANDARD_ERRORS * (first.stderr + second.stderr)
@@ -113,3 +104,38 @@ def wrong(kind: str, scores: PairScores, *, allowance: float = 0) -> bool:
     if kind == "scale":
         return abs(lead) > CHANGE * size + LEAST_STANDARD_ERRORS * scores.stderr
     return lead <= TIE * size + allowance * scores.stderr
+
+
+def as_metric(metric: Metric | str) -> Metric:
+    """A user's function as it is. A built-in diagnostic, or the measured gain or outcome, in the same form."""
+    if not isinstance(metric, str):
+        declared_settings(metric)
+        return metric
+    if metric == "age":
+        raise ValueError("age counts the tasks of a training run, so it has no value on the audit's checkpoints")
+    if metric == "probe":
+        raise ValueError("probe trains on a tenth of a task, and the audit's tasks are too small to have one")
+    return _built_in(one_of("metric", metric, BUILT_IN))
+
+
+def _built_in(name: str) -> Metric:
+    def metric(
+        model: nn.Module,
+        inputs: Tensor,
+        labels: Tensor,
+        loss: NamedLoss,
+        *,
+        batch_size: int | None,
+        lr: float,
+        steps: int,
+        seed: int,
+    ) -> float:
+        case = model, (inputs, labels), loss
+        if name in KINDS:  # The controls: the targets themselves.
+            gains = k_step_gain(*case, steps, lr, batch_size, seed=seed, progress=silent)
+            return gains[steps].mean if name == "gain" else gains[steps].fall - gains.loss
+        value = diagnose(*case, batch_size, lr=lr, steps=steps, diagnostics=name, seed=seed, progress=silent)[name]
+        return DIAGNOSTICS[name].sign * value
+
+    metric.__name__ = name
+    return metric

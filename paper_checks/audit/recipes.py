@@ -12,10 +12,10 @@ from trainability.constructions.deep import RANGES
 from trainability.constructions.families import DEAD, FAMILIES, STUCK_FAMILIES
 from trainability.numerics.engine.activations import ACTIVATIONS
 from trainability.numerics.engine.in_numpy import elementary
-from trainability.numerics.random_numbers.choices import SEEDS, choose, drawn_by
+from trainability.numerics.smooth.searching import SEEDS, choose, drawn_by
 
 Pick = Callable[[Sequence[Any]], Any]
-_ORDINARY = ("random", "trained")
+ORDINARY = ("random", "trained")
 
 
 class PairOrigin(NamedTuple):
@@ -54,13 +54,13 @@ class Space:
     """Enough to tell whether a pair with mini-batches is decisive."""
     target: str = "gain"
     """What the metric should predict. For "gain" a pair has two tasks, and for "outcome" two checkpoints."""
-    sources: Sequence[str] = (*STUCK_FAMILIES, "deep", *_ORDINARY)
+    sources: Sequence[str] = (*STUCK_FAMILIES, "deep", *ORDINARY)
 
 
 _ZERO_AT_ZERO = tuple(name for name in RANGES if ACTIVATIONS[name].value(elementary, np.zeros(1)) == 0)
 _HOMOGENEOUS = ("relu", "leaky_relu")
 _live_and_dead = partial(
-    Space, ("relu", "tanh"), ("mse",), rollouts=8, target="outcome", sources=(DEAD.name, *_ORDINARY)
+    Space, ("relu", "tanh"), ("mse",), rollouts=8, target="outcome", sources=(DEAD.name, *ORDINARY)
 )
 SPACES = {
     "labels": Space(tuple(RANGES), ("mse", "logistic"), (1, 3), (None,), (0.99, 0.7), (1, 5), rollouts=1),
@@ -86,7 +86,7 @@ def catalogue(kind: str) -> list[PairRecipe]:
 
 def recipes(kind: str) -> SearchStrategy[PairRecipe]:
     """Any recipe, as often on an ordinary network as on a construction. It shrinks towards the catalogue."""
-    ordinary = [origin for origin in _origins(kind) if origin.source in _ORDINARY]
+    ordinary = [origin for origin in _origins(kind) if origin.source in ORDINARY]
     constructed = [origin for origin in _origins(kind) if origin not in ordinary]
 
     def draw_recipe(draw: DrawFn) -> PairRecipe:
@@ -100,7 +100,7 @@ def _origins(kind: str) -> list[PairOrigin]:
     space = SPACES[kind]
     families = [PairOrigin(name, "relu", loss) for name in FAMILIES for loss in FAMILIES[name].losses]
     deep = [PairOrigin("deep", activation, loss) for activation in space.activations for loss in space.losses]
-    ordinary = [PairOrigin(source, name, "mse") for source in _ORDINARY for name in ("relu", "tanh")]
+    ordinary = [PairOrigin(source, name, "mse") for source in ORDINARY for name in ("relu", "tanh")]
     everything = [origin for origin in families + deep + ordinary if origin.source in space.sources]
     return [origin for origin in everything if origin.loss in space.losses and origin.activation in space.activations]
 

@@ -6,12 +6,11 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trainability.numerics import display
-from trainability.numerics.files.folders import require_empty
+from trainability.numerics.files.storage import require_empty
 from trainability.numerics.quantities import SCOPE_OF_READINESS
+from trainability.numerics.result import Result, frame
 
-from . import storage
-from .witness import Witness
+from .witness import FORMAT, Witness
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -71,7 +70,7 @@ class AuditVerdict:
 
 
 @dataclass(frozen=True, repr=False)
-class Audit:
+class Audit(Result):
     """What `audit` found: a verdict for each kind of pair."""
 
     metric: str
@@ -106,12 +105,12 @@ class Audit:
         target.mkdir(parents=True, exist_ok=True)
         for witness in self.witnesses:
             witness.save(target / witness.kind)
-        storage.FORMAT.write(target / storage.SUMMARY, self.to_dict())
+        FORMAT.write(target / "audit.json", self.to_dict())
 
     def to_dict(self) -> dict[str, Any]:
         """What `audit.json` holds."""
         return {
-            "format_version": storage.FORMAT.version,
+            "format_version": FORMAT.version,
             "metric": self.metric,
             "target": self.target,
             "seed": self.seed,
@@ -128,25 +127,25 @@ class Audit:
             kind: (each.status, each.cases, sum(each.failures.values()), str(each), str(each.witness or ""))
             for kind, each in self.verdicts.items()
         }
-        return display.frame(rows, "kind", ["status", "cases", "failures", "summary", "witness"])
+        return frame(rows, "kind", ["status", "cases", "failures", "summary", "witness"])
 
-    def _headline(self) -> str:
+    def _headline(self) -> list[str]:
         status = (
             "falsified" if self.falsified else "survived, which is no proof" if self.survived else "not fully tested"
         )
-        return f"{self.metric}: {status} (target {self.target}, seed {self.seed})"
+        return [f"{self.metric}: {status} (target {self.target}, seed {self.seed})"]
 
     def _remarks(self) -> list[str]:
         failures = list(self.failures.items())[:_FAILURES_SHOWN]
         scope = [SCOPE_OF_READINESS] if self.target == "gain" else []
         return [*(f"  on {count:,} pairs, {message}" for message, count in failures), *scope]
 
-    def _repr_html_(self) -> str:
-        return display.html([self._headline(), self.to_frame()[["cases", "summary", "witness"]], *self._remarks()])
+    def _tables(self) -> list["DataFrame"]:
+        return [self.to_frame()[["cases", "summary", "witness"]]]
 
-    def __repr__(self) -> str:
-        lines = [self._headline()]
+    def _rows(self) -> list[str]:
+        lines = []
         for kind, verdict in self.verdicts.items():
             lines.append(f"  {kind:<10} {verdict}")
             lines += [f"  {'':<10} {verdict.witness}"] if verdict.witness else []
-        return "\n".join([*lines, *self._remarks()])
+        return lines

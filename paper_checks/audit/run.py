@@ -3,19 +3,17 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from copy import deepcopy
-from functools import lru_cache
+from functools import cache, lru_cache
 from os import PathLike
 from pathlib import Path
 
-from trainability.numerics.arguments import one_of, whole_number
-from trainability.numerics.files.folders import require_empty
-from trainability.numerics.progress import Progress, silent
+from trainability.numerics.arguments import Progress, one_of, shown, whole_number
+from trainability.numerics.files.storage import require_empty
 from trainability.numerics.runtime.thread_state import interruptible
+from trainability.numerics.smooth.searching import search
 
-from ..search import search
 from ..user_metric import Metric, MetricFailure, metric_name
-from .judging import PairScores, decisive, measure_gains, score_carefully, score_once, wrong
-from .metrics import as_metric
+from .judging import PairScores, as_metric, decisive, measure_gains, score_carefully, score_once, wrong
 from .pairs import Pair, build_pair, small_work
 from .recipes import KINDS, SPACES, PairRecipe, catalogue, recipes
 from .results import Audit, AuditVerdict
@@ -36,7 +34,7 @@ def audit(
     seed: int = 0,
     kinds: str | Iterable[str] | None = None,
     out: str | PathLike[str] | None = None,
-    progress: Progress = silent,
+    progress: Progress | None = None,
 ) -> Audit:
     """Look for two cases that the metric ties or misorders although descent tells them clearly apart.
 
@@ -55,18 +53,19 @@ def audit(
     >>> audit("effective_rank", kinds="labels").falsified
     True
     """
-    function = as_metric(metric)
+    name = metric_name(as_metric(metric))
     examples = whole_number("examples", examples, least=0, most=MOST_EXAMPLES)
     seed = whole_number("seed", seed, least=0)
     wanted = _chosen_kinds(target, kinds)
     if out is not None:
         require_empty(Path(out).expanduser())
     verdicts: dict[str, AuditVerdict] = {}
-    with small_work():
+    with small_work(), shown(progress) as report:
         for kind in wanted:
-            trial = _Attempt(metric, kind, seed, examples)
-            verdicts[kind] = trial.run(lambda share: progress("audit", len(verdicts) + share, len(wanted)))
-    result = Audit(metric_name(function), seed, verdicts, target)
+            verdicts[kind] = _verdict(
+                metric, kind, seed, examples, lambda share: report("audit", len(verdicts) + share, len(wanted))
+            )
+    result = Audit(name, seed, verdicts, target)
     if out is not None:
         result.save(out)
     return result
@@ -83,67 +82,51 @@ def _chosen_kinds(target: str, kinds: str | Iterable[str] | None) -> list[str]:
     return [kind for kind in offered if kind in named]
 
 
-class _Attempt:
-    """One metric against the pairs of one kind."""
+def _verdict(
+    metric: Metric | str, kind: str, seed: int, examples: int, report: Callable[[float], None]
+) -> AuditVerdict:
+    """Try the metric on the catalogue of this kind, and if none of that fools it, on a search."""
+    function, listed = as_metric(metric), catalogue(kind)
+    failures: Counter[str] = Counter()
+    scored = 0
 
-    def __init__(self, metric: Metric | str, kind: str, seed: int, examples: int) -> None:
-        self.metric, self.function = metric, as_metric(metric)
-        self.kind, self.seed, self.examples = kind, seed, examples
-        self.catalogue = catalogue(kind)
-        self.mistakes: dict[PairRecipe, PairScores | None] = {}
-        self.cases = 0
-        self.failures: Counter[str] = Counter()
-
-    def run(self, report: Callable[[float], None]) -> AuditVerdict:
-        def misjudges(recipe: PairRecipe) -> bool:
-            report(min(len(self.mistakes) / (len(self.catalogue) + self.examples), 1))
-            if recipe not in self.mistakes:
-                self.mistakes[recipe] = self._mistake(recipe)
-            return self.mistakes[recipe] is not None
-
-        def examine(recipe: PairRecipe) -> Witness | None:
-            return self._confirmed(recipe) if misjudges(recipe) else None
-
-        # The catalogue's recipes are those that a search would shrink to.
-        misjudged = [recipe for recipe in self.catalogue if misjudges(recipe)]
-        # Against the outcome, a preference for the wrong checkpoint says more than a tie.
-        ranked = sorted(misjudged, key=self._is_tie) if SPACES[self.kind].target == "outcome" else misjudged
-        witness = next(filter(None, map(examine, ranked)), None)
-        if witness is None and self.examples:
-            witness, _ = search(recipes(self.kind), examine, examples=self.examples, seed=self.seed)
-        report(1)
-        sources = [witness.pair.source, *(recipe.origin.source for recipe in misjudged)] if witness else []
-        return AuditVerdict(self.kind, self.cases, witness, tuple(dict.fromkeys(sources)), dict(self.failures))
-
-    def _is_tie(self, recipe: PairRecipe) -> bool:
-        scores = self.mistakes[recipe]
-        assert scores
-        return wrong(self.kind, PairScores(scores.second, scores.first))
-
-    def _mistake(self, recipe: PairRecipe) -> PairScores | None:
+    @cache
+    def mistake(recipe: PairRecipe) -> PairScores | None:
         """The metric's scores, if the pair is decisive and they get it wrong."""
-        pair = _decisive_pair(recipe)
-        if pair is None:
+        nonlocal scored
+        report(min(mistake.cache_info().currsize / (len(listed) + examples), 1))
+        if (pair := _decisive_pair(recipe)) is None:
             return None
         try:
-            suspect = wrong(self.kind, score_once(self.function, pair, self.seed))
-            scores = score_carefully(self.function, pair, self.seed) if suspect else None
+            scores = score_once(function, pair, seed)
+            scores = score_carefully(function, pair, seed) if wrong(kind, scores) else scores
         except MetricFailure as failure:
-            self.failures[str(failure)] += 1
+            failures[str(failure)] += 1
             return None
-        self.cases += 1
-        return scores if scores and wrong(self.kind, scores) else None
+        scored += 1
+        return scores if wrong(kind, scores) else None
 
-    def _confirmed(self, recipe: PairRecipe) -> Witness | None:
-        pair, scores = deepcopy(_decisive_pair(recipe)), self.mistakes[recipe]
-        assert pair and scores
-        gains = measure_gains(pair, ROLLOUTS, self.seed)
-        witness = Witness(pair, self.metric, metric_name(self.function), self.seed, gains, scores)
+    def confirmed(recipe: PairRecipe) -> Witness | None:
+        if (scores := mistake(recipe)) is None or (pair := deepcopy(_decisive_pair(recipe))) is None:
+            return None
+        witness = Witness(pair, metric, metric_name(function), seed, measure_gains(pair, ROLLOUTS, seed), scores)
         return witness if witness.fooled else None
+
+    # The catalogue's recipes are those that a search would shrink to.
+    misjudged = {recipe: scores for recipe in listed if (scores := mistake(recipe))}
+    # Against the outcome, a preference for the wrong checkpoint says more than a tie.
+    ties = {recipe: wrong(kind, PairScores(scores.second, scores.first)) for recipe, scores in misjudged.items()}
+    ranked = sorted(ties, key=ties.__getitem__) if SPACES[kind].target == "outcome" else misjudged
+    witness = next(filter(None, map(confirmed, ranked)), None)
+    if witness is None and examples:
+        witness, _ = search(recipes(kind), confirmed, examples=examples, seed=seed)
+    report(1)
+    sources = [witness.pair.source, *(recipe.origin.source for recipe in misjudged)] if witness else []
+    return AuditVerdict(kind, scored, witness, tuple(dict.fromkeys(sources)), dict(failures))
 
 
 @lru_cache(maxsize=512)
 def _decisive_pair(recipe: PairRecipe) -> Pair | None:
     """The pair, if it is decisive. That is the same for every metric, so it is measured once."""
     pair, rollouts = build_pair(recipe), SPACES[recipe.kind].rollouts
-    return pair if pair and decisive(pair, *measure_gains(pair, rollouts, _SCREENING_SEED)) else None
+    return pair if pair and decisive(pair, measure_gains(pair, rollouts, _SCREENING_SEED)) else None

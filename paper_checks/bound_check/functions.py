@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from hypothesis.errors import UnsatisfiedAssumption
 
-from trainability.numerics.smooth.step import Step
+from trainability.numerics.smooth.steps import Step
 
 from .results import USUAL_ARGUMENTS, BoundCase, listed
 

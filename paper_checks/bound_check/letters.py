@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from trainability.numerics.quantities import Floats
-from trainability.numerics.smooth.step import Step
+from trainability.numerics.smooth.steps import Step
 from trainability.theory.checker.facts import smoothness
 from trainability.theory.checker.language.notation import p
 from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Term

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trainability.numerics import display
-from trainability.numerics.smooth.step import Step
+from trainability.numerics import result as display
+from trainability.numerics.smooth.steps import Step
 
 if TYPE_CHECKING:
     from pandas import DataFrame

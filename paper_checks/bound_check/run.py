@@ -6,17 +6,16 @@ from typing import Any
 
 from hypothesis.strategies import SearchStrategy
 
-from trainability.numerics.arguments import one_of, whole_number
-from trainability.numerics.progress import Progress, silent
+from trainability.numerics.arguments import Progress, one_of, silent, whole_number
 from trainability.numerics.smooth.bounds import NAMED_BOUNDS
-from trainability.numerics.smooth.step import Step
-from trainability.numerics.smooth.step_strategies import sgd_steps
+from trainability.numerics.smooth.searching import search
+from trainability.numerics.smooth.steps import Step
+from trainability.numerics.smooth.strategies import sgd_steps
 from trainability.theory.checker.language.terms import Term
 from trainability.theory.checker.proofs import Statement
 from trainability.theory.search.answers import Answer
 from trainability.theory.vocabulary.proposition import Proposition
 
-from ..search import search
 from ..user_code import load_object, result_of
 from .functions import FunctionBound
 from .results import BoundCase, BoundCheck

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trainability.numerics.quantities import Floats
-from trainability.numerics.smooth.step import Step
-from trainability.numerics.smooth.step_strategies import MOST_BATCHES, problems_for
+from trainability.numerics.smooth.steps import Step
+from trainability.numerics.smooth.strategies import MOST_BATCHES, problems_for
 from trainability.theory.checker.language.printing import written
 from trainability.theory.checker.language.terms import Term, as_term
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from trainability.constructions.symbolic_network import LOSSES, Array, SymbolicNetwork, flattened, symbolic_network
-from trainability.numerics import spectra
+from trainability.numerics import quantities as spectra
 from trainability.theory.checker.facts import blocks
 from trainability.theory.checker.language import notation
 from trainability.theory.evaluation import Values

@@ -18,8 +18,8 @@ from trainability.numerics.instances.counterexample import (
     share_interval,
 )
 from trainability.numerics.instances.stuck_network import stuck_network
+from trainability.numerics.quantities import effective_rank
 from trainability.numerics.runtime.threads import one_thread
-from trainability.numerics.spectra import effective_rank
 from trainability.numerics.testbeds.mnist import SAMPLE, read_images
 
 from .results import Evidence

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from trainability.numerics import display
+from trainability.numerics import result as display
 from trainability.theory.checker.reading.writeup import WrittenStatement
 from trainability.theory.latex import latex_of
 

@@ -5,8 +5,7 @@ from os import PathLike
 from threading import RLock
 from typing import Any
 
-from trainability.numerics.arguments import one_of
-from trainability.numerics.progress import Progress, silent
+from trainability.numerics.arguments import Progress, one_of, silent
 from trainability.theory.checker.language.terms import Term
 from trainability.theory.search.answers import Answer
 from trainability.theory.vocabulary.proposition import Proposition

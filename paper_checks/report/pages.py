@@ -8,7 +8,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from trainability.numerics.files.atomic import write_file
+from trainability.numerics.files.storage import write_file
 
 from .destination import SIGNATURE, checked_destination
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from trainability.numerics.progress import Progress, silent
+from trainability.numerics.arguments import Progress, silent
 from trainability.numerics.testbeds.tasks import Location
 
 from .driver import Metrics, run_study

@@ -6,7 +6,7 @@ import sympy
 
 from trainability.constructions.deep import RANGES, deep_balanced
 from trainability.constructions.families import FAMILIES, STUCK_FAMILIES
-from trainability.numerics.spectra import effective_rank, energy_rank
+from trainability.numerics.quantities import effective_rank, energy_rank
 
 SIZES = {"balanced": [4, 6, 10, 86, 98, 186, 198], "twins": [2, 6, 200, 202], "silent": [2, 3, 101, 102]}
 CASES = [(family, n) for family, sizes in SIZES.items() for n in sizes]

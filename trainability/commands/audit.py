@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from trainability.commands.output import print_json, working
+import trainability
+from trainability.commands.output import print_json, print_result, working
 from trainability.paper_checks.user_code import function_or_name
 
 
@@ -39,39 +40,25 @@ def command(
     with working():
         function = metric and function_or_name(metric)
     if replay is not None:
-        fooled = _replay(replay, function, target, kind, seed, as_json)
-    elif function is None:
+        raise typer.Exit(int(_replay(replay, function, target, kind, seed, as_json)))
+    if function is None:
         raise ValueError("name a metric: FILE.py:FUNCTION, or a built-in such as readiness")
-    else:
-        fooled = _audit(function, "gain" if target is None else target, examples, seed or 0, kind, out, as_json)
-    if fooled:
-        raise typer.Exit(1)
-
-
-def _audit(
-    metric: Callable[..., Any] | str,
-    target: str,
-    examples: int,
-    seed: int,
-    kinds: list[str] | None,
-    out: Path | None,
-    as_json: bool,
-) -> bool:
-    from trainability.paper_checks.audit.run import audit
-
     with working() as progress:
-        result = audit(
-            metric, target=target, examples=examples, seed=seed, kinds=kinds or None, out=out, progress=progress
+        result = trainability.audit(
+            function,
+            target="gain" if target is None else target,
+            examples=examples,
+            seed=seed or 0,
+            kinds=kind or None,
+            out=out,
+            progress=progress,
         )
-    if as_json:
-        print_json(result.to_dict())
-    else:
-        typer.echo(result)
-        if result.falsified:
-            typer.echo(f"witnesses saved in {out}" if out else "to save the witnesses for --replay, add --out DIR")
+    print_result(result, as_json)
+    if result.falsified and not as_json:
+        typer.echo(f"witnesses saved in {out}" if out else "to save the witnesses for --replay, add --out DIR")
     if not result.falsified and not result.survived:
         raise ValueError(next(iter(result.failures)))
-    return result.falsified
+    raise typer.Exit(int(result.falsified))
 
 
 def _replay(
@@ -82,11 +69,11 @@ def _replay(
     seed: int | None,
     as_json: bool,
 ) -> bool:
-    from trainability.paper_checks.audit.storage import witness_folders
-    from trainability.paper_checks.audit.witness import load_witness
+    """Whether any of the chosen witnesses still fools its metric."""
+    from trainability.paper_checks.audit.witness import load_witnesses
 
     with working():
-        saved = [load_witness(each) for each in witness_folders(folder.expanduser())]
+        saved = load_witnesses(folder.expanduser())
         chosen = [each for each in saved if target in (None, each.target) and (not kinds or each.kind in kinds)]
         witnesses = [each.replay(metric, seed=seed) for each in chosen]
     if not witnesses:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from trainability.commands.output import print_json, working
+from trainability.commands.output import print_result, working
 from trainability.paper_checks.user_code import names_a_file
 
 
@@ -43,9 +43,5 @@ def command(
             adaptive=adaptive,
             progress=progress,
         )
-    if as_json:
-        print_json(result.to_dict())
-    else:
-        typer.echo(result)
-    if not result.holds:
-        raise typer.Exit(1)
+    print_result(result, as_json)
+    raise typer.Exit(int(not result.holds))

@@ -9,9 +9,8 @@ import typer
 
 from trainability.commands.diagnose_text import PLASTICITY, Row, as_document, print_ranking
 from trainability.commands.output import print_json, working
-from trainability.numerics.arguments import one_of
+from trainability.numerics.arguments import Progress, one_of
 from trainability.numerics.diagnostics.table import OF_A_CHECKPOINT, chosen_diagnostics
-from trainability.numerics.progress import Progress
 from trainability.paper_checks.user_code import load_function
 
 if TYPE_CHECKING:

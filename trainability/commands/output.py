@@ -5,13 +5,12 @@ import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from datetime import timedelta
 from time import monotonic
 from typing import Any
 
 from rich.console import Console
 
-from trainability.numerics.progress import Progress
+from trainability.numerics.arguments import Progress, progress_text
 
 LOG_INTERVAL_SECONDS = 10
 
@@ -27,6 +26,13 @@ def print_json(document: Any) -> None:
     sys.stdout.write(json.dumps(_finite(document), indent=2, allow_nan=False) + "\n")
 
 
+def print_result(result: Any, as_json: bool) -> None:
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        sys.stdout.write(f"{result}\n")
+
+
 def _finite(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
@@ -38,22 +44,16 @@ def _finite(value: Any) -> Any:
 @contextmanager
 def working() -> Iterator[Progress]:
     """Show progress and the time left on stderr, where whatever the user's own code prints goes too."""
-    errors = console(stderr=True)
-    with redirect_stdout(sys.stderr):
-        started = last_logged = monotonic()
-        with errors.status("working") as status:
+    errors, describe, last_logged = console(stderr=True), progress_text(), monotonic()
+    with redirect_stdout(sys.stderr), errors.status("working") as status:
 
-            def show(label: str, done: float, total: float) -> None:
-                nonlocal started, last_logged
-                now = monotonic()
-                started = started if done else now
-                line = f"{label}: {done / total:.0%}"
-                if done:
-                    line += f", {timedelta(seconds=round((now - started) * (total - done) / done))} left"
-                if errors.is_terminal:
-                    status.update(errors.render_str(line))
-                elif now - last_logged >= LOG_INTERVAL_SECONDS:
-                    last_logged = now
-                    errors.print(line)
+        def show(label: str, done: float, total: float) -> None:
+            nonlocal last_logged
+            line = describe(label, done, total)
+            if errors.is_terminal:
+                status.update(errors.render_str(line))
+            elif monotonic() - last_logged >= LOG_INTERVAL_SECONDS:
+                last_logged = monotonic()
+                errors.print(line)
 
-            yield show
+        yield show

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ...progress import Progress
+from ...arguments import Progress
 from ...random_numbers.batches import Rows
 from ..autograd_graph import gradient
 from ..data.batch import Batch

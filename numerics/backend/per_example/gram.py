@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...progress import Progress
+from ...arguments import Progress
 from ...random_numbers.batches import Rows
 from ..task import Task
 from ..tensors import map_tensors, widen

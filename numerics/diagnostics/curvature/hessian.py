@@ -6,14 +6,14 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from ... import spectra
+from ... import quantities as spectra
+from ...arguments import Progress
 from ...backend.autograd_graph import gradient, nodes
 from ...backend.inspection import survey
 from ...backend.losses.masses import require_mass
 from ...backend.per_example.gram import Gram, KeptGradients, Unmeasurable, require_own_gradients
 from ...backend.task import Task
 from ...backend.tensors import flattened, widen
-from ...progress import Progress
 from ...random_numbers.batches import Rows
 from .. import budget
 from ..diagnosis import Diagnostic

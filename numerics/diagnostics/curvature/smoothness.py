@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...arguments import Progress
 from ...backend.losses.masses import require_mass
 from ...backend.task import Task
-from ...progress import Progress
 from ...random_numbers.batches import Rows
 from ..diagnosis import Diagnostic
 from ..passes import Passes, shared

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from ...arguments import horizons, non_negative, whole_number
+from ...arguments import horizons, non_negative, silent, whole_number
 from ...backend.descent.optimizers import DEFAULT_LR, UpdateRule
 from ...backend.descent.rollouts import Rollouts
 from ...backend.inspection import open_task, survey
@@ -18,7 +18,6 @@ from ...backend.task import Task
 from ...backend.tensors import flattened, tensors
 from ...engine.from_torch.perceptron import as_perceptron
 from ...engine.from_torch.rollouts import as_examples
-from ...progress import silent
 from ...quantities import Floats
 from ...random_numbers.batches import Rows
 from ...runtime.thread_state import interruptible

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from ... import display
+from ... import result as display
 from ...quantities import SCOPE_OF_READINESS
 from ..digits import with_error
 from .uncertainty import Estimate

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from ...arguments import horizons, non_negative, whole_number
+from ...arguments import Progress, horizons, non_negative, silent, whole_number
 from ...backend.data.examples import cached
 from ...backend.descent.optimizers import OptimizerLike, UpdateRule
 from ...backend.descent.rollouts import Rollouts
@@ -18,7 +18,6 @@ from ...backend.losses.recognition import LossLike
 from ...backend.task import Task
 from ...engine.from_torch.perceptron import as_perceptron
 from ...engine.from_torch.rollouts import engine_losses
-from ...progress import Progress, silent
 from ...quantities import relative_gain
 from ...random_numbers.batches import Rows, draw_batches
 from ...runtime.thread_state import interruptible

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from ... import display
+from ... import result as display
 from ...quantities import SCOPE_OF_READINESS
 from ..digits import with_error
 

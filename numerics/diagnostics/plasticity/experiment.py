@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...arguments import non_negative, whole_number
+from ...arguments import Progress, non_negative, whole_number
 from ...backend.data.batch import MissingLabels
 from ...backend.data.examples import cached, unlabelled
 from ...backend.descent.optimizers import OptimizerLike, UpdateRule
@@ -19,7 +19,6 @@ from ...backend.losses.recognition import LossLike
 from ...backend.task import Task
 from ...backend.tensors import all_finite, identical
 from ...backend.trial.additivity import FAILURES
-from ...progress import Progress
 from ...quantities import Floats
 from ...random_numbers.batches import Rows
 from ...random_numbers.randomness import Purpose, derived_seed, generator

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from torch import nn, optim
 
+from ...arguments import Progress, shown
 from ...backend.descent.optimizers import OptimizerLike
 from ...backend.losses.recognition import LossLike
-from ...progress import Progress, shown
 from ...runtime.thread_state import interruptible
 from ...training.copies.runs import Start
 from .comparison import amount_learned, judged, mean_accuracy, mean_loss, paired_gap

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn, optim
 
+from ...arguments import Progress
 from ...backend.descent.optimizers import OptimizerLike, unwrapped
 from ...backend.losses.recognition import LossLike
 from ...backend.model.copying import internals
@@ -18,7 +19,6 @@ from ...backend.model.copying.copier import Copier, State
 from ...backend.model.hooks import has_step_hooks
 from ...backend.model.initialisation.fresh import Initialiser
 from ...backend.model.initialisation.own_scale import has_own_initialisation, shuffled
-from ...progress import Progress
 from ...random_numbers.randomness import Purpose, derived_seed
 from ...random_numbers.seeding import seeded
 from ...training.copies.runs import Start

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from torch import nn, optim
 
-from ... import display
+from ... import result as display
+from ...arguments import Progress, shown
 from ...backend.descent.optimizers import OptimizerLike
 from ...backend.losses.recognition import LossLike
 from ...backend.model.initialisation.fresh import NoInitialiser
 from ...intervals import Interval
-from ...progress import Progress, shown
 from ...runtime.thread_state import interruptible
 from ...training.copies.runs import Start
 from .comparison import mean_loss, paired_gap, share_closed

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ... import display
+from ... import result as display
 from ...intervals import Interval
 from ...quantities import Floats
 from .comparison import Verdict

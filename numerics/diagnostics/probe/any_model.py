@@ -5,10 +5,10 @@ import math
 import numpy as np
 import torch
 
+from ...arguments import Progress, silent
 from ...backend.descent.optimizers import UpdateRule
 from ...backend.per_example.gram import Unmeasurable
 from ...backend.task import Task
-from ...progress import Progress, silent
 from ...random_numbers.batches import Rows
 from ...training.copies.loop import train_copies
 from ...training.copies.runs import Run, Start

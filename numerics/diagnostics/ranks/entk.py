@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ...arguments import silent
 from ...backend.data.examples import unlabelled
 from ...backend.inspection import open_task
 from ...backend.losses.labels import IGNORED
@@ -18,7 +19,6 @@ from ...backend.losses.objective import NoLoss
 from ...backend.per_example.gradients import PerExample
 from ...backend.per_example.gram import MOST_ROWS, Gram, Unmeasurable, require_own_gradients
 from ...backend.task import Task
-from ...progress import silent
 from ...random_numbers.batches import Rows
 from ...runtime.thread_state import interruptible
 from .. import budget

@@ -12,8 +12,8 @@ from ...backend.per_example.gram import MOST_ROWS, Unmeasurable
 from ...backend.tensors import agree, widen
 from ...backend.tracing.graph import Operation
 from ...backend.tracing.hidden_layers import head_inputs
+from ...quantities import singular_values
 from ...random_numbers.batches import Rows
-from ...spectra import singular_values
 from .. import budget
 from ..passes import TRIAL_ROWS, Passes, Traced
 from ..table import Need

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from ... import spectra
+from ... import quantities as spectra
 from ...backend.per_example.gradients import PerExample
 from ...backend.per_example.gram import Gram, Unmeasurable
 from .. import budget

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ... import spectra
+from ... import quantities as spectra
 from ..diagnosis import Diagnostic
 from ..forward_pass import forward_pass
 from ..passes import Passes, shared

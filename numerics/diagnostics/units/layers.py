@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from ... import quantities, spectra
+from ... import quantities
+from ... import quantities as spectra
 from ...backend.tensors import squared_norm
 from ..first_steps import gradient_moments
 from ..forward_pass import forward_pass

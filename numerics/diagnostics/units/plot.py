@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ... import display
+from ... import result as display
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from ...arguments import whole_number
+from ...arguments import Progress, silent, whole_number
 from ...files.checkpoints import FOLDER_FILES, load_checkpoint
-from ...files.documents import file_checksum
-from ...progress import Progress, silent
+from ...files.storage import file_checksum
 from ..continual import Checkpoint, Checkpoints, TrainedRun
 from ..remedies.remedy import Remedy
 from .states import in_state, model_state, stacked_states

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ...progress import Progress, silent
+from ...arguments import Progress, silent
 from ...quantities import Columns, Floats
 from ...random_numbers.randomness import Purpose, derived_seed
 from ...runtime.threads import one_thread

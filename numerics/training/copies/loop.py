@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...arguments import Progress, silent
 from ...backend.descent.optimizers import UpdateRule
 from ...backend.model.functional import Weights
 from ...backend.task import ONE_BATCH_BYTES, Task
 from ...backend.tensors import all_finite
-from ...progress import Progress, silent
 from ...quantities import Floats
 from ...random_numbers.batches import Rows
 from .passes import TrainingPasses, training_loss

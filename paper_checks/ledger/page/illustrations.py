@@ -7,11 +7,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from trainability.numerics.quantities import effective_rank, singular_values
 from trainability.numerics.smooth.bounds import NAMED_BOUNDS
-from trainability.numerics.smooth.problems import LeastSquares, LogisticRegression, Problem, RobustRegression
-from trainability.numerics.smooth.recipes import ProblemRecipe, build
-from trainability.numerics.smooth.step import take_step
-from trainability.numerics.spectra import effective_rank, singular_values
+from trainability.numerics.smooth.problems import (
+    LeastSquares,
+    LogisticRegression,
+    Problem,
+    ProblemRecipe,
+    RobustRegression,
+    build,
+)
+from trainability.numerics.smooth.steps import take_step
 
 from ...report.pages import Picture
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
+from trainability.numerics.arguments import Progress
 from trainability.numerics.measuring.measurements import Measurements
-from trainability.numerics.progress import Progress
 from trainability.numerics.training.continual import Checkpoints, TrainedRun
 
 from ..scheduling.schedule import Job

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from trainability.numerics.progress import Progress, silent
+from trainability.numerics.arguments import Progress, silent
 from trainability.numerics.training.any_model.states import in_state
 from trainability.numerics.training.continual import Checkpoints
 

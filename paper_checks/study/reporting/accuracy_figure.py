@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from trainability.numerics import display
+from trainability.numerics import result as display
 
 from ..scoring.summary import Summary
 from .targets import TargetScores, by_target

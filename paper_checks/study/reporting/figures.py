@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from trainability.numerics import display
+from trainability.numerics import result as display
 from trainability.numerics.intervals import mean_of_known, t_margin
 from trainability.numerics.measuring.outcome import OUTCOMES, TRUNCATED
 

@@ -3,10 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from trainability.numerics.files.atomic import write_file
-from trainability.numerics.files.documents import with_checksums
-from trainability.numerics.quantities import SCOPE_OF_READINESS
-from trainability.numerics.spectra import EFFECTIVE_RANK_CONVENTION, ENERGY_RANK_CONVENTION
+from trainability.numerics.files.storage import with_checksums, write_file
+from trainability.numerics.quantities import EFFECTIVE_RANK_CONVENTION, ENERGY_RANK_CONVENTION, SCOPE_OF_READINESS
 
 from ..scoring.performance import performance_of
 from ..scoring.summary import Summary

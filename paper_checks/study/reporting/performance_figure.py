@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from trainability.numerics import display
+from trainability.numerics import result as display
 from trainability.numerics.intervals import Interval
 
 from ..scoring.performance import Performance

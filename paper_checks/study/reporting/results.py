@@ -6,9 +6,9 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trainability.numerics import display
+from trainability.numerics import result as display
 from trainability.numerics.arguments import one_of
-from trainability.numerics.files.documents import parse, verified_checksums
+from trainability.numerics.files.storage import parse, verified_checksums
 from trainability.numerics.intervals import Interval
 from trainability.numerics.testbeds.tasks import DataSource
 

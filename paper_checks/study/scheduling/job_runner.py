@@ -14,8 +14,7 @@ from typing import Any
 
 from joblib import cpu_count
 
-from trainability.numerics.arguments import whole_number
-from trainability.numerics.progress import Progress
+from trainability.numerics.arguments import Progress, whole_number
 
 from ..user_code.fingerprint import Fingerprint
 from ..user_code.shipping import NotPortable, pack, unpacked

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
-from trainability.numerics.progress import Progress, silent
+from trainability.numerics.arguments import Progress, silent
 
 from .time_left import Cost, RunningJob, TimeLeft
 from .workers import HOW_TO_RESUME, THIS_PROCESS, Work, Workers

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trainability.numerics.files.atomic import replacing
-from trainability.numerics.files.documents import file_checksum
+from trainability.numerics.files.storage import file_checksum, replacing
 from trainability.numerics.quantities import Columns
 
 from ..settings.flat import Settings

@@ -11,9 +11,7 @@ from urllib.parse import quote
 
 from filelock import FileLock, Timeout
 
-from trainability.numerics.files.atomic import PARTIAL_SUFFIX
-from trainability.numerics.files.documents import parse
-from trainability.numerics.files.folders import require_empty
+from trainability.numerics.files.storage import PARTIAL_SUFFIX, parse, require_empty
 from trainability.numerics.measuring.measurements import Measurements
 from trainability.numerics.training.continual import Checkpoints, TrainedRun
 

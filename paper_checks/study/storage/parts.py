@@ -10,7 +10,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from trainability.numerics.files.atomic import write_file
+from trainability.numerics.files.storage import write_file
 
 Arrays = Mapping[str, np.ndarray]
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from trainability.numerics.files.documents import JsonFormat
+from trainability.numerics.files.storage import JsonFormat
 from trainability.numerics.sketches import sketches_agree
 from trainability.numerics.testbeds.tasks import DataSource
 

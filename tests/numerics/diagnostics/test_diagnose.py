@@ -9,13 +9,13 @@ from torch.nn import functional as F
 import trainability as tr
 from tests.numerics import oracle
 from tests.numerics.zoo import ZOO, N, Net
+from trainability.numerics.arguments import silent
 from trainability.numerics.backend import task
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.per_example import gram
 from trainability.numerics.diagnostics.curvature.hessian import exact_hessian
 from trainability.numerics.diagnostics.ranks import features
 from trainability.numerics.diagnostics.ranks.entk import entk_matrix
-from trainability.numerics.progress import silent
 
 RANKS = ("effective_rank", "energy_rank")
 SHARES = ("active_fraction", "dormant_fraction", "frozen_fraction")

@@ -10,12 +10,12 @@ from torch.utils.data import DataLoader
 import trainability as tr
 from tests.numerics import oracle
 from tests.numerics.zoo import ZOO, Net
+from trainability.numerics.arguments import silent
 from trainability.numerics.backend import task
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.per_example.gram import Gram
 from trainability.numerics.diagnostics import budget
 from trainability.numerics.diagnostics.ranks.entk import Outputs
-from trainability.numerics.progress import silent
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ import trainability as tr
 from trainability.numerics.diagnostics.forecast.design import TINY, RolloutBudget, design
 from trainability.numerics.diagnostics.forecast.estimate import forecast_gains
 from trainability.numerics.smooth.problems import Problem
-from trainability.numerics.smooth.step import take_step
+from trainability.numerics.smooth.steps import take_step
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 seeds = st.integers(0, 2**32)

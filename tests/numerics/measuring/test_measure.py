@@ -9,8 +9,8 @@ from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.measuring.forecasting import plain_rollouts
 from trainability.numerics.measuring.outcome import OUTCOME_COLUMNS
 from trainability.numerics.measuring.settings import rollout_seed, sampled_batches
+from trainability.numerics.quantities import effective_rank, energy_rank
 from trainability.numerics.random_numbers.batches import draw_batches
-from trainability.numerics.spectra import effective_rank, energy_rank
 from trainability.numerics.testbeds.tasks import held_out_arrays
 
 CASES = {

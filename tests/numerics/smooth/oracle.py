@@ -3,7 +3,7 @@
 import torch
 from torch.nn import functional
 
-from trainability.paper_checks.search import search
+from trainability.numerics.smooth.searching import search
 
 
 def example_losses(problem, point):

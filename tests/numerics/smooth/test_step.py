@@ -8,8 +8,7 @@ import torch
 import trainability as tr
 from tests.numerics.smooth.oracle import example_losses, sample
 from trainability.numerics.smooth.problems import LeastSquares
-from trainability.numerics.smooth.runs import batches
-from trainability.numerics.smooth.step import take_step
+from trainability.numerics.smooth.steps import batches, take_step
 
 
 def ordered_batches(examples, batch_size):

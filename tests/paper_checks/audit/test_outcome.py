@@ -9,7 +9,7 @@ import torch
 import trainability as tr
 from tests.paper_checks.audit.test_pairs import pairs
 from tests.paper_checks.audit.test_run import fallen
-from trainability.paper_checks.audit.judging import MeanGain, decisive
+from trainability.paper_checks.audit.judging import Estimate, decisive
 from trainability.paper_checks.audit.pairs import build_pair
 from trainability.paper_checks.audit.recipes import catalogue
 
@@ -88,4 +88,4 @@ def test_the_second_checkpoint_never_does_better_than_a_constant(kind):
 def test_final_losses_must_differ_widely_and_certainly(lower, higher, stderr, expected):
     pair = build_pair(catalogue("start")[0])
     first, second = pair.initial_losses
-    assert decisive(pair, MeanGain(1 - lower / first, 0), MeanGain(1 - higher / second, stderr / second)) == expected
+    assert decisive(pair, [Estimate(1 - lower / first, 0), Estimate(1 - higher / second, stderr / second)]) == expected

@@ -6,10 +6,10 @@ import pytest
 import torch
 from torch import nn
 
-from trainability.paper_checks.audit.judging import MeanGain, decisive
+from trainability.numerics.smooth.searching import search
+from trainability.paper_checks.audit.judging import Estimate, decisive
 from trainability.paper_checks.audit.pairs import build_pair
 from trainability.paper_checks.audit.recipes import catalogue, recipes
-from trainability.paper_checks.search import search
 
 
 def pairs(kind):
@@ -34,40 +34,44 @@ def errors(model, task):
 
 def test_label_pairs_share_inputs_and_loss_and_take_small_full_batch_steps():
     for pair in pairs("labels"):
-        learnable, stalled = (pair.loss(pair.models[0](task.inputs), task.labels) for task in pair.tasks)
-        inputs = pair.tasks[0].inputs
-        assert torch.equal(inputs, pair.tasks[1].inputs) and pair.batch_size is None
+        learnable, stalled = (pair.loss(pair.cases[0].model(task.inputs), task.labels) for task in pair.cases)
+        inputs = pair.cases[0].inputs
+        assert torch.equal(inputs, pair.cases[1].inputs) and pair.batch_size is None
         assert learnable.item() == pytest.approx(stalled.item())
-        assert gradients(pair.models[0], stalled).norm() < 1e-12
-        assert pair.lr <= len(inputs) / (2 * top_eigenvalue(pair.models[0], inputs))
+        assert gradients(pair.cases[0].model, stalled).norm() < 1e-12
+        assert pair.lr <= len(inputs) / (2 * top_eigenvalue(pair.cases[0].model, inputs))
 
 
 def test_noise_pairs_share_the_whole_loss_surface_but_not_the_gradients_variance():
     generator = torch.Generator().manual_seed(0)
     for pair in pairs("noise"):
-        elsewhere = copy.deepcopy(pair.models[0])
+        elsewhere = copy.deepcopy(pair.cases[0].model)
         for weight in elsewhere.parameters():
             weight.detach().normal_(generator=generator)
-        for model in (pair.models[0], elsewhere):
-            torch.testing.assert_close(*(errors(model, task).mean() for task in pair.tasks))
-        quiet, noisy = (gradients(pair.models[0], errors(pair.models[0], task)).var(0).sum() for task in pair.tasks)
+        for model in (pair.cases[0].model, elsewhere):
+            torch.testing.assert_close(*(errors(model, task).mean() for task in pair.cases))
+        quiet, noisy = (
+            gradients(pair.cases[0].model, errors(pair.cases[0].model, task)).var(0).sum() for task in pair.cases
+        )
         assert noisy > 1.5 * quiet and pair.batch_size
 
 
 def test_curvature_pairs_share_the_loss_and_every_examples_gradient():
     for pair in pairs("curvature"):
-        flat, sharp = (errors(pair.models[0], task) for task in pair.tasks)
+        flat, sharp = (errors(pair.cases[0].model, task) for task in pair.cases)
         torch.testing.assert_close(flat.mean(), sharp.mean())
-        torch.testing.assert_close(gradients(pair.models[0], flat), gradients(pair.models[0], sharp))
-        lower, higher = (top_eigenvalue(pair.models[0], task.inputs) for task in pair.tasks)
+        torch.testing.assert_close(gradients(pair.cases[0].model, flat), gradients(pair.cases[0].model, sharp))
+        lower, higher = (top_eigenvalue(pair.cases[0].model, task.inputs) for task in pair.cases)
         assert higher > 3.9 * lower
 
 
 def test_scale_pairs_have_a_zero_head_and_proportional_labels():
     for pair in pairs("scale"):
-        first, second = pair.tasks
+        first, second = pair.cases
         factor = second.labels.norm() / first.labels.norm()
-        assert not pair.models[0][-1].weight.any() and (pair.steps, pair.loss) == (1, "mse") and abs(factor - 1) > 0.5
+        assert (
+            not pair.cases[0].model[-1].weight.any() and (pair.steps, pair.loss) == (1, "mse") and abs(factor - 1) > 0.5
+        )
         torch.testing.assert_close(second.labels, factor * first.labels)
 
 
@@ -88,4 +92,4 @@ def test_the_catalogue_holds_every_family_and_deep_activation():
     ],
 )
 def test_a_pair_needs_a_wide_and_certain_gap(first, second, expected):
-    assert decisive(build_pair(catalogue("noise")[0]), MeanGain(*first), MeanGain(*second)) == expected
+    assert decisive(build_pair(catalogue("noise")[0]), [Estimate(*first), Estimate(*second)]) == expected

@@ -6,7 +6,6 @@ import safetensors.torch
 import torch
 
 import trainability as tr
-from trainability.paper_checks.audit.witness import load_witness
 
 
 def initial_loss(model, inputs, labels, loss):
@@ -23,12 +22,12 @@ def test_each_witness_loads_and_replays_to_the_same_figures(saved):
     audit, folder = saved
     assert json.loads((folder / "audit.json").read_text()) == audit.to_dict() and len(audit.witnesses) == 4
     for witness in audit.witnesses:
-        loaded = load_witness(folder / witness.kind)
+        loaded = tr.load_witness(folder / witness.kind)
         assert loaded.to_dict() == witness.to_dict() == loaded.replay(initial_loss).to_dict()
 
 
 def test_replay_really_measures(saved):
-    witness = load_witness(saved[1] / "noise")
+    witness = tr.load_witness(saved[1] / "noise")
     again = witness.replay(initial_loss, seed=4)
     assert again.fooled and again.gains != witness.gains
     assert not witness.replay("readiness").fooled
@@ -66,4 +65,4 @@ def test_damage_is_named(saved, tmp_path, name, damage, message):
     folder = shutil.copytree(saved[1] / "labels", tmp_path / "copy")
     (folder / name).write_bytes(damage((folder / name).read_bytes()))
     with pytest.raises(ValueError, match=message):
-        load_witness(folder)
+        tr.load_witness(folder)

@@ -7,7 +7,6 @@ from hypothesis import assume
 
 import trainability as tr
 from trainability.numerics.smooth.bounds import sharp
-from trainability.paper_checks import search
 
 
 def inflated(**quantities):
@@ -58,17 +57,17 @@ def test_equality_in_another_algebraic_form_is_never_refuted():
     assert tr.check_bound(expanded, examples=400, steps=tr.strategies.sgd_steps(problems=isotropic)).holds
 
 
-def test_every_reported_case_is_run_across_rounds(monkeypatch):
-    monkeypatch.setattr(search, "ROUND", 40)
+def test_every_reported_case_is_run_across_rounds():
+    """Hypothesis is started afresh after 2,500 cases."""
     calls, shown = [], []
 
     def counting(**quantities):
         calls.append(quantities)
         return sharp(**quantities)
 
-    result = tr.check_bound(counting, examples=110, progress=lambda *state: shown.append(state))
-    assert result.cases == len(calls) == 110
-    assert shown[-1] == ("cases", 110, 110)
+    result = tr.check_bound(counting, examples=2510, progress=lambda *state: shown.append(state))
+    assert result.cases == len(calls) == 2510
+    assert shown[-1] == ("cases", 2510, 2510)
 
 
 @pytest.mark.parametrize("abstain", [lambda: None, lambda: -math.inf, lambda: assume(False)])

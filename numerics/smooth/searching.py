@@ -1,15 +1,19 @@
-"""A seeded hypothesis search that counts its cases and writes no file.
+"""A hypothesis search that depends on its seed alone, counts its cases and writes no file.
+
+Hypothesis mixes into its integers and floats the literals that it finds in whichever local modules are loaded, and
+caches them in a folder of the working directory. It does neither for booleans, so every choice here is made of those.
 
 `hypothesis.find` reseeds the global generators of Python and numpy before every case, which other threads would
 notice. So its engine, which is private, is run directly.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from random import Random
 from typing import Any, TypeVar
 
 from hypothesis import HealthCheck, Phase, Verbosity, settings
+from hypothesis import strategies as st
 from hypothesis.control import BuildContext
 from hypothesis.errors import Flaky, UnsatisfiedAssumption
 from hypothesis.internal.conjecture.data import ConjectureData
@@ -17,6 +21,27 @@ from hypothesis.internal.conjecture.engine import ConjectureRunner
 from hypothesis.internal.conjecture.shrinker import sort_key
 from hypothesis.internal.escalation import InterestingOrigin
 from hypothesis.strategies import SearchStrategy
+
+T = TypeVar("T")
+
+_COIN = st.booleans()
+SEEDS = range(2**8)
+
+
+def choose(draw: st.DrawFn, options: Sequence[T]) -> T:
+    """One of the options, by halving them. It shrinks towards the first."""
+    low, high = 0, len(options)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if draw(_COIN) else (low, middle)
+    return options[low]
+
+
+@st.composite
+def drawn_by(draw: st.DrawFn, function: Callable[[st.DrawFn], T]) -> T:
+    """The strategy of what `function(draw)` returns. The caller can so check its arguments before any draw."""
+    return function(draw)
+
 
 Case = TypeVar("Case")
 Finding = TypeVar("Finding")

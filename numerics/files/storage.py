@@ -1,15 +1,46 @@
-"""The JSON files that we store, each of which carries the version of its format, and may carry checksums."""
+"""What our stored formats share: files that appear whole, a version, checksums, and folders that hold nothing else."""
 
 import hashlib
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
+from uuid import uuid4
 
 from pydantic import TypeAdapter, ValidationError
 
-from .atomic import write_file
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path beside `path`, which takes its place if the block ends without an error."""
+    scratch = path.with_name(f".{path.name}.{uuid4().hex}{PARTIAL_SUFFIX}")
+    try:
+        yield scratch
+        with scratch.open("r+b") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_file(path: Path, content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def require_empty(folder: Path, *, but_for: Callable[[Path], bool] = lambda entry: False) -> None:
+    """A folder that does not exist yet is empty. Hidden files, such as a lock or a half-written file, do not count."""
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file: name a new or empty folder")
+    for entry in sorted(folder.glob("[!.]*")):
+        if not but_for(entry):
+            raise ValueError(f"{folder} already holds something else ({entry.name}): name a new or empty folder")
+
 
 Document = dict[str, Any]
 Record = TypeVar("Record")
@@ -17,6 +48,8 @@ Record = TypeVar("Record")
 
 @dataclass(frozen=True)
 class JsonFormat:
+    """A kind of JSON file, each of which carries the version of its format."""
+
     version: int
     indent: int = 2
 

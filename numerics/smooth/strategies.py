@@ -1,0 +1,302 @@
+"""Hypothesis strategies for the smooth problems and for steps on them.
+
+A problem shrinks to its smallest, cleanest case, and a step to one full-batch step of size 1/β.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+from hypothesis import assume
+from hypothesis import strategies as st
+from numpy.random import Generator
+
+from ..arguments import non_negative, one_of, whole_number
+from ..quantities import Floats
+from .problems import (
+    LeastSquares,
+    LogisticRegression,
+    Problem,
+    ProblemRecipe,
+    RobustRegression,
+    SoftmaxRegression,
+    TanhNetwork,
+    build,
+)
+from .searching import SEEDS, choose, drawn_by
+from .steps import Method, Step, count_batches, take_step
+
+_LARGEST_SIZE = 256
+MOST_BATCHES = 100_000
+MOST_HORIZON = 12
+_USUAL_SEQUENCES = 2**MOST_HORIZON
+"""Over several steps, batches and the default problems are kept small enough for this many sequences."""
+_MOST_PRECONDITIONED = 1024
+_LARGEST_ROUNDING = 1e-4
+_NORMS = (1.0, 4.0, 0.25, 1.0)
+_LANDMARK_STEPS = (1.0, 0.5, 2.0, 0.25, 1.5, 4.0, 0.1, 0.01)
+_STEP_GRID = 512
+
+
+class Bounds(TypedDict, total=False):
+    """The keyword-only bounds of every problem strategy. The defaults are those of `_problems`."""
+
+    min_dimension: int
+    max_dimension: int
+    min_examples: int
+    max_examples: int
+    max_condition: float
+    max_noise: float
+
+
+def least_squares_problems(**bounds: Unpack[Bounds]) -> st.SearchStrategy[Problem]:
+    """Linear regression with (θ·x − y)². At condition number 1 and full rank the sharp bound is an equality.
+
+    Args:
+        **bounds: The sizes to draw from, as `tr.strategies` lists them.
+    """
+    return _problems(LeastSquares, **bounds)
+
+
+def logistic_problems(**bounds: Unpack[Bounds]) -> st.SearchStrategy[Problem]:
+    """Logistic regression with labels ±1.
+
+    Args:
+        **bounds: The sizes to draw from, as `tr.strategies` lists them.
+    """
+    return _problems(LogisticRegression, **bounds)
+
+
+def softmax_problems(*, max_classes: int = 5, **bounds: Unpack[Bounds]) -> st.SearchStrategy[Problem]:
+    """Softmax regression with one-hot labels.
+
+    Args:
+        max_classes: The most classes.
+        **bounds: The sizes to draw from, as `tr.strategies` lists them.
+    """
+    return _problems(SoftmaxRegression, _sizes("classes", 2, max_classes), **bounds)
+
+
+def nonconvex_problems(**bounds: Unpack[Bounds]) -> st.SearchStrategy[Problem]:
+    """Robust linear regression with log(1 + r²).
+
+    Args:
+        **bounds: The sizes to draw from, as `tr.strategies` lists them.
+    """
+    return _problems(RobustRegression, **bounds)
+
+
+def network_problems(*, max_width: int = 4, **bounds: Unpack[Bounds]) -> st.SearchStrategy[Problem]:
+    """Regression with one hidden tanh layer. β is certified on a ball that holds every possible step.
+
+    Args:
+        max_width: The most hidden units.
+        **bounds: The sizes to draw from, as `tr.strategies` lists them.
+    """
+    return _problems(TanhNetwork, _sizes("width", 1, max_width), **bounds)
+
+
+def smooth_problems(**bounds: Unpack[Bounds]) -> st.SearchStrategy[Problem]:
+    """Problems of all five families.
+
+    Args:
+        **bounds: The sizes to draw from, as `tr.strategies` lists them.
+    """
+    families = (least_squares_problems, logistic_problems, softmax_problems, nonconvex_problems, network_problems)
+    strategies = [family(**bounds) for family in families]
+    return drawn_by(lambda draw: draw(choose(draw, strategies)))
+
+
+def _problems(
+    family: type[Problem],
+    units: Sequence[int] = (1,),
+    *,
+    min_dimension: int = 1,
+    max_dimension: int = 8,
+    min_examples: int = 1,
+    max_examples: int = 8,
+    max_condition: float = 1e6,
+    max_noise: float = 10.0,
+) -> st.SearchStrategy[Problem]:
+    if non_negative("max_condition", max_condition) < 1:
+        raise ValueError(f"max_condition must be at least 1, got {max_condition}")
+    noise = non_negative("max_noise", max_noise)
+    options: dict[str, Sequence[Any]] = {
+        "examples": _sizes("examples", min_examples, max_examples),
+        "dimension": _sizes("dimension", min_dimension, max_dimension),
+        "units": units,
+        "condition": sorted({max_condition**power for power in (0, 1 / 12, 1 / 3, 1)}),
+        "noise": sorted({0.0, noise / 100, noise / 10, noise}),
+        "input_scale": (1.0, 0.1, 10.0, 0.01),
+        "output_scale": (1.0, 0.1, 3.0, 0.001),
+        "warm_up": (0, 1, 3),
+        "seed": SEEDS,
+    }
+    return drawn_by(
+        lambda draw: build(family, ProblemRecipe(**{name: choose(draw, each) for name, each in options.items()}))
+    )
+
+
+def _sizes(name: str, least: int, most: int) -> range:
+    least = whole_number(f"min_{name}", least, most=_LARGEST_SIZE)
+    return range(least, whole_number(f"max_{name}", most, least=least, most=_LARGEST_SIZE) + 1)
+
+
+def sgd_steps(
+    *,
+    problems: st.SearchStrategy[Problem] | None = None,
+    max_batch_size: int = 4,
+    min_step: float = 1e-3,
+    max_step: float = 16.0,
+    horizon: int | Iterable[int] = 1,
+    momentum: float | Iterable[float] = 0.0,
+    with_buffer: bool = False,
+    preconditioner: str | None = None,
+    adaptive: bool = False,
+) -> st.SearchStrategy[Step]:
+    """Steps of v ← γv + ĝ and θ ← θ − ηPv, with their S, R, β and exact gain. The first gradient is never zero.
+
+    Args:
+        problems: A strategy for the problems; by default all five families.
+        max_batch_size: The largest mini-batch. The full batch is drawn too.
+        min_step: η is at least this times either R/β, the unit of the bounds, or 1/β.
+        max_step: And at most this times the same.
+        horizon: The number of steps, up to 12, or several to choose from.
+        momentum: γ, from 0 to 1, or several to choose from.
+        with_buffer: Whether v may start as something other than 0.
+        preconditioner: The matrices P: "diagonal" and positive, "definite" and symmetric, or "any". By default P = I.
+        adaptive: Whether each step takes η = R/β at its own iterate, in place of a drawn η.
+    """
+    if problems is not None and not isinstance(problems, st.SearchStrategy):
+        raise TypeError(f"problems must be a strategy, such as smooth_problems(), got {problems!r}")
+    horizons = _options("horizon", horizon, lambda name, each: whole_number(name, each, most=MOST_HORIZON))
+    momenta = _options("momentum", momentum, non_negative)
+    if max(momenta) > 1:
+        raise ValueError(f"momentum must be at most 1, got {max(momenta)}")
+    matrices = _PRECONDITIONERS[one_of("preconditioner", preconditioner, _PRECONDITIONERS)] if preconditioner else ()
+    sources = {steps: problems_for(steps) if problems is None else problems for steps in horizons}
+    batch_sizes = [None, *_sizes("batch_size", 1, max_batch_size)]
+    ladders = _step_ladders(non_negative("min_step", min_step), non_negative("max_step", max_step))
+
+    def draw_step(draw: st.DrawFn) -> Step:
+        # The choices of fixed length come first, so that shrinking the problem does not shift them.
+        size = 1.0 if adaptive else choose(draw, choose(draw, ladders))
+        batch_size = choose(draw, batch_sizes)
+        over_reliability = batch_size is None or adaptive or choose(draw, (True, False))
+        method = Method(horizon=choose(draw, horizons), momentum=choose(draw, momenta), adaptive=adaptive)
+        buffer = (choose(draw, _BUFFERS), choose(draw, _NORMS)) if with_buffer else None
+        matrix = (choose(draw, matrices), choose(draw, _NORMS)) if matrices else None
+        problem = draw(sources[method.horizon])
+        batch_size = _enumerable(len(problem.inputs), batch_size, max_batch_size, method.horizon)
+        if buffer or matrix:
+            method = _equipped(method, problem, buffer, matrix)
+        step = take_step(problem, batch_size, size, over_reliability=over_reliability, method=method)
+        assume(step.readiness > 0 and math.isfinite(step.gain))
+        assume(method.horizon == 1 or step.rounding <= _LARGEST_ROUNDING * (1 + abs(step.gain)))
+        return step
+
+    return drawn_by(draw_step)
+
+
+def problems_for(horizon: int) -> st.SearchStrategy[Problem]:
+    """Problems with few enough examples that this many draws of one can be enumerated quickly."""
+    return smooth_problems(max_examples=max(each for each in range(1, 9) if each**horizon <= _USUAL_SEQUENCES))
+
+
+def _options(name: str, given: Any, checked: Callable[[str, Any], Any]) -> list[Any]:
+    options = [checked(name, each) for each in (given if isinstance(given, Iterable) else [given])]
+    if not options:
+        raise ValueError(f"{name} is empty")
+    return options
+
+
+def _enumerable(examples: int, batch_size: int | None, max_batch_size: int, horizon: int) -> int | None:
+    """The batch size, lowered if several steps would otherwise have too many sequences."""
+    if horizon == 1 and count_batches(examples, max_batch_size) > MOST_BATCHES:
+        raise ValueError(
+            f"{examples} examples in batches of {max_batch_size} give more than {MOST_BATCHES:,} "
+            "batches to enumerate; lower max_examples or max_batch_size"
+        )
+    if examples**horizon > MOST_BATCHES:
+        raise ValueError(
+            f"{horizon} steps on {examples} examples give more than {MOST_BATCHES:,} sequences of batches to "
+            "enumerate; lower max_examples or horizon"
+        )
+    if horizon == 1 or batch_size is None:
+        return batch_size
+    fitting = (
+        size for size in range(batch_size, 1, -1) if count_batches(examples, size) ** horizon <= _USUAL_SEQUENCES
+    )
+    return next(fitting, 1)
+
+
+def _equipped(method: Method, problem: Problem, buffer: Any, matrix: Any) -> Method:
+    """`buffer` and `matrix` are each None, or a builder and a scale."""
+    gradients, rng = problem.gradients(), np.random.default_rng(problem.parameters[:4].copy().view(np.uint32))
+    if buffer:
+        method = replace(method, buffer=buffer[1] * buffer[0](gradients, rng))
+    if matrix:
+        if problem.parameters.size > _MOST_PRECONDITIONED:
+            raise ValueError(f"a preconditioner takes problems of at most {_MOST_PRECONDITIONED:,} parameters")
+        built = matrix[0](gradients, rng)
+        method = replace(method, preconditioner=matrix[1] * built / np.linalg.norm(built, 2))
+    return method
+
+
+def _step_ladders(least: float, most: float) -> list[Sequence[float]]:
+    """The round sizes at which bounds turn, and a fine geometric grid of the whole range, nearest to 1 first."""
+    if not 0 < least <= most <= 1e6:
+        raise ValueError(f"need 0 < min_step ≤ max_step ≤ 1e6, got {least} and {most}")
+    grid = sorted(set(np.geomspace(least, most, _STEP_GRID).clip(least, most).tolist()), key=lambda x: abs(math.log(x)))
+    landmarks = [size for size in _LANDMARK_STEPS if least <= size <= most]
+    return [landmarks, grid] if landmarks else [grid]
+
+
+Builder = Callable[[Floats, Generator], Floats]
+"""What makes a momentum buffer or a preconditioner to try a step with. It is given each example's gradient at θ."""
+
+
+def _random_buffer(gradients: Floats, rng: Generator) -> Floats:
+    return np.sqrt(np.mean(gradients**2)) * rng.standard_normal(gradients.shape[1])
+
+
+_BUFFERS: tuple[Builder, ...] = (
+    lambda gradients, rng: gradients.mean(axis=0),
+    _random_buffer,
+    lambda gradients, rng: -gradients.mean(axis=0),
+    lambda gradients, rng: np.zeros(gradients.shape[1]),
+)
+
+
+def _adams(gradients: Floats, rng: Generator) -> Floats:
+    """The inverse root of each weight's second moment, as Adam and RMSprop use."""
+    roots = np.sqrt(np.mean(gradients**2, axis=0))
+    return np.diag(1 / (roots + 1e-8 * (roots.max() or 1)))
+
+
+def _diagonal(gradients: Floats, rng: Generator) -> Floats:
+    return np.diag(np.exp(1.5 * rng.standard_normal(gradients.shape[1])))
+
+
+def _definite(gradients: Floats, rng: Generator) -> Floats:
+    basis, _ = np.linalg.qr(_arbitrary(gradients, rng))
+    matrix = basis @ _diagonal(gradients, rng) @ basis.T
+    return (matrix + matrix.T) / 2
+
+
+def _arbitrary(gradients: Floats, rng: Generator) -> Floats:
+    return rng.standard_normal((gradients.shape[1], gradients.shape[1]))
+
+
+def _symmetric(gradients: Floats, rng: Generator) -> Floats:
+    matrix = _arbitrary(gradients, rng)
+    return matrix + matrix.T
+
+
+_PRECONDITIONERS: dict[str, tuple[Builder, ...]] = {
+    "diagonal": (_adams, _diagonal),
+    "definite": (_adams, _diagonal, _definite, _definite),
+    "any": (_adams, _diagonal, _definite, _symmetric, _arbitrary),
+}
