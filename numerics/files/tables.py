@@ -102,35 +102,28 @@ def _cells(text: str, header: _Header) -> pd.DataFrame:
 
 
 def _numbers(frame: pd.DataFrame, header: _Header) -> pd.DataFrame:
-    texts = frame.select_dtypes(exclude=["number", "bool"]).astype("string")
-    if header.delimiter != "," and any(texts[column].str.contains(",").any() for column in texts):
-        _require_decimal_commas(frame, texts, header)
-        texts = texts.apply(lambda cells: cells.str.replace(",", "."))
-    numbers = frame.astype(dict.fromkeys(frame.select_dtypes("bool"), np.int64))
-    for column in texts:
-        cells = texts[column].str.strip().str.replace("−", "-").str.casefold().replace({"true": "1", "false": "0"})
-        numbers[column] = pd.to_numeric(cells, errors="coerce").astype(np.float64)
+    texts = frame.select_dtypes(exclude="number").astype("string")
+    numbers = frame.copy()
+    if not texts.empty:
+        cells = texts.stack().dropna().str.strip().str.casefold().str.replace("−", "-")
+        if header.delimiter != "," and cells.str.contains(",").any():
+            _require_decimal_commas(frame, cells, header)
+            cells = cells.str.replace(",", ".")
+        parsed = pd.to_numeric(cells.replace({"true": "1", "false": "0"}), errors="coerce")
+        numbers[texts.columns] = parsed.astype(np.float64).unstack().reindex_like(texts)
     rows, columns = np.nonzero(~np.isfinite(numbers.to_numpy(np.float64)))
     if len(rows):
         cell, name = frame.iat[rows[0], columns[0]], header.names[frame.columns[columns[0]]]
         found = "is empty" if pd.isna(cell) else f"holds {str(cell)!r}, not a finite number"
         raise ValueError(f"line {frame.index[rows[0]]}, column {name!r}, {found}")
     # Blank rows turn whole numbers into floats, which an embedding would refuse.
-    return numbers.astype(
-        {
-            column: np.int64
-            for column in numbers
-            if (numbers[column] % 1 == 0).all() and numbers[column].abs().max() < 2**53
-        }
-    )
+    whole = ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all()
+    return numbers.astype(dict.fromkeys(whole.index[whole], np.int64))
 
 
-def _require_decimal_commas(frame: pd.DataFrame, texts: pd.DataFrame, header: _Header) -> None:
-    cells = texts.stack().dropna()
+def _require_decimal_commas(frame: pd.DataFrame, cells: pd.Series, header: _Header) -> None:
     commas = cells[cells.str.contains(",")]
-    points = cells.str.contains(".", regex=False).any() or (frame.select_dtypes("float").fillna(0) % 1 != 0).any(
-        axis=None
-    )
+    points = cells.str.contains(".", regex=False).any() or (frame.select_dtypes("float") % 1).any(axis=None)
     if points or (header.delimiter != ";" and commas.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").all()):
         raise ValueError(
             f"line {commas.index[0][0]} holds {commas.iloc[0]!r}, whose comma could mark decimals or thousands: "

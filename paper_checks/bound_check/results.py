@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trainability.numerics import result as display
+from trainability.numerics.result import Result, frame
 from trainability.numerics.smooth.steps import Step
 
 if TYPE_CHECKING:
@@ -30,8 +30,7 @@ class BoundCase(Step):
     @property
     def slack(self) -> float:
         """Negative where the promise is broken."""
-        gap = self.value - self.bound
-        return -abs(gap) if self.relation == "=" else gap if self.relation in "≥>" else -gap
+        return slack_of(self.value - self.bound, self.relation)
 
     @property
     def refutes(self) -> bool:
@@ -90,7 +89,7 @@ class StatementCase(BoundCase):
 
 
 @dataclass(frozen=True, repr=False)
-class BoundCheck:
+class BoundCheck(Result):
     """What `check_bound` found."""
 
     name: str
@@ -131,23 +130,24 @@ class BoundCheck:
         columns = ["value", "relation", "bound", "slack", *USUAL_ARGUMENTS, "horizon"]
         cases = {"tightest": self.tightest, "counterexample": self.counterexample}
         rows = {name: [case.problem.family, *attrgetter(*columns)(case)] for name, case in cases.items() if case}
-        return display.frame(rows, "case", ["family", *columns])
+        return frame(rows, "case", ["family", *columns])
 
-    def _repr_html_(self) -> str:
-        return display.html([repr(self).splitlines()[0], self.to_frame()])
+    def _headline(self) -> list[str]:
+        found = f"no counterexample in {self.cases:,} cases" if self.holds else f"refuted at case {self.cases:,}"
+        return [f"{self.name}: {found} (seed {self.seed})"]
 
-    def __repr__(self) -> str:
+    def _rows(self) -> list[str]:
         if self.counterexample:
-            problem = self.counterexample.problem
-            arrays = [f"  {name} = {array.tolist()}" for name, array in vars(problem).items()]
-            headline = f"{self.name}: refuted at case {self.cases:,} (seed {self.seed})"
-            return "\n".join([headline, f"shrunken counterexample: {self.counterexample}", *arrays])
-        counts = [f"{family} {count:,}" for family, count in self.families.items()]
-        counts += [f"no claim made {self.skipped:,}"] if self.skipped else []
-        return (
-            f"{self.name}: no counterexample in {self.cases:,} cases (seed {self.seed})\n"
-            f"  {', '.join(counts)}\ntightest: {self.tightest}"
-        )
+            arrays = [f"  {name} = {array.tolist()}" for name, array in vars(self.counterexample.problem).items()]
+            return [f"shrunken counterexample: {self.counterexample}", *arrays]
+        counts = self.families | {"no claim made": self.skipped}
+        listing = ", ".join(f"{name} {count:,}" for name, count in counts.items() if count)
+        return [f"  {listing}", f"tightest: {self.tightest}"]
+
+
+def slack_of(gap: Any, relation: str) -> Any:
+    """By how much a relation holds, from its left side less its right."""
+    return -abs(gap) if relation == "=" else gap if relation in "≥>" else -gap
 
 
 def listed(values: Mapping[str, Any]) -> str:

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import Any
 
 from hypothesis.strategies import SearchStrategy
 
-from trainability.numerics.arguments import Progress, one_of, silent, whole_number
+from trainability.numerics.arguments import Progress, one_of, shown, whole_number
 from trainability.numerics.smooth.bounds import NAMED_BOUNDS
 from trainability.numerics.smooth.searching import search
 from trainability.numerics.smooth.steps import Step
@@ -38,7 +39,7 @@ def check_bound(
     preconditioner: str | None = None,
     adaptive: bool = False,
     steps: SearchStrategy[Step] | None = None,
-    progress: Progress = silent,
+    progress: Progress | None = None,
 ) -> BoundCheck:
     """Search `examples` cases for one whose exact gain breaks the bound by more than rounding, and shrink it.
 
@@ -75,11 +76,31 @@ def check_bound(
         raise TypeError(f"steps must be a strategy, such as sgd_steps(), got {steps!r}; the number of steps is horizon")
     elif options:
         raise ValueError(f"with steps, give {' and '.join(options)} to sgd_steps instead")
-    judge = _Judge(tested, lambda done: progress("cases", done, examples))
-    counterexample, cases = search(steps, judge.refutes, examples=examples, seed=seed)
-    if not judge.families:
+    families: Counter[str] = Counter()
+    tightest: BoundCase | None = None
+    seen, shrinking = 0, False
+
+    def refutes(step: Step) -> BoundCase | None:
+        """The case, if it refutes the bound. Cases are counted until one does."""
+        nonlocal tightest, seen, shrinking
+        if not isinstance(step, Step):
+            raise TypeError(f"steps must draw steps, as sgd_steps(problems=...) does, but drew {type(step).__name__}")
+        case = tested.case(step)
+        refuted = case is not None and case.refutes
+        if not shrinking:
+            seen, shrinking = seen + 1, refuted
+            report("cases", seen, examples)
+            if case:
+                families[step.problem.family] += 1
+                if not refuted:
+                    tightest = min(tightest or case, case, key=attrgetter("relative_slack"))
+        return case if refuted else None
+
+    with shown(progress) as report:
+        counterexample, cases = search(steps, refutes, examples=examples, seed=seed)
+    if not families:
         raise ValueError(tested.nothing_checked(cases))
-    return BoundCheck(tested.name, seed, cases, dict(sorted(judge.families.items())), judge.tightest, counterexample)
+    return BoundCheck(tested.name, seed, cases, dict(sorted(families.items())), tightest, counterexample)
 
 
 def _tested(bound: Any, upper: bool) -> FunctionBound | StatementBound:
@@ -104,27 +125,3 @@ def load_bound(reference: str) -> Bound:
         raise ValueError(f"{file} defines no function or statement named {name!r}")
     built = result_of(found, name) if callable(found) and not FunctionBound(found, name, False).arguments else None
     return built if isinstance(built, Term | Proposition | Answer) else found
-
-
-class _Judge:
-    """Compares a bound with one step after another, and counts the cases until one refutes it."""
-
-    def __init__(self, bound: FunctionBound | StatementBound, report: Callable[[int], None]) -> None:
-        self.bound, self.report = bound, report
-        self.families: Counter[str] = Counter()
-        self.tightest: BoundCase | None = None
-        self.seen, self.shrinking = 0, False
-
-    def refutes(self, step: Step) -> BoundCase | None:
-        if not isinstance(step, Step):
-            raise TypeError(f"steps must draw steps, as sgd_steps(problems=...) does, but drew {type(step).__name__}")
-        case = self.bound.case(step)
-        refuted = case is not None and case.refutes
-        if not self.shrinking:
-            self.seen, self.shrinking = self.seen + 1, refuted
-            self.report(self.seen)
-            if case:
-                self.families[step.problem.family] += 1
-                if not refuted and (self.tightest is None or case.relative_slack < self.tightest.relative_slack):
-                    self.tightest = case
-        return case if refuted else None

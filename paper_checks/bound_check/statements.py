@@ -13,11 +13,10 @@ from trainability.numerics.smooth.strategies import MOST_BATCHES, problems_for
 from trainability.theory.checker.language.printing import written
 from trainability.theory.checker.language.terms import Term, as_term
 
-from .enclosures import Enclosure
-from .evaluation import FUNCTIONS, OF_THE_LOSS, StepValues, is_outcome
+from .evaluation import FUNCTIONS, OF_THE_LOSS, Enclosure, StepValues, is_outcome
 from .functions import varying
 from .letters import Letters
-from .results import StatementCase
+from .results import StatementCase, slack_of
 
 _PROPERTIES = ("smooth", "below", "definite")
 _UNCLEAR = 1e-6
@@ -130,7 +129,7 @@ def _compared(line: Term, values: StepValues) -> _Comparison:
     else:
         relation, (left, right) = line.op, map(values, line.args)
     gap = left - right
-    slack = -np.abs(gap.value) if relation == "=" else gap.value if relation in "≥>" else -gap.value
+    slack = slack_of(gap.value, relation)
     return _Comparison(relation, *np.broadcast_arrays(left.value, right.value, slack, gap.error))
 
 
