@@ -17,10 +17,8 @@ from trainability.paper_checks.ledger.support import SUPPORT
 from trainability.proofs import prove, sgd
 from trainability.theory.checker import rules
 from trainability.theory.checker.deadline import OutOfTime, within
-from trainability.theory.checker.language.notation import zero_like
-from trainability.theory.checker.language.printing import written
-from trainability.theory.checker.language.substitution import substitute
-from trainability.theory.checker.language.terms import Term
+from trainability.theory.checker.notation import zero_like
+from trainability.theory.checker.printing import written
 from trainability.theory.checker.proofs import (
     Algebra,
     Application,
@@ -31,8 +29,9 @@ from trainability.theory.checker.proofs import (
     Statement,
     Theorem,
 )
-from trainability.theory.checker.reading.contents import sources
-from trainability.theory.search.certificates.finding import QUICK
+from trainability.theory.checker.terms import Term, substitute
+from trainability.theory.checker.writeup import sources
+from trainability.theory.search.certificates import QUICK
 from trainability.theory.search.derivation import Derivation
 from trainability.theory.theorems.bounds import momentum, one_step, preconditioned
 from trainability.theory.theorems.searched import searched

@@ -4,23 +4,21 @@ Fractions stay exact. A float enters only with a logarithm, a singular value or 
 a comparison that involves one allows for rounding.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import product
-from math import inf
+from math import inf, prod
 from typing import Any
 
 import numpy as np
 
-from .checker.language.substitution import Definition, Symbol
-from .checker.language.terms import NO_AXIS, SCALAR, Term
+from .checker.terms import NO_AXIS, SCALAR, Definition, Symbol, Term
 
 STEPS_TRIED = 3
 """A line about every k is tried at k = 0, 1 and 2, and one about every k below a horizon at all of them. One about
 every vector is tried at as many vectors."""
 ROUNDING = 1e-9
-_STEPS = ("steps", "horizon")
 
 Values = Mapping[Any, Any]
 """For a size, its number; for an outcome index, how many equally likely outcomes it has; for a letter, its value; for a
@@ -52,12 +50,13 @@ class Evaluator:
 
     def counterexample(self, line: Term) -> str | None:
         """Where the relation fails, at any value of its free indices; None if it holds."""
-        for place in self._places(sorted(line.free, key=lambda index: index.data), {}):
+        for place in self.places(line.free_over(), {}):
             left, right = (self.value(side, place) for side in line.args)
             if not _holds(line.op, left, right):
                 # Steps count from 0, and everything else from 1.
                 where = "".join(
-                    f"at {index.data} = {value + (index.args[0].op not in _STEPS)}, " for index, value in place.items()
+                    f"at {index.data} = {value + (index.over not in ('steps', 'horizon'))}, "
+                    for index, value in place.items()
                 )
                 return f"{where}the left side is {_shown(left)} and the right side is {_shown(right)}"
         return None
@@ -70,8 +69,12 @@ class Evaluator:
             if term.shape == SCALAR:
                 self._seen[key] = value.item() if isinstance(value, np.ndarray | np.generic) else value
             else:
-                self._seen[key] = np.asarray(value, dtype=object).reshape([self._count(axis) for axis in term.shape])
+                self._seen[key] = np.asarray(value, dtype=object).reshape(self.shape(term))
         return self._seen[key]
+
+    def shape(self, term: Term) -> tuple[int, ...]:
+        """The numbers of rows and of columns."""
+        return tuple(map(self._count, term.shape))
 
     def _computed(self, term: Term, place: Place) -> Any:
         match term.op, term.args:
@@ -79,12 +82,13 @@ class Evaluator:
                 return term.data
             case "size", _:
                 return self._values[term]
-            case "index", (domain,) if domain.op == "everything":
-                return _trial(place[term], [self._count(axis) for axis in term.shape])
+            case "index", _ if term.over == "everything":
+                entries = np.arange(prod(self.shape(term)), dtype=object) + place[term]
+                return ((-2) ** entries % 7 - 3) * Fraction(1, place[term] + 1)
             case "index", _:
                 return place[term]
-            case "filled", axes:
-                return np.full([self._count(axis) for axis in axes], term.data, dtype=object)
+            case "filled", _:
+                return np.full(self.shape(term), term.data, dtype=object)
             case "identity", (size,):
                 return np.eye(self._count(size), dtype=object)
             case "symbol", (_, _, *arguments):
@@ -96,11 +100,27 @@ class Evaluator:
                 return self.value(matrix, place)[place.get(row, 0), place.get(column, 0)]
             case "table", (entry, *axes):
                 bound = [index for index in axes if index is not NO_AXIS]
-                return np.array([self.value(entry, each) for each in self._places(bound, place)], dtype=object)
+                return np.array([self.value(entry, each) for each in self.places(bound, place)], dtype=object)
             case "sum", (body, index):
-                terms = [self.value(body, each) for each in self._places([index], place)]
-                return sum(terms) * (Fraction(1, len(terms)) if index.args[0].op == "outcomes" else 1)
-        return _arithmetic(term, self._parts(term, place))
+                terms = [self.value(body, each) for each in self.places([index], place)]
+                return sum(terms) * (Fraction(1, len(terms)) if index.over == "outcomes" else 1)
+        parts = self._parts(term, place)
+        match term.op, *parts:
+            case "plus", left, right:
+                return left + right
+            case "times", left, right:
+                return left * right
+            case "inverse", divisor:
+                return Fraction(1) / divisor if divisor else 0
+            case "power", base:
+                return base**term.data
+            case "product", left, right:
+                return _matrix(left) @ _matrix(right)
+            case "transpose", matrix:
+                return _matrix(matrix).T
+            case "trace", matrix:
+                return _matrix(matrix).trace()
+        return (_matrix(*parts) ** 2).sum()
 
     def _parts(self, term: Term, place: Place) -> list[Any]:
         return [self.value(part, place) for part in term.args]
@@ -115,7 +135,8 @@ class Evaluator:
                 raise Mismatch(f"{term.data.name} is defined as {_shown(value)} but measured as {_shown(measured)}")
         return value
 
-    def _places(self, indices: list[Term], place: Place) -> Iterator[Place]:
+    def places(self, indices: Sequence[Term], place: Place) -> Iterator[Place]:
+        """The place, with every choice of values for these indices."""
         for chosen in product(*(range(self._count(index.args[0])) for index in indices)):
             yield place | dict(zip(indices, chosen, strict=True))
 
@@ -127,35 +148,10 @@ class Evaluator:
         return int(domain.data if domain.op == "number" else self._values[domain])
 
 
-def _trial(number: int, shape: list[int]) -> Any:
-    entries = [Fraction((-2) ** (place + number) % 7 - 3, number + 1) for place in range(shape[0] * shape[1])]
-    return np.array(entries, dtype=object).reshape(shape)
-
-
 def _meant(key: Term | Symbol | Definition) -> Term | Symbol | Definition:
     if not isinstance(key, Term) or key.op == "size":
         return key
     return key.args[0] if key.op == "index" else key.data
-
-
-def _arithmetic(term: Term, parts: list[Any]) -> Any:
-    first = parts[0]
-    match term.op:
-        case "plus":
-            return first + parts[1]
-        case "times":
-            return first * parts[1]
-        case "inverse":
-            return Fraction(1) / first if first else 0
-        case "power":
-            return first**term.data
-        case "product":
-            return _matrix(first) @ _matrix(parts[1])
-        case "transpose":
-            return _matrix(first).T
-        case "trace":
-            return _matrix(first).trace()
-    return (_matrix(first) ** 2).sum()
 
 
 def _matrix(value: Any) -> Any:
@@ -176,3 +172,66 @@ def _holds(relation: str, left: Any, right: Any) -> bool:
 def _shown(value: Any) -> str:
     entries = [f"{float(entry):.6g}" for entry in _matrix(value).flat]
     return entries[0] if len(entries) == 1 else f"({', '.join(entries)})"
+
+
+@dataclass(frozen=True)
+class _Recursion:
+    """The assumption s(k) = … or s(k + 1) = …, whose other arguments are distinct indices."""
+
+    sequence: Symbol
+    argument: int
+    """Which of the term's arguments counts the steps."""
+    index: Term
+    ahead: int
+    """0 for s(k), and 1 for s(k + 1)."""
+
+
+def untried_assumption(assumptions: Iterable[Term], evaluator: Evaluator) -> Term | None:
+    """The first assumption that might fail past the steps tried, however the evaluator's object is continued.
+
+    A line about every k is tried at a few steps only, and "k ≤ 2" passes those. So such an assumption counts only if it
+    defines a sequence from what comes before: the object can then be continued for ever by that definition. Any other
+    assumption about steps needs a horizon, below which every step is tried.
+    """
+    lines = list(dict.fromkeys(assumptions))
+    for line in lines:
+        if line.free_over("everything"):
+            return line
+    recursions = {line: _recursion(line) for line in lines if line.free_over("steps")}
+    defined: dict[Symbol, _Recursion] = {}
+    for line, recursion in recursions.items():
+        if recursion is None or defined.setdefault(recursion.sequence, recursion) is not recursion:
+            return line
+    order = list(defined)
+
+    def is_settled(use: Term, own: _Recursion | None) -> bool:
+        """Whether this value of a defined sequence is one that was tried, or is defined before `own` needs it."""
+        used = defined[use.data]
+        steps = use.arguments[used.argument]
+        if not steps.free_over("steps"):
+            return evaluator.counterexample(steps < STEPS_TRIED + used.ahead) is None
+        if own is None or (ahead := _ahead(steps, own.index)) is None:
+            return False
+        return (ahead, order.index(use.data)) < (own.ahead, order.index(own.sequence))
+
+    for line in lines:
+        own = recursions.get(line)
+        if not all(is_settled(use, own) for use in (line.args[1] if own else line).subterms if use.data in defined):
+            return line
+    return None
+
+
+def _ahead(steps: Term, index: Term) -> int | None:
+    return 0 if steps is index else 1 if steps is index + 1 else None
+
+
+def _recursion(line: Term) -> _Recursion | None:
+    left, (index, *more) = line.args[0], line.free_over("steps")
+    if more or line.op != "=" or not left.is_arbitrary:
+        return None
+    for argument, steps in enumerate(left.arguments):
+        others = left.arguments[:argument] + left.arguments[argument + 1 :]
+        covers = len(set(others)) == len(others) and set(others) == line.free - {index}
+        if covers and (ahead := _ahead(steps, index)) is not None:
+            return _Recursion(left.data, argument, index, ahead)
+    return None

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from .checker.language.notation import zero_like
-from .checker.language.substitution import substitute
-from .checker.language.terms import Operand, Term, as_term
+from .checker.notation import zero_like
 from .checker.proofs import (
     Algebra,
     Application,
@@ -17,6 +15,7 @@ from .checker.proofs import (
     Statement,
     Theorem,
 )
+from .checker.terms import Operand, Term, as_term, substitute
 
 Values = Mapping[Term, Operand]
 

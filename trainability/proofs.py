@@ -7,12 +7,12 @@ True
 False: at x = 1, y = 0, the assumptions hold but x·y > 0 fails: the left side is 0 and the right side is 0.
 """
 
-from trainability.theory.checker.language.terms import Term
-from trainability.theory.search.answers import Answer, prove
-from trainability.theory.search.objects.found import Assignment
-from trainability.theory.vocabulary import sgd
-from trainability.theory.vocabulary.letters import matrices, outcomes, scalars, sizes, vectors
-from trainability.theory.vocabulary.operations import (
+from trainability.theory import sgd
+from trainability.theory.checker.terms import Term
+from trainability.theory.search.counterexamples import Assignment
+from trainability.theory.search.prove import Answer, prove
+from trainability.theory.vocabulary import (
+    Proposition,
     below,
     define,
     definite,
@@ -23,14 +23,18 @@ from trainability.theory.vocabulary.operations import (
     identity,
     inverse,
     loss,
+    matrices,
     norm,
+    outcomes,
+    scalars,
+    sizes,
     smooth,
     sqrt,
     squared_norm,
     substitute,
     trace,
+    vectors,
 )
-from trainability.theory.vocabulary.proposition import Proposition
 
 __all__ = [
     "Answer",

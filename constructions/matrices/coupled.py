@@ -2,9 +2,8 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts.elementary import a, b
-from trainability.theory.checker.facts.linear_algebra import SPECTRUM, M, P, Q
-from trainability.theory.checker.language.notation import (
+from trainability.theory.checker.facts import SPECTRUM, M, P, Q, a, b
+from trainability.theory.checker.notation import (
     d,
     equal,
     exp,
@@ -17,8 +16,8 @@ from trainability.theory.checker.language.notation import (
     squared_norm,
     trace,
 )
-from trainability.theory.checker.language.substitution import Definition
 from trainability.theory.checker.proofs import Statement, Theorem
+from trainability.theory.checker.terms import Definition
 from trainability.theory.proving import Proof
 from trainability.theory.theorems.networks import ranks
 from trainability.theory.theorems.networks.ranks import effective_rank, effective_rank_of_two_levels, mu

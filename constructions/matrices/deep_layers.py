@@ -6,8 +6,8 @@ output of k layers times H⁺, is what the next layer multiplies by Z or Z′.
 
 from functools import cache
 
-from trainability.theory.checker.facts.linear_algebra import M, P, Q
-from trainability.theory.checker.language.notation import (
+from trainability.theory.checker.facts import M, P, Q
+from trainability.theory.checker.notation import (
     d,
     equal,
     i,
@@ -22,9 +22,8 @@ from trainability.theory.checker.language.notation import (
     table,
     trace,
 )
-from trainability.theory.checker.language.substitution import Definition, Symbol
-from trainability.theory.checker.language.terms import Operand, Term
 from trainability.theory.checker.proofs import Statement, Theorem
+from trainability.theory.checker.terms import Definition, Operand, Symbol, Term
 from trainability.theory.proving import Proof
 from trainability.theory.theorems.networks.definitions import (
     y,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import cache
 
-from trainability.theory.checker.facts.blocks import (
+from trainability.theory.checker.facts import (
     BOTTOM,
     COPIES,
     SIDE_BY_SIDE,
@@ -18,7 +18,7 @@ from trainability.theory.checker.facts.blocks import (
     upper,
     upper2,
 )
-from trainability.theory.checker.language.notation import (
+from trainability.theory.checker.notation import (
     d,
     equal,
     i,
@@ -35,8 +35,8 @@ from trainability.theory.checker.language.notation import (
     total,
     x,
 )
-from trainability.theory.checker.language.terms import Term
 from trainability.theory.checker.proofs import Statement, Theorem
+from trainability.theory.checker.terms import Term
 from trainability.theory.proving import Proof
 from trainability.theory.theorems.networks.definitions import y
 from trainability.theory.theorems.networks.ranks import s

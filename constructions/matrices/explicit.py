@@ -7,9 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 
-from trainability.theory.checker.language.substitution import Definition, Symbol, substitute
-from trainability.theory.checker.language.terms import Term, make
 from trainability.theory.checker.proofs import Statement, Theorem
+from trainability.theory.checker.terms import Definition, Symbol, Term, make, substitute
 from trainability.theory.proving import Proof
 
 

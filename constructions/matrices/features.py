@@ -2,10 +2,8 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts.blocks import h, upper
-from trainability.theory.checker.facts.elementary import CEILING_SHIFT, EXP_AT_ZERO, POWER_AS_EXP, r
-from trainability.theory.checker.facts.linear_algebra import M, P, Q
-from trainability.theory.checker.language.notation import (
+from trainability.theory.checker.facts import CEILING_SHIFT, EXP_AT_ZERO, POWER_AS_EXP, M, P, Q, h, r, upper
+from trainability.theory.checker.notation import (
     ceiling,
     equal,
     i,
@@ -21,8 +19,8 @@ from trainability.theory.checker.language.notation import (
     x,
     zero_like,
 )
-from trainability.theory.checker.language.terms import Operand, Term
 from trainability.theory.checker.proofs import Theorem
+from trainability.theory.checker.terms import Operand, Term
 from trainability.theory.proving import Proof
 from trainability.theory.theorems.networks.definitions import y
 from trainability.theory.theorems.networks.first_step import UNIT_LABELS

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from trainability.theory.checker.facts.blocks import h, upper
-from trainability.theory.checker.language.notation import (
+from trainability.theory.checker.facts import h, upper
+from trainability.theory.checker.notation import (
     ceiling,
     d,
     energy_rank,
@@ -19,8 +19,8 @@ from trainability.theory.checker.language.notation import (
     squared_norm,
     trace,
 )
-from trainability.theory.checker.language.terms import Term
 from trainability.theory.checker.proofs import Statement
+from trainability.theory.checker.terms import Term
 from trainability.theory.theorems.networks.definitions import y
 from trainability.theory.theorems.networks.first_step import UNIT_LABELS
 from trainability.theory.theorems.networks.ranks import (

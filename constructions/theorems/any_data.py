@@ -2,9 +2,17 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts.elementary import ABOVE_KINK, BELOW_KINK, LOG_ABOVE_ONE, SOFTPLUS_AT_ZERO
-from trainability.theory.checker.facts.linear_algebra import RANK_KEPT, M, P, right_inverse
-from trainability.theory.checker.language.notation import (
+from trainability.theory.checker.facts import (
+    ABOVE_KINK,
+    BELOW_KINK,
+    LOG_ABOVE_ONE,
+    RANK_KEPT,
+    SOFTPLUS_AT_ZERO,
+    M,
+    P,
+    right_inverse,
+)
+from trainability.theory.checker.notation import (
     d,
     equal,
     i,
@@ -21,8 +29,8 @@ from trainability.theory.checker.language.notation import (
     total,
     x,
 )
-from trainability.theory.checker.language.substitution import Definition, substitute
 from trainability.theory.checker.proofs import Statement, Theorem
+from trainability.theory.checker.terms import Definition, substitute
 from trainability.theory.proving import Proof
 from trainability.theory.theorems.networks.definitions import (
     F,

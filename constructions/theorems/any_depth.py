@@ -2,24 +2,10 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts.blocks import repeats
-from trainability.theory.checker.facts.elementary import LOG_ABOVE_ONE, SOFTPLUS_AT_ZERO
-from trainability.theory.checker.language.notation import (
-    d,
-    equal,
-    i,
-    j,
-    k,
-    n,
-    number,
-    relu,
-    scalars,
-    size,
-    total,
-    x,
-)
-from trainability.theory.checker.language.substitution import substitute
+from trainability.theory.checker.facts import LOG_ABOVE_ONE, SOFTPLUS_AT_ZERO, repeats
+from trainability.theory.checker.notation import d, equal, i, j, k, n, number, relu, scalars, size, total, x
 from trainability.theory.checker.proofs import Statement, Theorem
+from trainability.theory.checker.terms import substitute
 from trainability.theory.proving import Proof
 from trainability.theory.theorems.networks.definitions import (
     DEEP,

@@ -2,10 +2,8 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts.blocks import BOTTOM, TOP, block, h, rest
-from trainability.theory.checker.facts.elementary import a, b
-from trainability.theory.checker.facts.linear_algebra import SPECTRUM, M, P, Q
-from trainability.theory.checker.language.notation import (
+from trainability.theory.checker.facts import BOTTOM, SPECTRUM, TOP, M, P, Q, a, b, block, h, rest
+from trainability.theory.checker.notation import (
     d,
     equal,
     eta,
@@ -20,9 +18,8 @@ from trainability.theory.checker.language.notation import (
     total,
     x,
 )
-from trainability.theory.checker.language.substitution import Definition
-from trainability.theory.checker.language.terms import Operand, Term
 from trainability.theory.checker.proofs import Statement, Theorem
+from trainability.theory.checker.terms import Definition, Operand, Term
 from trainability.theory.proving import Proof
 from trainability.theory.theorems.networks.definitions import F, W, features, realising, y
 from trainability.theory.theorems.networks.first_step import UNIT_LABELS, first_step, mse_gain

@@ -2,10 +2,9 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts.elementary import BELOW_KINK
-from trainability.theory.checker.facts.probability import UNIFORM_DRAWS, draw, draw2
-from trainability.theory.checker.language.calculus import Gradient
-from trainability.theory.checker.language.notation import (
+from trainability.theory.checker.facts import BELOW_KINK, UNIFORM_DRAWS, draw, draw2
+from trainability.theory.checker.notation import (
+    Gradient,
     equal,
     eta,
     i,
@@ -24,9 +23,8 @@ from trainability.theory.checker.language.notation import (
     total,
     x,
 )
-from trainability.theory.checker.language.substitution import Symbol
-from trainability.theory.checker.language.terms import Term
 from trainability.theory.checker.proofs import Statement, Theorem
+from trainability.theory.checker.terms import Symbol, Term
 from trainability.theory.proving import Proof
 from trainability.theory.theorems.networks.definitions import (
     BIASED,

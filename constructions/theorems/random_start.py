@@ -2,9 +2,17 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts.elementary import ABOVE_KINK, BELOW_KINK, LOG_ABOVE_ONE, a
-from trainability.theory.checker.facts.probability import MARKOV, SIGN_MOMENTS, signs, variable
-from trainability.theory.checker.language.notation import (
+from trainability.theory.checker.facts import (
+    ABOVE_KINK,
+    BELOW_KINK,
+    LOG_ABOVE_ONE,
+    MARKOV,
+    SIGN_MOMENTS,
+    a,
+    signs,
+    variable,
+)
+from trainability.theory.checker.notation import (
     d,
     equal,
     eta,
@@ -32,9 +40,8 @@ from trainability.theory.checker.language.notation import (
     x,
     z,
 )
-from trainability.theory.checker.language.substitution import Definition
-from trainability.theory.checker.language.terms import Term
 from trainability.theory.checker.proofs import Statement, Theorem
+from trainability.theory.checker.terms import Definition, Term
 from trainability.theory.proving import Proof
 from trainability.theory.theorems.networks.definitions import F, W, features, y
 from trainability.theory.theorems.networks.first_step import (

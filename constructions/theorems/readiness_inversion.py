@@ -2,21 +2,9 @@
 
 from functools import cache
 
-from trainability.theory.checker.language.notation import (
-    d,
-    equal,
-    eta,
-    i,
-    identity,
-    k,
-    n,
-    number,
-    ones,
-    total,
-    zero_like,
-)
-from trainability.theory.checker.language.substitution import Definition, substitute
+from trainability.theory.checker.notation import d, equal, eta, i, identity, k, n, number, ones, total, zero_like
 from trainability.theory.checker.proofs import Statement, Theorem
+from trainability.theory.checker.terms import Definition, substitute
 from trainability.theory.proving import Proof
 from trainability.theory.theorems.networks.definitions import BIASED, F, W, b, descent, iterate, realising, v, y
 from trainability.theory.theorems.networks.zero_head import gradient_at_zero_head, realisable_features

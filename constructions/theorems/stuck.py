@@ -2,9 +2,8 @@
 
 from functools import cache
 
-from trainability.theory.checker.facts.blocks import upper
-from trainability.theory.checker.facts.probability import UNIFORM_DRAWS
-from trainability.theory.checker.language.notation import equal, i, n, rank, table
+from trainability.theory.checker.facts import UNIFORM_DRAWS, upper
+from trainability.theory.checker.notation import equal, i, n, rank, table
 from trainability.theory.checker.proofs import Statement, Theorem
 from trainability.theory.proving import Proof
 from trainability.theory.theorems.networks.definitions import (

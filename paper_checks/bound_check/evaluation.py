@@ -16,8 +16,8 @@ import numpy as np
 from trainability.numerics.quantities import Floats
 from trainability.numerics.smooth.problems import LinearProblem
 from trainability.numerics.smooth.steps import Step, batches
-from trainability.theory.checker.language.notation import exp, log, matrix_inverse, matrix_root, root
-from trainability.theory.checker.language.terms import NO_AXIS, Term
+from trainability.theory.checker.notation import exp, log, matrix_inverse, matrix_root, root
+from trainability.theory.checker.terms import NO_AXIS, Term
 
 from .letters import Letters, Limit, pick
 

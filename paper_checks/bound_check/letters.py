@@ -12,9 +12,9 @@ from numpy.random import Generator
 
 from trainability.numerics.quantities import Floats
 from trainability.numerics.smooth.steps import Step
-from trainability.theory.checker.facts import smoothness
-from trainability.theory.checker.language.notation import p
-from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Term
+from trainability.theory.checker import facts as smoothness
+from trainability.theory.checker.notation import p
+from trainability.theory.checker.terms import NO_AXIS, SCALAR, Term
 
 _NAMED = {"η": "lr", "eta": "lr", "lr": "lr", "β": "smoothness", "beta": "smoothness", "γ": "momentum"}
 _OUT_OF_ROLE = 0.1

@@ -12,10 +12,10 @@ from trainability.numerics.smooth.bounds import NAMED_BOUNDS
 from trainability.numerics.smooth.searching import search
 from trainability.numerics.smooth.steps import Step
 from trainability.numerics.smooth.strategies import sgd_steps
-from trainability.theory.checker.language.terms import Term
 from trainability.theory.checker.proofs import Statement
-from trainability.theory.search.answers import Answer
-from trainability.theory.vocabulary.proposition import Proposition
+from trainability.theory.checker.terms import Term
+from trainability.theory.search.prove import Answer
+from trainability.theory.vocabulary import Proposition
 
 from ..user_code import load_object, result_of
 from .functions import FunctionBound

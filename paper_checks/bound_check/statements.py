@@ -10,8 +10,8 @@ import numpy as np
 from trainability.numerics.quantities import Floats
 from trainability.numerics.smooth.steps import Step
 from trainability.numerics.smooth.strategies import MOST_BATCHES, problems_for
-from trainability.theory.checker.language.printing import written
-from trainability.theory.checker.language.terms import Term, as_term
+from trainability.theory.checker.printing import written
+from trainability.theory.checker.terms import Term, as_term
 
 from .evaluation import FUNCTIONS, OF_THE_LOSS, Enclosure, StepValues, is_outcome
 from .functions import varying

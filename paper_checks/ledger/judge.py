@@ -4,15 +4,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from trainability.theory.checker.facts import BUILT_IN, FACTS
-from trainability.theory.checker.language.printing import written
-from trainability.theory.checker.language.terms import Rejected, Term
+from trainability.theory.checker.printing import written
 from trainability.theory.checker.proofs import Statement, Theorem
-from trainability.theory.checker.reading.contents import built_in_facts, sources
-from trainability.theory.checker.reading.legibility import require_legible
-from trainability.theory.checker.reading.writeup import write_up
 from trainability.theory.checker.rules import check
-from trainability.theory.evaluation import Evaluator, Example, Mismatch
-from trainability.theory.witnesses import untried_assumption
+from trainability.theory.checker.terms import Rejected, Term
+from trainability.theory.checker.writeup import built_in_facts, require_legible, sources, write_up
+from trainability.theory.evaluation import Evaluator, Example, Mismatch, untried_assumption
 
 from .claims import Claim
 from .results import ClaimResult, Evidence, Grade, NamedFact

@@ -10,8 +10,8 @@ import numpy as np
 
 from trainability.constructions.symbolic_network import LOSSES, Array, SymbolicNetwork, flattened, symbolic_network
 from trainability.numerics import quantities as spectra
-from trainability.theory.checker.facts import blocks
-from trainability.theory.checker.language import notation
+from trainability.theory.checker import facts as blocks
+from trainability.theory.checker import notation
 from trainability.theory.evaluation import Values
 from trainability.theory.theorems.networks import ranks
 from trainability.theory.theorems.networks.definitions import (

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from trainability.numerics import result as display
-from trainability.theory.checker.reading.writeup import WrittenStatement
-from trainability.theory.latex import latex_of
+from trainability.theory.checker.writeup import WrittenStatement, latex_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 
 from trainability.theory.checker.proofs import Theorem
-from trainability.theory.checker.reading.contents import sources
-from trainability.theory.checker.reading.legibility import require_legible
-from trainability.theory.checker.reading.writeup import write_up
 from trainability.theory.checker.rules import check
-from trainability.theory.search.answers import Answer, prove
-from trainability.theory.vocabulary.proposition import Proposition
+from trainability.theory.checker.writeup import require_legible, sources, write_up
+from trainability.theory.search.prove import Answer, prove
+from trainability.theory.vocabulary import Proposition
 
 from ..user_code import load_object, result_of
 from .judge import facts_used

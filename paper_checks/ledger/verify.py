@@ -6,9 +6,9 @@ from threading import RLock
 from typing import Any
 
 from trainability.numerics.arguments import Progress, one_of, silent
-from trainability.theory.checker.language.terms import Term
-from trainability.theory.search.answers import Answer
-from trainability.theory.vocabulary.proposition import Proposition
+from trainability.theory.checker.terms import Term
+from trainability.theory.search.prove import Answer
+from trainability.theory.vocabulary import Proposition
 
 from ..report.destination import checked_destination
 from .claims import CLAIMS

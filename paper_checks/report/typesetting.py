@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, tostring
 from latex2mathml.converter import convert_to_element
 from markupsafe import Markup, escape
 
-from trainability.theory.checker.language.printing import Math
+from trainability.theory.checker.printing import Math
 
 _BREAK_BEFORE = frozenset("=≥≤<>+−")
 _TALL = frozenset({"mfrac", "munder"})

@@ -13,8 +13,8 @@ from trainability.paper_checks.ledger.examples.networks import balanced_labels, 
 from trainability.paper_checks.ledger.examples.random_starts import every_start
 from trainability.paper_checks.ledger.meanings import FUNCTIONS
 from trainability.paper_checks.ledger.support import SUPPORT
-from trainability.theory.checker.language.notation import number
-from trainability.theory.checker.language.terms import SCALAR
+from trainability.theory.checker.notation import number
+from trainability.theory.checker.terms import SCALAR
 from trainability.theory.evaluation import Evaluator
 
 

@@ -1,8 +1,7 @@
 """Letters for the checker's tests."""
 
-from trainability.theory.checker.language.notation import d, matrix, n, scalars
-from trainability.theory.checker.language.substitution import Symbol
-from trainability.theory.checker.language.terms import NO_AXIS
+from trainability.theory.checker.notation import d, matrix, n, scalars
+from trainability.theory.checker.terms import NO_AXIS, Symbol
 
 a, b, c = scalars("a b c")
 A, B = matrix("A", n, n), matrix("B", n, n)

@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from tests.theory.letters import A, B, M, a, b, f, g, u, v
-from trainability.theory.checker.language.notation import (
+from trainability.theory.checker.notation import (
     d,
     i,
     i2,
@@ -21,7 +21,7 @@ from trainability.theory.checker.language.notation import (
     total,
     trace,
 )
-from trainability.theory.checker.language.terms import NO_AXIS, SCALAR
+from trainability.theory.checker.terms import NO_AXIS, SCALAR
 
 I = identity(n)  # noqa: E741
 

@@ -6,10 +6,8 @@ from tests.theory.letters import A, a, b, f, u
 from trainability.paper_checks.ledger.examples.networks import arbitrary, exact
 from trainability.paper_checks.ledger.meanings import NETWORK
 from trainability.theory.checker.expansion import is_zero
-from trainability.theory.checker.language.calculus import gradient
-from trainability.theory.checker.language.notation import d, n, squared_norm, step
-from trainability.theory.checker.language.substitution import Definition
-from trainability.theory.checker.language.terms import Rejected
+from trainability.theory.checker.notation import d, gradient, n, squared_norm, step
+from trainability.theory.checker.terms import Definition, Rejected
 from trainability.theory.evaluation import Evaluator, Mismatch
 from trainability.theory.theorems.networks import definitions as networks
 from trainability.theory.theorems.networks.definitions import BIASED, SHALLOW, W, kernel, objective, v, y

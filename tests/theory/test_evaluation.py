@@ -4,7 +4,7 @@ from fractions import Fraction
 import pytest
 
 from tests.theory.letters import a, b, f, u
-from trainability.theory.checker.language.notation import equal, i, k, n
+from trainability.theory.checker.notation import equal, i, k, n
 from trainability.theory.evaluation import Evaluator
 
 

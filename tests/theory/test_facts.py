@@ -13,8 +13,13 @@ from trainability.paper_checks.ledger.examples.random_starts import every_start
 from trainability.paper_checks.ledger.examples.runs import adapted_runs
 from trainability.paper_checks.ledger.meanings import FUNCTIONS
 from trainability.theory.checker import facts
-from trainability.theory.checker.facts import blocks, elementary, linear_algebra, order, probability, smoothness
-from trainability.theory.checker.language.notation import K, d, m, n, omega, x, z
+from trainability.theory.checker import facts as blocks
+from trainability.theory.checker import facts as elementary
+from trainability.theory.checker import facts as linear_algebra
+from trainability.theory.checker import facts as order
+from trainability.theory.checker import facts as probability
+from trainability.theory.checker import facts as smoothness
+from trainability.theory.checker.notation import K, d, m, n, omega, x, z
 from trainability.theory.evaluation import Evaluator
 
 GRID = [Fraction(each) for each in (-9, "-1/2", 0, "1/3", 1, "5/2", 12)]

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.theory.letters import A, B, M, a, b, c, f, u
-from trainability.theory.checker.facts.smoothness import beta, loss_gradient, smooth, theta
-from trainability.theory.checker.language.notation import (
+from trainability.theory.checker.facts import beta, loss_gradient, smooth, theta
+from trainability.theory.checker.notation import (
     ceiling,
     expectation,
     i,
@@ -14,7 +14,7 @@ from trainability.theory.checker.language.notation import (
     table,
     total,
 )
-from trainability.theory.checker.language.printing import written
+from trainability.theory.checker.printing import written
 
 
 @pytest.mark.parametrize(

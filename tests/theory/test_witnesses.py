@@ -3,11 +3,9 @@
 import pytest
 
 from tests.theory.letters import a, f, g, u
-from trainability.theory.checker.language.notation import K, equal, i, indices, k, k_before, n, relu, step
-from trainability.theory.checker.language.substitution import Symbol
-from trainability.theory.checker.language.terms import make
-from trainability.theory.evaluation import STEPS_TRIED, Evaluator
-from trainability.theory.witnesses import untried_assumption
+from trainability.theory.checker.notation import K, equal, i, indices, k, k_before, n, relu, step
+from trainability.theory.checker.terms import Symbol, make
+from trainability.theory.evaluation import STEPS_TRIED, Evaluator, untried_assumption
 
 h, (later,) = Symbol("h", 1), indices("l", make("steps"))
 LATE, FAR = step(k - 50), 100

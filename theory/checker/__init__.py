@@ -1,13 +1,12 @@
-"""The proof checker: all that a `proved` claim asks you to trust.
+"""The proof checker: all that a `proved` claim asks you to trust. It imports nothing from outside this package.
 
 Read it in this order:
 
-1. `language`: terms, substitution, derivatives and printing.
-2. `polynomials` and `expansion`: when two terms are equal.
-3. `certificates`: when a term is not negative.
-4. `proofs`, `rules` and `distributions`: what a step may do. `rules.check` is the way in.
-5. `facts`: what is taken without proof.
-6. `reading`: how a theorem is shown.
+1. `terms` and `notation`: the language, with substitution, the fixed functions and the chain rule.
+2. `expansion`: when two terms are equal.
+3. `proofs` and `rules`: what a step may do. `rules.check` is the way in.
+4. `facts`: what is taken without proof.
+5. `printing` and `writeup`: how a theorem is shown.
 
 `second_opinion` (z3) and `deadline` can only keep a proof from being accepted.
 """

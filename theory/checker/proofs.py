@@ -1,11 +1,11 @@
-"""Statements, and the steps that prove them. These are data: `rules.check` gives them their force."""
+"""Statements, the steps that prove them, and the sign of a certificate. `rules.check` gives them their force."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, fields
+from enum import IntEnum
 from typing import Any, get_origin
 
-from .language.substitution import substitute
-from .language.terms import Term
+from .terms import RELATIONS, SCALAR, Term, require, substitute
 
 
 class _Fixed:
@@ -27,6 +27,10 @@ class Statement(_Fixed):
     square_integrable: tuple[Term, ...] = ()
     """With none, the outcomes are finitely many. Otherwise they have any distribution under which these terms have
     finite second moments and every function is measurable, and the statement also says that its expectations exist."""
+
+    @property
+    def lines(self) -> tuple[Term, ...]:
+        return self.assumptions + self.conclusions
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +65,10 @@ class Induction(_Fixed):
     index: Term
     steps: tuple["ProofStep", ...]
 
+    def supposed(self, lines: Iterable[Term], steps: Term) -> list[Term]:
+        """What the induction says after this many steps, if these are the lines that it shows."""
+        return [substitute(line, {self.index: steps}) for line in lines]
+
 
 @dataclass(frozen=True, eq=False)
 class HorizonInduction(Induction):
@@ -75,6 +83,9 @@ class HorizonInduction(Induction):
 
     def at(self, steps: Term) -> list[Term]:
         return [substitute(line, {self.letter: steps}) for line in self.invariant]
+
+    def supposed(self, lines: Iterable[Term], steps: Term) -> list[Term]:
+        return self.at(steps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,3 +112,53 @@ class ProofStep(_Fixed):
 class Theorem(_Fixed):
     statement: Statement
     steps: tuple[ProofStep, ...]
+
+
+class Sign(IntEnum):
+    """The sign of every entry, at every value of the free indices."""
+
+    UNKNOWN = 0
+    NOT_NEGATIVE = 1
+    POSITIVE = 2
+    ZERO = 3
+
+    def implies(self, other: "Sign") -> bool:
+        return self is other or (other is Sign.NOT_NEGATIVE and self is not Sign.UNKNOWN)
+
+
+ASSERTED = {"=": Sign.ZERO, "≥": Sign.NOT_NEGATIVE, "≤": Sign.NOT_NEGATIVE, ">": Sign.POSITIVE, "<": Sign.POSITIVE}
+"""What each relation says of its greater side minus its lesser side."""
+
+
+def positive_among(lines: Iterable[Term]) -> list[Term]:
+    """The lines that say that a scalar is positive. Only these let a divisor cancel."""
+    return [line for line in lines if ASSERTED[line.op] is Sign.POSITIVE and line.shape == SCALAR]
+
+
+def sign(certificate: Term, known: Collection[Term]) -> Sign:
+    """The sign that a term plainly has, by how it is built from known lines and squares."""
+    if certificate.op in RELATIONS:
+        require(certificate in known, "it cites a line that is neither an assumption nor an earlier step")
+        return ASSERTED[certificate.op]
+    signs = [sign(part, known) for part in certificate.args]
+    match certificate.op:
+        case "number" | "filled" if certificate.data >= 0:
+            return Sign.POSITIVE if certificate.data else Sign.ZERO
+        case "defined" if certificate.body.op == "number":
+            return sign(certificate.body, known)
+        case "size":
+            return Sign.POSITIVE
+        case "identity":
+            return Sign.NOT_NEGATIVE
+        case "plus" if Sign.UNKNOWN not in signs:
+            return Sign.POSITIVE if Sign.POSITIVE in signs else min(signs)
+        case "times" | "product":
+            return Sign.ZERO if Sign.ZERO in signs else min(signs)
+        case "squared norm":
+            return max(signs[0], Sign.NOT_NEGATIVE)
+        case "power":
+            return signs[0] if certificate.data % 2 else max(signs[0], Sign.NOT_NEGATIVE)
+        # No range is empty, so a sum of positive terms is positive.
+        case "inverse" | "transpose" | "trace" | "entry" | "table" | "sum":
+            return signs[0]
+    return Sign.UNKNOWN

@@ -1,16 +1,14 @@
 """What a step may do. `check` returns only if every step follows and the last one is the statement."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, reduce
+from functools import cache
 
-from .certificates import ASSERTED, Sign, sign
-from .distributions import require_any_distribution
 from .expansion import is_zero
 from .facts import FACT_NAMES
-from .language.substitution import rewrite, substitute
-from .language.terms import RELATIONS, SCALAR, Rejected, Term, as_term, make, require
 from .proofs import (
+    ASSERTED,
     Algebra,
     Application,
     Cases,
@@ -19,9 +17,34 @@ from .proofs import (
     Induction,
     Instantiation,
     ProofStep,
+    Sign,
+    Statement,
     Theorem,
+    positive_among,
+    sign,
 )
 from .second_opinion import confirm
+from .terms import (
+    RELATIONS,
+    SCALAR,
+    Rejected,
+    Term,
+    as_term,
+    make,
+    require,
+    rewrite_all,
+    substitute,
+    walk,
+)
+
+_ABOUT_DRAWS = {
+    term.data
+    for fact in FACT_NAMES
+    if any(term.op == "outcomes" for term in walk(fact.conclusions))
+    for term in walk(fact.assumptions)
+    if term.op == "symbol" and term.data.meaning
+}
+"""The fixed symbols through which a fact's assumptions say how outcomes are distributed."""
 
 
 @dataclass(frozen=True)
@@ -35,18 +58,17 @@ class Context:
         require(all(line.op in RELATIONS for line in lines), "a line must be a relation")
         return replace(self, known=self.known + lines)
 
-    @property
-    def positive(self) -> list[Term]:
-        return [line for line in self.known if ASSERTED[line.op] is Sign.POSITIVE and line.shape == SCALAR]
 
-    def restates(self, line: Term, others: Iterable[Term]) -> bool:
-        """Whether the line says no more than one of the others, written out."""
-        return any(
-            other.shape == line.shape
-            and ASSERTED[other.op].implies(ASSERTED[line.op])
-            and is_zero(line - other, self.positive)
-            for other in others
-        )
+def restates(line: Term, other: Term, known: Iterable[Term]) -> bool:
+    """Whether the line says no more than the other, written out."""
+    is_weaker = other.shape == line.shape and ASSERTED[other.op].implies(ASSERTED[line.op])
+    return is_weaker and is_zero(line - other, positive_among(known))
+
+
+def expands_to(line: Term, certificate: Term, equations: Sequence[Term], positive: Sequence[Term]) -> bool:
+    """Whether the line's greater side minus its lesser side is the certificate, with the equations substituted."""
+    rewritten = [rewrite_all(each, equations) for each in positive]
+    return is_zero(rewrite_all(line - certificate, equations), [*positive, *rewritten])
 
 
 @cache
@@ -86,8 +108,6 @@ def _justify(step: ProofStep, context: Context) -> None:
             _require_among(step.lines, [substitute(line, values)], context)
         case Application() as application:
             _require_among(step.lines, _conclusions(application, context), context)
-        case HorizonInduction() as induction:
-            _up_to_horizon(step.lines, induction, context)
         case Induction() as induction:
             _by_induction(step.lines, induction, context)
         case Cases(scalar, if_positive, otherwise):
@@ -105,14 +125,13 @@ def _by_algebra(line: Term, algebra: Algebra, context: Context) -> None:
     needed = ASSERTED[line.op]
     require(sign(algebra.certificate, context.known).implies(needed), "its certificate lacks the sign that it needs")
     require(all(each in context.known for each in algebra.equations), "it substitutes an equation that was never shown")
-    remainder = reduce(rewrite, algebra.equations, line - algebra.certificate)
-    rewritten = [reduce(rewrite, algebra.equations, each) for each in context.positive]
+    positive = positive_among(context.known)
     require(
-        is_zero(remainder, context.positive + rewritten),
+        expands_to(line, algebra.certificate, algebra.equations, positive),
         "its certificate leaves a remainder (a divisor cancels only once it is shown to be positive or negative)",
     )
     if needed is not Sign.ZERO:
-        confirm(line, algebra, context.known, context.positive)
+        confirm(line, algebra, context.known, positive)
 
 
 def _conclusions(application: Application, context: Context) -> list[Term]:
@@ -132,27 +151,92 @@ def _conclusions(application: Application, context: Context) -> list[Term]:
 
 def _by_induction(lines: tuple[Term, ...], induction: Induction, context: Context) -> None:
     k = induction.index
-    require(k.op == "index" and k.args[0].op == "steps", "induction needs an index over steps")
-    _start_and_step(induction, lambda steps: [substitute(line, {k: steps}) for line in lines], context)
-
-
-def _up_to_horizon(lines: tuple[Term, ...], induction: HorizonInduction, context: Context) -> None:
-    k = induction.index
-    require(k.op == "index" and k.args[0].op == "horizon", "this induction needs an index below a horizon")
-    require(induction.letter.op == "symbol" and not induction.letter.data.arity, "the invariant needs a plain letter")
-    require(all(k not in line.free for line in induction.invariant), "the invariant holds the induction's index")
-    _start_and_step(induction, induction.at, context)
-    _require_among(lines, induction.at(k.args[0].args[0]), context)
-
-
-def _start_and_step(induction: Induction, at: Callable[[Term], list[Term]], context: Context) -> None:
-    k = induction.index
+    if isinstance(induction, HorizonInduction):
+        require(k.over == "horizon", "this induction needs an index below a horizon")
+        require(induction.letter.is_letter, "the invariant needs a plain letter")
+        require(all(k not in line.free for line in induction.invariant), "the invariant holds the induction's index")
+        _require_among(lines, induction.at(k.args[0].args[0]), context)
+    else:
+        require(k.over == "steps", "induction needs an index over steps")
     require(not context.fixed, "inductions do not nest")
-    _require_among(at(as_term(0)), context.known, context)
-    after = _follow(induction.steps, replace(context.knowing(at(k)), fixed=frozenset([k])))
-    _require_among(at(k + 1), after.known, after)
+    _require_among(induction.supposed(lines, as_term(0)), context.known, context)
+    after = _follow(induction.steps, replace(context.knowing(induction.supposed(lines, k)), fixed=frozenset([k])))
+    _require_among(induction.supposed(lines, k + 1), after.known, after)
 
 
 def _require_among(lines: Iterable[Term], shown: Iterable[Term], context: Context) -> None:
     shown = tuple(shown)
-    require(all(line in shown or context.restates(line, shown) for line in lines), "its line is not what was shown")
+    for line in lines:
+        follows = line in shown or any(restates(line, other, context.known) for other in shown)
+        require(follows, "its line is not what was shown")
+
+
+def require_any_distribution(statement: Statement, shown: Collection[Term]) -> None:
+    """Raise `Rejected` unless finite second moments of `statement.square_integrable` are all that its lines need.
+
+    The rules treat an expectation as a finite weighted mean. But the mean of finitely many integrable functions lies in
+    the convex hull of their values (Richter's theorem). So finitely many outcomes, with any one chosen outcome among
+    them at weight 0, reproduce every expectation in a statement, and a counterexample under some distribution would
+    give a finite one. That needs three things:
+
+    1. No line says how the outcomes are distributed, for the finite stand-in is distributed otherwise.
+    2. The lines hold finitely many expectations.
+    3. Each exists: its body is at most quadratic in the square-integrable terms. In a conclusion it may instead lie
+       between two such bodies, by lines in `shown`, which hold under any distribution by this same argument.
+    """
+    variables = statement.square_integrable
+    for mean in _expectations(statement.assumptions):
+        require(_is_quadratic(mean, variables), "an assumption holds an expectation that may not exist")
+    for mean in _expectations(statement.conclusions):
+        require(
+            _is_quadratic(mean, variables) or _is_between_quadratics(mean, shown, variables),
+            "a conclusion holds an expectation that may not exist: bound its body on both sides",
+        )
+
+
+def _expectations(lines: Iterable[Term]) -> list[Term]:
+    """Those in the lines, which must meet conditions 1 and 2."""
+    terms = walk(lines)
+    require(_ABOUT_DRAWS.isdisjoint(term.data for term in terms), "it says how the outcomes are distributed")
+    means = [term for term in terms if term.op == "sum" and term.args[1].over == "outcomes"]
+    require(
+        all(index.over == "size" for mean in means for index in mean.free),
+        "an expectation that varies with a step or another outcome is proved for finitely many outcomes only",
+    )
+    return means
+
+
+def _is_quadratic(mean: Term, variables: Collection[Term]) -> bool:
+    body, outcome = mean.args
+    return _degree(body, outcome, variables) <= 2
+
+
+def _is_between_quadratics(mean: Term, shown: Collection[Term], variables: Collection[Term]) -> bool:
+    body, outcome = mean.args
+
+    def is_bound(term: Term) -> bool:
+        return _degree(term, outcome, variables) <= 2 and all(
+            _is_quadratic(inner, variables) for inner in _expectations([term])
+        )
+
+    sides = [line.sides for line in shown if line.op in ("≤", "≥")]
+    above = any(low is body and is_bound(high) for high, low in sides)
+    return above and any(high is body and is_bound(low) for high, low in sides)
+
+
+def _degree(term: Term, outcome: Term, variables: Collection[Term]) -> float:
+    """As a polynomial in the variables, with coefficients that do not depend on the outcome; infinite if it is none."""
+    if outcome not in term.free:
+        return 0
+    if term in variables:
+        return 1
+    match term.op:
+        case "defined" | "transpose" | "trace" | "entry" | "table" | "sum":
+            return _degree(term.parts[0], outcome, variables)
+        case "plus":
+            return max(_degree(part, outcome, variables) for part in term.args)
+        case "times" | "product":
+            return sum(_degree(part, outcome, variables) for part in term.args)
+        case "power" | "squared norm":
+            return (term.data if term.op == "power" else 2) * _degree(term.args[0], outcome, variables)
+    return math.inf

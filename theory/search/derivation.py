@@ -1,24 +1,47 @@
-"""A proof under way: what is known, and the ways to show one more line."""
+"""A proof under way: what is known, and the ways to show one more line.
+
+At which values an assumption about all values is used.
+
+The facts and instances that a statement's own terms call for, added before a certificate is sought.
+
+Handing a finished derivation to the checker.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import copy
+from dataclasses import replace
 from functools import reduce
+from itertools import islice, product
 from math import inf
 
-from ..checker.certificates import ASSERTED, Sign, sign
+from ..checker import facts as elementary
+from ..checker import facts as order
+from ..checker import facts as smoothness
 from ..checker.deadline import OutOfTime, seconds_left, within
 from ..checker.expansion import is_zero
-from ..checker.facts.elementary import ANTISYMMETRY
-from ..checker.language.notation import equal, x, zero_like
-from ..checker.language.substitution import rewrite, substitute
-from ..checker.language.terms import RELATIONS, SCALAR, Rejected, Term, as_term, make
-from ..checker.proofs import Algebra, Application, Cases, Instantiation, ProofStep, Statement
-from ..checker.rules import Context
-from .certificates.finding import ABSURD, CHEAP, QUICK, Attempt, Finder, Found
-from .certificates.variables import Centre, Variables
-from .certificates.words import walk
-from .certificates.writing import spelled_out
+from ..checker.facts import ANTISYMMETRY
+from ..checker.notation import equal, every, matrix_inverse, matrix_root, n, ones, p, root, squared_norm, x, zero_like
+from ..checker.proofs import (
+    ASSERTED,
+    Algebra,
+    Application,
+    Cases,
+    Gathering,
+    Instantiation,
+    ProofStep,
+    Sign,
+    Statement,
+    Theorem,
+    positive_among,
+    sign,
+)
+from ..checker.rules import check, restates
+from ..checker.terms import NO_AXIS, RELATIONS, SCALAR, Rejected, Term, as_term, make, rewrite, substitute
+from ..checker.writeup import require_legible
+from .certificates import ABSURD, BY_PRODUCTS, CHEAP, QUICK, Attempt, Finder, Found, spelled_out
+from .generators import factors_of, is_quadratic_form, ordered, summable, universal, unused_names, walk, words_in
+from .variables import Centre, Variables
 
 Attempts = Sequence[Attempt]
 _DEEPEST_CASE = 3
@@ -76,16 +99,17 @@ class Derivation:
     def apply(self, fact: Statement, values: dict[Term, Term]) -> bool:
         """Add the fact's conclusions, if its premises are known lines or restate them."""
         premises = [substitute(premise, values) for premise in fact.assumptions]
-        context = Context(tuple(self.known))
         cited = [
-            next((line for line in [each, *self.known] if line in self.known and context.restates(each, [line])), None)
+            next(
+                (line for line in [each, *self.known] if line in self.known and restates(each, line, self.known)), None
+            )
             for each in premises
         ]
         if any(line is None for line in cited):
             return False
         lines = tuple(substitute(conclusion, values) for conclusion in fact.conclusions)
         needs = {line for line in cited if line is not None}
-        divisors = set() if set(premises) == needs else set(context.positive)
+        divisors = set() if set(premises) == needs else set(positive_among(self.known))
         if not all(line in self.known for line in lines):
             self._add(ProofStep(lines, Application(fact, values, tuple(cited))), needs | divisors)  # type: ignore[arg-type]
         return True
@@ -104,7 +128,7 @@ class Derivation:
             rewritten = [reduce(rewrite, equations, each) for each in positive]
             return is_zero(reduce(rewrite, equations, line - certificate), [*positive, *rewritten])
 
-        positive = Context(tuple(self.known)).positive
+        positive = positive_among(self.known)
         if equations is None:
             outermost_first = sorted(self.symmetric, key=lambda matrix: -len(matrix.subterms))
             equations = [*self.equations, *(self.symmetric[matrix] for matrix in outermost_first)]
@@ -223,3 +247,277 @@ def _fewest(lines: Sequence[Term], suffice: Callable[[list[Term]], bool]) -> lis
         if suffice(fewer := [each for each in kept if each is not line]):
             kept = fewer
     return kept
+
+
+_MOST_INSTANCES = 36
+
+
+class Instances:
+    def __init__(self, assumptions: Sequence[Term], stated: list[Term]) -> None:
+        self._assumptions, self._stated = assumptions, stated
+        """The stated lines grow as the proof goes on, and the last is the one to show."""
+
+    def points(self, function: object) -> list[Term]:
+        calls = [term for term in walk(self._stated, into_calls=True) if term.op == "symbol" and term.data == function]
+        return [point for call in calls for point in call.args[2:] if not universal(point)]
+
+    def add_to(self, derivation: Derivation, attempts: Attempts) -> None:
+        """Take each line about all values at the points where the statement calls the functions that the line does."""
+        further = [] if attempts is QUICK else self._best_steps()
+        for line in self._assumptions:
+            bound = ordered(universal(line))
+            if not bound or is_quadratic_form(line):
+                continue
+            ranges = [list(dict.fromkeys(self._candidates(line, index, further))) for index in bound]
+            for chosen in islice(product(*ranges), _MOST_INSTANCES):
+                if len(set(chosen)) > 1 or len(chosen) == 1 or not asserts(line, smoothness.smooth):
+                    try:
+                        derivation.instance(line, dict(zip(bound, chosen, strict=True)))
+                    except Rejected:
+                        continue
+
+    def _best_steps(self) -> list[Term]:
+        """The points θ − ∇L(θ)/β, which many proofs visit though their statements do not."""
+        gradients = [
+            term for term in walk(self._stated) if term.op == "symbol" and term.data == smoothness.loss_gradient
+        ]
+        constants = [arguments_of(line)[2] for line in self._assumptions if asserts(line, smoothness.smooth)]
+        return [
+            each.args[2] - each / beta for each in gradients for beta in constants if not universal(each + each * beta)
+        ]
+
+    def _candidates(self, line: Term, index: Term, further: list[Term]) -> list[Term]:
+        called = {term.data for term in walk([line], into_calls=True) if term.op == "symbol" and index in term.args}
+        if called & {smoothness.loss, smoothness.loss_gradient, smoothness.smooth}:
+            called = {smoothness.loss_gradient, smoothness.loss}
+        goal = self._stated[-1]
+        found = [point for function in sorted(called, key=lambda each: each.name) for point in self.points(function)]
+        if not found:
+            inside = walk([goal, *self._stated], into_calls=True)
+            found = (
+                words_in(self._stated) if index.shape != SCALAR else [each for each in inside if each in _letters(each)]
+            )
+            found += [zero_like(index)]
+        fitting = [*found, *further, *ordered(universal(goal))]
+        return [each for each in fitting if each.shape == index.shape and universal(each) <= goal.free]
+
+
+def _letters(term: Term) -> set[Term]:
+    return {each for each in term.subterms if each.op in ("symbol", "size", "index")}
+
+
+def asserts(line: Term, fixed: object) -> bool:
+    left, right = line.args
+    return line.op == ">" and right is as_term(0) and left.op == "symbol" and left.data == fixed
+
+
+def arguments_of(line: Term) -> tuple[Term, ...]:
+    return line.args[0].args[2:]
+
+
+_WITH_MULTIPLIER = tuple(Attempt(3, multiplier=each) for each in ("none", "positive", "any"))
+
+
+class Prover:
+    """Shows lines one after another, from these assumptions."""
+
+    def __init__(self, assumptions: Sequence[Term], wanted: Sequence[Term]) -> None:
+        self.derivation = Derivation(assumptions, _solved_forms(assumptions))
+        self._assumptions = assumptions
+        self._name = next(unused_names("u", [*assumptions, *wanted]))
+        self._symmetries: list[Term] = []
+        self._failed: set[tuple[Term, Attempts]] = set()
+        self._norms: list[Term] = []
+        self._done: set[object] = set()
+        self._stated: list[Term] = list(assumptions)
+        self._instances = Instances(assumptions, self._stated)
+
+    def show(self, line: Term, attempts: Attempts) -> bool:
+        if line in self.derivation.known:
+            return True
+        if (line, attempts) in self._failed:
+            return False
+        self._stated.append(line)
+        self._instances.add_to(self.derivation, attempts)
+        self._unfold()
+        self._norm_bounds()
+        if line is ABSURD:
+            self._forms_at_ones()
+        for term in walk([*self.derivation.known, line], into_calls=True):
+            if universal(term) <= line.free and self._is_new(term, attempts, len(self._stated)):
+                self._settle(term, QUICK if attempts is QUICK else (*QUICK, *attempts[:2]))
+        if not self._shown(line, attempts):
+            self._failed.add((line, attempts))
+        return line in self.derivation.known
+
+    def _shown(self, line: Term, attempts: Attempts) -> bool:
+        derivation = self.derivation
+        if asserts(line, order.below):
+            lower, upper = arguments_of(line)
+            values = {n: lower.shape[0], order.A: lower, order.B: upper}
+            symmetric, form = (substitute(each, values) for each in order.BY_FORMS.assumptions)
+            holds = derivation.directly(line, CHEAP[:1]) or (
+                derivation.show(symmetric, QUICK)
+                and derivation.show(form, attempts)
+                and derivation.apply(order.BY_FORMS, values)
+            )
+        elif asserts(line, order.definite):
+            holds = derivation.directly(line, CHEAP[:1]) or self._by_margin(arguments_of(line)[0], attempts)
+        else:
+            return derivation.show(line, attempts)
+        self._unfold()
+        return holds
+
+    def _by_margin(self, matrix: Term, attempts: Attempts) -> bool:
+        """Try each c that some line cI ⪯ … mentions, and 1."""
+        lowers = [term for term in walk(self._stated, into_calls=True) if term.op == "times"]
+        margins = [term.args[0] for term in lowers if term.args[1].op == "identity"]
+        for margin in [*margins, as_term(1)]:
+            values = {n: matrix.shape[0], order.A: matrix, elementary.a: margin}
+            above, positive = (substitute(each, values) for each in order.BY_MARGIN.assumptions)
+            if self.derivation.directly(positive, CHEAP) and self._shown(above, attempts):
+                return self.derivation.apply(order.BY_MARGIN, values)
+        return False
+
+    def _is_new(self, *key: object) -> bool:
+        is_new = key not in self._done
+        self._done.add(key)
+        return is_new
+
+    def _settle(self, term: Term, attempts: Attempts) -> None:
+        """Find a divisor's sign, or what a root or an inverse needs in order to be one."""
+        derivation = self.derivation
+        if term.op == "inverse":
+            *factors, divisor = [*factors_of(term.args[0]), term.args[0]]
+            for each in factors:
+                if not derivation.is_signed(each) and self._is_new(each, "sign", attempts, len(self._stated)):
+                    _ = derivation.show(each > 0, attempts) or derivation.directly(each < 0, CHEAP)
+            if factors and not derivation.is_signed(divisor):
+                _ = derivation.directly(divisor > 0, CHEAP) or derivation.directly(divisor < 0, CHEAP)
+        elif term.op == "symbol" and term.data in (root, matrix_root, matrix_inverse) and self._is_new(term, attempts):
+            argument = term.args[2]
+            values = {n: argument.shape[0], order.A: argument}
+            if term.data == root:
+                derivation.apply(elementary.ROOT_SIGN, {x: argument})
+                if derivation.show(argument >= 0, attempts):
+                    derivation.apply(elementary.ROOT_SQUARED, {x: argument})
+                    self._cauchy_schwarz(term)
+                return
+            fact = order.ROOT if term.data == matrix_root else order.INVERSE
+            if self._shown(substitute(fact.assumptions[0], values), attempts):
+                derivation.apply(fact, values)
+                self._unfold()
+
+    def _norm_bounds(self) -> None:
+        """Where M ⪯ cI and a norm holds M, try ‖Mu‖² ≤ c²‖u‖². It follows if M is semidefinite."""
+        norms = [term for term in walk([*self._stated, *self.derivation.known]) if term.op == "squared norm"]
+        for line in self._assumptions:
+            if not asserts(line, order.below) or universal(line):
+                continue
+            matrix, upper = arguments_of(line)
+            if upper.op == "identity":
+                upper = 1 * upper
+            is_multiple = upper.op == "times" and upper.args[1].op == "identity"
+            if is_multiple and any(matrix in each.subterms for each in norms) and self._is_new(line, "norms"):
+                size, limit = matrix.shape[0], upper.args[0]
+                self._sign_from_forms(limit)
+                u = every(self._name, (size, NO_AXIS))
+                self.derivation.directly(squared_norm(matrix @ u) <= limit**2 * squared_norm(u), _WITH_MULTIPLIER)
+
+    def _sign_from_forms(self, scalar: Term) -> None:
+        """From μI ⪯ M ⪯ cI, c ≥ μ follows at any one vector. No later step needs that vector."""
+        derivation, instances = self.derivation, self._forms_at_ones()
+        derivation.directly(scalar > 0, [Attempt(3, squares=False, dividing=True)])
+        derivation.known = [line for line in derivation.known if line not in instances]
+
+    def _forms_at_ones(self) -> list[Term]:
+        forms = [(line, *universal(line)) for line in self.derivation.known if len(universal(line)) == 1]
+        return [
+            self.derivation.instance(line, {index: ones(index.shape[0])})
+            for line, index in forms
+            if index.shape[1] is NO_AXIS is not index.shape[0]
+        ]
+
+    def _cauchy_schwarz(self, norm: Term) -> None:
+        """Bound the inner product of each two vectors whose norms are mentioned."""
+        if norm.args[2].op != "squared norm" or norm.args[2].args[0].shape[1] is not NO_AXIS:
+            return
+        for other in self._norms[:4]:
+            u, v = (each.args[2].args[0] for each in (other, norm))
+            for line in (u.T @ v <= other * norm, u.T @ v >= -(other * norm)) if u.shape == v.shape else ():
+                self.derivation.show(line, [BY_PRODUCTS])
+        self._norms.append(norm)
+
+    def _unfold(self) -> None:
+        """Turn each property into the formulas that it stands for."""
+        derivation = self.derivation
+        for line in derivation.known:  # It grows meanwhile.
+            if universal(line) or not self._is_new(line):
+                continue
+            if asserts(line, smoothness.smooth):
+                start, end, beta = arguments_of(line)
+                values = {p: start.shape[0], smoothness.theta: start, smoothness.moved: end, smoothness.beta: beta}
+                derivation.apply(smoothness.DESCENT, values)
+                if all(each in self._instances.points(smoothness.loss_gradient) for each in (start, end)):
+                    derivation.apply(smoothness.LIPSCHITZ, values)
+            elif asserts(line, order.definite):
+                (matrix,) = arguments_of(line)
+                values = {n: matrix.shape[0], order.A: matrix}
+                derivation.apply(order.DEFINITE, values)
+                for vector in words_in(self._stated):
+                    if vector.shape == (matrix.shape[0], NO_AXIS) and derivation.directly(
+                        squared_norm(vector) > 0, CHEAP[:1]
+                    ):
+                        derivation.apply(order.STRICT_FORM, values | {order.v: vector})
+            elif asserts(line, order.below):
+                lower, upper = arguments_of(line)
+                vector = every(self._name, (lower.shape[0], NO_AXIS))
+                derivation.apply(order.FORMS, {n: lower.shape[0], order.A: lower, order.B: upper, order.v: vector})
+        for line in list(derivation.known):
+            if line.op == "=" and not line.free and line.args[0] is not line.args[1] and self._is_new(line, "symmetry"):
+                self._note_symmetry(line)
+
+    def _note_symmetry(self, line: Term) -> None:
+        """If the line says that a combination of matrices is symmetric, each may be so once the others are."""
+        left, right = line.args
+        if line.shape == SCALAR or not (left is right.T or right is left.T):
+            return
+        self._symmetries.append(line)
+        derivation = self.derivation
+        squares = [term for term in walk(self._symmetries) if term.op == "symbol" and term.shape == line.shape]
+        for matrix in (each for each in squares if each not in derivation.symmetric):
+            symmetric = equal(matrix, (matrix + matrix.T) / 2)
+            found = Derivation(self._symmetries).finder(symmetric).find(CHEAP[1])
+            if found and derivation.have(symmetric, found.certificate, []):
+                derivation.symmetric[matrix] = symmetric
+
+
+def _solved_forms(assumptions: Sequence[Term]) -> list[Term]:
+    """The assumptions "letter = …", each before those whose letters it holds."""
+    waiting = {
+        line.args[0]: line
+        for line in assumptions
+        if line.op == "=" and line.args[0].op == "symbol" and not line.args[0].data.arity and not line.free
+    }
+    found = []
+    while ready := [
+        letter for letter in waiting if all(letter not in each.args[1].subterms for each in waiting.values())
+    ]:
+        found.append(waiting.pop(ready[0]))
+    return found
+
+
+def checked_theorem(derivation: Derivation, statement: Statement, lines: Sequence[Term]) -> Theorem:
+    """The steps to these lines, under any distribution if the checker accepts that, else for finitely many outcomes."""
+    steps, _ = derivation.steps_to(lines)
+    if not steps or steps[-1].lines != statement.conclusions:
+        steps.append(ProofStep(statement.conclusions, Gathering()))
+    finite = Theorem(replace(statement, square_integrable=()), tuple(steps))
+    require_legible(finite)
+    terms = walk([*statement.assumptions, *statement.conclusions], into_calls=True)
+    if random := tuple(term for term in terms if term.op == "symbol" and not term.data.meaning and summable(term)):
+        with suppress(Rejected):
+            check(general := replace(finite, statement=replace(statement, square_integrable=random)))
+            return general
+    check(finite)
+    return finite

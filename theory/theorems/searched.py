@@ -2,13 +2,12 @@
 
 from functools import cache
 
-from ..checker.language.printing import written
-from ..checker.language.terms import require
+from ..checker.printing import written
 from ..checker.proofs import Statement, Theorem
-from ..search.certificates.finding import QUICK
-from ..search.checking import checked_theorem
-from ..search.consequences import Prover
-from ..vocabulary.proposition import Proposition
+from ..checker.terms import require
+from ..search.certificates import QUICK
+from ..search.derivation import Prover, checked_theorem
+from ..vocabulary import Proposition
 
 
 @cache

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from trainability.paper_checks.ledger.results import GRADES, VERDICTS, ClaimResult
-from trainability.theory.checker.reading.writeup import HOW_TO_READ, LIKEWISE, Line, Meaning, WrittenStatement
+from trainability.theory.checker.writeup import HOW_TO_READ, LIKEWISE, Line, Meaning, WrittenStatement
 
 if TYPE_CHECKING:
     from trainability.paper_checks.study.small_run import SmallRun

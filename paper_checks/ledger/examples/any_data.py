@@ -6,7 +6,7 @@ import numpy as np
 
 from trainability.constructions.theorems import any_data
 from trainability.numerics.instances.stuck_network import coupled_features
-from trainability.theory.checker.language.notation import d, eta, n, p
+from trainability.theory.checker.notation import d, eta, n, p
 from trainability.theory.evaluation import Example, Values
 from trainability.theory.theorems.networks.definitions import primed_sequence, sequence, v, y
 from trainability.theory.theorems.networks.ranks import mu

@@ -15,8 +15,8 @@ from trainability.constructions.theorems import any_depth
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.instances.counterexample import counterexample, preimage
 from trainability.numerics.runtime.threads import one_thread
-from trainability.theory.checker.facts.blocks import h, repeats
-from trainability.theory.checker.language.notation import d, eta, n, p
+from trainability.theory.checker.facts import h, repeats
+from trainability.theory.checker.notation import d, eta, n, p
 from trainability.theory.evaluation import STEPS_TRIED, Example
 from trainability.theory.theorems.networks.definitions import DEEP, any_features, objective, primed_sequence, sequence
 

@@ -10,8 +10,8 @@ from trainability.numerics.diagnostics.forecast.design import Design, RolloutBud
 from trainability.numerics.diagnostics.forecast.estimate import corrected, forecast_gains
 from trainability.numerics.quantities import Floats
 from trainability.numerics.random_numbers.batches import Rows
-from trainability.theory.checker.facts import probability
-from trainability.theory.checker.language.notation import eta, relu
+from trainability.theory.checker import facts as probability
+from trainability.theory.checker.notation import eta, relu
 from trainability.theory.evaluation import Example, Values
 from trainability.theory.theorems.bounds import control_variate, forecast, forecast_weight
 

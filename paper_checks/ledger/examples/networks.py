@@ -12,8 +12,9 @@ from trainability.constructions.matrices import existence, hypotheses
 from trainability.constructions.matrices.explicit import filled_in
 from trainability.constructions.symbolic_network import Array, flattened, symbolic_network
 from trainability.constructions.theorems import comparisons, dead
-from trainability.theory.checker.facts import blocks, probability
-from trainability.theory.checker.language.notation import d, eta, m, n, p
+from trainability.theory.checker import facts as blocks
+from trainability.theory.checker import facts as probability
+from trainability.theory.checker.notation import d, eta, m, n, p
 from trainability.theory.evaluation import STEPS_TRIED, Example, Values
 from trainability.theory.theorems.networks import null_gradient
 from trainability.theory.theorems.networks.definitions import (

@@ -9,8 +9,8 @@ from trainability.constructions.matrices import existence
 from trainability.constructions.matrices.explicit import filled_in
 from trainability.constructions.symbolic_network import Array
 from trainability.constructions.theorems import random_start
-from trainability.theory.checker.facts import probability
-from trainability.theory.checker.language.notation import d, omega
+from trainability.theory.checker import facts as probability
+from trainability.theory.checker.notation import d, omega
 from trainability.theory.evaluation import Counted, Example
 
 from ..meanings import NETWORK

@@ -7,8 +7,8 @@ from fractions import Fraction
 from functools import cached_property
 from itertools import product
 
-from trainability.theory.checker.facts import probability
-from trainability.theory.checker.language.notation import K, omega, power
+from trainability.theory.checker import facts as probability
+from trainability.theory.checker.notation import K, omega, power
 from trainability.theory.evaluation import Example, Values
 from trainability.theory.theorems.bounds import many_steps
 

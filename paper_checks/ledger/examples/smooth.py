@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainability.numerics.quantities import ReadinessFactors, batch_second_moment, readiness_factors
-from trainability.theory.checker.facts import probability, smoothness
-from trainability.theory.checker.language.notation import eta, m, n, p
+from trainability.theory import sgd
+from trainability.theory.checker import facts as probability
+from trainability.theory.checker import facts as smoothness
+from trainability.theory.checker.notation import eta, m, n, p
 from trainability.theory.evaluation import Example, Values
 from trainability.theory.theorems.bounds import definitions, second_moment
 from trainability.theory.theorems.bounds.one_step import round_loss
-from trainability.theory.vocabulary import sgd
 
 from ..meanings import FUNCTIONS
 

@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trainability.theory.checker.reading.writeup import HOW_TO_READ
+from trainability.theory.checker.writeup import HOW_TO_READ
 
 from ...report.pages import write_page
 from ...report.typesetting import mathml, proof_line, prose

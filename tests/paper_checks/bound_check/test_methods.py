@@ -8,8 +8,8 @@ from tests.numerics.smooth.oracle import sample
 from trainability.numerics.smooth import bounds
 from trainability.paper_checks.ledger.claims import CLAIMS
 from trainability.paper_checks.ledger.meanings import FUNCTIONS
-from trainability.theory.checker.facts.smoothness import beta
-from trainability.theory.checker.language.notation import K
+from trainability.theory.checker.facts import beta
+from trainability.theory.checker.notation import K
 from trainability.theory.evaluation import Evaluator
 from trainability.theory.theorems.bounds import many_steps
 

@@ -11,13 +11,13 @@ from trainability.paper_checks.ledger.examples import smooth
 from trainability.paper_checks.ledger.examples.runs import ListedRuns, adapted_runs, every_sequence
 from trainability.paper_checks.ledger.judge import failure, judge
 from trainability.paper_checks.ledger.support import Support, bounds
-from trainability.theory.checker.language.notation import eta, k
-from trainability.theory.checker.language.terms import Rejected
-from trainability.theory.checker.reading.writeup import write_up
+from trainability.theory import sgd
+from trainability.theory.checker.notation import eta, k
 from trainability.theory.checker.rules import check
+from trainability.theory.checker.terms import Rejected
+from trainability.theory.checker.writeup import write_up
 from trainability.theory.evaluation import Evaluator
 from trainability.theory.theorems.bounds import curvature, definitions, many_steps, one_step
-from trainability.theory.vocabulary import sgd
 
 ANY_DISTRIBUTION = ["readiness-bound", "readiness-bound-sharp", "readiness-upper-bound", "forecast-one-step"]
 ANY_DISTRIBUTION += ["readiness-preconditioned", "momentum-one-step"]

@@ -21,11 +21,12 @@ from trainability.paper_checks.ledger.examples.random_starts import every_start
 from trainability.paper_checks.ledger.examples.runs import adapted_runs
 from trainability.paper_checks.ledger.judge import failure, judge
 from trainability.paper_checks.ledger.support import SUPPORT, Support
-from trainability.theory.checker.facts import smoothness
-from trainability.theory.checker.language.notation import d, k, n, number, ones
-from trainability.theory.checker.language.terms import Rejected, make
+from trainability.theory import sgd
+from trainability.theory.checker import facts as smoothness
+from trainability.theory.checker.notation import d, k, n, number, ones
 from trainability.theory.checker.proofs import Theorem
 from trainability.theory.checker.rules import check
+from trainability.theory.checker.terms import Rejected, make
 from trainability.theory.evaluation import Evaluator, Example
 from trainability.theory.theorems.bounds import (
     control_variate,
@@ -42,7 +43,6 @@ from trainability.theory.theorems.networks import null_gradient, zero_head
 from trainability.theory.theorems.networks.definitions import SHALLOW, F, W, y
 from trainability.theory.theorems.networks.ranks import s
 from trainability.theory.theorems.searched import searched
-from trainability.theory.vocabulary import sgd
 
 
 def concluding(theorem, position, change):

@@ -11,13 +11,14 @@ from trainability.paper_checks.ledger.claims import CLAIMS
 from trainability.paper_checks.ledger.examples import networks as network_examples
 from trainability.paper_checks.ledger.judge import judge
 from trainability.paper_checks.ledger.support import SUPPORT, Support
+from trainability.theory.checker import facts as elementary
+from trainability.theory.checker import facts as smoothness
 from trainability.theory.checker import rules
-from trainability.theory.checker.facts import BUILT_IN, FACTS, elementary, smoothness
-from trainability.theory.checker.language.notation import number, zero_like
-from trainability.theory.checker.language.terms import SCALAR, Rejected
+from trainability.theory.checker.facts import BUILT_IN, FACTS
+from trainability.theory.checker.notation import number, zero_like
 from trainability.theory.checker.proofs import Algebra, Application, Theorem
-from trainability.theory.checker.reading.contents import sources
-from trainability.theory.checker.reading.legibility import require_legible
+from trainability.theory.checker.terms import SCALAR, Rejected
+from trainability.theory.checker.writeup import require_legible, sources
 
 
 @pytest.fixture(scope="module")

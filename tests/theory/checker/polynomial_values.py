@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from trainability.theory.checker.polynomials import atoms
+from trainability.theory.checker.expansion import atoms
 
 
 class PolynomialReader:

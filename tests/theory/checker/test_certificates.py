@@ -1,8 +1,7 @@
 import pytest
 
 from tests.theory.letters import A, a, b, c, f, u, w
-from trainability.theory.checker.certificates import Sign, sign
-from trainability.theory.checker.language.notation import (
+from trainability.theory.checker.notation import (
     equal,
     i,
     identity,
@@ -16,7 +15,8 @@ from trainability.theory.checker.language.notation import (
     trace,
     zero_like,
 )
-from trainability.theory.checker.language.terms import Rejected
+from trainability.theory.checker.proofs import Sign, sign
+from trainability.theory.checker.terms import Rejected
 
 POSITIVE, NOT_NEGATIVE, ZERO, LESS, AT_MOST = a > 0, b >= 0, equal(c, 0), a < 1, b <= 1
 ENTRIES = A >= 0

@@ -7,8 +7,8 @@ import pytest
 from tests.theory.checker.polynomial_values import PolynomialReader
 from tests.theory.letters import A, B, M, a, b, c, column, f, g, u, v, w
 from tests.theory.random_terms import random_place, random_term, random_values
-from trainability.theory.checker.expansion import COLUMN, ROW, expand, is_zero
-from trainability.theory.checker.language.notation import (
+from trainability.theory.checker.expansion import COLUMN, ROW, atoms, expand, is_zero
+from trainability.theory.checker.notation import (
     d,
     expectation,
     i,
@@ -25,9 +25,7 @@ from trainability.theory.checker.language.notation import (
     total,
     trace,
 )
-from trainability.theory.checker.language.substitution import Definition
-from trainability.theory.checker.language.terms import NO_AXIS, SCALAR
-from trainability.theory.checker.polynomials import atoms
+from trainability.theory.checker.terms import NO_AXIS, SCALAR, Definition
 from trainability.theory.evaluation import Evaluator
 
 I = identity(n)  # noqa: E741

@@ -5,11 +5,12 @@ from dataclasses import replace
 import pytest
 
 from tests.theory.letters import a, f, u
-from trainability.theory.checker.language.calculus import Gradient, gradient
-from trainability.theory.checker.language.notation import (
+from trainability.theory.checker.notation import (
+    Gradient,
     K,
     d,
     equal,
+    gradient,
     indices,
     k_before,
     m,
@@ -19,10 +20,9 @@ from trainability.theory.checker.language.notation import (
     ones,
     steps_before,
 )
-from trainability.theory.checker.language.substitution import Definition
-from trainability.theory.checker.language.terms import Rejected
 from trainability.theory.checker.proofs import Gathering, ProofStep, Statement, Theorem
 from trainability.theory.checker.rules import check
+from trainability.theory.checker.terms import Definition, Rejected
 from trainability.theory.proving import Proof
 
 theta = matrix("θ", n)

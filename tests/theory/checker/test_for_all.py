@@ -9,15 +9,13 @@ from tests.theory.letters import A, a, b, u, v, w
 from tests.theory.random_terms import random_place, random_term, random_values
 from trainability.theory.checker.deadline import OutOfTime, within
 from trainability.theory.checker.expansion import expand, is_zero
-from trainability.theory.checker.facts.order import BY_FORMS, B, below
-from trainability.theory.checker.language.notation import equal, every, i, n, omega, squared_norm, table, total
-from trainability.theory.checker.language.substitution import Symbol, substitute
-from trainability.theory.checker.language.terms import SCALAR, Rejected
+from trainability.theory.checker.facts import BY_FORMS, B, below
+from trainability.theory.checker.notation import equal, every, i, n, omega, squared_norm, table, total
 from trainability.theory.checker.proofs import Statement
 from trainability.theory.checker.rules import check
-from trainability.theory.evaluation import Evaluator
+from trainability.theory.checker.terms import SCALAR, Rejected, Symbol, substitute
+from trainability.theory.evaluation import Evaluator, untried_assumption
 from trainability.theory.proving import Proof
-from trainability.theory.witnesses import untried_assumption
 
 ANY = every("x", u.shape)
 

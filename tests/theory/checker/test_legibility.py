@@ -3,7 +3,7 @@
 import pytest
 
 from tests.theory.letters import a, b, u
-from trainability.theory.checker.language.notation import (
+from trainability.theory.checker.notation import (
     d,
     equal,
     i,
@@ -18,12 +18,10 @@ from trainability.theory.checker.language.notation import (
     total,
     trace,
 )
-from trainability.theory.checker.language.printing import written
-from trainability.theory.checker.language.substitution import Definition, Symbol
-from trainability.theory.checker.language.terms import Rejected
+from trainability.theory.checker.printing import written
 from trainability.theory.checker.proofs import Statement, Theorem
-from trainability.theory.checker.reading.legibility import require_legible
-from trainability.theory.checker.reading.writeup import write_up
+from trainability.theory.checker.terms import Definition, Rejected, Symbol
+from trainability.theory.checker.writeup import require_legible, write_up
 
 MISLEADING = {
     "a definition named as a letter": named("a", a + 1) > a,

@@ -3,9 +3,9 @@
 import pytest
 
 from tests.theory.letters import A, a, b, c, f, g, u, w
+from trainability.theory.checker import facts as elementary
 from trainability.theory.checker import rules
-from trainability.theory.checker.facts import elementary
-from trainability.theory.checker.language.notation import (
+from trainability.theory.checker.notation import (
     K,
     equal,
     i,
@@ -24,7 +24,6 @@ from trainability.theory.checker.language.notation import (
     x,
     zero_like,
 )
-from trainability.theory.checker.language.terms import Rejected, as_term, make
 from trainability.theory.checker.proofs import (
     Algebra,
     Application,
@@ -38,6 +37,7 @@ from trainability.theory.checker.proofs import (
     Theorem,
 )
 from trainability.theory.checker.rules import check
+from trainability.theory.checker.terms import Rejected, as_term, make
 from trainability.theory.proving import Proof
 
 (later,) = indices("l", make("steps"))

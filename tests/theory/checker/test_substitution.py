@@ -4,7 +4,7 @@ import pytest
 
 from tests.theory.letters import A, M, a, b, c, f, g, u, v, w
 from tests.theory.random_terms import random_place, random_term, random_values
-from trainability.theory.checker.language.notation import (
+from trainability.theory.checker.notation import (
     d,
     equal,
     i,
@@ -22,8 +22,7 @@ from trainability.theory.checker.language.notation import (
     table,
     total,
 )
-from trainability.theory.checker.language.substitution import Definition, rewrite, substitute
-from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Rejected
+from trainability.theory.checker.terms import NO_AXIS, SCALAR, Definition, Rejected, rewrite, substitute
 from trainability.theory.evaluation import Evaluator
 
 (j_over_n,) = indices("j", n)

@@ -3,7 +3,7 @@ from fractions import Fraction
 import pytest
 
 from tests.theory.letters import A, M, a, b, f, u, v
-from trainability.theory.checker.language.notation import (
+from trainability.theory.checker.notation import (
     d,
     equal,
     i,
@@ -19,8 +19,7 @@ from trainability.theory.checker.language.notation import (
     total,
     trace,
 )
-from trainability.theory.checker.language.substitution import Symbol
-from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Rejected, Term, as_term, make
+from trainability.theory.checker.terms import NO_AXIS, SCALAR, Rejected, Symbol, Term, as_term, make
 
 ILL_FORMED = {
     "a float": lambda: a + 0.5,

@@ -38,7 +38,7 @@ with ThreadPoolExecutor(3) as pool:
 def test_threads_share_their_terms_and_leave_the_callers_z3_alone():
     script = """
 import z3
-from trainability.theory.checker.language.notation import named, scalars
+from trainability.theory.checker.notation import named, scalars
 from trainability.theory.checker.proofs import Statement
 from trainability.theory.checker.rules import check
 from trainability.theory.proving import Proof

@@ -4,9 +4,8 @@ import pytest
 
 from tests.theory.letters import a, f, u
 from trainability import proofs
-from trainability.theory.checker.language.notation import equal, every, k, k_before, number, omega, squared_norm, total
-from trainability.theory.checker.language.substitution import Definition, substitute
-from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Rejected
+from trainability.theory.checker.notation import equal, every, k, k_before, number, omega, squared_norm, total
+from trainability.theory.checker.terms import NO_AXIS, SCALAR, Definition, Rejected, substitute
 
 RANGES = {
     "all scalars": every("t", SCALAR).args[0],

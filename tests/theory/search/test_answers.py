@@ -35,8 +35,7 @@ from trainability.theory.checker import deadline
 from trainability.theory.checker.expansion import expand
 from trainability.theory.checker.rules import check
 from trainability.theory.evaluation import Evaluator
-from trainability.theory.search import derivation
-from trainability.theory.search.objects import searching
+from trainability.theory.search import counterexamples, derivation
 from trainability.theory.theorems.bounds import momentum, one_step, preconditioned
 from trainability.theory.theorems.searched import searched
 
@@ -136,7 +135,7 @@ def test_a_counterexample_may_be_far_away_or_irrational():
 
 
 def test_a_point_that_only_seems_to_refute_is_not_given(monkeypatch):
-    monkeypatch.setattr(searching._Problem, "shortfall", lambda _, points: -np.ones(points.shape[1]))
+    monkeypatch.setattr(counterexamples._Problem, "shortfall", lambda _, points: -np.ones(points.shape[1]))
     assert prove(x * x >= 0, [x > 0]).holds
 
 

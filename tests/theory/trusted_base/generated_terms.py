@@ -5,11 +5,11 @@ import random
 import torch
 
 from tests.theory.letters import A, M, a, b, c, u, v
-from trainability.theory.checker.language.calculus import gradient
-from trainability.theory.checker.language.notation import (
+from trainability.theory.checker.notation import (
     K,
     d,
     exp,
+    gradient,
     i,
     i2,
     identity,
@@ -29,8 +29,7 @@ from trainability.theory.checker.language.notation import (
     total,
     trace,
 )
-from trainability.theory.checker.language.substitution import Definition, Symbol
-from trainability.theory.checker.language.terms import NO_AXIS, SCALAR, Rejected, make
+from trainability.theory.checker.terms import NO_AXIS, SCALAR, Definition, Rejected, Symbol, make
 
 phi = Symbol("φ", 1, derivative=Symbol("φ′", 1, derivative=Symbol("φ′′", 1, derivative=Symbol("φ′′′", 1))))
 field = Symbol("F", 1, derivative=Symbol("∂F", 2, derivative=Symbol("∂∂F", 3, derivative=Symbol("∂∂∂F", 4))))

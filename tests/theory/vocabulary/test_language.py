@@ -24,7 +24,7 @@ from trainability.proofs import (
     sqrt,
     vectors,
 )
-from trainability.theory.checker.language.printing import written
+from trainability.theory.checker.printing import written
 
 x, y = scalars("x y")
 n = sizes("n")

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import trainability as tr
-from trainability.theory.latex import text
+from trainability.theory.checker.writeup import text
 
 FILE = """
 from trainability.proofs import Proposition, prove, scalars

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from ...checker.facts.probability import (
+from ...checker.facts import (
     FRESH_BATCH,
     SAME_MEAN,
     SAME_RUNS,
@@ -11,18 +11,19 @@ from ...checker.facts.probability import (
     draws,
     followed,
     iterate,
+    loss,
+    moved,
     of_run,
     of_step,
     rollout,
+    theta,
     variable,
 )
-from ...checker.facts.smoothness import loss, moved, theta
-from ...checker.language.notation import K, equal, eta, expectation, k_before, matrix, number, p, scalars, x
-from ...checker.language.substitution import Symbol
-from ...checker.language.terms import NO_AXIS, Operand, Term
+from ...checker.notation import K, equal, eta, expectation, k_before, matrix, number, p, scalars, x
 from ...checker.proofs import Statement, Theorem
+from ...checker.terms import NO_AXIS, Operand, Symbol, Term
 from ...proving import Proof
-from ...vocabulary.sgd import g, g_hat, unbiased
+from ...sgd import g, g_hat, unbiased
 from .definitions import estimate, gain_on, quadratic, signal
 from .forecast import estimates, mean
 from .forecast_weight import weight

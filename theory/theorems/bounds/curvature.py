@@ -2,12 +2,10 @@
 
 from functools import cache
 
-from ...checker.facts.elementary import EXP_OF_LOG, EXP_OF_SUM, POWER_AS_EXP, a, r
-from ...checker.language.calculus import gradient
-from ...checker.language.notation import equal, eta, log, named, number, power, scalars, x, z
-from ...checker.language.substitution import Definition
-from ...checker.language.terms import Term
+from ...checker.facts import EXP_OF_LOG, EXP_OF_SUM, POWER_AS_EXP, a, r
+from ...checker.notation import equal, eta, gradient, log, named, number, power, scalars, x, z
 from ...checker.proofs import Statement, Theorem
+from ...checker.terms import Definition, Term
 from ...proving import Proof
 
 w, v = scalars("w v")

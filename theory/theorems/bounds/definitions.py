@@ -1,11 +1,9 @@
 """The terms and assumptions that the bounds share."""
 
-from ...checker.facts.probability import batch
-from ...checker.facts.smoothness import beta, loss, moved, smooth, theta
-from ...checker.language.notation import eta, expectation, squared_norm
-from ...checker.language.substitution import Definition, Symbol
-from ...checker.language.terms import Term
-from ...vocabulary.sgd import g, g_hat, unbiased
+from ...checker.facts import batch, beta, loss, moved, smooth, theta
+from ...checker.notation import eta, expectation, squared_norm
+from ...checker.terms import Definition, Symbol, Term
+from ...sgd import g, g_hat, unbiased
 
 estimate = g_hat.data
 """ĝ as a function of θ and the batch."""

@@ -3,15 +3,12 @@
 from dataclasses import dataclass
 from functools import cache
 
-from ...checker.facts.elementary import a, b, r
-from ...checker.facts.probability import rollout, rollouts
-from ...checker.facts.smoothness import DESCENT, beta, loss, moved, smooth, theta
-from ...checker.language.notation import equal, eta, p, squared_norm, total
-from ...checker.language.substitution import Definition, Symbol
-from ...checker.language.terms import NO_AXIS, Term
+from ...checker.facts import DESCENT, a, b, beta, loss, moved, r, rollout, rollouts, smooth, theta
+from ...checker.notation import equal, eta, p, squared_norm, total
 from ...checker.proofs import Statement, Theorem
+from ...checker.terms import NO_AXIS, Definition, Symbol, Term
 from ...proving import Proof
-from ...vocabulary.sgd import g, gain, strength, unbiased
+from ...sgd import g, gain, strength, unbiased
 from .definitions import ANY_DISTRIBUTION, HAS_LOSS, SMOOTH_STEP, second_moment, signal
 from .forecast_weight import c, corrected, near_full_weight
 from .one_step import averaged_descent

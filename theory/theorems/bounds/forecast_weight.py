@@ -2,11 +2,10 @@
 
 from functools import cache
 
-from ...checker.facts.elementary import ABOVE_KINK, ANTISYMMETRY, BELOW_KINK, a, b, r
-from ...checker.language.notation import number, relu, scalars, x
-from ...checker.language.substitution import Definition
-from ...checker.language.terms import Term
+from ...checker.facts import ABOVE_KINK, ANTISYMMETRY, BELOW_KINK, a, b, r
+from ...checker.notation import number, relu, scalars, x
 from ...checker.proofs import Statement, Theorem
+from ...checker.terms import Definition, Term
 from ...proving import Proof
 
 (c,) = scalars("c")

@@ -2,15 +2,12 @@
 
 from functools import cache
 
-from ...checker.facts.elementary import POWER_STEPS
-from ...checker.facts.probability import FRESH_BATCH, batch, batch_used, iterate, of_step
-from ...checker.facts.smoothness import beta, loss, theta
-from ...checker.language.notation import K, equal, eta, expectation, k_before, named, number, omega, power, scalars, x
-from ...checker.language.substitution import substitute
-from ...checker.language.terms import Term
+from ...checker.facts import FRESH_BATCH, POWER_STEPS, batch, batch_used, beta, iterate, loss, of_step, theta
+from ...checker.notation import K, equal, eta, expectation, k_before, named, number, omega, power, scalars, x
 from ...checker.proofs import Statement, Theorem
+from ...checker.terms import Term, substitute
 from ...proving import Proof
-from ...vocabulary.sgd import readiness, reliability
+from ...sgd import readiness, reliability
 from .definitions import HAS_LOSS, SMOOTH_STEP, STANDING, estimate, reached
 from .one_step import positive_readiness, sharp_bound
 

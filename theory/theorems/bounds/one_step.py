@@ -2,14 +2,12 @@
 
 from functools import cache
 
-from ...checker.facts.probability import batch
-from ...checker.facts.smoothness import DESCENT, beta, loss, moved, smooth, theta
-from ...checker.language.notation import equal, eta, expectation, squared_norm
-from ...checker.language.substitution import substitute
-from ...checker.language.terms import Term
+from ...checker.facts import DESCENT, batch, beta, loss, moved, smooth, theta
+from ...checker.notation import equal, eta, expectation, squared_norm
 from ...checker.proofs import Statement, Theorem
+from ...checker.terms import Term, substitute
 from ...proving import Proof
-from ...vocabulary.sgd import alpha, g, g_hat, gain, readiness, reliability, strength, unbiased
+from ...sgd import alpha, g, g_hat, gain, readiness, reliability, strength, unbiased
 from ..searched import searched
 from .definitions import (
     ANY_DISTRIBUTION,

@@ -2,11 +2,10 @@
 
 from functools import cache
 
-from ...checker.facts.probability import UNIFORM_DRAWS, batch, draw, draw2, drawn
-from ...checker.language.notation import equal, expectation, i, i2, m, n, named, p, squared_norm, total
-from ...checker.language.substitution import Definition, Symbol
-from ...checker.language.terms import NO_AXIS
+from ...checker.facts import UNIFORM_DRAWS, batch, draw, draw2, drawn
+from ...checker.notation import equal, expectation, i, i2, m, n, named, p, squared_norm, total
 from ...checker.proofs import Statement, Theorem
+from ...checker.terms import NO_AXIS, Definition, Symbol
 from ...proving import Proof
 
 example_gradient = Symbol("g", 1, (p, NO_AXIS))

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import cache, reduce
 from operator import add
 
-from ...checker.language.calculus import Gradient, gradient
-from ...checker.language.notation import (
+from ...checker.notation import (
+    Gradient,
     d,
     equal,
     eta,
+    gradient,
     i,
     i2,
     j,
@@ -29,8 +30,7 @@ from ...checker.language.notation import (
     x,
     zero_like,
 )
-from ...checker.language.substitution import Definition, Symbol, substitute
-from ...checker.language.terms import NO_AXIS, Term
+from ...checker.terms import NO_AXIS, Definition, Symbol, Term, substitute
 
 W, v, y, F, theta = matrix("W", d, n), matrix("v", d), matrix("y", n), matrix("Ψ", n, d), matrix("θ", p)
 (b,) = scalars("b")

@@ -2,8 +2,8 @@
 
 from functools import cache
 
-from ...checker.facts.elementary import LOG_ABOVE_ONE, SOFTPLUS_AT_ZERO, SOFTPLUS_BOUND
-from ...checker.language.notation import equal, eta, i, log, n, squared_norm, total, x, z
+from ...checker.facts import LOG_ABOVE_ONE, SOFTPLUS_AT_ZERO, SOFTPLUS_BOUND
+from ...checker.notation import equal, eta, i, log, n, squared_norm, total, x, z
 from ...checker.proofs import Statement, Theorem
 from ...proving import Proof
 from .definitions import SHALLOW, F, W, features, first_gain, objective, output, v, y

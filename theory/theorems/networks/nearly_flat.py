@@ -2,9 +2,8 @@
 
 from functools import cache
 
-from ...checker.facts.elementary import EXP_ABOVE_CUBIC, EXP_INCREASES
-from ...checker.facts.linear_algebra import M
-from ...checker.language.notation import equal, log, number, x, z
+from ...checker.facts import EXP_ABOVE_CUBIC, EXP_INCREASES, M
+from ...checker.notation import equal, log, number, x, z
 from ...checker.proofs import Statement, Theorem
 from ...proving import Proof
 from .ranks import EFFECTIVE, effective_rank, effective_rank_of_two_levels, high, mu, t

@@ -2,12 +2,10 @@
 
 from functools import cache
 
-from ...checker.facts.linear_algebra import RANK_NULLITY, P, null_vector
-from ...checker.language.calculus import gradient
-from ...checker.language.notation import equal, i, i2, n, rank, squared_norm, table
-from ...checker.language.substitution import Definition, Symbol
-from ...checker.language.terms import NO_AXIS
+from ...checker.facts import RANK_NULLITY, P, null_vector
+from ...checker.notation import equal, gradient, i, i2, n, rank, squared_norm, table
 from ...checker.proofs import Statement, Theorem
+from ...checker.terms import NO_AXIS, Definition, Symbol
 from ...proving import Proof
 from .definitions import theta, y
 

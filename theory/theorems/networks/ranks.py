@@ -2,19 +2,25 @@
 
 from functools import cache
 
-from ...checker.facts.elementary import EXP_OF_LOG, EXP_OF_SUM, LOG_OF_PRODUCT, LOG_OF_QUOTIENT, a, b, r
-from ...checker.facts.linear_algebra import (
+from ...checker.facts import (
     ENERGY_RANK,
+    EXP_OF_LOG,
+    EXP_OF_SUM,
     LEADING_VALUES,
+    LOG_OF_PRODUCT,
+    LOG_OF_QUOTIENT,
     PROJECTIONS,
     SPECTRUM,
     M,
     P,
     Q,
+    a,
+    b,
     energy,
     of_value,
+    r,
 )
-from ...checker.language.notation import (
+from ...checker.notation import (
     ceiling,
     d,
     energy_rank,
@@ -34,9 +40,8 @@ from ...checker.language.notation import (
     x,
     z,
 )
-from ...checker.language.substitution import Definition
-from ...checker.language.terms import Operand, Term
 from ...checker.proofs import Statement, Theorem
+from ...checker.terms import Definition, Operand, Term
 from ...proving import Proof
 
 s, mu, high, low, t = scalars("s μ n₁ n₂ t")

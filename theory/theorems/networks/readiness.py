@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from functools import cache
 
-from ...checker.facts.probability import batch, draw, drawn
-from ...checker.language.calculus import Gradient, gradient
-from ...checker.language.notation import expectation, i, m, total
-from ...checker.language.substitution import Definition
+from ...checker.facts import batch, draw, drawn
+from ...checker.notation import Gradient, expectation, gradient, i, m, total
+from ...checker.terms import Definition
 from .definitions import NetworkFormula, example_loss, objective, squared_length, y
 
 

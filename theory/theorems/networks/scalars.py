@@ -2,19 +2,10 @@
 
 from functools import cache
 
-from ...checker.facts.elementary import (
-    ABOVE_KINK,
-    BELOW_KINK,
-    EXP_ABOVE_CUBIC,
-    EXP_OF_LOG,
-    EXP_OF_SUM,
-    LOG_INCREASES,
-    a,
-)
-from ...checker.language.notation import equal, exp, log, named, step, x, z
-from ...checker.language.substitution import Definition
-from ...checker.language.terms import Term, as_term
+from ...checker.facts import ABOVE_KINK, BELOW_KINK, EXP_ABOVE_CUBIC, EXP_OF_LOG, EXP_OF_SUM, LOG_INCREASES, a
+from ...checker.notation import equal, exp, log, named, step, x, z
 from ...checker.proofs import Statement, Theorem
+from ...checker.terms import Definition, Term, as_term
 from ...proving import Proof
 
 sqrt = Definition("sqrt", (x,), exp(log(x) / 2), "the square root")

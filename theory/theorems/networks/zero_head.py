@@ -2,10 +2,10 @@
 
 from functools import cache
 
-from ...checker.facts.elementary import ABOVE_KINK, ANTISYMMETRY, BELOW_KINK, LOG_ABOVE_ONE, SOFTPLUS_AT_ZERO
-from ...checker.language.notation import equal, eta, i, j, k, n, number, ones, relu, squared_norm, step, table, x
-from ...checker.language.terms import Term
+from ...checker.facts import ABOVE_KINK, ANTISYMMETRY, BELOW_KINK, LOG_ABOVE_ONE, SOFTPLUS_AT_ZERO
+from ...checker.notation import equal, eta, i, j, k, n, number, ones, relu, squared_norm, step, table, x
 from ...checker.proofs import Statement, Theorem
+from ...checker.terms import Term
 from ...proving import Proof
 from .definitions import (
     BIASED,

@@ -1,12 +1,9 @@
 """The letters and quantities of one step of SGD, as the ledger's bounds use them."""
 
-from ..checker.facts.probability import batch
-from ..checker.facts.smoothness import beta, theta
-from ..checker.language.notation import eta, p
-from ..checker.language.substitution import Definition
-from ..checker.language.terms import Term
-from .letters import matrices, scalars, vectors
-from .operations import equal, expectation, gradient, loss, squared_norm
+from .checker.facts import batch, beta, theta
+from .checker.notation import eta, p
+from .checker.terms import Definition, Term
+from .vocabulary import equal, expectation, gradient, loss, matrices, scalars, squared_norm, vectors
 
 __all__ = [
     "alpha",

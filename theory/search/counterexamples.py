@@ -1,28 +1,107 @@
-"""Looking for an object: among simple numbers, by descent, and by z3."""
+"""An object that was found, as a user sees it.
+
+Local minima under constraints, in floating point.
+
+Looking for an object: among simple numbers, by descent, and by z3.
+"""
 
 import json
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 from itertools import count
 from math import isqrt, prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import sympy
 
-from ...checker.certificates import Sign
-from ...checker.deadline import seconds_left
-from ...checker.language.terms import SCALAR, Term
-from ..certificates.words import walk
-from .conditions import Conditions, is_met
-from .descent import local_minima
-from .expressions import Expression, Unsupported, in_floats, in_order, in_smt
-from .family import Counts, counts_to_try, filled, symmetric_from
-from .found import Assignment
+from ..checker.deadline import seconds_left
+from ..checker.proofs import Sign
+from ..checker.terms import SCALAR, Term
+from .generators import walk
+from .objects import (
+    Conditions,
+    Counts,
+    Expression,
+    Unsupported,
+    counts_to_try,
+    filled,
+    in_floats,
+    in_order,
+    in_smt,
+    is_met,
+    symmetric_from,
+)
+
+
+class Assignment(dict[str, Any]):
+    """Exact values, by each letter's name or by the letter itself.
+
+    A number is a `Fraction`, or a sympy number where it has to be irrational. A vector or a matrix is a NumPy array of
+    those, and a random letter has a first axis over its equally likely outcomes. The loss is the quadratic that has
+    the entries "L(0)", "∇L(0)" and "∇²L".
+    """
+
+    def __missing__(self, letter: object) -> Any:
+        if isinstance(letter, Term) and letter.op in ("symbol", "size", "index"):
+            return self[letter.data.name if letter.op == "symbol" else letter.data]
+        raise KeyError(letter)
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} = {_shown(value)}" for name, value in self.items()) or "no letters"
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"[{', '.join(map(_shown, value))}]"
+    return str(value).replace("-", "−") if isinstance(value, int | Fraction) else str(value)
+
+
+_STARTS, _STEP, _REACH = 8, 1e-6, 1e8
+
+
+def local_minima(values_at: Callable[[Any], list[Any]], unknowns: int, constraints: int) -> Iterator[list[float]]:
+    """The first values must stay above 0, and the least of the others is brought down, from several seeded starts.
+
+    `values_at` takes points as columns, and returns a row for each value.
+    """
+    from scipy.optimize import minimize
+
+    offsets = _STEP * np.hstack([np.zeros((unknowns, 1)), np.eye(unknowns), -np.eye(unknowns)])
+
+    @lru_cache(maxsize=1)
+    def evaluated(point: tuple[float, ...]) -> tuple[Any, Any]:
+        """The constraints and then the aim, with their slopes. Huge values are damped, which moves no minimum."""
+        with np.errstate(all="ignore"):
+            rows = np.arcsinh(np.array(values_at(np.array(point)[:, None] + offsets))).clip(-1e3, 1e3)
+            aim = rows[constraints:].min(axis=0) if len(rows) > constraints else np.zeros(offsets.shape[1])
+            rows = np.nan_to_num(np.vstack([rows[:constraints], aim]))
+        return rows[:, 0], (rows[:, 1 : unknowns + 1] - rows[:, unknowns + 1 :]) / (2 * _STEP)
+
+    generator = np.random.default_rng(0)
+    for number in range(_STARTS):
+        # A margin keeps the point inside the constraints when it is rounded.
+        margin = (1e-2, 1e-4, 1e-6)[number % 3]
+        inside = {
+            "type": "ineq",
+            "fun": lambda at, margin=margin: evaluated(tuple(at))[0][:-1] - margin,
+            "jac": lambda at: evaluated(tuple(at))[1][:-1].copy(),
+        }
+        found = minimize(
+            lambda at: evaluated(tuple(at))[0][-1],
+            generator.normal(size=unknowns) * (1, 4)[number % 2],
+            jac=lambda at: evaluated(tuple(at))[1][-1].copy(),
+            method="SLSQP",
+            constraints=[inside] if constraints else [],
+            options={"maxiter": 120, "ftol": 1e-11},
+        )
+        if np.isfinite(found.x).all():
+            yield found.x.clip(-_REACH, _REACH).tolist()
+
 
 _POOLS = (
     (0, 1, -1),
@@ -206,5 +285,7 @@ def _asked(questions: list[tuple[str, int]], seconds: float) -> list[Any]:
 def _number(value: Any) -> Any:
     if isinstance(value, str):
         return Fraction(value)
+    import sympy
+
     coefficients, position = value
     return sympy.Poly(list(map(int, reversed(coefficients))), sympy.Symbol("x")).real_roots()[position - 1]

@@ -1,18 +1,108 @@
-"""Terms as polynomials, and monomials as terms again. A variable is a factor that the checker cannot expand."""
+"""Polynomials with rational coefficients in numbered variables, whose exponents may be negative.
 
+An order of atoms that is the same in every run.
+
+The checker sorts atoms by when it first met them, so that order depends on all that the process has proved before.
+
+Terms as polynomials, and monomials as terms again. A variable is a factor that the checker cannot expand.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
-from functools import reduce
+from functools import cache, lru_cache, reduce
 from itertools import product as choices
 from operator import mul
+from typing import Any, TypeAlias
 
-from ...checker.certificates import ASSERTED, Sign
-from ...checker.expansion import expand
-from ...checker.language.substitution import rewrite
-from ...checker.language.terms import SCALAR, Term, as_term
-from ...checker.polynomials import Atom, Polynomial, atom, atoms, constant, multiply, opened, single, total
-from .laurent import Laurent, Powers, combined, common, product, shifted, times
-from .ordering import by_spelling
+from ..checker.deadline import in_time
+from ..checker.expansion import Atom, Polynomial, atom, atoms, constant, expand, multiply, opened, single, total
+from ..checker.proofs import ASSERTED, Sign
+from ..checker.terms import SCALAR, Symbol, Term, as_term, rewrite
+
+Powers: TypeAlias = tuple[tuple[int, int], ...]
+"""A monomial: its variables in order, each with an exponent other than 0."""
+Laurent: TypeAlias = dict[Powers, Fraction | int]
+"""Whole coefficients stay ints, which are many times quicker."""
+
+ONE: Laurent = {(): 1}
+
+
+@lru_cache(maxsize=1 << 16)
+def times(left: Powers, right: Powers, exponent: int = 1) -> Powers:
+    """The left monomial, times the right one to this power."""
+    exponents = dict(left)
+    for variable, power in right:
+        exponents[variable] = exponents.get(variable, 0) + exponent * power
+    return tuple(sorted(pair for pair in exponents.items() if pair[1]))
+
+
+def shifted(polynomial: Laurent, by: Powers, factor: Fraction | int = 1) -> Laurent:
+    if factor == 1:
+        return {times(powers, by): coefficient for powers, coefficient in polynomial.items()}
+    return {times(powers, by): factor * coefficient for powers, coefficient in polynomial.items()}
+
+
+def combined(terms: Iterable[tuple[Fraction | int, Laurent]]) -> Laurent:
+    result: Laurent = defaultdict(int)
+    for factor, polynomial in in_time(terms):
+        for powers, coefficient in polynomial.items():
+            result[powers] += factor * coefficient
+    return {powers: each.numerator if each.denominator == 1 else each for powers, each in result.items() if each}
+
+
+def product(*polynomials: Laurent) -> Laurent:
+    result, *others = [each for each in polynomials if each is not ONE] or [ONE]
+    for polynomial in others:
+        result = combined(
+            [(coefficient, shifted(result, powers)) for powers, coefficient in in_time(polynomial.items())]
+        )
+    return result
+
+
+def common(monomials: Iterable[Powers]) -> Powers:
+    """Each variable at the lowest exponent that it has among them."""
+    exponents = [dict(powers) for powers in monomials]
+    lowest = {variable: min(each.get(variable, 0) for each in exponents) for variable in set().union(*exponents)}
+    return tuple(sorted(pair for pair in lowest.items() if pair[1]))
+
+
+def degree(monomials: Iterable[Powers]) -> int:
+    return max((sum(abs(power) for _, power in powers) for powers in monomials), default=0)
+
+
+def variables_in(monomials: Iterable[Powers]) -> set[int]:
+    return {variable for powers in monomials for variable, _ in powers}
+
+
+@cache
+def by_spelling(polynomial: Polynomial) -> Polynomial:
+    """The same terms, and the same factors in each, sorted by how they are written."""
+    terms = [(tuple(sorted(monomial, key=_spelling)), coefficient) for monomial, coefficient in polynomial]
+    return tuple(sorted(terms, key=lambda term: tuple(map(_spelling, term[0]))))
+
+
+@cache
+def _spelling(factor: Atom, marked: Atom | None = None) -> tuple[Any, ...]:
+    """Bound indices have no names, so a sum is spelled once with each of them marked. That tells uᵀAv from vᵀAu."""
+
+    def parts(mark: Atom | None) -> tuple[Any, ...]:
+        spelled = [
+            tuple(sorted((sorted(_spelling(each, mark) for each in monomial), number) for monomial, number in part))
+            for part in factor.args
+        ]
+        return tuple(sorted(spelled) if factor.kind == "delta" else spelled)
+
+    name = "*" if factor is marked else _name(factor.label)
+    return factor.kind, name, parts(marked), sorted(map(parts, factor.bound))
+
+
+def _name(label: object) -> str:
+    first = label[0] if isinstance(label, tuple) else label
+    if isinstance(first, Symbol | Term):
+        return first.name if isinstance(first, Symbol) else first.data
+    return first if isinstance(first, str) else ""
+
 
 Centre = Mapping[Term, Fraction]
 

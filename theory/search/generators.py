@@ -1,22 +1,207 @@
-"""What a certificate of one scalar goal is made of: terms that are zero, and forms that are not negative."""
+"""The vectors, matrices and random numbers that some terms are linear combinations of.
+
+The two kinds of term that are known not to be negative: products of lines, and quadratic forms.
+
+What a certificate of one scalar goal is made of: terms that are zero, and forms that are not negative.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from itertools import combinations, combinations_with_replacement, product
 
-from ...checker.certificates import ASSERTED, Sign, sign
-from ...checker.deadline import in_time
-from ...checker.expansion import expand
-from ...checker.language.notation import identity, ones, squared_norm, table, total, trace
-from ...checker.language.printing import is_property
-from ...checker.language.substitution import substitute
-from ...checker.language.terms import NO_AXIS, SCALAR, Rejected, Term, as_term, is_size, make
-from . import laurent
-from .forms import Form, Generator, is_quadratic_form
-from .laurent import Powers
-from .variables import Variables
-from .words import joined, length, ordered, summable, transposed, universal, unused_names, walk, words_in
+from ..checker.deadline import in_time
+from ..checker.expansion import atoms, constant, expand
+from ..checker.notation import Gradient, identity, ones, squared_norm, table, total, trace
+from ..checker.printing import is_property
+from ..checker.proofs import ASSERTED, Sign, sign
+from ..checker.terms import (
+    BINDERS,
+    NO_AXIS,
+    RELATIONS,
+    SCALAR,
+    Rejected,
+    Symbol,
+    Term,
+    as_term,
+    is_size,
+    make,
+    substitute,
+)
+from ..vocabulary import primed
+from . import variables as laurent
+from .variables import Laurent, Powers, Variables
+
+_MOST = 64
+
+
+def walk(terms: Iterable[Term], *, into_calls: bool = False) -> list[Term]:
+    """Every subterm once, each after its parts, in an order that is the same in every run."""
+    found: dict[Term, None] = {}
+
+    def meet(term: Term) -> None:
+        if term not in found:
+            if into_calls or not (term.op == "symbol" or isinstance(term.data, Gradient)):
+                for part in term.parts:
+                    meet(part)
+            found[term] = None
+
+    for term in terms:
+        meet(term)
+    return list(found)
+
+
+def unused_names(stem: str, terms: Iterable[Term]) -> Iterator[str]:
+    inside = {inner for term in terms for inner in term.subterms}
+    taken = {term.data.name if term.op in ("symbol", "defined") else term.data for term in inside}
+    return iter([primed(stem, taken)])
+
+
+def ordered(indices: Iterable[Term]) -> tuple[Term, ...]:
+    return tuple(sorted(indices, key=lambda index: index.data))
+
+
+def summable(term: Term) -> frozenset[Term]:
+    return frozenset(index for index in term.free if is_size(index.args[0]) or index.args[0].op == "outcomes")
+
+
+def universal(term: Term) -> frozenset[Term]:
+    return frozenset(index for index in term.free if index.args[0].op == "everything")
+
+
+def factors_of(term: Term) -> list[Term]:
+    """Of a scalar that is written as a product, a power or a quotient."""
+    if term.op == "defined" and term.body.op in ("times", "power", "inverse"):
+        return factors_of(term.body)
+    if term.op in ("times", "power", "inverse"):
+        return [factor for part in term.args for factor in factors_of(part)]
+    return [] if term.op == "number" else [term]
+
+
+def transposed(term: Term) -> Term:
+    if term.op == "product":
+        return transposed(term.args[1]) @ transposed(term.args[0])
+    return term.args[0] if term.op == "transpose" else term if term.op == "identity" else term.T
+
+
+def joined(left: Term, right: Term) -> Term:
+    return right if left.op == "identity" else left if right.op == "identity" else left @ right
+
+
+def words_in(terms: Iterable[Term]) -> list[Term]:
+    """The vectors among them are columns, and the scalars depend on an outcome or an index."""
+    known: dict[Term, list[Term]] = {}
+    for term in in_time(walk(terms)):
+        known[term] = list(dict.fromkeys(_words(term, known)))[:_MOST]
+    upright = (_upright(word) for each in known.values() for word in each)
+    found = dict.fromkeys(end for word in upright for end in _ends(word))
+    return [word for word in found if word.shape != SCALAR or summable(word)]
+
+
+def length(term: Term) -> int:
+    """The most sums over sizes that one of its factors has: 1 for Au, and 2 for uᵀAv."""
+    sums = [factor.bound for factor in atoms(expand(term)) if factor.kind == "sum"]
+    return max((sum(index.args[1] != constant(1) for index in bound) for bound in sums), default=0)
+
+
+def _upright(word: Term) -> Term:
+    return transposed(word) if word.shape[0] is NO_AXIS and word.shape != SCALAR else word
+
+
+def _ends(word: Term) -> list[Term]:
+    """For the vector ABu also Bu and u, however it is bracketed."""
+    if word.op != "product" or word.shape[1] is not NO_AXIS or word.shape == SCALAR:
+        return [word]
+    left, right = word.args
+    if left.op == "product":
+        return _ends(left.args[0] @ (left.args[1] @ right))
+    return [*_ends(right), word]
+
+
+def _words(term: Term, known: dict[Term, list[Term]]) -> list[Term]:
+    one = as_term(1)
+    if term.op in RELATIONS or (term.op == "index" and term.shape == SCALAR) or (term.op == "filled" and not term.data):
+        return []
+    if term.shape == SCALAR and not summable(term):
+        return [one]
+    match term.op, term.args:
+        case "defined", _ if not isinstance(term.data, Gradient):
+            return known[term.body]
+        case "plus", (left, right):
+            return known[left] + known[right]
+        case "times", (left, right) if term.shape != SCALAR or one in known[left] + known[right]:
+            return [b if a is one else a if b is one else a * b for a in known[left] for b in known[right]]
+        case (("times" | "power"), _):
+            return [word for part in term.args for word in known[part]]
+        case "transpose", (inner,):
+            return [transposed(word) for word in known[inner]]
+        case "product", (left, right):
+            return [joined(a, b) for a in known[left] for b in known[right]]
+        case "entry", (inner, row, column):
+            return [make("entry", word, row, column) for word in known[inner]]
+        case op, (body, index) if op in BINDERS:
+            return [total(word, index) if index in word.free else word for word in known[body]]
+    return [term]
+
+
+@dataclass(frozen=True, eq=False)
+class Generator:
+    """The product of these factors, times the positive scale, is this polynomial."""
+
+    factors: tuple[Term, ...]
+    polynomial: Laurent
+    scale: Powers = ()
+    is_strict: bool = False
+    products: dict[object, Laurent] = field(default_factory=dict)
+    """With the entries of forms, as far as they were needed."""
+
+    def __mul__(self, other: "Generator") -> "Generator":
+        return Generator(
+            self.factors + other.factors,
+            laurent.product(self.polynomial, other.polynomial),
+            laurent.times(self.scale, other.scale),
+            self.is_strict and other.is_strict,
+        )
+
+
+UNIT = Generator((), laurent.ONE, is_strict=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """A quadratic function of combinations of these words, which is plainly not negative."""
+
+    words: tuple[Term, ...]
+    of: Callable[[Term], Term]
+    variables: Variables | None
+    _entries: dict[tuple[int, int], Laurent] = field(default_factory=dict)
+
+    def entry(self, row: int, column: int) -> Laurent:
+        if self.variables is None:
+            return laurent.ONE
+        if (key := (min(row, column), max(row, column))) not in self._entries:
+            if row == column:
+                self._entries[key] = self.variables.polynomial(self.of(self.words[row]))
+            else:
+                both, half = self.variables.polynomial(self.of(self.words[row] + self.words[column])), Fraction(1, 2)
+                parts = [(half, both), (-half, self.entry(row, row)), (-half, self.entry(column, column))]
+                self._entries[key] = laurent.combined(parts)
+        return self._entries[key]
+
+
+SQUARE = Form((as_term(1),), lambda combination: combination**2, None)
+
+
+def is_quadratic_form(line: Term) -> bool:
+    """Whether the line says that a quadratic form is not negative at any vector, by the parallelogram law."""
+    index, *more = universal(line)
+    if more or line.shape != SCALAR or ASSERTED[line.op] is not Sign.NOT_NEGATIVE:
+        return False
+    u, v = (Symbol(name, shape=index.shape)() for name in ("?u", "?v"))
+    plus, minus, first, second = (substitute(line, {index: each}) for each in (u + v, u - v, u, v))
+    return not expand(plus + minus - 2 * first - 2 * second)
+
 
 _ONE = as_term(1)
 _MOST_WORDS = 12

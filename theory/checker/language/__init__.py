@@ -1,1 +1,0 @@
-"""Terms: how they are built, substituted, differentiated and printed."""
