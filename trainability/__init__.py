@@ -14,14 +14,14 @@ if TYPE_CHECKING:
     from trainability.numerics.diagnostics.diagnosis import Diagnostic as Diagnostic
     from trainability.numerics.diagnostics.forecast.any_model import forecast as forecast
     from trainability.numerics.diagnostics.forecast.result import Forecast as Forecast
-    from trainability.numerics.diagnostics.gains.measure import k_step_gain as k_step_gain
-    from trainability.numerics.diagnostics.gains.result import Gain as Gain
-    from trainability.numerics.diagnostics.gains.result import Gains as Gains
-    from trainability.numerics.diagnostics.plasticity.measure import plasticity as plasticity
-    from trainability.numerics.diagnostics.plasticity.repairs import repairs as repairs
-    from trainability.numerics.diagnostics.plasticity.result import Plasticity as Plasticity
+    from trainability.numerics.diagnostics.k_step_gain import Gain as Gain
+    from trainability.numerics.diagnostics.k_step_gain import Gains as Gains
+    from trainability.numerics.diagnostics.k_step_gain import k_step_gain as k_step_gain
+    from trainability.numerics.diagnostics.plasticity import plasticity as plasticity
     from trainability.numerics.diagnostics.readiness import Readiness as Readiness
     from trainability.numerics.diagnostics.readiness import readiness as readiness
+    from trainability.numerics.diagnostics.repairs import repairs as repairs
+    from trainability.numerics.diagnostics.verdict import Plasticity as Plasticity
     from trainability.numerics.instances.counterexample import Counterexample as Counterexample
     from trainability.numerics.instances.counterexample import counterexample as counterexample
     from trainability.numerics.instances.counterexample import load_counterexample as load_counterexample

@@ -12,12 +12,12 @@ from torch import nn
 
 from .. import quantities
 from ..arguments import Progress, non_negative, one_of, silent, whole_number
-from ..backend.descent.optimizers import OptimizerLike
 from ..backend.inspection import open_task
 from ..backend.losses.recognition import LossLike
 from ..backend.per_example.gram import Unmeasurable
 from ..random_numbers.seeding import seeded
 from ..runtime.thread_state import interruptible
+from ..training.optimizers import OptimizerLike
 from .curvature.hessian import require_exact_fit
 from .diagnosis import Diagnosis, Diagnostic
 from .forward_pass import collectors

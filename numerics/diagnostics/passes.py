@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 from torch import Tensor, nn
 
 from ..arguments import Progress
-from ..backend.descent.optimizers import OptimizerLike
 from ..backend.task import Task
 from ..backend.tracing.classification import Verdicts
 from ..backend.tracing.graph import Graph, Operation
 from ..backend.tracing.recorder import trace
 from ..random_numbers.batches import Rows
+from ..training.optimizers import OptimizerLike
 from .table import Need
 from .units.selection import ChosenLayer
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from ..arguments import horizons
-from ..diagnostics.probe.perceptrons import probe_networks
 from ..engine.in_numpy.passes import with_bias_input
 from ..engine.network import Architecture, ExampleTable, Layers, OptimizerSettings, RolloutPlan
 from ..engine.online import summarised_online_losses
@@ -22,6 +21,7 @@ from ..training.perceptrons import as_module, as_vectors
 from .forecasting import forecast_columns, forecast_seed, plain_rollouts
 from .measurements import Measurements, columns_of, gain_columns, joined_columns, measured_diagnostics
 from .outcome import outcome_columns
+from .probe_networks import probe_networks
 from .settings import MeasuringSettings, ablation_sizes, rollout_seed, sampled_batches
 from .stacked_diagnostics import Sample, StackedDiagnostics
 

@@ -11,15 +11,13 @@ from torch import nn
 
 from ..arguments import horizons
 from ..backend.data.examples import OpenData
-from ..backend.descent.optimizers import UpdateRule
 from ..backend.inspection import open_task
 from ..backend.losses.recognition import LossLike, make_objective
 from ..backend.task import NotFinite
 from ..diagnostics.diagnose import diagnose
 from ..diagnostics.forecast.any_model import forecast_task
-from ..diagnostics.gains.measure import k_step_gain
-from ..diagnostics.probe.any_model import probe_task
-from ..diagnostics.probe.design import probe_plan
+from ..diagnostics.k_step_gain import k_step_gain
+from ..diagnostics.probe import probe_plan, probe_task
 from ..diagnostics.readiness import readiness
 from ..diagnostics.table import DiagnosticRow
 from ..quantities import Columns, Floats
@@ -27,8 +25,9 @@ from ..random_numbers.batches import Rows
 from ..runtime.devices import usable_device
 from ..runtime.threads import one_thread
 from ..training.continual import Checkpoint, Checkpoints
-from ..training.copies.loop import train_copies
-from ..training.copies.runs import Run, Start
+from ..training.copies.loop import Run, train_copies
+from ..training.loop import Start
+from ..training.optimizers import UpdateRule
 from .forecasting import forecast_seed, plain_rollouts
 from .measurements import Measurements, columns_of, gain_columns, is_subsampled, joined_columns, measured_diagnostics
 from .outcome import OUTCOME_COLUMNS, outcome_columns

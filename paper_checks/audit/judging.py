@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from trainability.numerics.arguments import one_of, silent
 from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.diagnostics.diagnose import diagnose
-from trainability.numerics.diagnostics.gains.measure import k_step_gain
+from trainability.numerics.diagnostics.k_step_gain import k_step_gain
 from trainability.numerics.diagnostics.table import DIAGNOSTICS, OF_A_CHECKPOINT, Need
 
 from ..user_metric import Metric, declared_settings, evaluate_metric

@@ -8,7 +8,7 @@ from torch import Tensor
 from trainability.constructions.deep import RANGES
 from trainability.constructions.families import STUCK_FAMILIES
 from trainability.numerics.diagnostics.diagnose import diagnose
-from trainability.numerics.diagnostics.gains.measure import k_step_gain
+from trainability.numerics.diagnostics.k_step_gain import k_step_gain
 from trainability.numerics.diagnostics.readiness import readiness
 from trainability.numerics.instances.counterexample import (
     Counterexample,

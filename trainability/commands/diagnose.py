@@ -57,8 +57,7 @@ def command(
     from torch.nn.parameter import is_lazy
 
     from trainability.numerics.diagnostics.diagnose import diagnose
-    from trainability.numerics.diagnostics.plasticity.experiment import Budget
-    from trainability.numerics.diagnostics.plasticity.measure import plasticity_of_each
+    from trainability.numerics.diagnostics.plasticity import Budget, plasticity_of_each
     from trainability.numerics.files.checkpoints import load_checkpoint
     from trainability.numerics.files.datasets import load_data
     from trainability.numerics.runtime.devices import usable_device

@@ -13,7 +13,7 @@ from trainability.numerics.diagnostics.table import DIAGNOSTICS
 
 if TYPE_CHECKING:
     from trainability.numerics.diagnostics.diagnosis import Diagnostic
-    from trainability.numerics.diagnostics.plasticity.result import Plasticity
+    from trainability.numerics.diagnostics.verdict import Plasticity
 
 PLASTICITY = "plasticity"
 _INTERVALS = ("loss", "reference_loss", "gap", "accuracy", "reference_accuracy")

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from ...arguments import horizons, non_negative, silent, whole_number
-from ...backend.descent.optimizers import DEFAULT_LR, UpdateRule
-from ...backend.descent.rollouts import Rollouts
+from ...backend.descent.rollouts import Rollouts, rounding_error
 from ...backend.inspection import open_task, survey
 from ...backend.losses.recognition import LossLike
 from ...backend.task import Task
@@ -21,8 +20,9 @@ from ...engine.from_torch.rollouts import as_examples
 from ...quantities import Floats
 from ...random_numbers.batches import Rows
 from ...runtime.thread_state import interruptible
-from ..gains.measure import measure_gains, require_draws_fit
-from ..gains.rounding import UNRESOLVED, in_float64, rounding_error, spoilt_gains
+from ...training.loop import require_draws_fit
+from ...training.optimizers import DEFAULT_LR, UpdateRule
+from ..k_step_gain import UNRESOLVED, in_float64, measure_gains, spoilt_gains
 from ..readiness import checked_batch_size
 from .design import GENERAL, LEAST_PART, TINY, RolloutBudget, design, sort_key, usual_budget
 from .estimate import Descent

@@ -16,10 +16,11 @@ from ...backend.inspection import open_task
 from ...backend.losses.accuracy import hits
 from ...backend.losses.recognition import LossLike
 from ...backend.task import Task
-from ...backend.tensors import all_finite
 from ...random_numbers.batches import Rows
 from ...random_numbers.global_generators import globally_seeded
 from ...random_numbers.seeding import intercepting
+from ..loop import descend
+from ..optimizers import Stepper, UpdateRule
 from ..remedies.remedy import Remedy
 from .trainer import Training
 
@@ -42,9 +43,9 @@ class OurLoop:
     @contextmanager
     def __call__(self, model: nn.Module, first: Batches, run: int) -> Iterator[Training]:
         with open_task(model, first.data, self.loss, train=True) as task, intercepting(False):
-            _register_gradient_hooks(task)
-            optimizer = self.optimizer(list(task.model.weights.values()))
-            learn, attach = partial(_learn, task, optimizer), partial(attach_remedy, task, task.model.module, optimizer)
+            stepper = UpdateRule(task.model, self.optimizer, None).start(task.model.weights)
+            optimizer = stepper.optimizer
+            learn, attach = partial(_learn, task, stepper), partial(attach_remedy, task, task.model.module, optimizer)
             yield Training(task.model.module, optimizer, learn, attach)
 
 
@@ -64,50 +65,23 @@ def attach_remedy(
     return end_task
 
 
-def _register_gradient_hooks(task: Task) -> None:
-    """The copy's weights come without the hooks that the model put on its own, such as masks."""
-    for name, (on_gradient, after_accumulation) in task.model.follow_training(task.model.gradient_hooks()).items():
-        for hook in on_gradient:
-            task.model.weights[name].register_hook(hook)
-        for hook in after_accumulation:
-            task.model.weights[name].register_post_accumulate_grad_hook(hook)
-
-
-def _learn(first: Task, optimizer: torch.optim.Optimizer, batches: Batches, index: int, seed: int) -> dict[str, float]:
+def _learn(first: Task, stepper: Stepper, batches: Batches, index: int, seed: int) -> dict[str, float]:
     """Each batch is scored before the step on it. Once learning has diverged, the scores are NaN."""
-    task, weights = first.on(batches.data), first.model.weights
-    losses, right, counted = np.full(len(batches.rows), np.nan), 0, 0
+    task, found = first.on(batches.data), list[Tensor]()
+    scored = None
 
-    def backward(step: int) -> Tensor:
-        nonlocal right, counted
-        inputs, labels = task.take(batches.rows[step])
-        outputs = task.outputs(inputs, keep_state=True, under=task.fast_kernels())
-        loss, _ = task.loss_of(outputs, labels)
-        if math.isnan(losses[step]):  # L-BFGS evaluates the loss several times in a step.
-            losses[step] = loss.item()
-            if (
-                task.labelled
-                and (found := hits(task.objective, outputs, labels, task.read_outputs(outputs))) is not None
-            ):
-                right, counted = right + int(found.sum()), counted + found.numel()
-        for weight in weights.values():
-            weight.grad = None
-        if loss.requires_grad:  # Not if every label is ignored.
-            loss.backward()
-        return loss
+    def loss_of_rows(rows: Rows) -> Tensor:
+        nonlocal scored
+        inputs, labels = task.take(rows)
+        outputs = task.outputs(inputs, keep_state=True)
+        # L-BFGS evaluates the loss several times in a step, each time with the same array of rows.
+        if rows is not scored and task.labelled:
+            scored, right = rows, hits(task.objective, outputs, labels, task.read_outputs(outputs))
+            found.extend([] if right is None else [right.flatten()])
+        return task.loss_of(outputs, labels)[0]
 
     with task.model.seeded(seed), intercepting(False), globally_seeded(seed):
-        for step in range(len(losses)):
-            try:
-                if isinstance(optimizer, torch.optim.LBFGS):
-                    optimizer.step(partial(backward, step))
-                else:
-                    backward(step)
-                    optimizer.step()
-            except (RuntimeError, ValueError):
-                if all_finite(weights):  # Otherwise the weights have diverged, and the loss raised on their NaN.
-                    raise
-            if not math.isfinite(losses[step]) and not all_finite(weights):
-                break
-    loss = float(losses.mean())
-    return {"loss": loss} | ({"accuracy": math.nan if math.isnan(loss) else right / counted} if counted else {})
+        loss = float(descend(stepper, loss_of_rows, batches.rows).mean())
+    if not found or not len(right := torch.cat(found)):
+        return {"loss": loss}
+    return {"loss": loss, "accuracy": math.nan if math.isnan(loss) else int(right.sum()) / len(right)}

@@ -20,7 +20,7 @@ from ...random_numbers.randomness import Purpose, derived_seed, generator
 from ...runtime.devices import usable_device
 from ...sketches import sketch
 from ..continual import Checkpoint
-from ..copies.runs import shuffled_batches
+from ..loop import shuffled_batches
 from .our_loop import Batches
 from .states import in_state
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from trainability.numerics.diagnostics.gains.measure import k_step_gain
+from trainability.numerics.diagnostics.k_step_gain import k_step_gain
 from trainability.numerics.instances.counterexample import Counterexample, counterexample
 from trainability.numerics.quantities import Floats
 from trainability.numerics.runtime.threads import one_thread

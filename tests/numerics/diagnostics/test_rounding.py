@@ -6,9 +6,7 @@ import torch
 from torch import nn
 
 import trainability as tr
-from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.diagnostics.forecast import any_model
-from trainability.numerics.diagnostics.gains import rounding
 from trainability.numerics.engine.from_torch import rollouts as bridge
 
 
@@ -58,10 +56,9 @@ def test_steps_lost_to_rounding_are_noticed_where_the_gain_itself_is_large_enoug
 
 @pytest.mark.parametrize("optimizer", [None, torch.optim.Adam])
 def test_ordinary_gains_stay_in_float32(optimizer):
-    model, data = problem()
-    with open_task(model, data, "cross_entropy") as task:
-        rule = rounding.UpdateRule(task.model, optimizer, 1e-3)
-        assert rounding.spoilt_gains(task, rule, task.trial_rows, {1: 1e-4}) == {}
+    model, data = problem(Float32Only)
+    found = tr.k_step_gain(model, data, "cross_entropy", 1, 1e-3, rollouts=3, optimizer=optimizer)
+    assert (0 < abs(found[1].mean) < 0.01, found.notes) == (True, ())
 
 
 class Float32Only(nn.Linear):
@@ -80,7 +77,11 @@ def test_what_neither_precision_can_measure_is_not_a_number():
         each(model, data, "cross_entropy", 1, 1e-9, rollouts=3) for each in (tr.k_step_gain, tr.forecast)
     )
     assert math.isnan(measured[1].mean) and math.isnan(forecast[1])
-    assert measured.notes == forecast.notes == (rounding.UNRESOLVED,)
+    assert (
+        measured.notes
+        == forecast.notes
+        == ("a gain is too small for float32 to resolve, and the model does not run in float64",)
+    )
 
 
 @pytest.mark.parametrize(("error", "again"), [(0.02, False), (0.2, True)])

@@ -11,12 +11,12 @@ from torch import Tensor, nn, optim
 from torch.utils.hooks import RemovableHandle
 
 from ....backend.model.hooks import Observer
-from ....backend.model.initialisation.fresh import Initialiser
 from ....backend.model.isolation import private_copy
 from ....backend.model.roles import roles
 from ....backend.resets.resetting import clear_state, reset_units
 from ....backend.resets.wiring import Wiring, head_weights
 from ....backend.tracing.hidden_layers import hidden_layers
+from ....problem.initialisation import Initialiser
 from ..protocol import Arrays, LayerStatistics, Statistic, Units
 from .hook_sites import HookSite, find_hook_site, is_one_step
 from .survey import required_wiring, traced

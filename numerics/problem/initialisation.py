@@ -3,16 +3,17 @@
 import inspect
 import math
 from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
-from ....random_numbers.seeding import seeded
-from ..copying.copier import Copier
-from ..functional import FunctionalModel, Weights
-from .reparametrized import plain_weights
+from ..backend.model.copying.copier import Copier
+from ..backend.model.functional import FunctionalModel, Weights
+from ..random_numbers.seeding import seeded
 
 _RESETS = ("reset_parameters", "_reset_parameters")
 _OWN_SCHEMES = ("_init_weights", "init_weights", "_initialize_weights", "initialize_weights")
@@ -31,7 +32,7 @@ class Initialiser:
         self._module = Copier(parameters)(model.as_written)
 
     @torch.no_grad()
-    def __call__(self, seed: int, otherwise: Callable[[str], torch.Tensor] | None = None) -> Weights:
+    def __call__(self, seed: int, otherwise: Callable[[str], Tensor] | None = None) -> Weights:
         """The new weights, and the buffers that changed with them, such as a batch norm's statistics.
 
         `otherwise` draws the weight of a name that no initialiser sets. Without it, that is an error.
@@ -39,7 +40,7 @@ class Initialiser:
         held = dict(self._module.named_parameters())
         wanted = [held[name] for name in self._names]
         modules = list(_inside_out(self._module, set(map(id, wanted))))
-        with seeded(seed), plain_weights(modules):
+        with seeded(seed), _plain_weights(modules):
             # Whatever is still NaN afterwards was reached by no initialiser.
             for weight in wanted:
                 weight.fill_(math.nan)
@@ -96,3 +97,58 @@ def _method(module: nn.Module, names: tuple[str, ...], arguments: int) -> Callab
             if sum(each.default is each.empty for each in named) == arguments:
                 return method
     return None
+
+
+@contextmanager
+def _plain_weights(modules: list[nn.Module]) -> Iterator[None]:
+    """For weights that are computed from other parameters, as under weight norm, spectral norm and pruning.
+
+    An initialiser would write to the computed tensor, which is then lost. So inside this block each is a plain tensor,
+    and afterwards its sources are set to give its new value.
+    """
+    with ExitStack() as stack:
+        for module in dict.fromkeys(modules):
+            if parametrize.is_parametrized(module):
+                stack.enter_context(_unparametrized(module))
+            for name, value in list(vars(module).items()):
+                if isinstance(value, Tensor) and (hasattr(module, f"{name}_orig") or hasattr(module, f"{name}_g")):
+                    stack.enter_context(_unhooked(module, name))
+        yield
+
+
+@contextmanager
+def _unparametrized(module: Any) -> Iterator[None]:
+    parametrized = type(module)
+    blanks = {name: torch.full_like(getattr(module, name), math.nan) for name in module.parametrizations}
+    module.__class__ = parametrize.type_before_parametrizations(module)
+    vars(module).update(blanks)
+    yield
+    values = {name: vars(module).pop(name) for name in blanks}
+    module.__class__ = parametrized
+    for name, value in values.items():
+        chain = module.parametrizations[name]
+        if value.isnan().any():
+            continue
+        for step in reversed(chain):
+            # As in torch, a step without an inverse takes the weight itself as its source.
+            with suppress(NotImplementedError):
+                value = step.right_inverse(value) if hasattr(step, "right_inverse") else value
+        parts = {"": value} if chain.is_tensor else {str(number): part for number, part in enumerate(value)}
+        for suffix, part in parts.items():
+            getattr(chain, f"original{suffix}").copy_(part)
+
+
+@contextmanager
+def _unhooked(module: nn.Module, name: str) -> Iterator[None]:
+    """torch's older utilities, which compute the weight in a hook."""
+    vars(module)[name] = torch.full_like(vars(module)[name], math.nan)
+    yield
+    value = vars(module)[name]
+    if value.isnan().any():
+        return
+    if hasattr(module, f"{name}_orig"):
+        getattr(module, f"{name}_orig").copy_(value)
+        return
+    lengths = getattr(module, f"{name}_g")
+    lengths.copy_(value.square().sum_to_size(lengths.shape).sqrt())
+    getattr(module, f"{name}_v").copy_(value)

@@ -157,3 +157,39 @@ def test_a_frameworks_wrapper_is_taken_off():
     optimizer = optim.Adam(model.parameters(), 0.01)
     found = tr.k_step_gain(model, (X, Y), "mse", 5, batch_size=None, optimizer=AcceleratedOptimizer(optimizer))
     assert found[5].mean == pytest.approx(own_gain(model, optimizer))
+
+
+@pytest.mark.parametrize(("name", "kind"), [("adam", optim.Adam), ("AdamW", optim.AdamW), ("rmsprop", optim.RMSprop)])
+def test_every_function_takes_an_optimisers_name(name, kind):
+    def measured(optimizer):
+        arguments, options = (network(), (X, Y), "mse"), {"optimizer": optimizer, "lr": 0.01}
+        return [
+            tr.k_step_gain(*arguments, 2, rollouts=2, **options)[2].mean,
+            tr.plasticity(*arguments, steps=2, **options).loss.mean,
+            tr.repairs(*arguments, steps=2, repeats=1, **options).loss["none"],
+            tr.diagnose(*arguments, 2, diagnostics="probe", **options)["probe"],
+        ]
+
+    assert measured(name) == measured(kind)
+
+
+def test_hooks_see_the_whole_gradient_of_a_batch_that_goes_in_chunks():
+    model = network()
+    hook_reads_its_weight(model, None)
+    with tr.force(chunk_size=5):
+        found = tr.k_step_gain(model, (X, Y), "mse", 5, 0.05, None)[5].mean
+    assert found == pytest.approx(own_gain(model, optim.SGD(model.parameters(), 0.05)))
+
+
+def test_lbfgs_evaluates_the_loss_as_often_as_it_needs():
+    model, make = network(), lambda weights: optim.LBFGS(weights, 0.1, max_iter=3)
+    found = tr.plasticity(model, (X, Y), "mse", make, batch_size=None, steps=2, repeats=1, eval_data=(X, Y))
+    optimizer = make(model.parameters())
+
+    def closure():
+        optimizer.zero_grad()
+        (loss := F.mse_loss(model(X), Y)).backward()
+        return loss
+
+    assert found.curve[0] == pytest.approx([optimizer.step(closure).item() for _ in range(2)])
+    assert found.loss.mean == pytest.approx(closure().item())

@@ -7,9 +7,9 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 from tests.numerics.zoo import ZOO, Net
-from trainability.numerics.backend.model.initialisation.fresh import Initialiser
-from trainability.numerics.backend.model.initialisation.own_scale import has_own_initialisation
 from trainability.numerics.backend.model.isolation import private_copy
+from trainability.numerics.diagnostics.references import has_own_initialisation
+from trainability.numerics.problem.initialisation import Initialiser
 
 
 def fresh(model, seed=0):

@@ -10,8 +10,7 @@ from torch.nn import functional as F
 
 import trainability as tr
 from tests.numerics import oracle
-from tests.numerics.zoo import ZOO, N
-from trainability.numerics.engine.from_torch import rollouts as bridge
+from tests.numerics.zoo import ZOO, N, Net
 from trainability.numerics.random_numbers.batches import draw_batches
 
 
@@ -153,7 +152,8 @@ def test_one_rollout_has_no_standard_error():
         {"rollouts": 0},
         {"seed": -1},
         {"steps": 10**9},
-        {"optimizer": "adam"},
+        {"optimizer": "adan"},
+        {"optimizer": 3},
     ],
 )
 def test_bad_arguments_are_named(bad):
@@ -174,13 +174,32 @@ def test_sparse_adam_is_refused_by_name():
         gain(*problem(), "cross_entropy", optimizer=optim.SparseAdam)
 
 
-def test_the_engine_and_torch_take_the_same_steps(monkeypatch):
+def test_every_route_takes_the_same_steps():
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(20, 5), nn.ReLU(), nn.Linear(5, 5), nn.ReLU(), nn.Linear(5, 1))
-    data, found = (torch.randn(50, 20), torch.randn(50)), {}
-    for pays in (False, True):
-        monkeypatch.setattr(bridge, "_pays", lambda *_, pays=pays: pays)
-        found[pays] = gain(model, data, "mse", lr=0.05)[3].values
-        monkeypatch.setattr("trainability.numerics.diagnostics.gains.measure.Rollouts", None)
-    np.testing.assert_allclose(found[True], found[False], atol=1e-6)
-    assert gain(model, data, "mse", lr=0)[3].mean == 0
+    data, values = (torch.randn(50, 20), torch.randn(50)), []
+    for route in "engine", "perceptron", "vmap", "loop":
+        with tr.force(route=route):
+            found = gain(model, data, "mse", lr=0.05)
+            assert gain(model, data, "mse", lr=0)[3].mean == 0
+        assert found.route.name == route
+        values.append(found[3].values)
+    np.testing.assert_allclose(values, [values[-1]] * 4, atol=1e-6)
+
+
+def test_a_weight_that_a_batch_does_not_use_has_a_gradient_of_zero():
+    """So momentum goes on moving an expert to which the batch routes nothing."""
+
+    def skipping(self, x):
+        return self.a(x) if x[0, 0] > 0 else self.b(x)
+
+    def multiplying(self, x):
+        return self.a(x) * (x[0, 0] > 0) + self.b(x) * (x[0, 0] < 0)
+
+    experts = {name: nn.Linear(1, 1).double() for name in "ab"}
+    data, momentum = (torch.tensor([[1.0], [-1.0]] * 4), torch.arange(8.0)), partial(optim.SGD, momentum=0.9)
+    found, expected = (
+        tr.k_step_gain(Net(forward, **experts), data, "mse", 6, 0.05, 1, 4, optimizer=momentum)[6].values
+        for forward in (skipping, multiplying)
+    )
+    np.testing.assert_allclose(found, expected)

@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import trainability as tr
-from tests.numerics.diagnostics.plasticity.test_plasticity import dead, mlp, scaled, task, trained
+from tests.numerics.diagnostics.test_plasticity import dead, mlp, scaled, task, trained
 from tests.numerics.zoo import Net
 
 ROWS = ["none", "reset_dormant", "shrink_perturb", "restore_norms", "reset_head", "reset_optimizer", "fresh"]

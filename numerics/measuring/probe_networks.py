@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ...engine.network import BETA1, Architecture, Layers, OptimizerSettings, Pacing
-from ...engine.paced import paced_losses
-from ...quantities import Floats
-from ...testbeds.tasks import TaskData
-from .design import probe_plan, probe_value
+from ..diagnostics.probe import probe_plan, probe_value
+from ..engine.network import BETA1, Architecture, Layers, OptimizerSettings, Pacing
+from ..engine.paced import paced_losses
+from ..quantities import Floats
+from ..testbeds.tasks import TaskData
 
 
 def probe_networks(network: Architecture, layers: Layers, task: TaskData, optimizer: OptimizerSettings) -> Floats:

@@ -1,1 +1,0 @@
-"""The k-step gain: measuring it, its result, and what rounding does to small gains."""

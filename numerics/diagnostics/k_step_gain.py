@@ -1,0 +1,335 @@
+"""The k-step gain: G_k = (L(θ) − E L(θ_k))/L(θ), after k steps of descent."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from ..arguments import Progress, horizons, non_negative, shown, silent, whole_number
+from ..backend.data.examples import cached
+from ..backend.inspection import open_task, survey
+from ..backend.losses.masses import require_mass
+from ..backend.losses.recognition import LossLike
+from ..backend.model.functional import Weights
+from ..backend.task import ROUNDING, SIGNED, Task
+from ..backend.tensors import identical, map_tensors
+from ..engine.from_torch.perceptron import as_perceptron
+from ..engine.from_torch.rollouts import engine_losses
+from ..quantities import SCOPE_OF_READINESS, Floats, relative_gain
+from ..random_numbers.batches import Rows, draw_batches
+from ..result import Result, fallback_remarks, frame, gains_figure
+from ..routes import Route, allows
+from ..runtime.thread_state import interruptible
+from ..training.loop import Start, require_draws_fit, train, with_gradient
+from ..training.optimizers import OptimizerLike, UpdateRule
+from .digits import with_error
+from .readiness import checked_batch_size
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+UNRESOLVED = "a gain is too small for float32 to resolve, and the model does not run in float64"
+TOLERANCE = 0.01
+"""The relative error from rounding above which a gain is measured again and, if it cannot be, is withheld."""
+EPSILON = 2.0**-23
+_SURE_GAIN = 0.01
+"""A gain of so much for each step is too large for rounding to spoil."""
+
+Found = TypeVar("Found")
+
+
+@dataclass(frozen=True, repr=False)
+class Gain:
+    """One horizon's gain. If any rollout diverged, `mean` is −inf and `stderr` is NaN.
+
+    Both are NaN if the loss has no meaningful zero. `fall` is still given.
+    """
+
+    mean: float
+    stderr: float
+    diverged: int
+    """How many rollouts diverged."""
+    values: NDArray[np.float64] = field(repr=False, compare=False)
+    """Each rollout's gain; −inf where its loss is not finite."""
+    fall: float = math.nan
+    """L(θ) − E L(θ_k), in the units of the loss."""
+
+    def _shown(self) -> str:
+        if self.diverged:
+            return f"{self.diverged} of {len(self.values)} rollouts diverged"
+        if math.isnan(self.mean):
+            return f"not measured; the loss falls by {self.fall:.4g}"
+        return with_error(self.mean, self.stderr)
+
+    def __repr__(self) -> str:
+        return f"Gain {self._shown()}\n{SCOPE_OF_READINESS}"
+
+
+@dataclass(frozen=True, repr=False)
+class Gains(Result, Mapping[int, Gain]):
+    """What `k_step_gain` found: a `Gain` for each number of steps."""
+
+    by_steps: dict[int, Gain]
+    loss: float
+    """L at the checkpoint."""
+    examples: int
+    notes: tuple[str, ...] = ()
+    route: Route = field(default=Route("loop"), compare=False)
+    """How the rollouts were run."""
+
+    def __getitem__(self, steps: int) -> Gain:
+        return self.by_steps[steps]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.by_steps)
+
+    def __len__(self) -> int:
+        return len(self.by_steps)
+
+    def to_dict(self) -> dict[str, float]:
+        """For a logger. Where the gain is not measured, the fall of the loss stands in its place."""
+        values: dict[str, float] = {}
+        for steps, gain in self.items():
+            relative = {f"gain_{steps}": gain.mean, f"gain_{steps}_stderr": gain.stderr}
+            values |= {f"fall_{steps}": gain.fall} if math.isnan(gain.mean) else relative
+            values[f"gain_{steps}_diverged"] = float(gain.diverged)
+        return values
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each number of steps."""
+        rows = {k: (each.mean, each.stderr, each.fall, each.diverged) for k, each in self.items()}
+        return frame(rows, "steps", ["gain", "stderr", "fall", "diverged"])
+
+    def plot(self) -> "Figure":
+        """The gains against the steps, with 95% intervals."""
+        return gains_figure({k: each.mean for k, each in self.items()}, {k: each.stderr for k, each in self.items()})
+
+    def _headline(self) -> list[str]:
+        return ["Gain after k steps, ± its standard error"]
+
+    def _rows(self) -> list[str]:
+        return [f"k = {k}: {each._shown()}" for k, each in self.items()]
+
+    def _remarks(self) -> list[str]:
+        start = f"From a loss of {self.loss:.5g} on {self.examples:,} examples."
+        return [start, *self.notes, *fallback_remarks(self.route), SCOPE_OF_READINESS]
+
+
+@interruptible
+def k_step_gain(
+    model: nn.Module,
+    data: Any,
+    loss: LossLike,
+    steps: int | Iterable[int] = (1, 10, 100),
+    lr: float | None = None,
+    batch_size: int | None = 4,
+    rollouts: int = 128,
+    seed: int = 0,
+    *,
+    optimizer: OptimizerLike | None = None,
+    train: bool = False,
+    progress: Progress | None = None,
+) -> Gains:
+    """The relative fall of the loss on `data` after each number of `steps`, over rollouts from the model's weights.
+
+    A rollout is plain SGD of step `lr` (default 0.001) on mini-batches drawn with replacement; `batch_size=None` is
+    full-batch descent. Batches depend on the seed alone, not on the model.
+
+    Args:
+        model: Any torch module. It is left as it was.
+        data: A pair (inputs, labels), a dict with labels, a Dataset or a DataLoader.
+        loss: "mse", "logistic", "cross_entropy", "model" for the model's own, or a function of outputs and labels.
+        steps: The horizons, which all come from the same rollouts.
+        lr: The step size. With an `optimizer`, the default is that optimiser's own.
+        batch_size: The mini-batch of each step.
+        rollouts: How many independent runs the mean is over.
+        seed: Of the batches, and of any randomness in the model and the data.
+        optimizer: What takes the steps, in place of plain SGD: "adam", "adamw", "sgd", "rmsprop", a class, a function
+            from parameters to an optimiser, or a live one, whose state is copied.
+        train: Whether to run the model in train mode.
+        progress: Called with a stage, the work done and the work in all. By default a terminal or a notebook shows a
+            line once the work has taken two seconds.
+
+    >>> model = nn.Linear(1, 1, bias=False)
+    >>> _ = nn.init.zeros_(model.weight)
+    >>> k_step_gain(model, (torch.ones(1, 1), torch.ones(1)), "mse", steps=1, lr=0.25)[1].mean
+    0.75
+    """
+    counts, batch_size = horizons(steps), checked_batch_size(batch_size)
+    rollouts = whole_number("rollouts", rollouts, most=10**6)
+    lr = None if lr is None else non_negative("lr", lr)
+    require_draws_fit(counts[-1] * (1 if batch_size is None else rollouts * batch_size))
+    with shown(progress) as report, open_task(model, data, loss, train=train, seed=seed) as task:
+        rule = UpdateRule(task.model, optimizer, lr, zero_unused=True)
+        return measure_gains(task, rule, counts, batch_size, rollouts, seed, report)
+
+
+def measure_gains(
+    task: Task,
+    rule: UpdateRule,
+    steps: tuple[int, ...],
+    batch_size: int | None,
+    rollouts: int,
+    seed: int,
+    progress: Progress = silent,
+) -> Gains:
+    """`k_step_gain` on a problem that is already open."""
+    task.examples = cached(task.examples)
+    survey(task)
+    certain = batch_size is None and not task.traits.random and not _adds_noise(task, rule)
+    if batch_size is None:
+        batches = np.broadcast_to(np.arange(task.size), (1 if certain else rollouts, steps[-1], task.size))
+    else:
+        batches = draw_batches(task.size, rollouts, steps[-1], batch_size, seed)
+
+    def summaries(found: RolloutLosses, steps: tuple[int, ...]) -> dict[int, Gain]:
+        return {k: _summary(found.initial, column, certain) for k, column in zip(steps, found.finals.T, strict=True)}
+
+    def measure_again(task: Task, rule: UpdateRule, steps: tuple[int, ...]) -> dict[int, Gain]:
+        survey(task)
+        return summaries(rollout_losses(task, rule, batches, steps, seed, progress=progress), steps)
+
+    compiled = batch_size and _by_engine(task, rule, batches, steps)
+    found = (
+        RolloutLosses(*compiled, Route("engine"))
+        if compiled
+        else rollout_losses(task, rule, batches, steps, seed, progress=progress)
+    )
+    gains, again = summaries(found, steps), {}
+    if not (compiled or task.signed):
+        sizes = {k: float(np.abs(gain.values).mean()) for k, gain in gains.items()}
+        again = in_float64(task, rule, tuple(spoilt_gains(task, rule, batches[0, 0], sizes)), measure_again)
+    for k, precise in (dict.fromkeys(steps) if task.signed else again).items():
+        gains[k] = precise or replace(gains[k], mean=math.nan, stderr=math.nan, values=np.full(len(batches), np.nan))
+    reasons = [task.signed] if task.signed else [UNRESOLVED] if None in again.values() else []
+    return Gains(gains, found.initial, task.size, (*reasons, *task.notes()), found.route)
+
+
+def _by_engine(task: Task, rule: UpdateRule, batches: Rows, steps: tuple[int, ...]) -> tuple[float, Floats] | None:
+    if not allows("engine") or rule.plain_lr is None or (perceptron := as_perceptron(task)) is None:
+        return None
+    return engine_losses(*perceptron, batches, steps, rule.plain_lr)
+
+
+class RolloutLosses(NamedTuple):
+    initial: float
+    """The loss at the checkpoint."""
+    finals: Floats
+    """(rollouts, horizons): the loss after so many steps. It is not finite where a rollout diverged."""
+    route: Route
+
+
+def rollout_losses(
+    task: Task,
+    rule: UpdateRule,
+    batches: Rows,
+    steps: tuple[int, ...],
+    seed: int,
+    rows: Rows | None = None,
+    progress: Progress = silent,
+) -> RolloutLosses:
+    """The loss on `rows`, by default all, before and during rollouts through torch on these batches."""
+    initial, count = _loss(task, seed, rows), len(batches)
+
+    def loss_reached(rollout: int, weights: Weights) -> float:
+        if all(torch.equal(weights[name], start) for name, start in task.model.weights.items()):
+            return initial
+        try:
+            loss = _loss(task, seed, rows)
+        except ValueError:  # A distribution refuses the parameters that diverged weights give it.
+            return math.nan
+        if -math.inf < loss < -ROUNDING * max(initial, task.traits.loss_scale):
+            task.signed = SIGNED
+        return loss
+
+    starts = [Start(seed=int(np.random.SeedSequence([seed, each]).generate_state(1)[0])) for each in range(count)]
+    _, losses, route = train(task, starts, batches[:, : steps[-1]], rule, steps, loss_reached, progress=progress)
+    return RolloutLosses(
+        initial, np.array([[losses.get((each, k), math.nan) for k in steps] for each in range(count)]), route
+    )
+
+
+@torch.no_grad()
+def _loss(task: Task, seed: int, rows: Rows | None) -> float:
+    """Always under the same dropout masks and augmentations, which then cancel in the gain."""
+    total, mass = 0.0, 0.0
+    with task.model.seeded(seed):
+        for inputs, labels in map(task.take, task.chunks(rows=rows)):
+            outputs = task.outputs(inputs, under=task.fast_kernels())
+            if any(each.isnan().any() for each in task.read_outputs(outputs)):
+                return math.nan
+            loss, batch_mass = task.loss_of(outputs, labels)
+            total, mass = total + loss.item() * batch_mass, mass + batch_mass
+    return total / require_mass(mass)
+
+
+def _summary(initial: float, finals: Floats, certain: bool) -> Gain:
+    finite = np.isfinite(finals)
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = np.where(finite, relative_gain(initial, finals), -np.inf)
+        if not finite.all():
+            return Gain(-math.inf, math.nan, int((~finite).sum()), values, -math.inf)
+        spread = values.std(ddof=1) if len(values) > 1 else 0.0 if certain else math.nan
+        stderr, fall = spread / len(values) ** 0.5, (initial - finals).mean()
+        return Gain(float(values.mean()), float(stderr), 0, values, float(fall))
+
+
+def _adds_noise(task: Task, rule: UpdateRule) -> bool:
+    """Whether a hook or the optimiser is random, as far as a first step shows."""
+    ones = map_tensors(torch.ones_like, task.model.weights)
+    return bool(rule.unstackable) and not identical(*(_stepped(task, rule, 1, ones, seed) for seed in (0, 1)))
+
+
+def _stepped(task: Task, rule: UpdateRule, loss: float, gradient: Weights, seed: int = 0) -> Weights:
+    """The weights after one step from the checkpoint, at this loss and gradient."""
+    weights = {name: weight.detach().clone().requires_grad_() for name, weight in task.model.weights.items()}
+    with task.model.using(weights), task.model.seeded(seed):
+        rule.start(weights).step(lambda: with_gradient(weights, map_tensors(torch.clone, gradient), loss))
+    return map_tensors(torch.detach, weights)
+
+
+def spoilt_gains(task: Task, rule: UpdateRule, batch: Rows, sizes: Mapping[int, float]) -> dict[int, float]:
+    """The horizons whose gains of these `sizes` float32 may have spoilt, each with its relative error.
+
+    Two things add to the error: the share of a step's first-order gain that rounding the weights loses, and the noise
+    in L. Both are estimated from one step on a typical `batch`.
+    """
+    small = {k: size for k, size in sizes.items() if size < k * _SURE_GAIN}
+    if not small or task.model.dtype != torch.float32 or rule.plain_lr == 0:
+        return {}
+    with task.model.seeded(0):
+        loss, gradient = task.loss_and_gradient(task.model.weights, map(task.take, task.chunks(rows=batch)))
+    sums = np.zeros(4)
+    for name, weight in _stepped(task, rule, loss, gradient).items():
+        start, slope = task.model.weights[name].detach(), gradient[name]
+        fall, barely_moved = slope * (start - weight), (start - weight).abs() <= EPSILON * start.abs()
+        sums += [each.sum().item() for each in (fall, fall * barely_moved, slope.square(), (slope * start).square())]
+    made, by_last_digit, squared_gradient, sensitivity = sums.tolist()
+    # Only plain SGD says how far it meant to go. For any other rule, moves of one last digit stand for those lost.
+    intended = made + by_last_digit if rule.plain_lr is None else rule.plain_lr * squared_gradient
+    lost = abs(1 - made / intended) if intended else 0.0
+    noise = EPSILON * (1 + (math.sqrt(sensitivity * min(1, len(batch) / task.size)) / abs(loss) if loss else 0))
+    errors = {k: lost + (noise / size if size else math.inf) for k, size in small.items()}
+    return {k: error for k, error in errors.items() if error > TOLERANCE}
+
+
+def in_float64(
+    task: Task,
+    rule: UpdateRule,
+    steps: tuple[int, ...],
+    measure: Callable[[Task, UpdateRule, tuple[int, ...]], Mapping[int, Found]],
+) -> dict[int, Found | None]:
+    """`measure` in float64, or None for each horizon if the model does not run in it."""
+    if not steps:
+        return {}
+    try:
+        with task.reopen(data=task, dtype=torch.float64) as precise:
+            return dict(measure(precise, rule.on(precise.model), steps))
+    except (RuntimeError, TypeError):  # A kernel or a device without float64.
+        return dict.fromkeys(steps)

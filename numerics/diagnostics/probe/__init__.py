@@ -1,1 +1,0 @@
-"""The probe: a little training at a larger step, which predicts the online loss of learning the whole task."""
