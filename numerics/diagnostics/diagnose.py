@@ -1,32 +1,110 @@
 """Every diagnostic of one checkpoint on one task."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, fields
 from functools import reduce
 from operator import or_
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from torch import nn
 
-from .. import quantities
-from ..arguments import Progress, non_negative, one_of, silent, whole_number
+from ..arguments import Progress, non_negative, one_of, shown, silent, whole_number
 from ..backend.inspection import open_task
 from ..backend.losses.recognition import LossLike
-from ..backend.per_example.gram import Unmeasurable
+from ..backend.task import Task
+from ..backend.tensors import squared_norm
+from ..quantities import DORMANT_THRESHOLD, SCOPE_OF_READINESS
 from ..random_numbers.seeding import seeded
+from ..result import Result, fallback_remarks, frame
 from ..runtime.thread_state import interruptible
-from ..training.optimizers import OptimizerLike
-from .curvature.hessian import require_exact_fit
-from .diagnosis import Diagnosis, Diagnostic
-from .forward_pass import collectors
-from .passes import DiagnoseOptions, Passes
-from .ranks.entk import planned_entk
-from .readiness import checked_batch_size
+from .curvature import best_lr, hessian_rank, relative_lr, require_exact_fit, smoothness
+from .forward_pass import collectors, forward_pass
+from .passes import DiagnoseOptions, Diagnostic, Passes, Unmeasurable
+from .ranks import entk_rank, planned_entk
+from .readiness import best_readiness, checked_batch_size, mean_loss, reliability, sampled_readiness, strength
 from .table import DiagnosticRow, Need, chosen_diagnostics
-from .units.findings import LayerProfile
+from .units.activity import active_fraction, dormant_fraction, frozen_fraction
+from .units.findings import LayerProfile, LayerRow, Profiles, findings
 from .units.layers import layer_profiles
+from .units.plot import plot_layers
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+    from ..backend.descent.optimizers import OptimizerLike
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis(Result, Mapping[str, float]):
+    """Diagnostics by name. `details[name]` has each one's convention, method and sample size."""
+
+    details: dict[str, Diagnostic]
+    _profiles: Profiles = field(default_factory=dict, compare=False)
+    _reference: Profiles | None = field(default=None, compare=False)
+
+    def __getitem__(self, name: str) -> float:
+        return self.details[name].value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.details)
+
+    def __len__(self) -> int:
+        return len(self.details)
+
+    @property
+    def layers(self) -> "DataFrame":
+        """A row for each hidden layer, by name. With a reference, each column NAME is followed by `reference_NAME`."""
+        own = _layer_frame(self._profiles)
+        if self._reference is None:
+            return own
+        both = own.join(_layer_frame(self._reference).add_prefix("reference_"))
+        return both[[name for column in own for name in (column, f"reference_{column}")]]
+
+    @property
+    def findings(self) -> dict[str, tuple[str, ...]]:
+        """For each hidden layer that stands out, how it does."""
+        return findings(self._profiles, self._reference)
+
+    def to_dict(self, prefix: str = "") -> dict[str, float]:
+        """For a logger: what was measured, as plain floats. A rank that its sample caps comes with `NAME_cap`.
+
+        Each key starts with `prefix`.
+        """
+        values = {name: each.value for name, each in self.details.items() if each.measured}
+        caps = {f"{name}_cap": float(each.cap) for name, each in self.details.items() if each.cap}
+        return {prefix + name: value for name, value in (values | caps).items()}
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each diagnostic: its value, and how it was measured."""
+        rows = {
+            name: vars(each) | {"notes": "; ".join(each.notes), "route": str(each.route or "")}
+            for name, each in self.details.items()
+        }
+        return frame(rows, "diagnostic", [each.name for each in fields(Diagnostic)])
+
+    def plot(self) -> "Figure":
+        """The columns of `layers` as bars, red for the layers that stand out."""
+        if not self._profiles:
+            raise ValueError("there is nothing to plot: no hidden layer was measured")
+        return plot_layers(self.layers, set(self.findings))
+
+    def _rows(self) -> list[str]:
+        details = self.details.items()
+        names, values = max(map(len, self), default=0), max((len(each.shown) for _, each in details), default=0)
+        rows = [f"{name:<{names}}  {each.shown:>{values}}  {each.description}" for name, each in details]
+        return [*rows, ""] if rows and self._remarks() else rows
+
+    def _tables(self) -> list["DataFrame"]:
+        table = self.to_frame()[["value"]].assign(how=[each.description for each in self.details.values()])
+        return [table, self.layers] if self._profiles else [table]
+
+    def _remarks(self) -> list[str]:
+        slow = fallback_remarks(*(each.route for each in self.details.values()))
+        found = [f"Layer {name} stands out: {'; '.join(how)}." for name, how in self.findings.items()]
+        return scope_of(self) + slow + (found or ["No hidden layer stands out."] * bool(self._profiles))
 
 
 @interruptible
@@ -38,17 +116,17 @@ def diagnose(
     *,
     lr: float | None = None,
     steps: int = 10,
-    optimizer: OptimizerLike | None = None,
+    optimizer: "OptimizerLike | None" = None,
     diagnostics: str | Iterable[str] | None = None,
     layer: str | nn.Module | None = None,
     reference: nn.Module | Callable[[], nn.Module] | None = None,
     rank_examples: int | None = None,
     kernel_examples: int | None = None,
     hessian: Literal["auto", "exact", "gram"] = "auto",
-    dormant_threshold: float = quantities.DORMANT_THRESHOLD,
+    dormant_threshold: float = DORMANT_THRESHOLD,
     train: bool = False,
     seed: int = 0,
-    progress: Progress = silent,
+    progress: Progress | None = None,
 ) -> Diagnosis:
     """Measure the model on the data, and leave it as it was.
 
@@ -86,36 +164,57 @@ def diagnose(
     )
     if not (reference is None or callable(reference)):
         raise TypeError(f"reference must be a model or a function that makes one, got {type(reference).__name__}")
-    needs = reduce(or_, (row.needs for row in rows), Need(0) if reference is None else Need.UNITS)
+    needs = _needs(rows) if reference is None else _needs(rows) | Need.UNITS
     if optimizer is not None and Need.LEARNING not in needs:
         raise ValueError('only the probe uses optimizer: add "probe" to diagnostics')
-    with open_task(model, data, loss, train=train, seed=seed) as task:
-        passes = Passes(task, options, needs, progress)
-        _refuse_what_cannot_fit(passes)
-        details, layers = {row.name: _measure(row, passes) for row in rows}, _layers(passes)
-        options = replace(options, layer=str(passes.layer) if passes.layer else None)
+    with shown(progress) as progress, open_task(model, data, loss, train=train, seed=seed) as problem:
+        passes = Passes(problem, options, needs, progress)
+        details, layers = _measure(passes, rows), _layers(passes)
+        options = options._replace(layer=passes.layer and str(passes.layer))
     if reference is None:
         return Diagnosis(details, layers)
-    del task, passes
+    del problem, passes
     with seeded(seed):
         twin = reference if isinstance(reference, nn.Module) else reference()
-    with open_task(twin, data, loss, train=train, seed=seed) as task:
-        twins = _layers(Passes(task, options, needs & (Need.UNITS | Need.GRADIENT), silent))
-    if layers and not layers.keys() & twins.keys():
+    with open_task(twin, data, loss, train=train, seed=seed) as problem:
+        twins = _layers(Passes(problem, options, needs & (Need.UNITS | Need.GRADIENT)))
+    if layers and layers.keys().isdisjoint(twins):
         raise ValueError(f"the reference has none of the model's hidden layers, such as {next(iter(layers))!r}")
     return Diagnosis(details, layers, twins)
 
 
-def _refuse_what_cannot_fit(passes: Passes) -> None:
-    """Before any long work."""
-    task, options = passes.task, passes.options
-    if Need.HESSIAN in passes.needs and options.hessian == "exact":
-        require_exact_fit(task.model.size)
-    with suppress(Unmeasurable):
-        if Need.ENTK in passes.needs and options.kernel_examples:
+def diagnose_problem(
+    problem: Task, rows: Sequence[DiagnosticRow], options: DiagnoseOptions, progress: Progress = silent
+) -> dict[str, Diagnostic]:
+    """Measure these rows, built in or not, on a problem that is already open."""
+    return _measure(Passes(problem, options, _needs(rows), progress), rows)
+
+
+def scope_of(names: Iterable[str]) -> list[str]:
+    """The line on what readiness and forecasts speak of, if these diagnostics include one."""
+    return [SCOPE_OF_READINESS] if set(names) & {"readiness", "readiness_sampled", "forecast"} else []
+
+
+def _needs(rows: Iterable[DiagnosticRow]) -> Need:
+    return reduce(or_, (row.needs for row in rows), Need(0))
+
+
+def _measure(passes: Passes, rows: Iterable[DiagnosticRow]) -> dict[str, Diagnostic]:
+    # A request that cannot fit is refused before any long work.
+    if Need.HESSIAN in passes.needs and passes.options.hessian == "exact":
+        require_exact_fit(passes.problem.model.size)
+    if Need.ENTK in passes.needs and passes.options.kernel_examples:
+        with suppress(Unmeasurable):
             planned_entk(passes)
     if Need.REPRESENTATION in passes.needs:
         _ = collectors(passes).features.rows
+    details = {}
+    for row in rows:
+        try:
+            details[row.name] = (row.function or FUNCTIONS[row.name])(passes)
+        except Unmeasurable as reason:
+            details[row.name] = Diagnostic(math.nan, "", 0, notes=(str(reason),))
+    return details
 
 
 def _layers(passes: Passes) -> dict[str, LayerProfile]:
@@ -125,8 +224,51 @@ def _layers(passes: Passes) -> dict[str, LayerProfile]:
         return {}
 
 
-def _measure(row: DiagnosticRow, passes: Passes) -> Diagnostic:
-    try:
-        return row.load()(passes)
-    except Unmeasurable as reason:
-        return Diagnostic(math.nan, "", 0, notes=(str(reason),))
+def _layer_frame(profiles: Profiles) -> "DataFrame":
+    rows = {name: vars(each.row) for name, each in profiles.items()}
+    return frame(rows, "layer", [each.name for each in fields(LayerRow)])
+
+
+def _weight_norm(passes: Passes) -> Diagnostic:
+    model = passes.problem.model
+    model.require_finite()
+    return Diagnostic(squared_norm(model.weights) ** 0.5, "L2 norm of the trainable parameters", 0)
+
+
+def _forecast(passes: Passes) -> Diagnostic:
+    from .forecast.any_model import forecast_task  # Slow to import, and not measured by default.
+
+    options, k = passes.options, passes.options.steps
+    gains = forecast_task(passes.problem, (k,), options.lr or 0, options.batch_size, options.seed)
+    convention = f"gain after {k:,} steps of SGD of size {options.lr:g}, an estimate ± its standard error"
+    notes = (*gains.remarks(k), *gains.notes)
+    return Diagnostic(gains[k], convention, passes.problem.size, "estimate", None, notes, gains.stderr[k])
+
+
+def _probe(passes: Passes) -> Diagnostic:
+    from .probe.any_model import probe  # Slow to import, and not measured by default.
+
+    return probe(passes)
+
+
+FUNCTIONS: dict[str, Callable[[Passes], Diagnostic]] = {
+    "readiness": best_readiness,
+    "strength": strength,
+    "reliability": reliability,
+    "loss": mean_loss,
+    "effective_rank": lambda passes: forward_pass(passes).features.effective_rank(),
+    "energy_rank": lambda passes: forward_pass(passes).features.energy_rank(),
+    "entk_rank": entk_rank,
+    "hessian_rank": hessian_rank,
+    "active_fraction": active_fraction,
+    "dormant_fraction": dormant_fraction,
+    "frozen_fraction": frozen_fraction,
+    "weight_norm": _weight_norm,
+    "readiness_sampled": sampled_readiness,
+    "smoothness": smoothness,
+    "best_lr": best_lr,
+    "relative_lr": relative_lr,
+    "forecast": _forecast,
+    "probe": _probe,
+}
+"""How each row of the table is measured."""

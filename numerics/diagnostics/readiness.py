@@ -1,34 +1,49 @@
-"""Optimization readiness: OR = S·R, with strength S = ‖g‖²/L and reliability R = ‖g‖²/E‖ĝ‖²."""
+"""Optimization readiness: OR = S·R, with strength S = ‖g‖²/L and reliability R = ‖g‖²/E‖ĝ‖².
+
+L is the loss, g its gradient, and ĝ the gradient of a mini-batch of m examples that are drawn with replacement.
+"""
 
 import math
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from .. import result as display
-from ..arguments import Progress, one_of, silent, whole_number
+from ..arguments import Progress, one_of, shown, whole_number
 from ..backend.autograd_graph import gradient
-from ..backend.inspection import open_task
+from ..backend.data.collated import Collated
+from ..backend.inspection import open_task, survey
+from ..backend.losses.masses import require_mass
 from ..backend.losses.recognition import LossLike
-from ..backend.task import Task
-from ..backend.tensors import squared_norm
-from ..quantities import SCOPE_OF_READINESS, ratio, readiness_factors
+from ..backend.model.functional import Weights
+from ..backend.task import ONE_BATCH_BYTES, SIGNED, Task
+from ..backend.tensors import squared_norm, tensors, widen
+from ..backend.trial.additivity import NOT_A_MEAN, same_loss, vet_loss
+from ..gradients.per_example import CALL_WORK, PerExample, Scalars, is_safe, widened
+from ..gradients.recorder import pop_gradients
+from ..quantities import SCOPE_OF_READINESS, Floats, batch_second_moment, ratio, readiness_factors
+from ..result import Result, fallback_remarks, frame
+from ..routes import Route
+from ..runtime.function_transforms import is_mapped
 from ..runtime.thread_state import interruptible
-from .moments import Moments, moments
+from .passes import PAPER_BATCHES, DiagnoseOptions, Diagnostic, Passes, allowance, largest_affordable, shared
+from .table import Need
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-PAPER_BATCHES = 128
 FALLBACK_BATCHES = 1024
-MOST_BATCH_SIZE = 10**7
+WORK_FOR_A_WEIGHT = 100
+"""Of writing one entry of a gradient and squaring it, which a small batch does not hide."""
+LOG_STEP = 0.25
+"""Of the trapezoid rule in log s. The integrands are analytic for |Im log s| < π/2, so its error is e^(−π²/step)."""
 _VALUES = ("loss", "strength", "reliability", "readiness")
 
 
 @dataclass(frozen=True, repr=False)
-class Readiness:
+class Readiness(Result):
     """Readiness, its two factors, and how they were measured."""
 
     loss: float
@@ -45,28 +60,25 @@ class Readiness:
     stderr: float = 0.0
     """The standard error of `readiness` that the sampling causes."""
     notes: tuple[str, ...] = ()
+    route: Route = field(default=Route("loop"), compare=False)
+    """How the examples' gradients were computed, and why not faster."""
 
     def to_dict(self) -> dict[str, float]:
         """For a logger: what was measured, as plain floats."""
-        values = {name: getattr(self, name) for name in _VALUES}
-        return {name: value for name, value in values.items() if not math.isnan(value)}
+        return {name: value for name in _VALUES if not math.isnan(value := getattr(self, name))}
 
     def to_frame(self) -> "DataFrame":
         """The value of readiness, of its factors and of the loss."""
-        return display.frame({name: [getattr(self, name)] for name in _VALUES}, "quantity", ["value"])
+        return frame({name: [getattr(self, name)] for name in _VALUES}, "quantity", ["value"])
+
+    def _rows(self) -> list[str]:
+        known = self.to_dict()
+        return [f"{name:<13}{format(known[name], '.5g') if name in known else 'not measured'}" for name in _VALUES]
 
     def _remarks(self) -> list[str]:
-        batch = "the full batch" if self.batch_size is None else f"batches of {self.batch_size:,}"
-        how = "Exact" if self.method == "exact" else f"Sampled from {self.batches:,} batches (± {self.stderr:.2g})"
-        return [f"{how}, for {batch}, on {self.examples:,} examples.", *self.notes, SCOPE_OF_READINESS]
-
-    def __repr__(self) -> str:
-        known = self.to_dict()
-        rows = [f"{name:<13}{format(known[name], '.5g') if name in known else 'not measured'}" for name in _VALUES]
-        return "\n".join([*rows, *self._remarks()])
-
-    def _repr_html_(self) -> str:
-        return display.html([self.to_frame(), *self._remarks()])
+        how = f"Sampled from {self.batches:,} batches (± {self.stderr:.2g})" if self.batches else "Exact"
+        summary = f"{how}, for {_batch(self)}, on {self.examples:,} examples."
+        return [summary, *self.notes, *fallback_remarks(self.route), SCOPE_OF_READINESS]
 
 
 @interruptible
@@ -80,7 +92,7 @@ def readiness(
     batches: int | None = None,
     train: bool = False,
     seed: int = 0,
-    progress: Progress = silent,
+    progress: Progress | None = None,
 ) -> Readiness:
     """OR for SGD on mini-batches of `batch_size` examples drawn with replacement; None is full-batch descent.
 
@@ -108,48 +120,214 @@ def readiness(
     batch_size = checked_batch_size(batch_size)
     exact = one_of("method", method, ("exact", "sampled")) == "exact"
     batches = None if batches is None else whole_number("batches", batches, least=2, most=10**7)
-    with open_task(model, data, loss, train=train, seed=seed) as task:
-        found = moments(task, batch_size if exact else None, progress)
-        if exact:
-            return best_readiness(task, found, batch_size, seed, batches)
-        return sampled_readiness(task, found, batch_size, seed, batches or PAPER_BATCHES)
+    with shown(progress) as progress, open_task(model, data, loss, train=train, seed=seed) as problem:
+        needs = Need.GRADIENT | Need.EXAMPLE_GRADIENTS if exact else Need.GRADIENT
+        passes = Passes(problem, DiagnoseOptions(batch_size, seed=seed), needs, progress)
+        return _readiness(passes, batches or (FALLBACK_BATCHES if exact else PAPER_BATCHES), exact=exact)
 
 
 def checked_batch_size(batch_size: int | None) -> int | None:
-    return None if batch_size is None else whole_number("batch_size", batch_size, most=MOST_BATCH_SIZE)
+    return None if batch_size is None else whole_number("batch_size", batch_size, most=10**7)
 
 
-def best_readiness(
-    task: Task, found: Moments, batch_size: int | None, seed: int, batches: int | None = None
-) -> Readiness:
-    """Exact if it can be, else sampled."""
-    second_moment = found.squared_gradient if batch_size is None else found.second_moment
-    if second_moment is None:
-        note = f"{task.indivisible}, so real mini-batches were sampled"
-        return sampled_readiness(task, found, batch_size, seed, batches or FALLBACK_BATCHES, note)
-    return _result(task, found, second_moment, batch_size)
-
-
-def _result(task: Task, found: Moments, second_moment: float, batch_size: int | None) -> Readiness:
-    task.require_finite("the gradient", found.squared_gradient, second_moment)
-    strength, reliability, product = map(float, readiness_factors(found.loss, found.squared_gradient, second_moment))
-    result = Readiness(found.loss, strength, reliability, product, "exact", batch_size, task.size, notes=task.notes())
-    return (
-        replace(result, strength=math.nan, readiness=math.nan, notes=(task.signed, *result.notes))
-        if task.signed
-        else result
-    )
-
-
-def sampled_readiness(
-    task: Task, found: Moments, batch_size: int | None, seed: int, batches: int, *notes: str
-) -> Readiness:
-    """The paper's estimator: g from all the data, and E‖ĝ‖² from `batches` mini-batches."""
+def _readiness(passes: Passes, batches: int, *, exact: bool) -> Readiness:
+    """From the closed form if it is wanted and it holds. Otherwise E‖ĝ‖² is a mean over so many real mini-batches."""
+    problem, batch_size, moments = passes.problem, passes.options.batch_size, gradient_moments(passes)
     if batch_size is None:
-        return best_readiness(task, found, None, seed)
-    random, weights = np.random.default_rng(seed), task.model.weights
-    draws = (task.take(random.integers(task.size, size=batch_size)) for _ in range(batches))
-    squares = np.array([squared_norm(gradient(task.loss(batch)[0], weights)) for batch in draws])
-    result = _result(task, found, float(squares.mean()), batch_size)
-    stderr = result.readiness * float(ratio(squares.std(ddof=1) / batches**0.5, squares.mean()))
-    return replace(result, method="sampled", batches=batches, stderr=stderr, notes=notes + result.notes)
+        return _from_moments(problem, moments, moments.squared_gradient, None)
+    if exact and moments.second_moment is not None:
+        found = _from_moments(problem, moments, moments.second_moment, batch_size)
+        return replace(found, route=loss_gradients(passes).route)
+    notes = [f"{problem.indivisible}, so real mini-batches were sampled"] if exact else []
+    random = np.random.default_rng(passes.options.seed)
+    draws = (problem.take(random.integers(problem.size, size=batch_size)) for _ in range(batches))
+    squares = np.array([squared_norm(gradient(problem.loss(batch)[0], problem.model.weights)) for batch in draws])
+    found = _from_moments(problem, moments, float(squares.mean()), batch_size)
+    stderr = found.readiness * float(ratio(squares.std(ddof=1) / batches**0.5, squares.mean()))
+    return replace(found, method="sampled", batches=batches, stderr=stderr, notes=(*notes, *found.notes))
+
+
+def _from_moments(problem: Task, moments: "Moments", second_moment: float, batch_size: int | None) -> Readiness:
+    problem.require_finite("the gradient", moments.squared_gradient, second_moment)
+    factors = readiness_factors(moments.loss, moments.squared_gradient, second_moment)
+    strength, reliability, product = map(float, factors)
+    notes = problem.notes()
+    if problem.signed:
+        strength, product, notes = math.nan, math.nan, (problem.signed, *notes)
+    return Readiness(moments.loss, strength, reliability, product, "exact", batch_size, problem.size, notes=notes)
+
+
+def _batch(found: Readiness) -> str:
+    return f"batches of {found.batch_size:,}" if found.batch_size else "the full batch"
+
+
+class Moments(NamedTuple):
+    loss: float
+    gradient: Weights
+    squared_gradient: float
+    second_moment: float | None = None
+    """E‖ĝ‖², where that was asked for and the examples' own gradients settle it."""
+
+
+@shared
+def gradient_moments(passes: Passes) -> Moments:
+    """L and g on all the data, and E‖ĝ‖² too if a diagnostic needs it."""
+    problem = passes.problem
+    wanted = Need.EXAMPLE_GRADIENTS in passes.needs and passes.options.batch_size
+    found = _example_moments(passes) if wanted and not problem.indivisible else None
+    if found is None:
+        if problem.objective.opaque and not problem.indivisible:
+            survey(problem)
+        loss, slope = problem.loss_and_gradient(problem.model.weights, problem.batches(passes.progress, "readiness"))
+        found = Moments(loss, slope, squared_norm(slope))
+    problem.settle_sign(found.loss)
+    return found
+
+
+def summed_loss(problem: Task) -> Scalars:
+    """The one scalar of an example is its loss times its loss weight."""
+
+    def scalars(outputs: Any, labels: Any) -> Tensor:
+        if any(map(is_mapped, tensors(labels))):
+            # Inside vmap, a loss weight cannot be read as a number.
+            with problem.model.following_aliases():
+                loss = problem.objective.value(*problem.objective.checked(outputs, labels))
+            return (loss * problem.objective.masses(labels).sum())[None]
+        vet_loss(problem, outputs, labels)
+        loss, weight = problem.loss_of(outputs, labels)
+        return (loss * weight)[None]
+
+    return scalars
+
+
+@shared
+def loss_gradients(passes: Passes) -> PerExample:
+    """The route to each example's gradient of the loss."""
+    return PerExample(passes.problem, summed_loss(passes.problem))
+
+
+def _example_moments(passes: Passes, *, wide: bool = False) -> Moments | None:
+    """From one pass for the examples' gradients, in float64 if `wide`. None if the data turns out to couple them."""
+    problem, examples, batch_size = passes.problem, loss_gradients(passes), passes.options.batch_size or 1
+    model, objective, data, n = problem.model, problem.objective, problem.examples, problem.size
+    # Unless examples are known to weigh differently, the pass over the labels that finds it out is saved.
+    first = float(objective.masses(problem.take(np.arange(1)).labels).sum())
+    assumed_even = first and data.stacked and not objective.uneven
+    loss_weights = np.full(n, first) if assumed_even else problem.masses()
+    total_weight = require_mass(float(loss_weights.sum()))
+    uneven, mixtures = loss_weights.min() < loss_weights.max(), np.ones((n, 1))
+    if uneven:
+        objective.uneven = objective.uneven or "examples differ in their numbers of labels"
+        own, columns = uneven_coefficients(loss_weights, batch_size, 1e-13 if model.dtype == torch.float64 else 1e-6)
+        mixtures = np.hstack([mixtures, columns])
+    # Examples of one shape run together if they lie side by side.
+    rows = data.shape_of.argsort(kind="stable") if isinstance(data, Collated) else np.arange(n)
+    like = torch.zeros(0, dtype=model.dtype, device=model.device)
+    like = widen(like) if wide else like
+    scales, squares, loss = like.new_tensor(mixtures[rows].T), widen(like).new_zeros(n), 0.0
+    sums = {name: like.new_zeros(len(scales), weight.numel()) for name, weight in model.weights.items()}
+    # If each chunk is added to several sums of the model's size, few large chunks are faster.
+    memory = min(ONE_BATCH_BYTES, 16 * model.nbytes) if uneven else 0
+    for part, recorders in examples.chunks(summed_loss(problem), rows, list(sums), memory=memory):
+        if problem.indivisible:
+            return None
+        if assumed_even and objective.uneven:
+            return _example_moments(passes)
+        loss += float(sum(each.values for each in recorders)) / total_weight
+        for name, total in sums.items():
+            if factor := pop_gradients(recorders, name):
+                squares[part] += (widened(factor) if wide else factor).add_moments(total, scales[:, part])
+        passes.progress("readiness", part.stop, n)
+    problem.require_finite("the loss", loss)
+    if not is_safe(squares.sum(), like.dtype):
+        return _example_moments(passes, wide=True)
+    # Examples that were run alone have not shown what a batch, with its padding, does to them.
+    batch_first = problem.traits.batch_first
+    saw_batches = data.stacked and (not objective.opaque or (examples.route.name != "loop" and batch_first))
+    if not (saw_batches or same_loss(problem, survey(problem, vet=batch_first), loss)):
+        problem.traits.loss_coupling = problem.traits.loss_coupling or NOT_A_MEAN
+    if problem.indivisible:
+        return None
+    problem.settle_sign(loss, total_weight)
+    slope = {name: total[0].div_(total_weight) for name, total in sums.items()}
+    squared = squared_norm(slope)
+    if uneven:
+        second_moment = own[rows] @ squares.cpu().numpy() + squared_norm([total[1:] for total in sums.values()])
+    else:
+        second_moment = batch_second_moment(squared, float(squares.mean()) / loss_weights[0] ** 2, batch_size)
+    return Moments(loss, slope, squared, float(second_moment))
+
+
+def uneven_coefficients(loss_weights: Floats, m: int, precision: float) -> tuple[Floats, Floats]:
+    """a and C such that E‖ĝ‖² = Σ_i a_i‖G_i‖² + Σ_k ‖Σ_i C_ik G_i‖², where examples weigh differently.
+
+    Example i has the loss weight t_i, such as its number of tokens, and G_i is t_i times the gradient of its loss. A
+    batch of m has ĝ = ΣG_i/T with T = Σt_i, or 0 if T = 0. Since 1/T² = ∫ s·e^(−sT) ds, with φ = mean e^(−st) over the
+    n examples, E‖ĝ‖² = Σ_i a_i‖G_i‖² + Σ_ij b_ij⟨G_i, G_j⟩ for
+
+        a_i = (m/n) ∫ s·e^(−st_i)·φ^(m−1) ds,    b_ij = (m(m − 1)/n²) ∫ s·e^(−s(t_i + t_j))·φ^(m−2) ds.
+
+    C has a few columns, and what CCᵀ leaves out of b is at most `precision` times the result.
+
+    >>> a, c = uneven_coefficients(np.array([2.0, 2.0]), 2, 1e-12)
+    >>> a.round(12).tolist(), (c @ c.T)[0].round(12).tolist()
+    ([0.0625, 0.0625], [0.03125, 0.03125])
+    """
+    t, index, counts = np.unique(loss_weights, return_inverse=True, return_counts=True)
+    n, used = len(loss_weights), t > 0
+    s = np.exp(np.arange(np.log(1e-9 / (m * t[-1])), np.log(50 / t[used][0]), LOG_STEP))
+    exponents, measure = -np.outer(t, s), LOG_STEP * s**2
+    log_phi = np.log1p(np.maximum(counts @ np.expm1(exponents) / n, 2**-53 - 1))
+    # An example of no weight has no gradient, and its integrals would diverge.
+    decay = np.exp(exponents) * used[:, None]
+    a = m / n * decay @ (measure * np.exp((m - 1) * log_phi))
+    root = decay * np.sqrt(m * (m - 1) / n**2 * measure * np.exp(max(m - 2, 0) * log_phi))
+    # Scaled so, each squared singular value bounds its share of the result.
+    _, sizes, directions = np.linalg.svd(root[used] * np.sqrt(counts[used] / a[used])[:, None], full_matrices=False)
+    return a[index], (root @ directions[sizes**2 > precision].T)[index]
+
+
+@shared
+def budgeted_readiness(passes: Passes) -> Readiness:
+    """Exact if it can be, and otherwise from as many mini-batches as `diagnose` can afford."""
+    problem, batches = passes.problem, FALLBACK_BATCHES
+    if passes.options.batch_size and gradient_moments(passes).second_moment is None:
+        # Counting the work runs the model, which must not use up the batches' random numbers.
+        with problem.model.seeded(0):
+            work = 3 * passes.options.batch_size * passes.forward_work
+        work += problem.traits.operations * CALL_WORK + problem.model.size * WORK_FOR_A_WEIGHT
+        allowed = allowance(passes, Need.EXAMPLE_GRADIENTS)
+        batches = largest_affordable(batches, PAPER_BATCHES, lambda count: count * work <= allowed)
+    return _readiness(passes, batches, exact=True)
+
+
+def best_readiness(passes: Passes) -> Diagnostic:
+    return _diagnostic(budgeted_readiness(passes), "readiness", "S·R")
+
+
+def sampled_readiness(passes: Passes) -> Diagnostic:
+    return _diagnostic(_readiness(passes, passes.options.batches, exact=False), "readiness", "S·R")
+
+
+def reliability(passes: Passes) -> Diagnostic:
+    return _diagnostic(budgeted_readiness(passes), "reliability", "‖g‖²/E‖ĝ‖²")
+
+
+def strength(passes: Passes) -> Diagnostic:
+    moments = gradient_moments(passes)
+    found = _from_moments(passes.problem, moments, moments.squared_gradient, None)
+    return Diagnostic(found.strength, "‖g‖²/L", found.examples, notes=found.notes)
+
+
+def mean_loss(passes: Passes) -> Diagnostic:
+    loss = gradient_moments(passes).loss
+    return Diagnostic(loss, "mean over examples", passes.problem.size, notes=passes.problem.notes())
+
+
+def _diagnostic(found: Readiness, name: str, formula: str) -> Diagnostic:
+    value, how = getattr(found, name), f"from {found.batches:,} sampled" if found.batches else "exact"
+    notes = tuple(note for note in found.notes if note != SIGNED or math.isnan(value))
+    # Only E‖ĝ‖² is sampled, so readiness and reliability have the same relative error.
+    stderr = value * found.stderr / found.readiness if found.batches and found.readiness > 0 else None
+    convention = f"{formula} for {_batch(found)}, {how}"
+    return Diagnostic(value, convention, found.examples, found.method, None, notes, stderr, found.route)

@@ -1,16 +1,13 @@
-"""The table of diagnostics. To add one, write its function and give it a row. Reading the table imports no torch."""
+"""The table of diagnostics, which imports no torch. `diagnose.py` has the function for each row."""
 
-import pkgutil
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from enum import Flag, auto
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ..arguments import one_of
 
 if TYPE_CHECKING:
-    from .diagnosis import Diagnostic
-    from .passes import Passes
+    from .passes import Diagnostic, Passes
 
 
 class Need(Flag):
@@ -32,42 +29,38 @@ class Need(Flag):
     """The run that made the checkpoint, which only the benchmarks know."""
 
 
-@dataclass(frozen=True)
-class DiagnosticRow:
+class DiagnosticRow(NamedTuple):
     name: str
     sign: Literal[1, -1]
     """1 if a higher value predicts that the checkpoint trains better, and -1 if a lower one does."""
     needs: Need
-    function: str | None
-    """`module:function` within this package, imported on first use."""
     default: Literal["always", "with lr", "never"] = "always"
     """When `diagnose` measures it without being asked."""
-
-    def load(self) -> "Callable[[Passes], Diagnostic]":
-        return pkgutil.resolve_name(f"{__package__}.{self.function}")
+    function: "Callable[[Passes], Diagnostic] | None" = None
+    """For a row that is not built in."""
 
 
 _NOISE = Need.GRADIENT | Need.EXAMPLE_GRADIENTS
 _ROWS = (
-    DiagnosticRow("readiness", 1, _NOISE, "first_steps:readiness"),
-    DiagnosticRow("strength", 1, Need.GRADIENT, "first_steps:strength"),
-    DiagnosticRow("reliability", 1, _NOISE, "first_steps:reliability"),
-    DiagnosticRow("loss", 1, Need.GRADIENT, "first_steps:loss"),
-    DiagnosticRow("effective_rank", 1, Need.REPRESENTATION, "ranks.representation:effective_rank"),
-    DiagnosticRow("energy_rank", 1, Need.REPRESENTATION, "ranks.representation:energy_rank"),
-    DiagnosticRow("entk_rank", 1, Need.ENTK, "ranks.entk:entk_rank"),
-    DiagnosticRow("hessian_rank", 1, Need.HESSIAN, "curvature.hessian:hessian_rank"),
-    DiagnosticRow("active_fraction", 1, Need.UNITS, "units.activity:active_fraction"),
-    DiagnosticRow("dormant_fraction", -1, Need.UNITS, "units.activity:dormant_fraction"),
-    DiagnosticRow("frozen_fraction", -1, Need.UNITS, "units.activity:frozen_fraction"),
-    DiagnosticRow("weight_norm", -1, Need.WEIGHTS, "units.weights:weight_norm"),
-    DiagnosticRow("readiness_sampled", 1, Need.GRADIENT, "first_steps:readiness_sampled", "never"),
-    DiagnosticRow("smoothness", -1, Need.SMOOTHNESS, "curvature.smoothness:smoothness", "with lr"),
-    DiagnosticRow("best_lr", 1, _NOISE | Need.SMOOTHNESS, "first_steps:best_lr", "with lr"),
-    DiagnosticRow("relative_lr", -1, _NOISE | Need.SMOOTHNESS | Need.LR, "first_steps:relative_lr", "with lr"),
-    DiagnosticRow("forecast", 1, Need.LR, "first_steps:forecast", "with lr"),
-    DiagnosticRow("probe", 1, Need.LEARNING, "probe.any_model:probe", "never"),
-    DiagnosticRow("age", -1, Need.TRAINING_RUN, None, "never"),
+    DiagnosticRow("readiness", 1, _NOISE),
+    DiagnosticRow("strength", 1, Need.GRADIENT),
+    DiagnosticRow("reliability", 1, _NOISE),
+    DiagnosticRow("loss", 1, Need.GRADIENT),
+    DiagnosticRow("effective_rank", 1, Need.REPRESENTATION),
+    DiagnosticRow("energy_rank", 1, Need.REPRESENTATION),
+    DiagnosticRow("entk_rank", 1, Need.ENTK),
+    DiagnosticRow("hessian_rank", 1, Need.HESSIAN),
+    DiagnosticRow("active_fraction", 1, Need.UNITS),
+    DiagnosticRow("dormant_fraction", -1, Need.UNITS),
+    DiagnosticRow("frozen_fraction", -1, Need.UNITS),
+    DiagnosticRow("weight_norm", -1, Need.WEIGHTS),
+    DiagnosticRow("readiness_sampled", 1, Need.GRADIENT, "never"),
+    DiagnosticRow("smoothness", -1, Need.SMOOTHNESS, "with lr"),
+    DiagnosticRow("best_lr", 1, _NOISE | Need.SMOOTHNESS, "with lr"),
+    DiagnosticRow("relative_lr", -1, _NOISE | Need.SMOOTHNESS | Need.LR, "with lr"),
+    DiagnosticRow("forecast", 1, Need.LR, "with lr"),
+    DiagnosticRow("probe", 1, Need.LEARNING, "never"),
+    DiagnosticRow("age", -1, Need.TRAINING_RUN, "never"),
 )
 DIAGNOSTICS = {row.name: row for row in _ROWS}
 OF_A_CHECKPOINT = tuple(row.name for row in _ROWS if Need.TRAINING_RUN not in row.needs)
@@ -77,7 +70,8 @@ OF_A_CHECKPOINT = tuple(row.name for row in _ROWS if Need.TRAINING_RUN not in ro
 def chosen_diagnostics(names: str | Iterable[str] | None, lr: float | None) -> list[DiagnosticRow]:
     """The rows with these names, or by default the usual ones."""
     if names is None:
-        return [row for row in _ROWS if row.default == "always" or (row.default == "with lr" and lr is not None)]
+        usual = ("always",) if lr is None else ("always", "with lr")
+        return [row for row in DIAGNOSTICS.values() if row.default in usual]
     names = [names] if isinstance(names, str) else names
     rows = [DIAGNOSTICS[one_of("diagnostic", name, OF_A_CHECKPOINT)] for name in names]
     for row in rows:

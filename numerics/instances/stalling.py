@@ -4,31 +4,40 @@ With `mse` and N outputs in all, a residual r has strength S = (4/N)·rᵀKr/‖
 when r lies in the null space of the eNTK K, and are strongest when r is its top eigenvector.
 """
 
+import hashlib
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..arguments import Progress, silent
+from ..arguments import Progress, shown
+from ..backend.autograd_graph import gradient
 from ..backend.data.examples import unlabelled
 from ..backend.inspection import open_task
 from ..backend.losses.objective import NoLoss
 from ..backend.model.functional import ModelError
-from ..backend.per_example.gram import MOST_ROWS
-from ..random_numbers.seeding import generators_in_use
+from ..backend.task import Task
+from ..backend.tensors import flattened, tensors
+from ..diagnostics.curvature import Operator, lanczos, second_derivative
+from ..diagnostics.passes import Unmeasurable, require_own_gradients
+from ..diagnostics.ranks import entk
+from ..gradients.per_example import MOST_ROWS
+from ..random_numbers.batches import Rows
+from ..routes import memory_limit
 from ..runtime.thread_state import interruptible
-from .jacobian import Jacobian
-from .lanczos import top_eigenvector
 
 MOST_OUTPUTS = 2**24
 SMALL_KERNEL = 512
 """Up to this many rows, forming K is quicker than multiplying by it through the model."""
 NULL = 1e-14
-"""An eigenvalue this small beside ‖K‖ is zero to float64."""
+"""An eigenvalue this small, relative to ‖K‖, is zero to float64."""
+KEPT_BYTES = 2**30
+BASIS, RESTARTS = 64, 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,7 +60,7 @@ class FoundLabels:
 
 
 @interruptible
-def stalling_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: Progress = silent) -> FoundLabels:
+def stalling_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: Progress | None = None) -> FoundLabels:
     """Labels a unit mean squared error from the model's outputs, on which it has no gradient.
 
     Equal inputs get equal labels. Where the eNTK of the distinct inputs has full rank there are no such labels: the
@@ -68,7 +77,7 @@ def stalling_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: P
     >>> found.exact, found.strength < 1e-25
     (True, True)
     """
-    with _linearised(model, inputs, seed) as jacobian:
+    with shown(progress) as progress, _linearised(model, inputs, seed) as jacobian:
         if min(jacobian.rows, jacobian.columns) > MOST_ROWS:
             raise ValueError(
                 f"{jacobian.rows:,} outputs on distinct inputs and {jacobian.columns:,} trainable parameters: one of "
@@ -77,17 +86,17 @@ def stalling_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: P
         if jacobian.rows > jacobian.columns:
             direction, null_level = _beyond_the_parameters(jacobian, progress), math.inf
         else:
-            kernel, precision = jacobian.kernel(progress), torch.finfo(jacobian.task.model.dtype).eps
+            kernel, precision = jacobian.kernel(progress), torch.finfo(jacobian.problem.model.dtype).eps
             null_level = max(NULL, (100 * precision) ** 2) * float(kernel.norm())
-            direction = _weakest(kernel, precision)
-        labels, strength, eigenvalue = _along(jacobian, direction)
+            direction = _weakest(kernel, precision, jacobian.normal(jacobian.rows))
+        labels, strength, eigenvalue = jacobian.labels(direction)
     if eigenvalue <= null_level:
         return FoundLabels(labels, strength, True, "the gradient is zero, but for rounding")
     return FoundLabels(labels, strength, False, "not exact: the eNTK has full rank, and this is its weakest direction")
 
 
 @interruptible
-def strongest_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: Progress = silent) -> FoundLabels:
+def strongest_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: Progress | None = None) -> FoundLabels:
     """Labels a unit mean squared error from the model's outputs, with the greatest strength: S = 4λ_max(K)/N.
 
     Args:
@@ -99,9 +108,99 @@ def strongest_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: 
     >>> round(strongest_labels(nn.Linear(1, 1, bias=False), torch.tensor([[1.0], [2.0]])).strength, 9)
     10.0
     """
-    with _linearised(model, inputs, seed) as jacobian:
-        labels, strength, _ = _along(jacobian, _strongest(jacobian, progress))
+    with shown(progress) as progress, _linearised(model, inputs, seed) as jacobian:
+        labels, strength, _ = jacobian.labels(_strongest(jacobian, progress))
     return FoundLabels(labels, strength, strength == 0, "the strongest direction of the eNTK")
+
+
+class Jacobian:
+    """A = √w·J, with one row for each output of each distinct input, and w the number of times that the input occurs.
+
+    A unit vector z stands for the residual z/√w on every copy of an input, whose gradient is along Aᵀz. The matrix is
+    never formed, and all vectors are float64, on the CPU.
+    """
+
+    def __init__(self, problem: Task) -> None:
+        require_own_gradients(problem.traits.model_coupling)
+        self.problem = problem
+        self._each = self._outputs(problem.trial_rows)[0].numel()
+        numbers: dict[bytes, int] = {}
+        self._copy_of = [numbers.setdefault(key, len(numbers)) for key in _input_hashes(problem)]
+        _, self._distinct, counts = np.unique(self._copy_of, return_index=True, return_counts=True)
+        self._roots = torch.from_numpy(np.sqrt(counts).repeat(self._each))
+        self.rows, self.columns = len(self._roots), problem.model.size
+        if self.rows > MOST_OUTPUTS:
+            raise ValueError(f"{self.rows:,} outputs on distinct inputs; the limit is {MOST_OUTPUTS:,}")
+
+    def normal(self, size: int) -> Tensor:
+        """Standard normal numbers, from the problem's own generator."""
+        generator = self.problem.model.generators.on(torch.device("cpu"))
+        return torch.randn(size, dtype=torch.float64, device="cpu", generator=generator)
+
+    def kernel(self, progress: Progress) -> Tensor:
+        """AAᵀ."""
+        return entk(self.problem, self._distinct, progress).cpu().mul_(self._roots).mul_(self._roots[:, None])
+
+    def pull(self, values: Tensor, start: int = 0) -> Tensor:
+        """Aᵀz, for the z that holds `values` from row `start` on and is zero elsewhere."""
+        first, before = divmod(start, self._each)
+        residual = values * self._roots[start : start + len(values)]
+        residual = nn.functional.pad(residual, (before, -(before + len(values)) % self._each)).view(-1, self._each)
+        chunks = list(self.problem.chunks(rows=self._distinct[first : first + len(residual)]))
+        parts = zip(map(self._outputs, chunks), residual.split(list(map(len, chunks))), strict=True)
+        return sum((self._pulled(*each) for each in parts), values.new_zeros(self.columns))
+
+    def kernel_products(self) -> Operator:
+        """z ↦ AAᵀz, where Av is the derivative of zᵀAv by z. The model must be twice differentiable."""
+        problem, chunks = self.problem, list(self.problem.chunks(rows=self._distinct))
+
+        def graph(rows: Rows) -> tuple[Tensor, Operator]:
+            with problem.twice_differentiable():
+                outputs = self._outputs(rows).flatten()
+            z = torch.zeros_like(outputs, requires_grad=True)
+            return outputs, second_derivative(outputs @ z, problem.model.weights, {"z": z})
+
+        # If there is room for the graphs, each product is two backward passes.
+        needed = 2 * len(self._distinct) * problem.traits.example_bytes + 16 * len(chunks) * self.columns
+        kept = list(map(graph, chunks)) if needed <= memory_limit(KEPT_BYTES) else []
+
+        def product(z: Tensor) -> Tensor:
+            parts = zip(kept, (z * self._roots).split([len(rows) * self._each for rows in chunks]), strict=False)
+            pulled = sum(self._pulled(outputs, part) for (outputs, _), part in parts) if kept else self.pull(z)
+            pushed = [times(pulled.to(outputs)).cpu() for outputs, times in kept or map(graph, chunks)]
+            image = torch.cat(pushed) * self._roots
+            # A layer that can be differentiated only once may drop out of the product without an error.
+            if not math.isclose(z @ image, pulled @ pulled, rel_tol=1e-4, abs_tol=1e-9 * float(image.norm())):
+                raise Unmeasurable("the model has no second derivative")
+            return image
+
+        return product
+
+    def labels(self, direction: Tensor) -> tuple[Tensor, float, float]:
+        """The labels that a direction z stands for, their strength, and zᵀAAᵀz/‖z‖²."""
+        problem, direction = self.problem, direction / direction.norm()
+        with torch.no_grad():
+            outputs = torch.cat([self._outputs(rows).cpu() for rows in problem.chunks(rows=self._distinct)])
+        count, eigenvalue = problem.size * self._each, float(self.pull(direction).square().sum())
+        problem.require_finite("an output or its gradient", float(outputs.sum()), eigenvalue)
+        labels = (outputs + (math.sqrt(count) * direction / self._roots).view_as(outputs))[np.array(self._copy_of)]
+        wide = any(each.dtype == torch.float64 for each in problem.model.originals.values())
+        return (labels if wide else labels.float()).to(problem.model.device), 4 * eigenvalue / count, eigenvalue
+
+    def _outputs(self, rows: Rows) -> Tensor:
+        return self.problem.outputs(self.problem.take(rows).inputs)
+
+    def _pulled(self, outputs: Tensor, residual: Tensor) -> Tensor:
+        value = outputs.flatten() @ residual.flatten().to(outputs)
+        return flattened(gradient(value, self.problem.model.weights, retain_graph=True)).cpu().double()
+
+
+def _input_hashes(problem: Task) -> Iterator[bytes]:
+    for rows in problem.chunks():
+        # Adding zero turns −0.0 into 0.0.
+        columns = [(each.cpu() + 0).reshape(len(rows), -1).contiguous() for each in tensors(problem.take(rows).inputs)]
+        for record in torch.cat([column.view(torch.uint8) for column in columns], dim=1).numpy():
+            yield hashlib.sha256(record).digest()
 
 
 @contextmanager
@@ -109,27 +208,13 @@ def _linearised(model: nn.Module, inputs: Any, seed: int) -> Iterator[Jacobian]:
     """In float64, unless the model casts to a type of its own."""
     if isinstance(inputs, torch.utils.data.Dataset | torch.utils.data.DataLoader):
         raise TypeError("inputs must be tensors or arrays, so that the labels can follow their order")
+    given = model, unlabelled(inputs), NoLoss()
     with ExitStack() as stack:
         try:
-            task = stack.enter_context(open_task(model, unlabelled(inputs), NoLoss(), seed=seed, dtype=torch.float64))
+            problem = stack.enter_context(open_task(*given, seed=seed, dtype=torch.float64))
         except (ModelError, TypeError):
-            task = stack.enter_context(open_task(model, unlabelled(inputs), NoLoss(), seed=seed))
-        jacobian = Jacobian(task)
-        if jacobian.rows > MOST_OUTPUTS:
-            raise ValueError(f"{jacobian.rows:,} outputs on distinct inputs; the limit is {MOST_OUTPUTS:,}")
-        yield jacobian
-
-
-def _along(jacobian: Jacobian, direction: Tensor) -> tuple[Tensor, float, float]:
-    """The labels that a direction z stands for, their strength, and zᵀAAᵀz/‖z‖²."""
-    task, direction = jacobian.task, direction / direction.norm()
-    outputs, count = jacobian.outputs(), task.size * jacobian.outputs_each
-    eigenvalue = float(jacobian.pull(direction).square().sum())
-    task.require_finite("an output or its gradient", float(outputs.sum()), eigenvalue)
-    labels = outputs + (math.sqrt(count) * direction / jacobian.root_counts).view_as(outputs)
-    wide = any(each.dtype == torch.float64 for each in task.model.originals.values())
-    labels = labels[jacobian.copy_of].to(task.model.device, torch.float64 if wide else torch.float32)
-    return labels, 4 * eigenvalue / count, eigenvalue
+            problem = stack.enter_context(open_task(*given, seed=seed))
+        yield Jacobian(problem)
 
 
 def _beyond_the_parameters(jacobian: Jacobian, progress: Progress) -> Tensor:
@@ -141,22 +226,20 @@ def _beyond_the_parameters(jacobian: Jacobian, progress: Progress) -> Tensor:
     parameters = jacobian.columns
     # With no groups to spare, the residual would gather on the few with the smallest gradients.
     count = min(jacobian.rows, parameters + parameters // 4 + 1)
-    groups = _normal(jacobian.rows).sign().tensor_split(count)
+    groups = jacobian.normal(jacobian.rows).sign().tensor_split(count)
     sums, start = groups[0].new_empty(parameters, count).T, 0
-    for index, signs in enumerate(groups):
-        sums[index] = jacobian.pull(signs, start)
-        start += len(signs)
-        progress("gradients", start, jacobian.rows)
+    for row, signs in zip(sums, groups, strict=True):
+        row.copy_(jacobian.pull(signs, start))
+        progress("gradients", start := start + len(signs), jacobian.rows)
     # The columns of Q past the first P are orthogonal to every column of the matrix, whatever its rank.
-    mixture = torch.cat([sums.new_zeros(parameters), _normal(count - parameters)])
+    mixture = nn.functional.pad(jacobian.normal(count - parameters), (parameters, 0))
     weights = torch.ormqr(*torch.geqrf(sums), mixture[:, None])
-    return torch.cat([weight * signs for weight, signs in zip(weights, groups, strict=True)])
+    return torch.cat(list(map(torch.mul, weights, groups)))
 
 
-def _weakest(kernel: Tensor, precision: float) -> Tensor:
-    """A random null vector, or else the bottom eigenvector, from one Cholesky factorisation. Overwrites the kernel."""
-    size, vector = float(kernel.norm()), _normal(len(kernel))
-    if not size:
+def _weakest(kernel: Tensor, precision: float, vector: Tensor) -> Tensor:
+    """A null vector near the random `vector`, or else the bottom eigenvector. It overwrites the kernel."""
+    if not (size := kernel.norm()):
         return vector
     ridge = 4 * precision
     kernel.div_(size).diagonal().add_(ridge)
@@ -165,36 +248,33 @@ def _weakest(kernel: Tensor, precision: float) -> Tensor:
         ridge *= 10
 
     def solve(right: Tensor) -> Tensor:
+        # `cholesky_solve` would copy the factor.
         half = torch.linalg.solve_triangular(factor.L, right[:, None], upper=False)
         return torch.linalg.solve_triangular(factor.L.T, half, upper=True)[:, 0]
 
     for _ in range(4):
-        vector = solve(vector / vector.norm())
-    vector /= vector.norm()
+        vector = nn.functional.normalize(solve(vector), dim=0, eps=0)
     return vector if vector @ kernel @ vector <= 2 * ridge else solve(top_eigenvector(solve, vector))
 
 
 def _strongest(jacobian: Jacobian, progress: Progress) -> Tensor:
-    def through_the_model(vector: Tensor) -> Tensor:
-        pulled = jacobian.pull(vector)
-        image = jacobian.push(pulled)
-        # A layer that can be differentiated only once may drop out of the product without an error.
-        if not math.isclose(vector @ image, pulled @ pulled, rel_tol=1e-4, abs_tol=1e-9 * float(image.norm())):
-            raise RuntimeError("Av does not match Aᵀz")
-        return image
-
-    start = _normal(jacobian.rows)
+    start = jacobian.normal(jacobian.rows)
     if jacobian.rows > SMALL_KERNEL:
-        with suppress(RuntimeError):
-            jacobian.keep_graphs()
-            return top_eigenvector(through_the_model, start)
-    if jacobian.rows > MOST_ROWS:
-        jacobian.task.require_finite("an output", float(jacobian.outputs().sum()))
-        raise ValueError(f"the model has no second derivative, which limits it to {MOST_ROWS:,} outputs in all")
+        try:
+            return top_eigenvector(jacobian.kernel_products(), start)
+        except Unmeasurable as reason:
+            if jacobian.rows > MOST_ROWS:
+                jacobian.labels(start)  # An output that is not finite is the likelier cause, and is named.
+                raise ValueError(f"{reason}, which limits it to {MOST_ROWS:,} outputs in all") from None
     return top_eigenvector(jacobian.kernel(progress).mv, start)
 
 
-def _normal(size: int) -> Tensor:
-    generators = generators_in_use()
-    assert generators, "the task sets them up"
-    return torch.randn(size, dtype=torch.float64, device="cpu", generator=generators.on(torch.device("cpu")))
+def top_eigenvector(product: Operator, start: Tensor) -> Tensor:
+    """Of a positive semi-definite operator. Where the top of the spectrum is too crowded, the best vector found."""
+    basis = start.new_empty(BASIS, len(start))
+    for _ in range(RESTARTS):
+        _, coordinates, converged = lanczos(product, start, BASIS, 1e-6, lambda step, each: basis[step - 1].copy_(each))
+        start = torch.from_numpy(coordinates) @ basis[: len(coordinates)]
+        if converged:
+            break
+    return start

@@ -1,7 +1,5 @@
 """Every model of the zoo against the one-example-at-a-time oracle."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 import torch
@@ -10,11 +8,7 @@ from torch.nn import functional as F
 import trainability as tr
 from tests.numerics import oracle
 from tests.numerics.zoo import ZOO, N
-from trainability.numerics.backend import task
-from trainability.numerics.backend.descent.rollouts import Rollouts
-from trainability.numerics.backend.inspection import open_task
-from trainability.numerics.backend.per_example.gradients import PerExample, summed_loss
-from trainability.numerics.diagnostics.ranks.entk import entk_matrix
+from trainability.numerics.diagnostics.ranks import entk_matrix
 from trainability.numerics.random_numbers.batches import draw_batches
 
 every_model = pytest.mark.parametrize("name", ZOO)
@@ -40,29 +34,46 @@ def test_readiness(name, dtype, rel):
 
 
 @every_model
-def test_the_batched_route_serves_all_but_the_unmappable(name):
+def test_a_batched_route_serves_all_but_the_unmappable(name):
     """A fault in a fast route would otherwise hide behind the fall to a slower one."""
     model, inputs, labels = ZOO[name]()
-    with open_task(model, (inputs, labels), "cross_entropy") as opened:
-        route = PerExample(opened, partial(summed_loss, opened))
-        assert sum(chunk.examples for chunk in route.over()) == N
-        assert route.is_batched == (name not in ONE_AT_A_TIME)
+    found = tr.readiness(model, (inputs, labels), "cross_entropy")
+    assert (found.route.name == "loop") == (name in ONE_AT_A_TIME), found.route
+    assert ("one at a time" in str(found)) == (name in ONE_AT_A_TIME)
+
+
+@pytest.mark.parametrize("name", ["mlp", "mlp_on_sequences", "cnn", "tied_embedding", "transformer", "lstm"])
+@pytest.mark.parametrize("route", ["vmap", "loop"])
+def test_a_forced_route_is_named_and_gives_the_same_numbers(name, route):
+    model, inputs, labels = ZOO[name]()
+    task = model.double(), (inputs, labels), "cross_entropy"
+    usual = tr.diagnose(*task, hessian="gram")
+    with tr.force(route=route, chunk_size=4):
+        found = tr.diagnose(*task, hessian="gram")
+    assert {found.details[each].route.name for each in ("readiness", "entk_rank", "hessian_rank")} == {route}
+    assert found.to_dict() == pytest.approx(usual.to_dict(), rel=1e-9)
+
+
+def test_a_perceptron_takes_its_own_route():
+    model, inputs, labels = ZOO["mlp"]()
+    assert tr.readiness(model, (inputs, labels), "cross_entropy").route == tr.Route("perceptron")
 
 
 @pytest.mark.parametrize("name", sorted(ZOO.keys() - ONE_AT_A_TIME - {"branching"}))
-def test_rollouts_run_together_wherever_examples_do(name, monkeypatch):
-    monkeypatch.delattr(Rollouts, "_alone")
+def test_rollouts_run_together_wherever_examples_do(name):
     model, inputs, labels = ZOO[name]()
-    assert tr.k_step_gain(model, (inputs, labels), "cross_entropy", 1, rollouts=3)[1].diverged == 0
+    with tr.force(route="vmap"):
+        gains = tr.k_step_gain(model, (inputs, labels), "cross_entropy", 1, rollouts=3)
+    assert (gains[1].diverged, gains.route.name) == (0, "vmap"), gains.route
 
 
 @every_model
-@pytest.mark.parametrize("chunk_bytes", [1, 2**24])
-def test_entk(name, chunk_bytes, monkeypatch):
-    monkeypatch.setattr(task, "MOST_CHUNK_BYTES", chunk_bytes)
+@pytest.mark.parametrize("chunk_size", [1, None])
+def test_entk(name, chunk_size):
     model, inputs, _ = ZOO[name]()
     expected = oracle.entk(oracle.in_float64(model), inputs, N)
-    torch.testing.assert_close(entk_matrix(model, inputs, dtype=torch.float64), expected, rtol=1e-9, atol=1e-11)
+    with tr.force(chunk_size=chunk_size):
+        torch.testing.assert_close(entk_matrix(model, inputs, dtype=torch.float64), expected, rtol=1e-9, atol=1e-11)
 
 
 @every_model

@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,13 +10,8 @@ from torch.nn import functional as F
 import trainability as tr
 from tests.numerics import oracle
 from tests.numerics.zoo import ZOO, N, Net
-from trainability.numerics.arguments import silent
-from trainability.numerics.backend import task
 from trainability.numerics.backend.inspection import open_task
-from trainability.numerics.backend.per_example import gram
-from trainability.numerics.diagnostics.curvature.hessian import exact_hessian
-from trainability.numerics.diagnostics.ranks import features
-from trainability.numerics.diagnostics.ranks.entk import entk_matrix
+from trainability.numerics.diagnostics.curvature import exact_hessian
 
 RANKS = ("effective_rank", "energy_rank")
 SHARES = ("active_fraction", "dormant_fraction", "frozen_fraction")
@@ -91,15 +87,14 @@ def test_a_reused_layer_must_be_named_with_its_call():
             tr.diagnose(model, (inputs, labels), "cross_entropy", layer=layer)
 
 
-@pytest.mark.parametrize(("examples", "width"), [(60, 5), (6, 30)])
-def test_tall_and_wide_representations(examples, width, monkeypatch):
-    monkeypatch.setattr(features, "WIDE", 8)
-    monkeypatch.setattr(features, "SMALL_SVD", 0)
-    monkeypatch.setattr(task, "MOST_CHUNK_BYTES", 1000)
-    model, inputs = nn.Sequential(nn.Linear(4, width), nn.Tanh(), nn.Linear(width, 1)), torch.randn(examples, 4)
-    found = tr.diagnose(model, (inputs, torch.ones(examples)), "mse", diagnostics=RANKS)
+@pytest.mark.parametrize(("examples", "width", "cap"), [(9000, 5, None), (6, 30, 6), (180, 4500, 180)])
+def test_tall_and_wide_representations(examples, width, cap):
+    """The tallest is compacted as it is collected, and the widest goes through the eigenvalues of ΦΦᵀ."""
+    model, inputs = nn.Sequential(nn.Linear(4, width), nn.ReLU(), nn.Linear(width, 1)), torch.randn(examples, 4)
+    with tr.force(chunk_size=400):
+        found = tr.diagnose(model, (inputs, torch.ones(examples)), "mse", diagnostics=RANKS, rank_examples=examples)
     assert_ranks(found, model[:2](inputs))
-    assert found.details["energy_rank"].cap == (6 if examples == 6 else None)
+    assert found.details["energy_rank"].cap == cap
 
 
 @pytest.mark.parametrize("name", ["mlp", "residual_with_norms", "lstm", "transformer", "tuples", "custom_function"])
@@ -107,7 +102,7 @@ def test_the_exact_hessian_against_finite_differences(name):
     model, inputs, labels = ZOO[name]()
     model = oracle.in_float64(model)
     with open_task(model, (inputs, labels), "cross_entropy") as opened:
-        hessian = exact_hessian(opened, np.arange(N), silent)
+        hessian, _ = exact_hessian(opened, np.arange(N))
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     start, direction = nn.utils.parameters_to_vector(weights).detach(), torch.randn(len(hessian)).double()
 
@@ -138,23 +133,16 @@ def test_kernel_ranks_and_their_records():
     assert (few["hessian_rank"].method, few["hessian_rank"].cap, few["energy_rank"].examples) == ("gram", 2, 3)
 
 
-def test_the_kernel_in_several_sweeps(monkeypatch):
-    model, inputs, _ = ZOO["cnn"]()
-    expected = entk_matrix(model.double(), inputs)
-    monkeypatch.setattr(gram, "SWEEP_BYTES", 1)
-    torch.testing.assert_close(entk_matrix(model, inputs), expected)
-
-
 @pytest.mark.parametrize(
     "activation", [F.relu, torch.relu_, torch.Tensor.relu, nn.ReLU(True), lambda h: h.clamp(min=0)]
 )
-def test_activity_counts_hidden_units_however_they_are_called(activation, monkeypatch):
-    monkeypatch.setattr(task, "MOST_CHUNK_BYTES", 100)
+def test_activity_counts_hidden_units_however_they_are_called(activation):
     first, second = nn.Linear(3, 4, bias=False), nn.Linear(4, 2, bias=False)
     first.weight.data = torch.tensor([[1.0, 0, 0], [0, 0, 1], [0, 0.01, 0], [-1, -1, -1]])
     second.weight.data = torch.tensor([[1.0, 1, 1, 1], [-1, -1, -1, -1]])
     model = Net(lambda s, x: s.c(s.f(s.b(s.f(s.a(x))))).sigmoid(), a=first, b=second, c=nn.Linear(2, 1), f=activation)
-    found = tr.diagnose(model, (torch.eye(3), torch.ones(3)), "mse")
+    with tr.force(chunk_size=1):
+        found = tr.diagnose(model, (torch.eye(3), torch.ones(3)), "mse")
     assert (found["active_fraction"], found["dormant_fraction"]) == (4 / 6, 3 / 6)
     assert tr.diagnose(model, (torch.eye(3), torch.ones(3)), "mse", dormant_threshold=0)["dormant_fraction"] == 2 / 6
 
@@ -225,3 +213,23 @@ def test_what_cannot_fit_is_refused_before_any_work(options, message):
 def test_bad_models_are_named(model, message):
     with pytest.raises((ValueError, TypeError), match=message):
         tr.diagnose(model, (torch.randn(5, 3), torch.ones(5)), "mse")
+
+
+@pytest.mark.parametrize("function", [tr.readiness, tr.diagnose])
+def test_progress_may_be_none_and_otherwise_rises_to_its_total(function):
+    model, inputs, labels = ZOO["mlp"]()
+    task, seen = (model, (inputs, labels), "cross_entropy"), []
+    found = function(*task, progress=lambda _, done, total: seen.append(done / total))
+    assert function(*task, progress=None) == found
+    assert seen == sorted(seen) and seen[-1] == 1
+
+
+@pytest.mark.parametrize("name", ["mlp", "cnn", "tied_embedding", "lstm"])
+def test_the_default_device_does_not_matter(name):
+    model, inputs, labels = ZOO[name]()
+    labels[4] = -100
+    measure = partial(tr.diagnose, model, (inputs, labels), "cross_entropy", lr=0.01, steps=1)
+    expected = measure()
+    with torch.device("meta"):
+        found = measure()
+    assert found.to_dict() == pytest.approx(expected.to_dict())

@@ -10,17 +10,21 @@ from torch.utils.data import DataLoader
 import trainability as tr
 from tests.numerics import oracle
 from tests.numerics.zoo import ZOO, Net
-from trainability.numerics.arguments import silent
-from trainability.numerics.backend import task
 from trainability.numerics.backend.inspection import open_task
-from trainability.numerics.backend.per_example.gram import Gram
-from trainability.numerics.diagnostics import budget
-from trainability.numerics.diagnostics.ranks.entk import Outputs
+from trainability.numerics.diagnostics import passes
+from trainability.numerics.diagnostics.ranks import output_gradients, output_scalars
+from trainability.numerics.diagnostics.readiness import summed_loss
+from trainability.numerics.gradients.per_example import Gram, PerExample
 
 
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+def sketch(problem, directions, seed):
+    kernel = Gram(output_gradients(problem), output_scalars(problem, directions, seed), directions)
+    return kernel.matrix(problem.sample(problem.size, 0))
 
 
 def kernel_of(values, model):
@@ -49,7 +53,7 @@ def test_a_sketch_is_unbiased_for_the_trace_over_the_outputs():
     inputs = torch.randn(3, 2, 3).double()
     traced = kernel_of(model(inputs), model).view(3, 8, 3, 8).diagonal(dim1=1, dim2=3).sum(-1)
     with open_task(model, (inputs, torch.ones(3, 2, 4)), "mse") as opened:
-        sketches = [Outputs(opened, seed).kernel(8).matrix(opened.sample(3, 0), silent, "") for seed in range(100)]
+        sketches = [sketch(opened, 8, seed) for seed in range(100)]
     draws = torch.stack(sketches).view(100, 3, 8, 3, 8).diagonal(dim1=2, dim2=4).mean(-1)
     assert ((draws.mean(0) - traced).abs() < 4 * draws.std(0) / 10).all()
     assert draws.std(0).max() / 10 < 0.03 * traced.max()
@@ -72,12 +76,12 @@ def test_sequences_of_different_lengths_share_one_sketch():
         tokens = nn.utils.rnn.pad_sequence(sentences, batch_first=True)
         return tokens, tokens.masked_fill(tokens == 0, -100)
 
-    def sketch(data):
+    def sketch_of(data):
         with open_task(model, data, "cross_entropy") as opened:
-            return Outputs(opened, 0).kernel(3).matrix(opened.sample(6, 0), silent, "")
+            return sketch(opened, 3, 0)
 
     loader = DataLoader(sentences, collate_fn=padded)
-    torch.testing.assert_close(sketch(loader), sketch(padded(sentences)), rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(sketch_of(loader), sketch_of(padded(sentences)), rtol=1e-4, atol=1e-4)
     assert tr.diagnose(model, loader, "cross_entropy").details["entk_rank"].method == "sketch"
 
 
@@ -86,7 +90,7 @@ def test_a_smaller_budget_gives_smaller_samples_whichever_diagnostics_are_asked_
     data = torch.randn(300, 30), torch.randint(10, (300,))
     usual = tr.diagnose(model, data, "cross_entropy").details
     assert [usual[name].examples for name in ("entk_rank", "hessian_rank", "energy_rank")] == [128, 128, 300]
-    monkeypatch.setattr(budget, "WORK_IN_A_SECOND", 1e6)
+    monkeypatch.setattr(passes, "WORK_IN_A_SECOND", 1e6)
     found = tr.diagnose(model, data, "cross_entropy").details
     for name in ("entk_rank", "hessian_rank", "energy_rank"):
         assert found[name].examples < usual[name].examples
@@ -94,18 +98,14 @@ def test_a_smaller_budget_gives_smaller_samples_whichever_diagnostics_are_asked_
 
 
 @pytest.mark.parametrize("name", ["cnn", "tied_embedding", "routed_experts", "lstm", "packed_sequences"])
-def test_the_hessians_gram_matrix_comes_from_the_pass_for_readiness(name, monkeypatch):
+def test_the_hessians_gram_matrix_on_a_sample(name):
     model, inputs, labels = ZOO[name]()
-    model, seen = oracle.in_float64(model), []
-    monkeypatch.setattr(task, "MOST_CHUNK_BYTES", 2000)
-    monkeypatch.setattr(Gram, "matrix", lambda *_: pytest.fail("a second pass"))
-    monkeypatch.setattr(tr.numerics.spectra, "energy_rank", lambda matrix: seen.append(matrix) or 0)
-    names = ["readiness", "hessian_rank"]
-    tr.diagnose(model, (inputs, labels), "cross_entropy", diagnostics=names, hessian="gram", kernel_examples=4)
-    with open_task(model, (inputs, labels), "cross_entropy") as opened:
-        rows = [slice(row, row + 1) for row in opened.sample(4, 0)]
-    losses = torch.stack([F.cross_entropy(oracle.call(model, inputs, row), labels[row]) for row in rows])
-    torch.testing.assert_close(seen[0], kernel_of(losses, model))
+    model = oracle.in_float64(model)
+    with open_task(model, (inputs, labels), "cross_entropy") as opened, tr.force(chunk_size=3):
+        rows, loss = opened.sample(4, 0), summed_loss(opened)
+        found = Gram(PerExample(opened, loss), loss).matrix(rows)
+    losses = [F.cross_entropy(oracle.call(model, inputs, row), labels[row]) for row in map(slice, rows, rows + 1)]
+    torch.testing.assert_close(found, kernel_of(torch.stack(losses), model))
 
 
 def test_outputs_that_put_time_first():
@@ -115,9 +115,9 @@ def test_outputs_that_put_time_first():
     assert found["entk_rank"] == oracle.energy_rank(kernel_of(model(inputs), model))
 
 
-@pytest.mark.parametrize(("work", "batches"), [(budget.WORK_IN_A_SECOND, 1024), (1e6, 128)])
+@pytest.mark.parametrize(("work", "batches"), [(passes.WORK_IN_A_SECOND, 1024), (1e6, 128)])
 def test_sampled_readiness_takes_the_batches_that_fit_and_gives_its_error(monkeypatch, work, batches):
-    monkeypatch.setattr(budget, "WORK_IN_A_SECOND", work)
+    monkeypatch.setattr(passes, "WORK_IN_A_SECOND", work)
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout(), nn.Linear(4, 1))
     task = model, (torch.randn(30, 3), torch.randn(30)), "mse"

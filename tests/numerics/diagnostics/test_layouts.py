@@ -11,9 +11,6 @@ from torch.nn import functional as F
 import trainability as tr
 from tests.numerics import oracle
 from tests.numerics.zoo import ZOO, Net
-from trainability.numerics.backend.descent.rollouts import Rollouts
-from trainability.numerics.backend.inspection import open_task
-from trainability.numerics.diagnostics.curvature.hessian import hessian_products
 from trainability.numerics.random_numbers.batches import draw_batches
 
 
@@ -36,14 +33,17 @@ def test_a_model_runs_in_the_layout_that_its_user_chose(name, layout):
     assert convolution.weight.is_contiguous(memory_format=layout)
 
 
-def test_hessian_products_through_pooling_can_be_mapped():
+@pytest.mark.parametrize("route", [None, "loop"])
+def test_the_hessian_through_pooling_can_be_mapped(route):
     model, inputs, labels = ZOO["hand_written_cnn"]()
     model, weights = model.double(), [each for each in model.parameters() if each.requires_grad]
     slope = torch.autograd.grad(F.cross_entropy(model(inputs.double()), labels), weights, create_graph=True)
     hessian = torch.stack([oracle.flat_gradient(each, model) for part in slope for each in part.flatten()])
-    with open_task(model, (inputs, labels), "cross_entropy") as task:
-        times, _ = hessian_products(task, np.arange(len(labels)))
-        torch.testing.assert_close(torch.vmap(times)(torch.eye(len(hessian)).double()), hessian)
+    with tr.force(route=route):
+        found = tr.diagnose(model, (inputs, labels), "cross_entropy", diagnostics="hessian_rank").details[
+            "hessian_rank"
+        ]
+    assert (found.value, found.route.name) == (oracle.energy_rank(hessian), route or "vmap")
 
 
 def random_cnn(seed):
@@ -65,16 +65,18 @@ def random_cnn(seed):
 
 
 @pytest.mark.parametrize("seed", [*range(16), 57])
-def test_random_cnns_at_any_batch_size(seed, monkeypatch):
+def test_random_cnns_at_any_batch_size(seed):
     model, inputs, labels = random_cnn(seed)
-    found = tr.readiness(model, (inputs, labels), "cross_entropy", batch_size=3).to_dict()
-    assert found == pytest.approx(
+    found = tr.readiness(model, (inputs, labels), "cross_entropy", batch_size=3)
+    # The check on a few examples would hide a fault behind the slower route.
+    assert found.route.name == "vmap", found.route
+    assert found.to_dict() == pytest.approx(
         oracle.readiness(oracle.in_float64(model), inputs, labels, F.cross_entropy, 3), rel=1e-4
     )
-    # The check on a few examples would hide a fault behind the slower route.
-    monkeypatch.setattr(Rollouts, "_maps_rightly", lambda *_: True)
     for batch_size, rollouts in ((1, 1), (1, 3), (2, 3)):
-        gains = tr.k_step_gain(model, (inputs, labels), "cross_entropy", 1, 0.3, batch_size, rollouts)
+        with tr.force(route="vmap"):
+            gains = tr.k_step_gain(model, (inputs, labels), "cross_entropy", 1, 0.3, batch_size, rollouts)
+        assert gains.route.name == "vmap" or rollouts == 1, gains.route
         batches = draw_batches(9, rollouts, 1, batch_size, 0)
         expected = oracle.gains(
             model, inputs, labels, F.cross_entropy, batches, (1,), lambda net: torch.optim.SGD(net.parameters(), 0.3)
@@ -82,12 +84,13 @@ def test_random_cnns_at_any_batch_size(seed, monkeypatch):
         np.testing.assert_allclose(gains[1].values, expected[:, 0], rtol=1e-5, atol=1e-6)
 
 
-def test_a_model_with_a_transform_of_its_own_still_runs_its_rollouts_together(monkeypatch):
-    monkeypatch.delattr(Rollouts, "_alone")
+def test_a_model_with_a_transform_of_its_own_still_runs_its_rollouts_together():
     torch.manual_seed(0)
     model = Net(lambda s, x: torch.func.jvp(lambda z: s.a(z).tanh(), (x,), (torch.ones_like(x),))[1], a=nn.Linear(2, 3))
     inputs, labels = torch.randn(9, 2), torch.arange(9) % 3
-    gains = tr.k_step_gain(model.double(), (inputs, labels), "cross_entropy", 1, 0.3, 2, 3)
+    with tr.force(route="vmap"):
+        gains = tr.k_step_gain(model.double(), (inputs, labels), "cross_entropy", 1, 0.3, 2, 3)
+    assert gains.route.name == "vmap", gains.route
     expected = oracle.gains(
         model,
         inputs,

@@ -1,11 +1,26 @@
 import subprocess
 import sys
 
-from trainability.numerics.diagnostics.table import DIAGNOSTICS, OF_A_CHECKPOINT
+import trainability as tr
+from tests.numerics.zoo import ZOO
+from trainability.numerics.backend.inspection import open_task
+from trainability.numerics.diagnostics.diagnose import FUNCTIONS, diagnose_problem
+from trainability.numerics.diagnostics.passes import DiagnoseOptions
+from trainability.numerics.diagnostics.table import DIAGNOSTICS, OF_A_CHECKPOINT, DiagnosticRow, Need
 
 
-def test_every_row_has_the_function_of_its_name():
-    assert [DIAGNOSTICS[name].load().__name__ for name in OF_A_CHECKPOINT] == list(OF_A_CHECKPOINT)
+def test_every_row_has_a_function_and_every_function_a_row():
+    assert tuple(FUNCTIONS) == OF_A_CHECKPOINT
+
+
+def test_a_row_of_ones_own_is_measured_with_the_others_on_an_open_problem():
+    model, inputs, labels = ZOO["mlp"]()
+    own = DiagnosticRow("size", 1, Need.WEIGHTS, function=lambda passes: tr.Diagnostic(passes.problem.size, "", 0))
+    rows = [DIAGNOSTICS["readiness_sampled"], own]
+    with open_task(model, (inputs, labels), "cross_entropy") as problem:
+        found = diagnose_problem(problem, rows, DiagnoseOptions(batch_size=2, seed=3, batches=9))
+    expected = tr.readiness(model, (inputs, labels), "cross_entropy", 2, method="sampled", batches=9, seed=3)
+    assert [each.value for each in found.values()] == [expected.readiness, len(labels)]
 
 
 def test_the_table_is_read_without_torch():

@@ -8,24 +8,23 @@ from torch import nn
 import trainability as tr
 from tests.numerics import oracle
 from tests.numerics.zoo import ZOO, N
-from trainability.numerics.backend import task
-from trainability.numerics.backend.per_example import uneven
+from trainability.numerics.diagnostics.readiness import uneven_coefficients
 
 WEIGHTS = torch.tensor([1.0, 500.0, 0.01]).double()
 LOSSES = [nn.CrossEntropyLoss(), nn.CrossEntropyLoss(WEIGHTS), nn.CrossEntropyLoss(WEIGHTS, label_smoothing=0.1)]
 
 
 @pytest.mark.parametrize("loss", LOSSES)
-@pytest.mark.parametrize(("batch_size", "chunk_bytes"), [(1, 2**24), (2, 1), (3, 2**24)])
+@pytest.mark.parametrize(("batch_size", "chunk_size"), [(1, None), (2, 1), (3, None)])
 @pytest.mark.parametrize("name", ["mlp", "cnn", "tied_embedding", "routed_experts"])
-def test_class_weights_and_ignored_labels(name, batch_size, chunk_bytes, loss, monkeypatch):
-    monkeypatch.setattr(task, "MOST_CHUNK_BYTES", chunk_bytes)
+def test_class_weights_and_ignored_labels(name, batch_size, chunk_size, loss):
     model, inputs, labels = ZOO[name]()
     model, labels[4] = oracle.in_float64(model), -100
     expected = oracle.enumerated_readiness(
         model, lambda rows: loss(oracle.call(model, inputs, rows), labels[rows]), N, batch_size
     )
-    found = tr.readiness(model, (inputs, labels), loss, batch_size)
+    with tr.force(chunk_size=chunk_size):
+        found = tr.readiness(model, (inputs, labels), loss, batch_size)
     assert (found.method, found.to_dict()) == ("exact", pytest.approx(expected, rel=1e-10))
 
 
@@ -40,5 +39,5 @@ def test_an_ignored_label_that_the_trial_does_not_see():
 @pytest.mark.parametrize("batch_size", [1, 2, 64, 10**7])
 def test_equal_gradients_give_their_own_square_at_any_batch_size(batch_size):
     masses = np.random.default_rng(0).integers(1, 2000, 500).astype(float)
-    a, c = uneven.coefficients(masses, batch_size, 1e-13)
+    a, c = uneven_coefficients(masses, batch_size, 1e-13)
     assert a @ masses**2 + np.square(masses @ c).sum() == pytest.approx(1, rel=1e-10)

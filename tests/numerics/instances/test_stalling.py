@@ -6,9 +6,8 @@ import torch
 from torch import nn
 
 import trainability as tr
-from trainability.numerics.instances import stalling
-from trainability.numerics.instances.lanczos import top_eigenvector
-from trainability.numerics.instances.stalling import stalling_labels, strongest_labels
+from trainability import stalling_labels, strongest_labels
+from trainability.numerics.instances.stalling import top_eigenvector
 from trainability.numerics.random_numbers.seeding import seeded
 from trainability.numerics.testbeds.tasks import held_out_arrays
 from trainability.paper_checks.study.execution.setup import engine_setup, open_stream
@@ -77,15 +76,23 @@ def test_both_extremes_match_the_dense_kernel(make):
     assert plain_strength(model, inputs, strongest.labels) == pytest.approx(strongest.strength)
 
 
-@pytest.mark.parametrize("kept_bytes", [0, 2**30])
-def test_products_over_several_chunks_with_and_without_kept_graphs(monkeypatch, kept_bytes):
-    monkeypatch.setattr("trainability.numerics.instances.jacobian.KEPT_BYTES", kept_bytes)
-    monkeypatch.setattr("trainability.numerics.backend.task.Task.chunk_size", lambda task: 7)
-    monkeypatch.setattr(stalling, "SMALL_KERNEL", 0)
-    monkeypatch.delattr(stalling.Jacobian, "kernel")
-    model, inputs = mlp(1, 1, 2), normal(100, 1)
-    assert strongest_labels(model, inputs).strength == pytest.approx(dense_strengths(model, inputs)[-1], rel=1e-8)
-    assert plain_strength(model, inputs, stalling_labels(model, inputs).labels) < 1e-24
+@pytest.mark.parametrize("memory", [1, None])
+def test_products_over_several_chunks_with_and_without_kept_graphs(memory):
+    model, inputs = mlp(1, 1, 2), normal(260, 1)
+    with tr.force(chunk_size=17, memory=memory):
+        strongest = strongest_labels(model, inputs, progress=lambda *_: pytest.fail("the kernel was formed"))
+        stalled = stalling_labels(model, inputs, progress=None)
+    assert strongest.strength == pytest.approx(dense_strengths(model, inputs)[-1], rel=1e-8)
+    assert plain_strength(model, inputs, stalled.labels) < 1e-24
+
+
+@pytest.mark.parametrize("examples", [5, 600])
+def test_the_default_device_does_not_matter(examples):
+    model, inputs = mlp(2, 3, 1), normal(examples, 2)
+    for find in (stalling_labels, strongest_labels):
+        with torch.device("meta"):
+            found = find(model, inputs)
+        torch.testing.assert_close(found.labels, find(model, inputs).labels)
 
 
 @pytest.mark.parametrize("examples", [1, 5, 60])
@@ -162,9 +169,8 @@ class Awkward(nn.Module):
         return self.head(OnceDifferentiable.apply(self.hidden(inputs.float())))
 
 
-def test_a_model_that_casts_to_float32_and_has_no_second_derivative(monkeypatch):
-    monkeypatch.setattr(stalling, "SMALL_KERNEL", 0)
-    model, inputs = Awkward(), torch.randn(30, 3)
+def test_a_model_that_casts_to_float32_and_has_no_second_derivative():
+    model, inputs = Awkward(), torch.randn(520, 3)
     assert strongest_labels(model, inputs).strength == pytest.approx(dense_strengths(model, inputs)[-1], rel=1e-4)
     assert plain_strength(model, inputs, stalling_labels(model, inputs).labels) < 1e-11
 

@@ -1,1 +1,0 @@
-"""Each example's own gradient, kept in factored form, and the inner products of those gradients."""

@@ -1,1 +1,0 @@
-"""The Hessian of the loss: its rank and its largest eigenvalue."""

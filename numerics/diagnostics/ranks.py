@@ -1,0 +1,336 @@
+"""The ranks of the representation and of the empirical neural tangent kernel.
+
+The representation Φ has a row for each example, with all of its values in one layer, and is not centred.
+
+The eNTK is K_ij = ⟨∇f(x_i), ∇f(x_j)⟩, where f is everything that the loss reads of the model's outputs. With C outputs
+and n examples it is nC × nC. Where C is too large, a sketch takes the place of f: its projections on a few random
+directions, the same for every example.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..arguments import Progress, silent
+from ..backend.data.examples import unlabelled
+from ..backend.inspection import open_task
+from ..backend.losses.labels import IGNORED
+from ..backend.losses.objective import NoLoss
+from ..backend.task import Task
+from ..backend.tensors import agree, widen
+from ..backend.tracing.graph import Operation
+from ..backend.tracing.hidden_layers import head_inputs
+from ..gradients.per_example import MOST_ROWS, Gram, PerExample, Scalars
+from ..quantities import (
+    EFFECTIVE_RANK_CONVENTION,
+    ENERGY_RANK_CONVENTION,
+    Floats,
+    effective_rank_of_spectrum,
+    energy_rank,
+    energy_rank_of_spectrum,
+    singular_values,
+)
+from ..random_numbers.batches import Rows
+from ..runtime.thread_state import interruptible
+from .passes import (
+    TRIAL_ROWS,
+    WORK_IN_A_SECOND,
+    Diagnostic,
+    Passes,
+    Traced,
+    Unmeasurable,
+    allowance,
+    largest_affordable,
+    require_own_gradients,
+    shared,
+    spectrum_work,
+)
+from .readiness import loss_gradients
+from .table import Need
+
+FEATURE_EXAMPLES = 2048
+MOST_FEATURES = 2**28
+"""Entries of Φ."""
+WIDE = 4096
+SMALL_SVD = 2**27
+"""Past this many multiplications, the eigenvalues of ΦΦᵀ or ΦᵀΦ are worth their coarser rounding."""
+
+KERNEL_EXAMPLES = 128
+LEAST_KERNEL_ROWS, MOST_KERNEL_ROWS = 512, 2048
+"""What is wanted of an eNTK, and what is allowed of any kernel, unless the user asks for a number of examples."""
+LEAST_EXACT_EXAMPLES = 32
+"""Rather than fall below this, the eNTK is sketched."""
+MOST_DIRECTIONS = 8
+
+
+class FeatureCollector:
+    """Collects Φ from traced passes: the outputs of the chosen layer, or by default the inputs to all the heads."""
+
+    def __init__(self, passes: Passes) -> None:
+        self._passes, self._problem = passes, passes.problem
+        self._branches: dict[str, dict[int, Tensor]] = {}
+        """For each branch into the output, its blocks of rows by the number of their first."""
+        self._count = 0
+        self._axes: dict[tuple[str, torch.Size], int | None] = {}
+        self._failure = ""
+        self._name = f"layer {passes.layer}" if passes.layer else "last hidden layer"
+        self._units = sum(each.value.numel() for each in self._parts(passes.trial).values()) // TRIAL_ROWS
+
+    @cached_property
+    def rows(self) -> Rows:
+        """The sample of examples."""
+        options, units, size = self._passes.options, self._units, self._problem.size
+        if units > WIDE and min(options.rank_examples or 0, size) > (
+            most := min(2 * MOST_FEATURES // units, MOST_ROWS)
+        ):
+            raise ValueError(
+                f"{options.rank_examples:,} examples of the {units:,} units of {self._name} do not fit: "
+                f"ask for rank_examples of at most {most:,}"
+            )
+        allowed = allowance(self._passes, Need.REPRESENTATION)
+        count = options.rank_examples or largest_affordable(
+            min(FEATURE_EXAMPLES, size),
+            2,
+            lambda count: count * units <= MOST_FEATURES and spectrum_work(count, units) <= allowed,
+        )
+        return self._problem.sample(count, options.seed)
+
+    def add(self, traced: Traced) -> None:
+        block = {name: self._by_example(name, part, traced) for name, part in self._parts(traced).items()}
+        if all(each is not None for each in block.values()):
+            self._append(block, len(traced.rows))
+        elif self._cannot_run_alone():
+            self._failure = f"{self._name} does not have one row for each example"
+        else:
+            for row in traced.rows:
+                self._append(self._alone(row), 1)
+        if self._count > 2 * WIDE and 0 < sum(widths := self._widths()) <= WIDE:
+            # R has the singular values of QR, in far fewer rows.
+            compact = torch.linalg.qr(widen(self._matrix()), mode="r").R
+            self._branches = {
+                name: {0: part} for name, part in zip(self._branches, compact.split(widths, 1), strict=True)
+            }
+            self._count = len(compact)
+
+    def effective_rank(self) -> Diagnostic:
+        return self._rank(effective_rank_of_spectrum, EFFECTIVE_RANK_CONVENTION)
+
+    def energy_rank(self) -> Diagnostic:
+        return self._rank(energy_rank_of_spectrum, ENERGY_RANK_CONVENTION)
+
+    def _rank(self, rank: Callable[[Floats], Any], convention: str) -> Diagnostic:
+        value, examples = float(rank(self._spectrum)), len(self.rows)
+        convention = f"{self._name} ({self._units:,} units): {convention}"
+        return Diagnostic(value, convention, examples, cap=examples if examples < self._units else None)
+
+    @cached_property
+    def _spectrum(self) -> Floats:
+        if self._failure or not self._branches:
+            raise Unmeasurable(
+                self._failure or "no hidden layer was found beneath the model's head: name one with layer="
+            )
+        matrix, self._branches = self._matrix(), {}
+        self._units = matrix.shape[1]
+        self._problem.require_finite(self._name, float(matrix.min()), float(matrix.max()))
+        return spectrum_of(matrix)
+
+    def _parts(self, traced: Traced) -> dict[str, Operation]:
+        layer = self._passes.layer
+        return {"": layer.outputs(traced.graph, one=True)[0]} if layer else head_inputs(traced.graph)
+
+    def _alone(self, row: int) -> dict[str, Tensor]:
+        parts = self._parts(self._passes.traced(np.array([row])))
+        return {name: part.value.detach().reshape(1, -1) for name, part in parts.items()}
+
+    def _cannot_run_alone(self) -> bool:
+        return bool(self._problem.traits.model_coupling) or self._problem.traits.needs_pairs
+
+    def _by_example(self, name: str, part: Operation, traced: Traced) -> Tensor | None:
+        """A row for each example. None if they cannot be told apart, or if padding gave them values of its own."""
+        values, count = part.value.detach(), len(traced.rows)
+        if (real := traced.real_positions(part)) is not None:
+            rows = [own[kept].flatten() for own, kept in zip(values, real, strict=True)]
+            return nn.utils.rnn.pad_sequence(rows, batch_first=True)
+
+        def along(axis: int) -> Tensor:
+            return values.movedim(axis, 0).reshape(count, -1)
+
+        shape = values.shape
+        positions = [axis for axis in range(len(shape)) if axis - len(shape) not in (part.unit_axes or ())]
+        if count == 1 or [shape[axis] for axis in positions] == [count]:
+            return along(positions[0] if positions else 0)
+        if self._cannot_run_alone():
+            return along(shape.index(count)) if count in shape else None
+        if (name, shape) not in self._axes:
+            # The examples' axis is the one whose two ends are what the first example and the last give alone.
+            alone = [self._alone(row).get(name) for row in traced.rows[[0, -1]]]
+            axes = [axis for axis, size in enumerate(shape) if size and size % count == 0]
+            # Equal rows would fit any axis.
+            axes = axes if len(axes) == 1 or not agree(alone[0], alone[1], 0) else []
+            fitting = (axis for axis in axes if agree(alone, along(axis)[[0, -1]].unbind(), self._problem.tolerance))
+            self._axes[name, shape] = next(fitting, None)
+        return None if (axis := self._axes[name, shape]) is None else along(axis)
+
+    def _append(self, block: dict[str, Any], count: int) -> None:
+        for name, rows in block.items():
+            self._branches.setdefault(name, {})[self._count] = rows.clone()
+        self._count += count
+
+    def _widths(self) -> list[int]:
+        return [max(rows.shape[1] for rows in blocks.values()) for blocks in self._branches.values()]
+
+    def _matrix(self) -> Tensor:
+        """Shorter sequences end in zeros, and so does a branch that an example did not take."""
+        widths, branches = self._widths(), list(self._branches.values())
+        matrix = next(iter(branches[0].values())).new_zeros(self._count, sum(widths))
+        for columns, blocks in zip(matrix.split(widths, 1), branches, strict=True):
+            for first, rows in blocks.items():
+                columns[first : first + len(rows), : rows.shape[1]] = rows
+        return matrix
+
+
+def spectrum_of(matrix: Tensor) -> Floats:
+    """Singular values in float64. Of a large matrix, those below about 1e-6 of the largest come out as 0."""
+    if matrix.numel() * min(matrix.shape) <= SMALL_SVD:
+        return singular_values(matrix)
+    blocks = map(widen, (matrix if len(matrix) <= matrix.shape[1] else matrix.T).split(WIDE, 1))
+    squares = abs(np.linalg.eigvalsh(sum((block @ block.T).cpu().numpy() for block in blocks)))
+    return np.sqrt(squares * (squares > squares.max() * len(squares) * np.finfo(float).eps))
+
+
+def entk_rank(passes: Passes) -> Diagnostic:
+    """The energy rank of the eNTK, or of its sketch."""
+    kernel, directions, examples = planned_entk(passes)
+    if not directions:
+        return kernel_rank(passes, kernel, examples, "eNTK", "the eNTK", "exact")
+    what = f"the eNTK of {directions} random projection{'s' * (directions > 1)} of the outputs"
+    return kernel_rank(passes, kernel, examples, "eNTK", what, "sketch")
+
+
+@interruptible
+def entk_matrix(model: nn.Module, inputs: Any, *, dtype: torch.dtype | None = None) -> Tensor:
+    """K in float64, computed in `dtype`, by default the model's. Row i·C + c is output c of example i.
+
+    >>> entk_matrix(nn.Linear(2, 1, bias=False), torch.tensor([[1.0, 2.0], [3.0, 4.0]])).tolist()
+    [[5.0, 11.0], [11.0, 25.0]]
+    """
+    with open_task(model, unlabelled(inputs), NoLoss(), dtype=dtype) as problem:
+        return entk(problem, np.arange(problem.size))
+
+
+def entk(problem: Task, rows: Rows, progress: Progress = silent) -> Tensor:
+    """K for these examples of a problem that is already open."""
+    count = sum(map(math.prod, _output_shapes(problem, -1)))
+    return Gram(output_gradients(problem), output_scalars(problem), count).matrix(rows, progress, "eNTK")
+
+
+@shared
+def planned_entk(passes: Passes) -> tuple[Gram, int, int]:
+    """The kernel, the number of directions of its sketch or 0 if it is exact, and its number of examples."""
+    problem, seed = passes.problem, passes.options.seed
+    shapes = _output_shapes(problem, -1)
+    # The trial's first example is the smallest, and its last the largest.
+    count, same_for_all = sum(map(math.prod, shapes)), problem.examples.stacked or shapes == _output_shapes(problem, 0)
+    # On a large model, trying the routes again would take as long as the kernel itself.
+    is_large = passes.forward_work > WORK_IN_A_SECOND / 100 and not problem.indivisible
+    examples = loss_gradients(passes) if is_large else output_gradients(problem, seed)
+
+    def kernel(directions: int) -> Gram:
+        return Gram(examples, output_scalars(problem, directions, seed), directions or count)
+
+    def fits(directions: int, examples: int) -> bool:
+        return _is_affordable(passes, kernel(directions), min(examples, problem.size), Need.ENTK)
+
+    if asked := min(passes.options.kernel_examples or 0, problem.size):
+        too_many = count > MOST_ROWS // KERNEL_EXAMPLES and asked > kernel(0).most_examples
+        directions = MOST_DIRECTIONS if too_many or not same_for_all else 0
+        kernel(directions).require_fit(asked)
+    elif same_for_all and (count == 1 or fits(0, LEAST_EXACT_EXAMPLES)):
+        directions = 0
+    else:
+        most = min(MOST_DIRECTIONS, max(count - 1, 1))
+        directions = largest_affordable(most, 1, lambda directions: fits(directions, KERNEL_EXAMPLES))
+    wanted = KERNEL_EXAMPLES if directions else max(KERNEL_EXAMPLES, LEAST_KERNEL_ROWS // count)
+    return kernel(directions), directions, asked or affordable_examples(passes, kernel(directions), wanted, Need.ENTK)
+
+
+@torch.no_grad()
+def _output_shapes(problem: Task, trial_row: int) -> list[torch.Size]:
+    """Of f on one example of the trial. It refuses a model that has no eNTK."""
+    require_own_gradients(problem.traits.model_coupling)
+    outputs = problem.read_outputs(problem.outputs(problem.take(problem.trial_rows[[trial_row]]).inputs))
+    if not any(map(torch.numel, outputs)):
+        raise Unmeasurable("the loss reads none of the model's outputs")
+    return [each.shape for each in outputs]
+
+
+def output_gradients(problem: Task, seed: int = 0) -> PerExample:
+    """The route to each example's gradients of f, which is checked on one random direction."""
+    # Unlike the loss, the outputs need not be the same with padding.
+    batched = problem.examples.stacked and problem.traits.batch_first
+    examples = PerExample(problem, output_scalars(problem, 1, seed), batched=batched)
+    require_own_gradients(problem.traits.model_coupling)
+    return examples
+
+
+def output_scalars(problem: Task, directions: int = 0, seed: int = 0) -> Scalars:
+    """All of f, or its projections on so many directions.
+
+    A direction is a product of one vector of random signs for each axis, so that it takes little memory. A shorter
+    sequence gets the first of the signs that a longer one gets.
+    """
+
+    @cache
+    def signs(tensor: int, axis: int, length: int) -> Floats:
+        return np.sign(np.random.default_rng([seed, tensor, axis]).random((length, MOST_DIRECTIONS)) - 0.5)
+
+    def projected(tensor: int, values: Tensor) -> Tensor:
+        values = torch.atleast_1d(values)
+        *others, last = (
+            torch.tensor(signs(tensor, *axis)[:, :directions], dtype=values.dtype, device=values.device)
+            for axis in enumerate(values.shape)
+        )
+        values = values @ last
+        for vectors in reversed(others):
+            values = (values * vectors).sum(-2)
+        return values
+
+    def scalars(outputs: Any, labels: Any) -> Tensor:
+        parts = []
+        for tensor, values in enumerate(problem.read_outputs(outputs)):
+            # The loss reads nothing at the positions of a sequence whose labels are ignored.
+            if isinstance(labels, Tensor) and labels.ndim > 1 and labels.shape == values.shape[:-1]:
+                values = values if labels.is_floating_point() else values * (labels != IGNORED)[..., None]
+            # Without a first axis of examples, the outputs are those of one example, in whatever layout.
+            values = values.sum(0) if problem.traits.batch_first else values
+            parts.append(projected(tensor, values) if directions else values.flatten())
+        return torch.stack(parts).sum(0) if directions else torch.cat(parts)
+
+    return scalars
+
+
+def kernel_rank(passes: Passes, kernel: Gram, examples: int, stage: str, what: str, method: str) -> Diagnostic:
+    """The energy rank of a Gram matrix of gradients, on a random sample of so many examples."""
+    rows = passes.problem.sample(examples, passes.options.seed)
+    matrix = kernel.matrix(rows, passes.progress, stage)
+    rank, cap = float(energy_rank(matrix)), len(matrix) if len(matrix) < passes.problem.model.size else None
+    return Diagnostic(rank, f"99% energy rank of {what}", len(rows), method, cap, route=kernel.examples.route)
+
+
+def affordable_examples(passes: Passes, kernel: Gram, wanted: int, need: Need) -> int:
+    """As many of the examples wanted as the budget allows, but at least two, whatever they cost."""
+    if kernel.most_examples < 2:
+        raise Unmeasurable("the gradients of two examples are too large")
+    wanted = min(wanted, passes.problem.size)
+    return largest_affordable(wanted, 2, lambda count: _is_affordable(passes, kernel, count, need))
+
+
+def _is_affordable(passes: Passes, kernel: Gram, examples: int, need: Need) -> bool:
+    rows = examples * kernel.count
+    work = kernel.work(examples, passes.forward_work) + spectrum_work(rows, rows)
+    return rows <= MOST_KERNEL_ROWS and 2 * examples <= kernel.most_examples and work <= allowance(passes, need)

@@ -1,1 +1,0 @@
-"""The representation and the empirical neural tangent kernel, whose ranks are diagnostics."""

@@ -1,0 +1,1 @@
+"""Each example's own gradient, in the factors that backpropagation gives it."""

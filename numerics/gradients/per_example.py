@@ -1,0 +1,308 @@
+"""Each example's own gradient, by the fastest route that the model allows, and the Gram matrix of those gradients."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..arguments import Progress, silent
+from ..backend.autograd_graph import gradient
+from ..backend.data.batch import Batch
+from ..backend.mapping import mapped_outputs
+from ..backend.model.functional import Weights
+from ..backend.task import Task
+from ..backend.tensors import all_finite, concatenated, form, map_tensors, tensors, widen
+from ..backend.vmap_rules.batching import Branches
+from ..random_numbers.batches import Rows
+from ..routes import FORCED, Route, allows, forced, memory_limit
+from .factors import MOVE_WORK, Dense, Factor, gram_work
+from .recorder import Recorder, pop_gradients
+
+Scalars = Callable[[Any, Any], Tensor]
+"""From a batch's outputs and labels, the vector of quantities to differentiate, each summed over the examples."""
+
+MOST_ROWS = 16_384
+"""Of a Gram matrix."""
+MOST_WEIGHT_BYTES = 2**31
+SWEEP_BYTES = 2**30
+GRAM_CHUNK_BYTES = 2**28
+CALL_WORK = 1e6
+"""About how many multiplications take as long as calling one torch function through the recorder."""
+_ROUTES = ("perceptron", "vmap", "loop", "loop")
+"""The last records no layer, and is plain autograd."""
+FAILURES = Exception
+
+
+def failure_reason(error: Exception) -> str:
+    return str(error)
+
+
+def check_route(task: Task, fast: Any, plain: Any) -> str | None:
+    try:
+        found, scale = fast()
+    except Exception as error:
+        return repr(error)
+    expected = gradient(plain(), task.model.weights)
+    gap = sum(float((found.get(name, 0) - each.flatten()).norm()) ** 2 for name, each in expected.items())
+    return None if gap <= task.tolerance * scale or not all_finite(expected) else "differs"
+
+
+class PerExample:
+    """Gives each example to the model alone, which is the definition. The routes differ only in speed.
+
+    A route that fails is dropped for the next, and so is one whose gradients of `scalars`, on two examples, do not add
+    up to plain autograd's. That is autograd on a batch of the two if `batched`, and otherwise on each alone.
+    """
+
+    def __init__(self, problem: Task, scalars: Scalars, *, batched: bool = True) -> None:
+        self.problem, self._checked, self._batched, traits = problem, scalars, batched, problem.traits
+        self._level, self.route = 0, Route("perceptron")
+        self._sizes: dict[str, tuple[float, float]] = {}
+        obstacles = (
+            (not traits.rowwise, 1, "the model is not a plain perceptron"),
+            (not (traits.batch_first or problem.objective.opaque), 2, "the outputs have no row for each example"),
+            (traits.stateful, 2, "running the model changes its buffers"),
+            (traits.loss_reads_weights, 2, "the loss reads the weights or takes a derivative"),
+            (traits.model_differentiates or traits.loss_differentiates, 3, "the forward pass takes a derivative"),
+            (not allows("perceptron"), 1, FORCED),
+            (not allows("vmap"), 2, FORCED),
+        )
+        for applies, level, reason in obstacles:
+            if applies and level > self._level:
+                self._fall_to(level, reason)
+        self._settle()
+
+    def chunks(
+        self, scalars: Scalars, rows: Rows, names: Sequence[str], count: int = 1, memory: int = 0
+    ) -> Iterator[tuple[slice, list[Recorder]]]:
+        """Record `count` scalars for the weights of these names, a chunk of the rows at a time.
+
+        Each chunk comes with its place among the rows. It may take `memory` bytes, if that is more than usual.
+        """
+        problem, done = self.problem, 0
+        memory = memory_limit(max(memory, 2 * problem.chunk_bytes()))
+        while left := len(rows) - done:
+            # A perceptron's factors are about as large as its activations, which saves a trial.
+            recorded = (
+                sum(self.stored_bytes(count).values()) if self._level or count > 1 else problem.traits.example_bytes
+            )
+            most = forced().chunk_size or max(1, memory // (problem.traits.example_bytes + recorded))
+            part = slice(done, done + math.ceil(left / math.ceil(left / most)))
+            try:
+                recorders = self._record(scalars, rows[part], names)
+            except FAILURES as error:
+                if self._level == 3:
+                    raise
+                self._fall_to(self._level + 1, failure_reason(error))
+                self._settle()
+            else:
+                yield part, recorders
+                # Freeing this chunk before the next is made lets the allocator reuse its memory.
+                recorders.clear()
+                done = part.stop
+
+    def sizes(self) -> dict[str, tuple[float, float]]:
+        """For each weight that is used, the bytes of one example's recorded inputs, and of its output gradients."""
+        if not self._sizes:
+            self._trial()
+        return self._sizes
+
+    def stored_bytes(self, count: int) -> dict[str, float]:
+        """For each weight, what is recorded of one example if `count` scalars are differentiated."""
+        return {name: inputs + count * deltas for name, (inputs, deltas) in self.sizes().items()}
+
+    def _fall_to(self, level: int, reason: str) -> None:
+        # Between the two loops, the reason for looping at all is the one to keep.
+        if _ROUTES[level] != self.route.name:
+            self.route = Route(_ROUTES[level], reason)
+        self._level = level
+
+    def _settle(self) -> None:
+        problem, rows = self.problem, self.problem.trial_rows[[-1, 0]]
+
+        def plain() -> Tensor:
+            batches = [problem.take(rows)] if self._batched else problem.singles(rows)
+            return torch.cat([self._checked(problem.outputs(inputs), labels) for inputs, labels in batches]).sum()
+
+        # The trace has shown that a perceptron keeps its examples apart.
+        while self._level and (reason := check_route(problem, self._trial, plain)):
+            if self._level == 3:
+                # This route is autograd itself, so only the model or the loss can be at fault.
+                self._trial()
+                if not problem.indivisible:
+                    problem.traits.model_coupling = "a batch's gradient is not the sum of its examples' gradients"
+                return
+            self._fall_to(self._level + 1, reason)
+
+    def _trial(self) -> tuple[Weights, float]:
+        """Σg_i and Σ‖g_i‖² of the largest example and the smallest. The first of them gives the sizes."""
+        weights = self.problem.model.weights
+        recorders = self._record(self._checked, self.problem.trial_rows[[-1, 0]], list(weights))
+        first = recorders[0]
+        self._sizes = {
+            name: (
+                sum(use.input_bytes for use in uses) / first.examples,
+                sum(use.deltas[0].nbytes for use in uses) / first.examples,
+            )
+            for name, uses in first.uses.items()
+        }
+        sums = {name: weight.new_zeros(1, weight.numel()) for name, weight in weights.items()}
+        squares = [
+            factor.add_moments(total, total.new_ones(1, 2)).sum()
+            for name, total in sums.items()
+            if (factor := pop_gradients(recorders, name))
+        ]
+        return sums, float(sum(squares))
+
+    def _record(self, scalars: Scalars, rows: Rows, names: Sequence[str]) -> list[Recorder]:
+        problem, model = self.problem, self.problem.model
+        weights = {name: model.weights[name] for name in names}
+
+        def unmapped(batch: Batch, examples: int) -> Recorder:
+            recorder = Recorder(weights, examples, mapped=False)
+            outputs = problem.outputs(batch.inputs, under=recorder.watching(weights if self._level < 3 else {}))
+            return recorder.backward(scalars(outputs, batch.labels), weights)
+
+        with model.using({name: each.detach() for name, each in model.weights.items() if name not in weights}):
+            if self._level == 0:
+                return [unmapped(problem.take(rows), len(rows))]
+            if self._level > 1:
+                return [unmapped(single, 1) for single in problem.singles(rows)]
+            if problem.examples.stacked:
+                return self._mapped(scalars, weights, problem.take(rows), len(rows))
+            recorders = []
+            # Examples that were collated alone, and came out in one form, are mapped together.
+            for shared, (*singles,) in groupby(problem.singles(rows), form):
+                if shared is None:
+                    raise NotImplementedError("only tensors can be mapped")
+                recorders += self._mapped(scalars, weights, concatenated(singles), len(singles))
+            return recorders
+
+    def _mapped(self, scalars: Scalars, weights: Weights, batch: Batch, examples: int) -> list[Recorder]:
+        """Under vmap, for examples that each have an equal share of every tensor's first axis."""
+        problem, recorder = self.problem, Recorder(weights, examples, mapped=True)
+        # Expanding copies nothing, and a gradient with respect to the result is one for each example.
+        own = {name: each.detach().expand(examples, *each.shape).requires_grad_() for name, each in weights.items()}
+        versions = [leaf._version for leaf in tensors(batch)]
+        try:
+            if problem.traits.batch_first:
+                values = scalars(mapped_outputs(problem, own, batch, examples, recorder.watching), batch.labels)
+            else:
+                values = mapped_outputs(problem, own, batch, examples, recorder.watching, scalars).sum(0)
+                if not all_finite(values):
+                    raise NotImplementedError("the loss of an example without labels cannot be mapped")
+            return [recorder.backward(values, own)]
+        except Branches as branches:
+            # A model that has overwritten its inputs cannot be given them again.
+            if versions != [leaf._version for leaf in tensors(batch)]:
+                raise
+            edges = branches.edges
+
+        def again(start: int, stop: int) -> list[Recorder]:
+            part = map_tensors(lambda each: each.unflatten(0, (examples, -1))[start:stop].flatten(0, 1).clone(), batch)
+            return self._mapped(scalars, weights, part, stop - start)
+
+        return [each for bounds in pairwise(edges) for each in again(*bounds)]
+
+
+def is_safe(squares: Tensor, dtype: torch.dtype) -> bool:
+    """Whether a sum of squares that were taken in this precision can have lost no term to underflow or overflow."""
+    return dtype == torch.float64 or 1e-20 < float(squares) < 1e30
+
+
+def widened(factor: Factor) -> Factor:
+    """The same gradients in float64."""
+    return map_tensors(lambda each: widen(each) if each.is_floating_point() else widen(each).long(), factor)
+
+
+class Gram:
+    """The matrix ⟨g_ic, g_jd⟩ of the gradients of `count` scalars for each example, and what it costs.
+
+    It is a sum over the weights, which are taken in several sweeps over the examples if their factors do not all fit.
+    """
+
+    def __init__(self, examples: PerExample, scalars: Scalars, count: int = 1) -> None:
+        self.examples, self._scalars, self.count = examples, scalars, count
+        self._weights, self._bytes = examples.problem.model.weights, examples.stored_bytes(count)
+        self._formed = {
+            name: size for name, stored in self._bytes.items() if (size := count * self._weights[name].nbytes) <= stored
+        }
+        """The sizes of the gradients that take no more memory than their factors, as a first convolution's do."""
+        self.most_examples = min(MOST_ROWS // count, int(MOST_WEIGHT_BYTES / max(self._bytes.values(), default=1)))
+
+    def require_fit(self, examples: int) -> None:
+        if examples > self.most_examples:
+            raise ValueError(
+                f"a kernel of {examples:,} examples × {self.count:,} outputs does not fit for this model: "
+                f"ask for kernel_examples of at most {self.most_examples:,}"
+            )
+
+    def work(self, examples: int, forward_work: float) -> float:
+        """About how many multiplications `matrix` takes, given those of one example's forward pass."""
+        route, sweeps = self.examples.route, len(self._sweeps(examples, SWEEP_BYTES))
+        batches = examples if route.name == "loop" and route.reason != FORCED else 1
+        one_pass = examples * forward_work + batches * self.examples.problem.traits.operations * CALL_WORK
+        # A sweep's backward passes stop at its lowest weight.
+        work = one_pass * (sweeps + self.count * (sweeps + 1) / 2)
+        for name, (inputs, deltas) in self.examples.sizes().items():
+            weight = self._weights[name]
+            outputs = deltas / weight.element_size()
+            positions = max(1, outputs // len(weight)) if inputs else 1
+            q = outputs / positions
+            p = weight.numel() / q
+            work += min(gram_work(examples, positions, self.count, p, q)) + MOVE_WORK * examples * positions * (p + q)
+        return work
+
+    def matrix(self, rows: Rows, progress: Progress = silent, label: str = "", *, wide: bool = False) -> Tensor:
+        """In float64, with the scalars of each example side by side. Products are taken in float64 too if `wide`."""
+        self.require_fit(len(rows))
+        problem, size = self.examples.problem, len(rows) * self.count
+        gram = torch.zeros(size, size, dtype=problem.model.dtype, device=problem.model.device)
+        gram = widen(gram) if wide else gram
+        done = 0
+        for names in self._sweeps(len(rows), memory_limit(SWEEP_BYTES)):
+            for factor in self._sweep(rows, names):
+                if factor:
+                    (widened(factor) if wide else factor).add_gram(gram)
+                progress(label, done := done + 1, len(self._weights))
+                del factor
+        if not is_safe(gram.trace(), gram.dtype):
+            return self.matrix(rows, progress, label, wide=True)
+        problem.require_finite("a gradient", float(gram.trace()))
+        return widen(gram.triu_() + gram.triu(1).T)
+
+    def _sweep(self, rows: Rows, names: list[str]) -> Iterator[Factor | None]:
+        """The gradients of each of these weights, from one pass over the examples."""
+        kept: list[Recorder] = []
+        # Made beforehand, since what outlives a chunk keeps the allocator from reusing the memory around it.
+        formed = {
+            name: weight.new_zeros(len(rows), self.count, weight.numel())
+            for name, weight in self._weights.items()
+            if name in names and name in self._formed
+        }
+        # Each sweep must see the same augmentations.
+        with self.examples.problem.model.seeded(0):
+            for part, recorders in self.examples.chunks(self._scalars, rows, names, self.count, GRAM_CHUNK_BYTES):
+                for name in formed:
+                    if factor := pop_gradients(recorders, name):
+                        formed[name][part] = factor.dense()
+                kept += recorders
+        for name in names:
+            yield Dense(formed.pop(name)) if name in formed else pop_gradients(kept, name)
+
+    def _sweeps(self, examples: int, memory: int) -> list[list[str]]:
+        """The weights, in runs whose gradients fit in so many bytes."""
+        sweeps: list[list[str]] = []
+        held = math.inf
+        for name in self._weights:
+            stored = self._bytes.get(name, 0)
+            # Even one example's factors may be many, before they are formed.
+            needed = max(examples * self._formed.get(name, stored), stored)
+            if (held := held + needed) > memory:
+                sweeps.append([])
+                held = needed
+            sweeps[-1].append(name)
+        return sweeps
