@@ -16,7 +16,7 @@ import trainability as tr
 from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.backend.task import Task
 from trainability.numerics.backend.tensors import flattened
-from trainability.numerics.diagnostics.curvature.hessian import hessian_products
+from trainability.numerics.diagnostics.curvature import hessian_products
 from trainability.numerics.diagnostics.forecast import design, estimate
 from trainability.numerics.measuring.forecasting import forecast_columns
 from trainability.numerics.quantities import Floats

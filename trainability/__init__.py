@@ -9,14 +9,14 @@ if TYPE_CHECKING:
     from trainability import proofs as proofs
     from trainability import remedies as remedies
     from trainability import strategies as strategies
+    from trainability.numerics.diagnostics.diagnose import Diagnosis as Diagnosis
     from trainability.numerics.diagnostics.diagnose import diagnose as diagnose
-    from trainability.numerics.diagnostics.diagnosis import Diagnosis as Diagnosis
-    from trainability.numerics.diagnostics.diagnosis import Diagnostic as Diagnostic
     from trainability.numerics.diagnostics.forecast.any_model import forecast as forecast
     from trainability.numerics.diagnostics.forecast.result import Forecast as Forecast
     from trainability.numerics.diagnostics.k_step_gain import Gain as Gain
     from trainability.numerics.diagnostics.k_step_gain import Gains as Gains
     from trainability.numerics.diagnostics.k_step_gain import k_step_gain as k_step_gain
+    from trainability.numerics.diagnostics.passes import Diagnostic as Diagnostic
     from trainability.numerics.diagnostics.plasticity import plasticity as plasticity
     from trainability.numerics.diagnostics.readiness import Readiness as Readiness
     from trainability.numerics.diagnostics.readiness import readiness as readiness

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-    from ..backend.descent.optimizers import OptimizerLike
+    from ..training.optimizers import OptimizerLike
 
 
 @dataclass(frozen=True, repr=False)
@@ -246,7 +246,7 @@ def _forecast(passes: Passes) -> Diagnostic:
 
 
 def _probe(passes: Passes) -> Diagnostic:
-    from .probe.any_model import probe  # Slow to import, and not measured by default.
+    from .probe import probe  # Slow to import, and not measured by default.
 
     return probe(passes)
 

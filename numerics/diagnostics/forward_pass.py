@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .passes import Passes, shared
-from .ranks.features import FeatureCollector
+from .ranks import FeatureCollector
 from .table import Need
 from .units.statistics import UnitStatistics
 

@@ -26,7 +26,7 @@ from .table import Need
 from .units.selection import ChosenLayer
 
 if TYPE_CHECKING:
-    from ..backend.descent.optimizers import OptimizerLike
+    from ..training.optimizers import OptimizerLike
 
 Shared = TypeVar("Shared")
 TRIAL_ROWS = 2

@@ -20,8 +20,7 @@ from ..random_numbers.batches import Rows
 if TYPE_CHECKING:
     from ..backend.task import Task
     from ..training.optimizers import UpdateRule
-    from .diagnosis import Diagnostic
-    from .passes import Passes
+    from .passes import Diagnostic, Passes
 
 SHARE = 10
 """The probe sees one example in this many."""
@@ -75,9 +74,8 @@ def probe_value(online_loss: ArrayLike, final_loss: ArrayLike) -> Floats:
 
 def probe(passes: "Passes") -> "Diagnostic":
     """The probe as a diagnostic. It trains in train mode, whatever mode the others are measured in."""
-    from ..backend.per_example.gram import Unmeasurable
     from ..training.optimizers import UpdateRule
-    from .diagnosis import Diagnostic
+    from .passes import Diagnostic, Unmeasurable
 
     given, options = passes.task, passes.options
     if options.batch_size is None or (plan := probe_plan(given.size, options.batch_size)) is None:

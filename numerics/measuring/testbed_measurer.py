@@ -9,7 +9,7 @@ from torch import nn
 
 from ..backend.data.examples import OpenData
 from ..diagnostics.diagnose import diagnose
-from ..diagnostics.ranks.entk import entk_matrix
+from ..diagnostics.ranks import entk_matrix
 from ..diagnostics.table import DiagnosticRow
 from ..quantities import energy_rank
 from .torch_measurer import TorchMeasurer

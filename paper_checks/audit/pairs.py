@@ -17,7 +17,7 @@ from torch.nn.functional import pad
 
 from trainability.constructions.families import DEAD
 from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.numerics.diagnostics.ranks.entk import entk_matrix
+from trainability.numerics.diagnostics.ranks import entk_matrix
 from trainability.numerics.instances.counterexample import counterexample, network
 from trainability.numerics.instances.stalling import stalling_labels
 from trainability.numerics.runtime.threads import one_thread

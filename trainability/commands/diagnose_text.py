@@ -12,7 +12,7 @@ from trainability.commands.output import console
 from trainability.numerics.diagnostics.table import DIAGNOSTICS
 
 if TYPE_CHECKING:
-    from trainability.numerics.diagnostics.diagnosis import Diagnostic
+    from trainability.numerics.diagnostics.passes import Diagnostic
     from trainability.numerics.diagnostics.verdict import Plasticity
 
 PLASTICITY = "plasticity"
@@ -39,7 +39,7 @@ def as_document(rows: list[Row], rank_by: str) -> dict[str, Any]:
 
 
 def print_ranking(rows: list[Row], rank_by: str) -> None:
-    from trainability.numerics.diagnostics.diagnosis import scope_of
+    from trainability.numerics.diagnostics.diagnose import scope_of
 
     rows, names = _ranked(rows, rank_by), list(rows[0].details)
     results = [row.plasticity for row in rows if row.plasticity]

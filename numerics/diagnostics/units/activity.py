@@ -4,10 +4,8 @@ import numpy as np
 from torch.jit import ScriptModule
 
 from ... import quantities
-from ...backend.per_example.gram import Unmeasurable
-from ..diagnosis import Diagnostic
 from ..forward_pass import forward_pass
-from ..passes import Passes
+from ..passes import Diagnostic, Passes, Unmeasurable
 
 
 def active_fraction(passes: Passes) -> Diagnostic:

@@ -8,10 +8,10 @@ from torch import Tensor
 from ... import quantities
 from ... import quantities as spectra
 from ...backend.tensors import squared_norm
-from ..first_steps import gradient_moments
 from ..forward_pass import forward_pass
 from ..passes import Passes
-from ..ranks.features import spectrum_of
+from ..ranks import spectrum_of
+from ..readiness import gradient_moments
 from ..table import Need
 from .findings import LayerProfile, LayerRow
 from .statistics import LayerStatistics

@@ -7,7 +7,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ...backend.per_example.gram import Unmeasurable
 from ...backend.tensors import widen
 from ...backend.tracing import recurrent
 from ...backend.tracing.graph import Kind, Operation
@@ -15,8 +14,8 @@ from ...backend.tracing.hidden_layers import HiddenLayer, hidden_layers
 from ...backend.tracing.slopes import is_plain_relu, slopes
 from ...backend.tracing.unit_axes import by_unit
 from ...quantities import FROZEN_SLOPE
-from .. import budget
-from ..passes import Passes, Traced
+from .. import passes as budget
+from ..passes import Passes, Traced, Unmeasurable
 from ..table import Need
 
 SAMPLE_ROWS = 2048

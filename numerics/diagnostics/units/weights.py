@@ -1,8 +1,7 @@
 """The size of the weights."""
 
 from ...backend.tensors import squared_norm
-from ..diagnosis import Diagnostic
-from ..passes import Passes
+from ..passes import Diagnostic, Passes
 
 
 def weight_norm(passes: Passes) -> Diagnostic:

@@ -15,7 +15,8 @@ from tests.numerics import oracle
 from tests.numerics.agreement import assert_measured_rightly
 from tests.numerics.zoo import Net
 from trainability.numerics.backend.inspection import open_task
-from trainability.numerics.backend.per_example.gradients import PerExample, summed_loss
+from trainability.numerics.diagnostics.readiness import summed_loss
+from trainability.numerics.gradients.per_example import PerExample
 
 X, Y = torch.arange(24.0).view(6, 4).sin().double(), torch.arange(6) % 3
 
