@@ -19,13 +19,13 @@ from trainability.numerics.engine.reductions import fold_constant_inputs
 from trainability.numerics.engine.routes import rollout_losses
 from trainability.numerics.measuring.settings import rollout_seed
 from trainability.numerics.random_numbers.batches import draw_batches
+from trainability.numerics.remedies.remedy import Remedy
 from trainability.numerics.testbeds.mnist import Images, load_images
 from trainability.numerics.testbeds.pmnist import PermutedImages
 from trainability.numerics.testbeds.tasks import held_out_arrays
 from trainability.numerics.training.continual import Checkpoints
 from trainability.numerics.training.engine_trainer import EngineTrainer
 from trainability.numerics.training.perceptrons import as_vectors
-from trainability.numerics.training.remedies.remedy import Remedy
 from trainability.paper_checks.study.execution.setup import open_stream
 from trainability.paper_checks.study.settings.flat import Settings
 from trainability.paper_checks.study.settings.presets import settings_of

@@ -13,10 +13,10 @@ from threadpoolctl import threadpool_limits
 from timing import race
 from torch import Tensor, nn
 
+from trainability.numerics.remedies.rules import REMEDIES
 from trainability.numerics.testbeds.mnist import load_images
 from trainability.numerics.testbeds.pmnist import PermutedImages
 from trainability.numerics.training.engine_trainer import EngineTrainer
-from trainability.numerics.training.remedies.table import REMEDIES
 from trainability.paper_checks.study.settings.presets import settings_of
 from trainability.remedies import ContinualBackprop, Remedy
 

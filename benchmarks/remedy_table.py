@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import trainability as tr
-from trainability.numerics.training.remedies.table import REMEDIES
+from trainability.numerics.remedies.rules import REMEDIES
 from trainability.paper_checks.study.reporting.remedy_tables import shown
 
 ON_ENGINE = [name for name, kind in REMEDIES.items() if kind.on_engine or name == "none"]

@@ -15,15 +15,13 @@ from torch import Tensor, nn
 
 from ..arguments import Progress, silent
 from ..backend.task import Task
-from ..backend.tracing.classification import Verdicts
-from ..backend.tracing.graph import Graph, Operation
-from ..backend.tracing.recorder import trace
 from ..quantities import DORMANT_THRESHOLD
 from ..random_numbers.batches import Rows
 from ..routes import Route
+from ..units.operations import Operation, Verdicts
+from ..units.trace import ChosenLayer, Graph, trace
 from .digits import with_error
 from .table import Need
-from .units.selection import ChosenLayer
 
 if TYPE_CHECKING:
     from ..training.optimizers import OptimizerLike

@@ -23,8 +23,6 @@ from ..backend.losses.labels import IGNORED
 from ..backend.losses.objective import NoLoss
 from ..backend.task import Task
 from ..backend.tensors import agree, widen
-from ..backend.tracing.graph import Operation
-from ..backend.tracing.hidden_layers import head_inputs
 from ..gradients.per_example import MOST_ROWS, Gram, PerExample, Scalars
 from ..quantities import (
     EFFECTIVE_RANK_CONVENTION,
@@ -37,6 +35,8 @@ from ..quantities import (
 )
 from ..random_numbers.batches import Rows
 from ..runtime.thread_state import interruptible
+from ..units.operations import Operation
+from ..units.trace import head_inputs
 from .passes import (
     TRIAL_ROWS,
     WORK_IN_A_SECOND,

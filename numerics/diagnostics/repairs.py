@@ -12,13 +12,7 @@ from torch import Tensor, nn, optim
 from ..arguments import Progress, shown
 from ..backend.losses.recognition import LossLike
 from ..backend.model.functional import Weights
-from ..backend.resets.resetting import reset_units
-from ..backend.resets.wiring import find_wiring, head_weights
 from ..backend.task import Task
-from ..backend.tracing.graph import Graph
-from ..backend.tracing.hidden_layers import hidden_layers
-from ..backend.tracing.recorder import trace
-from ..backend.tracing.unit_axes import by_unit
 from ..intervals import Interval
 from ..problem.initialisation import NoInitialiser
 from ..quantities import Floats, dormant_units
@@ -28,6 +22,10 @@ from ..result import frame
 from ..runtime.thread_state import interruptible
 from ..training.loop import Start, using
 from ..training.optimizers import OptimizerLike
+from ..units.operations import by_unit
+from ..units.resetting import reset_units
+from ..units.trace import Graph, head_weights, hidden_layers, trace
+from ..units.wiring import find_wiring
 from .plasticity import AllOutputs, Budget, Experiment, on_other_data, open_experiment
 from .references import Reference
 from .verdict import Outcome, mean_loss, paired_gap, share_closed

@@ -18,8 +18,8 @@ from ..arguments import Progress, silent
 from ..engine.activations import ACTIVATIONS
 from ..engine.network import OptimizerName
 from ..quantities import Columns, Floats
+from ..remedies.remedy import Remedy
 from ..settings import Rate, SeededSettings
-from .remedies.remedy import Remedy
 
 if TYPE_CHECKING:
     Activation = str

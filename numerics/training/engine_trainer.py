@@ -17,12 +17,12 @@ from ..engine.routes import Learners, start_learners
 from ..engine.supervision import Supervisor
 from ..quantities import Columns
 from ..random_numbers.randomness import Purpose, generator
+from ..remedies.on_engine import EngineTreatments
+from ..remedies.remedy import Remedy
+from ..remedies.rules import WeightDecay
 from ..testbeds.tasks import TaskData, TaskStream
 from .continual import Checkpoint, Checkpoints, State, TrainedRun, TrainingSettings
-from .learners.on_engine import EngineTreatments
 from .perceptrons import as_module, as_states, random_layers
-from .remedies.on_weights.weight_decay import WeightDecay
-from .remedies.remedy import Remedy
 
 if TYPE_CHECKING:
     import torch

@@ -14,7 +14,6 @@ from torch import Tensor
 
 from ..arguments import Progress, silent
 from ..backend.model.functional import FunctionalModel, Weights
-from ..backend.resets.resetting import clear_state
 from ..backend.task import Task
 from ..backend.tensors import all_finite, select_rows
 from ..backend.trial.additivity import FAILURES
@@ -22,6 +21,7 @@ from ..backend.vmap_rules.batching import Branches
 from ..quantities import Floats
 from ..random_numbers.batches import Rows
 from ..routes import Route
+from ..units.resetting import clear_state
 from .optimizers import Stepper, UpdateRule
 from .stacks import StackLoss, choose_route, failure_reason, stack_size
 

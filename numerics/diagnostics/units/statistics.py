@@ -8,12 +8,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ...backend.tensors import widen
-from ...backend.tracing import recurrent
-from ...backend.tracing.graph import Kind, Operation
-from ...backend.tracing.hidden_layers import HiddenLayer, hidden_layers
-from ...backend.tracing.slopes import is_plain_relu, slopes
-from ...backend.tracing.unit_axes import by_unit
 from ...quantities import FROZEN_SLOPE
+from ...units.operations import Operation, by_unit
+from ...units.slopes import recurrent_slopes, slopes
+from ...units.trace import HiddenLayer, hidden_layers
 from .. import passes as budget
 from ..passes import Passes, Traced, Unmeasurable
 from ..table import Need
@@ -76,7 +74,7 @@ class UnitStatistics:
     def _chosen(self, traced: Traced) -> tuple[dict[str, HiddenLayer], set[Operation]]:
         layers, chosen = hidden_layers(traced.graph), self._passes.layer
         every_unit = {unit for layer in layers.values() for unit in layer.calls}
-        return chosen.hidden_layers(traced.graph, layers) if chosen else layers, every_unit
+        return chosen.select(traced.graph, layers) if chosen else layers, every_unit
 
     def _add(self, layer: LayerStatistics, unit: Operation, real: Tensor | None, every_unit: set[Operation]) -> None:
         def arranged(values: Tensor) -> Tensor:
@@ -89,9 +87,9 @@ class UnitStatistics:
         self._sample(layer, values)
         if layer.largest_slope is None or layer.largest_slope.min() >= FROZEN_SLOPE or not values.numel():
             return
-        if unit.kind is Kind.RECURRENT:
-            largest = recurrent.largest_slopes(unit, FROZEN_SLOPE)
-        elif is_plain_relu(unit):
+        if unit.kind == "recurrent":
+            largest = recurrent_slopes(unit)
+        elif unit.function == "relu" and not unit.carriers[0].is_pointwise:
             largest = total.sign()  # The usual case needs no second pass.
         else:
             largest = arranged(slopes(unit, every_unit)).amax(positions)

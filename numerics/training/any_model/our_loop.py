@@ -19,9 +19,9 @@ from ...backend.task import Task
 from ...random_numbers.batches import Rows
 from ...random_numbers.global_generators import globally_seeded
 from ...random_numbers.seeding import intercepting
+from ...remedies.remedy import Remedy
 from ..loop import descend
 from ..optimizers import Stepper, UpdateRule
-from ..remedies.remedy import Remedy
 from .trainer import Training
 
 MakeOptimizer = Callable[[list[Tensor]], torch.optim.Optimizer]

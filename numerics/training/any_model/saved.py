@@ -14,8 +14,8 @@ from torch import nn
 from ...arguments import Progress, silent, whole_number
 from ...files.checkpoints import FOLDER_FILES, load_checkpoint
 from ...files.storage import file_checksum
+from ...remedies.remedy import Remedy
 from ..continual import Checkpoint, Checkpoints, TrainedRun
-from ..remedies.remedy import Remedy
 from .states import in_state, model_state, stacked_states
 
 SavedRun = dict[int, Path]

@@ -15,7 +15,7 @@ from ...backend.inspection import open_task
 from ...backend.losses.recognition import LossLike
 from ...random_numbers.global_generators import globally_seeded
 from ...random_numbers.seeding import intercepting
-from ..remedies.remedy import Remedy
+from ...remedies.remedy import Remedy
 from .our_loop import MakeOptimizer, attach_remedy
 from .trainer import Training
 

@@ -14,9 +14,9 @@ from torch import nn
 from ...arguments import Progress, silent
 from ...quantities import Columns, Floats
 from ...random_numbers.randomness import Purpose, derived_seed
+from ...remedies.remedy import Remedy
 from ...runtime.threads import one_thread
 from ..continual import Checkpoint, Checkpoints, TrainedRun, TrainingSettings, last_tenth
-from ..remedies.remedy import Remedy
 from .states import in_state, model_state, optimizer_state, stacked_states
 
 

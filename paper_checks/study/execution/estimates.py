@@ -10,10 +10,10 @@ import numpy as np
 
 from trainability.numerics.engine.network import ExampleTable
 from trainability.numerics.measuring.engine_measurer import EngineMeasurer
+from trainability.numerics.remedies.remedy import Remedy
 from trainability.numerics.testbeds.tasks import TaskData
 from trainability.numerics.training.continual import Checkpoints
 from trainability.numerics.training.engine_trainer import EngineTrainer
-from trainability.numerics.training.remedies.remedy import Remedy
 
 _TRIAL_TASKS = 6
 _TRIAL_ROWS = (400, 1600)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
-from trainability.numerics.training.remedies.remedy import Remedy
-from trainability.numerics.training.remedies.table import REMEDIES
+from trainability.numerics.remedies.remedy import Remedy
+from trainability.numerics.remedies.rules import REMEDIES
 
 from ..settings.flat import Settings
 from ..settings.remedy_choices import RemedyChoice, built_in_choices, plain_settings

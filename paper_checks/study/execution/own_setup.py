@@ -15,6 +15,7 @@ from trainability.numerics.measuring.measurements import Measurements
 from trainability.numerics.measuring.settings import rollout_seed
 from trainability.numerics.measuring.torch_measurer import TorchMeasurer
 from trainability.numerics.random_numbers.global_generators import globally_seeded
+from trainability.numerics.remedies.remedy import Remedy
 from trainability.numerics.sketches import sketches_agree
 from trainability.numerics.testbeds.tasks import DataSource
 from trainability.numerics.training.any_model.our_loop import Batches, MakeOptimizer, OurLoop
@@ -23,7 +24,6 @@ from trainability.numerics.training.any_model.saved import SavedCheckpoints, Sav
 from trainability.numerics.training.any_model.their_function import TheirFunction
 from trainability.numerics.training.any_model.trainer import TorchTrainer
 from trainability.numerics.training.continual import Checkpoint, Checkpoints, Trainer
-from trainability.numerics.training.remedies.remedy import Remedy
 
 from ..scheduling.job_runner import JobRunner
 from ..settings.flat import Settings

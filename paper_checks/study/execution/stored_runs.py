@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from trainability.numerics.measuring.settings import MeasuringSettings
+from trainability.numerics.remedies.rules import REMEDIES
 from trainability.numerics.training.continual import State, TrainedRun
-from trainability.numerics.training.remedies.table import REMEDIES
 
 from ..storage.folder import Folder, read_trained, write_trained
 from ..storage.format_1 import old_run

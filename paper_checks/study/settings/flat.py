@@ -6,12 +6,12 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, NonNegativeInt, PositiveInt, create_model
 
 from trainability.numerics.measuring.settings import MeasuringSettings
+from trainability.numerics.remedies.remedy import Remedy
+from trainability.numerics.remedies.rules import REMEDIES
 from trainability.numerics.settings import FrozenSettings
 from trainability.numerics.testbeds.table import TESTBEDS
 from trainability.numerics.testbeds.tasks import TaskSettings
 from trainability.numerics.training.continual import TrainingSettings
-from trainability.numerics.training.remedies.remedy import Remedy
-from trainability.numerics.training.remedies.table import REMEDIES
 
 from .remedy_choices import RemedyChoice, built_in_choices, remedy_choices
 

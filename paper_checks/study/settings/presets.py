@@ -9,9 +9,9 @@ from pydantic import ValidationError
 
 from trainability.numerics.arguments import one_of
 from trainability.numerics.measuring.settings import Quantity
+from trainability.numerics.remedies.rules import REMEDIES
 from trainability.numerics.testbeds.table import TESTBEDS
 from trainability.numerics.testbeds.tasks import Location, TaskSettings
-from trainability.numerics.training.remedies.table import REMEDIES
 
 from .flat import OWN, OwnSettings, Settings
 from .remedy_choices import built_in_choices, remedy_choices

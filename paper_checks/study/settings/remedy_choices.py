@@ -12,8 +12,8 @@ import numpy as np
 from pydantic import ValidationError
 
 from trainability.numerics.arguments import one_of
-from trainability.numerics.training.remedies.remedy import Remedy
-from trainability.numerics.training.remedies.table import REMEDIES
+from trainability.numerics.remedies.remedy import Remedy
+from trainability.numerics.remedies.rules import REMEDIES
 
 from ...user_code import load_object
 

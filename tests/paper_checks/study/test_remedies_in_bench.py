@@ -4,7 +4,7 @@ import torch
 
 import trainability as tr
 from tests.numerics.testbeds.small import small_setup
-from trainability.numerics.training.remedies.table import REMEDIES
+from trainability.numerics.remedies.rules import REMEDIES
 
 FEW = {"runs": 1, "train_tasks": 2, "train_examples": 30, "checkpoint_every": 2, "workers": 1, "figures": False}
 

@@ -1,0 +1,197 @@
+"""The statistics of a torch model's hidden units, gathered by hooks from the passes that the model is trained on.
+
+Sums stay on their device until a remedy asks for them, so that a step does not wait.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils.hooks import RemovableHandle
+
+from ..backend.model.hooks import Observer
+from ..backend.tensors import tensors
+from ..runtime.function_transforms import open_transforms
+from ..runtime.thread_state import backward_pass, lasting_node
+from ..units.operations import Operation
+from ..units.trace import Graph
+from ..units.wiring import WiredLayer
+from .remedy import LayerStatistics, Statistic
+
+_TERMS = {"mean": Tensor.detach, "size": Tensor.abs, "firing": lambda units: units.sign().relu_()}
+_NEVER_NEGATIVE = "relu", "relu6", "sigmoid", "softplus"
+
+
+class Watcher:
+    """Watches one hidden layer. A pass counts once it is backpropagated, so evaluation never does, in any mode."""
+
+    def __init__(
+        self, layer: WiredLayer, unit: Operation, reads: Collection[Statistic], weights: Mapping[str, Tensor]
+    ) -> None:
+        self._count, self._axes, self._reads = layer.count, unit.unit_axes or (), reads
+        self._size = "mean" if unit.function in _NEVER_NEGATIVE else "size"
+        self._terms = sorted({self._size if each in ("size", "contribution") else each for each in reads})
+        self._incoming = next(weights[each.name] for each in layer.incoming if each.name in weights)
+        self._outgoing = [(weights[each.name], each.summed_axes) for each in layer.outgoing if "contribution" in reads]
+        # A unit may own several columns of outgoing weights. In this order, each unit's are together.
+        owners = np.concatenate([each.owners.ravel() for each in layer.outgoing])
+        self._order = owners.argsort(kind="stable")
+        self._starts = owners[self._order].searchsorted(range(layer.count))
+        heights = [np.full(e.owners.size, weights[e.name].numel() / e.owners.size, np.float32) for e in layer.outgoing]
+        self._fan_outs = self._by_owner(np.concatenate(heights))
+
+        self.watching, self.keeps_inputs = True, False
+        self.steps: list[list[Any]] = []
+        """For each step: its examples, their positions, the sum of each term by unit, and Σ|w| by outgoing column."""
+        self.current: list[Any] = []
+        self.inputs: dict[str, list[Tensor]] = {}
+        """The inputs of the modules that a reset looks at, in the last two passes of this step."""
+        self._backward_pass = -1
+
+    def install(self, model: nn.Module, graph: Graph, calls: list[Operation], layer: WiredLayer) -> Iterator[Any]:
+        """Hook the model where the graph of its copy shows the units' `calls`, and where a reset needs an input."""
+        yield from _hooks(model, graph, calls, self._see)
+        for name in (each.refit.module for each in layer.incoming if each.refit):
+            outputs, inputs = graph.module_outputs.get(name, []), graph.module_inputs.get(name, [])
+            # Only if the module is a single operation is its input that of the weights.
+            if [each.operands for each in outputs] == [[each] for each in inputs] != []:
+                yield model.get_submodule(name).register_forward_hook(Observer(_untraced, self._see_input, name))
+
+    def _see(self, value: Tensor, activation: Callable[[Tensor], Tensor] = Tensor.detach) -> None:
+        if self.watching and value.requires_grad and value.numel():
+            units = activation(value.detach())
+            others = [axis for axis in range(-units.ndim, 0) if axis not in self._axes]
+            sums = [_sum(_TERMS[term](units), others) for term in self._terms]
+            sizes = units.shape[others[0]] if others else 1, units.numel() // self._count
+            lasting_node(value).register_prehook(partial(self._add, [*sizes, *sums]))
+
+    def _add(self, sums: list[Any], _: Any) -> None:
+        # Without a gradient, the earlier passes were discarded by zero_grad(), or were not for the weights.
+        if not self.current or (backward_pass() != self._backward_pass and self._incoming.grad is None):
+            self.current, self.inputs = sums, {}
+        else:
+            self.current = [total + more for total, more in zip(self.current, sums, strict=True)]
+        self._backward_pass = backward_pass()
+
+    def _see_input(self, name: str, _: nn.Module, inputs: Sequence[Tensor], output: Tensor) -> None:
+        if self.keeps_inputs and inputs and output.requires_grad:
+            lasting_node(output).register_prehook(partial(self._keep_input, name, [inputs[0].detach()]))
+
+    def _keep_input(self, name: str, held: list[Tensor], _: Any) -> None:
+        self.inputs[name] = self.inputs.get(name, [])[-1:] + held
+        held.clear()  # The node may outlive the step.
+
+    def end_step(self) -> None:
+        if self.current:
+            self.steps.append(self.current + [_sum(weight.abs(), axes) for weight, axes in self._outgoing])
+            self.current = []
+
+    def resume(self, steps: list[list[Any]]) -> None:
+        """Go on from saved `steps`, whose sums may be arrays."""
+        device, self.current = self._incoming.device, []
+        self.steps = [step[:2] + [torch.as_tensor(each, device=device) for each in step[2:]] for step in steps]
+
+    def statistics(self, sums: NDArray[Any]) -> LayerStatistics:
+        """From all the sums of `steps`, end to end. A step whose values overflowed is left out."""
+        examples, positions = np.array([step[:2] for step in self.steps]).T
+        sums, width = sums.reshape(len(examples), -1), len(self._terms) * self._count
+        means = sums[:, :width] / positions[:, None].astype(np.float32)
+        found = dict(zip(self._terms, means.reshape(len(sums), -1, self._count).swapaxes(0, 1), strict=True))
+        found |= {"size": found.get(self._size), "examples": examples}
+        if self._outgoing:
+            found["contribution"] = found["size"] * (self._by_owner(sums[:, width:]) / self._fan_outs)
+        finite = np.isfinite(sums.sum(1))
+        return {name: found[name][finite] for name in (*self._reads, "examples")}
+
+    def _by_owner(self, columns: NDArray[Any]) -> NDArray[Any]:
+        return np.add.reduceat(columns[..., self._order], self._starts, -1)
+
+
+def gather_statistics(watchers: Mapping[str, Watcher]) -> dict[str, LayerStatistics]:
+    """The statistics of the layers that have any. All their sums leave the device at once."""
+    sums = {
+        name: torch.cat([each for step in watcher.steps for each in step[2:]])
+        for name, watcher in watchers.items()
+        if watcher.steps
+    }
+    parts = list(sums.values())
+    if not parts:
+        return {}
+    moved = torch.cat([each.to(parts[0].device) for each in parts]).cpu().split(list(map(len, parts)))
+    found = {name: watchers[name].statistics(each.numpy()) for name, each in zip(sums, moved, strict=True)}
+    return {name: each for name, each in found.items() if len(each["examples"])}
+
+
+def _sum(values: Tensor, axes: list[int]) -> Tensor:
+    wide = torch.promote_types(values.dtype, torch.float32)
+    return (values.sum(axes, dtype=wide) if axes else values.to(wide, copy=True)).flatten()
+
+
+def _untraced(function: Callable[..., None], *arguments: Any) -> None:
+    """Call it outside `torch.compile`, which traces a model's hooks, and not at all within torch.func's transforms."""
+    if torch.compiler.is_compiling():
+        torch.compiler.disable(_untraced)(function, *arguments)
+    elif not open_transforms():
+        function(*arguments)
+
+
+def _hooks(model: nn.Module, graph: Graph, calls: list[Operation], see: Callable[..., None]) -> list[RemovableHandle]:
+    """Hooks that `see` the units: as a module's output, as the activation of one, as a module's input, or else inside.
+
+    The last watches every function that the module calls, and so costs the most.
+    """
+
+    def see_output(activation: Callable[[Tensor], Tensor], _: nn.Module, inputs: Any, outputs: Any) -> None:
+        see(tensors(outputs)[0], activation)
+
+    unit, sites = calls[0], [(set(calls), Tensor.detach)]
+    if unit.is_pointwise and unit.args and len(unit.data) == 1 and not unit.fixed and unit.function != "rrelu":
+        func, settings, named, writes = unit.func, unit.args[1:], unit.kwargs, unit.writes
+        if not tensors((settings, named)):
+            before = {each.operands[0] for each in calls}
+            sites.append((before, lambda z: func(z.clone() if writes else z, *settings, **named)))
+    for values, activation in sites:
+        for name, outputs in graph.module_outputs.items():
+            if set(outputs) == values:
+                return [model.get_submodule(name).register_forward_hook(Observer(_untraced, see_output, activation))]
+    for name, inputs in graph.module_inputs.items():
+        if set(inputs) == set(calls):
+            hook = Observer(_untraced, lambda _, inputs: inputs and see(inputs[0]))
+            return [model.get_submodule(name).register_forward_pre_hook(hook)]
+    module, mode = model.get_submodule(unit.module), _NthCall(unit.func, unit.earlier_calls, see)
+    return [
+        module.register_forward_pre_hook(Observer(mode.start)),
+        module.register_forward_hook(Observer(mode.stop), prepend=True, always_call=True),
+    ]
+
+
+class _NthCall(TorchFunctionMode):
+    """Sees the result of a function's call that comes after so many earlier ones."""
+
+    def __init__(self, func: Callable[..., Any], earlier: int, see: Callable[[Tensor], None]) -> None:
+        super().__init__()
+        self._func, self._earlier, self._see, self._calls, self._is_open = func, earlier, see, 0, False
+
+    def start(self, *_: Any) -> None:
+        self._calls = 0
+        if not self._is_open and torch.is_grad_enabled():
+            self._is_open = True
+            self.__enter__()
+
+    def stop(self, *_: Any) -> None:
+        if self._is_open:
+            self._is_open = False
+            self.__exit__(None, None, None)
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if func == self._func:
+            if self._calls == self._earlier:
+                _untraced(self._see, result)
+            self._calls += 1
+        return result

@@ -1,1 +1,0 @@
-"""What a remedy acts on: the protocol, and its two implementations, for the engine and for any torch model."""

@@ -1,1 +1,0 @@
-"""Remedies that replace hidden units."""

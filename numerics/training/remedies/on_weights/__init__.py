@@ -1,1 +1,0 @@
-"""Remedies that keep the weights small, or near a fresh network's."""

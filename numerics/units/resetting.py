@@ -1,0 +1,143 @@
+"""Replacing units, and clearing what an optimiser remembers of them."""
+
+from collections.abc import Container, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, optim
+
+from .wiring import Entries, Gate, Refit, Wiring
+
+Index = Any
+"""Whatever selects some entries of a tensor, such as a mask."""
+Chosen = NDArray[np.bool_]
+"""Whether each unit is reset. It ends with one more False, which an owner of −1 finds."""
+
+_COPIES_OF_THE_WEIGHT = "ax", "z", "slow_buffer"
+"""The state of averaged, schedule-free and look-ahead optimisers."""
+_COUNTERS = "step", "mu_product", "eta", "mu"
+"""These belong to the whole parameter, though they have the shape of one that is a single number."""
+
+
+@torch.no_grad()
+def reset_units(
+    wiring: Wiring,
+    tensors: Mapping[str, Tensor],
+    units: Mapping[str, NDArray[np.intp]],
+    random: np.random.Generator,
+    means: Mapping[str, NDArray[Any]] | None = None,
+    latest_inputs: Mapping[str, Sequence[Tensor]] = {},
+    in_eval_mode: Container[str] = (),
+) -> list[tuple[str, Index]]:
+    """Redraw the incoming weights of these units of each layer, and zero their outgoing ones. Returns what was set.
+
+    Args:
+        wiring: The model's.
+        tensors: Its parameters and buffers, which are changed in place.
+        units: For each layer, the numbers of the units to reset.
+        random: Draws the new weights.
+        means: For each of those units, a value that the next layer's bias takes over.
+        latest_inputs: For the modules that a `Refit` names, some inputs to use in place of the traced one.
+        in_eval_mode: The modules that normalise by their running statistics.
+    """
+    incoming, outgoing = [], []
+    # In this order, a new unit's bias is not moved, and a weight between two reset units ends at 0.
+    for name, numbers in units.items():
+        layer = wiring.layers[name]
+        chosen, by_unit = np.zeros(layer.count + 1, bool), np.zeros(layer.count + 1)
+        chosen[numbers] = True
+        incoming += _select(layer.incoming, chosen)
+        outgoing += _select(layer.outgoing + [each for gate in layer.gates for each in gate.running], chosen)
+        for entries, index in _select(layer.outgoing, chosen) if means else ():
+            by_unit[numbers] = means[name]
+            if (bias := layer.biases.get(entries.name)) and tensors[bias.name].requires_grad:
+                _keep_mean(entries, index, bias, by_unit, tensors)
+        for gate in layer.gates:
+            if gate.module in in_eval_mode:
+                _keep_constant(gate, chosen, tensors)
+    for entries, index in incoming + outgoing:
+        tensor, spread = tensors[entries.name], entries.spread
+        tensor[index] = _like(tensor, random.uniform(-spread, spread, tensor[index].shape)) if spread else entries.value
+    for entries, index in incoming:
+        if refit := entries.refit:
+            _make_fire(entries, index, refit, latest_inputs.get(refit.module) or [refit.traced_input], tensors)
+    return _Listed((entries.name, index) for entries, index in incoming + outgoing)
+
+
+class _Listed(list):
+    def items(self) -> Any:
+        return {name: [i for n, i in self if n == name] for name, _ in self}.items()
+
+
+def _select(found: Sequence[Entries], chosen: Chosen) -> list[tuple[Entries, Index]]:
+    """Those of the entries that the chosen units have a part in, each with the index of that part."""
+    selected = []
+    for entries in found:
+        places = np.nonzero(chosen[entries.owners])
+        if len(places[0]):
+            axes = zip(places, entries.owners.shape, strict=True)
+            index = tuple(torch.from_numpy(each.copy()) if size > 1 else slice(None) for each, size in axes)
+            selected.append((entries, index))
+    return selected
+
+
+def _like(tensor: Tensor, values: NDArray[Any]) -> Tensor:
+    return torch.from_numpy(values).to(tensor.dtype).to(tensor.device)
+
+
+def _keep_mean(weight: Entries, index: Index, bias: Entries, means: Any, tensors: Mapping[str, Tensor]) -> None:
+    """Add to the bias what these outgoing weights make of the units' means."""
+    if len({*weight.summed_axes, *bias.summed_axes}) < weight.owners.ndim:
+        index = ...  # In a grouped convolution, the rows belong to different units too.
+    tensor = tensors[weight.name]
+    tensors[bias.name].add_((tensor[index] * _like(tensor, means[weight.owners])[index]).sum(bias.summed_axes))
+
+
+def _keep_constant(gate: Gate, chosen: Chosen, tensors: Mapping[str, Tensor]) -> None:
+    """Add to the offset what a batch norm in eval mode makes of a dead unit."""
+    for offset, index in _select([gate.offset], chosen) if gate.offset and gate.running else ():
+        mean, variance, gain = (tensors[each.name][index] for each in (*gate.running, gate.gain))
+        tensors[offset.name][index] -= gain * mean / (variance + gate.epsilon).sqrt()
+
+
+def _make_fire(
+    entries: Entries, index: Index, refit: Refit, inputs: Sequence[Tensor], tensors: Mapping[str, Tensor]
+) -> None:
+    """Adjust new entries, so that their units fire for some of the inputs.
+
+    Weights that never give a positive value are negated, unless a single example is all there is to tell by. Behind a
+    normalisation over units, new weights would change the other units too. So there the offset centres the unit, or
+    without an offset the gain takes the sign of its mean.
+    """
+    tensor = tensors[entries.name]
+    if entries.spread and any(each.numel() * entries.owners.size <= tensor.numel() for each in inputs):
+        return
+    values = torch.cat([refit.run(each.to(tensor), tensors) for each in inputs]).to(tensor)
+    peak, mean = (each.view(entries.owners.shape)[index] for each in (values.amax(0), values.mean(0)))
+    if entries.spread:
+        tensor[index] = tensor[index].where(peak > 0, 0 - tensor[index])
+    else:
+        tensor[index] = mean.sign() if entries.value else -mean
+
+
+@torch.no_grad()
+def clear_state(optimizer: optim.Optimizer, parameter: Tensor, index: Index = ...) -> None:
+    """Make these entries of the parameter new to the optimiser. Its count of steps, which all entries share, stays."""
+    if isinstance(optimizer, optim.LBFGS):
+        optimizer.state.clear()  # Its history couples all the weights.
+    for key, value in optimizer.state.get(parameter, {}).items():
+        if not isinstance(value, Tensor) or value.shape != parameter.shape or key in _COUNTERS:
+            continue
+        if key in _COPIES_OF_THE_WEIGHT:
+            value[index] = parameter[index].to(value)
+        elif key in ("step_size", "sum"):  # Rprop's and Adagrad's do not start at 0.
+            group = next(each for each in optimizer.param_groups if parameter in set(each["params"]))
+            value[index] = group["lr"] if key == "step_size" else group.get("initial_accumulator_value", 0)
+        elif value.is_sparse:
+            dense = value.to_dense()
+            dense[index] = 0
+            value.copy_(dense.to_sparse(value.sparse_dim()))
+        else:
+            value[index] = 0

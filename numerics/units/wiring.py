@@ -1,0 +1,418 @@
+"""For each hidden layer, the entries of the weights that belong to each unit alone, or why no unit can be reset.
+
+Units are followed through the graph by labels: whole numbers in the shape of an operation's value, with −1 for an
+entry that comes from elsewhere. To follow them through a step that moves or pools them, that step is run on the labels.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from ..backend.tensors import map_tensors, tensors, with_tensors
+from .operations import Operation, by_unit, memory
+from .trace import Graph, HiddenLayer, hidden_layers
+
+_BY_CHANNEL = "batch_norm", "instance_norm"
+_NORMS = *_BY_CHANNEL, "group_norm", "layer_norm", "rms_norm"
+_NEUTRAL = {"add": 0, "radd": 0, "iadd": 0, "sub": 0, "mul": 1, "rmul": 1}
+"""What a parameter with an entry for each unit is reset to, by the function that it is given to."""
+_PADDING = -2
+"""The label of a constant 0."""
+_MOST_EXAMPLES = 64
+
+
+class Refit(NamedTuple):
+    """What a reset needs in order to fit new entries to the data, so that their unit fires."""
+
+    module: str
+    run: Callable[[Tensor, Mapping[str, Tensor]], Tensor]
+    """The step that uses the entries. From its input and the model's tensors, it gives a column for each row."""
+    traced_input: Tensor
+
+
+class Entries(NamedTuple):
+    """The entries of one parameter or buffer that belong to the units of a layer."""
+
+    name: str
+    owners: NDArray[np.int64]
+    """Each entry's unit, or −1. It has length 1 along the axes where that does not change."""
+    value: float = 0
+    spread: float = 0
+    """A reset draws them uniformly from value ± spread."""
+    refit: Refit | None = None
+
+    @property
+    def summed_axes(self) -> list[int]:
+        return [axis for axis, size in enumerate(self.owners.shape) if size == 1]
+
+
+class Gate(NamedTuple):
+    """A batch norm after the units turns a dead one into its offset, so its gain is what a reset zeroes."""
+
+    module: str
+    epsilon: float
+    gain: Entries
+    offset: Entries | None
+    running: list[Entries]
+
+
+class WiredLayer(NamedTuple):
+    count: int
+    incoming: list[Entries]
+    outgoing: list[Entries]
+    biases: dict[str, Entries]
+    """For an outgoing weight, the bias that is added to its product. Its `owners` lie along that weight's rows."""
+    gates: list[Gate]
+
+
+class Wiring(NamedTuple):
+    layers: dict[str, WiredLayer]
+    left_alone: dict[str, str]
+    """For each of the other hidden layers, why its units cannot be reset safely."""
+
+
+def find_wiring(graph: Graph, model: nn.Module, trained: Collection[str]) -> Wiring:
+    """The wiring of the model, from its graph in eval mode. Only the `trained` parameters may change."""
+    layers, wiring = hidden_layers(graph), Wiring({}, {})
+    finder = _Finder(graph, model, trained, {unit for layer in layers.values() for unit in layer.calls})
+    for name, layer in layers.items():
+        try:
+            wiring.layers[name] = finder.wire(layer)
+        except (_Shared, _Computed) as reason:
+            wiring.left_alone[name] = str(reason)
+    return wiring
+
+
+class _Shared(Exception):
+    """A reset of these units would change what the rest of the model computes."""
+
+
+class _Computed(Exception):
+    """A weight of these units is no parameter that could be set."""
+
+
+class _Product(NamedTuple):
+    """A linear layer or a convolution."""
+
+    weight: Tensor
+    bias: Tensor | None
+    makes: int
+    """The weight's axis for the units that it makes, 0 or 1. The other is for those that it reads."""
+    data_axis: int
+    groups: int = 1
+
+    def on_axis(self, axis: int, labels: Tensor) -> Tensor:
+        return labels.reshape([-1 if each == axis else 1 for each in range(self.weight.ndim)])
+
+
+class _Norm(NamedTuple):
+    gain: Tensor | None
+    offset: Tensor | None
+    running: list[Tensor]
+    """Its running mean and variance, if it keeps them."""
+    axes: tuple[int, ...]
+    """Those of its value along which the gain lies."""
+
+
+_Source = tuple[Tensor, list[Entries]]
+"""Entries whose `owners` still number their rows, and the row that each entry of the present value comes from."""
+
+
+class _Finder:
+    def __init__(self, graph: Graph, model: nn.Module, trained: Collection[str], units: set[Operation]) -> None:
+        self._graph, self._units, parameters = graph, units, dict(model.named_parameters())
+        self._held: dict[str, Tensor] = parameters | dict(model.named_buffers())
+        self._names = {tensor: name for name, tensor in self._held.items()}
+        self._frozen = parameters.keys() - trained
+        self._users: dict[Any, set[Operation | None]] = defaultdict(set, {each: {None} for each in graph.outputs})
+        """The operations that use an operation, or a parameter's name. None stands for the model's outputs."""
+        for operation in graph.operations:
+            for used in (*operation.operands, *operation.weights):
+                self._users[used].add(operation)
+        self._unused = {name: each for name, each in parameters.items() if name not in self._users and each.ndim > 1}
+
+    def wire(self, layer: HiddenLayer) -> WiredLayer:
+        first, before, after = layer.calls[0], set[Operation](), set[Operation]()
+        if first.kind in ("recurrent", "maxout"):
+            raise _Shared(f"they are {first.kind} units")
+        found = WiredLayer(first.units, [], [], {}, [])
+        # A layer that is called several times gives the same entries again.
+        incoming = {(e.name, e.owners.tobytes()): e for unit in layer.calls[::-1] for e in self._incoming(unit, before)}
+        for unit in layer.calls:
+            self._add_outgoing(unit, found, after)
+        self._merged(incoming.values(), before, found.count, "incoming")
+        outgoing = self._merged(found.outgoing, after, found.count, "outgoing")
+        for entries in outgoing:
+            # A head for another task, which these inputs did not run, would keep its weights from a reset unit.
+            for name, weight in self._unused.items():
+                shape = entries.owners.shape
+                if weight.ndim == len(shape) and all(a in (1, b) for a, b in zip(shape, weight.shape, strict=True)):
+                    raise _Shared(
+                        f"{name} may read them, but the inputs did not run it: "
+                        "give as inputs a function that runs every head of the model"
+                    )
+        # Whether a unit fires depends on the sign of its weights only if they alone feed it, with no normalisation.
+        signed = sum(bool(each.spread and each.refit) for each in incoming.values()) == 1
+        signed &= all(each.function not in _NORMS for each in before)
+        found.incoming.extend(e._replace(refit=None) if e.spread and not signed else e for e in incoming.values())
+        return found._replace(outgoing=outgoing, gates=list({gate.gain.name: gate for gate in found.gates}.values()))
+
+    def _merged(self, found: Iterable[Entries], steps: set[Operation], count: int, side: str) -> list[Entries]:
+        """One for each tensor. Each entry must serve one unit, only in these steps, and each unit must have some."""
+        merged: dict[str, Entries] = {}
+        for entries in found:
+            name, new = entries.name, entries.owners
+            old = merged.get(name, entries).owners
+            if name in self._frozen:
+                raise _Shared(f"{name} is frozen, or is not among the optimiser's parameters")
+            if old.shape != new.shape or ((old != new) & (np.minimum(old, new) >= 0)).any():
+                raise _Shared(f"several of them share entries of {name}, as in CReLU")
+            if self._users[name] - steps:
+                raise _Shared(f"{name} is also used elsewhere")
+            merged[name] = entries._replace(owners=np.maximum(old, new))
+        if set(range(count)).difference(*(np.unique(each.owners) for each in merged.values())):
+            raise _Shared(f"some of them have no {side} weights of their own")
+        return list(merged.values())
+
+    def _incoming(self, unit: Operation, steps: set[Operation]) -> list[Entries]:
+        """The entries that make these units, and nothing else. The steps on the way are added to `steps`."""
+        found, units = [], _numbered(unit.value.shape, unit.unit_axes or ())
+        for labels, parts in self._exclusive_sources(unit, steps):
+            rows, theirs = labels[labels >= 0].numpy(), units[labels >= 0].numpy()
+            owners = np.full(parts[0].owners.size, -1)
+            owners[rows] = theirs
+            if (owners[rows] != theirs).any():
+                raise _Shared("several of them share their incoming weights, as in CReLU")
+            found += [each._replace(owners=owners[each.owners]) for each in parts]
+        return found
+
+    def _exclusive_sources(self, end: Operation, steps: set[Operation]) -> list[_Source]:
+        own: set[Any] = set()
+        sources = self._sources(end, own)
+        if any(self._users[each] - own for each in own - {end}):
+            raise _Shared("what feeds them also goes elsewhere, as along a residual connection")
+        steps |= own
+        return sources
+
+    def _sources(self, step: Operation, steps: set[Operation]) -> list[_Source]:
+        """Go back from this step to the nearest weights, and bring the labels of their rows forward."""
+        if steps and step in self._units:
+            raise _Shared("another layer's units are added into them, as along a residual connection")
+        steps.add(step)
+        if step.has_weights:
+            return [self._product_source(step)]
+        if step.function in _NORMS:
+            return self._norm_sources(step, steps)
+        if not step.is_pointwise:
+            earlier = [(each, source) for each in step.operands if each.depth for source in self._sources(each, steps)]
+            return [(_moved(step, {each: labels}), parts) for each, (labels, parts) in earlier]
+        found = [source for each in step.carriers for source in self._sources(each, steps)]
+        if step.function == "glu":
+            return [(half, parts) for labels, parts in found for half in labels.chunk(2, (step.unit_axes or [-1])[0])]
+        # A bias or a scale may be applied in a step of its own.
+        for view, names in step.fixed:
+            if names and step.function in _NEUTRAL and view.numel() == step.units > 1:
+                found.append((_rows(view).expand_as(step.value), [self._entries(view, value=_NEUTRAL[step.function])]))
+        return found
+
+    def _product_source(self, step: Operation) -> _Source:
+        layer, source = _product(step), step.operands[0]
+        rows, refit = layer.on_axis(layer.makes, torch.arange(step.units, device="cpu")), None
+        # New weights on inputs that are all positive often never fire.
+        if layer.groups == 1 and (source.activated or not source.depth):
+            refit = self._refit(
+                step, (layer.data_axis,), _MOST_EXAMPLES if source.value.ndim > -layer.data_axis else None
+            )
+        spread = math.sqrt(6 / (layer.weight.numel() // step.units))
+        parts = [self._entries(layer.weight, rows, spread=spread, refit=refit)]
+        parts += [] if layer.bias is None else [self._entries(layer.bias)]
+        return _numbered(step.value.shape, [layer.data_axis]), parts
+
+    def _norm_sources(self, step: Operation, steps: set[Operation]) -> list[_Source]:
+        """The weights before a normalisation are a unit's own only if each channel is normalised by itself."""
+        norm, source, earlier = _norm(step), step.operands[0], None
+        if step.function in _BY_CHANNEL and self._users[source] == {step} and source not in self._units:
+            with suppress(_Shared):
+                earlier = self._exclusive_sources(source, steps)
+        if earlier is None and norm.gain is None:
+            raise _Shared(f"{step.function} has no gain, and the weights before it also affect other units")
+        pairs = [(norm.gain, 1), (norm.offset, 0), *zip(() if earlier is None else norm.running, (0, 1), strict=False)]
+        parts = [self._entries(tensor, value=value) for tensor, value in pairs if tensor is not None]
+        if step.function not in _BY_CHANNEL:
+            parts[-1] = parts[-1]._replace(refit=self._refit(step, norm.axes))
+        return (earlier or []) + [(_numbered(step.value.shape, norm.axes), parts)] * bool(parts)
+
+    def _refit(self, step: Operation, axes: tuple[int, ...], examples: int | None = None) -> Refit:
+        """The result holds nothing of the graph or of the traced model, which can then be freed."""
+        views = {each: (self._name(each), each.shape, each.stride(), each in self._names) for each, _ in step.fixed}
+        func, slots = step.func, list(map(views.get, tensors((step.args, step.kwargs))))
+        blank = map_tensors(lambda each: each.detach().new_empty(0), (step.args, step.kwargs))
+
+        def run(inputs: Tensor, held: Mapping[str, Tensor]) -> Tensor:
+            def viewed(name: str, shape: Any, strides: Any, is_whole: bool) -> Tensor:
+                return held[name] if is_whole else held[name].as_strided(shape, strides)
+
+            args, kwargs = with_tensors(blank, [viewed(*slot) if slot else inputs for slot in slots])
+            return by_unit(func(*args, **kwargs), axes).flatten(0, -2)
+
+        return Refit(step.module, run, step.operands[0].value[:examples].detach().clone())
+
+    def _add_outgoing(self, unit: Operation, found: WiredLayer, steps: set[Operation]) -> None:
+        """Add the weights through which these units, and nothing else, reach the rest of the model."""
+        labels = {unit: _numbered(unit.value.shape, unit.unit_axes or ())}
+        for step in self._graph.operations:
+            if not (given := {each: labels[each] for each in step.operands if each in labels}):
+                continue
+            steps.add(step)
+            if step.kind == "recurrent":
+                weights = [each for each, names in step.fixed if "weight_ih" in "".join(names)]
+                if not weights or list(given) != step.operands[:1]:
+                    raise _Shared("they are the state of a recurrent layer")
+                found.outgoing.extend(self._entries(each, _along(*given.values(), [-1])[None]) for each in weights)
+            elif step.has_weights:
+                self._add_product(_product(step), *given.values(), found)
+            elif step.function in _NORMS:
+                self._add_gate(step, _norm(step), *given.values(), found)
+            elif (reached := (_kept if step.is_pointwise else _moved)(step, given)).max() >= 0:
+                labels[step] = reached
+        if labels.keys() & self._graph.outputs:
+            raise _Shared("they are among the model's outputs")
+
+    def _add_product(self, layer: _Product, labels: Tensor, found: WiredLayer) -> None:
+        owners, count = _along(labels, [layer.data_axis]), layer.weight.shape[layer.makes]
+        if layer.groups > 1:
+            owners = owners.view(layer.groups, -1, *[1] * (layer.weight.ndim - 2))
+            owners = owners.repeat_interleave(count // layer.groups, 0)
+        else:
+            owners = layer.on_axis(1 - layer.makes, owners)
+        found.outgoing.append(self._entries(layer.weight, owners))
+        if layer.bias is not None:
+            rows = self._entries(layer.weight, layer.on_axis(layer.makes, _rows(layer.bias)))
+            found.biases[rows.name] = rows._replace(name=self._name(layer.bias))
+
+    def _add_gate(self, step: Operation, norm: _Norm, labels: Tensor, found: WiredLayer) -> None:
+        if step.function not in _BY_CHANNEL or norm.gain is None:
+            raise _Shared(f"{step.function} comes after them, and would turn a new unit into a change of the function")
+        owners = _along(labels, norm.axes)
+        gain, offset = (None if each is None else self._entries(each, owners) for each in (norm.gain, norm.offset))
+        running = [self._entries(each, owners, value=value) for value, each in enumerate(norm.running)]
+        found.gates.append(Gate(step.module, step.kwargs["eps"], gain, offset, running))
+        found.outgoing.append(gain)
+
+    def _name(self, view: Tensor) -> str:
+        """The name of the parameter or buffer that this is, perhaps transposed or with more axes."""
+        if view in self._names:
+            return self._names[view]
+        for name, tensor in self._held.items():
+            if (
+                tensor.numel() == view.numel()
+                and memory(tensor)
+                and memory(view)
+                and tensor.data_ptr() == view.data_ptr()
+            ):
+                return name
+        raise _Computed("a weight of theirs is computed from others, as under weight norm, or is part of a larger one")
+
+    def _entries(self, view: Tensor, owners: Tensor | None = None, **reset: Any) -> Entries:
+        """The entries of the tensor that this views. `owners` has the view's axes, or by default numbers it."""
+        name, owners = self._name(view), _rows(view) if owners is None else owners
+        varying = {(size, step) for size, step in zip(owners.shape, view.stride(), strict=True) if size > 1}
+        axes = zip(self._held[name].shape, self._held[name].stride(), strict=True)
+        shape = [size if (size, step) in varying else 1 for size, step in axes]
+        if math.prod(shape) != owners.numel():
+            raise _Computed(f"{name} is reshaped before it is used")
+        return Entries(name, owners.numpy().reshape(shape), **reset)
+
+
+def _product(step: Operation) -> _Product:
+    name, bias = step.function, next((each for each, _ in step.fixed if each.ndim == 1), None)
+    matrices = [each for each, _ in step.fixed if each.ndim > 1]
+    if len(step.data) == len(matrices) == 1:
+        weight, axis = matrices[0], 1 - matrices[0].ndim
+        if name == "linear":
+            return _Product(weight, bias, 0, -1)
+        if name in ("matmul", "mm", "addmm") and weight.ndim == 2 and weight is step.args[-1]:
+            return _Product(weight, bias, 1, -1)
+        if name in ("conv1d", "conv2d", "conv3d"):
+            return _Product(weight, bias, 0, axis, step.operands[0].value.shape[axis] // weight.shape[1])
+        if name.startswith("conv_transpose") and weight.shape[1] == step.units:
+            return _Product(weight, bias, 1, axis)
+    raise _Shared(f"the weights of {name} in {step.module or 'the model'} cannot be divided among them")
+
+
+def _norm(step: Operation) -> _Norm:
+    gain, offset = step.kwargs.get("weight"), step.kwargs.get("bias")
+    if len(step.data) > 1 or len(step.weights) != (gain is not None) + (offset is not None):
+        raise _Shared(f"the gain of {step.function} in {step.module or 'the model'} is no plain parameter")
+    trailing = step.function in ("layer_norm", "rms_norm")
+    axes = tuple(range(-1 if gain is None else -gain.ndim, 0)) if trailing else (1 - step.value.ndim,)
+    return _Norm(gain, offset, [each for each, _ in step.fixed if each is not gain and each is not offset], axes)
+
+
+def _rows(tensor: Tensor) -> Tensor:
+    """Labels that number the tensor's entries."""
+    return _numbered(tensor.shape, range(-tensor.ndim, 0))
+
+
+def _numbered(shape: Sequence[int], axes: Sequence[int]) -> Tensor:
+    """Labels of this shape that count along these axes."""
+    sizes = [size if axis in axes else 1 for axis, size in enumerate(shape, -len(shape))]
+    return torch.arange(math.prod(sizes), device="cpu").view(sizes).expand(shape)
+
+
+def _along(labels: Tensor, axes: Sequence[int]) -> Tensor:
+    """The label at each place along these axes, which must not depend on the other axes."""
+    columns = by_unit(labels, tuple(axes)).flatten(0, -2)
+    largest = columns.amax(0)
+    if ((columns != largest) & (columns != _PADDING)).any():
+        raise _Shared("the same weights also serve other values")
+    return largest.clamp(min=-1)
+
+
+def _kept(step: Operation, given: dict[Operation, Tensor]) -> Tensor:
+    """The labels after a step that acts entry by entry, such as a mask or a scaling. It must leave a dead unit at 0."""
+    labels, *others = given.values()
+    adds = step.kind == "affine" and len(step.carriers) > 1
+    if given.keys() <= set(step.carriers) and all(map(labels.equal, others)) and not adds:
+        dead = step.replay([each.value.detach() * (each not in given) for each in step.carriers])
+        if dead.shape == labels.shape and not dead.cpu()[labels >= 0].any():
+            return labels
+    raise _Shared("they are added to other values before any weights read them, as along a residual connection")
+
+
+def _moved(step: Operation, given: dict[Operation, Tensor]) -> Tensor:
+    """The labels of a step's value, from those of some of its operands. No entry may mix two labels."""
+    other = max(int(each.max()) for each in given.values()) + 1
+    sources = {tensor: source for tensor, source in step.data if tensor.is_floating_point()}
+
+    def run(code: Callable[[Tensor], Tensor]) -> Tensor:
+        def argument(tensor: Tensor) -> Tensor:
+            # Apple's GPUs lack float64, so the tensor moves before it widens.
+            copy = tensor.detach().cpu().to(torch.float64 if tensor.is_floating_point() else None, copy=True)
+            if tensor in sources:
+                labels = given.get(sources[tensor], torch.tensor(-1, device="cpu"))
+                copy.copy_(code(labels.where(labels >= 0, other).double()) * (labels != _PADDING))
+            return copy
+
+        return tensors(step.rerun(argument))[step.position]
+
+    def falling(labels: Tensor) -> Tensor:
+        """This is convex and decreasing, so neither a mean nor a maximum of two labels commutes with it."""
+        return (other + 1 - labels) ** 2
+
+    with suppress(RuntimeError, TypeError, IndexError):  # The step cannot be run, or not on labels.
+        scale, rising, fallen = map(run, (torch.ones_like, lambda labels: labels + 1, falling))
+        found = (rising / scale).nan_to_num(0, 0, 0).round() - 1
+        commutes = torch.stack([rising, fallen]).allclose(
+            torch.stack([found + 1, falling(found)]) * scale, 1e-12, 1e-12
+        )
+        if commutes and not step.weights:
+            return found.long().where(found < other, -1).where(scale != 0, _PADDING)
+    raise _Shared(f"{step.function} mixes them with each other or with other values")

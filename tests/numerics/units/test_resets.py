@@ -1,0 +1,177 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn, optim
+
+from tests.numerics.units.models import CASES, UNSAFE
+from tests.numerics.zoo import Net
+from trainability import remedies
+from trainability.numerics.backend.tensors import flattened
+from trainability.numerics.units.resetting import clear_state
+
+DEAD = [0, 2]
+
+
+class Manual(remedies.Remedy):
+    """Keeps the statistics, and resets the units `DEAD` of every layer when a task ends."""
+
+    reads = ("mean", "size", "firing", "contribution")
+
+    def after_step(self, learner, state):
+        state["seen"] = learner.statistics()
+
+    def between_tasks(self, learner, state):
+        learner.reset_units(dict.fromkeys(learner.units, np.array(DEAD)))
+
+
+def outputs(model, inputs):
+    found = model(inputs)
+    return flattened(getattr(found, "logits", found))
+
+
+def step(model, optimizer, inputs):
+    optimizer.zero_grad()
+    found = outputs(model, inputs)
+    (found - torch.linspace(-1, 1, len(found))).square().mean().backward()
+    optimizer.step()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_resetting_dead_units_keeps_the_function_and_brings_them_back(name):
+    torch.manual_seed(0)
+    model, shape, killers, left_alone = CASES[name]()
+    inputs = torch.randn(32, *shape).double() if shape else torch.randint(1, 20, (8, 6))
+    optimizer = optim.Adam(model.double().parameters(), 1e-3)
+    step(model, optimizer, inputs)
+    for killer in killers.values():
+        model.get_parameter(killer).data[DEAD] = -50
+    attached = Manual().attach(model, optimizer, inputs[:8])
+    assert (set(attached.units), set(attached.left_alone)) == (set(killers), set(left_alone))
+
+    def seen(statistic):
+        step(model, optimizer, inputs)
+        found = attached._treatment.state["seen"]
+        assert set(found) == set(killers)
+        return np.array([each[statistic][0, DEAD] for each in found.values()])
+
+    assert seen("size").max() < 1e-15
+    before, old = outputs(model, inputs), copy.deepcopy(model.state_dict())
+    moments = {name: optimizer.state[weight]["exp_avg_sq"].clone() for name, weight in model.named_parameters()}
+    attached.end_task()
+    torch.testing.assert_close(outputs(model, inputs), before, rtol=0, atol=1e-12)
+    for name, weight in model.named_parameters():
+        state, changed = optimizer.state[weight], weight != old[name]
+        assert state["step"] == 2
+        assert not state["exp_avg"][changed].any()
+        assert not state["exp_avg_sq"][changed].any()
+        # Only a bias or gain that was reset to the value that it had may lose its moments unchanged.
+        assert torch.equal(state["exp_avg_sq"][~changed], moments[name][~changed]) or weight.ndim == 1
+    assert seen("firing").min() > 0
+    assert seen("contribution").min() > 0
+    for killer in killers.values():
+        assert model.get_parameter(killer).grad[DEAD].abs().min() > 0
+
+
+def test_a_batch_norm_in_eval_mode_after_the_units():
+    torch.manual_seed(0)
+    model, inputs = CASES["batch_norm_after"]().model, torch.randn(8, 2, 6, 6)
+    model(inputs)
+    model[0].bias.data[DEAD] = -50
+    before = model.eval()(inputs)
+    Manual().attach(model, optim.SGD(model.parameters(), 0.1), inputs).end_task()
+    torch.testing.assert_close(model(inputs), before)
+
+
+@pytest.mark.parametrize("reason", UNSAFE)
+def test_a_model_without_a_safe_unit_is_refused(reason):
+    model = UNSAFE[reason]()
+    optimizer = optim.SGD(model.parameters(), 0.1)
+    with pytest.raises(ValueError, match=f"(?s)reset safely.*{reason}"):
+        remedies.ReDo().attach(model, optimizer, torch.randn(3, 4))
+    assert not optimizer._optimizer_step_post_hooks
+
+
+def test_a_function_shows_the_heads_that_one_pass_does_not_run():
+    model, inputs = UNSAFE["did not run it"](), torch.randn(3, 4)
+
+    def all_heads(model):
+        return [model(inputs), model.second(model.a(inputs).relu())]
+
+    Manual().attach(model, optim.SGD(model.parameters(), 0.1), all_heads).end_task()
+    assert not any(head.weight[:, DEAD].any() for head in (model.first, model.second))
+
+
+def test_the_statistics_are_of_the_units_before_pooling_and_dropout():
+    torch.manual_seed(0)
+    function = lambda m, x: m.head(nn.functional.dropout(m.pool(m.a(x).tanh())).flatten(1))  # noqa: E731
+    model, inputs = (
+        Net(function, a=nn.Conv2d(2, 4, 3), pool=nn.MaxPool2d(2), head=nn.Linear(16, 3)),
+        torch.randn(5, 2, 6, 6),
+    )
+    optimizer, h = optim.SGD(model.parameters(), 0.1), model.a(inputs).tanh().detach().transpose(0, 1).flatten(1)
+    attached = Manual().attach(model, optimizer, inputs)
+    step(model, optimizer, inputs)
+    outgoing = model.head.weight.detach().view(3, 4, 4).abs().mean((0, 2))
+    expected = {"mean": h.mean(1), "size": h.abs().mean(1), "firing": (h > 0).float().mean(1), "examples": 5}
+    for name, values in (expected | {"contribution": expected["size"] * outgoing}).items():
+        np.testing.assert_allclose(attached._treatment.state["seen"]["a"][name][0], values, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["perceptron", "flattened", "gpt2", "grouped"])
+def test_the_next_bias_takes_over_a_constant_unit(name):
+    class Compensating(Manual):
+        def between_tasks(self, learner, state):
+            last = list(learner.units)[-1]
+            learner.reset_units({last: DEAD}, {last: state["seen"][last]["mean"][0, DEAD]})
+
+    torch.manual_seed(0)
+    model, shape, killers, _ = CASES[name]()
+    if name == "grouped":
+        model[-1] = nn.Conv2d(3, 6, 3, groups=3)  # A bias cannot stand in for a constant beside padding.
+    if name == "flattened":
+        model[4].count_include_pad = False
+    inputs = torch.randn(4, *shape).double() if shape else torch.randint(1, 20, (4, 6))
+    layer, optimizer = model.double().get_submodule(list(killers)[-1]), optim.SGD(model.parameters(), 0)
+    layer.weight.data.transpose(0, int(name in ("gpt2", "grouped")))[DEAD], layer.bias.data[DEAD] = 0, 0.7
+    attached, before = Compensating().attach(model, optimizer, inputs), outputs(model, inputs)
+    step(model, optimizer, inputs)
+    attached.end_task()
+    assert not layer.bias[DEAD].any()
+    torch.testing.assert_close(outputs(model, inputs), before, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("kind", [optim.Rprop, optim.Adagrad, optim.RMSprop, optim.Adadelta])
+def test_cleared_entries_are_as_new_to_the_optimiser(kind):
+    used, new = (nn.Parameter(torch.zeros(3)) for _ in range(2))
+    first, second = (
+        kind([each], **({"initial_accumulator_value": 2} if kind is optim.Adagrad else {})) for each in (used, new)
+    )
+    for gradient in (1.0, -3.0, 2.0):
+        used.grad = torch.full((3,), gradient)
+        first.step()
+    clear_state(first, used, ([1],))
+    used.data[:], new.grad = 0, used.grad
+    first.step(), second.step()
+    assert (used == new).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "head"),
+    [("dueling", {"value", "advantage"}), ("two_heads", {"a", "b"}), ("llama", {"lm_head"}), ("raw", {"e"})],
+)
+def test_the_head_is_the_last_weights_on_each_path(name, head):
+    model, shape, *_ = CASES[name]()
+    inputs, old = (
+        torch.randn(2, *shape) if shape else {"input_ids": torch.ones(2, 3, dtype=int)},
+        copy.deepcopy(model.state_dict()),
+    )
+    remedies.ResetHead().attach(model, optim.SGD(model.parameters(), 0.1), inputs).end_task()
+    assert {key.split(".")[0] for key, each in model.state_dict().items() if not torch.equal(each, old[key])} == head
+
+
+def test_a_head_that_is_tied_to_the_embedding_is_refused():
+    model = CASES["gpt2"]().model
+    with pytest.raises(ValueError, match="tied"):
+        remedies.ResetHead().attach(model, optim.SGD(model.parameters(), 0.1), torch.ones(2, 3, dtype=int))
