@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,7 +31,7 @@ def read_table(path: Path, label_columns: Sequence[str] = ()) -> tuple[NDArray[A
     try:
         text = path.read_text(encoding="utf-8-sig")
         header = _header(text.split("\n", MOST_TITLE_LINES)[:MOST_TITLE_LINES], label_columns)
-        frame = _numbers(_cells(text, header), header)
+        frame = _numbers(_cells(_with_decimal_points(text, header), header), header)
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from error
     except (ValueError, csv.Error) as error:
@@ -74,6 +75,21 @@ def _is_number(cell: str) -> bool:
     return not pd.isna(pd.to_numeric(cell.replace(",", "."), errors="coerce"))
 
 
+def _with_decimal_points(text: str, header: _Header) -> str:
+    """The text with points for its decimal commas. Commas that could also mark thousands are refused."""
+    body = text.split("\n", header.line)[-1]
+    if header.delimiter == "," or not (first := re.search(r"\d*,\d*", body)):
+        return text
+    could_be_thousands = header.delimiter != ";" and "," not in re.sub(r"(?<!\d)[1-9]\d{0,2},\d{3}\b", "", body)
+    if "." in body or could_be_thousands:
+        line = header.line + 1 + body.count("\n", 0, first.start())
+        raise ValueError(
+            f"line {line} holds {first[0]!r}, whose comma could mark decimals or thousands: "
+            "write every number with a decimal point and no thousands mark"
+        )
+    return text.replace(",", ".")
+
+
 def _cells(text: str, header: _Header) -> pd.DataFrame:
     """The rows that hold anything, under their line numbers, without a row index or empty margins."""
     frame = pd.read_csv(
@@ -102,15 +118,10 @@ def _cells(text: str, header: _Header) -> pd.DataFrame:
 
 
 def _numbers(frame: pd.DataFrame, header: _Header) -> pd.DataFrame:
-    texts = frame.select_dtypes(exclude="number").astype("string")
     numbers = frame.copy()
-    if not texts.empty:
-        cells = texts.stack().dropna().str.strip().str.casefold().str.replace("−", "-")
-        if header.delimiter != "," and cells.str.contains(",").any():
-            _require_decimal_commas(frame, cells, header)
-            cells = cells.str.replace(",", ".")
-        parsed = pd.to_numeric(cells.replace({"true": "1", "false": "0"}), errors="coerce")
-        numbers[texts.columns] = parsed.astype(np.float64).unstack().reindex_like(texts)
+    for column, cells in frame.select_dtypes(exclude="number").astype("string").items():
+        plain = cells.str.strip().str.replace("−", "-").str.casefold().replace({"true": "1", "false": "0"})
+        numbers[column] = pd.to_numeric(plain, errors="coerce").astype(np.float64)
     rows, columns = np.nonzero(~np.isfinite(numbers.to_numpy(np.float64)))
     if len(rows):
         cell, name = frame.iat[rows[0], columns[0]], header.names[frame.columns[columns[0]]]
@@ -119,13 +130,3 @@ def _numbers(frame: pd.DataFrame, header: _Header) -> pd.DataFrame:
     # Blank rows turn whole numbers into floats, which an embedding would refuse.
     whole = ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all()
     return numbers.astype(dict.fromkeys(whole.index[whole], np.int64))
-
-
-def _require_decimal_commas(frame: pd.DataFrame, cells: pd.Series, header: _Header) -> None:
-    commas = cells[cells.str.contains(",")]
-    points = cells.str.contains(".", regex=False).any() or (frame.select_dtypes("float") % 1).any(axis=None)
-    if points or (header.delimiter != ";" and commas.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").all()):
-        raise ValueError(
-            f"line {commas.index[0][0]} holds {commas.iloc[0]!r}, whose comma could mark decimals or thousands: "
-            "write every number with a decimal point and no thousands mark"
-        )

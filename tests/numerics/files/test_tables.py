@@ -45,7 +45,8 @@ def test_label_columns_on_request(tmp_path):
         ("a,b,label\n1,2,1\n1,5,2,0\n", "line 3 has a cell under no heading"),
         ("a,b,label\n1,5,2,5,1\n", "line 2 has more cells"),
         ("a\tlabel\n1,234\t1\n", "decimals or thousands"),
-        ("a;label\n1.234;1\n0,5;0\n", "decimals or thousands"),
+        ("a;label\n1.234;1\n0,5;0\n", "line 3 holds '0,5', whose comma could mark decimals or thousands"),
+        ("a;b;label\n0,5;2;1\n3,5;1.000;0\n", "decimals or thousands"),
         ("a,label\n1,1\n".encode("utf-16"), "not UTF-8"),
     ],
 )
