@@ -20,15 +20,12 @@ from ..random_numbers.seeding import seeded
 from ..result import Result, fallback_remarks, frame
 from ..runtime.thread_state import interruptible
 from .curvature import best_lr, hessian_rank, relative_lr, require_exact_fit, smoothness
-from .forward_pass import collectors, forward_pass
+from .findings import LayerProfile, LayerRow, Profiles, findings, plot_layers
+from .layers import active_fraction, collectors, dormant_fraction, forward_pass, frozen_fraction, layer_profiles
 from .passes import DiagnoseOptions, Diagnostic, Passes, Unmeasurable
 from .ranks import entk_rank, planned_entk
 from .readiness import best_readiness, checked_batch_size, mean_loss, reliability, sampled_readiness, strength
 from .table import DiagnosticRow, Need, chosen_diagnostics
-from .units.activity import active_fraction, dormant_fraction, frozen_fraction
-from .units.findings import LayerProfile, LayerRow, Profiles, findings
-from .units.layers import layer_profiles
-from .units.plot import plot_layers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -30,7 +30,7 @@ def slopes(unit: Operation, units: Container[Operation]) -> Tensor:
 
     @cache
     def replayed(step: Operation) -> Tensor:
-        if step is unit or (step.is_pointwise and step not in units and _is_in_activation(step)):
+        if step is unit or (step.is_pointwise and step not in units and is_in_activation(step)):
             return step.replay(list(map(replayed, step.carriers)))
         value = step.value.detach()
         if value.is_floating_point():
@@ -50,8 +50,8 @@ def slopes(unit: Operation, units: Container[Operation]) -> Tensor:
     return largest
 
 
-def _is_in_activation(step: Operation) -> bool:
-    """A bias, a normalisation or a residual sum comes before the activation, and is no part of it."""
+def is_in_activation(step: Operation) -> bool:
+    """Whether a pointwise step is a part of the activation after it. A bias or a residual sum is not."""
 
     def source(each: Operation) -> Operation:
         return source(each.carriers[0]) if each.is_pointwise else each

@@ -368,12 +368,12 @@ class ChosenLayer(NamedTuple):
             raise ValueError(f"layer {self} is called {len(calls)} times: add #1 to #{len(calls)} to its name")
         return chosen
 
-    def select(self, graph: Graph, layers: dict[str, HiddenLayer]) -> dict[str, HiddenLayer]:
+    def select(self, graph: Graph, layers: dict[str, HiddenLayer], units: set[Operation]) -> dict[str, HiddenLayer]:
         """The layers that the module helps to make: by their weights, their activation or a step between the two.
 
-        If there are none, the module's own outputs are the units.
+        If there are none, the module's own outputs are the units. `units` are the operations of all the `layers`.
         """
-        outputs, units = self.outputs(graph), {unit for layer in layers.values() for unit in layer.calls}
+        outputs = self.outputs(graph)
 
         def is_within(step: Operation) -> bool:
             return step in outputs or (not self.call and f"{step.module}.".startswith(f"{self.module}."))

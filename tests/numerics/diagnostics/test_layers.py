@@ -11,7 +11,7 @@ from torch.nn import functional as F
 import trainability as tr
 from tests.numerics import oracle
 from tests.numerics.zoo import Net
-from trainability.numerics.diagnostics.units import layers as layer_table
+from trainability.numerics.diagnostics.layers import duplicates
 
 
 def perceptron(activation=nn.ReLU, widths=(20, 64, 64, 64), seed=0):
@@ -56,10 +56,9 @@ def test_the_columns_against_their_definitions():
     )
 
 
-def test_duplicates_in_a_layer_too_wide_to_compare_all_pairs(monkeypatch):
-    monkeypatch.setattr(layer_table, "NEIGHBOURS", 4)
+def test_duplicates_in_a_layer_too_wide_to_compare_all_pairs():
     values = torch.randn(50, 60, generator=torch.Generator().manual_seed(0))
-    assert layer_table.duplicates(torch.cat([values, 3 * values[:, :25] + 1, -values], 1)) == 25
+    assert duplicates(torch.cat([values, 3 * values[:, :25] + 1, -values], 1), neighbours=4) == 25
 
 
 def kill(layer):

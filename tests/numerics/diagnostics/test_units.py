@@ -9,7 +9,6 @@ from torch.utils.data import DataLoader
 import trainability as tr
 from tests.numerics import oracle
 from tests.numerics.zoo import Net
-from trainability.numerics.backend import task
 
 X = torch.randn(40, 4, generator=torch.Generator().manual_seed(0))
 SHARES = ("active_fraction", "dormant_fraction", "frozen_fraction")
@@ -72,15 +71,15 @@ ACTIVATIONS = {
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
-def test_any_activation_against_autograd(name, monkeypatch):
-    monkeypatch.setattr(task, "MOST_CHUNK_BYTES", 5000)
+def test_any_activation_against_autograd(name):
     f = ACTIVATIONS[name]
     model = Net(lambda s, x: s.c(s.b(f(s.a(x))).tanh()), a=nn.Linear(4, 8), b=nn.Linear(8, 2), c=nn.Linear(2, 1))
     model.a.bias.data[:5] = torch.tensor([-30.0, -30, -30, 30, -8])
     z = model.a(X)
     h = f(z.clone())
     (slope,) = torch.autograd.grad(h.sum(), z)
-    layers = measured(model).layers
+    with tr.force(chunk_size=7):
+        layers = measured(model).layers
     assert list(layers.index) == ["a", "b"]
     assert layers.active_fraction["a"] == h.ne(0).any(0).double().mean()
     assert layers.dormant_fraction["a"] == (h.abs().mean(0) <= 0.1 * h.abs().mean()).double().mean()
