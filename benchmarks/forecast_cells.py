@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 import trainability as tr
-from trainability.numerics.engine.network import Layers, RolloutPlan
-from trainability.numerics.engine.reductions import fold_constant_inputs
-from trainability.numerics.engine.routes import rollout_losses
+from trainability.numerics.engine.jobs import rollout_losses
+from trainability.numerics.engine.learners import RolloutPlan
+from trainability.numerics.perceptrons import Layers, fold_constant_inputs
 from trainability.numerics.quantities import Floats, relative_gain
 from trainability.numerics.random_numbers.batches import draw_batches
 from trainability.numerics.testbeds.tasks import TaskData

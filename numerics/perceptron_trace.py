@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from .activations import ACTIVATIONS
 from .backend.model.hooks import is_intercepted
-from .engine.activations import ACTIVATIONS
 
 _ENTRYWISE = {*ACTIVATIONS, "elu"}
 _RESHAPES = {"flatten", "reshape", "view", "squeeze"}

@@ -8,25 +8,26 @@ from typing import Any
 
 import numba
 from llvmlite import binding
-from numba import extending
 from numba.core import cgutils
 from numba.core.caching import FunctionCache
 from numba.core.codegen import get_host_cpu_features
 
 # Numba's private tools for writing LLVM code. No other module imports from `numba.core`.
-declare_function, counted_loop = cgutils.get_or_insert_function, cgutils.for_range
-stack_slot, byte_array, BYTE_POINTER = cgutils.alloca_once_value, cgutils.make_bytearray, cgutils.voidptr_t
+declare_function, stack_slot = cgutils.get_or_insert_function, cgutils.alloca_once_value
 
 # Kernels own no arrays, so they need no reference counts; and they never raise, not even on a division by zero.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_HELPER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
+_DRIVERS = ("jobs", "from_torch")
+"""The engine's modules that no kernel depends on."""
 
 
 def _fingerprint() -> str:
     """Changes with whatever the machine code depends on. Numba alone would watch only the kernel's own file."""
     digest = hashlib.sha256(f"{numba.__version__} {binding.get_host_cpu_name()} {get_host_cpu_features()}".encode())
-    for source in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(source.read_bytes())
+    engine = Path(__file__).parent
+    for source in sorted([*engine.glob("*.py"), engine.parent / "activations.py", engine.parent / "perceptrons.py"]):
+        if source.stem not in _DRIVERS:
+            digest.update(source.read_bytes())
     return digest.hexdigest()[:12]
 
 
@@ -62,19 +63,10 @@ def kernel(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
-def helper(function: Callable[..., Any]) -> Any:
-    """A function that only kernels call. It is cached as part of them."""
-    return numba.njit(**_HELPER_OPTIONS)(function)
-
-
-def inlined(function: Callable[..., Any]) -> Any:
-    """A helper that is too short to pay for a call."""
-    return numba.njit(forceinline=True, **_HELPER_OPTIONS)(function)
-
-
-def intrinsic(generator: Callable[..., Any]) -> Any:
-    """An operation written in LLVM's own language. Kernels call it without the generator's first argument."""
-    return extending.intrinsic(generator)
+helper: Any = numba.njit(no_cpython_wrapper=True, **_OPTIONS)
+"""Marks a function that only kernels call. It is cached as part of them."""
+inlined: Any = numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+"""Marks a helper that is too short to pay for a call."""
 
 
 def is_compiled(dispatcher: Any) -> bool:

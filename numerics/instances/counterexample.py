@@ -23,9 +23,9 @@ from torch import Tensor, nn
 from trainability.constructions.deep import RANGES, deep_balanced
 from trainability.constructions.families import BALANCED, DEAD, FAMILIES, ExactFeatures
 
+from ..activations import ACTIVATIONS
 from ..arguments import one_of, whole_number
 from ..backend.losses.named import NamedLoss
-from ..engine.activations import ACTIVATIONS
 from ..engine.from_torch.modules import ACTIVATION_MODULES
 from ..files.storage import JsonFormat, parse, require_empty, verify_files, with_checksums, write_file
 from ..result import figure, frame, html

@@ -7,12 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine.layout import Singles
-from ..engine.network import Architecture, Layers
-from ..engine.routes import Learners
-from ..engine.supervision import CONTRIBUTION, VALUE, Constraints
+from ..engine.learners import CONTRIBUTION, VALUE, Constraints, Learners, Singles
+from ..perceptrons import Architecture, Layers, random_layer, random_layers
 from ..training.continual import TrainingSettings
-from ..training.perceptrons import random_layer, random_layers
 from .remedy import Arrays, LayerStatistics, Remedy, StepRule, Treatment, Units, WeightRole
 
 _STATISTICS = {

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine.network import ExampleTable
+from ..perceptrons import ExampleTable
 from ..random_numbers.randomness import Purpose, generator
 from .mnist import Images, identify, load_images
 from .tasks import DataSource, Location, TaskData, TaskSettings, Testbed

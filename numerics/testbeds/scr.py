@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
-from ..engine.network import ExampleTable
+from ..perceptrons import ExampleTable
 from ..random_numbers.randomness import Purpose, generator
 from .tasks import DataSource, Location, TaskData, TaskSettings, Testbed
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
 from ..arguments import one_of
-from ..engine.network import ExampleTable
+from ..perceptrons import ExampleTable
 from ..settings import SeededSettings
 
 Location = str | PathLike[str]

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, PositiveInt
 
+from ..activations import ACTIVATIONS
 from ..arguments import Progress, silent
-from ..engine.activations import ACTIVATIONS
-from ..engine.network import OptimizerName
+from ..engine.learners import OptimizerName
 from ..quantities import Columns, Floats
 from ..remedies.remedy import Remedy
 from ..settings import Rate, SeededSettings

@@ -10,7 +10,7 @@ from hypothesis.strategies import DrawFn, SearchStrategy
 
 from trainability.constructions.deep import RANGES
 from trainability.constructions.families import DEAD, FAMILIES, STUCK_FAMILIES
-from trainability.numerics.engine.activations import ACTIVATIONS
+from trainability.numerics.activations import ACTIVATIONS
 from trainability.numerics.engine.in_numpy import elementary
 from trainability.numerics.smooth.searching import SEEDS, choose, drawn_by
 

@@ -14,9 +14,9 @@ from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from trainability.numerics.activations import ACTIVATIONS
 from trainability.numerics.arguments import one_of, whole_number
 from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.numerics.engine.activations import ACTIVATIONS
 from trainability.numerics.files.storage import (
     JsonFormat,
     file_checksum,

@@ -152,11 +152,12 @@ def _on_engine(task: Task, lr: float) -> tuple[Descent, Rows] | None:
     network, layers, inputs, labels = perceptron
     if (table := as_examples(network, inputs, labels)) is None:
         return None
-    from .perceptrons import EngineDescent, sorted_examples
+    from ...engine.jobs import EngineDescent
+    from .design import sorted_examples
 
-    descent = EngineDescent(network, layers, table, lr)
+    descent = EngineDescent(network, layers, table, network.with_bias_input(table.inputs, np.float32), lr)
     # The torch route names the cause of a loss that is not finite.
-    return (descent, sorted_examples(network, table, np.arange(task.size))) if descent.sound.all() else None
+    return (descent, sorted_examples(network.loss, table, np.arange(task.size))) if descent.is_finite.all() else None
 
 
 def _sorted_examples(task: Task) -> Rows:

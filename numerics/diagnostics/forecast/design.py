@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...perceptrons import ExampleTable
 from ...random_numbers.batches import Rows
 
 TINY_PARAMETERS = 2000
@@ -94,3 +95,9 @@ def latin_hypercube(random: np.random.Generator, rollouts: int, draws: int, size
 
 def _largest_divisor(number: int, most: int) -> int:
     return max(each for each in range(1, max(min(number, most), 1) + 1) if number % each == 0)
+
+
+def sorted_examples(loss: str, table: ExampleTable, picks: Rows) -> Rows:
+    """The examples, which are rows of the table, by label and then by input."""
+    labels = table.targets.argmax(axis=1) if loss == "cross_entropy" else sort_key(table.targets)
+    return picks[np.lexsort((sort_key(table.inputs)[picks], labels[picks]))]

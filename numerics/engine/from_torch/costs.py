@@ -3,8 +3,8 @@
 The constants were fitted on one AVX2 core. A wrong estimate costs time, never accuracy.
 """
 
-from ..layout import LANES
-from ..network import Architecture, RolloutPlan
+from ...perceptrons import LANES, Architecture
+from ..learners import RolloutPlan
 
 LOAD_SECONDS = 0.7
 """To import numba and read the kernels from disk."""

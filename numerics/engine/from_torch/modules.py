@@ -8,9 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ...activations import ACTIVATIONS
 from ...backend.model.hooks import is_intercepted
-from ..activations import ACTIVATIONS
-from ..network import LOSSES, Architecture, Layers, OptimizerSettings
+from ...perceptrons import LOSSES, Architecture, Layers
+from ..learners import OptimizerSettings
 
 ACTIVATION_MODULES: dict[str, type[nn.Module]] = {
     name: getattr(nn, function.torch_module) for name, function in ACTIVATIONS.items()

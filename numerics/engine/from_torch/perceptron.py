@@ -8,7 +8,7 @@ from torch import Tensor
 from ...backend.losses.named import NamedLoss
 from ...backend.task import Task
 from ...backend.tensors import nbytes
-from ..network import Architecture, Layers
+from ...perceptrons import Architecture, Layers
 from .modules import recognise
 
 MOST_BYTES = 2**28

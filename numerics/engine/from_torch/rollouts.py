@@ -10,9 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..layout import LANES, round_up
-from ..network import Architecture, ExampleTable, Layers, RolloutPlan
-from ..reductions import fold_constant_inputs
+from ...perceptrons import LANES, Architecture, ExampleTable, Layers, fold_constant_inputs
+from ..learners import RolloutPlan, round_up
 from .costs import COMPILE_SECONDS, LOAD_SECONDS, MOST_BYTES, engine_bytes, engine_seconds, torch_seconds
 from .modules import is_plain_tensor
 
@@ -62,9 +61,9 @@ def as_examples(network: Architecture, inputs: Tensor, labels: Tensor) -> Exampl
 
 def _pays(network: Architecture, seconds_saved: float) -> bool:
     """Whether this one call saves more than it takes to load numba and, the first time ever, to compile."""
-    if seconds_saved <= (0 if "trainability.numerics.engine.routes" in sys.modules else LOAD_SECONDS):
+    if seconds_saved <= (0 if "trainability.numerics.engine.jobs" in sys.modules else LOAD_SECONDS):
         return False
-    from ..routes import rollouts_are_compiled
+    from ..jobs import rollouts_are_compiled
 
     return seconds_saved > COMPILE_SECONDS or rollouts_are_compiled(network)
 
@@ -72,7 +71,7 @@ def _pays(network: Architecture, seconds_saved: float) -> bool:
 def _in_threads(
     network: Architecture, layers: Layers, examples: ExampleTable, plan: RolloutPlan, threads: int, seconds: float
 ) -> NDArray[np.float64]:
-    from ..routes import rollout_losses
+    from ..jobs import rollout_losses
 
     def run(batches: NDArray[np.int64]) -> NDArray[np.float64]:
         with np.errstate(all="ignore"):

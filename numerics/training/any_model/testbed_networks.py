@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from ...engine.from_torch.modules import ACTIVATION_MODULES
+from ...perceptrons import random_layer
 from ..continual import TrainingSettings
-from ..perceptrons import random_layer
 
 
 class CReLU(nn.Module):

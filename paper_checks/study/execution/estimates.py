@@ -8,8 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from trainability.numerics.engine.network import ExampleTable
 from trainability.numerics.measuring.engine_measurer import EngineMeasurer
+from trainability.numerics.perceptrons import ExampleTable
 from trainability.numerics.remedies.remedy import Remedy
 from trainability.numerics.testbeds.tasks import TaskData
 from trainability.numerics.training.continual import Checkpoints

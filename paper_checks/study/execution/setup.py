@@ -7,16 +7,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from trainability.numerics.engine.network import Architecture
 from trainability.numerics.measuring.engine_measurer import EngineMeasurer
 from trainability.numerics.measuring.measurements import Measurements, Measurer
+from trainability.numerics.perceptrons import Architecture
 from trainability.numerics.remedies.remedy import Remedy
 from trainability.numerics.remedies.rules import REMEDIES
 from trainability.numerics.testbeds.table import TESTBEDS
 from trainability.numerics.testbeds.tasks import DataSource, Location, TaskStream, held_out_arrays
 from trainability.numerics.training.continual import Checkpoint, Checkpoints, State, Trainer
-from trainability.numerics.training.engine_trainer import EngineTrainer
-from trainability.numerics.training.perceptrons import as_states
+from trainability.numerics.training.engine_trainer import EngineTrainer, as_states
 
 from ..scheduling.job_runner import JobRunner
 from ..settings.flat import Settings

@@ -1,14 +1,38 @@
 """Plain torch loops in float64, for the engine to be compared with."""
 
 import copy
+from itertools import pairwise
 
 import numpy as np
 import torch
-from torch.nn.utils import parameters_to_vector
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
+from trainability.numerics.activations import activation_module
 from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.numerics.engine.from_torch.modules import build_module
-from trainability.numerics.engine.network import Architecture, ExampleTable
+from trainability.numerics.perceptrons import Architecture, ExampleTable, as_layers, state_views
+from trainability.numerics.training.engine_trainer import as_states
+
+
+def split(network, vectors):
+    """The layers of networks given one to a row, as `parameters_to_vector` lays them out."""
+    return as_layers(as_states(network, vectors))
+
+
+def join(layers):
+    return np.hstack([each.reshape(len(each), -1) for each in state_views(layers).values()])
+
+
+def as_vectors(checkpoints):
+    return join(as_layers(checkpoints.model))
+
+
+def build_module(network, parameters):
+    modules = []
+    for sizes in pairwise(network.sizes):
+        modules += [torch.nn.utils.skip_init(torch.nn.Linear, *sizes), activation_module(network.activation)]
+    module = torch.nn.Sequential(*modules[:-1])
+    vector_to_parameters(torch.tensor(parameters, dtype=torch.float32), module.parameters())
+    return module
 
 
 def random_problem(sizes, activation, loss, rows=70, networks=1, seed=0):

@@ -3,24 +3,32 @@ import pytest
 import torch
 from torch import nn
 
-from tests.numerics.engine.oracle import random_problem
+from tests.numerics.engine.oracle import random_problem, split
 from trainability.constructions.deep import RANGES
-from trainability.numerics.engine.activations import ACTIVATIONS
-from trainability.numerics.engine.from_torch.modules import ACTIVATION_MODULES, recognise
-from trainability.numerics.engine.in_numpy.passes import activation_derivative, example_losses
-from trainability.numerics.engine.network import Architecture, RolloutPlan
-from trainability.numerics.engine.routes import rollout_losses
+from trainability.numerics.activations import ACTIVATIONS, activation_derivative, activation_module
+from trainability.numerics.engine.from_torch.modules import recognise
+from trainability.numerics.engine.jobs import rollout_losses
+from trainability.numerics.engine.learners import RolloutPlan
+from trainability.numerics.perceptrons import Architecture, example_losses
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_each_row_is_its_torch_module_to_the_second_derivative(name):
     z = torch.linspace(-6, 6, 41, dtype=torch.float64, requires_grad=True)
-    expected = ACTIVATION_MODULES[name]()(z)
+    expected = activation_module(name)(z)
     for order in range(3):
         np.testing.assert_allclose(
             activation_derivative(name, z.detach().numpy(), order), expected.detach(), atol=1e-13
         )
         (expected,) = torch.autograd.grad((expected + 0 * z**3).sum(), z, create_graph=True)
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_each_row_has_torchs_name_settings_and_backward_pass(name):
+    z, row = torch.linspace(-6, 6, 41, requires_grad=True), ACTIVATIONS[name]
+    h, gradient = getattr(nn.functional, name)(z, **row.settings), torch.linspace(1, 2, 41)
+    assert torch.equal(h, activation_module(name)(z))
+    assert torch.equal(row.backward(torch.ops.aten, gradient, z, h), *torch.autograd.grad(h, z, gradient))
 
 
 def test_counterexamples_use_only_activations_of_the_table():
@@ -42,4 +50,4 @@ def test_a_kernel_gives_no_number_for_a_code_that_it_lacks(monkeypatch, codes):
     network, parameters, examples = random_problem((3, 4, 2), "tanh", "mse", rows=5)
     monkeypatch.setattr(Architecture, "codes", codes)
     plan = RolloutPlan(np.zeros((1, 1, 1), np.int64), (1,), 0.1, np.full(5, 0.2))
-    assert np.isnan(rollout_losses(network, network.split(parameters), examples, plan)).all()
+    assert np.isnan(rollout_losses(network, split(network, parameters), examples, plan)).all()

@@ -23,14 +23,17 @@ print(is_compiled(scale), scale(1), sum(scale.stats.cache_hits.values()))
 @pytest.fixture
 def folder(tmp_path):
     """A small package of kernels, which is quick to compile."""
-    shutil.copy(compiling.__file__, tmp_path)
-    (tmp_path / "kernels.py").write_text(KERNELS)
-    (tmp_path / "constants.py").write_text("FACTOR = 2")
-    return tmp_path
+    (tmp_path / "activations.py").touch()
+    (tmp_path / "perceptrons.py").touch()
+    (engine := tmp_path / "engine").mkdir()
+    shutil.copy(compiling.__file__, engine)
+    (engine / "kernels.py").write_text(KERNELS)
+    (engine / "constants.py").write_text("FACTOR = 2")
+    return engine
 
 
 def start(folder, **variables):
-    environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"} | variables
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_CACHE")} | variables
     return subprocess.Popen([sys.executable, "-B", Path(folder, "kernels.py")], env=environment, stdout=subprocess.PIPE)
 
 
@@ -47,6 +50,8 @@ def test_the_cache_is_shared_survives_damage_and_follows_every_source(folder):
     assert report(start(folder)) == "True 2 0"
     assert report(start(folder)) == "True 2 1"
     (folder / "constants.py").write_text("FACTOR = 3")
+    assert report(start(folder)) == "False 3 0"
+    (folder.parent / "activations.py").write_text("# A new row.")
     assert report(start(folder)) == "False 3 0"
 
 

@@ -2,12 +2,18 @@ import numpy as np
 import pytest
 import torch
 
-from tests.numerics.engine.oracle import flat_weights, random_problem, take_step, torch_problem
-from trainability.numerics.engine.activations import ACTIVATIONS
-from trainability.numerics.engine.narrow.learners import NarrowLearners
-from trainability.numerics.engine.network import OptimizerSettings, join
-from trainability.numerics.engine.wide.learner import WideLearner
-from trainability.numerics.engine.wide.postponing import EAGER_STEPS
+from tests.numerics.engine.oracle import (
+    flat_weights,
+    join,
+    random_problem,
+    split,
+    take_step,
+    torch_problem,
+)
+from trainability.numerics.activations import ACTIVATIONS
+from trainability.numerics.engine.learners import OptimizerSettings
+from trainability.numerics.engine.narrow import NarrowLearners
+from trainability.numerics.engine.wide_training import EAGER_STEPS, WideLearner
 
 FAMILIES = pytest.mark.parametrize("family", [NarrowLearners, WideLearner])
 ADAM = OptimizerSettings("adam", lr=0.01)
@@ -26,7 +32,7 @@ def torch_optimizer(model, optimizer, steps_taken):
 def assert_follows_torch(family, problem, optimizer, picks, steps_taken=0, tolerance=2e-5):
     """The outputs before every step, and the weights after the last."""
     network, parameters, examples = problem
-    learners = family(network, optimizer, network.split(parameters))
+    learners = family(network, optimizer, split(network, parameters))
     learners.steps_taken = steps_taken
     outputs = np.concatenate([learners.learn(examples, part) for part in np.array_split(picks, 2, axis=1)], axis=1)
     for index, rows in enumerate(picks):
@@ -34,7 +40,7 @@ def assert_follows_torch(family, problem, optimizer, picks, steps_taken=0, toler
         stepper = torch_optimizer(model, optimizer, steps_taken)
         expected = [take_step(model, stepper, inputs[[row]], labels[[row]], loss)[0] for row in rows]
         np.testing.assert_allclose(outputs[index], expected, rtol=tolerance, atol=tolerance)
-        np.testing.assert_allclose(join(learners.layers())[index], flat_weights(model), rtol=0, atol=tolerance)
+        np.testing.assert_allclose(join(learners.weights)[index], flat_weights(model), rtol=0, atol=tolerance)
 
 
 def random_picks(networks, steps):
@@ -88,7 +94,7 @@ def test_a_row_long_unread_is_moved_as_adam_moves_it(scale):
 @FAMILIES
 def test_denormals_are_not_flushed_afterwards(family):
     network, parameters, examples = random_problem((4, 3, 1), "relu", "mse")
-    family(network, ADAM, network.split(parameters)).learn(examples, random_picks(1, 3))
+    family(network, ADAM, split(network, parameters)).learn(examples, random_picks(1, 3))
     assert (np.float32(1e-30) * np.float32(1e-10)).view(np.int32) != 0
 
 
@@ -96,7 +102,7 @@ def test_denormals_are_not_flushed_afterwards(family):
 @pytest.mark.parametrize("steps_taken", [0, EAGER_STEPS])
 def test_the_optimizer_state_is_torchs_and_training_resumes_from_it(family, steps_taken):
     network, parameters, examples = random_problem((16, 12, 5, 2), "relu", "mse")
-    learners, picks = family(network, ADAM, network.split(parameters)), random_picks(1, 30)
+    learners, picks = family(network, ADAM, split(network, parameters)), random_picks(1, 30)
     learners.steps_taken = steps_taken
     for part in np.split(picks, 2, axis=1):
         learners.learn(examples, part)
@@ -104,13 +110,16 @@ def test_the_optimizer_state_is_torchs_and_training_resumes_from_it(family, step
     adam = torch_optimizer(model, ADAM, steps_taken)
     for row in picks[0]:
         take_step(model, adam, inputs[[row]], labels[[row]], loss)
-    state = learners.optimizer_state()
-    assert state.steps_taken == steps_taken + 30
-    for moments, name in zip(state[1:], ("exp_avg", "exp_avg_sq"), strict=True):
+    state = learners.true_moments()
+    assert learners.steps_taken == steps_taken + 30
+    for moments, name in zip(zip(*state, strict=True), ("exp_avg", "exp_avg_sq"), strict=True):
         expected = torch.cat([adam.state[weight][name].flatten() for weight in model.parameters()])
         np.testing.assert_allclose(join(moments)[0], expected, rtol=1e-4, atol=1e-5 * expected.abs().max())
-    resumed = family(network, ADAM, learners.layers())
-    resumed.set_optimizer_state(state)
+    resumed = family(network, ADAM, learners.weights)
+    resumed.steps_taken = learners.steps_taken
+    resumed.settle_moments()
+    for view, moments in zip(resumed.moments, state, strict=True):
+        view[:] = moments
     np.testing.assert_allclose(resumed.learn(examples, picks), learners.learn(examples, picks), atol=2e-5)
 
 
@@ -118,6 +127,6 @@ def test_the_optimizer_state_is_torchs_and_training_resumes_from_it(family, step
 def test_an_unknown_optimizer_does_not_run_as_sgd(family):
     network, parameters, examples = random_problem((4, 3, 1), "relu", "mse")
     with pytest.raises(ValueError, match="rmsprop"):
-        family(network, OptimizerSettings("rmsprop", 0.1), network.split(parameters)).learn(
+        family(network, OptimizerSettings("rmsprop", 0.1), split(network, parameters)).learn(
             examples, random_picks(1, 3)
         )

@@ -7,13 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from tests.numerics.engine.oracle import flat_weights, take_step
+from tests.numerics.engine.oracle import as_vectors, build_module, flat_weights, join, take_step
 from tests.numerics.testbeds.small import small_setup, trained
 from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.numerics.engine.from_torch.modules import build_module
-from trainability.numerics.engine.network import join
+from trainability.numerics.perceptrons import random_layers
 from trainability.numerics.random_numbers.randomness import Purpose, generator
-from trainability.numerics.training.perceptrons import as_vectors, random_layers
 from trainability.remedies import Remedy, ShrinkPerturb
 
 TESTBEDS = pytest.mark.parametrize("name", ["scr", "pmnist"])

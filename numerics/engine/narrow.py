@@ -1,0 +1,253 @@
+"""Training and rollouts of narrow networks: eight side by side in the lanes, and four examples at a time in a quad.
+
+A group is eight networks, or eight rollouts of one. Its `state` holds a vector for each parameter, layer after layer,
+for each of its parts: the weights and the gradient; then for training Adam's two moments, and each weight's pull, bound
+and target. `values` holds a quad for each unit: the inputs, each layer's bias input after its units, the outputs, and
+then the targets. `deltas` matches `values`. It holds each unit's slope after the forward pass, and the loss's gradient
+by its pre-activation after the backward pass.
+"""
+
+import math
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ..perceptrons import LANES, Architecture, Array, ExampleTable, Layers, first_peaks, flatten, in_stacks
+from ..quantities import Floats
+from .compiling import helper, inlined, kernel
+from .formulas import RELU, activate, adam_step, add_changes, apply_loss, clamp
+from .learners import (
+    CONTRIBUTION,
+    VALUE,
+    Constraints,
+    Learners,
+    OptimizerSettings,
+    RolloutPlan,
+    for_kernels,
+    schedule,
+)
+from .simd import (
+    QUAD,
+    absolute,
+    aligned_zeros,
+    at_least,
+    flush_denormals,
+    if_positive,
+    lanes,
+    nonzero_bits,
+    quads,
+    restore_float_mode,
+    singles,
+    sum_examples,
+)
+
+_PARTS = _WEIGHTS, _GRADIENT, _MEANS, _SQUARES, _PULLS, _BOUNDS, _TARGETS = range(7)
+_ADAM, _SGD, _CARRYING_SGD = range(3)
+"""Carrying leaves in the gradient what rounding left out of a step, so that it joins the next one."""
+_CACHED_PARAMETERS = 2**11
+"""Networks take each step of their rollouts together, until they have this many parameters."""
+
+
+@inlined
+def _load(values: Any, table: Any, picks: Any) -> None:
+    """Fill quads with the table's rows `picks`, of shape (up to four examples, lanes). Other lanes repeat the first."""
+    for example in range(len(picks)):
+        row = table[picks[example, 0]]
+        for i in range(len(row)):
+            lanes(values + i)[example] = row[i]
+        for lane in range(1, picks.shape[1]):
+            row = table[picks[example, lane]]
+            for i in range(len(row)):
+                singles(values + i)[example * LANES + lane] = row[i]
+
+
+@helper
+def _forward(sizes: Any, codes: Any, weights: Any, values: Any, deltas: Any, want_losses: bool) -> Any:
+    """Run the quad of examples up to the loss's gradient by the outputs, and return their losses."""
+    activation, loss = codes
+    for layer in range(1, len(sizes)):
+        below, fan_in, width, hidden = values, sizes[layer - 1] + 1, sizes[layer], layer < len(sizes) - 1
+        values += fan_in
+        deltas += fan_in
+        for unit in range(width):
+            total = weights[unit] * below[0]
+            for i in range(1, fan_in):
+                total += weights[i * width + unit] * below[i]
+            values[unit] = at_least(total, 0.0) if hidden and activation == RELU else total
+        if hidden and activation != RELU:
+            activate(activation, values, deltas, width)
+        weights += fan_in * width
+    return apply_loss(loss, values, values + sizes[-1], deltas, sizes[-1], want_losses)
+
+
+@inlined
+def _backward(sizes: Any, activation: int, weights: Any, sums: Any, values: Any, deltas: Any) -> None:
+    """Add the quad's gradient to `sums`. The pointers start past the last weight, and at the outputs."""
+    start = 0
+    for layer in range(len(sizes) - 2, -1, -1):
+        above, fan_in, width = deltas, sizes[layer] + 1, sizes[layer + 1]
+        values, deltas = values + -fan_in, deltas + -fan_in
+        start -= fan_in * width
+        for i in range(fan_in):
+            value, row = values[i], start + i * width
+            if layer == 0 or i == fan_in - 1:
+                for unit in range(width):
+                    sums[row + unit] += sum_examples(value * above[unit])
+            elif activation == RELU and nonzero_bits(value) == 0:
+                deltas[i] = 0.0
+            else:
+                total = weights[row] * above[0]
+                sums[row] += sum_examples(value * above[0])
+                for unit in range(1, width):
+                    delta = above[unit]
+                    total += weights[row + unit] * delta
+                    sums[row + unit] += sum_examples(value * delta)
+                deltas[i] = if_positive(value, total, 0.0) if activation == RELU else total * deltas[i]
+
+
+@inlined
+def _update(weights: Any, count: int, rule: Any, scale: float, rates: Any) -> None:
+    """Take a group's step from its gradient, which holds the factor `scale` already."""
+    method, keep, constrained = rule
+    gradient = weights + count
+    for i in range(count if constrained else 0):
+        gradient[i] += weights[_PULLS * count + i] * scale * (weights[i] - weights[_TARGETS * count + i])
+    if method == _ADAM:
+        adam_step(weights, count, keep, rates)
+    elif method == _CARRYING_SGD:
+        add_changes(weights, gradient, count)
+    else:
+        for i in range(count):
+            weights[i], gradient[i] = keep * weights[i] + gradient[i], 0.0
+    for i in range(count if constrained else 0):
+        weights[i] = clamp(weights[i], weights[_BOUNDS * count + i])
+
+
+@helper
+def _record_units(sizes: Any, weights: Any, values: Any, record: Any, hidden_units: int) -> None:
+    """Record the hidden units on the quad's first example."""
+    for layer in range(1, len(sizes) - 1):
+        weights += (sizes[layer - 1] + 1) * sizes[layer]
+        values += sizes[layer - 1] + 1
+        width = sizes[layer + 1]
+        for unit in range(sizes[layer]):
+            value, total = lanes(values + unit)[0], absolute(weights[unit * width])
+            for i in range(1, width):
+                total += absolute(weights[unit * width + i])
+            record[VALUE * hidden_units + unit] = value
+            record[CONTRIBUTION * hidden_units + unit] = absolute(value) * total / width
+        record += sizes[layer]
+
+
+@kernel
+def descend(
+    groups: Any, rule: Any, size: int, inputs: Any, targets: Any, picks: Any, rates: Any, outputs: Any, record: Any
+) -> None:
+    """Take a step with every group for each row of the schedule `rates`, on the next batch of `size` of the `picks`.
+
+    `rule` has the method, what weight decay keeps, and whether there are constraints. The `outputs` before each step,
+    and the `record` after it, are stored unless they are empty.
+    """
+    mode = flush_denormals()
+    sizes, codes, state, scratch, end = groups
+    values, deltas, count, width = quads(scratch[0]), quads(scratch[1]), state.shape[2], sizes[-1]
+    for step in range(len(rates)):
+        scale, last = 1.0 if rule[0] == _ADAM else -rates[step, 0], (step + 1) * size
+        for first in range(step * size, last, QUAD):
+            rows = picks[first : min(first + QUAD, last)]
+            _load(values, inputs, rows)
+            _load(values + end + width, targets, rows)
+            # The inputs have no deltas, so that room holds each example's factor.
+            for example in range(QUAD):
+                lanes(deltas)[example] = scale / size if example < len(rows) else 0.0
+            for group in state:
+                _forward(sizes, codes, lanes(group), values, deltas, False)
+                for i in range(width):
+                    deltas[end + i] *= deltas[0]
+                    for example in range(len(rows) if len(outputs) else 0):
+                        lanes(outputs[first + example])[i] = lanes(values + end + i)[example]
+                _backward(sizes, codes[0], lanes(group) + count, lanes(group) + 2 * count, values + end, deltas + end)
+        for group in state:
+            _update(lanes(group), count, rule, scale, rates[step])
+        if len(record):
+            _record_units(sizes, lanes(state), values, lanes(record[step]), record.shape[2])
+    restore_float_mode(mode)
+
+
+@kernel
+def add_losses(groups: Any, inputs: Any, targets: Any, picks: Any, shares: Any, totals: Any) -> None:
+    """Add the loss of each of the `picks`, times its share, to the float64 total of each group and lane."""
+    mode = flush_denormals()
+    sizes, codes, state, scratch, end = groups
+    values, deltas = quads(scratch[0]), quads(scratch[1])
+    for first in range(0, len(picks), QUAD):
+        rows = picks[first : first + QUAD]
+        _load(values, inputs, rows)
+        _load(values + end + sizes[-1], targets, rows)
+        for group in range(len(state)):
+            deltas[0] = _forward(sizes, codes, lanes(state[group]), values, deltas, True)
+            for example in range(len(rows)):
+                for lane in range(LANES):
+                    totals[group, lane] += shares[first + example] * singles(deltas)[example * LANES + lane]
+    restore_float_mode(mode)
+
+
+def _groups(network: Architecture, state: Array) -> tuple[Any, ...]:
+    """The kernels' first argument, for a `state` of shape (groups, parts, parameters, lanes)."""
+    ends = np.cumsum(np.add(network.sizes[:-1], 1))
+    scratch = aligned_zeros(2, ends[-1] + 2 * network.sizes[-1], QUAD * LANES)
+    scratch[0, ends - 1] = np.array(network.bias_inputs)[:, None]
+    return np.array(network.sizes, np.int64), network.codes, state, scratch, int(ends[-1])
+
+
+class NarrowLearners(Learners):
+    """Up to eight networks."""
+
+    lanes = LANES
+
+    def __init__(
+        self, network: Architecture, optimizer: OptimizerSettings, layers: Layers, batch_size: int = 1
+    ) -> None:
+        state = aligned_zeros(1, len(_PARTS), network.parameter_count, LANES)
+        self._groups, self._constrained, self.batch_size = _groups(network, state), False, batch_size
+        flat = np.split(state[0].swapaxes(1, 2), np.cumsum(list(map(math.prod, network.shapes)))[:-1], axis=2)
+        self._parts = [
+            each.reshape(-1, LANES, *layer.shape[1:])[:, : len(layer)] for each, layer in zip(flat, layers, strict=True)
+        ]
+        weights, moments = zip(*((parts[_WEIGHTS], parts[_MEANS:_PULLS]) for parts in self._parts), strict=True)
+        super().__init__(network, optimizer, layers, list(weights), list(moments))
+
+    def _constrain(self, constraints: Constraints) -> None:
+        self._constrained = True
+        for parts, pulls, bounds, targets in zip(self._parts, *constraints, strict=True):
+            parts[_PULLS], parts[_BOUNDS], parts[_TARGETS] = pulls[:, None], bounds[:, None], targets
+
+    def _take_steps(self, *arrays: Array) -> None:
+        rule = _ADAM if self.optimizer.adam else _SGD, self.optimizer.keep, self._constrained
+        descend(self._groups, rule, self.batch_size, *arrays)
+
+
+def narrow_rollouts(network: Architecture, layers: Layers, examples: ExampleTable, plan: RolloutPlan) -> Floats:
+    """See `rollout_losses`. Each group holds eight rollouts of one network."""
+    table, (rollouts, steps, batch_size) = list(map(for_kernels, examples)), plan.batches.shape
+    rates, unwanted = schedule(OptimizerSettings("sgd", plan.lr), 0, steps), aligned_zeros(0, 0, 0, LANES)
+    everything = np.arange(len(plan.shares), dtype=np.int64)[:, None].copy()
+    peaks = first_peaks(network, layers, network.with_bias_input(examples.inputs, layers[0].dtype))
+    losses = np.empty((len(layers[0]), rollouts, 1 + len(plan.steps)))
+    for members, shape, start in in_stacks(network, layers, 1 + _CACHED_PARAMETERS // network.parameter_count, peaks):
+        state, start = aligned_zeros(len(members), 2, shape.parameter_count, LANES), flatten(start)[:, :, None]
+        groups = _groups(shape, state)
+        for first in range(0, rollouts, LANES):
+            state[:, _WEIGHTS], state[:, _GRADIENT] = start, 0
+            batches, totals = plan.batches[first : first + LANES], np.zeros((losses.shape[2], len(members), LANES))
+            picks = for_kernels(batches.reshape(len(batches), -1).T, np.int64)
+            if first == 0:
+                add_losses(groups, *table, everything, plan.shares, initial := totals[0])
+            totals[0] = initial
+            for total, (begin, end) in zip(totals[1:], pairwise((0, *plan.steps)), strict=True):
+                arrays = picks[begin * batch_size :], rates[begin:end], unwanted.reshape(0, 0, LANES), unwanted
+                descend(groups, (_CARRYING_SGD, 1.0, False), batch_size, *table, *arrays)
+                add_losses(groups, *table, everything, plan.shares, total)
+            losses[members, first : first + LANES] = totals.transpose(1, 2, 0)[:, : len(batches)]
+    return losses
