@@ -13,12 +13,12 @@ from plain import PlainLoop
 from threadpoolctl import threadpool_limits
 from timing import cpu_seconds
 
-from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.engine.jobs import rollout_losses
 from trainability.numerics.engine.learners import RolloutPlan
+from trainability.numerics.generators import draw_batches
 from trainability.numerics.measuring.settings import rollout_seed
 from trainability.numerics.perceptrons import Architecture, fold_constant_inputs
-from trainability.numerics.random_numbers.batches import draw_batches
+from trainability.numerics.problem.losses import NamedLoss
 from trainability.numerics.remedies.remedy import Remedy
 from trainability.numerics.testbeds.mnist import Images, load_images
 from trainability.numerics.testbeds.pmnist import PermutedImages

@@ -14,12 +14,12 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch import nn
 
-from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.engine.from_torch.modules import build_module
 from trainability.numerics.engine.jobs import rollout_losses, start_learners
 from trainability.numerics.engine.learners import OptimizerSettings, RolloutPlan
 from trainability.numerics.engine.network import join
 from trainability.numerics.perceptrons import Architecture, ExampleTable
+from trainability.numerics.problem.losses import NamedLoss
 from trainability.numerics.quantities import Floats, relative_gain
 from trainability.numerics.testbeds.mnist import load_images
 

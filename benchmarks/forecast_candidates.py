@@ -13,12 +13,12 @@ import torch
 from forecast_cells import STEPS, Cell, cells, ranking_errors
 
 import trainability as tr
-from trainability.numerics.backend.inspection import open_task
-from trainability.numerics.backend.task import Task
-from trainability.numerics.backend.tensors import flattened
 from trainability.numerics.diagnostics.curvature import hessian_products
 from trainability.numerics.diagnostics.forecast import design, estimate
 from trainability.numerics.measuring.forecasting import forecast_columns
+from trainability.numerics.problem.inspection import open_problem
+from trainability.numerics.problem.problem import Problem
+from trainability.numerics.problem.tensors import flattened
 from trainability.numerics.quantities import Floats
 from trainability.numerics.testbeds.tasks import held_out_arrays
 from trainability.paper_checks.study.reporting.tables import Table
@@ -28,7 +28,7 @@ NOISE_BATCHES = 8
 LARGE_STEPS = 3
 
 
-def linearised(task: Task, lr: float, batch_size: int) -> list[float]:
+def linearised(task: Problem, lr: float, batch_size: int) -> list[float]:
     """Descent on the quadratic model within a Krylov space of g, less η²/2·E ξᵀHξ for each step's noise ξ."""
 
     def gradient(rows: np.ndarray) -> tuple[float, torch.Tensor]:
@@ -60,7 +60,7 @@ def predictions(cell: Cell) -> dict[str, Floats]:
     data = tuple(map(torch.from_numpy, held_out_arrays(setup.stream, cell.run, cell.task)))
     for model in map(setup.trainer.module, cell.checkpoints):
         found["readiness"].append([tr.readiness(model, data, setup.stream.loss).readiness] * len(STEPS))
-        with open_task(model, data, setup.stream.loss) as task:
+        with open_problem(model, data, setup.stream.loss) as task:
             found["Lanczos steps from g, with a noise term"].append(linearised(task, settings.lr, settings.batch_size))
         large = [(min(k, LARGE_STEPS), settings.lr * k / min(k, LARGE_STEPS)) for k in STEPS]
         gains = [tr.k_step_gain(model, data, setup.stream.loss, count, lr, None)[count].mean for count, lr in large]

@@ -18,8 +18,8 @@ from torch.nn.functional import avg_pool2d, cross_entropy, mse_loss
 from torch.nn.utils import parameters_to_vector
 
 import trainability as tr
-from trainability.numerics.runtime.threads import one_thread
 from trainability.numerics.testbeds.mnist import load_images
+from trainability.numerics.torch_compat import one_thread
 
 Data = tuple[Tensor, Tensor]
 ROLLOUTS = {1: 1200, 10: 240, 100: 60}

@@ -12,7 +12,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import trainability as tr
-from trainability.numerics.backend.losses.named import NamedLoss
+from trainability.numerics.problem.losses import NamedLoss
 from trainability.numerics.testbeds.tasks import held_out_arrays
 from trainability.numerics.training.continual import Checkpoints
 from trainability.paper_checks.study.execution.setup import Setup, engine_setup, open_stream

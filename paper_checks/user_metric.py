@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trainability.numerics.backend.model.copying.copier import Copier, State
-from trainability.numerics.backend.tensors import map_tensors
-from trainability.numerics.random_numbers.global_generators import globally_seeded
-from trainability.numerics.random_numbers.seeding import seeded
-from trainability.numerics.runtime.thread_state import interruptible
+from trainability.numerics.backend.legacy import State
+from trainability.numerics.generators import globally_seeded, seeded
+from trainability.numerics.problem.copying import Copier
+from trainability.numerics.problem.tensors import map_tensors
+from trainability.numerics.torch_compat import interruptible
 
 Metric = Callable[..., Any]
 """`metric(model, inputs, labels, loss) -> float`, higher for more trainable."""

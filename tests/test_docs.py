@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import trainability as tr
-from trainability.numerics.random_numbers.seeding import seeded
+from trainability.numerics.generators import seeded
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

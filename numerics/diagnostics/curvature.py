@@ -8,15 +8,13 @@ import torch
 from torch import Tensor
 
 from ..arguments import Progress, silent
-from ..backend.autograd_graph import gradient, nodes
-from ..backend.inspection import survey
-from ..backend.losses.masses import require_mass
-from ..backend.model.functional import Weights
-from ..backend.task import Task
-from ..backend.tensors import flattened, widen
+from ..backend.legacy import survey
+from ..generators import Rows
 from ..gradients.per_example import Gram
+from ..problem.losses import require_loss_weight
+from ..problem.problem import Problem
+from ..problem.tensors import Weights, flattened, gradient, nodes, widen
 from ..quantities import Floats, energy_rank
-from ..random_numbers.batches import Rows
 from ..routes import FORCED, Route, allows
 from .passes import Diagnostic, Passes, Unmeasurable, require_own_gradients, shared
 from .ranks import KERNEL_EXAMPLES, affordable_examples, kernel_rank
@@ -75,7 +73,7 @@ def smoothness(passes: Passes) -> Diagnostic:
         total, total_weight = torch.zeros_like(direction), 0.0
         for times, weight in kept or (hessian_products(problem, chunk) for chunk in chunks):
             total, total_weight = total.add_(times(direction), alpha=weight), total_weight + weight
-        return total / require_mass(total_weight)
+        return total / require_loss_weight(total_weight)
 
     start = torch.randn(model.size, dtype=model.dtype, device=model.device, generator=model.generators.on(model.device))
     beta, *_ = lanczos(
@@ -115,7 +113,7 @@ def require_exact_fit(parameters: int) -> None:
         )
 
 
-def exact_hessian(problem: Task, rows: Rows, progress: Progress = silent) -> tuple[Tensor, Route]:
+def exact_hessian(problem: Problem, rows: Rows, progress: Progress = silent) -> tuple[Tensor, Route]:
     """∇²L on these examples, in float64, and how its columns were computed."""
     basis = torch.eye(problem.model.size, dtype=problem.model.dtype, device=problem.model.device)
     hessian, total_weight, done = widen(torch.zeros_like(basis)), 0.0, 0
@@ -132,10 +130,10 @@ def exact_hessian(problem: Task, rows: Rows, progress: Progress = silent) -> tup
         hessian, total_weight = hessian.add_(widen(own), alpha=weight), total_weight + weight
         progress("Hessian", done := done + len(chunk), len(rows))
     problem.require_finite("the Hessian", float(hessian.sum()))
-    return (hessian + hessian.T) / (2 * require_mass(total_weight)), route
+    return (hessian + hessian.T) / (2 * require_loss_weight(total_weight)), route
 
 
-def hessian_products(problem: Task, rows: Rows) -> tuple[Operator, float]:
+def hessian_products(problem: Problem, rows: Rows) -> tuple[Operator, float]:
     """v ↦ ∇²L·v on these examples, and their loss weight."""
     with problem.twice_differentiable():
         loss, weight = problem.loss(problem.take(rows))

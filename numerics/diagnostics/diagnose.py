@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, Literal
 from torch import nn
 
 from ..arguments import Progress, non_negative, one_of, shown, silent, whole_number
-from ..backend.inspection import open_task
-from ..backend.losses.recognition import LossLike
-from ..backend.task import Task
-from ..backend.tensors import squared_norm
+from ..generators import seeded
+from ..problem.inspection import open_problem
+from ..problem.losses import LossLike
+from ..problem.problem import Problem
+from ..problem.tensors import squared_norm
 from ..quantities import DORMANT_THRESHOLD, SCOPE_OF_READINESS
-from ..random_numbers.seeding import seeded
 from ..result import Result, fallback_remarks, frame
-from ..runtime.thread_state import interruptible
+from ..torch_compat import interruptible
 from .curvature import best_lr, hessian_rank, relative_lr, require_exact_fit, smoothness
 from .findings import LayerProfile, LayerRow, Profiles, findings, plot_layers
 from .layers import active_fraction, collectors, dormant_fraction, forward_pass, frozen_fraction, layer_profiles
@@ -164,7 +164,7 @@ def diagnose(
     needs = _needs(rows) if reference is None else _needs(rows) | Need.UNITS
     if optimizer is not None and Need.LEARNING not in needs:
         raise ValueError('only the probe uses optimizer: add "probe" to diagnostics')
-    with shown(progress) as progress, open_task(model, data, loss, train=train, seed=seed) as problem:
+    with shown(progress) as progress, open_problem(model, data, loss, train=train, seed=seed) as problem:
         passes = Passes(problem, options, needs, progress)
         details, layers = _measure(passes, rows), _layers(passes)
         options = options._replace(layer=passes.layer and str(passes.layer))
@@ -173,7 +173,7 @@ def diagnose(
     del problem, passes
     with seeded(seed):
         twin = reference if isinstance(reference, nn.Module) else reference()
-    with open_task(twin, data, loss, train=train, seed=seed) as problem:
+    with open_problem(twin, data, loss, train=train, seed=seed) as problem:
         twins = _layers(Passes(problem, options, needs & (Need.UNITS | Need.GRADIENT)))
     if layers and layers.keys().isdisjoint(twins):
         raise ValueError(f"the reference has none of the model's hidden layers, such as {next(iter(layers))!r}")
@@ -181,7 +181,7 @@ def diagnose(
 
 
 def diagnose_problem(
-    problem: Task, rows: Sequence[DiagnosticRow], options: DiagnoseOptions, progress: Progress = silent
+    problem: Problem, rows: Sequence[DiagnosticRow], options: DiagnoseOptions, progress: Progress = silent
 ) -> dict[str, Diagnostic]:
     """Measure these rows, built in or not, on a problem that is already open."""
     return _measure(Passes(problem, options, _needs(rows), progress), rows)

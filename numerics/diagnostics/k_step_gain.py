@@ -11,20 +11,19 @@ from numpy.typing import NDArray
 from torch import nn
 
 from ..arguments import Progress, horizons, non_negative, shown, silent, whole_number
-from ..backend.data.examples import cached
-from ..backend.inspection import open_task, survey
-from ..backend.losses.masses import require_mass
-from ..backend.losses.recognition import LossLike
-from ..backend.model.functional import Weights
-from ..backend.task import ROUNDING, SIGNED, Task
-from ..backend.tensors import identical, map_tensors
+from ..backend.legacy import survey
 from ..engine.from_torch.perceptron import as_perceptron
 from ..engine.from_torch.rollouts import engine_losses
+from ..generators import Rows, draw_batches
+from ..problem.data import cached
+from ..problem.inspection import open_problem
+from ..problem.losses import LossLike, require_loss_weight
+from ..problem.problem import ROUNDING, SIGNED, Problem
+from ..problem.tensors import Weights, identical, map_tensors
 from ..quantities import SCOPE_OF_READINESS, Floats, relative_gain
-from ..random_numbers.batches import Rows, draw_batches
 from ..result import Result, fallback_remarks, frame, gains_figure
 from ..routes import Route, allows
-from ..runtime.thread_state import interruptible
+from ..torch_compat import interruptible
 from ..training.loop import Start, require_draws_fit, train, with_gradient
 from ..training.optimizers import OptimizerLike, UpdateRule
 from .digits import with_error
@@ -165,13 +164,13 @@ def k_step_gain(
     rollouts = whole_number("rollouts", rollouts, most=10**6)
     lr = None if lr is None else non_negative("lr", lr)
     require_draws_fit(counts[-1] * (1 if batch_size is None else rollouts * batch_size))
-    with shown(progress) as report, open_task(model, data, loss, train=train, seed=seed) as task:
+    with shown(progress) as report, open_problem(model, data, loss, train=train, seed=seed) as task:
         rule = UpdateRule(task.model, optimizer, lr, zero_unused=True)
         return measure_gains(task, rule, counts, batch_size, rollouts, seed, report)
 
 
 def measure_gains(
-    task: Task,
+    task: Problem,
     rule: UpdateRule,
     steps: tuple[int, ...],
     batch_size: int | None,
@@ -191,7 +190,7 @@ def measure_gains(
     def summaries(found: RolloutLosses, steps: tuple[int, ...]) -> dict[int, Gain]:
         return {k: _summary(found.initial, column, certain) for k, column in zip(steps, found.finals.T, strict=True)}
 
-    def measure_again(task: Task, rule: UpdateRule, steps: tuple[int, ...]) -> dict[int, Gain]:
+    def measure_again(task: Problem, rule: UpdateRule, steps: tuple[int, ...]) -> dict[int, Gain]:
         survey(task)
         return summaries(rollout_losses(task, rule, batches, steps, seed, progress=progress), steps)
 
@@ -211,7 +210,7 @@ def measure_gains(
     return Gains(gains, found.initial, task.size, (*reasons, *task.notes()), found.route)
 
 
-def _by_engine(task: Task, rule: UpdateRule, batches: Rows, steps: tuple[int, ...]) -> tuple[float, Floats] | None:
+def _by_engine(task: Problem, rule: UpdateRule, batches: Rows, steps: tuple[int, ...]) -> tuple[float, Floats] | None:
     if not allows("engine") or rule.plain_lr is None or (perceptron := as_perceptron(task)) is None:
         return None
     return engine_losses(*perceptron, batches, steps, rule.plain_lr)
@@ -226,7 +225,7 @@ class RolloutLosses(NamedTuple):
 
 
 def rollout_losses(
-    task: Task,
+    task: Problem,
     rule: UpdateRule,
     batches: Rows,
     steps: tuple[int, ...],
@@ -256,7 +255,7 @@ def rollout_losses(
 
 
 @torch.no_grad()
-def _loss(task: Task, seed: int, rows: Rows | None) -> float:
+def _loss(task: Problem, seed: int, rows: Rows | None) -> float:
     """Always under the same dropout masks and augmentations, which then cancel in the gain."""
     total, mass = 0.0, 0.0
     with task.model.seeded(seed):
@@ -266,7 +265,7 @@ def _loss(task: Task, seed: int, rows: Rows | None) -> float:
                 return math.nan
             loss, batch_mass = task.loss_of(outputs, labels)
             total, mass = total + loss.item() * batch_mass, mass + batch_mass
-    return total / require_mass(mass)
+    return total / require_loss_weight(mass)
 
 
 def _summary(initial: float, finals: Floats, certain: bool) -> Gain:
@@ -280,13 +279,13 @@ def _summary(initial: float, finals: Floats, certain: bool) -> Gain:
         return Gain(float(values.mean()), float(stderr), 0, values, float(fall))
 
 
-def _adds_noise(task: Task, rule: UpdateRule) -> bool:
+def _adds_noise(task: Problem, rule: UpdateRule) -> bool:
     """Whether a hook or the optimiser is random, as far as a first step shows."""
     ones = map_tensors(torch.ones_like, task.model.weights)
     return bool(rule.unstackable) and not identical(*(_stepped(task, rule, 1, ones, seed) for seed in (0, 1)))
 
 
-def _stepped(task: Task, rule: UpdateRule, loss: float, gradient: Weights, seed: int = 0) -> Weights:
+def _stepped(task: Problem, rule: UpdateRule, loss: float, gradient: Weights, seed: int = 0) -> Weights:
     """The weights after one step from the checkpoint, at this loss and gradient."""
     weights = {name: weight.detach().clone().requires_grad_() for name, weight in task.model.weights.items()}
     with task.model.using(weights), task.model.seeded(seed):
@@ -294,7 +293,7 @@ def _stepped(task: Task, rule: UpdateRule, loss: float, gradient: Weights, seed:
     return map_tensors(torch.detach, weights)
 
 
-def spoilt_gains(task: Task, rule: UpdateRule, batch: Rows, sizes: Mapping[int, float]) -> dict[int, float]:
+def spoilt_gains(task: Problem, rule: UpdateRule, batch: Rows, sizes: Mapping[int, float]) -> dict[int, float]:
     """The horizons whose gains of these `sizes` float32 may have spoilt, each with its relative error.
 
     Two things add to the error: the share of a step's first-order gain that rounding the weights loses, and the noise
@@ -320,10 +319,10 @@ def spoilt_gains(task: Task, rule: UpdateRule, batch: Rows, sizes: Mapping[int, 
 
 
 def in_float64(
-    task: Task,
+    task: Problem,
     rule: UpdateRule,
     steps: tuple[int, ...],
-    measure: Callable[[Task, UpdateRule, tuple[int, ...]], Mapping[int, Found]],
+    measure: Callable[[Problem, UpdateRule, tuple[int, ...]], Mapping[int, Found]],
 ) -> dict[int, Found | None]:
     """`measure` in float64, or None for each horizon if the model does not run in it."""
     if not steps:

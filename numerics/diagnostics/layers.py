@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.jit import ScriptModule
 
-from ..backend.tensors import squared_norm, widen
+from ..problem.tensors import squared_norm, widen
 from ..quantities import FROZEN_SLOPE, Floats, dormant_units, effective_rank_of_spectrum, ratio
 from ..quantities import active_fraction as share_active
 from ..units.operations import Operation, by_unit

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from torch import Tensor, nn
 
 from ..arguments import Progress, silent
-from ..backend.task import Task
+from ..generators import Rows
+from ..problem.problem import Problem
 from ..quantities import DORMANT_THRESHOLD
-from ..random_numbers.batches import Rows
 from ..routes import Route
 from ..units.operations import Operation, Verdicts
 from ..units.trace import ChosenLayer, Graph, trace
@@ -116,7 +116,7 @@ class Traced(NamedTuple):
 class Passes:
     """One call of `diagnose`: its problem and options, and the passes over the data that its diagnostics share."""
 
-    def __init__(self, problem: Task, options: DiagnoseOptions, needs: Need, progress: Progress = silent) -> None:
+    def __init__(self, problem: Problem, options: DiagnoseOptions, needs: Need, progress: Progress = silent) -> None:
         self.problem, self.options, self.needs = problem, options, needs
         self.task = problem
         self.results: dict[Callable[..., Any], Any] = {}

@@ -17,21 +17,14 @@ import torch
 from torch import Tensor, nn, optim
 
 from ..arguments import Progress, non_negative, shown, whole_number
-from ..backend.data.batch import Batch, MissingLabels
-from ..backend.data.examples import cached, unlabelled
-from ..backend.inspection import open_task
-from ..backend.losses.masses import rows as one_for_each_row
-from ..backend.losses.named import NamedLoss
-from ..backend.losses.objective import Elementwise, Objective
-from ..backend.losses.recognition import LossLike
-from ..backend.task import TRIAL_EXAMPLES, Task
-from ..backend.tensors import all_finite, concatenated, has_rows, identical, map_tensors, tensors
-from ..backend.trial.additivity import FAILURES
-from ..random_numbers.batches import Rows
-from ..random_numbers.randomness import Purpose, derived_seed, generator
-from ..random_numbers.seeding import seeded
+from ..generators import Purpose, Rows, derived_seed, generator, seeded
+from ..problem.data import MissingLabels, cached, unlabelled
+from ..problem.inspection import open_problem
+from ..problem.losses import Elementwise, LossLike, NamedLoss, Objective, one_for_each_row
+from ..problem.problem import FAILURES, TRIAL_EXAMPLES, Problem
+from ..problem.tensors import Batch, all_finite, concatenated, has_rows, identical, map_tensors, tensors
 from ..routes import Route
-from ..runtime.thread_state import interruptible
+from ..torch_compat import interruptible
 from ..training.loop import Start, require_draws_fit, shuffled_batches, train, using
 from ..training.optimizers import OptimizerLike, UpdateRule
 from ..training.stacks import stack_size
@@ -152,7 +145,7 @@ def open_experiment(
     if loss is None and random_targets is False:
         raise ValueError("without random targets, a loss is needed")
     because = "the call asked for it" if random_targets else "no loss was given" if loss is None else None
-    opened = partial(open_task, model, data, train=True, seed=budget.seed)
+    opened = partial(open_problem, model, data, train=True, seed=budget.seed)
     with ExitStack() as stack:
         try:
             task = stack.enter_context(opened(AllOutputs() if loss is None else loss))
@@ -171,13 +164,19 @@ class Experiment:
     """Trains copies from any starts. Those of one repeat see the same batches, and all are scored alike."""
 
     def __init__(
-        self, model: nn.Module, loss: LossLike | None, task: Task, eval_data: Any, budget: Budget, because: str | None
+        self,
+        model: nn.Module,
+        loss: LossLike | None,
+        task: Problem,
+        eval_data: Any,
+        budget: Budget,
+        because: str | None,
     ) -> None:
         self._model, self._loss, self.task, self.budget = model, loss, task, budget
         self.random_because = because
         """Why the copies fit random targets, if they do."""
         self.rule, self.route = UpdateRule(task.model, budget.optimizer, budget.lr), Route("loop")
-        self.keep: Task | None = None
+        self.keep: Problem | None = None
         """Other data, on which each copy is scored too."""
         self._evaluation = None if eval_data is None else on_other_data(task, eval_data, "eval_data")
         self._targets = RandomTargets(task, budget.batch_size or task.size, budget.seed) if because else None
@@ -302,11 +301,11 @@ class Experiment:
         )
 
 
-def on_other_data(task: Task, data: Any, name: str) -> Task:
+def on_other_data(task: Problem, data: Any, name: str) -> Problem:
     """The same model and loss on other data, which an error calls by this `name`."""
     # Its own augmentations must not draw from the user's generators either.
     with seeded(0) as generators:
-        other = Task(task.model, data if isinstance(data, Task) else task.model.follow(data), task.objective)
+        other = Problem(task.model, data if isinstance(data, Problem) else task.model.follow(data), task.objective)
         other.traits, other.arguments.offers_labels = task.traits, task.arguments.offers_labels
         generators.intercepted = 0
         batch = other.take(other.trial_rows)
@@ -320,14 +319,14 @@ def on_other_data(task: Task, data: Any, name: str) -> Task:
     return other
 
 
-def _require_finite_data(task: Task) -> None:
+def _require_finite_data(task: Problem) -> None:
     """Before a copy is said to have diverged."""
     task.model.require_finite()
     if not all(all_finite(task.take(rows).inputs) for rows in task.chunks(256)):
         raise ValueError("the inputs hold NaN or infinity")
 
 
-def _is_fixed(task: Task) -> bool:
+def _is_fixed(task: Problem) -> bool:
     """Whether the examples are the same each time that they are read, as they are not under augmentation."""
     draws, first = task.model.generators.draws, task.examples.take(task.trial_rows)
     return identical(first, task.examples.take(task.trial_rows)) and task.model.generators.draws == draws
@@ -341,7 +340,7 @@ class RandomTargets:
     on those that it trained on.
     """
 
-    def __init__(self, task: Task, batch_size: int, seed: int) -> None:
+    def __init__(self, task: Problem, batch_size: int, seed: int) -> None:
         self._task, self._seed = task, seed
         with torch.no_grad():
             outputs = task.outputs(task.take(task.trial_rows).inputs)
@@ -370,7 +369,7 @@ class RandomTargets:
         targets = [[_targets_around(head, random) for head in heads] for heads in outputs]
         return [Batch(own, heads[0] if self._plain else heads) for own, heads in zip(inputs, targets, strict=True)]
 
-    def problem(self, drawn: list[list[Batch]]) -> Task:
+    def problem(self, drawn: list[list[Batch]]) -> Problem:
         """The squared error on these draws, which lie one after another."""
         task, batches = copy.copy(self._task), list(chain(*drawn))
         task.objective = Elementwise(NamedLoss.MSE) if self._plain else _SquaredErrors(self._task)
@@ -427,7 +426,7 @@ class AllOutputs(Objective):
 class _SquaredErrors(AllOutputs):
     """The mean, over the outputs that a problem's loss reads, of their mean squared errors."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Problem) -> None:
         self.reads, self._heads = task.objective.reads, task.read_outputs  # type: ignore[method-assign]
 
     def value(self, outputs: Any, labels: Any) -> Tensor:

@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arguments import Progress, silent
+from ..generators import Rows
 from ..quantities import Floats
-from ..random_numbers.batches import Rows
 
 if TYPE_CHECKING:
-    from ..backend.task import Task
+    from ..problem.problem import Problem as Task
     from ..training.optimizers import UpdateRule
     from .passes import Diagnostic, Passes
 

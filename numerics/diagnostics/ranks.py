@@ -17,13 +17,13 @@ import torch
 from torch import Tensor, nn
 
 from ..arguments import Progress, silent
-from ..backend.data.examples import unlabelled
-from ..backend.inspection import open_task
-from ..backend.losses.labels import IGNORED
-from ..backend.losses.objective import NoLoss
-from ..backend.task import Task
-from ..backend.tensors import agree, widen
+from ..generators import Rows
 from ..gradients.per_example import MOST_ROWS, Gram, PerExample, Scalars
+from ..problem.data import unlabelled
+from ..problem.inspection import open_problem
+from ..problem.losses import IGNORED, NoLoss
+from ..problem.problem import Problem
+from ..problem.tensors import agree, widen
 from ..quantities import (
     EFFECTIVE_RANK_CONVENTION,
     ENERGY_RANK_CONVENTION,
@@ -33,8 +33,7 @@ from ..quantities import (
     energy_rank_of_spectrum,
     singular_values,
 )
-from ..random_numbers.batches import Rows
-from ..runtime.thread_state import interruptible
+from ..torch_compat import interruptible
 from ..units.operations import Operation
 from ..units.trace import head_inputs
 from .passes import (
@@ -219,11 +218,11 @@ def entk_matrix(model: nn.Module, inputs: Any, *, dtype: torch.dtype | None = No
     >>> entk_matrix(nn.Linear(2, 1, bias=False), torch.tensor([[1.0, 2.0], [3.0, 4.0]])).tolist()
     [[5.0, 11.0], [11.0, 25.0]]
     """
-    with open_task(model, unlabelled(inputs), NoLoss(), dtype=dtype) as problem:
+    with open_problem(model, unlabelled(inputs), NoLoss(), dtype=dtype) as problem:
         return entk(problem, np.arange(problem.size))
 
 
-def entk(problem: Task, rows: Rows, progress: Progress = silent) -> Tensor:
+def entk(problem: Problem, rows: Rows, progress: Progress = silent) -> Tensor:
     """K for these examples of a problem that is already open."""
     count = sum(map(math.prod, _output_shapes(problem, -1)))
     return Gram(output_gradients(problem), output_scalars(problem), count).matrix(rows, progress, "eNTK")
@@ -260,7 +259,7 @@ def planned_entk(passes: Passes) -> tuple[Gram, int, int]:
 
 
 @torch.no_grad()
-def _output_shapes(problem: Task, trial_row: int) -> list[torch.Size]:
+def _output_shapes(problem: Problem, trial_row: int) -> list[torch.Size]:
     """Of f on one example of the trial. It refuses a model that has no eNTK."""
     require_own_gradients(problem.traits.model_coupling)
     outputs = problem.read_outputs(problem.outputs(problem.take(problem.trial_rows[[trial_row]]).inputs))
@@ -269,7 +268,7 @@ def _output_shapes(problem: Task, trial_row: int) -> list[torch.Size]:
     return [each.shape for each in outputs]
 
 
-def output_gradients(problem: Task, seed: int = 0) -> PerExample:
+def output_gradients(problem: Problem, seed: int = 0) -> PerExample:
     """The route to each example's gradients of f, which is checked on one random direction."""
     # Unlike the loss, the outputs need not be the same with padding.
     batched = problem.examples.stacked and problem.traits.batch_first
@@ -278,7 +277,7 @@ def output_gradients(problem: Task, seed: int = 0) -> PerExample:
     return examples
 
 
-def output_scalars(problem: Task, directions: int = 0, seed: int = 0) -> Scalars:
+def output_scalars(problem: Problem, directions: int = 0, seed: int = 0) -> Scalars:
     """All of f, or its projections on so many directions.
 
     A direction is a product of one vector of random signs for each axis, so that it takes little memory. A shorter

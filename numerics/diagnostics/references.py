@@ -11,13 +11,13 @@ import torch
 from torch import Tensor, nn, optim
 
 from ..backend.descent.optimizers import unwrapped
-from ..backend.model.copying import internals
-from ..backend.model.copying.copier import Copier, State
-from ..backend.model.functional import FunctionalModel, Weights
-from ..backend.model.hooks import has_step_hooks
+from ..backend.legacy import State, internals
+from ..generators import Purpose, derived_seed, seeded
+from ..problem.copying import Copier
 from ..problem.initialisation import Initialiser
-from ..random_numbers.randomness import Purpose, derived_seed
-from ..random_numbers.seeding import seeded
+from ..problem.model import ModelCopy
+from ..problem.tensors import Weights
+from ..torch_compat import has_step_hooks
 from ..training.optimizers import OptimizerLike
 
 Reference = nn.Module | Callable[[], nn.Module] | None
@@ -33,7 +33,7 @@ class References:
     """A reference for each repeat."""
 
     def __init__(
-        self, model: nn.Module, private: FunctionalModel, trained: Collection[str], given: Reference, seed: int
+        self, model: nn.Module, private: ModelCopy, trained: Collection[str], given: Reference, seed: int
     ) -> None:
         """`private` is our copy of the model. Without a `given` reference, its `trained` weights are drawn afresh."""
         if not (given is None or callable(given)):

@@ -10,16 +10,15 @@ import torch
 from torch import Tensor, nn, optim
 
 from ..arguments import Progress, shown
-from ..backend.losses.recognition import LossLike
-from ..backend.model.functional import Weights
-from ..backend.task import Task
+from ..generators import Purpose, Rows, generator
 from ..intervals import Interval
 from ..problem.initialisation import NoInitialiser
+from ..problem.losses import LossLike
+from ..problem.problem import Problem
+from ..problem.tensors import Weights
 from ..quantities import Floats, dormant_units
-from ..random_numbers.batches import Rows
-from ..random_numbers.randomness import Purpose, generator
 from ..result import frame
-from ..runtime.thread_state import interruptible
+from ..torch_compat import interruptible
 from ..training.loop import Start, using
 from ..training.optimizers import OptimizerLike
 from ..units.operations import by_unit
@@ -189,7 +188,7 @@ def _rescaled(weight: Tensor, fresh: Tensor) -> Tensor:
     return weight * (fresh.norm() / weight.norm()) if fresh.any() and weight.any() else weight
 
 
-def _traced(task: Task, rows: Rows) -> Graph:
+def _traced(task: Problem, rows: Rows) -> Graph:
     inputs = task.take(rows).inputs
     with using(task.model, {}, train=False):
         return trace(task.model.as_written, lambda: task.read_outputs(task.outputs(inputs)))

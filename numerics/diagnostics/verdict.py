@@ -9,14 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..backend.losses.accuracy import hits
-from ..backend.losses.masses import require_mass
-from ..backend.task import Task
-from ..backend.tensors import concatenated, select_rows
-from ..backend.trial.additivity import FAILURES
+from ..generators import Rows
 from ..intervals import Interval, t_interval, t_margin
+from ..problem.losses import hits, require_loss_weight
+from ..problem.problem import FAILURES, Problem
+from ..problem.tensors import concatenated, select_rows
 from ..quantities import Floats
-from ..random_numbers.batches import Rows
 from ..result import Result, fallback_remarks, figure, frame
 from ..routes import Route
 from ..training.loop import using
@@ -66,7 +64,7 @@ class Outcome(NamedTuple):
 
 
 @torch.no_grad()
-def score(task: Task, rows: Rows, seed: int, *, may_diverge: bool = True) -> Score:
+def score(task: Problem, rows: Rows, seed: int, *, may_diverge: bool = True) -> Score:
     """Of the weights that the model is using, in eval mode. The rows should be in a random order."""
     count = min(BLOCKS, max(1, len(rows) // 2))
     block_of = np.arange(len(rows)) * count // len(rows)
@@ -94,13 +92,13 @@ def score(task: Task, rows: Rows, seed: int, *, may_diverge: bool = True) -> Sco
             if isinstance(outputs, Tensor) and task.traits.batch_first and _fits(kept, outputs):
                 kept.append((outputs, labels))
         constant = _constant_loss(task, kept)
-    terms, weights = sums.T / (require_mass(sums[:, 1].sum()) / count)
+    terms, weights = sums.T / (require_loss_weight(sums[:, 1].sum()) / count)
     if not np.isfinite(terms).all():
         return DIVERGED
     return Score(float(terms.mean()), right / counted if counted else math.nan, terms, weights, constant)
 
 
-def _passes(task: Task, block_of: Rows) -> Iterator[Rows]:
+def _passes(task: Problem, block_of: Rows) -> Iterator[Rows]:
     """The places that go through the model together. They span several blocks only if the outputs can be cut."""
     places, most = np.arange(len(block_of)), max(4, int(task.chunk_bytes() // task.traits.example_bytes))
     cut = task.examples.stacked and task.traits.batch_first and not task.traits.loss_reads_weights
@@ -113,7 +111,7 @@ def _fits(kept: list, outputs: Tensor) -> bool:
     return alike and outputs.nbytes * (len(kept) + 1) <= _MOST_KEPT_BYTES
 
 
-def _constant_loss(task: Task, kept: list) -> float:
+def _constant_loss(task: Problem, kept: list) -> float:
     if not kept:
         return math.nan
     try:

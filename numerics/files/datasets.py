@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..backend.data.batch import Batch, Splitter
+from ..problem.data import Splitter
+from ..problem.tensors import Batch
 from .checkpoints import read_tensors
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..backend.data.batch import LABEL_KEYS
+from ..problem.data import LABEL_KEYS
 
 LABEL_NAMES = (*LABEL_KEYS, "class")
 DELIMITERS = ",;\t|"

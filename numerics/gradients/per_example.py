@@ -9,14 +9,10 @@ import torch
 from torch import Tensor
 
 from ..arguments import Progress, silent
-from ..backend.autograd_graph import gradient
-from ..backend.data.batch import Batch
-from ..backend.mapping import mapped_outputs
-from ..backend.model.functional import Weights
-from ..backend.task import Task
-from ..backend.tensors import all_finite, concatenated, form, map_tensors, tensors, widen
-from ..backend.vmap_rules.batching import Branches
-from ..random_numbers.batches import Rows
+from ..generators import Rows
+from ..problem.problem import Problem, mapped_outputs
+from ..problem.rewrites import Branches
+from ..problem.tensors import Batch, Weights, all_finite, concatenated, form, gradient, map_tensors, tensors, widen
 from ..routes import FORCED, Route, allows, forced, memory_limit
 from .factors import MOVE_WORK, Dense, Factor, gram_work
 from .recorder import Recorder, pop_gradients
@@ -40,7 +36,7 @@ def failure_reason(error: Exception) -> str:
     return str(error)
 
 
-def check_route(task: Task, fast: Any, plain: Any) -> str | None:
+def check_route(task: Problem, fast: Any, plain: Any) -> str | None:
     try:
         found, scale = fast()
     except Exception as error:
@@ -57,7 +53,7 @@ class PerExample:
     up to plain autograd's. That is autograd on a batch of the two if `batched`, and otherwise on each alone.
     """
 
-    def __init__(self, problem: Task, scalars: Scalars, *, batched: bool = True) -> None:
+    def __init__(self, problem: Problem, scalars: Scalars, *, batched: bool = True) -> None:
         self.problem, self._checked, self._batched, traits = problem, scalars, batched, problem.traits
         self._level, self.route = 0, Route("perceptron")
         self._sizes: dict[str, tuple[float, float]] = {}

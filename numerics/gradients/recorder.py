@@ -15,11 +15,10 @@ from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 from torch.nn import functional
 
-from ..backend.model.functional import Weights
-from ..backend.task import Mode
-from ..backend.tensors import map_tensors
-from ..backend.vmap_rules.batching import Batching
-from ..runtime.function_transforms import on_whole_batch
+from ..backend.legacy import Batching
+from ..problem.problem import Mode
+from ..problem.rewrites import on_whole_batch
+from ..problem.tensors import Weights, map_tensors
 from .factors import Dense, Factor, Lookup, Outer, stacked, summed
 
 

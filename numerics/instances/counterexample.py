@@ -25,9 +25,9 @@ from trainability.constructions.families import BALANCED, DEAD, FAMILIES, ExactF
 
 from ..activations import ACTIVATIONS
 from ..arguments import one_of, whole_number
-from ..backend.losses.named import NamedLoss
 from ..engine.from_torch.modules import ACTIVATION_MODULES
 from ..files.storage import JsonFormat, parse, require_empty, verify_files, with_checksums, write_file
+from ..problem.losses import NamedLoss
 from ..result import figure, frame, html
 
 if TYPE_CHECKING:

@@ -16,20 +16,19 @@ import torch
 from torch import Tensor, nn
 
 from ..arguments import Progress, shown
-from ..backend.autograd_graph import gradient
-from ..backend.data.examples import unlabelled
-from ..backend.inspection import open_task
-from ..backend.losses.objective import NoLoss
-from ..backend.model.functional import ModelError
-from ..backend.task import Task
-from ..backend.tensors import flattened, tensors
 from ..diagnostics.curvature import Operator, lanczos, second_derivative
 from ..diagnostics.passes import Unmeasurable, require_own_gradients
 from ..diagnostics.ranks import entk
+from ..generators import Rows
 from ..gradients.per_example import MOST_ROWS
-from ..random_numbers.batches import Rows
+from ..problem.data import unlabelled
+from ..problem.inspection import open_problem
+from ..problem.losses import NoLoss
+from ..problem.model import ModelError
+from ..problem.problem import Problem
+from ..problem.tensors import flattened, gradient, tensors
 from ..routes import memory_limit
-from ..runtime.thread_state import interruptible
+from ..torch_compat import interruptible
 
 MOST_OUTPUTS = 2**24
 SMALL_KERNEL = 512
@@ -120,7 +119,7 @@ class Jacobian:
     never formed, and all vectors are float64, on the CPU.
     """
 
-    def __init__(self, problem: Task) -> None:
+    def __init__(self, problem: Problem) -> None:
         require_own_gradients(problem.traits.model_coupling)
         self.problem = problem
         self._each = self._outputs(problem.trial_rows)[0].numel()
@@ -195,7 +194,7 @@ class Jacobian:
         return flattened(gradient(value, self.problem.model.weights, retain_graph=True)).cpu().double()
 
 
-def _input_hashes(problem: Task) -> Iterator[bytes]:
+def _input_hashes(problem: Problem) -> Iterator[bytes]:
     for rows in problem.chunks():
         # Adding zero turns −0.0 into 0.0.
         columns = [(each.cpu() + 0).reshape(len(rows), -1).contiguous() for each in tensors(problem.take(rows).inputs)]
@@ -211,9 +210,9 @@ def _linearised(model: nn.Module, inputs: Any, seed: int) -> Iterator[Jacobian]:
     given = model, unlabelled(inputs), NoLoss()
     with ExitStack() as stack:
         try:
-            problem = stack.enter_context(open_task(*given, seed=seed, dtype=torch.float64))
+            problem = stack.enter_context(open_problem(*given, seed=seed, dtype=torch.float64))
         except (ModelError, TypeError):
-            problem = stack.enter_context(open_task(*given, seed=seed))
+            problem = stack.enter_context(open_problem(*given, seed=seed))
         yield Jacobian(problem)
 
 

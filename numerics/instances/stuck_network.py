@@ -14,7 +14,7 @@ from numpy.linalg import norm
 from scipy.linalg import solve_triangular
 
 from ..arguments import one_of
-from ..backend.losses.named import NamedLoss
+from ..problem.losses import NamedLoss
 from ..quantities import Floats, effective_rank_of_spectrum, singular_values
 from .counterexample import MOST_NUMBERS, ON_DATA, Counterexample, DataRecipe, network
 

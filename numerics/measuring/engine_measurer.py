@@ -41,8 +41,8 @@ class EngineMeasurer:
         return "exact" if has_exact_hessian(self.network, self.stream.varying_inputs) else "gram"
 
     def through_torch(self, device: str) -> "TorchMeasurer":
-        from ..backend.data.examples import open_data
         from ..engine.from_torch.modules import build_module, build_optimizer
+        from ..problem.data import open_data
         from .testbed_measurer import TestbedMeasurer
 
         return TestbedMeasurer(

@@ -1,7 +1,7 @@
 """The forecast of a testbed's checkpoints, through the engine."""
 
 from ..diagnostics.forecast.design import TINY_PARAMETERS
-from ..random_numbers.randomness import Purpose, derived_seed
+from ..generators import Purpose, derived_seed
 from .settings import MeasuringSettings
 
 

@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..generators import Purpose, Rows, generator
 from ..quantities import Columns, Floats
-from ..random_numbers.batches import Rows
-from ..random_numbers.randomness import Purpose, generator
 from .settings import MeasuringSettings
 
 OUTCOMES = ("outcome_loss", "outcome_late_loss")

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
-from ..random_numbers.randomness import Purpose, derived_seed
+from ..generators import Purpose, derived_seed
 from ..settings import Rate, SeededSettings
 
 Quantity = Literal["gain", "ranks", "forecast", "outcome", "probe", "smoothness"]

@@ -7,10 +7,10 @@ from typing import Any, Literal
 import numpy as np
 from torch import nn
 
-from ..backend.data.examples import OpenData
 from ..diagnostics.diagnose import diagnose
 from ..diagnostics.ranks import entk_matrix
 from ..diagnostics.table import DiagnosticRow
+from ..problem.data import OpenData
 from ..quantities import energy_rank
 from .torch_measurer import TorchMeasurer
 

@@ -10,20 +10,19 @@ import torch
 from torch import nn
 
 from ..arguments import horizons
-from ..backend.data.examples import OpenData
-from ..backend.inspection import open_task
-from ..backend.losses.recognition import LossLike, make_objective
-from ..backend.task import NotFinite
 from ..diagnostics.diagnose import diagnose
 from ..diagnostics.forecast.any_model import forecast_task
 from ..diagnostics.k_step_gain import k_step_gain
 from ..diagnostics.probe import probe_plan, probe_task
 from ..diagnostics.readiness import readiness
 from ..diagnostics.table import DiagnosticRow
+from ..generators import Rows
+from ..problem.data import OpenData
+from ..problem.inspection import open_problem
+from ..problem.losses import LossLike, make_objective
+from ..problem.problem import NotFinite
 from ..quantities import Columns, Floats
-from ..random_numbers.batches import Rows
-from ..runtime.devices import usable_device
-from ..runtime.threads import one_thread
+from ..torch_compat import one_thread, usable_device
 from ..training.continual import Checkpoint, Checkpoints
 from ..training.copies.loop import Run, train_copies
 from ..training.loop import Start
@@ -113,7 +112,7 @@ class TorchMeasurer:
         if model is None or "outcome" not in self.settings.measure:
             return {name: np.full(1, np.nan) for name in OUTCOME_COLUMNS if "outcome" in self.settings.measure}
         seed = rollout_seed(self.settings, run, task)
-        with open_task(model, data, self.loss, train=True, seed=seed) as opened:
+        with open_problem(model, data, self.loss, train=True, seed=seed) as opened:
             rule = UpdateRule(opened.model, self.optimizer, None)
 
             def learn(batches: Rows, summarise: Callable[[Floats], Floats]) -> Floats:
@@ -150,7 +149,7 @@ class TorchMeasurer:
                 values[row.name] = self._probe(model, data, rollout_seed(settings, *where[:2]))
             elif row.name == "forecast":
                 seed = forecast_seed(settings, *where[:2])
-                with open_task(model, data, self.loss, seed=seed) as task:
+                with open_problem(model, data, self.loss, seed=seed) as task:
                     gains = forecast_task(task, steps, settings.lr, settings.batch_size, seed, most_rounds=1)
                 values |= {f"forecast_{k}": gains[k] for k in steps}
             elif (columns := columns_of(row, steps)) != [row.name]:
@@ -169,7 +168,7 @@ class TorchMeasurer:
         order = self._in_epochs(np.arange(len(data)), seed)
         if (plan := probe_plan(len(order), self.train_batch_size)) is None:
             return np.nan
-        with open_task(model, data, self.loss, train=True, seed=seed) as task:
+        with open_problem(model, data, self.loss, train=True, seed=seed) as task:
             return probe_task(task, UpdateRule(task.model, self.optimizer, None), plan, order, seed)
 
 

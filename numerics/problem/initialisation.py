@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from ..backend.model.copying.copier import Copier
-from ..backend.model.functional import FunctionalModel, Weights
-from ..random_numbers.seeding import seeded
+from ..generators import seeded
+from .copying import Copier
+from .model import ModelCopy
+from .tensors import Weights
 
 _RESETS = ("reset_parameters", "_reset_parameters")
 _OWN_SCHEMES = ("_init_weights", "init_weights", "_initialize_weights", "initialize_weights")
@@ -25,7 +26,7 @@ class NoInitialiser(ValueError):
 
 
 class Initialiser:
-    def __init__(self, model: FunctionalModel, names: Collection[str] | None = None) -> None:
+    def __init__(self, model: ModelCopy, names: Collection[str] | None = None) -> None:
         """For the weights of these `names`, by default all that train. The model must be at its checkpoint."""
         self._model, self._names = model, list(model.weights if names is None else names)
         parameters = [(each, nn.Parameter(each.detach().clone())) for each in model.parameters.values()]

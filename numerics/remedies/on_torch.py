@@ -14,10 +14,10 @@ from torch import Tensor, nn, optim
 
 from ..arguments import whole_number
 from ..backend.descent.optimizers import unwrapped
-from ..backend.model.copying import internals
-from ..backend.model.isolation import private_copy
-from ..backend.tensors import map_tensors
+from ..backend.legacy import internals
 from ..problem.initialisation import Initialiser
+from ..problem.model import private_copy
+from ..problem.tensors import map_tensors
 from ..units.resetting import Index, clear_state, reset_units
 from ..units.trace import Graph, head_weights, hidden_layers, trace
 from ..units.wiring import Wiring, find_wiring

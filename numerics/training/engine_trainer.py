@@ -10,9 +10,9 @@ import numpy as np
 from ..arguments import Progress, silent
 from ..engine.jobs import start_learners
 from ..engine.learners import OptimizerSettings
+from ..generators import Purpose, generator
 from ..perceptrons import Architecture, Layers, example_losses, random_layers, state_views
 from ..quantities import Columns
-from ..random_numbers.randomness import Purpose, generator
 from ..remedies.on_engine import EngineTreatments
 from ..remedies.remedy import Remedy
 from ..remedies.rules import WeightDecay

@@ -13,13 +13,12 @@ import torch
 from torch import Tensor
 
 from ..arguments import Progress, silent
-from ..backend.model.functional import FunctionalModel, Weights
-from ..backend.task import Task
-from ..backend.tensors import all_finite, select_rows
-from ..backend.trial.additivity import FAILURES
-from ..backend.vmap_rules.batching import Branches
+from ..generators import Rows
+from ..problem.model import ModelCopy
+from ..problem.problem import FAILURES, Problem
+from ..problem.rewrites import Branches
+from ..problem.tensors import Weights, all_finite, select_rows
 from ..quantities import Floats
-from ..random_numbers.batches import Rows
 from ..routes import Route
 from ..units.resetting import clear_state
 from .optimizers import Stepper, UpdateRule
@@ -54,7 +53,7 @@ class Trained(NamedTuple):
 
 
 def train(
-    task: Task,
+    task: Problem,
     starts: Sequence[Start],
     batches: Rows,
     rule: UpdateRule,
@@ -151,7 +150,7 @@ def descend(
     return losses.cpu().double().numpy()
 
 
-def batch_loss(task: Task, weights: Weights, rows: Rows) -> Tensor:
+def batch_loss(task: Problem, weights: Weights, rows: Rows) -> Tensor:
     """The loss on these rows, for a `Stepper` of the weights that the model is using."""
     if len(rows) <= task.chunk_size():
         return task.loss(task.take(rows), keep_state=True)[0]
@@ -183,7 +182,7 @@ def require_draws_fit(draws: int, copies: str = "rollouts") -> None:
 
 
 @contextmanager
-def using(model: FunctionalModel, tensors: Mapping[str, Tensor], *, train: bool | None = None) -> Iterator[None]:
+def using(model: ModelCopy, tensors: Mapping[str, Tensor], *, train: bool | None = None) -> Iterator[None]:
     """The model with these weights and buffers in place of the checkpoint's."""
     mode, buffers = model.as_written.training, model.buffers()
     model.reset_buffers(buffers | {name: tensors[name] for name in buffers if name in tensors})
@@ -206,7 +205,7 @@ def _groups(starts: Sequence[Start], rule: UpdateRule, size: int) -> Iterator[ra
             yield range(part[0], part[-1] + 1)
 
 
-def _initial_tensors(task: Task, starts: Sequence[Start], *, stacked: bool) -> tuple[Weights, Weights, Weights]:
+def _initial_tensors(task: Problem, starts: Sequence[Start], *, stacked: bool) -> tuple[Weights, Weights, Weights]:
     """New weights for these starts, the buffers that may differ from the checkpoint's, and the masks to clear."""
 
     def joined(defaults: Weights, given: list[Weights]) -> Weights:

@@ -14,10 +14,12 @@ from torch import Tensor, optim
 from ..arguments import one_of
 from ..backend.descent.optimizers import _has_hooks as has_step_hooks
 from ..backend.descent.optimizers import unwrapped
-from ..backend.model.copying.copier import Copier, State
-from ..backend.model.functional import FunctionalModel, Weights
-from ..backend.model.hooks import GradientHooks
-from ..random_numbers.seeding import intercepting, self_intercepting
+from ..backend.legacy import State
+from ..generators import intercepting, self_intercepting
+from ..problem.copying import Copier
+from ..problem.model import ModelCopy
+from ..problem.tensors import Weights
+from ..torch_compat import GradientHooks
 
 DEFAULT_LR = 1e-3
 OPTIMIZERS = {"adam": optim.Adam, "adamw": optim.AdamW, "sgd": optim.SGD, "rmsprop": optim.RMSprop}
@@ -63,7 +65,7 @@ class UpdateRule:
     """How a model trains: an optimiser, and the hooks on it and on the weights. `start` applies it to other weights."""
 
     def __init__(
-        self, model: FunctionalModel, optimizer: OptimizerLike | None, lr: float | None, *, zero_unused: bool = False
+        self, model: ModelCopy, optimizer: OptimizerLike | None, lr: float | None, *, zero_unused: bool = False
     ) -> None:
         """`optimizer` is a live one, what `build_optimizer` takes, or None for plain SGD. `lr` replaces its step size.
 
@@ -95,7 +97,7 @@ class UpdateRule:
         elif given and type(built) not in _ELEMENTWISE:
             self.unstackable = f"{type(built).__name__} is not known to treat each number alone"
 
-    def on(self, model: FunctionalModel) -> "UpdateRule":
+    def on(self, model: ModelCopy) -> "UpdateRule":
         """The same rule for another copy of the model."""
         rule = copy.copy(self)
         rule._model, rule._template = model, model.follow_training(self._template, self._model)
@@ -224,7 +226,7 @@ def _require_usable(optimizer: optim.Optimizer, parameters: Weights) -> None:
         raise ValueError("the optimiser must be over the model's parameters, or those given to its function")
 
 
-def _require_own_memory(model: FunctionalModel) -> None:
+def _require_own_memory(model: ModelCopy) -> None:
     """Two parameters over one piece of memory move together, which their copies would not."""
     dense = {name: each for name, each in model.originals.items() if each.numel() and 0 not in each.stride()}
     spans = sorted((each.data_ptr(), each.nbytes, name) for name, each in dense.items())

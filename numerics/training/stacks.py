@@ -9,18 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..backend.autograd_graph import gradient
-from ..backend.data.batch import Batch
-from ..backend.losses.named import NamedLoss
-from ..backend.model.functional import Weights
-from ..backend.task import Task
-from ..backend.tensors import agree, concatenated, form, select_rows, tensors, with_tensors
-from ..backend.trial.additivity import FAILURES
-from ..backend.vmap_rules.batching import Batching, Branches
+from ..backend.legacy import Batching
 from ..engine.from_torch.modules import ACTIVATION_MODULES
 from ..engine.from_torch.stacked import _BACKWARD
+from ..generators import Rows
 from ..perceptron_trace import Perceptron, read_perceptron
-from ..random_numbers.batches import Rows
+from ..problem.losses import NamedLoss
+from ..problem.problem import FAILURES, Problem
+from ..problem.rewrites import Branches
+from ..problem.tensors import Batch, Weights, agree, concatenated, form, gradient, select_rows, tensors, with_tensors
 from ..routes import FORCED, Route, allows, forced, memory_limit
 from .optimizers import UpdateRule
 
@@ -35,14 +32,14 @@ def failure_reason(error: Exception) -> str:
     return str(error).partition("\n")[0]
 
 
-def stack_size(task: Task, batch_size: int) -> int:
+def stack_size(task: Problem, batch_size: int) -> int:
     """How many copies fit in a stack. A copy too large for that keeps the processor busy by itself."""
     each = task.model.nbytes + batch_size * task.traits.example_bytes
     return max(1, min(int(memory_limit(task.chunk_bytes()) // each), task.chunk_size() // batch_size))
 
 
 def choose_route(
-    task: Task, rule: UpdateRule, count: int, batch_size: int, share_draws: bool
+    task: Problem, rule: UpdateRule, count: int, batch_size: int, share_draws: bool
 ) -> tuple[Route, StackLoss | None]:
     """The fastest route that can train so many copies, and its stacked loss unless it is the loop."""
     traits = task.traits
@@ -70,7 +67,7 @@ def choose_route(
     return Route("loop", reason), None
 
 
-def _check(task: Task, stack_loss: StackLoss, batch_size: int) -> str | None:
+def _check(task: Problem, stack_loss: StackLoss, batch_size: int) -> str | None:
     """Why the second of two stacked copies does not get plain autograd's gradient on a few examples, if it does not."""
     model, size = task.model, min(batch_size, 3)
     rows = np.stack([task.trial_rows[:size], task.trial_rows[-size:]])
@@ -89,7 +86,7 @@ def _check(task: Task, stack_loss: StackLoss, batch_size: int) -> str | None:
     return None if agree(expected, found, task.tolerance**0.5) else "vmap gives another gradient than plain autograd"
 
 
-def _loss_inside(task: Task, weights: Weights, buffers: Weights, rows: Rows) -> Tensor:
+def _loss_inside(task: Problem, weights: Weights, buffers: Weights, rows: Rows) -> Tensor:
     """A custom loss is mapped with the model, since it may read the weights."""
 
     def loss(outputs: Any, labels: Any) -> Tensor:
@@ -99,7 +96,7 @@ def _loss_inside(task: Task, weights: Weights, buffers: Weights, rows: Rows) -> 
     return _mapped(task, weights, buffers, _joined(task, rows), len(rows), loss)
 
 
-def _loss_outside(task: Task, weights: Weights, buffers: Weights, rows: Rows) -> Tensor:
+def _loss_outside(task: Problem, weights: Weights, buffers: Weights, rows: Rows) -> Tensor:
     """For a loss that looks at the labels' values, which vmap does not allow."""
     batch, objective, (count, size) = _joined(task, rows), task.objective, rows.shape
     outputs = _mapped(task, weights, buffers, batch, count, lambda outputs, _: outputs)
@@ -115,7 +112,7 @@ def _loss_outside(task: Task, weights: Weights, buffers: Weights, rows: Rows) ->
     return torch.stack([task.loss_of(*part)[0] for part in parts])
 
 
-def _joined(task: Task, rows: Rows) -> Batch:
+def _joined(task: Problem, rows: Rows) -> Batch:
     """The copies' batches, one after another."""
     if task.examples.stacked:
         return task.take(rows.ravel())
@@ -126,7 +123,7 @@ def _joined(task: Task, rows: Rows) -> Batch:
 
 
 def _mapped(
-    task: Task, weights: Weights, buffers: Weights, batch: Batch, count: int, finish: Callable[[Any, Any], Any]
+    task: Problem, weights: Weights, buffers: Weights, batch: Batch, count: int, finish: Callable[[Any, Any], Any]
 ) -> Any:
     """What `finish` makes of each copy's outputs and labels, joined along the first axis."""
     model, finished, before = task.model, [], task.model.buffers()
@@ -152,7 +149,7 @@ def _mapped(
     return with_tensors(finished[0], [each.flatten(0, 1) for each in results])
 
 
-def _why_not_by_hand(task: Task) -> str:
+def _why_not_by_hand(task: Problem) -> str:
     if not allows("perceptron"):
         return FORCED
     perceptron = read_perceptron(task.model.as_written, task.take(task.trial_rows).inputs)
@@ -167,7 +164,7 @@ def _why_not_by_hand(task: Task) -> str:
 class _PerceptronLoss:
     """Backpropagation written out in batched matrix products. Activations are (copies, units, examples)."""
 
-    def __init__(self, task: Task, perceptron: Perceptron) -> None:
+    def __init__(self, task: Problem, perceptron: Perceptron) -> None:
         inputs, labels = task.take(np.arange(task.size))
         self._layers, self._loss = perceptron.layers, task.objective.name
         self._activation, self._backward = (

@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.autograd.graph import GradientEdge
 from torch.nn import functional
 
-from ..backend.tensors import map_tensors, tensors
-from ..backend.vmap_rules.recurrent import CELLS, LAYERS, Step
+from ..generators import seeded
+from ..problem.rewrites import CELLS, LAYERS, Step
+from ..problem.tensors import map_tensors, tensors
 from ..quantities import FROZEN_SLOPE
-from ..random_numbers.seeding import seeded
 from .operations import Operation
 
 

@@ -8,10 +8,10 @@ import numpy as np
 from torch import Tensor, nn
 
 from trainability.numerics.arguments import one_of, silent
-from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.diagnostics.diagnose import diagnose
 from trainability.numerics.diagnostics.k_step_gain import k_step_gain
 from trainability.numerics.diagnostics.table import DIAGNOSTICS, OF_A_CHECKPOINT, Need
+from trainability.numerics.problem.losses import NamedLoss
 
 from ..user_metric import Metric, declared_settings, evaluate_metric
 from .pairs import Pair

@@ -16,11 +16,11 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from trainability.constructions.families import DEAD
-from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.diagnostics.ranks import entk_matrix
 from trainability.numerics.instances.counterexample import counterexample, network
 from trainability.numerics.instances.stalling import stalling_labels
-from trainability.numerics.runtime.threads import one_thread
+from trainability.numerics.problem.losses import NamedLoss
+from trainability.numerics.torch_compat import one_thread
 
 from .recipes import ORDINARY, SPACES, PairRecipe
 

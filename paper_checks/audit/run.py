@@ -9,8 +9,8 @@ from pathlib import Path
 
 from trainability.numerics.arguments import Progress, one_of, shown, whole_number
 from trainability.numerics.files.storage import require_empty
-from trainability.numerics.runtime.thread_state import interruptible
 from trainability.numerics.smooth.searching import search
+from trainability.numerics.torch_compat import interruptible
 
 from ..user_metric import Metric, MetricFailure, metric_name
 from .judging import PairScores, as_metric, decisive, measure_gains, score_carefully, score_once, wrong

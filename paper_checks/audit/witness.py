@@ -16,7 +16,6 @@ from torch import Tensor, nn
 
 from trainability.numerics.activations import ACTIVATIONS
 from trainability.numerics.arguments import one_of, whole_number
-from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.files.storage import (
     JsonFormat,
     file_checksum,
@@ -27,6 +26,7 @@ from trainability.numerics.files.storage import (
     write_file,
 )
 from trainability.numerics.instances.counterexample import network
+from trainability.numerics.problem.losses import NamedLoss
 
 from ..user_metric import Metric, MetricFailure, metric_name
 from .judging import (

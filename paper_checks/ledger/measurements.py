@@ -19,8 +19,8 @@ from trainability.numerics.instances.counterexample import (
 )
 from trainability.numerics.instances.stuck_network import stuck_network
 from trainability.numerics.quantities import effective_rank
-from trainability.numerics.runtime.threads import one_thread
 from trainability.numerics.testbeds.mnist import SAMPLE, read_images
+from trainability.numerics.torch_compat import one_thread
 
 from .results import Evidence
 

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from trainability.numerics.arguments import Progress, silent
-from trainability.numerics.backend.losses.recognition import LossLike, make_objective
+from trainability.numerics.problem.losses import LossLike, make_objective
 from trainability.numerics.testbeds.tasks import Location
 from trainability.numerics.training.any_model.own_code import OwnCode
 from trainability.numerics.training.any_model.saved import checksums, saved_runs

@@ -60,7 +60,7 @@ def command(
     from trainability.numerics.diagnostics.plasticity import Budget, plasticity_of_each
     from trainability.numerics.files.checkpoints import load_checkpoint
     from trainability.numerics.files.datasets import load_data
-    from trainability.numerics.runtime.devices import usable_device
+    from trainability.numerics.torch_compat import usable_device
 
     rank_by = rank_by or (diagnostic or [PLASTICITY])[0]
     usual = [row.name for row in chosen_diagnostics(None, lr)]
@@ -134,8 +134,9 @@ def _optimizer(name: str) -> Any:
 def _build(factory: Any, reference: str, seed: int) -> "nn.Module":
     from torch import nn
 
-    from trainability.numerics.backend.model.copying.copier import Copier, State
-    from trainability.numerics.random_numbers.seeding import seeded
+    from trainability.numerics.backend.legacy import State
+    from trainability.numerics.generators import seeded
+    from trainability.numerics.problem.copying import Copier
 
     try:
         with seeded(seed):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..model.hooks import has_step_hooks
+from ...torch_compat import has_step_hooks
 
 # Lightning's, Fabric's and Accelerate's. They add loss scaling and gradient accumulation, but no rule of their own.
 _WRAPPERS = {"LightningOptimizer", "_FabricOptimizer", "AcceleratedOptimizer"}

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from .functional import FunctionalModel
-from .hooks import is_intercepted
+from ...problem.model import ModelCopy
+from ...torch_compat import is_intercepted
 
 _ACTIVATIONS: dict[Any, Callable[..., nn.Module]] = {
     **dict.fromkeys([functional.relu, torch.relu, torch.relu_, Tensor.relu, Tensor.relu_], nn.ReLU),
@@ -25,7 +25,7 @@ _SQUEEZES = (torch.squeeze, Tensor.squeeze)
 _SIZES = (Tensor.size, Tensor.dim, Tensor.__len__, Tensor.shape.__get__, Tensor.ndim.__get__)  # type: ignore[attr-defined]
 
 
-def as_chain(model: FunctionalModel, inputs: Tensor) -> nn.Sequential | None:
+def as_chain(model: ModelCopy, inputs: Tensor) -> nn.Sequential | None:
     """The same function of the same parameters, up to a final squeeze, or None.
 
     Each operation of a forward pass must be a linear layer, an activation or a flattening of the last one's result.
@@ -46,7 +46,7 @@ def _plain_attributes(model: nn.Module) -> list[Any]:
 
 
 class _Chain(TorchFunctionMode):
-    def __init__(self, inputs: Tensor, model: FunctionalModel) -> None:
+    def __init__(self, inputs: Tensor, model: ModelCopy) -> None:
         super().__init__()
         self.latest = inputs
         self.layers: list[nn.Module] = []

@@ -11,15 +11,16 @@ from torch import nn
 
 from ...arguments import horizons, non_negative, silent, whole_number
 from ...backend.descent.rollouts import Rollouts, rounding_error
-from ...backend.inspection import open_task, survey
-from ...backend.losses.recognition import LossLike
-from ...backend.task import Task
-from ...backend.tensors import flattened, tensors
+from ...backend.legacy import survey
 from ...engine.from_torch.perceptron import as_perceptron
 from ...engine.from_torch.rollouts import as_examples
+from ...generators import Rows
+from ...problem.inspection import open_problem
+from ...problem.losses import LossLike
+from ...problem.problem import Problem
+from ...problem.tensors import flattened, tensors
 from ...quantities import Floats
-from ...random_numbers.batches import Rows
-from ...runtime.thread_state import interruptible
+from ...torch_compat import interruptible
 from ...training.loop import require_draws_fit
 from ...training.optimizers import DEFAULT_LR, UpdateRule
 from ..k_step_gain import UNRESOLVED, in_float64, measure_gains, spoilt_gains
@@ -74,12 +75,12 @@ def forecast(
     """
     counts, batch_size, lr = horizons(steps), checked_batch_size(batch_size), non_negative("lr", lr)
     rollouts = None if rollouts is None else whole_number("rollouts", rollouts, most=10**6)
-    with open_task(model, data, loss, train=train, seed=seed) as task:
+    with open_problem(model, data, loss, train=train, seed=seed) as task:
         return forecast_task(task, counts, lr, batch_size, seed, rollouts)
 
 
 def forecast_task(
-    task: Task,
+    task: Problem,
     steps: tuple[int, ...],
     lr: float,
     batch_size: int | None,
@@ -117,7 +118,7 @@ def forecast_task(
             return Forecast(estimates(*compiled, steps, compiled=True))
         order = _sorted_examples(task)
 
-        def by_torch(task: Task, rule: UpdateRule, steps: tuple[int, ...]) -> dict[int, Estimate]:
+        def by_torch(task: Problem, rule: UpdateRule, steps: tuple[int, ...]) -> dict[int, Estimate]:
             return estimates(_TorchDescent(task, rule, seed), order, steps, compiled=False)
 
         found = {} if task.signed else by_torch(task, rule, steps)
@@ -136,7 +137,7 @@ def forecast_task(
     return Forecast(found, (UNRESOLVED,) if None in precise.values() else ())
 
 
-def _budget(task: Task, rollouts: int | None, *, compiled: bool) -> RolloutBudget:
+def _budget(task: Problem, rollouts: int | None, *, compiled: bool) -> RolloutBudget:
     light = compiled or min(task.size, TINY.judged) * task.traits.example_bytes <= MOST_LIGHT_BYTES
     budget = usual_budget(task.model.size, compiled=compiled) if light else GENERAL
     if rollouts:
@@ -144,7 +145,7 @@ def _budget(task: Task, rollouts: int | None, *, compiled: bool) -> RolloutBudge
     return budget._replace(shared_out=False) if task.coupling else budget
 
 
-def _on_engine(task: Task, lr: float) -> tuple[Descent, Rows] | None:
+def _on_engine(task: Problem, lr: float) -> tuple[Descent, Rows] | None:
     """Whenever the engine serves the model, compiled yet or not, so that the result is always the same."""
     perceptron = as_perceptron(task) if task.size * task.traits.example_bytes <= MOST_ENGINE_BYTES else None
     if perceptron is None:
@@ -160,7 +161,7 @@ def _on_engine(task: Task, lr: float) -> tuple[Descent, Rows] | None:
     return (descent, sorted_examples(network.loss, table, np.arange(task.size))) if descent.is_finite.all() else None
 
 
-def _sorted_examples(task: Task) -> Rows:
+def _sorted_examples(task: Problem) -> Rows:
     """The examples by label, and then by input."""
     if task.objective.opaque or not task.examples.stacked:
         survey(task)
@@ -175,7 +176,7 @@ def _sorted_examples(task: Task) -> Rows:
 
 
 class _TorchDescent:
-    def __init__(self, task: Task, rule: UpdateRule, seed: int) -> None:
+    def __init__(self, task: Problem, rule: UpdateRule, seed: int) -> None:
         self._task, self._rule, self._seed = task, rule, seed
 
     def gradient(self, rows: Rows) -> tuple[Floats, NDArray[Any]]:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...generators import Rows
 from ...perceptrons import ExampleTable
-from ...random_numbers.batches import Rows
 
 TINY_PARAMETERS = 2000
 LEAST_PART = 256

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ...generators import Rows
 from ...quantities import Floats, ratio
-from ...random_numbers.batches import Rows
 from .design import Design
 
 LOSS, FALL, LINEAR, DRAWN_SQUARE, DRAWS = range(5)

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ...activations import ACTIVATIONS
-from ...backend.model.hooks import is_intercepted
 from ...perceptrons import LOSSES, Architecture, Layers
+from ...torch_compat import is_intercepted
 from ..learners import OptimizerSettings
 
 ACTIVATION_MODULES: dict[str, type[nn.Module]] = {

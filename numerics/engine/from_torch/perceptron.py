@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from ...backend.losses.named import NamedLoss
-from ...backend.task import Task
-from ...backend.tensors import nbytes
 from ...perceptrons import Architecture, Layers
+from ...problem.losses import NamedLoss
+from ...problem.problem import Problem
+from ...problem.tensors import nbytes
 from .modules import recognise
 
 MOST_BYTES = 2**28
@@ -22,7 +22,7 @@ class Perceptron(NamedTuple):
     labels: Tensor
 
 
-def as_perceptron(task: Task) -> Perceptron | None:
+def as_perceptron(task: Problem) -> Perceptron | None:
     """With its labels checked, if the model is a plain multilayer perceptron under a named loss."""
     loss, inputs = task.objective.name, task.take(task.trial_rows).inputs
     if (

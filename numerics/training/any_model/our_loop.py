@@ -11,14 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...backend.data.examples import OpenData
-from ...backend.inspection import open_task
-from ...backend.losses.accuracy import hits
-from ...backend.losses.recognition import LossLike
-from ...backend.task import Task
-from ...random_numbers.batches import Rows
-from ...random_numbers.global_generators import globally_seeded
-from ...random_numbers.seeding import intercepting
+from ...generators import Rows, globally_seeded, intercepting
+from ...problem.data import OpenData
+from ...problem.inspection import open_problem
+from ...problem.losses import LossLike, hits
+from ...problem.problem import Problem
 from ...remedies.remedy import Remedy
 from ..loop import descend
 from ..optimizers import Stepper, UpdateRule
@@ -42,7 +39,7 @@ class OurLoop:
 
     @contextmanager
     def __call__(self, model: nn.Module, first: Batches, run: int) -> Iterator[Training]:
-        with open_task(model, first.data, self.loss, train=True) as task, intercepting(False):
+        with open_problem(model, first.data, self.loss, train=True) as task, intercepting(False):
             stepper = UpdateRule(task.model, self.optimizer, None).start(task.model.weights)
             optimizer = stepper.optimizer
             learn, attach = partial(_learn, task, stepper), partial(attach_remedy, task, task.model.module, optimizer)
@@ -50,7 +47,7 @@ class OurLoop:
 
 
 def attach_remedy(
-    task: Task | None, model: nn.Module, optimizer: torch.optim.Optimizer, remedy: Remedy, seed: int
+    task: Problem | None, model: nn.Module, optimizer: torch.optim.Optimizer, remedy: Remedy, seed: int
 ) -> Callable[[], None]:
     """The task shows how such a model is called. Returns what ends a task."""
     call = task and task.model.caller(task.take(task.trial_rows).inputs, next(model.parameters()).dtype)
@@ -65,7 +62,7 @@ def attach_remedy(
     return end_task
 
 
-def _learn(first: Task, stepper: Stepper, batches: Batches, index: int, seed: int) -> dict[str, float]:
+def _learn(first: Problem, stepper: Stepper, batches: Batches, index: int, seed: int) -> dict[str, float]:
     """Each batch is scored before the step on it. Once learning has diverged, the scores are NaN."""
     task, found = first.on(batches.data), list[Tensor]()
     scored = None

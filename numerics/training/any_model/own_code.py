@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from ...backend.data.examples import OpenData, open_data
-from ...backend.losses.recognition import LossLike, make_objective
-from ...backend.model.copying.copier import Copier, State
-from ...backend.tensors import tensors
+from ...backend.legacy import State
+from ...generators import Purpose, derived_seed, generator, globally_seeded
+from ...problem.copying import Copier
+from ...problem.data import OpenData, open_data
+from ...problem.losses import LossLike, make_objective
+from ...problem.tensors import tensors
 from ...quantities import Floats
-from ...random_numbers.global_generators import globally_seeded
-from ...random_numbers.randomness import Purpose, derived_seed, generator
-from ...runtime.devices import usable_device
 from ...sketches import sketch
+from ...torch_compat import usable_device
 from ..continual import Checkpoint
 from ..loop import shuffled_batches
 from .our_loop import Batches

@@ -5,9 +5,9 @@ from functools import partial
 
 from torch import nn
 
-from ...backend.data.examples import open_data
 from ...engine.from_torch.modules import build_optimizer
-from ...random_numbers.randomness import Purpose, generator
+from ...generators import Purpose, generator
+from ...problem.data import open_data
 from ...testbeds.tasks import as_labels
 from ..engine_trainer import EngineTrainer
 from .our_loop import Batches, OurLoop

@@ -10,11 +10,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from ...backend.data.examples import OpenData
-from ...backend.inspection import open_task
-from ...backend.losses.recognition import LossLike
-from ...random_numbers.global_generators import globally_seeded
-from ...random_numbers.seeding import intercepting
+from ...generators import globally_seeded, intercepting
+from ...problem.data import OpenData
+from ...problem.inspection import open_problem
+from ...problem.losses import LossLike
 from ...remedies.remedy import Remedy
 from .our_loop import MakeOptimizer, attach_remedy
 from .trainer import Training
@@ -60,7 +59,7 @@ class TheirFunction:
                         f"{type(remedy).__name__} finds the model's hidden units on some data: give held_out"
                     )
                 return attach_remedy(None, model, optimizer, remedy, seed)
-            with open_task(model, data, self.loss) as task, intercepting(False):
+            with open_problem(model, data, self.loss) as task, intercepting(False):
                 return attach_remedy(task, model, optimizer, remedy, seed)
 
         yield Training(model, optimizer, learn, attach)

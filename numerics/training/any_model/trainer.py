@@ -12,10 +12,10 @@ import torch
 from torch import nn
 
 from ...arguments import Progress, silent
+from ...generators import Purpose, derived_seed
 from ...quantities import Columns, Floats
-from ...random_numbers.randomness import Purpose, derived_seed
 from ...remedies.remedy import Remedy
-from ...runtime.threads import one_thread
+from ...torch_compat import one_thread
 from ..continual import Checkpoint, Checkpoints, TrainedRun, TrainingSettings, last_tenth
 from .states import in_state, model_state, optimizer_state, stacked_states
 

@@ -12,9 +12,9 @@ from trainability.constructions.deep import RANGES
 from trainability.constructions.matrices import deep_layers, existence
 from trainability.constructions.symbolic_network import Array
 from trainability.constructions.theorems import any_depth
-from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.instances.counterexample import counterexample, preimage
-from trainability.numerics.runtime.threads import one_thread
+from trainability.numerics.problem.losses import NamedLoss
+from trainability.numerics.torch_compat import one_thread
 from trainability.theory.checker.facts import h, repeats
 from trainability.theory.checker.notation import d, eta, n, p
 from trainability.theory.evaluation import STEPS_TRIED, Example

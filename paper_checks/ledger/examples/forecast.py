@@ -8,8 +8,8 @@ import numpy as np
 
 from trainability.numerics.diagnostics.forecast.design import Design, RolloutBudget, RolloutGroup, design
 from trainability.numerics.diagnostics.forecast.estimate import corrected, forecast_gains
+from trainability.numerics.generators import Rows
 from trainability.numerics.quantities import Floats
-from trainability.numerics.random_numbers.batches import Rows
 from trainability.theory.checker import facts as probability
 from trainability.theory.checker.notation import eta, relu
 from trainability.theory.evaluation import Example, Values

@@ -8,7 +8,7 @@ import torch
 from trainability.numerics.diagnostics.k_step_gain import k_step_gain
 from trainability.numerics.instances.counterexample import Counterexample, counterexample
 from trainability.numerics.quantities import Floats
-from trainability.numerics.runtime.threads import one_thread
+from trainability.numerics.torch_compat import one_thread
 
 from ..measurements import layer_outputs
 

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from trainability.numerics.backend.losses.named import NamedLoss
-from trainability.numerics.backend.losses.recognition import make_objective
-from trainability.numerics.backend.tensors import map_tensors
+from trainability.numerics.generators import globally_seeded
 from trainability.numerics.measuring.measurements import Measurements
 from trainability.numerics.measuring.settings import rollout_seed
 from trainability.numerics.measuring.torch_measurer import TorchMeasurer
-from trainability.numerics.random_numbers.global_generators import globally_seeded
+from trainability.numerics.problem.losses import NamedLoss, make_objective
+from trainability.numerics.problem.tensors import map_tensors
 from trainability.numerics.remedies.remedy import Remedy
 from trainability.numerics.sketches import sketches_agree
 from trainability.numerics.testbeds.tasks import DataSource

@@ -112,7 +112,7 @@ class EngineSetup(Setup):
     def metric_case(self, run: int, task: int, checkpoint: Checkpoint) -> MetricCase:
         import torch
 
-        from trainability.numerics.backend.losses.named import NamedLoss
+        from trainability.numerics.problem.losses import NamedLoss
 
         inputs, labels = map(torch.tensor, held_out_arrays(self.stream, run, task))
         return MetricCase(self.trainer_for(Remedy()).module(checkpoint), inputs, labels, NamedLoss(self.stream.loss))

@@ -44,7 +44,7 @@ class JobRunner:
         if self.scheduler:
             check_scheduler(self.scheduler)
         elif self.device != "cpu":
-            from trainability.numerics.runtime.devices import usable_device
+            from trainability.numerics.torch_compat import usable_device
 
             usable_device(self.device)
         if self.workers is not None:

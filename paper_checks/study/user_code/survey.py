@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 import torch
 
-from trainability.numerics.backend.data.examples import OpenData
-from trainability.numerics.backend.inspection import open_task
+from trainability.numerics.generators import globally_seeded
+from trainability.numerics.problem.data import OpenData
+from trainability.numerics.problem.inspection import open_problem
 from trainability.numerics.quantities import Floats
-from trainability.numerics.random_numbers.global_generators import globally_seeded
-from trainability.numerics.runtime.threads import one_thread
 from trainability.numerics.sketches import sketch, sketches_agree
+from trainability.numerics.torch_compat import one_thread
 from trainability.numerics.training.any_model.own_code import OwnCode, sketch_of_data
 from trainability.numerics.training.any_model.states import model_state
 
@@ -70,7 +70,7 @@ def _initial_weights(code: OwnCode) -> Floats:
 
 def _first_loss(code: OwnCode, data: OpenData) -> Floats:
     """This also makes sure that the model and the loss take the data."""
-    with globally_seeded(0), open_task(code.model(0), data, code.loss, train=True) as task, torch.no_grad():
+    with globally_seeded(0), open_problem(code.model(0), data, code.loss, train=True) as task, torch.no_grad():
         loss = task.loss(task.take(task.trial_rows))[0].item()
         task.require_finite("the loss", loss)
     # A loss gathers the rounding of every layer.

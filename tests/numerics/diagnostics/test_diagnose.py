@@ -10,8 +10,8 @@ from torch.nn import functional as F
 import trainability as tr
 from tests.numerics import oracle
 from tests.numerics.zoo import ZOO, N, Net
-from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.diagnostics.curvature import exact_hessian
+from trainability.numerics.problem.inspection import open_problem
 
 RANKS = ("effective_rank", "energy_rank")
 SHARES = ("active_fraction", "dormant_fraction", "frozen_fraction")
@@ -101,7 +101,7 @@ def test_tall_and_wide_representations(examples, width, cap):
 def test_the_exact_hessian_against_finite_differences(name):
     model, inputs, labels = ZOO[name]()
     model = oracle.in_float64(model)
-    with open_task(model, (inputs, labels), "cross_entropy") as opened:
+    with open_problem(model, (inputs, labels), "cross_entropy") as opened:
         hessian, _ = exact_hessian(opened, np.arange(N))
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     start, direction = nn.utils.parameters_to_vector(weights).detach(), torch.randn(len(hessian)).double()

@@ -12,7 +12,7 @@ import trainability as tr
 from tests.numerics.zoo import ZOO
 from trainability.numerics.diagnostics.forecast import any_model as forecast
 from trainability.numerics.diagnostics.forecast import design
-from trainability.numerics.random_numbers.batches import draw_batches
+from trainability.numerics.generators import draw_batches
 
 
 def regression(examples=600, features=5, noise=1.0):

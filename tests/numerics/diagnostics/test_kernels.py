@@ -10,11 +10,11 @@ from torch.utils.data import DataLoader
 import trainability as tr
 from tests.numerics import oracle
 from tests.numerics.zoo import ZOO, Net
-from trainability.numerics.backend.inspection import open_task
 from trainability.numerics.diagnostics import passes
 from trainability.numerics.diagnostics.ranks import output_gradients, output_scalars
 from trainability.numerics.diagnostics.readiness import summed_loss
 from trainability.numerics.gradients.per_example import Gram, PerExample
+from trainability.numerics.problem.inspection import open_problem
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +52,7 @@ def test_a_sketch_is_unbiased_for_the_trace_over_the_outputs():
     model = nn.Sequential(nn.Linear(3, 5), nn.Tanh(), nn.Linear(5, 4)).double()
     inputs = torch.randn(3, 2, 3).double()
     traced = kernel_of(model(inputs), model).view(3, 8, 3, 8).diagonal(dim1=1, dim2=3).sum(-1)
-    with open_task(model, (inputs, torch.ones(3, 2, 4)), "mse") as opened:
+    with open_problem(model, (inputs, torch.ones(3, 2, 4)), "mse") as opened:
         sketches = [sketch(opened, 8, seed) for seed in range(100)]
     draws = torch.stack(sketches).view(100, 3, 8, 3, 8).diagonal(dim1=2, dim2=4).mean(-1)
     assert ((draws.mean(0) - traced).abs() < 4 * draws.std(0) / 10).all()
@@ -77,7 +77,7 @@ def test_sequences_of_different_lengths_share_one_sketch():
         return tokens, tokens.masked_fill(tokens == 0, -100)
 
     def sketch_of(data):
-        with open_task(model, data, "cross_entropy") as opened:
+        with open_problem(model, data, "cross_entropy") as opened:
             return sketch(opened, 3, 0)
 
     loader = DataLoader(sentences, collate_fn=padded)
@@ -101,7 +101,7 @@ def test_a_smaller_budget_gives_smaller_samples_whichever_diagnostics_are_asked_
 def test_the_hessians_gram_matrix_on_a_sample(name):
     model, inputs, labels = ZOO[name]()
     model = oracle.in_float64(model)
-    with open_task(model, (inputs, labels), "cross_entropy") as opened, tr.force(chunk_size=3):
+    with open_problem(model, (inputs, labels), "cross_entropy") as opened, tr.force(chunk_size=3):
         rows, loss = opened.sample(4, 0), summed_loss(opened)
         found = Gram(PerExample(opened, loss), loss).matrix(rows)
     losses = [F.cross_entropy(oracle.call(model, inputs, row), labels[row]) for row in map(slice, rows, rows + 1)]

@@ -8,8 +8,8 @@ from torch import nn
 
 import trainability as tr
 from tests.numerics.testbeds.small import small_setup, trained
-from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.diagnostics.probe import probe_plan
+from trainability.numerics.problem.losses import NamedLoss
 from trainability.numerics.testbeds.tasks import TaskData, held_out_arrays
 
 

@@ -12,8 +12,8 @@ from torch.utils.data import DataLoader, TensorDataset, WeightedRandomSampler
 import trainability as tr
 from tests.numerics import oracle
 from tests.numerics.zoo import Net
-from trainability.numerics.backend.inspection import open_task
-from trainability.numerics.random_numbers.batches import draw_batches
+from trainability.numerics.generators import draw_batches
+from trainability.numerics.problem.inspection import open_problem
 
 X, CLASSES = torch.arange(48.0).view(12, 4).sin().double(), torch.arange(12) % 3
 
@@ -192,6 +192,6 @@ def test_a_small_convolution_is_not_taken_for_a_cheap_model():
 @pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM])
 def test_chunks_allow_for_what_a_recurrent_layer_keeps(kind):
     model = Net(lambda s, x: s.rnn(x)[0][:, -1], rnn=kind(2, 32, num_layers=2, batch_first=True))
-    with open_task(model, (torch.randn(9, 50, 2), torch.arange(9)), "cross_entropy") as task:
+    with open_problem(model, (torch.randn(9, 50, 2), torch.arange(9)), "cross_entropy") as task:
         gates = 2 * 50 * 3 * 32 * 4
         assert task.traits.example_bytes > gates

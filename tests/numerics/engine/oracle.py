@@ -8,8 +8,8 @@ import torch
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from trainability.numerics.activations import activation_module
-from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.perceptrons import Architecture, ExampleTable, as_layers, state_views
+from trainability.numerics.problem.losses import NamedLoss
 from trainability.numerics.training.engine_trainer import as_states
 
 

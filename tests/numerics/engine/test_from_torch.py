@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from tests.numerics.engine.oracle import torch_rollout_losses
-from trainability.numerics.backend.losses.named import NamedLoss
 from trainability.numerics.engine.from_torch import rollouts as bridge
 from trainability.numerics.engine.from_torch.modules import ACTIVATION_MODULES, recognise
+from trainability.numerics.problem.losses import NamedLoss
 
 BATCHES = np.random.default_rng(0).integers(50, size=(11, 4, 3))
 STEPS = (1, 4)

@@ -7,8 +7,8 @@ from torch import nn
 
 import trainability as tr
 from trainability import stalling_labels, strongest_labels
+from trainability.numerics.generators import seeded
 from trainability.numerics.instances.stalling import top_eigenvector
-from trainability.numerics.random_numbers.seeding import seeded
 from trainability.numerics.testbeds.tasks import held_out_arrays
 from trainability.paper_checks.study.execution.setup import engine_setup, open_stream
 from trainability.paper_checks.study.settings.flat import Settings

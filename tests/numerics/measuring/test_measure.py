@@ -5,12 +5,12 @@ from torch.func import functional_call, grad, jacrev, vmap
 
 from tests.numerics.engine.oracle import flat_weights, torch_rollout_losses
 from tests.numerics.testbeds.small import small_setup, trained
-from trainability.numerics.backend.losses.named import NamedLoss
+from trainability.numerics.generators import draw_batches
 from trainability.numerics.measuring.forecasting import plain_rollouts
 from trainability.numerics.measuring.outcome import OUTCOME_COLUMNS
 from trainability.numerics.measuring.settings import rollout_seed, sampled_batches
+from trainability.numerics.problem.losses import NamedLoss
 from trainability.numerics.quantities import effective_rank, energy_rank
-from trainability.numerics.random_numbers.batches import draw_batches
 from trainability.numerics.testbeds.tasks import held_out_arrays
 
 CASES = {

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from tests.numerics.testbeds.small import small_setup, trained
-from trainability.numerics.backend.losses.named import NamedLoss
+from trainability.numerics.generators import Purpose, generator
 from trainability.numerics.measuring.outcome import OUTCOME_COLUMNS
-from trainability.numerics.random_numbers.randomness import Purpose, generator
+from trainability.numerics.problem.losses import NamedLoss
 from trainability.numerics.testbeds.tasks import held_out_arrays
 
 CASES = {

@@ -7,8 +7,8 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 from tests.numerics.zoo import ZOO
-from trainability.numerics.backend.model.isolation import private_copy
 from trainability.numerics.problem.initialisation import Initialiser
+from trainability.numerics.problem.model import private_copy
 
 
 def fresh(model, seed=0):

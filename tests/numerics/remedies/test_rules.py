@@ -24,8 +24,8 @@ from tests.numerics.testbeds.small import small_setup
 from trainability import remedies
 from trainability.numerics.engine.from_torch.modules import build_module
 from trainability.numerics.engine.network import join
+from trainability.numerics.generators import Purpose, generator
 from trainability.numerics.perceptrons import random_layers
-from trainability.numerics.random_numbers.randomness import Purpose, generator
 from trainability.numerics.remedies.rules import REMEDIES
 
 OPTIMIZERS = {"sgd": torch.optim.SGD, "momentum": partial(torch.optim.SGD, momentum=0.9), "adam": torch.optim.Adam}

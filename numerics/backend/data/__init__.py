@@ -1,1 +1,0 @@
-"""A user's data, in whatever form, as numbered examples."""

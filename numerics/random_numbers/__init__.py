@@ -1,1 +1,0 @@
-"""Seeds and random generators that leave the user's own alone, and the draws that every route shares."""

@@ -1,1 +1,0 @@
-"""Where and how torch runs: devices, threads, and the state that it keeps for each thread."""
