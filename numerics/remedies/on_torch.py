@@ -14,10 +14,10 @@ from torch import Tensor, nn, optim
 
 from ..arguments import whole_number
 from ..backend.descent.optimizers import unwrapped
-from ..backend.legacy import internals
+from ..backend.model.copying import internals
+from ..backend.model.isolation import private_copy
+from ..backend.tensors import map_tensors
 from ..problem.initialisation import Initialiser
-from ..problem.model import private_copy
-from ..problem.tensors import map_tensors
 from ..units.resetting import Index, clear_state, reset_units
 from ..units.trace import Graph, head_weights, hidden_layers, trace
 from ..units.wiring import Wiring, find_wiring
@@ -377,7 +377,7 @@ class _TorchLearner:
         for name, chosen in units.items():
             self.resets[name] += len(chosen)
             inputs |= self.watchers[name].inputs
-            gates = self.wiring.layers[name].gates
+            gates = self.wiring.layers[name].gates.values()
             in_eval_mode += [each.module for each in gates if not self.model.get_submodule(each.module).training]
         for name, index in reset_units(self.wiring, tensors, units, self.random, means, inputs, in_eval_mode):
             clear_state(self.optimizer, tensors[name], index)

@@ -14,8 +14,10 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.hooks import RemovableHandle
 
-from ..problem.tensors import tensors
-from ..torch_compat import Observer, backward_pass, lasting_node, open_transforms
+from ..backend.model.hooks import Observer
+from ..backend.tensors import tensors
+from ..runtime.function_transforms import open_transforms
+from ..runtime.thread_state import backward_pass, lasting_node
 from ..units.operations import Operation
 from ..units.trace import Graph
 from ..units.wiring import WiredLayer
@@ -147,13 +149,13 @@ def _hooks(model: nn.Module, graph: Graph, calls: list[Operation], see: Callable
     def see_output(activation: Callable[[Tensor], Tensor], _: nn.Module, inputs: Any, outputs: Any) -> None:
         see(tensors(outputs)[0], activation)
 
-    unit, sites = calls[0], [(set(calls), Tensor.detach)]
+    unit, options = calls[0], [(set(calls), Tensor.detach)]
     if unit.is_pointwise and unit.args and len(unit.data) == 1 and not unit.fixed and unit.function != "rrelu":
         func, settings, named, writes = unit.func, unit.args[1:], unit.kwargs, unit.writes
         if not tensors((settings, named)):
             before = {each.operands[0] for each in calls}
-            sites.append((before, lambda z: func(z.clone() if writes else z, *settings, **named)))
-    for values, activation in sites:
+            options.append((before, lambda z: func(z.clone() if writes else z, *settings, **named)))
+    for values, activation in options:
         for name, outputs in graph.module_outputs.items():
             if set(outputs) == values:
                 return [model.get_submodule(name).register_forward_hook(Observer(_untraced, see_output, activation))]
@@ -161,7 +163,10 @@ def _hooks(model: nn.Module, graph: Graph, calls: list[Operation], see: Callable
         if set(inputs) == set(calls):
             hook = Observer(_untraced, lambda _, inputs: inputs and see(inputs[0]))
             return [model.get_submodule(name).register_forward_pre_hook(hook)]
-    module, mode = model.get_submodule(unit.module), _NthCall(unit.func, unit.earlier_calls, see)
+    # A module that also serves other layers, as a shared nn.ReLU does, is passed over for the one around it.
+    sites = unit.earlier_calls or [(unit.module, 0)]
+    name, earlier = [site for site in sites if not site[0] or len(graph.module_inputs[site[0]]) <= len(calls)][-1]
+    module, mode = model.get_submodule(name), _NthCall(unit.func, earlier, see)
     return [
         module.register_forward_pre_hook(Observer(mode.start)),
         module.register_forward_hook(Observer(mode.stop), prepend=True, always_call=True),

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..problem.tensors import map_tensors
-from ..torch_compat import is_transformed
+from ..backend.tensors import map_tensors
+from ..runtime.function_transforms import is_transformed
 
 Kind = Literal["weighted", "recurrent", "affine", "nonlinear", "maxout", "other"]
 """
@@ -83,8 +83,8 @@ class Operation:
     """Whether the call overwrites one of its arguments."""
     position: int = 0
     """Which of the call's results it is."""
-    earlier_calls: int = 0
-    """How often its module had already called the same function."""
+    earlier_calls: Sequence[tuple[str, int]] = ()
+    """Each module that was running, from the outermost in, and how often the same function had been called in it."""
 
     @property
     def has_weights(self) -> bool:

@@ -49,14 +49,15 @@ def reset_units(
         chosen, by_unit = np.zeros(layer.count + 1, bool), np.zeros(layer.count + 1)
         chosen[numbers] = True
         incoming += _select(layer.incoming, chosen)
-        outgoing += _select(layer.outgoing + [each for gate in layer.gates for each in gate.running], chosen)
-        for entries, index in _select(layer.outgoing, chosen) if means else ():
-            by_unit[numbers] = means[name]
-            if (bias := layer.biases.get(entries.name)) and tensors[bias.name].requires_grad:
-                _keep_mean(entries, index, bias, by_unit, tensors)
-        for gate in layer.gates:
-            if gate.module in in_eval_mode:
-                _keep_constant(gate, chosen, tensors)
+        outgoing += (own := _select(layer.outgoing, chosen))
+        for entries, index in own:
+            if means and entries.name in layer.biases:
+                by_unit[numbers] = means[name]
+                _keep_mean(entries, index, *layer.biases[entries.name], by_unit, tensors)
+            if (gate := layer.gates.get(entries.name)) and "mean" in gate.parts:
+                outgoing += [(gate.parts[role], index) for role in ("mean", "variance")]
+                if gate.module in in_eval_mode and "bias" in gate.parts:
+                    _keep_constant(gate, index, tensors)
     for entries, index in incoming + outgoing:
         tensor, spread = tensors[entries.name], entries.spread
         tensor[index] = _like(tensor, random.uniform(-spread, spread, tensor[index].shape)) if spread else entries.value
@@ -87,19 +88,21 @@ def _like(tensor: Tensor, values: NDArray[Any]) -> Tensor:
     return torch.from_numpy(values).to(tensor.dtype).to(tensor.device)
 
 
-def _keep_mean(weight: Entries, index: Index, bias: Entries, means: Any, tensors: Mapping[str, Tensor]) -> None:
-    """Add to the bias what these outgoing weights make of the units' means."""
-    if len({*weight.summed_axes, *bias.summed_axes}) < weight.owners.ndim:
+def _keep_mean(
+    weight: Entries, index: Index, bias: str, axes: list[int], means: NDArray[Any], tensors: Mapping[str, Tensor]
+) -> None:
+    """Add to a bias that trains what these outgoing weights make of the units' means."""
+    if len({*weight.summed_axes, *axes}) < weight.owners.ndim:
         index = ...  # In a grouped convolution, the rows belong to different units too.
-    tensor = tensors[weight.name]
-    tensors[bias.name].add_((tensor[index] * _like(tensor, means[weight.owners])[index]).sum(bias.summed_axes))
+    if tensors[bias].requires_grad:
+        tensor = tensors[weight.name]
+        tensors[bias].add_((tensor[index] * _like(tensor, means[weight.owners])[index]).sum(axes))
 
 
-def _keep_constant(gate: Gate, chosen: Chosen, tensors: Mapping[str, Tensor]) -> None:
+def _keep_constant(gate: Gate, index: Index, tensors: Mapping[str, Tensor]) -> None:
     """Add to the offset what a batch norm in eval mode makes of a dead unit."""
-    for offset, index in _select([gate.offset], chosen) if gate.offset and gate.running else ():
-        mean, variance, gain = (tensors[each.name][index] for each in (*gate.running, gate.gain))
-        tensors[offset.name][index] -= gain * mean / (variance + gate.epsilon).sqrt()
+    gain, offset, mean, variance = (tensors[each.name] for each in gate.parts.values())
+    offset[index] -= (gain * mean / (variance + gate.epsilon).sqrt())[index]
 
 
 def _make_fire(

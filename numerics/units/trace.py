@@ -19,8 +19,8 @@ from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 
 from ..arguments import one_of
-from ..problem.rewrites import CELLS, LAYERS
-from ..problem.tensors import tensors
+from ..backend.tensors import tensors
+from ..backend.vmap_rules.recurrent import CELLS, LAYERS
 from .operations import Operation, Verdicts, classify, memory, nearest
 from .slopes import layer_by_layer, linearised
 
@@ -126,7 +126,8 @@ class _Recorder(TorchFunctionMode):
         weights = tuple(dict.fromkeys(name for _, names in fixed for name in names))
         new = written or [each for each in made if each not in set(arguments)]
         call = {"func": func, "args": args, "kwargs": kwargs, "data": data, "fixed": fixed, "writes": bool(written)}
-        call |= {"weights": weights, "earlier_calls": self._calls[func] - self._running[-1][1][func]}
+        earlier = [(module, self._calls[func] - counts[func]) for module, counts in self._running]
+        call |= {"weights": weights, "earlier_calls": earlier}
         self._calls[func] += 1
         operands = list(dict.fromkeys(origin for _, origin in data))
         if not data:

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ..problem.tensors import map_tensors, tensors, with_tensors
+from ..backend.tensors import map_tensors, tensors, with_tensors
 from .operations import Operation, by_unit, memory
 from .trace import Graph, HiddenLayer, hidden_layers
 
@@ -48,6 +48,10 @@ class Entries(NamedTuple):
     """A reset draws them uniformly from value ± spread."""
     refit: Refit | None = None
 
+    def owned_by(self, owners: NDArray[np.int64]) -> "Entries":
+        """For entries that are still numbered by row or by column: the same, given the unit of each number."""
+        return self._replace(owners=owners[self.owners])
+
     @property
     def summed_axes(self) -> list[int]:
         return [axis for axis, size in enumerate(self.owners.shape) if size == 1]
@@ -58,18 +62,18 @@ class Gate(NamedTuple):
 
     module: str
     epsilon: float
-    gain: Entries
-    offset: Entries | None
-    running: list[Entries]
+    parts: dict[str, Entries]
+    """Its `weight`, and any of `bias`, `mean` and `variance`."""
 
 
 class WiredLayer(NamedTuple):
     count: int
     incoming: list[Entries]
     outgoing: list[Entries]
-    biases: dict[str, Entries]
-    """For an outgoing weight, the bias that is added to its product. Its `owners` lie along that weight's rows."""
-    gates: list[Gate]
+    biases: dict[str, tuple[str, list[int]]]
+    """For an outgoing weight, the bias that is added to its product, and the weight's axes that the bias lacks."""
+    gates: dict[str, Gate]
+    """By the name of the gain."""
 
 
 class Wiring(NamedTuple):
@@ -98,31 +102,8 @@ class _Computed(Exception):
     """A weight of these units is no parameter that could be set."""
 
 
-class _Product(NamedTuple):
-    """A linear layer or a convolution."""
-
-    weight: Tensor
-    bias: Tensor | None
-    makes: int
-    """The weight's axis for the units that it makes, 0 or 1. The other is for those that it reads."""
-    data_axis: int
-    groups: int = 1
-
-    def on_axis(self, axis: int, labels: Tensor) -> Tensor:
-        return labels.reshape([-1 if each == axis else 1 for each in range(self.weight.ndim)])
-
-
-class _Norm(NamedTuple):
-    gain: Tensor | None
-    offset: Tensor | None
-    running: list[Tensor]
-    """Its running mean and variance, if it keeps them."""
-    axes: tuple[int, ...]
-    """Those of its value along which the gain lies."""
-
-
 _Source = tuple[Tensor, list[Entries]]
-"""Entries whose `owners` still number their rows, and the row that each entry of the present value comes from."""
+"""For each entry of a value, the row of the weights that it comes from; and those weights, numbered by row."""
 
 
 class _Finder:
@@ -142,7 +123,7 @@ class _Finder:
         first, before, after = layer.calls[0], set[Operation](), set[Operation]()
         if first.kind in ("recurrent", "maxout"):
             raise _Shared(f"they are {first.kind} units")
-        found = WiredLayer(first.units, [], [], {}, [])
+        found = WiredLayer(first.units, [], [], {}, {})
         # A layer that is called several times gives the same entries again.
         incoming = {(e.name, e.owners.tobytes()): e for unit in layer.calls[::-1] for e in self._incoming(unit, before)}
         for unit in layer.calls:
@@ -162,7 +143,7 @@ class _Finder:
         signed = sum(bool(each.spread and each.refit) for each in incoming.values()) == 1
         signed &= all(each.function not in _NORMS for each in before)
         found.incoming.extend(e._replace(refit=None) if e.spread and not signed else e for e in incoming.values())
-        return found._replace(outgoing=outgoing, gates=list({gate.gain.name: gate for gate in found.gates}.values()))
+        return found._replace(outgoing=outgoing)
 
     def _merged(self, found: Iterable[Entries], steps: set[Operation], count: int, side: str) -> list[Entries]:
         """One for each tensor. Each entry must serve one unit, only in these steps, and each unit must have some."""
@@ -190,7 +171,7 @@ class _Finder:
             owners[rows] = theirs
             if (owners[rows] != theirs).any():
                 raise _Shared("several of them share their incoming weights, as in CReLU")
-            found += [each._replace(owners=owners[each.owners]) for each in parts]
+            found += [each.owned_by(owners) for each in parts]
         return found
 
     def _exclusive_sources(self, end: Operation, steps: set[Operation]) -> list[_Source]:
@@ -219,35 +200,30 @@ class _Finder:
         # A bias or a scale may be applied in a step of its own.
         for view, names in step.fixed:
             if names and step.function in _NEUTRAL and view.numel() == step.units > 1:
-                found.append((_rows(view).expand_as(step.value), [self._entries(view, value=_NEUTRAL[step.function])]))
+                labels = _numbered(view.shape, range(-view.ndim, 0)).expand_as(step.value)
+                found.append((labels, [self._entries(view, value=_NEUTRAL[step.function])]))
         return found
 
     def _product_source(self, step: Operation) -> _Source:
-        layer, source = _product(step), step.operands[0]
-        rows, refit = layer.on_axis(layer.makes, torch.arange(step.units, device="cpu")), None
-        # New weights on inputs that are all positive often never fire.
-        if layer.groups == 1 and (source.activated or not source.depth):
-            refit = self._refit(
-                step, (layer.data_axis,), _MOST_EXAMPLES if source.value.ndim > -layer.data_axis else None
-            )
-        spread = math.sqrt(6 / (layer.weight.numel() // step.units))
-        parts = [self._entries(layer.weight, rows, spread=spread, refit=refit)]
-        parts += [] if layer.bias is None else [self._entries(layer.bias)]
-        return _numbered(step.value.shape, [layer.data_axis]), parts
+        (axis, rows, columns, bias), source, refit = self._product(step), step.operands[0], None
+        # New weights on inputs that are all positive often never fire. Grouped convolutions are spared the test.
+        if columns.owners.size == source.value.shape[axis] and (source.activated or not source.depth):
+            refit = self._refit(step, (axis,), _MOST_EXAMPLES if source.value.ndim > -axis else None)
+        spread = math.sqrt(6 / (self._held[rows.name].numel() // step.units))
+        return _numbered(step.value.shape, [axis]), [rows._replace(spread=spread, refit=refit), *bias]
 
     def _norm_sources(self, step: Operation, steps: set[Operation]) -> list[_Source]:
         """The weights before a normalisation are a unit's own only if each channel is normalised by itself."""
-        norm, source, earlier = _norm(step), step.operands[0], None
+        (axes, named), source, earlier = self._norm(step), step.operands[0], []
         if step.function in _BY_CHANNEL and self._users[source] == {step} and source not in self._units:
             with suppress(_Shared):
                 earlier = self._exclusive_sources(source, steps)
-        if earlier is None and norm.gain is None:
+        if not earlier and "weight" not in named:
             raise _Shared(f"{step.function} has no gain, and the weights before it also affect other units")
-        pairs = [(norm.gain, 1), (norm.offset, 0), *zip(() if earlier is None else norm.running, (0, 1), strict=False)]
-        parts = [self._entries(tensor, value=value) for tensor, value in pairs if tensor is not None]
+        parts = [each for role, each in named.items() if earlier or role in ("weight", "bias")]
         if step.function not in _BY_CHANNEL:
-            parts[-1] = parts[-1]._replace(refit=self._refit(step, norm.axes))
-        return (earlier or []) + [(_numbered(step.value.shape, norm.axes), parts)] * bool(parts)
+            parts[-1] = parts[-1]._replace(refit=self._refit(step, axes))
+        return [*earlier, (_numbered(step.value.shape, axes), parts)] if parts else earlier
 
     def _refit(self, step: Operation, axes: tuple[int, ...], examples: int | None = None) -> Refit:
         """The result holds nothing of the graph or of the traced model, which can then be freed."""
@@ -275,36 +251,56 @@ class _Finder:
                 weights = [each for each, names in step.fixed if "weight_ih" in "".join(names)]
                 if not weights or list(given) != step.operands[:1]:
                     raise _Shared("they are the state of a recurrent layer")
-                found.outgoing.extend(self._entries(each, _along(*given.values(), [-1])[None]) for each in weights)
+                found.outgoing.extend(self._entries(each, 1).owned_by(_along(given, -1)) for each in weights)
             elif step.has_weights:
-                self._add_product(_product(step), *given.values(), found)
+                axis, rows, columns, bias = self._product(step)
+                owners = _along(given, axis)
+                # In a grouped convolution, each group of rows reads its own share of the channels.
+                if (groups := len(owners) // columns.owners.size) > 1:
+                    group = rows.owners // (step.units // groups)
+                    columns = columns._replace(owners=columns.owners + group * columns.owners.size)
+                found.outgoing.append(columns.owned_by(owners))
+                if bias:
+                    found.biases[rows.name] = bias[0].name, rows.summed_axes
             elif step.function in _NORMS:
-                self._add_gate(step, _norm(step), *given.values(), found)
+                axes, named = self._norm(step)
+                if step.function not in _BY_CHANNEL or "weight" not in named:
+                    raise _Shared(
+                        f"{step.function} comes after them, and would turn a new unit into a change of the function"
+                    )
+                parts = {role: each.owned_by(_along(given, *axes)) for role, each in named.items()}
+                found.gates[parts["weight"].name] = Gate(step.module, step.kwargs["eps"], parts)
+                found.outgoing.append(parts["weight"]._replace(value=0))
             elif (reached := (_kept if step.is_pointwise else _moved)(step, given)).max() >= 0:
                 labels[step] = reached
         if labels.keys() & self._graph.outputs:
             raise _Shared("they are among the model's outputs")
 
-    def _add_product(self, layer: _Product, labels: Tensor, found: WiredLayer) -> None:
-        owners, count = _along(labels, [layer.data_axis]), layer.weight.shape[layer.makes]
-        if layer.groups > 1:
-            owners = owners.view(layer.groups, -1, *[1] * (layer.weight.ndim - 2))
-            owners = owners.repeat_interleave(count // layer.groups, 0)
-        else:
-            owners = layer.on_axis(1 - layer.makes, owners)
-        found.outgoing.append(self._entries(layer.weight, owners))
-        if layer.bias is not None:
-            rows = self._entries(layer.weight, layer.on_axis(layer.makes, _rows(layer.bias)))
-            found.biases[rows.name] = rows._replace(name=self._name(layer.bias))
+    def _product(self, step: Operation) -> tuple[int, Entries, Entries, list[Entries]]:
+        """Of a linear layer or a convolution: its axis of units, its weight by row and by column, and any bias."""
+        name, matrices = step.function, [each for each, _ in step.fixed if each.ndim > 1]
+        if len(step.data) == len(matrices) == 1:
+            weight, bias = matrices[0], [each for each, _ in step.fixed if each.ndim == 1]
+            is_transposed = (name.startswith("conv_transpose") and weight.shape[1] == step.units) or (
+                name in ("matmul", "mm", "addmm") and weight.ndim == 2 and weight is step.args[-1]
+            )
+            if is_transposed or name in ("linear", "conv1d", "conv2d", "conv3d"):
+                rows, columns = self._entries(weight, is_transposed), self._entries(weight, not is_transposed)
+                return 1 - weight.ndim, rows, columns, list(map(self._entries, bias))
+        raise _Shared(f"the weights of {name} in {step.module or 'the model'} cannot be divided among them")
 
-    def _add_gate(self, step: Operation, norm: _Norm, labels: Tensor, found: WiredLayer) -> None:
-        if step.function not in _BY_CHANNEL or norm.gain is None:
-            raise _Shared(f"{step.function} comes after them, and would turn a new unit into a change of the function")
-        owners = _along(labels, norm.axes)
-        gain, offset = (None if each is None else self._entries(each, owners) for each in (norm.gain, norm.offset))
-        running = [self._entries(each, owners, value=value) for value, each in enumerate(norm.running)]
-        found.gates.append(Gate(step.module, step.kwargs["eps"], gain, offset, running))
-        found.outgoing.append(gain)
+    def _norm(self, step: Operation) -> tuple[tuple[int, ...], dict[str, Entries]]:
+        """Of a normalisation: the axes along which its gain lies, and its tensors by role, with their first values."""
+        named = {role: step.kwargs[role] for role in ("weight", "bias") if step.kwargs.get(role) is not None}
+        if len(step.data) > 1 or len(step.weights) != len(named):
+            raise _Shared(f"the gain of {step.function} in {step.module or 'the model'} is no plain parameter")
+        axes: tuple[int, ...] = (1 - step.value.ndim,)
+        if step.function in ("layer_norm", "rms_norm") and "weight" in named:
+            axes = tuple(range(-named["weight"].ndim, 0))
+        named |= zip(("mean", "variance"), (each for each, names in step.fixed if not names), strict=False)
+        return axes, {
+            role: self._entries(each, value=int(role in ("weight", "variance"))) for role, each in named.items()
+        }
 
     def _name(self, view: Tensor) -> str:
         """The name of the parameter or buffer that this is, perhaps transposed or with more axes."""
@@ -320,45 +316,16 @@ class _Finder:
                 return name
         raise _Computed("a weight of theirs is computed from others, as under weight norm, or is part of a larger one")
 
-    def _entries(self, view: Tensor, owners: Tensor | None = None, **reset: Any) -> Entries:
-        """The entries of the tensor that this views. `owners` has the view's axes, or by default numbers it."""
-        name, owners = self._name(view), _rows(view) if owners is None else owners
-        varying = {(size, step) for size, step in zip(owners.shape, view.stride(), strict=True) if size > 1}
-        axes = zip(self._held[name].shape, self._held[name].stride(), strict=True)
-        shape = [size if (size, step) in varying else 1 for size, step in axes]
-        if math.prod(shape) != owners.numel():
+    def _entries(self, view: Tensor, axis: int | None = None, value: float = 0) -> Entries:
+        """The entries of the tensor that this views, numbered along one of the view's axes, or else one by one."""
+        name, axes = self._name(view), list(zip(view.shape, view.stride(), strict=True))
+        tensor, varying = self._held[name], axes if axis is None else [axes[axis]]
+        shape = [
+            size if (size, step) in varying else 1 for size, step in zip(tensor.shape, tensor.stride(), strict=True)
+        ]
+        if math.prod(shape) != math.prod(size for size, _ in varying):
             raise _Computed(f"{name} is reshaped before it is used")
-        return Entries(name, owners.numpy().reshape(shape), **reset)
-
-
-def _product(step: Operation) -> _Product:
-    name, bias = step.function, next((each for each, _ in step.fixed if each.ndim == 1), None)
-    matrices = [each for each, _ in step.fixed if each.ndim > 1]
-    if len(step.data) == len(matrices) == 1:
-        weight, axis = matrices[0], 1 - matrices[0].ndim
-        if name == "linear":
-            return _Product(weight, bias, 0, -1)
-        if name in ("matmul", "mm", "addmm") and weight.ndim == 2 and weight is step.args[-1]:
-            return _Product(weight, bias, 1, -1)
-        if name in ("conv1d", "conv2d", "conv3d"):
-            return _Product(weight, bias, 0, axis, step.operands[0].value.shape[axis] // weight.shape[1])
-        if name.startswith("conv_transpose") and weight.shape[1] == step.units:
-            return _Product(weight, bias, 1, axis)
-    raise _Shared(f"the weights of {name} in {step.module or 'the model'} cannot be divided among them")
-
-
-def _norm(step: Operation) -> _Norm:
-    gain, offset = step.kwargs.get("weight"), step.kwargs.get("bias")
-    if len(step.data) > 1 or len(step.weights) != (gain is not None) + (offset is not None):
-        raise _Shared(f"the gain of {step.function} in {step.module or 'the model'} is no plain parameter")
-    trailing = step.function in ("layer_norm", "rms_norm")
-    axes = tuple(range(-1 if gain is None else -gain.ndim, 0)) if trailing else (1 - step.value.ndim,)
-    return _Norm(gain, offset, [each for each, _ in step.fixed if each is not gain and each is not offset], axes)
-
-
-def _rows(tensor: Tensor) -> Tensor:
-    """Labels that number the tensor's entries."""
-    return _numbered(tensor.shape, range(-tensor.ndim, 0))
+        return Entries(name, np.arange(math.prod(shape)).reshape(shape), value)
 
 
 def _numbered(shape: Sequence[int], axes: Sequence[int]) -> Tensor:
@@ -367,13 +334,13 @@ def _numbered(shape: Sequence[int], axes: Sequence[int]) -> Tensor:
     return torch.arange(math.prod(sizes), device="cpu").view(sizes).expand(shape)
 
 
-def _along(labels: Tensor, axes: Sequence[int]) -> Tensor:
-    """The label at each place along these axes, which must not depend on the other axes."""
-    columns = by_unit(labels, tuple(axes)).flatten(0, -2)
+def _along(given: dict[Operation, Tensor], axis: int) -> NDArray[np.int64]:
+    """The label at each place along this axis of a step's one operand. It must not depend on the other axes."""
+    columns = by_unit(next(iter(given.values())), (axis,)).flatten(0, -2)
     largest = columns.amax(0)
     if ((columns != largest) & (columns != _PADDING)).any():
         raise _Shared("the same weights also serve other values")
-    return largest.clamp(min=-1)
+    return largest.clamp(min=-1).numpy()
 
 
 def _kept(step: Operation, given: dict[Operation, Tensor]) -> Tensor:
