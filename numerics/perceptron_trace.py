@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from .activations import ACTIVATIONS
-from .torch_compat import is_intercepted
+from .backend.model.hooks import is_intercepted
 
 _ENTRYWISE = {*ACTIVATIONS, "elu"}
 _RESHAPES = {"flatten", "reshape", "view", "squeeze"}
@@ -109,7 +109,7 @@ class _Chain(TorchFunctionMode):
             self.layers.append((self._names[id(weight)], self._names.get(id(bias))))
             self.steps.append(name if source.ndim == 2 and (bias is None or bias.shape == weight.shape[:1]) else None)
         elif name in _ENTRYWISE and not overwrites_inputs and "out" not in settings:
-            usual = name in ACTIVATIONS and vars(getattr(nn, ACTIVATIONS[name].torch_module)())
-            self.steps.append(name if usual and not args and settings.items() <= usual.items() else None)
+            is_usual = name in ACTIVATIONS and not args and settings.items() <= ACTIVATIONS[name].settings.items()
+            self.steps.append(name if is_usual else None)
         elif function not in _RESHAPES and not (function == "dropout" and not (settings["training"] and settings["p"])):
             raise _Broken

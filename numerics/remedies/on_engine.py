@@ -1,4 +1,4 @@
-"""The engine's networks as learners, each under a treatment of its own."""
+"""A remedy on the engine's networks, each of which is a learner of its own."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..engine.learners import CONTRIBUTION, VALUE, Constraints, Learners, Singles
-from ..perceptrons import Architecture, Layers, random_layer, random_layers
-from ..training.continual import TrainingSettings
+from ..perceptrons import Layers, random_layer, random_layers, state_views
 from .remedy import Arrays, LayerStatistics, Remedy, StepRule, Treatment, Units, WeightRole
 
 _STATISTICS = {
@@ -20,105 +19,74 @@ _STATISTICS = {
 }
 
 
-class EngineTreatments:
-    """Supervises networks that learn side by side. What a remedy does to one never depends on the others."""
+class RemedySupervisor:
+    """Pauses networks that learn side by side when a remedy is due. What it does to one never depends on the others.
 
-    def __init__(
-        self,
-        remedy: Remedy,
-        learners: Learners,
-        network: Architecture,
-        settings: TrainingSettings,
-        randoms: Sequence[np.random.Generator],
-    ) -> None:
-        self._copy = _Copy(learners)
-        self._learners = [
-            _EngineLearner(self._copy, index, network, settings, remedy, random) for index, random in enumerate(randoms)
+    Args:
+        remedy: The remedy.
+        learners: The networks, before their first step.
+        init: How new weights are drawn.
+        randoms: A generator for each network.
+    """
+
+    def __init__(self, remedy: Remedy, learners: Learners, init: str, randoms: Sequence[np.random.Generator]) -> None:
+        self._treatments = [
+            Treatment(remedy, _EngineLearner(learners, index, init, remedy, random))
+            for index, random in enumerate(randoms)
         ]
-        self._treatments = [Treatment(remedy, learner) for learner in self._learners]
         rules = [each.rule for each in self._treatments]
-        self._copy.write_back()
-        learners.constrain(rules[0].decay, _constraints(rules, network))
-        self.supervisor = self if remedy.reads or any(each.due < math.inf for each in self._treatments) else None
-        """None if the remedy never acts within a task, which leaves the engine free to reorder units."""
+        learners.constrain(rules[0].decay, _constraints(rules, learners.weights))
+        self.acts_within_tasks = bool(remedy.reads) or any(each.due < math.inf for each in self._treatments)
+        """If not, the engine needs no supervisor, and is free to reorder units."""
 
     def plan(self, most: int) -> tuple[int, bool]:
         unwatched = min(each.unwatched_steps for each in self._treatments)
-        steps = unwatched or min(each.due - each.learner.steps for each in self._treatments)
-        return int(min(steps, most)), not unwatched
+        return int(min(unwatched or min(each.steps_left for each in self._treatments), most)), not unwatched
 
     def pause(self, steps: int, record: Singles | None) -> None:
-        for index, (learner, treatment) in enumerate(zip(self._learners, self._treatments, strict=True)):
+        for index, treatment in enumerate(self._treatments):
             if record is not None:
-                learner.records.append(record[index])
+                treatment.learner.records.append(record[index])
             treatment.advance(steps)
-        self._copy.write_back()
 
     def end_task(self) -> None:
         for treatment in self._treatments:
             treatment.end_task()
-        self._copy.write_back()
-
-
-class _Copy:
-    """The weights of all the networks, taken from the engine only if a remedy asks for them."""
-
-    def __init__(self, learners: Learners) -> None:
-        self.learners = learners
-        self._layers: Layers | None = None
-
-    def layers(self) -> Layers:
-        self._layers = self._layers or self.learners.layers()
-        return self._layers
-
-    def write_back(self) -> None:
-        if self._layers is not None:
-            self.learners.set_layers(self._layers)
-        self._layers = None
 
 
 class _EngineLearner:
-    batch_size: int | None = 1
+    """One of the engine's networks as a `Learner`. Its weights are views of the engine's memory."""
 
-    def __init__(
-        self,
-        copy: _Copy,
-        index: int,
-        network: Architecture,
-        settings: TrainingSettings,
-        remedy: Remedy,
-        random: np.random.Generator,
-    ) -> None:
-        self._copy, self._index, self._network, self._reads = copy, index, network, remedy.reads
-        self._init, self._has_moments = settings.init, settings.optimizer == "adam"
+    batch_size = 1
+
+    def __init__(self, learners: Learners, index: int, init: str, remedy: Remedy, random: np.random.Generator) -> None:
+        self._learners, self._index, self._init, self._reads = learners, index, init, remedy.reads
         self.steps, self.tasks, self.random = 0, 0, random
         self.records: list[Singles] = []
-        self.units = {str(2 * depth): width for depth, width in enumerate(network.sizes[1:-1]) if remedy.reads}
+        self.weights = _by_name(learners.weights, index)
+        self.head, sizes = list(self.weights)[-2:], learners.network.sizes
+        self.units = {str(2 * depth): width for depth, width in enumerate(sizes[1:-1]) if remedy.reads}
         self.roles = {
-            name: WeightRole("bias" if name.endswith("bias") else "matrix", network.sizes[depth])
-            for name, (depth, _) in _places(network).items()
+            name: WeightRole("bias" if place % 2 else "matrix", sizes[place // 2])
+            for place, name in enumerate(self.weights)
         }
-        self.head = list(self.roles)[-2:]
-
-    @property
-    def weights(self) -> Arrays:
-        return _by_name(self._network, self._copy.layers(), self._index)
 
     def copy_weights(self, names: Collection[str]) -> dict[str, Any]:
-        return {name: weight.copy() for name, weight in self.weights.items() if name in names}
+        return {name: self.weights[name].copy() for name in names}
 
     def fresh_weights(self, names: Collection[str]) -> Arrays:
-        return _by_name(self._network, random_layers(self._network, self._init, [self.random]), 0)
+        return _by_name(random_layers(self._learners.network, self._init, [self.random]), 0)
 
     def statistics(self) -> dict[str, LayerStatistics]:
-        record = np.concatenate(self.records) if len(self.records) > 1 else self.records[0]
         # Contiguous, so that numpy rounds alike however many networks were recorded together.
-        record, examples = np.ascontiguousarray(record), np.ones(len(record), np.int64)
-        values, start = {name: _STATISTICS[name](record) for name in self._reads}, 0
-        found: dict[str, LayerStatistics] = {}
+        record = np.ascontiguousarray(np.concatenate(self.records))
+        values, examples = {name: _STATISTICS[name](record) for name in self._reads}, np.ones(len(record), np.int64)
+        found, start = {}, 0
         for layer, count in self.units.items():
-            found[layer] = {name: each[:, start : start + count] for name, each in values.items()}
-            found[layer]["examples"], start = examples, start + count
+            found[layer] = {name: each[:, start : start + count] for name, each in values.items()} | {
+                "examples": examples
+            }
+            start += count
         return found
 
     def forget_statistics(self) -> None:
@@ -126,54 +94,48 @@ class _EngineLearner:
 
     def reset_units(self, units: Units, means: Mapping[str, NDArray[Any]] | None = None) -> None:
         chosen = [(depth, layer) for depth, layer in enumerate(self.units) if len(units.get(layer, ()))]
-        if not chosen:
-            return
-        self._copy.write_back()
-        arrays = self._copy.learners.arrays(self._index)
+        weights, moments, index = self._learners.weights, self._learners.moments, self._index
         # In this order, a new unit's bias is not moved, and a weight between two reset units ends at 0.
-        for depth, layer in chosen if means is not None else ():
-            outgoing = arrays[depth + 1][0]
-            outgoing[-1] += means[layer].astype(np.float32) @ outgoing[units[layer]]  # type: ignore[index]
         for depth, layer in chosen:
-            incoming, moments = arrays[depth]
+            if means is not None:
+                outgoing = weights[depth + 1][index]
+                outgoing[-1] += means[layer].astype(np.float32) @ outgoing[units[layer]]
+        for depth, layer in chosen:
+            incoming = weights[depth][index]
             drawn = random_layer((len(incoming), len(units[layer])), self._init, self.random)
             for unit, column in zip(units[layer], drawn.T, strict=True):
-                incoming[:, unit] = column
-                if self._has_moments:
-                    moments[:, :, unit] = 0
+                incoming[:, unit], moments[depth][:, index, :, unit] = column, 0
         for depth, layer in chosen:
-            outgoing, moments = arrays[depth + 1]
             for unit in units[layer]:
-                outgoing[unit] = moments[:, unit] = 0
+                weights[depth + 1][index, unit] = moments[depth + 1][:, index, unit] = 0
 
     def reset_optimizer(self, names: Collection[str]) -> None:
-        state = self._copy.learners.optimizer_state()
-        for moments in (state.first_moments, state.second_moments):
-            for name in names:
-                _by_name(self._network, moments, self._index)[name][...] = 0
-        self._copy.learners.set_optimizer_state(state)
+        self._learners.settle_moments()
+        # The two moments take the place of a stack of networks.
+        moments = state_views([each[:, self._index] for each in self._learners.moments])
+        for name in names:
+            moments[name][...] = 0
 
 
-def _places(network: Architecture) -> dict[str, tuple[int, slice | int]]:
-    """For each of `nn.Sequential`'s names, the layer and its rows."""
-    parts: dict[str, slice | int] = {"weight": slice(-1), "bias": -1}
-    return {f"{2 * depth}.{part}": (depth, parts[part]) for depth in range(len(network.shapes)) for part in parts}
+def _by_name(layers: Layers, index: int) -> dict[str, Singles]:
+    return {name: stack[index] for name, stack in state_views(layers).items()}
 
 
-def _by_name(network: Architecture, layers: Layers, index: int) -> dict[str, Singles]:
-    return {name: layers[depth][index, rows].T for name, (depth, rows) in _places(network).items()}
-
-
-def _constraints(rules: list[StepRule], network: Architecture) -> Constraints | None:
-    """The networks share their rule, apart from its targets."""
+def _constraints(rules: list[StepRule], layers: Layers) -> Constraints | None:
+    """The pulls and bounds of these rules, which the networks share apart from their targets."""
     rule = rules[0]
     if not (rule.pull or rule.bounds):
         return None
-    pulls, bounds = ([np.full(rows, value, np.float32) for rows, _ in network.shapes] for value in (0, np.inf))
-    targets: Layers = [np.zeros((len(rules), *shape), np.float32) for shape in network.shapes]
-    for name, (depth, rows) in _places(network).items():
-        bounds[depth][rows] = rule.bounds.get(name, np.inf)
+    found = [[np.zeros(each.shape, np.float32) for each in layers] for _ in Constraints._fields]
+    pulls, bounds, targets = map(state_views, found)
+    for name in bounds:
+        bounds[name][...] = rule.bounds.get(name, np.inf)
         if name in rule.targets:
-            pulls[depth][rows] = rule.pull
-            targets[depth][:, rows] = [each.targets[name].T for each in rules]
-    return Constraints(pulls, bounds, targets)
+            pulls[name][...], targets[name][...] = rule.pull, [each.targets[name] for each in rules]
+    return Constraints(*([each[0, :, 0] for each in by_row] for by_row in found[:2]), found[2])
+
+
+def EngineTreatments(remedy: Remedy, learners: Learners, network: Any, settings: Any, randoms: Any) -> Any:
+    found: Any = RemedySupervisor(remedy, learners, settings.init, randoms)
+    found.supervisor = found if found.acts_within_tasks else None
+    return found

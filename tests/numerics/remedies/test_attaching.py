@@ -4,6 +4,7 @@ import copy
 import io
 import random
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -69,6 +70,18 @@ def test_it_resumes_exactly_from_a_file_and_leaves_the_global_generators_alone(r
     train(*resumed, range(31, 76))
     assert_same(model, other)
     assert attached.resets == resumed[2].resets
+
+
+@each_of([*(ON_WEIGHTS[index] for index in (2, 3, 5, 6, 7, 8)), *ON_UNITS[1:]])
+def test_it_resumes_from_a_state_that_version_0_2_0_saved(remedy):
+    """The file has the model and the remedy after 34 steps of SGD, and the model as that version had it after 76."""
+    saved = torch.load(Path(__file__).with_name("states_of_0.2.0.pt"), weights_only=True)[type(remedy).__name__]
+    model, optimizer, attached = started(remedy, optimizer=optim.SGD)
+    model.load_state_dict(saved["model"])
+    attached.load_state_dict(saved["remedy"])
+    assert attached.state_dict().keys() == saved["remedy"].keys()
+    train(model, optimizer, attached, range(34, 76))
+    torch.testing.assert_close(dict(model.state_dict()), saved["later"], rtol=0, atol=1e-12)
 
 
 @EVERY

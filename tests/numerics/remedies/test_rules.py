@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch import nn
 
+from tests.numerics.engine.oracle import as_vectors, build_module, join
 from tests.numerics.remedies.cases import (
     ON_UNITS,
     ON_WEIGHTS,
@@ -22,13 +23,16 @@ from tests.numerics.remedies.cases import (
 from tests.numerics.remedies.slow import slow_version
 from tests.numerics.testbeds.small import small_setup
 from trainability import remedies
-from trainability.numerics.engine.from_torch.modules import build_module
-from trainability.numerics.engine.network import join
-from trainability.numerics.generators import Purpose, generator
 from trainability.numerics.perceptrons import random_layers
+from trainability.numerics.random_numbers.randomness import Purpose, generator
 from trainability.numerics.remedies.rules import REMEDIES
+from trainability.numerics.training.continual import train_runs
 
 OPTIMIZERS = {"sgd": torch.optim.SGD, "momentum": partial(torch.optim.SGD, momentum=0.9), "adam": torch.optim.Adam}
+
+
+def on_the_engine(setup, runs, remedy):
+    return train_runs(setup.trainer, setup.settings, runs, remedy)
 
 
 def torch_sources(model):
@@ -100,7 +104,7 @@ def test_on_the_engine(remedy, testbed, optimizer, activation):
     sizes = {"train_tasks": 4 if patient else 2, "train_examples": 110 if patient else 45, "checkpoint_every": 1}
     setup = small_setup(testbed, optimizer=optimizer, activation=activation, train_lr=0.003, **sizes)
     network, random = setup.trainer.network, generator(0, Purpose.REMEDY, 1)
-    run = setup.trainer.train([0, 1][-setup.trainer.runs_per_job :], remedy)[-1]
+    run = on_the_engine(setup, [0, 1][-setup.trainer.runs_per_job :], remedy)[-1]
 
     def draw(inputs, count):
         return torch.tensor(random.uniform(-1, 1, (inputs + 1, count))[:-1].T * (6 / inputs) ** 0.5)
@@ -108,7 +112,7 @@ def test_on_the_engine(remedy, testbed, optimizer, activation):
     def fresh():
         return build_module(network, join(random_layers(network, "kaiming", [random]))[0]).double().state_dict()
 
-    twin = setup.trainer.module(run.checkpoints[0]).double()
+    twin, last = (build_module(network, each).double() for each in as_vectors(run.checkpoints)[[0, -1]])
     slow = slow_version(remedy, twin, OPTIMIZERS[optimizer](twin.parameters(), lr=0.003), draw, fresh)
     loss = nn.functional.mse_loss if testbed == "scr" else nn.functional.cross_entropy
     for age, task in enumerate(islice(setup.stream.training_tasks([1]), sizes["train_tasks"])):
@@ -116,20 +120,20 @@ def test_on_the_engine(remedy, testbed, optimizer, activation):
             slow.end_task()
         for inputs, targets in zip(*(torch.tensor(part[task.picks[0]]).double() for part in task.table), strict=True):
             slow.step(inputs[None], partial(loss, target=targets[None]))
-    assert_same(setup.trainer.module(run.checkpoints[-1]).double(), twin, 1e-4)
+    assert_same(last, twin, 1e-4)
     assert bool(slow.resets) == bool(remedy.reads)
 
 
 def test_a_remedy_between_tasks_leaves_the_engines_rounding_alone():
-    trainer = small_setup("pmnist").trainer
-    idle, plain = (trainer.train([0], each)[0] for each in (remedies.ShrinkPerturb(1, 0), remedies.Remedy()))
+    setup = small_setup("pmnist")
+    idle, plain = (on_the_engine(setup, [0], each)[0] for each in (remedies.ShrinkPerturb(1, 0), remedies.Remedy()))
     np.testing.assert_equal(idle.checkpoints.model, plain.checkpoints.model)
 
 
 @each_of(ON_UNITS)
 def test_a_run_on_the_engine_does_not_depend_on_those_beside_it(remedy):
-    trainer = small_setup("scr", train_examples=150).trainer
-    together, alone = trainer.train(range(5), remedy)[3], trainer.train([3], remedy)[0]
+    setup = small_setup("scr", train_examples=150)
+    together, alone = on_the_engine(setup, range(5), remedy)[3], on_the_engine(setup, [3], remedy)[0]
     np.testing.assert_equal(vars(together.checkpoints), vars(alone.checkpoints))
 
 

@@ -143,6 +143,11 @@ CASES = {
         (4,),
         {"tower.0": "tower.0.bias"},
     ),
+    "both_calls_concatenated": lambda: Case(
+        Net(lambda m, x: m.head(torch.cat([m.a(x).relu(), m.a(-x).relu()], 1)), a=L(4, 6), head=L(12, 2)),
+        (4,),
+        {"a": "a.bias"},
+    ),
     "raw": lambda: Case(
         Net(
             lambda m, x: F.linear(F.relu(F.relu(x @ m.a + m.b) @ m.c.T + m.d), m.e),

@@ -8,19 +8,21 @@ from torch import nn, optim
 from tests.numerics.units.models import CASES, UNSAFE
 from tests.numerics.zoo import Net
 from trainability import remedies
-from trainability.numerics.problem.tensors import flattened
+from trainability.numerics.backend.tensors import flattened
 from trainability.numerics.units.resetting import clear_state
 
 DEAD = [0, 2]
+SEEN = {}
 
 
 class Manual(remedies.Remedy):
-    """Keeps the statistics, and resets the units `DEAD` of every layer when a task ends."""
+    """Keeps the statistics in `SEEN`, and resets the units `DEAD` of every layer when a task ends."""
 
     reads = ("mean", "size", "firing", "contribution")
 
     def after_step(self, learner, state):
-        state["seen"] = learner.statistics()
+        SEEN.clear()
+        SEEN.update(learner.statistics())
 
     def between_tasks(self, learner, state):
         learner.reset_units(dict.fromkeys(learner.units, np.array(DEAD)))
@@ -52,9 +54,8 @@ def test_resetting_dead_units_keeps_the_function_and_brings_them_back(name):
 
     def seen(statistic):
         step(model, optimizer, inputs)
-        found = attached._treatment.state["seen"]
-        assert set(found) == set(killers)
-        return np.array([each[statistic][0, DEAD] for each in found.values()])
+        assert set(SEEN) == set(killers)
+        return np.array([each[statistic][0, DEAD] for each in SEEN.values()])
 
     assert seen("size").max() < 1e-15
     before, old = outputs(model, inputs), copy.deepcopy(model.state_dict())
@@ -111,12 +112,40 @@ def test_the_statistics_are_of_the_units_before_pooling_and_dropout():
         torch.randn(5, 2, 6, 6),
     )
     optimizer, h = optim.SGD(model.parameters(), 0.1), model.a(inputs).tanh().detach().transpose(0, 1).flatten(1)
-    attached = Manual().attach(model, optimizer, inputs)
+    Manual().attach(model, optimizer, inputs)
     step(model, optimizer, inputs)
     outgoing = model.head.weight.detach().view(3, 4, 4).abs().mean((0, 2))
     expected = {"mean": h.mean(1), "size": h.abs().mean(1), "firing": (h > 0).float().mean(1), "examples": 5}
     for name, values in (expected | {"contribution": expected["size"] * outgoing}).items():
-        np.testing.assert_allclose(attached._treatment.state["seen"]["a"][name][0], values, rtol=1e-5)
+        np.testing.assert_allclose(SEEN["a"][name][0], values, rtol=1e-5)
+
+
+def test_an_activation_module_that_serves_two_layers_shows_each_its_own_units():
+    def forward(m, x):
+        first = m.relu(m.a(x) + m.b(x)).flip(0)
+        return m.head(m.relu(m.c(first) + m.d(first)).flip(0))
+
+    torch.manual_seed(0)
+    parts = {name: nn.Linear(4, 4) for name in "abcd"}
+    model, inputs = Net(forward, relu=nn.ReLU(), head=nn.Linear(4, 2), **parts), torch.randn(9, 4)
+    optimizer, first = optim.SGD(model.parameters(), 0), (model.a(inputs) + model.b(inputs)).relu().detach()
+    Manual().attach(model, optimizer, inputs)
+    step(model, optimizer, inputs)
+    np.testing.assert_allclose(SEEN["a"]["mean"][0], first.mean(0), rtol=1e-5)
+    np.testing.assert_allclose(SEEN["c"]["mean"][0], (model.c(first) + model.d(first)).relu().mean(0).detach(), 1e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+def test_the_statistics_are_summed_in_at_least_single_precision(dtype):
+    torch.manual_seed(0)
+    model, inputs = nn.Sequential(nn.Linear(4, 37), nn.Tanh(), nn.Linear(37, 19)).to(dtype), torch.randn(3, 99, 4)
+    optimizer, h = optim.SGD(model.parameters(), 0), model[:2](inputs.to(dtype)).detach().double().flatten(0, 1)
+    Manual().attach(model, optimizer, inputs)
+    step(model, optimizer, inputs.to(dtype))
+    expected = {"mean": h.mean(0), "size": h.abs().mean(0), "firing": (h > 0).double().mean(0)}
+    expected["contribution"] = expected["size"] * model[2].weight.detach().double().abs().mean(0)
+    for name, values in expected.items():
+        np.testing.assert_allclose(SEEN["0"][name][0], values, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["perceptron", "flattened", "gpt2", "grouped"])
@@ -124,7 +153,7 @@ def test_the_next_bias_takes_over_a_constant_unit(name):
     class Compensating(Manual):
         def between_tasks(self, learner, state):
             last = list(learner.units)[-1]
-            learner.reset_units({last: DEAD}, {last: state["seen"][last]["mean"][0, DEAD]})
+            learner.reset_units({last: DEAD}, {last: SEEN[last]["mean"][0, DEAD]})
 
     torch.manual_seed(0)
     model, shape, killers, _ = CASES[name]()

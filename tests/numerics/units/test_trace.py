@@ -1,20 +1,23 @@
-"""Hidden layers, and the weights on either side of them, as the graph of a forward pass shows them."""
+"""Hidden layers, as the graph of a forward pass shows them."""
 
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 
+import trainability as tr
 from tests.numerics.zoo import ZOO, Net
 from trainability.numerics.units.trace import head_inputs, hidden_layers, trace
 
 
-def layers_of(model, *inputs):
-    return hidden_layers(trace(model.eval(), lambda: model(*inputs)))
+def layers_of(model, inputs):
+    return hidden_layers(trace(model.eval(), lambda: model(inputs)))
 
 
-def widths(layers):
-    return {name: layer.calls[0].units for name, layer in layers.items()}
+def widths(model, inputs):
+    data = inputs, torch.zeros(len(inputs))
+    found = tr.diagnose(model, data, lambda outputs, _: outputs.square().mean(), diagnostics="active_fraction")
+    return found.layers.units.to_dict()
 
 
 @pytest.mark.parametrize(
@@ -44,7 +47,7 @@ def widths(layers):
 )
 def test_layers_are_named_after_their_weights(name, expected):
     model, inputs, _ = ZOO[name]()
-    assert widths(layers_of(model, inputs)) == expected
+    assert widths(model, inputs) == expected
 
 
 @pytest.mark.parametrize("name", ["lstm", "gru", "projected_lstm", "packed_sequences", "residual_with_norms"])
@@ -104,7 +107,7 @@ class Reversal(torch.autograd.Function):
 )
 def test_what_is_no_activation(step):
     model = Net(lambda s, x: s.c(s.b(step(s.a(x))).relu()), a=nn.Linear(3, 8), b=nn.Linear(8, 5), c=nn.Linear(5, 1))
-    assert widths(layers_of(model, torch.randn(4, 6, 3))) == {"b": 5}
+    assert widths(model, torch.randn(4, 6, 3)) == {"b": 5}
 
 
 def test_a_relu_before_a_residual_sum_is_a_layer_of_its_own():
@@ -113,7 +116,7 @@ def test_a_relu_before_a_residual_sum_is_a_layer_of_its_own():
         return s.c((x + s.b(x).relu()).relu())
 
     model = Net(forward, a=nn.Linear(3, 8), b=nn.Linear(8, 8), c=nn.Linear(8, 1))
-    assert list(layers_of(model, torch.randn(9, 3))) == ["b", "a"]
+    assert list(widths(model, torch.randn(9, 3))) == ["b", "a"]
 
 
 def test_cells_written_out_have_one_layer_of_states():
@@ -127,7 +130,7 @@ def test_cells_written_out_have_one_layer_of_states():
 
     model = Net(lstm, gates=nn.Linear(7, 16), head=nn.Linear(4, 1))
     layers = layers_of(model, torch.randn(9, 5, 3))
-    assert widths(layers) == {"gates": 4}
+    assert widths(model, torch.randn(9, 5, 3)) == {"gates": 4}
     assert len(layers["gates"].calls) == 5
 
 
@@ -137,7 +140,7 @@ def test_weights_without_modules():
 
     shapes = {"first": (5, 3), "second": (7, 5), "last": (7, 1)}
     model = Net(forward, **{name: nn.Parameter(torch.randn(shape)) for name, shape in shapes.items()})
-    assert widths(layers_of(model, torch.randn(9, 3))) == {"first": 5, "second": 7}
+    assert widths(model, torch.randn(9, 3)) == {"first": 5, "second": 7}
 
 
 def test_heads_that_share_their_input_count_it_once():
