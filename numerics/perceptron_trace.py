@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from .activations import ACTIVATIONS
-from .backend.model.hooks import is_intercepted
+from .torch_compat import is_intercepted
 
 _ENTRYWISE = {*ACTIVATIONS, "elu"}
 _RESHAPES = {"flatten", "reshape", "view", "squeeze"}

@@ -169,7 +169,7 @@ def frozen_fraction(passes: Passes) -> Diagnostic:
 
 def _share(passes: Passes, count: float, which: str) -> Diagnostic:
     units = sum(each.units for each in forward_pass(passes).layers.values())
-    scripted = any(isinstance(each, ScriptModule) for each in passes.problem.model.as_written.modules())
+    scripted = any(isinstance(each, ScriptModule) for each in passes.problem.model.module.modules())
     where = " outside TorchScript" * scripted + f" of layer {passes.layer}" * bool(passes.layer)
     return Diagnostic(float(count / units), f"share of the {units:,} hidden units{where} {which}", passes.problem.size)
 

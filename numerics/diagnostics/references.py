@@ -10,14 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn, optim
 
-from ..backend.descent.optimizers import unwrapped
 from ..backend.legacy import State, internals
 from ..generators import Purpose, derived_seed, seeded
 from ..problem.copying import Copier
 from ..problem.initialisation import Initialiser
 from ..problem.model import ModelCopy
 from ..problem.tensors import Weights
-from ..torch_compat import has_step_hooks
+from ..torch_compat import has_step_hooks, unwrapped_optimizer
 from ..training.optimizers import OptimizerLike
 
 Reference = nn.Module | Callable[[], nn.Module] | None
@@ -85,7 +84,7 @@ class References:
         """The loss and the optimiser for another module: where they refer to the model's parts, they get its own."""
         ours, theirs = (dict(_bare(each).named_modules()) | _tensors(each) for each in (self._model, other))
         pairs = [(self._model, other), *((part, theirs[name]) for name, part in ours.items() if name in theirs)]
-        live, optimizer = isinstance(optimizer, optim.Optimizer), unwrapped(optimizer)
+        live, optimizer = isinstance(optimizer, optim.Optimizer), unwrapped_optimizer(optimizer)
         if live and _shapes(self._model) != _shapes(other):
             optimizer = _with_same_settings(optimizer)
         return Copier(pairs, state=State.NONE)(loss), Copier(pairs, state=State.ALL)(optimizer)

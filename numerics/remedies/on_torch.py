@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn, optim
 
 from ..arguments import whole_number
-from ..backend.descent.optimizers import unwrapped
-from ..backend.model.copying import internals
-from ..backend.model.isolation import private_copy
-from ..backend.tensors import map_tensors
 from ..problem.initialisation import Initialiser
+from ..problem.model import private_copy
+from ..problem.tensors import map_tensors
+from ..torch_compat import unwrapped_model, unwrapped_optimizer
 from ..units.resetting import Index, clear_state, reset_units
 from ..units.trace import Graph, head_weights, hidden_layers, trace
 from ..units.wiring import Wiring, find_wiring
@@ -35,10 +34,10 @@ class Attached:
     def __init__(self, remedy: Remedy, model: nn.Module, optimizer: optim.Optimizer, inputs: Any, seed: int) -> None:
         if not isinstance(model, nn.Module):
             raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
-        if not isinstance(optimizer := unwrapped(optimizer), optim.Optimizer):
+        if not isinstance(optimizer := unwrapped_optimizer(optimizer), optim.Optimizer):
             raise TypeError(f"optimizer must be the torch optimiser that trains the model, got {optimizer!r}")
         self.remedy, self._is_attached = remedy, True
-        self._learner = _TorchLearner(model, optimizer, inputs, whole_number("seed", seed, least=0))
+        self._learner = _TorchLearner(unwrapped_model(model), optimizer, inputs, whole_number("seed", seed, least=0))
         with ExitStack() as hooks, torch.no_grad():
             if remedy.reads:
                 _refuse_hidden_units(model)
@@ -255,8 +254,6 @@ class _TorchLearner:
     batch_size = None
 
     def __init__(self, model: nn.Module, optimizer: optim.Optimizer, inputs: Any, seed: int) -> None:
-        while (inner := internals.wrapped(model)) is not None:
-            model = inner
         self.model, self.optimizer, self._inputs = model, optimizer, inputs
         self.steps, self.tasks, self.random = 0, 0, np.random.default_rng(seed)
         places = {each: place for place, group in enumerate(optimizer.param_groups) for each in group["params"]}
@@ -302,22 +299,19 @@ class _TorchLearner:
                 f"this remedy needs a batch of inputs to find {wanted}: use attach(model, optimizer, inputs)"
             )
 
-        def own(tensor: Tensor) -> Tensor:
-            return tensor.detach().to(copy.device, copy=True).to(copy.dtype if tensor.is_floating_point() else None)
-
         def forward() -> Any:
             with copy.following_aliases():
-                outputs = given(copy.module) if is_function else copy(given)
+                outputs = run(copy.module)
             # A Hugging Face model also returns its caches, which are no heads.
             return getattr(outputs, "logits", outputs) if isinstance(outputs, dict) else outputs
 
-        is_function = callable(inputs) and not hasattr(inputs, "keys")
         with private_copy(self.model) as copy:
-            if is_function:
-                given = copy.follow(inputs)
+            if callable(inputs) and not hasattr(inputs, "keys"):
+                run = copy.follow(inputs)
             else:
-                given = map_tensors(own, dict(inputs) if isinstance(inputs, Mapping) else inputs)
-                given = given if isinstance(given, Tensor | tuple | list | dict) else (given,)
+                inputs = dict(inputs) if isinstance(inputs, Mapping) else inputs
+                inputs = inputs if isinstance(inputs, Tensor | tuple | list | dict) else (inputs,)
+                run = copy.caller(map_tensors(lambda each: each.detach().to(copy.device), inputs), copy.dtype)
             try:
                 graph = trace(copy.module, forward)
             except (RuntimeError, TypeError, IndexError) as error:

@@ -14,10 +14,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.hooks import RemovableHandle
 
-from ..backend.model.hooks import Observer
-from ..backend.tensors import tensors
-from ..runtime.function_transforms import open_transforms
-from ..runtime.thread_state import backward_pass, lasting_node
+from ..problem.tensors import tensors
+from ..torch_compat import Observer, backward_pass, lasting_node, open_transforms
 from ..units.operations import Operation
 from ..units.trace import Graph
 from ..units.wiring import WiredLayer

@@ -12,14 +12,12 @@ import torch
 from torch import Tensor, optim
 
 from ..arguments import one_of
-from ..backend.descent.optimizers import _has_hooks as has_step_hooks
-from ..backend.descent.optimizers import unwrapped
 from ..backend.legacy import State
 from ..generators import intercepting, self_intercepting
 from ..problem.copying import Copier
 from ..problem.model import ModelCopy
 from ..problem.tensors import Weights
-from ..torch_compat import GradientHooks
+from ..torch_compat import GradientHooks, has_step_hooks, unwrapped_optimizer
 
 DEFAULT_LR = 1e-3
 OPTIMIZERS = {"adam": optim.Adam, "adamw": optim.AdamW, "sgd": optim.SGD, "rmsprop": optim.RMSprop}
@@ -74,7 +72,7 @@ class UpdateRule:
         _require_own_memory(model)
         self._model, self._lr, self._zero_unused = model, lr, zero_unused
         # Copied as one, since a hook may refer to the optimiser.
-        self._template = model.follow_training((unwrapped(optimizer), model.gradient_hooks()))
+        self._template = model.follow_training((unwrapped_optimizer(optimizer), model.gradient_hooks()))
         given, hooks = self._template
         built = self._optimizer(given, model.weights)
         held = _held(built)
@@ -128,7 +126,7 @@ class UpdateRule:
         optimizer: Any = given or SGD(weights)
         if not isinstance(optimizer, optim.Optimizer | SGD):
             with intercepting(not isinstance(optimizer, str | type)):
-                optimizer = unwrapped(build_optimizer(optimizer, weights.values(), self._lr))
+                optimizer = unwrapped_optimizer(build_optimizer(optimizer, weights.values(), self._lr))
         _require_usable(optimizer, self._model.parameters | weights)
         _set_step_size(optimizer, self._lr)
         return optimizer

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..backend.tensors import map_tensors
-from ..runtime.function_transforms import is_transformed
+from ..problem.tensors import map_tensors
+from ..torch_compat import is_transformed
 
 Kind = Literal["weighted", "recurrent", "affine", "nonlinear", "maxout", "other"]
 """

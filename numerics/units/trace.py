@@ -19,8 +19,8 @@ from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 
 from ..arguments import one_of
-from ..backend.tensors import tensors
-from ..backend.vmap_rules.recurrent import CELLS, LAYERS
+from ..problem.rewrites import CELLS, LAYERS
+from ..problem.tensors import tensors
 from .operations import Operation, Verdicts, classify, memory, nearest
 from .slopes import layer_by_layer, linearised
 

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ..backend.tensors import map_tensors, tensors, with_tensors
+from ..problem.tensors import map_tensors, tensors, with_tensors
 from .operations import Operation, by_unit, memory
 from .trace import Graph, HiddenLayer, hidden_layers
 

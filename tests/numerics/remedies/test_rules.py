@@ -23,8 +23,8 @@ from tests.numerics.remedies.cases import (
 from tests.numerics.remedies.slow import slow_version
 from tests.numerics.testbeds.small import small_setup
 from trainability import remedies
+from trainability.numerics.generators import Purpose, generator
 from trainability.numerics.perceptrons import random_layers
-from trainability.numerics.random_numbers.randomness import Purpose, generator
 from trainability.numerics.remedies.rules import REMEDIES
 from trainability.numerics.training.continual import train_runs
 

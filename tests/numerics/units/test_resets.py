@@ -8,7 +8,7 @@ from torch import nn, optim
 from tests.numerics.units.models import CASES, UNSAFE
 from tests.numerics.zoo import Net
 from trainability import remedies
-from trainability.numerics.backend.tensors import flattened
+from trainability.numerics.problem.tensors import flattened
 from trainability.numerics.units.resetting import clear_state
 
 DEAD = [0, 2]
