@@ -12,18 +12,22 @@ import torch
 from torch import Tensor, nn
 
 from ..arguments import Progress, one_of, shown, whole_number
-from ..backend.legacy import same_loss, survey, vet_loss
+from ..backend.autograd_graph import gradient
+from ..backend.data.collated import Collated
+from ..backend.inspection import open_task, survey
+from ..backend.losses.masses import require_mass
+from ..backend.losses.recognition import LossLike
+from ..backend.model.functional import Weights
+from ..backend.task import ONE_BATCH_BYTES, SIGNED, Task
+from ..backend.tensors import squared_norm, tensors, widen
+from ..backend.trial.additivity import NOT_A_MEAN, same_loss, vet_loss
 from ..gradients.per_example import CALL_WORK, PerExample, Scalars, is_safe, widened
 from ..gradients.recorder import pop_gradients
-from ..problem.inspection import open_problem
-from ..problem.loaders import Collated
-from ..problem.losses import LossLike, require_loss_weight
-from ..problem.problem import NOT_A_MEAN, ONE_BATCH_BYTES, SIGNED, Problem
-from ..problem.tensors import Weights, gradient, squared_norm, tensors, widen
 from ..quantities import SCOPE_OF_READINESS, Floats, batch_second_moment, ratio, readiness_factors
 from ..result import Result, fallback_remarks, frame
 from ..routes import Route
-from ..torch_compat import interruptible, is_transformed
+from ..runtime.function_transforms import is_mapped
+from ..runtime.thread_state import interruptible
 from .passes import PAPER_BATCHES, DiagnoseOptions, Diagnostic, Passes, allowance, largest_affordable, shared
 from .table import Need
 
@@ -116,7 +120,7 @@ def readiness(
     batch_size = checked_batch_size(batch_size)
     exact = one_of("method", method, ("exact", "sampled")) == "exact"
     batches = None if batches is None else whole_number("batches", batches, least=2, most=10**7)
-    with shown(progress) as progress, open_problem(model, data, loss, train=train, seed=seed) as problem:
+    with shown(progress) as progress, open_task(model, data, loss, train=train, seed=seed) as problem:
         needs = Need.GRADIENT | Need.EXAMPLE_GRADIENTS if exact else Need.GRADIENT
         passes = Passes(problem, DiagnoseOptions(batch_size, seed=seed), needs, progress)
         return _readiness(passes, batches or (FALLBACK_BATCHES if exact else PAPER_BATCHES), exact=exact)
@@ -143,7 +147,7 @@ def _readiness(passes: Passes, batches: int, *, exact: bool) -> Readiness:
     return replace(found, method="sampled", batches=batches, stderr=stderr, notes=(*notes, *found.notes))
 
 
-def _from_moments(problem: Problem, moments: "Moments", second_moment: float, batch_size: int | None) -> Readiness:
+def _from_moments(problem: Task, moments: "Moments", second_moment: float, batch_size: int | None) -> Readiness:
     problem.require_finite("the gradient", moments.squared_gradient, second_moment)
     factors = readiness_factors(moments.loss, moments.squared_gradient, second_moment)
     strength, reliability, product = map(float, factors)
@@ -180,11 +184,11 @@ def gradient_moments(passes: Passes) -> Moments:
     return found
 
 
-def summed_loss(problem: Problem) -> Scalars:
+def summed_loss(problem: Task) -> Scalars:
     """The one scalar of an example is its loss times its loss weight."""
 
     def scalars(outputs: Any, labels: Any) -> Tensor:
-        if any(map(is_transformed, tensors(labels))):
+        if any(map(is_mapped, tensors(labels))):
             # Inside vmap, a loss weight cannot be read as a number.
             with problem.model.following_aliases():
                 loss = problem.objective.value(*problem.objective.checked(outputs, labels))
@@ -210,7 +214,7 @@ def _example_moments(passes: Passes, *, wide: bool = False) -> Moments | None:
     first = float(objective.masses(problem.take(np.arange(1)).labels).sum())
     assumed_even = first and data.stacked and not objective.uneven
     loss_weights = np.full(n, first) if assumed_even else problem.masses()
-    total_weight = require_loss_weight(float(loss_weights.sum()))
+    total_weight = require_mass(float(loss_weights.sum()))
     uneven, mixtures = loss_weights.min() < loss_weights.max(), np.ones((n, 1))
     if uneven:
         objective.uneven = objective.uneven or "examples differ in their numbers of labels"
@@ -221,18 +225,24 @@ def _example_moments(passes: Passes, *, wide: bool = False) -> Moments | None:
     like = torch.zeros(0, dtype=model.dtype, device=model.device)
     like = widen(like) if wide else like
     scales, squares, loss = like.new_tensor(mixtures[rows].T), widen(like).new_zeros(n), 0.0
-    sums = {name: like.new_zeros(len(scales), weight.numel()) for name, weight in model.weights.items()}
+    sums: Weights = {}
+    slope, mixed = {}, 0.0
     # If each chunk is added to several sums of the model's size, few large chunks are faster.
     memory = min(ONE_BATCH_BYTES, 16 * model.nbytes) if uneven else 0
-    for part, recorders in examples.chunks(summed_loss(problem), rows, list(sums), memory=memory):
+    for part, recorders in examples.chunks(summed_loss(problem), rows, list(model.weights), memory=memory):
         if problem.indivisible:
             return None
         if assumed_even and objective.uneven:
             return _example_moments(passes)
         loss += float(sum(each.values for each in recorders)) / total_weight
-        for name, total in sums.items():
+        for name, weight in model.weights.items():
+            total = sums.pop(name) if part.start else like.new_zeros(len(scales), weight.numel())
             if factor := pop_gradients(recorders, name):
                 squares[part] += (widened(factor) if wide else factor).add_moments(total, scales[:, part])
+            if part.stop < n:
+                sums[name] = total
+            else:
+                slope[name], mixed = total[0] / total_weight, mixed + squared_norm(total[1:])
         passes.progress("readiness", part.stop, n)
     problem.require_finite("the loss", loss)
     if not is_safe(squares.sum(), like.dtype):
@@ -245,10 +255,9 @@ def _example_moments(passes: Passes, *, wide: bool = False) -> Moments | None:
     if problem.indivisible:
         return None
     problem.settle_sign(loss, total_weight)
-    slope = {name: total[0].div_(total_weight) for name, total in sums.items()}
     squared = squared_norm(slope)
     if uneven:
-        second_moment = own[rows] @ squares.cpu().numpy() + squared_norm([total[1:] for total in sums.values()])
+        second_moment = own[rows] @ squares.cpu().numpy() + mixed
     else:
         second_moment = batch_second_moment(squared, float(squares.mean()) / loss_weights[0] ** 2, batch_size)
     return Moments(loss, slope, squared, float(second_moment))

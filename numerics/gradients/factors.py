@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ..problem.tensors import tensors, widen, with_tensors
+from ..backend.tensors import tensors, widen, with_tensors
 from ..routes import memory_limit
 
 MOVE_WORK = 30
@@ -71,7 +71,7 @@ class Outer(Factor):
     """The weight holds the entries of δxᵀ with each run of this shape transposed."""
 
     def dense(self) -> Tensor:
-        return self._as_weight(self._products(self.deltas))
+        return self._products(self.deltas).unflatten(2, (-1, *self.swap)).mT.flatten(2)
 
     def add_moments(self, sums: Tensor, scales: Tensor) -> Tensor:
         x, deltas = self.inputs, self.deltas[:, :, 0]
@@ -83,11 +83,11 @@ class Outer(Factor):
                 Dense((deltas[rows].mT @ x[rows]).view(-1, 1, p * q)).add_moments(own, scales[:, rows])
                 for rows in _blocks(b, CACHE_BYTES // sums[0].nbytes)
             ]
-            sums += self._as_weight(own)
+            self._add(sums, own)
             return torch.cat(squares)
         for total, scale in zip(sums, scales[..., None, None], strict=True):
             left, right = (deltas * scale, x) if q < p else (deltas, x * scale)
-            total += self._as_weight((left.flatten(0, 1).T @ right.flatten(0, 1)).flatten())
+            self._add(total, left.flatten(0, 1).T @ right.flatten(0, 1))
         if t == 1:
             return _squares(x) * _squares(deltas)
         return widen(((x @ x.mT) * (deltas @ deltas.mT)).sum((1, 2))).clamp(min=0)
@@ -109,8 +109,9 @@ class Outer(Factor):
     def _products(self, deltas: Tensor) -> Tensor:
         return torch.einsum("btcq,btp->bcqp", deltas, self.inputs).flatten(2)
 
-    def _as_weight(self, flat: Tensor) -> Tensor:
-        return flat.unflatten(-1, (-1, *self.swap)).mT.flatten(-3)
+    def _add(self, sums: Tensor, products: Tensor) -> None:
+        swapped = products.view(-1, *self.swap).mT
+        sums.view(swapped.shape).add_(swapped)
 
 
 @dataclass

@@ -2,17 +2,22 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..arguments import Progress, silent
-from ..generators import Rows
-from ..problem.problem import Problem, mapped_outputs
-from ..problem.rewrites import Branches
-from ..problem.tensors import Batch, Weights, all_finite, concatenated, form, gradient, map_tensors, tensors, widen
+from ..backend.autograd_graph import gradient
+from ..backend.data.batch import Batch
+from ..backend.mapping import mapped_outputs
+from ..backend.model.functional import Weights
+from ..backend.task import Task
+from ..backend.tensors import all_finite, concatenated, form, map_tensors, widen
+from ..backend.vmap_rules.batching import Branches
+from ..random_numbers.batches import Rows
 from ..routes import FORCED, Route, allows, forced, memory_limit
 from .factors import MOVE_WORK, Dense, Factor, gram_work
 from .recorder import Recorder, pop_gradients
@@ -27,8 +32,8 @@ SWEEP_BYTES = 2**30
 GRAM_CHUNK_BYTES = 2**28
 CALL_WORK = 1e6
 """About how many multiplications take as long as calling one torch function through the recorder."""
-_ROUTES = ("perceptron", "vmap", "loop", "loop")
-"""The last records no layer, and is plain autograd."""
+_PERCEPTRON, _VMAP, _LOOP, _PLAIN = range(4)
+"""The routes, fastest first. The last is a loop that records no layer, and so is plain autograd."""
 FAILURES = Exception
 
 
@@ -36,7 +41,7 @@ def failure_reason(error: Exception) -> str:
     return str(error)
 
 
-def check_route(task: Problem, fast: Any, plain: Any) -> str | None:
+def check_route(task: Task, fast: Any, plain: Any) -> str | None:
     try:
         found, scale = fast()
     except Exception as error:
@@ -53,18 +58,18 @@ class PerExample:
     up to plain autograd's. That is autograd on a batch of the two if `batched`, and otherwise on each alone.
     """
 
-    def __init__(self, problem: Problem, scalars: Scalars, *, batched: bool = True) -> None:
+    def __init__(self, problem: Task, scalars: Scalars, *, batched: bool = True) -> None:
         self.problem, self._checked, self._batched, traits = problem, scalars, batched, problem.traits
-        self._level, self.route = 0, Route("perceptron")
+        self._level, self.route = _PERCEPTRON, Route("perceptron")
         self._sizes: dict[str, tuple[float, float]] = {}
         obstacles = (
-            (not traits.rowwise, 1, "the model is not a plain perceptron"),
-            (not (traits.batch_first or problem.objective.opaque), 2, "the outputs have no row for each example"),
-            (traits.stateful, 2, "running the model changes its buffers"),
-            (traits.loss_reads_weights, 2, "the loss reads the weights or takes a derivative"),
-            (traits.model_differentiates or traits.loss_differentiates, 3, "the forward pass takes a derivative"),
-            (not allows("perceptron"), 1, FORCED),
-            (not allows("vmap"), 2, FORCED),
+            (not traits.rowwise, _VMAP, "the model is not a plain perceptron"),
+            (not (traits.batch_first or problem.objective.opaque), _LOOP, "the outputs have no row for each example"),
+            (traits.stateful, _LOOP, "running the model changes its buffers"),
+            (traits.loss_reads_weights, _LOOP, "the loss reads the weights or takes a derivative"),
+            (traits.model_differentiates or traits.loss_differentiates, _PLAIN, "the forward pass takes a derivative"),
+            (not allows("perceptron"), _VMAP, FORCED),
+            (not allows("vmap"), _LOOP, FORCED),
         )
         for applies, level, reason in obstacles:
             if applies and level > self._level:
@@ -81,16 +86,16 @@ class PerExample:
         problem, done = self.problem, 0
         memory = memory_limit(max(memory, 2 * problem.chunk_bytes()))
         while left := len(rows) - done:
+            activations = problem.traits.example_bytes
             # A perceptron's factors are about as large as its activations, which saves a trial.
-            recorded = (
-                sum(self.stored_bytes(count).values()) if self._level or count > 1 else problem.traits.example_bytes
-            )
-            most = forced().chunk_size or max(1, memory // (problem.traits.example_bytes + recorded))
+            is_known = self._level == _PERCEPTRON and count == 1
+            needed = activations + (activations if is_known else sum(self.stored_bytes(count).values()))
+            most = forced().chunk_size or max(1, memory // needed)
             part = slice(done, done + math.ceil(left / math.ceil(left / most)))
             try:
                 recorders = self._record(scalars, rows[part], names)
             except FAILURES as error:
-                if self._level == 3:
+                if self._level == _PLAIN:
                     raise
                 self._fall_to(self._level + 1, failure_reason(error))
                 self._settle()
@@ -112,8 +117,8 @@ class PerExample:
 
     def _fall_to(self, level: int, reason: str) -> None:
         # Between the two loops, the reason for looping at all is the one to keep.
-        if _ROUTES[level] != self.route.name:
-            self.route = Route(_ROUTES[level], reason)
+        if self._level < _LOOP:
+            self.route = Route("vmap" if level == _VMAP else "loop", reason)
         self._level = level
 
     def _settle(self) -> None:
@@ -124,8 +129,8 @@ class PerExample:
             return torch.cat([self._checked(problem.outputs(inputs), labels) for inputs, labels in batches]).sum()
 
         # The trace has shown that a perceptron keeps its examples apart.
-        while self._level and (reason := check_route(problem, self._trial, plain)):
-            if self._level == 3:
+        while self._level != _PERCEPTRON and (reason := check_route(problem, self._trial, plain)):
+            if self._level == _PLAIN:
                 # This route is autograd itself, so only the model or the loss can be at fault.
                 self._trial()
                 if not problem.indivisible:
@@ -159,49 +164,40 @@ class PerExample:
 
         def unmapped(batch: Batch, examples: int) -> Recorder:
             recorder = Recorder(weights, examples, mapped=False)
-            outputs = problem.outputs(batch.inputs, under=recorder.watching(weights if self._level < 3 else {}))
+            outputs = problem.outputs(batch.inputs, under=recorder.watching({} if self._level == _PLAIN else weights))
             return recorder.backward(scalars(outputs, batch.labels), weights)
 
+        def mapped(rows: Rows, batch: Batch) -> list[Recorder]:
+            recorder, count = Recorder(weights, len(rows), mapped=True), len(rows)
+            # Expanding copies nothing, and a gradient with respect to the result is one for each example.
+            own = {name: each.detach().expand(count, *each.shape).requires_grad_() for name, each in weights.items()}
+            try:
+                if problem.traits.batch_first:
+                    values = scalars(mapped_outputs(problem, own, batch, count, recorder.watching), batch.labels)
+                else:
+                    values = mapped_outputs(problem, own, batch, count, recorder.watching, scalars).sum(0)
+                    if not all_finite(values):
+                        raise NotImplementedError("the loss of an example without labels cannot be mapped")
+                return [recorder.backward(values, own)]
+            except Branches as branches:
+                parts = np.split(rows, branches.edges[1:-1])
+            return [each for part in parts for each in self._record(scalars, part, names)]
+
         with model.using({name: each.detach() for name, each in model.weights.items() if name not in weights}):
-            if self._level == 0:
+            if self._level == _PERCEPTRON:
                 return [unmapped(problem.take(rows), len(rows))]
-            if self._level > 1:
+            if self._level > _VMAP:
                 return [unmapped(single, 1) for single in problem.singles(rows)]
             if problem.examples.stacked:
-                return self._mapped(scalars, weights, problem.take(rows), len(rows))
+                return mapped(rows, problem.take(rows))
             recorders = []
             # Examples that were collated alone, and came out in one form, are mapped together.
             for shared, (*singles,) in groupby(problem.singles(rows), form):
                 if shared is None:
                     raise NotImplementedError("only tensors can be mapped")
-                recorders += self._mapped(scalars, weights, concatenated(singles), len(singles))
+                recorders += mapped(rows[: len(singles)], concatenated(singles))
+                rows = rows[len(singles) :]
             return recorders
-
-    def _mapped(self, scalars: Scalars, weights: Weights, batch: Batch, examples: int) -> list[Recorder]:
-        """Under vmap, for examples that each have an equal share of every tensor's first axis."""
-        problem, recorder = self.problem, Recorder(weights, examples, mapped=True)
-        # Expanding copies nothing, and a gradient with respect to the result is one for each example.
-        own = {name: each.detach().expand(examples, *each.shape).requires_grad_() for name, each in weights.items()}
-        versions = [leaf._version for leaf in tensors(batch)]
-        try:
-            if problem.traits.batch_first:
-                values = scalars(mapped_outputs(problem, own, batch, examples, recorder.watching), batch.labels)
-            else:
-                values = mapped_outputs(problem, own, batch, examples, recorder.watching, scalars).sum(0)
-                if not all_finite(values):
-                    raise NotImplementedError("the loss of an example without labels cannot be mapped")
-            return [recorder.backward(values, own)]
-        except Branches as branches:
-            # A model that has overwritten its inputs cannot be given them again.
-            if versions != [leaf._version for leaf in tensors(batch)]:
-                raise
-            edges = branches.edges
-
-        def again(start: int, stop: int) -> list[Recorder]:
-            part = map_tensors(lambda each: each.unflatten(0, (examples, -1))[start:stop].flatten(0, 1).clone(), batch)
-            return self._mapped(scalars, weights, part, stop - start)
-
-        return [each for bounds in pairwise(edges) for each in again(*bounds)]
 
 
 def is_safe(squares: Tensor, dtype: torch.dtype) -> bool:
