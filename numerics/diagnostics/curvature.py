@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from ..arguments import Progress, silent
-from ..backend.legacy import survey
 from ..generators import Rows
 from ..gradients.per_example import Gram
 from ..problem.losses import require_loss_weight
@@ -39,8 +38,8 @@ def hessian_rank(passes: Passes) -> Diagnostic:
     in_a_second = BYTES_IN_A_SECOND / size / max(problem.traits.example_bytes, size / 2)
     is_small = size <= SMALL_MODEL and min(problem.size, KERNEL_EXAMPLES) <= 5 * in_a_second
     if options.hessian == "exact" or (options.hessian == "auto" and is_small):
-        if problem.objective.opaque:
-            survey(problem)
+        if problem.objective.custom:
+            problem.survey()
         usual = min(max(KERNEL_EXAMPLES, int(in_a_second)), 10_000)
         rows = problem.sample(options.kernel_examples or usual, options.seed)
         try:

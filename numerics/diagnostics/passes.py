@@ -124,13 +124,11 @@ class Passes:
         self._begun: dict[str, int] = {}
         self._verdicts: Verdicts = {}
         layer = problem.model.follow(options.layer)
-        self.layer = None if layer is None else ChosenLayer.of(problem.model.as_written, layer)
+        self.layer = None if layer is None else ChosenLayer.of(problem.model.module, layer)
 
     def traced(self, rows: Rows) -> Traced:
         problem, inputs = self.problem, self.problem.take(rows).inputs
-        with problem.model.running_as_written():
-            own = inputs.clone() if isinstance(inputs, Tensor) else inputs
-            graph = trace(problem.model.module, lambda: problem.read_outputs(problem.outputs(own)), self._verdicts)
+        graph = trace(problem.model.module, lambda: problem.read_outputs(problem.outputs(inputs)), self._verdicts)
         return Traced(rows, inputs, graph)
 
     @cached_property

@@ -12,22 +12,17 @@ import torch
 from torch import Tensor, nn
 
 from ..arguments import Progress, one_of, shown, whole_number
-from ..backend.autograd_graph import gradient
-from ..backend.data.collated import Collated
-from ..backend.inspection import open_task, survey
-from ..backend.losses.masses import require_mass
-from ..backend.losses.recognition import LossLike
-from ..backend.model.functional import Weights
-from ..backend.task import ONE_BATCH_BYTES, SIGNED, Task
-from ..backend.tensors import squared_norm, tensors, widen
-from ..backend.trial.additivity import NOT_A_MEAN, same_loss, vet_loss
 from ..gradients.per_example import CALL_WORK, PerExample, Scalars, is_safe, widened
 from ..gradients.recorder import pop_gradients
+from ..problem.inspection import open_problem
+from ..problem.loaders import Collated
+from ..problem.losses import LossLike, require_loss_weight
+from ..problem.problem import ONE_BATCH_BYTES, SIGNED, Problem
+from ..problem.tensors import Weights, gradient, squared_norm, tensors, widen
 from ..quantities import SCOPE_OF_READINESS, Floats, batch_second_moment, ratio, readiness_factors
 from ..result import Result, fallback_remarks, frame
 from ..routes import Route
-from ..runtime.function_transforms import is_mapped
-from ..runtime.thread_state import interruptible
+from ..torch_compat import interruptible, is_transformed
 from .passes import PAPER_BATCHES, DiagnoseOptions, Diagnostic, Passes, allowance, largest_affordable, shared
 from .table import Need
 
@@ -120,7 +115,7 @@ def readiness(
     batch_size = checked_batch_size(batch_size)
     exact = one_of("method", method, ("exact", "sampled")) == "exact"
     batches = None if batches is None else whole_number("batches", batches, least=2, most=10**7)
-    with shown(progress) as progress, open_task(model, data, loss, train=train, seed=seed) as problem:
+    with shown(progress) as progress, open_problem(model, data, loss, train=train, seed=seed) as problem:
         needs = Need.GRADIENT | Need.EXAMPLE_GRADIENTS if exact else Need.GRADIENT
         passes = Passes(problem, DiagnoseOptions(batch_size, seed=seed), needs, progress)
         return _readiness(passes, batches or (FALLBACK_BATCHES if exact else PAPER_BATCHES), exact=exact)
@@ -147,7 +142,7 @@ def _readiness(passes: Passes, batches: int, *, exact: bool) -> Readiness:
     return replace(found, method="sampled", batches=batches, stderr=stderr, notes=(*notes, *found.notes))
 
 
-def _from_moments(problem: Task, moments: "Moments", second_moment: float, batch_size: int | None) -> Readiness:
+def _from_moments(problem: Problem, moments: "Moments", second_moment: float, batch_size: int | None) -> Readiness:
     problem.require_finite("the gradient", moments.squared_gradient, second_moment)
     factors = readiness_factors(moments.loss, moments.squared_gradient, second_moment)
     strength, reliability, product = map(float, factors)
@@ -176,24 +171,24 @@ def gradient_moments(passes: Passes) -> Moments:
     wanted = Need.EXAMPLE_GRADIENTS in passes.needs and passes.options.batch_size
     found = _example_moments(passes) if wanted and not problem.indivisible else None
     if found is None:
-        if problem.objective.opaque and not problem.indivisible:
-            survey(problem)
+        if problem.objective.custom and not problem.indivisible:
+            problem.survey()
         loss, slope = problem.loss_and_gradient(problem.model.weights, problem.batches(passes.progress, "readiness"))
         found = Moments(loss, slope, squared_norm(slope))
     problem.settle_sign(found.loss)
     return found
 
 
-def summed_loss(problem: Task) -> Scalars:
+def summed_loss(problem: Problem) -> Scalars:
     """The one scalar of an example is its loss times its loss weight."""
 
     def scalars(outputs: Any, labels: Any) -> Tensor:
-        if any(map(is_mapped, tensors(labels))):
+        if any(map(is_transformed, tensors(labels))):
             # Inside vmap, a loss weight cannot be read as a number.
             with problem.model.following_aliases():
                 loss = problem.objective.value(*problem.objective.checked(outputs, labels))
-            return (loss * problem.objective.masses(labels).sum())[None]
-        vet_loss(problem, outputs, labels)
+            return (loss * problem.objective.loss_weights(labels).sum())[None]
+        problem.check_mean(outputs, labels)
         loss, weight = problem.loss_of(outputs, labels)
         return (loss * weight)[None]
 
@@ -210,14 +205,18 @@ def _example_moments(passes: Passes, *, wide: bool = False) -> Moments | None:
     """From one pass for the examples' gradients, in float64 if `wide`. None if the data turns out to couple them."""
     problem, examples, batch_size = passes.problem, loss_gradients(passes), passes.options.batch_size or 1
     model, objective, data, n = problem.model, problem.objective, problem.examples, problem.size
+    # Examples that run alone do not show what a batch does to them, with its padding or its random numbers.
+    alone = examples.route.name == "loop" or not data.stacked or (objective.custom and not problem.traits.batch_first)
+    surveyed = problem.survey() if alone else None
+    if problem.indivisible:
+        return None
     # Unless examples are known to weigh differently, the pass over the labels that finds it out is saved.
-    first = float(objective.masses(problem.take(np.arange(1)).labels).sum())
+    first = float(objective.loss_weights(problem.take(np.arange(1)).labels).sum())
     assumed_even = first and data.stacked and not objective.uneven
-    loss_weights = np.full(n, first) if assumed_even else problem.masses()
-    total_weight = require_mass(float(loss_weights.sum()))
+    loss_weights = np.full(n, first) if assumed_even else problem.loss_weights()
+    total_weight = require_loss_weight(float(loss_weights.sum()))
     uneven, mixtures = loss_weights.min() < loss_weights.max(), np.ones((n, 1))
     if uneven:
-        objective.uneven = objective.uneven or "examples differ in their numbers of labels"
         own, columns = uneven_coefficients(loss_weights, batch_size, 1e-13 if model.dtype == torch.float64 else 1e-6)
         mixtures = np.hstack([mixtures, columns])
     # Examples of one shape run together if they lie side by side.
@@ -247,11 +246,8 @@ def _example_moments(passes: Passes, *, wide: bool = False) -> Moments | None:
     problem.require_finite("the loss", loss)
     if not is_safe(squares.sum(), like.dtype):
         return _example_moments(passes, wide=True)
-    # Examples that were run alone have not shown what a batch, with its padding, does to them.
-    batch_first = problem.traits.batch_first
-    saw_batches = data.stacked and (not objective.opaque or (examples.route.name != "loop" and batch_first))
-    if not (saw_batches or same_loss(problem, survey(problem, vet=batch_first), loss)):
-        problem.traits.loss_coupling = problem.traits.loss_coupling or NOT_A_MEAN
+    if surveyed is not None and not problem.same_loss(surveyed, loss):
+        problem.note_coupling()
     if problem.indivisible:
         return None
     problem.settle_sign(loss, total_weight)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ..backend.tensors import tensors, widen, with_tensors
+from ..problem.tensors import tensors, widen, with_tensors
 from ..routes import memory_limit
 
 MOVE_WORK = 30

@@ -10,14 +10,10 @@ import torch
 from torch import Tensor
 
 from ..arguments import Progress, silent
-from ..backend.autograd_graph import gradient
-from ..backend.data.batch import Batch
-from ..backend.mapping import mapped_outputs
-from ..backend.model.functional import Weights
-from ..backend.task import Task
-from ..backend.tensors import all_finite, concatenated, form, map_tensors, widen
-from ..backend.vmap_rules.batching import Branches
-from ..random_numbers.batches import Rows
+from ..generators import Rows
+from ..problem.problem import Problem, failure_reason, mapped_outputs
+from ..problem.rewrites import Branches
+from ..problem.tensors import Batch, Weights, all_finite, concatenated, form, map_tensors, widen
 from ..routes import FORCED, Route, allows, forced, memory_limit
 from .factors import MOVE_WORK, Dense, Factor, gram_work
 from .recorder import Recorder, pop_gradients
@@ -34,21 +30,6 @@ CALL_WORK = 1e6
 """About how many multiplications take as long as calling one torch function through the recorder."""
 _PERCEPTRON, _VMAP, _LOOP, _PLAIN = range(4)
 """The routes, fastest first. The last is a loop that records no layer, and so is plain autograd."""
-FAILURES = Exception
-
-
-def failure_reason(error: Exception) -> str:
-    return str(error)
-
-
-def check_route(task: Task, fast: Any, plain: Any) -> str | None:
-    try:
-        found, scale = fast()
-    except Exception as error:
-        return repr(error)
-    expected = gradient(plain(), task.model.weights)
-    gap = sum(float((found.get(name, 0) - each.flatten()).norm()) ** 2 for name, each in expected.items())
-    return None if gap <= task.tolerance * scale or not all_finite(expected) else "differs"
 
 
 class PerExample:
@@ -58,13 +39,13 @@ class PerExample:
     up to plain autograd's. That is autograd on a batch of the two if `batched`, and otherwise on each alone.
     """
 
-    def __init__(self, problem: Task, scalars: Scalars, *, batched: bool = True) -> None:
+    def __init__(self, problem: Problem, scalars: Scalars, *, batched: bool = True) -> None:
         self.problem, self._checked, self._batched, traits = problem, scalars, batched, problem.traits
         self._level, self.route = _PERCEPTRON, Route("perceptron")
         self._sizes: dict[str, tuple[float, float]] = {}
         obstacles = (
-            (not traits.rowwise, _VMAP, "the model is not a plain perceptron"),
-            (not (traits.batch_first or problem.objective.opaque), _LOOP, "the outputs have no row for each example"),
+            (not traits.perceptron, _VMAP, "the model is not a plain perceptron"),
+            (not (traits.batch_first or problem.objective.custom), _LOOP, "the outputs have no row for each example"),
             (traits.stateful, _LOOP, "running the model changes its buffers"),
             (traits.loss_reads_weights, _LOOP, "the loss reads the weights or takes a derivative"),
             (traits.model_differentiates or traits.loss_differentiates, _PLAIN, "the forward pass takes a derivative"),
@@ -94,9 +75,11 @@ class PerExample:
             part = slice(done, done + math.ceil(left / math.ceil(left / most)))
             try:
                 recorders = self._record(scalars, rows[part], names)
-            except FAILURES as error:
+            except Exception as error:  # The model's own code may raise anything, and the route reports it.
                 if self._level == _PLAIN:
                     raise
+                # The cause may be a random draw on a rare branch, which only the survey watches for.
+                problem.survey()
                 self._fall_to(self._level + 1, failure_reason(error))
                 self._settle()
             else:
@@ -129,12 +112,12 @@ class PerExample:
             return torch.cat([self._checked(problem.outputs(inputs), labels) for inputs, labels in batches]).sum()
 
         # The trace has shown that a perceptron keeps its examples apart.
-        while self._level != _PERCEPTRON and (reason := check_route(problem, self._trial, plain)):
+        while self._level != _PERCEPTRON and (reason := problem.check_route(self._trial, plain)):
             if self._level == _PLAIN:
                 # This route is autograd itself, so only the model or the loss can be at fault.
                 self._trial()
                 if not problem.indivisible:
-                    problem.traits.model_coupling = "a batch's gradient is not the sum of its examples' gradients"
+                    problem.note_coupling("a batch's gradient is not the sum of its examples' gradients", of_model=True)
                 return
             self._fall_to(self._level + 1, reason)
 

@@ -15,9 +15,8 @@ from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 from torch.nn import functional
 
-from ..backend.legacy import Batching
 from ..problem.problem import Mode
-from ..problem.rewrites import on_whole_batch
+from ..problem.rewrites import MAPPED, Rewrites, on_whole_batch
 from ..problem.tensors import Weights, map_tensors
 from .factors import Dense, Factor, Lookup, Outer, stacked, summed
 
@@ -45,10 +44,13 @@ class Recorder:
     def watching(self, weights: Weights) -> Mode:
         """The mode under which layers record, if the model uses these tensors for its weights."""
         self._names = {id(weight): name for name, weight in weights.items()}
-        rules = {functional.linear: self._linear, torch.addmm: self._addmm, functional.embedding: self._embedding}
+        rules: dict[Any, Any] = {functional.linear: self._linear, functional.embedding: self._embedding}
+        rules[torch.addmm] = self._addmm
         for convolve in functional.conv1d, functional.conv2d, functional.conv3d:
             rules[convolve] = partial(self._convolution, convolve)
-        return _Rules(rules, self._mapped)
+        if self._mapped:
+            rules = {**MAPPED, **{func: partial(_either, own, MAPPED.get(func, func)) for func, own in rules.items()}}
+        return Rewrites(rules)
 
     def backward(self, values: Tensor, weights: Weights) -> "Recorder":
         """Differentiate each value. The part of a gradient that reaches a weight itself is one more use of it."""
@@ -165,6 +167,11 @@ def pop_gradients(recorders: Sequence[Recorder], name: str) -> Factor | None:
     return stacked([part or zeros(each.examples) for part, each in zip(parts, recorders, strict=True)])
 
 
+def _either(first: Callable[..., Any], second: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    result = first(*args, **kwargs)
+    return second(*args, **kwargs) if result is None else result
+
+
 def _over_positions(deltas: Tensor) -> Dense:
     return Dense(deltas.sum(1) if deltas.shape[1] > 1 else deltas[:, 0])
 
@@ -186,13 +193,3 @@ def _patches(images: Tensor, kernel: Sequence[int], stride: Any, padding: Any, d
         return patches.contiguous()
     positions, last = tuple(range(1, axes + 1)), tuple(range(-axes, 0))
     return patches.movedim(positions, last).contiguous().movedim(last, positions)
-
-
-class _Rules(Batching):
-    def __init__(self, rules: Any, mapped: bool) -> None:
-        super().__init__(mapped=mapped)
-        self.rules = rules
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        recorded = self.rules[func](*args, **(kwargs or {})) if func in self.rules else None
-        return super().__torch_function__(func, types, args, kwargs) if recorded is None else recorded

@@ -23,9 +23,8 @@ from torch import Tensor, nn
 from trainability.constructions.deep import RANGES, deep_balanced
 from trainability.constructions.families import BALANCED, DEAD, FAMILIES, ExactFeatures
 
-from ..activations import ACTIVATIONS
+from ..activations import ACTIVATIONS, activation_module
 from ..arguments import one_of, whole_number
-from ..engine.from_torch.modules import ACTIVATION_MODULES
 from ..files.storage import JsonFormat, parse, require_empty, verify_files, with_checksums, write_file
 from ..problem.losses import NamedLoss
 from ..result import figure, frame, html
@@ -224,13 +223,13 @@ def _read_tensors(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> list[Ten
 
 def network(weights: Sequence[Tensor], activation: str, output_bias: Tensor | None = None) -> nn.Sequential:
     """Linear layers with these weights, the activation between each two. Only the last may have a bias."""
-    nonlinearity = ACTIVATION_MODULES[one_of("activation", activation, ACTIVATIONS)]
+    one_of("activation", activation, ACTIVATIONS)
     layers: list[nn.Module] = []
     for weight in weights:
         # On the meta device, the layer draws no random start.
         linear = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
         linear.weight = nn.Parameter(weight.clone(memory_format=torch.contiguous_format))
-        layers += [linear, nonlinearity()]
+        layers += [linear, activation_module(activation)]
     if output_bias is not None:
         layers[-2].bias = nn.Parameter(output_bias.clone())
     return nn.Sequential(*layers[:-1])
@@ -254,7 +253,7 @@ def _later_layer(inputs: ExactFeatures, outputs: ExactFeatures, activation: str)
 def preimage(level: Fraction, activation: str) -> float:
     """A pre-activation, off any kink, that the activation maps to this level."""
     inverse = ACTIVATIONS[activation].inverse
-    return inverse(level) if inverse else _bisect(ACTIVATION_MODULES[activation](), float(level))
+    return inverse(level) if inverse else _bisect(activation_module(activation), float(level))
 
 
 def _bisect(activation: nn.Module, level: float) -> float:

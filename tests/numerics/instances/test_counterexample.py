@@ -6,7 +6,7 @@ import torch
 import trainability as tr
 from trainability.constructions.deep import RANGES
 from trainability.constructions.families import FAMILIES, STUCK_FAMILIES
-from trainability.numerics.engine.from_torch.modules import ACTIVATION_MODULES
+from trainability.numerics.activations import activation_module
 from trainability.numerics.instances.counterexample import first_step_gains, share_interval
 
 SUPPORTED = [(name, loss) for name, family in STUCK_FAMILIES.items() for loss in family.losses]
@@ -68,7 +68,7 @@ def test_no_example_of_silent_has_a_gradient():
 def test_deep_models_are_stuck_at_high_rank_in_every_layer(activation, n, depth, repeats, loss):
     c = tr.counterexample("balanced", n, loss, n * repeats, seed=1, depth=depth, activation=activation)
     layers = hidden_layers(c)
-    assert [type(module) for module in c.model[1::2]] == [ACTIVATION_MODULES[activation]] * depth
+    assert [type(module) for module in c.model[1::2]] == [type(activation_module(activation))] * depth
     assert min(map(tr.effective_rank, layers)) >= 0.9 * (n - 1)
     assert (layers[-1].T @ c.labels).abs().max() <= 1e-13 * layers[-1].abs().max()
     assert largest_gain(c) <= 1e-12
