@@ -13,8 +13,9 @@ import torch
 from forecast_cells import STEPS, Cell, cells, ranking_errors
 
 import trainability as tr
+from trainability.numerics.diagnostics import forecast_estimator as design
+from trainability.numerics.diagnostics import forecast_estimator as estimate
 from trainability.numerics.diagnostics.curvature import hessian_products
-from trainability.numerics.diagnostics.forecast import design, estimate
 from trainability.numerics.measuring.forecasting import forecast_columns
 from trainability.numerics.problem.inspection import open_problem
 from trainability.numerics.problem.problem import Problem

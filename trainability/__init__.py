@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from trainability import strategies as strategies
     from trainability.numerics.diagnostics.diagnose import Diagnosis as Diagnosis
     from trainability.numerics.diagnostics.diagnose import diagnose as diagnose
-    from trainability.numerics.diagnostics.forecast.any_model import forecast as forecast
-    from trainability.numerics.diagnostics.forecast.result import Forecast as Forecast
+    from trainability.numerics.diagnostics.forecast import Forecast as Forecast
+    from trainability.numerics.diagnostics.forecast import forecast as forecast
     from trainability.numerics.diagnostics.k_step_gain import Gain as Gain
     from trainability.numerics.diagnostics.k_step_gain import Gains as Gains
     from trainability.numerics.diagnostics.k_step_gain import k_step_gain as k_step_gain

@@ -233,7 +233,7 @@ def _weight_norm(passes: Passes) -> Diagnostic:
 
 
 def _forecast(passes: Passes) -> Diagnostic:
-    from .forecast.any_model import forecast_task  # Slow to import, and not measured by default.
+    from .forecast import forecast_task  # Slow to import, and not measured by default.
 
     options, k = passes.options, passes.options.steps
     gains = forecast_task(passes.problem, (k,), options.lr or 0, options.batch_size, options.seed)

@@ -24,8 +24,7 @@ from ..quantities import (
 )
 from ..testbeds.tasks import TaskData
 from ..training.continual import Checkpoints
-from .forecast.design import design, sorted_examples, usual_budget
-from .forecast.estimate import forecast_gains
+from .forecast_estimator import design, forecast_gains, sorted_examples, usual_budget
 from .probe import probe_plan, probe_value
 
 EXACT_HESSIAN_PARAMETERS = 600

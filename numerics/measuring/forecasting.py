@@ -1,6 +1,6 @@
 """The forecast of a testbed's checkpoints, through the engine."""
 
-from ..diagnostics.forecast.design import TINY_PARAMETERS
+from ..diagnostics.forecast_estimator import TINY_PARAMETERS
 from ..generators import Purpose, derived_seed
 from .settings import MeasuringSettings
 

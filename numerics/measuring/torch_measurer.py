@@ -11,7 +11,7 @@ from torch import nn
 
 from ..arguments import horizons
 from ..diagnostics.diagnose import diagnose
-from ..diagnostics.forecast.any_model import forecast_task
+from ..diagnostics.forecast import forecast_task
 from ..diagnostics.k_step_gain import k_step_gain
 from ..diagnostics.probe import probe_plan, probe_task
 from ..diagnostics.readiness import readiness

@@ -6,8 +6,14 @@ from fractions import Fraction
 
 import numpy as np
 
-from trainability.numerics.diagnostics.forecast.design import Design, RolloutBudget, RolloutGroup, design
-from trainability.numerics.diagnostics.forecast.estimate import corrected, forecast_gains
+from trainability.numerics.diagnostics.forecast_estimator import (
+    Design,
+    RolloutBudget,
+    RolloutGroup,
+    corrected,
+    design,
+    forecast_gains,
+)
 from trainability.numerics.generators import Rows
 from trainability.numerics.quantities import Floats
 from trainability.theory.checker import facts as probability

@@ -1,6 +1,7 @@
 import math
 import pickle
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +11,7 @@ from torch import nn
 
 import trainability as tr
 from tests.numerics.zoo import ZOO
-from trainability.numerics.diagnostics.forecast import any_model as forecast
-from trainability.numerics.diagnostics.forecast import design
+from trainability.numerics.diagnostics.forecast_estimator import GENERAL, design, forecast_gains, latin_hypercube
 from trainability.numerics.generators import draw_batches
 
 
@@ -64,17 +64,42 @@ def test_a_small_step_gains_lr_times_strength_however_noisy_the_gradient(example
 
 
 @pytest.mark.parametrize("loss", ["mse", "logistic", "cross_entropy"])
-def test_the_engine_agrees_with_torch(loss, monkeypatch):
+def test_the_engine_agrees_with_torch(loss):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(60, 40), nn.ReLU(), nn.Linear(40, 2 if loss == "cross_entropy" else 1))
     inputs = torch.randn(1500, 60)
-    effort = design.RolloutBudget(rollouts=4, least_rollouts=2, steps=8, judged=1100, shared_out=True)
-    monkeypatch.setattr(forecast, "usual_budget", lambda *_, compiled: effort)
-    data = inputs, (inputs[:, 0] > 0).long()
-    with monkeypatch.context() as without_torch:
-        without_torch.setattr(forecast, "_TorchDescent", None)
-        compiled = tr.forecast(model, data, loss, (1, 2, 9), lr=0.01)
-    assert compiled == pytest.approx(tr.forecast(model.double(), data, loss, (1, 2, 9), lr=0.01), abs=1e-6)
+    arguments = (inputs, (inputs[:, 0] > 0).long()), loss, (1, 2, 9), 0.01
+    compiled = tr.forecast(model, *arguments, rollouts=4)
+    with tr.force(route="perceptron"):
+        forced = tr.forecast(model, *arguments, rollouts=4)
+    precise = tr.forecast(model.double(), *arguments, rollouts=4)
+    assert compiled == pytest.approx(precise, abs=1e-6) and forced == pytest.approx(precise, abs=1e-6)
+    assert compiled.route == ("engine", "") and "engine" not in (forced.route.name, precise.route.name)
+    assert (forced.route.reason, precise.route.reason) == ("it was forced", "the engine needs float32 on the CPU")
+
+
+@pytest.mark.parametrize("forced", [{"route": "vmap"}, {"route": "loop"}, {"memory": 10_000}])
+def test_forcing_a_route_keeps_the_rollouts_and_is_named(forced):
+    torch.manual_seed(0)
+    model, inputs = nn.Sequential(nn.Linear(60, 40), nn.Tanh(), nn.Linear(40, 1)), torch.randn(600, 60)
+    arguments = model, (inputs, inputs[:, 0]), "mse", 12, 0.01
+    usual = tr.forecast(*arguments)
+    with tr.force(**forced):
+        found = tr.forecast(*arguments)
+    assert found.rollouts == usual.rollouts == {12: 12} and found == pytest.approx(usual, abs=1e-6)
+    assert found.route.name == forced.get("route", found.route.name) != "engine" and found.route.reason
+    assert ("one at a time" in str(found)) == (found.route.name == "loop")
+
+
+@pytest.mark.parametrize("route", ["engine", "vmap"])
+def test_the_default_device_does_not_matter(route):
+    model, inputs = nn.Sequential(nn.Linear(4, 5, bias=False), nn.ReLU(), nn.Linear(5, 3)), torch.randn(50, 4)
+    arguments = model, (inputs, inputs[:, :3].argmax(1)), "cross_entropy", 2, 0.1
+    with tr.force(route=route):
+        expected = tr.forecast(*arguments)
+        with torch.device("meta"):
+            found = tr.forecast(*arguments)
+    assert found == expected and found.route.name == route
 
 
 @pytest.mark.parametrize("name", ["cnn", "lstm", "transformer", "dicts", "routed_experts", "reparametrised"])
@@ -118,14 +143,14 @@ def test_nan_is_named(dtype):
 
 
 def test_each_rollout_alone_is_plain_sgd():
-    draws = np.stack([design.latin_hypercube(np.random.default_rng(seed), 3, 2, 5) for seed in range(5000)])
+    draws = np.stack([latin_hypercube(np.random.default_rng(seed), 3, 2, 5) for seed in range(5000)])
     pairs = np.bincount(5 * draws[:, 0, 0] + draws[:, 0, 1])
     assert ((pairs - 200) ** 2 / 200).sum() < 52  # The 99.9% point of χ² with 24 degrees of freedom.
-    assert (range(4) == np.sort(design.latin_hypercube(np.random.default_rng(0), 4, 9, 8) // 2, axis=0).T).all()
+    assert (range(4) == np.sort(latin_hypercube(np.random.default_rng(0), 4, 9, 8) // 2, axis=0).T).all()
 
 
 def test_the_design_shares_out_the_data_and_avoids_the_measured_batches():
-    plan = design.design(np.arange(9000), (1, 10, 100), 4, design.GENERAL, seed=0)
+    plan = design(np.arange(9000), (1, 10, 100), 4, GENERAL, seed=0)
     assert sorted(np.concatenate([*plan.slices, plan.rest])) == list(range(9000))
     longest = plan.trials[-1].batches.reshape(2, 100, 4)
     assert (longest == draw_batches(9000, 2, 100, 4, seed=0)).mean() < 0.01
@@ -198,11 +223,13 @@ def test_only_known_digits_are_printed():
         assert "next few small steps" in text
 
 
-def test_each_drawn_example_passes_through_the_model_once_however_many_the_horizons(monkeypatch):
-    model, data = regression(100)
-    counts, gradient = [], forecast._TorchDescent.gradient
-    monkeypatch.setattr(
-        forecast._TorchDescent, "gradient", lambda self, rows: counts.append(len(rows)) or gradient(self, rows)
-    )
-    tr.forecast(model, data, "mse", range(1, 31), rollouts=2)
+def test_each_drawn_example_passes_through_the_model_once_however_many_the_horizons():
+    counts = []
+
+    def gradient(rows):
+        counts.append(len(rows))
+        return np.ones(1), np.ones((1, 3))
+
+    descent = SimpleNamespace(gradient=gradient, falls=lambda batches, steps, rows: np.ones((1, len(batches), 30)))
+    forecast_gains(descent, design(np.arange(100), range(1, 31), 4, GENERAL._replace(rollouts=2), seed=0), 0.1)
     assert sum(counts) == 100 + 2 * 30 * 4

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import trainability as tr
-from trainability.numerics.diagnostics.forecast import any_model
+from trainability.numerics.diagnostics import forecast as any_model
 from trainability.numerics.engine.from_torch import rollouts as bridge
 
 

@@ -6,7 +6,6 @@ from torch import nn
 from tests.numerics.engine.oracle import random_problem, split
 from trainability.constructions.deep import RANGES
 from trainability.numerics.activations import ACTIVATIONS, activation_derivative, activation_module
-from trainability.numerics.engine.from_torch.modules import recognise
 from trainability.numerics.engine.jobs import rollout_losses
 from trainability.numerics.engine.learners import RolloutPlan
 from trainability.numerics.perceptrons import Architecture, example_losses
@@ -42,7 +41,6 @@ def test_unknown_names_are_errors():
         Architecture.with_biases((1, 1, 1), "relu", "huber")
     with pytest.raises(ValueError, match="no loss 'huber'"):
         example_losses("huber", np.ones((1, 1)), np.ones((1, 1)))
-    assert recognise(nn.Sequential(nn.Linear(1, 1), nn.ReLU(), nn.Linear(1, 1)), 2, "huber") is None
 
 
 @pytest.mark.parametrize("codes", [(99, 0), (2, 99)])

@@ -11,7 +11,7 @@ from trainability.constructions.matrices.explicit import filled_in
 from trainability.constructions.matrices.hypotheses import BALANCED, BALANCED_LABELS, other_labels
 from trainability.constructions.theorems import any_data, any_depth, comparisons, dead, random_start, stuck
 from trainability.constructions.theorems.readiness_inversion import readiness_inversion
-from trainability.numerics.diagnostics.forecast import estimate
+from trainability.numerics.diagnostics import forecast_estimator as estimate
 from trainability.paper_checks.ledger.claims import CLAIMS
 from trainability.paper_checks.ledger.examples import forecast as rollouts
 from trainability.paper_checks.ledger.examples import networks, smooth

@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import trainability as tr
-from trainability.numerics.diagnostics.forecast.design import TINY, RolloutBudget, design
-from trainability.numerics.diagnostics.forecast.estimate import forecast_gains
+from trainability.numerics.diagnostics.forecast_estimator import TINY, RolloutBudget, design, forecast_gains
 from trainability.numerics.smooth.problems import Problem
 from trainability.numerics.smooth.steps import take_step
 
