@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -123,27 +124,27 @@ class _Finder:
         first, before, after = layer.calls[0], set[Operation](), set[Operation]()
         if first.kind in ("recurrent", "maxout"):
             raise _Shared(f"they are {first.kind} units")
-        found = WiredLayer(first.units, [], [], {}, {})
-        # A layer that is called several times gives the same entries again.
-        incoming = {(e.name, e.owners.tobytes()): e for unit in layer.calls[::-1] for e in self._incoming(unit, before)}
+        found, by_call = WiredLayer(first.units, [], [], {}, {}), [self._incoming(unit, before) for unit in layer.calls]
         for unit in layer.calls:
             self._add_outgoing(unit, found, after)
-        self._merged(incoming.values(), before, found.count, "incoming")
+        self._merged(chain(*by_call), before, found.count, "incoming")
         outgoing = self._merged(found.outgoing, after, found.count, "outgoing")
-        for entries in outgoing:
+        for entries, (name, weight) in product(outgoing, self._unused.items()):
             # A head for another task, which these inputs did not run, would keep its weights from a reset unit.
-            for name, weight in self._unused.items():
-                shape = entries.owners.shape
-                if weight.ndim == len(shape) and all(a in (1, b) for a, b in zip(shape, weight.shape, strict=True)):
-                    raise _Shared(
-                        f"{name} may read them, but the inputs did not run it: "
-                        "give as inputs a function that runs every head of the model"
-                    )
-        # Whether a unit fires depends on the sign of its weights only if they alone feed it, with no normalisation.
-        signed = sum(bool(each.spread and each.refit) for each in incoming.values()) == 1
+            shape = entries.owners.shape
+            if weight.ndim == len(shape) and all(a in (1, b) for a, b in zip(shape, weight.shape, strict=True)):
+                raise _Shared(
+                    f"{name} may read them, but the inputs did not run it: "
+                    "give as inputs a function that runs every head of the model"
+                )
+        # The sign of a unit's weights decides whether it fires only if they alone feed it, with no normalisation.
+        signed = sum(bool(each.spread and each.refit) for each in by_call[0]) == 1
         signed &= all(each.function not in _NORMS for each in before)
-        found.incoming.extend(e._replace(refit=None) if e.spread and not signed else e for e in incoming.values())
-        return found._replace(outgoing=outgoing)
+        incoming: dict[Any, Entries] = {}
+        for each in chain(*by_call):  # Each later call mostly gives the same entries again.
+            own = each._replace(refit=None) if each.spread and not signed else each
+            incoming.setdefault((each.name, each.owners.tobytes()), own)
+        return found._replace(incoming=list(incoming.values()), outgoing=outgoing)
 
     def _merged(self, found: Iterable[Entries], steps: set[Operation], count: int, side: str) -> list[Entries]:
         """One for each tensor. Each entry must serve one unit, only in these steps, and each unit must have some."""

@@ -212,6 +212,7 @@ UNSAFE = {
     ),
     "outputs": lambda: Net(lambda m, x: (h := m.a(x).relu(), m.head(h)), a=L(4, 6), head=L(6, 2)),
     "CReLU": lambda: Net(lambda m, x: m.head(torch.cat([z := m.a(x), -z], 1).relu()), a=L(4, 3), head=L(6, 2)),
+    "share entries": lambda: Net(lambda m, x: m.head((m.a(x) + x @ m.a.weight).relu()), a=L(4, 4), head=L(4, 2)),
     "mixes": lambda: Net(lambda m, x: m.head(F.max_pool1d(m.a(x).relu(), 2)), a=L(4, 6), head=L(3, 2)),
     "mixes them": lambda: Net(lambda m, x: m.head(F.avg_pool1d(m.a(x).relu(), 3)), a=L(4, 6), head=L(2, 2)),
     "used elsewhere": lambda: Net(lambda m, x: F.linear(m.a(x).relu(), m.a.weight.T), a=L(4, 6)),
