@@ -20,8 +20,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from trainability.constructions.deep import RANGES, deep_balanced
-from trainability.constructions.families import BALANCED, DEAD, FAMILIES, ExactFeatures
+from trainability.constructions.families import BALANCED, DEAD, FAMILIES, RANGES, ExactFeatures, deep_balanced
 
 from ..activations import ACTIVATIONS, activation_module
 from ..arguments import one_of, whole_number

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from hypothesis.strategies import DrawFn, SearchStrategy
 
-from trainability.constructions.deep import RANGES
-from trainability.constructions.families import DEAD, FAMILIES, STUCK_FAMILIES
+from trainability.constructions.families import DEAD, FAMILIES, RANGES, STUCK_FAMILIES
 from trainability.numerics.activations import ACTIVATIONS
 from trainability.numerics.engine.in_numpy import elementary
 from trainability.numerics.smooth.searching import SEEDS, choose, drawn_by

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from trainability.numerics import result as display
+from trainability.numerics.result import Result, frame
 from trainability.theory.checker.writeup import WrittenStatement, latex_of
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class NamedFact:
 
 
 @dataclass(frozen=True, repr=False)
-class ClaimResult:
+class ClaimResult(Result):
     """One claim, and how its check came out."""
 
     id: str
@@ -82,21 +82,21 @@ class ClaimResult:
 
     def to_frame(self) -> "DataFrame":
         """A row for each piece of evidence."""
-        return display.frame({each.description: [each.holds] for each in self.evidence}, "evidence", ["holds"])
+        return frame({each.description: [each.holds] for each in self.evidence}, "evidence", ["holds"])
 
-    def _repr_html_(self) -> str:
-        headline = f"{self.id} ({self.origin}, {self.grade}): {VERDICTS[self.holds]}"
-        return display.html([headline, self.statement, self.idea, self.to_frame()])
+    def _headline(self) -> list[str]:
+        return [f"{self.id} ({self.origin}, {self.grade}): {VERDICTS[self.holds]}", self.statement, self.idea]
 
 
-class Claims(list[ClaimResult]):
+class Claims(Result, list[ClaimResult]):
     """What `verify` found, claim by claim."""
 
     def to_frame(self) -> "DataFrame":
         """A row for each claim."""
         rows = {each.id: (each.origin, each.grade, each.holds, each.meaning) for each in self}
-        return display.frame(rows, "claim", ["origin", "grade", "holds", "meaning"])
+        return frame(rows, "claim", ["origin", "grade", "holds", "meaning"])
 
-    def _repr_html_(self) -> str:
-        table = self.to_frame().drop(columns="holds").assign(result=[VERDICTS[each.holds] for each in self])
-        return display.html([table])
+    def _tables(self) -> list["DataFrame"]:
+        return [self.to_frame().drop(columns="holds").assign(result=[VERDICTS[each.holds] for each in self])]
+
+    __repr__ = list.__repr__

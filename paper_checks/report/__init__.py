@@ -1,1 +1,1 @@
-"""What the self-contained HTML pages share: their templates, their typesetting, and where they may be written."""
+"""What the self-contained HTML pages share: their templates, and where they may be written."""

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import sympy
 
-from trainability.constructions.deep import RANGES, deep_balanced
-from trainability.constructions.families import FAMILIES, STUCK_FAMILIES
+from trainability.constructions.families import FAMILIES, RANGES, STUCK_FAMILIES, deep_balanced
 from trainability.numerics.quantities import effective_rank, energy_rank
 
 SIZES = {"balanced": [4, 6, 10, 86, 98, 186, 198], "twins": [2, 6, 200, 202], "silent": [2, 3, 101, 102]}

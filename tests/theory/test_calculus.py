@@ -3,14 +3,15 @@ from fractions import Fraction
 import pytest
 
 from tests.theory.letters import A, a, b, f, u
-from trainability.paper_checks.ledger.examples.networks import arbitrary, exact
+from trainability.paper_checks.ledger.checkpoints import arbitrary, exact
 from trainability.paper_checks.ledger.meanings import NETWORK
 from trainability.theory.checker.expansion import is_zero
 from trainability.theory.checker.notation import d, gradient, n, squared_norm, step
 from trainability.theory.checker.terms import Definition, Rejected
 from trainability.theory.evaluation import Evaluator, Mismatch
+from trainability.theory.theorems.networks import BIASED, SHALLOW, W, kernel, v, y
 from trainability.theory.theorems.networks import definitions as networks
-from trainability.theory.theorems.networks.definitions import BIASED, SHALLOW, W, kernel, objective, v, y
+from trainability.theory.theorems.networks.definitions import objective
 
 AWAY_FROM_ZERO = {
     **NETWORK,

@@ -7,11 +7,9 @@ from itertools import product
 import numpy as np
 import pytest
 
+from trainability.paper_checks.ledger.checkpoints import FUNCTIONS, every_start
 from trainability.paper_checks.ledger.examples import smooth as smooth_examples
-from trainability.paper_checks.ledger.examples.forecast import every_forecast
-from trainability.paper_checks.ledger.examples.random_starts import every_start
-from trainability.paper_checks.ledger.examples.runs import adapted_runs
-from trainability.paper_checks.ledger.meanings import FUNCTIONS
+from trainability.paper_checks.ledger.quadratics import adapted_runs, every_forecast
 from trainability.theory.checker import facts
 from trainability.theory.checker import facts as blocks
 from trainability.theory.checker import facts as elementary

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from trainability.commands.output import console
-from trainability.constructions.deep import RANGES
+from trainability.constructions.families import RANGES
 
 
 def command(

@@ -36,12 +36,12 @@ def command(
     gc.set_threshold(200_000)
     from trainability.commands import verify_text
     from trainability.commands.output import print_json
-    from trainability.paper_checks.report.destination import checked_destination
+    from trainability.paper_checks.report.pages import checked_destination
 
     page = None if report is None else checked_destination(report)
     checked, small_run = (_check(claims, results), None) if claims else _check_all(results)
     if page:
-        from trainability.paper_checks.ledger.page.verify_page import write_verify_page
+        from trainability.paper_checks.ledger.page import write_verify_page
 
         write_verify_page(page, checked, small_run, results)
     if as_json:
@@ -73,7 +73,7 @@ def _check_all(results: Path | None) -> "tuple[list[ClaimResult], SmallRun]":
     from trainability.paper_checks.study.scheduling.workers import worker_processes
 
     # First, so that a bad folder is refused at once.
-    empirical = [] if results is None else empirical_results(results)
+    empirical = empirical_results(results)
     with worker_processes(1) as worker:
         small_run = worker.submit(_small_run)
         return _check([], None) + empirical, small_run.result()

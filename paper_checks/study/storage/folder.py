@@ -15,7 +15,7 @@ from trainability.numerics.files.storage import PARTIAL_SUFFIX, parse, require_e
 from trainability.numerics.measuring.measurements import Measurements
 from trainability.numerics.training.continual import Checkpoints, TrainedRun
 
-from ...report.destination import checked_destination
+from ...report.pages import checked_destination
 from ..settings.flat import Settings
 from .parts import read_part, write_part
 from .records import EXPERIMENT, FORMAT, Experiment, as_document

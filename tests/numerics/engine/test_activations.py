@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from tests.numerics.engine.oracle import random_problem, split
-from trainability.constructions.deep import RANGES
+from trainability.constructions.families import RANGES
 from trainability.numerics.activations import ACTIVATIONS, activation_derivative, activation_module
 from trainability.numerics.engine.jobs import rollout_losses
 from trainability.numerics.engine.learners import RolloutPlan

@@ -4,8 +4,7 @@ import pytest
 import torch
 
 import trainability as tr
-from trainability.constructions.deep import RANGES
-from trainability.constructions.families import FAMILIES, STUCK_FAMILIES
+from trainability.constructions.families import FAMILIES, RANGES, STUCK_FAMILIES
 from trainability.numerics.activations import activation_module
 from trainability.numerics.instances.counterexample import first_step_gains, share_interval
 

@@ -6,8 +6,8 @@ import pytest
 import trainability as tr
 from tests.numerics.smooth.oracle import sample
 from trainability.numerics.smooth import bounds
+from trainability.paper_checks.ledger.checkpoints import FUNCTIONS
 from trainability.paper_checks.ledger.claims import CLAIMS
-from trainability.paper_checks.ledger.meanings import FUNCTIONS
 from trainability.theory.checker.facts import beta
 from trainability.theory.checker.notation import K
 from trainability.theory.evaluation import Evaluator

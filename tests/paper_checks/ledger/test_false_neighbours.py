@@ -1,48 +1,83 @@
 """Beside each claim stands a false one. Its proof is rejected, and a real object shows that it is false."""
 
+import sys
 from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 import pytest
 
-from trainability.constructions.matrices.existence import HALVES, MEMBERS, explicitly
-from trainability.constructions.matrices.explicit import filled_in
-from trainability.constructions.matrices.hypotheses import BALANCED, BALANCED_LABELS, other_labels
-from trainability.constructions.theorems import any_data, any_depth, comparisons, dead, random_start, stuck
-from trainability.constructions.theorems.readiness_inversion import readiness_inversion
-from trainability.numerics.diagnostics import forecast_estimator as estimate
-from trainability.paper_checks.ledger.claims import CLAIMS
-from trainability.paper_checks.ledger.examples import forecast as rollouts
-from trainability.paper_checks.ledger.examples import networks, smooth
-from trainability.paper_checks.ledger.examples.any_data import on_inputs
-from trainability.paper_checks.ledger.examples.deep import deep_model
-from trainability.paper_checks.ledger.examples.random_starts import every_start
-from trainability.paper_checks.ledger.examples.runs import adapted_runs
-from trainability.paper_checks.ledger.judge import failure, judge
-from trainability.paper_checks.ledger.support import SUPPORT, Support
+from tests.paper_checks.ledger.support import judged_with, stating
+from trainability.constructions.any_data import any_data
+from trainability.constructions.any_depth import any_depth
+from trainability.constructions.blocks import BALANCED_LABELS, HALVES, explicitly, other_labels
+from trainability.constructions.comparisons import label_blindness, rank_inversion, wide
+from trainability.constructions.dead import bad_start, decay, offset, readiness_inversion, variance
+from trainability.constructions.stuck import BALANCED, counterexample, no_readiness, reaches_ceiling
+from trainability.paper_checks.ledger.checkpoints import (
+    arbitrary_checkpoint,
+    dead_family,
+    descent,
+    every_start,
+    exact,
+    member,
+    on_inputs,
+    two_tasks,
+    uneven_dead_network,
+    whole_model,
+    with_every_batch,
+    zero_head,
+)
+from trainability.paper_checks.ledger.claims import CLAIMS, Part
+from trainability.paper_checks.ledger.in_torch import deep_model
+from trainability.paper_checks.ledger.quadratics import (
+    CONVEX,
+    LEAST_SQUARES,
+    ROUND,
+    SADDLE,
+    START,
+    adapted_runs,
+    every_batch,
+    every_forecast,
+    forecast_gains,
+    one_forecast,
+    one_step,
+    preconditioned,
+    two_weights,
+    with_momentum,
+)
+from trainability.paper_checks.ledger.verify import failure, judge
 from trainability.theory import sgd
-from trainability.theory.checker import facts as smoothness
-from trainability.theory.checker.notation import d, k, n, number, ones
+from trainability.theory.checker.facts import beta
+from trainability.theory.checker.notation import d, expectation, k, n, number, ones, squared_norm
 from trainability.theory.checker.proofs import Theorem
 from trainability.theory.checker.rules import check
 from trainability.theory.checker.terms import Rejected, make
 from trainability.theory.evaluation import Evaluator, Example
-from trainability.theory.theorems.bounds import (
+from trainability.theory.theorems.many_steps import (
+    AT_HORIZON,
+    ONE_STEP,
     control_variate,
-    curvature,
-    definitions,
-    forecast,
-    many_steps,
-    momentum,
-    one_step,
-    preconditioned,
-    second_moment,
+    k_step_bound,
+    rho,
+    rollout_iterate,
+    second_order_error,
 )
-from trainability.theory.theorems.networks import null_gradient, zero_head
-from trainability.theory.theorems.networks.definitions import SHALLOW, F, W, y
-from trainability.theory.theorems.networks.ranks import s
-from trainability.theory.theorems.searched import searched
+from trainability.theory.theorems.networks import SHALLOW, F, y
+from trainability.theory.theorems.one_step import (
+    SMOOTH_STEP,
+    batch_moments,
+    curvature_blindness,
+    heavy_ball,
+    preconditioned_bound,
+    reported_bound,
+    sharp_bound,
+    sharp_value,
+    strength_ceiling,
+    upper_bound,
+)
+from trainability.theory.theorems.ranks import s, singular_kernel
+from trainability.theory.theorems.zero_head import entk_at_zero_head, realisable_features, stuck
 
 
 def concluding(theorem, position, change):
@@ -58,9 +93,11 @@ def concluding(theorem, position, change):
 
 
 def without(theorem, dropped):
+    """The same proof without one assumption, which may be given by its position."""
+    dropped = theorem.statement.assumptions[dropped] if isinstance(dropped, int) else dropped
     kept = tuple(line for line in theorem.statement.assumptions if line is not dropped)
     assert len(kept) < len(theorem.statement.assumptions)
-    return replace(theorem, statement=replace(theorem.statement, assumptions=kept))
+    return stating(theorem, assumptions=kept)
 
 
 def changed(example, values):
@@ -71,124 +108,124 @@ def changed(example, values):
 
 
 def flipped_label(loss):
-    checkpoint, labels = networks.member("balanced", 4), networks.exact([1, 1, 1, -1])
-    start = networks.zero_head(SHALLOW, checkpoint.values[W])
-    return changed(checkpoint, {y: labels, **networks.descent(SHALLOW, loss, start, labels)})
+    checkpoint, labels = member("balanced", 4), exact([1, 1, 1, -1])
+    start = zero_head(checkpoint.values[F])
+    return changed(checkpoint, {y: labels, **descent(SHALLOW, loss, start, labels)})
 
 
 def balanced(general):
-    return explicitly(general, MEMBERS["balanced"])
+    return explicitly(general, BALANCED.members)
 
 
 def on_round(alpha):
-    return smooth.one_step(smooth.ROUND, Fraction(alpha))
+    return one_step(ROUND, alpha)
 
 
 NEIGHBOURS = {
     "zero-head-gradient": lambda: (
-        without(zero_head.stuck(SHALLOW, "mse"), zero_head.stuck_statement(SHALLOW, "mse").assumptions[-1]),
+        without(stuck(SHALLOW, "mse"), -1),
         flipped_label("mse"),
     ),
     "zero-head-entk": lambda: (
-        concluding(zero_head.entk_at_zero_head(), 1, lambda kernel: kernel - ones(n) @ ones(n).T),
-        networks.arbitrary_checkpoint(),
+        concluding(entk_at_zero_head(), 1, lambda kernel: kernel - ones(n) @ ones(n).T),
+        arbitrary_checkpoint(),
     ),
     "realisable-features": lambda: (
-        without(zero_head.realisable_features(), F >= 0),
-        changed(networks.arbitrary_checkpoint(), {F: networks.exact([[1, -2], [0, 3]])}),
+        without(realisable_features(), F >= 0),
+        changed(arbitrary_checkpoint(), {F: exact([[1, -2], [0, 3]])}),
     ),
     "regression-counterexample": lambda: (
-        concluding(balanced(stuck.counterexample(BALANCED, "mse")), 3, lambda rank: rank + 1),
-        networks.member("balanced", 4, 1, "mse"),
+        concluding(balanced(counterexample(BALANCED, "mse")), 3, lambda rank: rank + 1),
+        member("balanced", 4, 1, "mse"),
     ),
     "classification-counterexample": lambda: (
-        concluding(balanced(stuck.counterexample(BALANCED, "logistic")), 7, lambda _: n - 1),
-        networks.member("balanced", 4, 1, "logistic"),
+        concluding(balanced(counterexample(BALANCED, "logistic")), 7, lambda _: n - 1),
+        member("balanced", 4, 1, "logistic"),
     ),
     "random-init-progress": lambda: (
-        without(explicitly(random_start.wide(), HALVES), d >= 18 * n),
+        without(explicitly(wide(), HALVES), d >= 18 * n),
         every_start(2, 2),
     ),
     "label-blindness": lambda: (
-        without(comparisons.label_blindness(), comparisons.LABEL_BLINDNESS.assumptions[-1]),
-        changed(networks.two_tasks(), {other_labels: networks.exact([-1, -1, 1, 1])}),
+        without(label_blindness(), -1),
+        changed(two_tasks(), {other_labels: exact([-1, -1, 1, 1])}),
     ),
     "rank-inversion": lambda: (
-        concluding(explicitly(comparisons.rank_inversion(), HALVES), 2, lambda _: number(1)),
-        networks.two_tasks(),
+        concluding(explicitly(rank_inversion(), HALVES), 2, lambda _: number(1)),
+        two_tasks(),
     ),
     "rank-ceiling": lambda: (
-        concluding(null_gradient.singular_kernel(), 0, lambda rank: rank - 1),
-        networks.whole_model(stuck=True),
+        concluding(singular_kernel(), 0, lambda rank: rank - 1),
+        whole_model(stuck=True),
     ),
     "deep-counterexample": lambda: (
-        concluding(any_depth.any_depth(), 1, lambda _: number(95, 100) * (n - 1)),
+        concluding(any_depth(), 1, lambda _: number(95, 100) * (n - 1)),
         deep_model("tanh", 2),
     ),
-    "stuck-on-any-data": lambda: (concluding(any_data.any_data(), 3, lambda _: n), on_inputs(mixed=True)),
+    "stuck-on-any-data": lambda: (concluding(any_data(), 3, lambda _: n), on_inputs(mixed=True)),
     "batch-second-moment": lambda: (
-        concluding(second_moment.batch_second_moment(), 1, lambda moment: moment + moment.args[1] / n),
-        smooth.every_batch(smooth.CONVEX),
+        concluding(batch_moments(), 1, lambda moment: moment + moment.args[1] / n),
+        every_batch(2),
     ),
     "readiness-bound": lambda: (
-        without(one_step.reported_bound(), definitions.SMOOTH_STEP),
-        changed(on_round("1/2"), {smoothness.beta: Fraction(1, 2)}),
+        without(reported_bound(), SMOOTH_STEP),
+        changed(on_round("1/2"), {beta: Fraction(1, 2)}),
     ),
     "readiness-bound-sharp": lambda: (
-        concluding(one_step.sharp_and_tight(), 0, lambda bound: number(101, 100) * bound),
+        concluding(sharp_bound(), 0, lambda bound: number(101, 100) * bound),
         on_round(1),
     ),
     "readiness-upper-bound": lambda: (
-        concluding(one_step.upper_bound(), 0, lambda _: one_step.sharp_value),
-        smooth.one_step(smooth.SADDLE, Fraction(1)),
+        concluding(upper_bound(), 0, lambda _: sharp_value),
+        one_step(SADDLE, Fraction(1)),
     ),
-    "strength-ceiling": lambda: (concluding(one_step.strength_ceiling(), 0, lambda _: smoothness.beta), on_round(1)),
+    "strength-ceiling": lambda: (concluding(strength_ceiling(), 0, lambda _: beta), on_round(1)),
     "readiness-preconditioned": lambda: (
-        concluding(searched(preconditioned.ANY_STEP), 0, lambda bound: number(101, 100) * bound),
-        smooth.preconditioned(smooth.ROUND, Fraction(1)),
+        concluding(preconditioned_bound(), 0, lambda bound: number(101, 100) * bound),
+        preconditioned(ROUND, Fraction(1)),
     ),
     "momentum-one-step": lambda: (
-        concluding(searched(momentum.HEAVY_BALL), 0, lambda bound: bound + momentum.noise / 10**4),
-        smooth.with_momentum(smooth.ROUND),
+        concluding(
+            heavy_ball(), 0, lambda bound: bound + expectation(squared_norm(sgd.g_hat - sgd.g), sgd.batch) / 10**4
+        ),
+        with_momentum(ROUND),
     ),
     "readiness-k-step": lambda: (
-        without(many_steps.k_step_bound(), many_steps.MANY_STEPS.assumptions[-1]),
-        changed(adapted_runs(smooth.LEAST_SQUARES, 3), {many_steps.rho: Fraction(59, 10)}),
+        without(k_step_bound(), -1),
+        changed(adapted_runs(LEAST_SQUARES, 3), {rho: Fraction(59, 10)}),
     ),
     "readiness-curvature-blind": lambda: (
-        concluding(curvature.curvature_blindness(), 2, lambda _: number(1)),
-        smooth.two_weights(Fraction(1)),
+        concluding(curvature_blindness(), 2, lambda _: number(1)),
+        two_weights(Fraction(1)),
     ),
     "readiness-saddle": lambda: (
-        without(stuck.no_readiness(), BALANCED_LABELS[1]),
-        networks.with_every_batch(changed(flipped_label("mse"), {BALANCED.widen: np.eye(4, dtype=object), s: 1}), 1),
+        without(no_readiness(), BALANCED_LABELS[1]),
+        with_every_batch(changed(flipped_label("mse"), {BALANCED.widening.matrix: np.eye(4, dtype=object), s: 1}), 1),
     ),
     "gain-rewards-a-bad-start": lambda: (
-        concluding(
-            dead.bad_start(), 4, lambda _: (1 - dead.decay(k)) * dead.offset**2 / (dead.variance + dead.offset**2)
-        ),
-        networks.with_every_batch(networks.uneven_dead_network(Fraction(1, 4)), 2),
+        concluding(bad_start(), 4, lambda _: (1 - decay(k)) * offset**2 / (variance + offset**2)),
+        with_every_batch(uneven_dead_network(Fraction(1, 4)), 2),
     ),
     "readiness-inversion": lambda: (
         concluding(explicitly(readiness_inversion(), HALVES), 7, lambda _: number(1, 2)),
-        networks.dead_family(4),
+        dead_family(4),
     ),
     "forecast-control-variate": lambda: (
-        without(control_variate.control_variate(), control_variate.ROLLOUTS_DESCEND[1]),
+        without(control_variate(), -3),
         changed(
-            rollouts.every_forecast(smooth.CONVEX, 2),
+            every_forecast(CONVEX, 2),
             {
-                control_variate.rollout_iterate: lambda *_: smooth.CONVEX.start,
-                control_variate.AT_HORIZON.forecast: None,
+                rollout_iterate: lambda *_: START,
+                AT_HORIZON.forecast: None,
             },
         ),
     ),
     "forecast-one-step": lambda: (
-        concluding(forecast.second_order_error(), 1, lambda bound: bound / 100),
-        rollouts.one_forecast(smooth.CONVEX, Fraction(5)),
+        concluding(second_order_error(), 1, lambda bound: bound / 100),
+        one_forecast(CONVEX, Fraction(5)),
     ),
 }
-UNBALANCED_FEATURES = networks.exact([[2, 0, 0, 1], [0, 2, 0, 1], [0, 0, 2, 1], [1, 1, 1, 2]]) * Fraction(1, 2)
+UNBALANCED_FEATURES = exact([[2, 0, 0, 1], [0, 2, 0, 1], [0, 0, 2, 1], [1, 1, 1, 2]]) * Fraction(1, 2)
 
 
 @pytest.mark.parametrize("claim", CLAIMS)
@@ -203,42 +240,44 @@ def test_a_false_neighbour_is_rejected_and_has_a_witness(claim):
 
 def test_the_ledger_reports_both_the_rejection_and_the_witness():
     neighbour, example = NEIGHBOURS["readiness-bound-sharp"]()
-    result = judge(CLAIMS["readiness-bound-sharp"], Support({neighbour: [example]}))
+    result = judged_with("readiness-bound-sharp", Part(neighbour, [example]))
     rejected, refuted = result.evidence
     assert result.holds is False
-    assert "step 7: its certificate leaves a remainder" in rejected.description
+    step = next(
+        k for k, each in enumerate(neighbour.steps, start=1) if neighbour.statement.conclusions[0] in each.lines
+    )
+    assert f"step {step}: its certificate leaves a remainder" in rejected.description
     assert "fails on a quadratic with Hessian 2I" in refuted.description
 
 
 def test_contradictory_assumptions_prove_nothing():
-    sound = one_step.strength_ceiling()
-    vacuous = replace(
-        sound, statement=replace(sound.statement, assumptions=(*sound.statement.assumptions, smoothness.beta < 0))
-    )
+    sound = strength_ceiling()
+    vacuous = replace(sound, statement=replace(sound.statement, assumptions=(*sound.statement.assumptions, beta < 0)))
     for examples in [], [on_round(1)]:
-        result = judge(CLAIMS["strength-ceiling"], Support({vacuous: examples}))
+        result = judged_with("strength-ceiling", Part(vacuous, examples))
         assert [each.holds for each in result.evidence] == [True, False]
         assert result.holds is False
 
 
 def test_a_proof_about_letters_that_do_not_fit_the_object_fails():
-    features = filled_in(BALANCED.features, MEMBERS["balanced"])
-    wrong_object = changed(networks.member("balanced", 4), {features: lambda: UNBALANCED_FEATURES})
-    result = judge(CLAIMS["rank-ceiling"], Support({balanced(stuck.reaches_ceiling(BALANCED)): [wrong_object]}))
+    features = BALANCED.members.fill(BALANCED.features)[0]
+    wrong_object = changed(member("balanced", 4), {features: lambda: UNBALANCED_FEATURES})
+    result = judged_with("rank-ceiling", Part(balanced(reaches_ceiling(BALANCED)), [wrong_object]))
     assert result.holds is False
     assert "F is defined as" in result.evidence[1].description
 
 
 def test_plain_rollouts_miss_the_forecasts_second_order_bound():
-    example, bounds = rollouts.one_forecast(smooth.CONVEX, Fraction(1, 100)), forecast.SECOND_ORDER.conclusions[:2]
-    plain = [make(line.op, forecast.ONE_STEP.plain - sgd.gain, line.args[1]) for line in bounds]
+    example, bounds = one_forecast(CONVEX, Fraction(1, 100)), second_order_error().statement.conclusions[:2]
+    plain = [make(line.op, ONE_STEP.plain - sgd.gain, line.args[1]) for line in bounds]
     assert failure(bounds, Evaluator(example.values), example) is None
     assert "the left side is" in failure(plain, Evaluator(example.values), example)
 
 
 @pytest.mark.parametrize("claim", ["forecast-control-variate", "forecast-one-step"])
 def test_an_estimator_with_another_weight_fails_the_claims(claim, monkeypatch):
-    monkeypatch.setattr(estimate, "corrected", lambda gain, linear, expected: gain + expected - linear)
-    result = judge(CLAIMS[claim], SUPPORT[claim]())
+    estimator = sys.modules[forecast_gains.__module__]
+    monkeypatch.setattr(estimator, "corrected", lambda gain, linear, expected: gain + expected - linear)
+    result = judge(CLAIMS[claim])
     assert result.holds is False
     assert "F is defined as" in result.evidence[1].description

@@ -4,17 +4,13 @@ from dataclasses import replace
 import pytest
 
 import trainability as tr
-from trainability.constructions.matrices.existence import MEMBERS, explicitly
-from trainability.constructions.matrices.hypotheses import FORMULAS
-from trainability.constructions.theorems import stuck
-from trainability.paper_checks.ledger.claims import CLAIMS
-from trainability.paper_checks.ledger.examples import networks as network_examples
-from trainability.paper_checks.ledger.judge import judge
-from trainability.paper_checks.ledger.support import SUPPORT, Support
-from trainability.theory.checker import facts as elementary
-from trainability.theory.checker import facts as smoothness
+from tests.paper_checks.ledger.support import judged_with, parts_of
+from trainability.constructions.blocks import explicitly
+from trainability.constructions.stuck import FORMULAS, counterexample
+from trainability.paper_checks.ledger.checkpoints import member
+from trainability.paper_checks.ledger.claims import CLAIMS, Part
 from trainability.theory.checker import rules
-from trainability.theory.checker.facts import BUILT_IN, FACTS
+from trainability.theory.checker.facts import BUILT_IN, FACTS, LIPSCHITZ, ROOT_SIGN, ROOT_SQUARED
 from trainability.theory.checker.notation import number, zero_like
 from trainability.theory.checker.proofs import Algebra, Application, Theorem
 from trainability.theory.checker.terms import SCALAR, Rejected
@@ -28,7 +24,7 @@ def ledger():
 
 @pytest.fixture(scope="module")
 def all_theorems():
-    parts = [theorem for support in SUPPORT.values() for theorem in support().parts]
+    parts = [theorem for claim in CLAIMS for theorem, *_ in parts_of(claim)]
     lemmas = [source for theorem in parts for source in sources(theorem) if isinstance(source, Theorem)]
     return list(dict.fromkeys(parts + lemmas))
 
@@ -50,7 +46,7 @@ def test_each_claim_shows_the_facts_that_it_rests_on(ledger):
     shown = {form.title for claim in ledger.values() for fact in claim.facts for form in fact.statements}
     # The facts that only the language of tr.proofs needs.
     topics = {"the semidefinite order", "inverses and square roots of matrices"}
-    for_users = {elementary.ROOT_SIGN, elementary.ROOT_SQUARED, smoothness.LIPSCHITZ}.union(*map(FACTS.get, topics))
+    for_users = {ROOT_SIGN, ROOT_SQUARED, LIPSCHITZ}.union(*map(FACTS.get, topics))
     assert shown == {fact.title for facts in FACTS.values() for fact in facts if fact not in for_users}
     assert set.union(*names.values()) == {*FACTS, *BUILT_IN} - topics
 
@@ -84,10 +80,9 @@ def test_each_claim_has_a_short_meaning_and_an_idea(ledger):
 
 
 def test_theorems_that_nothing_joins_prove_a_claim_only_if_each_says_its_part():
-    parts = SUPPORT["strength-ceiling"]().parts | SUPPORT["readiness-bound"]().parts
-    first, second = parts
-    for says, grade in ({}, "tested"), ({first: "one"}, "tested"), ({first: "one", second: "two"}, "proved"):
-        result = judge(CLAIMS["strength-ceiling"], Support(parts, says=says))
+    (first,), (second,) = parts_of("strength-ceiling"), parts_of("readiness-bound")
+    for says, grade in (("", ""), "tested"), (("one", ""), "tested"), (("one", "two"), "proved"):
+        result = judged_with("strength-ceiling", first._replace(says=says[0]), second._replace(says=says[1]))
         assert result.grade == grade
     assert [each.says for each in result.theorems] == ["one", "two"]
 
@@ -122,9 +117,8 @@ def test_every_tampered_certificate_is_rejected_even_without_z3(all_theorems, mo
 
 @pytest.mark.parametrize(("family", "size", "repeats"), [("balanced", 6, 1), ("twins", 2, 5), ("silent", 2, 4)])
 def test_the_theorems_hold_on_other_members(family, size, repeats):
-    theorem = explicitly(stuck.counterexample(FORMULAS[family], "mse"), MEMBERS[family])
-    parts = {theorem: [network_examples.member(family, size, repeats, "mse")]}
-    assert judge(CLAIMS["regression-counterexample"], Support(parts)).holds
+    theorem = explicitly(counterexample(FORMULAS[family], "mse"), FORMULAS[family].members)
+    assert judged_with("regression-counterexample", Part(theorem, [member(family, size, repeats)])).holds
 
 
 def test_claims_come_one_by_one_or_as_a_list_in_the_order_asked():

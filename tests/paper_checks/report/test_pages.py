@@ -7,8 +7,8 @@ import pytest
 import trainability as tr
 from tests.paper_checks.report.page import Page
 from tests.paper_checks.study.tiny import TINY
-from trainability.paper_checks.ledger.page.descents import stuck_and_random
-from trainability.paper_checks.ledger.page.verify_page import write_verify_page
+from trainability.paper_checks.ledger.in_torch import stuck_and_random
+from trainability.paper_checks.ledger.page import write_verify_page
 from trainability.paper_checks.ledger.results import Evidence
 from trainability.paper_checks.study.driver import MetricWarning
 from trainability.paper_checks.study.reporting.claims import empirical_claims
@@ -84,7 +84,7 @@ def test_a_claim_comes_with_its_proof_facts_and_evidence_and_a_failure_shows(tmp
 
 @pytest.mark.parametrize(("loss", "start"), [("mse", 1), ("logistic", np.log(2))])
 def test_the_drawn_checkpoint_stays_and_the_random_start_learns(loss, start):
-    stuck, random = stuck_and_random(loss, 8, 20, 0.1)
-    np.testing.assert_allclose(stuck.losses, [start] * 21)
-    assert np.linalg.matrix_rank(stuck.features) == 7
-    assert random.losses[-1] < random.losses[0]
+    (features, stays), (_, falls) = stuck_and_random(loss, 8, 20)
+    np.testing.assert_allclose(stays, [start] * 21)
+    assert np.linalg.matrix_rank(features) == 7
+    assert falls[-1] < falls[0]

@@ -5,14 +5,14 @@ from types import SimpleNamespace
 import pytest
 
 import trainability as tr
+from tests.paper_checks.ledger.support import parts_of
 from tests.paper_checks.report.page import Page
 from tests.trainability.commands.processes import imported, run_apart
 from trainability.commands.verify_text import print_ledger
-from trainability.paper_checks.ledger import support
 from trainability.paper_checks.ledger.claims import CLAIMS
 from trainability.paper_checks.ledger.results import Evidence
 from trainability.paper_checks.study.reporting import claims as bench_claims
-from trainability.theory.theorems.bounds import one_step
+from trainability.theory.theorems.one_step import sharp_bound
 
 
 @pytest.fixture(scope="module")
@@ -108,9 +108,9 @@ def test_bad_input_gets_one_line(arguments, message):
 
 
 def test_a_claim_that_fails_exits_1(run_here, monkeypatch):
-    (theorem, examples), *_ = support.SUPPORT["strength-ceiling"]().parts.items()
-    broken = replace(theorem, statement=one_step.SHARP)
-    monkeypatch.setitem(support.SUPPORT, "strength-ceiling", lambda: support.Support({broken: examples}))
+    (part,) = parts_of("strength-ceiling")
+    broken = part._replace(theorem=replace(part.theorem, statement=sharp_bound().statement))
+    monkeypatch.setitem(CLAIMS, "strength-ceiling", replace(CLAIMS["strength-ceiling"], support=lambda: [broken]))
     status, printed, _ = run_here("verify", "strength-ceiling")
     assert status == 1
     assert "strength-ceiling: FAILS" in printed

@@ -1,0 +1,103 @@
+"""A stuck network of rank n − 1 exists on any linearly independent inputs with labels of both signs."""
+
+from trainability.theory.checker.facts import RANK_KEPT, SPECTRUM, M, P, Q, a, b, right_inverse
+from trainability.theory.checker.notation import (
+    d,
+    equal,
+    exp,
+    i,
+    identity,
+    j,
+    log,
+    matrix,
+    n,
+    named,
+    p,
+    rank,
+    relu,
+    squared_norm,
+    table,
+    total,
+    trace,
+    x,
+)
+from trainability.theory.checker.terms import Definition, substitute
+from trainability.theory.proving import apply, assume, conclude, finish, have, theorem, use
+from trainability.theory.theorems.networks import F, Network, features, realising, y
+from trainability.theory.theorems.ranks import effective_rank, effective_rank_of_two_levels, high, low, mu, s, t
+from trainability.theory.theorems.scalars import parts_of_a_number
+from trainability.theory.theorems.zero_head import realisable_features, stuck_under_both
+
+u, w = matrix("u", n), matrix("w", n)
+_uu, _ww = squared_norm(u), squared_norm(w)
+coupled = Definition("F", (u, w), identity(n) + w @ u.T / _ww + u @ w.T / _uu, "the identity, with the classes coupled")
+
+
+@theorem("The coupled features have the singular values μ, 1 (n − 2 times) and 0")
+def _coupled_spectrum() -> None:
+    """They are orthogonal to the labels u − w."""
+    own, sum_of_values = coupled(u, w), mu + n - 2
+    _, _, apart, has_u, has_w, _, level = assume(
+        u >= 0, w >= 0, equal(u.T @ w, 0), _uu > 0, _ww > 0, mu > 0, equal(mu**2, (_uu + _ww) ** 2 / _uu / _ww)
+    )
+    _, effective, *_ = conclude(
+        own >= 0,
+        equal(effective_rank(own), sum_of_values * exp(-(mu * log(mu) / sum_of_values))),
+        equal(own.T @ (u - w), 0),
+        equal(rank(own), n - 1),
+    )
+
+    have(_uu + _ww > 0)
+    top = named("c", _ww * u + _uu * w, "the direction in the plane of u and w that is orthogonal to u − w")
+    over_length = 1 / _uu / _ww / (_uu + _ww)
+    along = named("A", over_length * (top @ top.T), "the projection on c")
+    across = named("B", identity(n) - u @ u.T / _uu - w @ w.T / _ww, "the projection off that plane")
+    crossed, spare = apart * (u @ w.T + w @ u.T) / _uu / _ww, 2 * apart / (_uu + _ww)
+    have(equal(along @ along.T, along), spare * along)
+    have(equal(across @ across.T, across), crossed)
+    have(equal(along @ across.T, 0), -(apart * over_length * (top @ (u + w).T)))
+    have(equal(own @ own.T, mu**2 * along + across), crossed - level * along)
+    traces = have(equal(trace(along), 1), spare) + have(equal(trace(across), n - 2))
+
+    spectrum = {M: own, d: n, P: along, Q: across}
+    counted = use(SPECTRUM, spectrum | {a: mu, b: 1})
+    large = have(mu >= 2, (level + (_uu - _ww) ** 2 / has_u / has_w) / have(mu + 2 > 0))
+    levels = {s: 1, high: 1, low: n - 2, t: sum_of_values}
+    use(effective_rank_of_two_levels(), spectrum | levels, large + n, giving=effective)
+    finish(apart * (u / _ww - w / _uu), counted + traces)
+
+
+inputs, undoing, weights = matrix("X", n, p), matrix("X⁺", p, n), matrix("U", d, p)
+mixing, unmixing = matrix("D", n, d), matrix("D⁺", d, n)
+_features = Definition("Φ_X", (weights,), features(weights @ inputs.T), "the representation of the rows of X")
+ON_INPUTS = Network("one ReLU layer on the rows of X", _features, weights)
+_above = named("y⁺", table(relu(y[i]), i), "the labels' positive part")
+_below = named("y⁻", _above - y, "the labels' negative part")
+
+
+@theorem("Linearly independent inputs with labels of both signs have a stuck network of rank n − 1")
+def any_data() -> None:
+    """The inputs are linearly independent exactly when X has a right inverse X⁺."""
+    lemma, both, parts = _coupled_spectrum().statement, stuck_under_both(ON_INPUTS), {u: _above, w: _below}
+    own, (start, _) = coupled(_above, _below), ON_INPUTS.after(0)
+    wanted, representation = own @ mixing, _features(start)
+    built = equal(start, realising(wanted) @ undoing.T)
+    independent, some_above, some_below, *_ = assume(
+        equal(inputs @ undoing, identity(n)),
+        *(substitute(line, parts) for line in lemma.assumptions[3:]),
+        *(equal(mixing @ unmixing, identity(n)), wanted >= 0, built, *both.statement.assumptions[2:]),
+    )
+    conclude(
+        *(substitute(line, parts) for line in lemma.conclusions[:2]),
+        *(equal(representation, wanted), equal(rank(representation), n - 1), (start @ inputs.T)[j, i] ** 2 > 0),
+        *both.statement.conclusions,
+    )
+
+    above, below, apart = apply(parts_of_a_number(), {x: y[i]})
+    *_, no_pull, _ = apply(_coupled_spectrum(), parts, table(above, i), table(below, i), total(apart, i))
+    reached = have(equal(start @ inputs.T, realising(wanted)), built @ inputs.T + realising(wanted) @ independent.T)
+    known = [reached, apply(realisable_features(), {F: wanted})[0]]
+    have(equal(representation.T @ y, 0), mixing.T @ no_pull, substituting=known)
+    apply(both, {}, some_above + some_below - 2 * total(apart, i))
+    use(RANK_KEPT, {P: own, M: mixing, right_inverse: unmixing})
+    finish(substituting=known)

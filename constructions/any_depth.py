@@ -1,0 +1,143 @@
+"""`balanced` is stuck at any depth, for any activation that takes the few values asked of it.
+
+The first hidden layer has the weights Zᵀ, each later one (H⁺Z)ᵀ, and the last has Z′ in place of Z. So X(k), the
+output of k layers times H⁺, is what the next layer multiplies by Z or Z′.
+"""
+
+from trainability.theory.checker.facts import M, P, Q
+from trainability.theory.checker.notation import (
+    equal,
+    i,
+    identity,
+    j,
+    k,
+    n,
+    named,
+    number,
+    relu,
+    scalars,
+    size,
+    table,
+    total,
+    x,
+)
+from trainability.theory.checker.proofs import Theorem
+from trainability.theory.checker.terms import Definition, Symbol, Term
+from trainability.theory.proving import apply, assume, conclude, finish, have, induction, instance, theorem, use
+from trainability.theory.theorems.networks import DEEP, UNIT_LABELS, any_features, y
+from trainability.theory.theorems.ranks import effective_rank, gram, high, low, mu, nearly_flat, s, t
+from trainability.theory.theorems.scalars import relu_is_onto, relu_preimage
+from trainability.theory.theorems.zero_head import stuck_under_both
+
+from .blocks import BALANCED_LABELS, EVEN, ExplicitMatrices, Widening, explicitly, halves, labels
+from .stuck import REST, A, projections
+
+depth, (shift,) = size("depth"), scalars("shift")
+EARLY, LAST = Widening(n), Widening(n, mark="′")
+activation, preimage, carried = Symbol("act", 1), Symbol("preimage", 1), Symbol("X", 1, (n, n))
+
+_layer = Definition("layer", (M,), table(activation(M[i, j]), i, j), "the activation of each entry")
+_others = identity(n) - A
+_early_core, _inverse_core = (1 + shift) * A + _others, A / (1 + shift) + _others
+_early = named("H", _early_core @ EARLY.matrix, "a shifted identity, which each layer but the last is to output")
+_last = named(
+    "F", ((2 + shift) * A + REST) @ LAST.matrix, "the balanced features, shifted, which the last layer is to output"
+)
+_wanted = named("Z", table(preimage(_early[i, j]), i, j), "the pre-activations that give H")
+_last_wanted = named(
+    "Z′", table(preimage(_last[i, j]), i, j), "the pre-activations that give F, in place of Z in the last layer"
+)
+_undo = named("H⁺", EARLY.matrix.T @ _inverse_core / s**2, "a right inverse of H")
+_hidden = Definition(
+    "hidden",
+    (k,),
+    _layer(carried(k) @ _wanted),
+    "the output of layer k + 1, unless it is the last; the first has the weights Zᵀ and later ones (H⁺Z)ᵀ",
+)
+_least_rank = 9 * (n - 1) / 10
+_SMALL_SHIFT = (shift >= number(-1, 100), shift <= number(1, 100))
+_REACHED = [equal(activation(preimage(each[i, j])), each[i, j]) for each in (_early, _last)]
+
+
+def _high_rank(outputs: Term, base: int, rest: Term, widening: Widening) -> None:
+    """Show the effective rank of a layer that outputs ((base + shift)·A + rest)·T."""
+    level = base + shift
+    core, split = level * A + rest, (equal(A @ A.T, A), equal(rest @ rest.T, rest), equal(A @ rest.T, 0))
+    use(
+        nearly_flat(),
+        {M: outputs, P: A, Q: rest, s: widening.level, mu: level, high: 1, low: n - base, t: n + shift},
+        core @ widening.gram @ core.T + widening.level**2 * gram(level, list(map(have, split))),
+    )
+    have(effective_rank(outputs) >= _least_rank)
+
+
+@theorem("A network of any depth, with hidden weights θ and representation Φ(θ), is stuck at high rank in every layer")
+def _stuck_at_any_depth() -> None:
+    representation, both = any_features(DEEP.after(0)[0]), stuck_under_both(DEEP)
+    built, forward = equal(representation, _layer(carried(depth - 1) @ _last_wanted)), _hidden(k) @ _undo
+    assume(
+        *(*BALANCED_LABELS, n >= 4, *EARLY.properties[1:], *LAST.properties[1:], *_SMALL_SHIFT, *_REACHED),
+        *(equal(carried(0), identity(n)), equal(carried(k + 1), forward), built, *both.statement.assumptions[2:]),
+    )
+    conclude(
+        effective_rank(_hidden(k)) >= _least_rank,
+        effective_rank(representation) >= _least_rank,
+        *both.statement.conclusions,
+    )
+
+    # Each layer undoes the one before it, so the early layers output H and the last outputs F.
+    reaches, reaches_last = (table(line, i, j) for line in _REACHED)
+    have(1 + shift > 0)
+    undone = have(equal(_early @ _undo, identity(n)), _early_core @ EARLY.gram @ _inverse_core / s**2)
+    restored = equal(carried(k), identity(n))
+    induction(k, [restored], reaches @ _undo + undone, substituting=[equal(carried(k + 1), forward), restored])
+    outputs = [
+        have(equal(_hidden(k), _early), reaches, substituting=[restored]),
+        have(equal(representation, _last), reaches_last, substituting=[built, instance(restored, {k: depth - 1})]),
+    ]
+
+    *_, kills, also_kills, _ = apply(projections())
+    _high_rank(_early, 1, _others, EARLY)
+    _high_rank(_last, 2, REST, LAST)
+    have(equal(representation.T @ y, 0), LAST.matrix.T @ ((2 + shift) * kills + also_kills), substituting=outputs)
+    apply(both, {}, total(UNIT_LABELS, i) + n)
+    finish(substituting=outputs)
+
+
+_SIZES = (EVEN, n >= 4, *EARLY.sizes, LAST.scale > 0)
+
+
+@theorem("The layers of balanced exist at every valid size")
+def _layers_exist() -> None:
+    assume(*_SIZES)
+    conclude(*_LAYERS.fill(*BALANCED_LABELS, *EARLY.properties, *LAST.properties))
+
+    apply(halves())
+    EARLY.show_properties()
+    LAST.show_properties()
+
+
+@theorem("ReLU takes the values asked of it")
+def _relu_layers_exist() -> None:
+    assume(*_SIZES)
+    *_, reaches, reaches_last = conclude(
+        *_layers_exist().statement.conclusions, *_RELU_LAYERS.fill(*_SMALL_SHIFT, *_REACHED)
+    )
+
+    _, _, early_sign, _, _, last_sign, _, _ = apply(_layers_exist())
+    own_sign = use(projections(), {y: labels}, giving=7)
+    for line, not_negative in (reaches, early_sign), (reaches_last, own_sign @ last_sign):
+        use(relu_is_onto(), {x: line.args[1]}, not_negative[i, j], giving=line)
+
+
+_LAYERS = ExplicitMatrices({y: labels} | EARLY.values | LAST.values, _layers_exist)
+_RELU_LAYERS = ExplicitMatrices(
+    {**_LAYERS.values, shift: number(0), activation(x): relu(x), preimage(x): relu_preimage},
+    _relu_layers_exist,
+    "with ReLU",
+)
+
+
+def any_depth(*, with_relu: bool = False) -> Theorem:
+    """The theorem with explicit layers. With ReLU, nothing is assumed of the activation."""
+    return explicitly(_stuck_at_any_depth(), _RELU_LAYERS if with_relu else _LAYERS)

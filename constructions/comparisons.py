@@ -1,0 +1,215 @@
+"""What one step gains where `balanced` gains nothing: on other labels, from two features, and from a random start."""
+
+from trainability.theory.checker.facts import (
+    BOTTOM,
+    LOG_ABOVE_ONE,
+    MARKOV,
+    SIGN_MOMENTS,
+    SPECTRUM,
+    TOP,
+    M,
+    P,
+    Q,
+    a,
+    b,
+    block,
+    h,
+    rest,
+    signs,
+    variable,
+)
+from trainability.theory.checker.notation import (
+    d,
+    equal,
+    eta,
+    expectation,
+    i,
+    i2,
+    i3,
+    i4,
+    j,
+    j2,
+    j3,
+    j4,
+    log,
+    n,
+    named,
+    number,
+    omega,
+    ones,
+    rank,
+    scalars,
+    squared_norm,
+    step,
+    table,
+    total,
+    x,
+    z,
+)
+from trainability.theory.checker.terms import Definition, Operand, Term
+from trainability.theory.proving import apply, assume, conclude, finish, have, instance, theorem, use
+from trainability.theory.theorems.networks import UNIT_LABELS, F, W, features, realising, y
+from trainability.theory.theorems.ranks import gram
+from trainability.theory.theorems.scalars import log_up_to_two, relu_of_a_sign, sqrt, square_root, step_increases
+from trainability.theory.theorems.zero_head import (
+    first_step,
+    label_length,
+    logistic_gain,
+    logistic_step,
+    mse_gain,
+    realisable_features,
+)
+
+from .blocks import BALANCED_LABELS, ORTHOGONAL_LABELS, other_labels, two_blocks
+from .stuck import BALANCED, REST, A, B, projections
+
+balanced = Definition("F", (y,), BALANCED.own, "the balanced features for the labels y, at width n")(y)
+
+
+def _step_on(chosen: Term, size: Operand, labels: Term) -> Term:
+    """Show that these features are realised, and what the first step from them gains."""
+    width = {d: chosen.shape[1], F: chosen}
+    use(realisable_features(), width)
+    return use(first_step(), width | {W: realising(chosen), eta: size, y: labels})
+
+
+def _no_gain_on_own_labels(line: Term, size: Operand) -> tuple[Term, ...]:
+    """Show the line that `balanced` gains nothing on y, and return what `projections` says."""
+    split = apply(projections())
+    have(line, _step_on(balanced, size, y), substituting=[have(equal(balanced.T @ y, 0))])
+    return split
+
+
+@theorem("One checkpoint and one set of inputs, two tasks")
+def label_blindness() -> None:
+    _, _, signs, balance, orthogonal = assume(*ORTHOGONAL_LABELS)
+    no_gain, _ = conclude(
+        equal(mse_gain(realising(balanced), n / 2, y), 0), equal(mse_gain(realising(balanced), n / 2, other_labels), 1)
+    )
+
+    _no_gain_on_own_labels(no_gain, n / 2)
+    drift = (ones(n) * balance - y * orthogonal) / n
+    kept = [have(equal(side @ other_labels, other_labels), drift) for side in (balanced.T, balanced)]
+    finish(_step_on(balanced, n / 2, other_labels) + total(signs, i) / n, substituting=kept)
+
+
+_one, _two = number(1), number(2)
+_first = named("e₁", block(TOP, _two, _one) @ ones(_one), "the vector (1, 0)")
+_second = named("e₂", block(BOTTOM, _two, _one) @ ones(_one), "the vector (0, 1)")
+_plus, _minus = ones(n) + y, ones(n) - y
+_by_class = named("F′", (_plus @ _first.T + _minus @ _second.T) / 2, "one unit for each class")
+
+
+@theorem("One unit for each class")
+def _class_features() -> None:
+    assume(UNIT_LABELS)
+    conclude(_by_class >= 0, equal(_by_class @ _by_class.T, n / 2 * (A + B)))
+
+    for side in _plus, _minus:
+        have(side >= 0, table(side[i] ** 2 - UNIT_LABELS, i) / 2)
+    apart, _, picks, _, _, other_picks, _ = apply(two_blocks(), {n: _two, h: _one, rest: _one})
+    first, second, across = (ones(_one).T @ each @ ones(_one) for each in (picks, other_picks, apart))
+    finish((first * _plus @ _plus.T + second * _minus @ _minus.T + across * (_plus @ _minus.T + _minus @ _plus.T)) / 4)
+
+
+@theorem("Rank 2 learns in one step what rank n − 1 cannot")
+def rank_inversion() -> None:
+    high, low = realising(balanced), realising(_by_class)
+    _, balance = assume(*BALANCED_LABELS)
+    _, no_gain, _, solved = conclude(
+        *(equal(rank(features(high)), n - 1), equal(mse_gain(high, 1, y), 0)),
+        *(equal(rank(features(low)), 2), equal(mse_gain(low, 1, y), 1)),
+    )
+
+    split, length = _no_gain_on_own_labels(no_gain, 1), label_length()
+    _, levels = apply(_class_features())
+    pull = _by_class.T @ y
+    fitted = have(equal(_by_class @ pull, n / 2 * y), levels @ y + (ones(n) * balance + y * length) / 2)
+    pulled = have(equal(squared_norm(pull), n**2 / 2), y.T @ fitted + n / 2 * length)
+    have(solved, _step_on(_by_class, 1, y) - length / n, substituting=[fitted, pulled])
+
+    use(SPECTRUM, {d: n, M: balanced, P: A, Q: REST, a: 2, b: 1}, gram(2, split))
+    root, level = apply(square_root(), {x: n / 2})[0], sqrt(n / 2)
+    hints = length * B / n, split[5] @ y.T / n, levels - root * (A + B)
+    counted = use(SPECTRUM, {d: 2, M: _by_class, P: A, Q: B, a: level, b: level}, *hints)
+    finish(counted + length / n, substituting=[equal(features(high), balanced), equal(features(low), _by_class)])
+
+
+# A zero head over d units whose weights are fair signs.
+(_least,) = scalars("t")
+_spread = 2 * n + d - 1
+_step_size = named("η₁", 2 * n / _spread, "the step size")
+_gain, _logistic_gain = mse_gain(signs, _step_size, y), logistic_gain(signs, 8 * _step_size, y)
+chance, logistic_chance = (
+    Definition(
+        f"P_{loss}",
+        (_least,),
+        expectation(1 - step(_least - gain), omega),
+        f"the probability that the {loss} gain is at least t",
+    )
+    for loss, gain in [("mse", _gain), ("logistic", _logistic_gain)]
+)
+_half, _third = number(1, 2), number(1, 3)
+_likely = chance(_half), logistic_chance(_third)
+_RANDOM_START = (*BALANCED_LABELS, n >= 2, *SIGN_MOMENTS.assumptions)
+
+
+@theorem("The mean gain of a random start")
+def _mean_gain() -> None:
+    _, balance, *_ = assume(*_RANDOM_START)
+    conclude(equal(expectation(_gain, omega), d / _spread), _gain <= 1)
+
+    have(_spread > 0, d)
+    _, second, third, fourth = apply(SIGN_MOMENTS)
+    halved = Definition("F", (omega,), (ones(n) @ ones(d).T + signs.T) / 2)(omega)
+    have(equal(features(signs), halved), table(use(relu_of_a_sign(), {x: signs[j, i]}), i, j))
+    formula, _ = apply(first_step(), {W: signs, F: halved, eta: _step_size})
+    pull = have(equal(halved.T @ y, signs @ y / 2), ones(d) * balance)
+
+    # The means of the gain's two terms, from the moments of the signs.
+    length, labels, u = label_length(), y[i] * y[i2], signs @ y
+    pulled = have(
+        equal(expectation(squared_norm(u), omega), d * n),
+        total(labels * instance(second, {j2: j}), j, i, i2) + d * length,
+    )
+    fitted = have(
+        equal(expectation(squared_norm(halved @ u), omega), d * n * _spread / 4),
+        total(labels * second, j, j2, i, i2) * n,
+        total(labels * instance(third, {j3: j2}), j, j2, i, i2, i3),
+        total(labels * instance(fourth, {j2: j3, j3: j, j4: j3, i4: i3}), j, j3, i, i2, i3),
+        d * _spread * length,
+    )
+    finish(expectation(formula, omega) + (2 * pulled - 4 * fitted / _spread) / _spread / n, substituting=[pull])
+
+
+@theorem("A random start at any width")
+def any_width() -> None:
+    assume(*_RANDOM_START)
+    _, _, halved, _ = conclude(
+        _mean_gain().statement.conclusions[0],
+        _logistic_gain >= _gain / (2 * log(2)),
+        *(each > (d - 2 * n) / (d + 2 * n) for each in _likely),
+    )
+
+    mean, _ = apply(_mean_gain())
+    tail = use(MARKOV, {variable: 1 - _gain, a: _half})
+    have(halved, tail + 2 * mean + 2 * d / have(_spread > 0, d) / have(d + 2 * n > 0))
+
+    # A start that falls short under the logistic loss falls short under mse.
+    each = use(logistic_step(), {W: signs, eta: _step_size})
+    log_positive, log_small = use(LOG_ABOVE_ONE, {x: 2}), use(log_up_to_two(), {x: 2})
+    falls_short = use(
+        step_increases(),
+        {a: 2 * log(2), x: _third - _logistic_gain, z: _half - _gain},
+        2 * log_positive * each + 2 * log_small / 3 + number(1, 42),
+    )
+    finish(halved + expectation(falls_short, omega))
+
+
+@theorem("From width 18n on, over four starts in five halve the mse and remove a third of the logistic loss")
+def wide() -> None:
+    *_, is_wide = assume(*_RANDOM_START, d >= 18 * n)
+    conclude(*(each > number(4, 5) for each in _likely))
+
+    spare = is_wide / have(d + 2 * n > 0) / 5
+    finish(*(bound + spare for bound in apply(any_width(), giving=[2, 3])))

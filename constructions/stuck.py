@@ -1,0 +1,295 @@
+"""The three stuck families at every size: their properties, their closed-form ranks, and that descent cannot move them.
+
+Each theorem is proved of any matrices with a family's properties. `explicitly(theorem, family.members)` then states it
+of matrices that are written out in blocks.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from trainability.theory.checker.facts import (
+    BOTTOM,
+    CEILING_SHIFT,
+    EXP_AT_ZERO,
+    POWER_AS_EXP,
+    TOP,
+    TWO_BLOCKS,
+    UNIFORM_DRAWS,
+    M,
+    P,
+    Q,
+    block,
+    h,
+    lower,
+    r,
+    rest,
+    upper,
+)
+from trainability.theory.checker.notation import (
+    ceiling,
+    energy_rank,
+    equal,
+    i,
+    i2,
+    identity,
+    indices,
+    j,
+    k,
+    m,
+    matrix,
+    n,
+    named,
+    number,
+    ones,
+    power,
+    rank,
+    squared_norm,
+    table,
+    total,
+    trace,
+    x,
+    zero_like,
+)
+from trainability.theory.checker.terms import Operand, Term
+from trainability.theory.proving import apply, assume, conclude, finish, have, instance, theorem, use
+from trainability.theory.theorems.networks import (
+    SHALLOW,
+    UNIT_LABELS,
+    F,
+    ReadinessFormulas,
+    W,
+    descent_from_zero_head,
+    features,
+    k_step_gain,
+    kernel,
+    loss_gradients,
+    mean_loss,
+    realising,
+    y,
+)
+from trainability.theory.theorems.ranks import (
+    SHARE,
+    effective_rank,
+    effective_rank_of_two_levels,
+    gram,
+    high,
+    low,
+    mu,
+    ranks_with_gram,
+    s,
+    t,
+)
+from trainability.theory.theorems.zero_head import (
+    entk_at_zero_head,
+    gradient_at_zero_head,
+    has_loss,
+    label_length,
+    realisable_features,
+    stuck,
+)
+
+from .blocks import BALANCED_LABELS, EVEN, ExplicitMatrices, Widening, halves, labels, two_blocks
+
+A = named("A", ones(n) @ ones(n).T / n, "the projection on the constant vector")
+B = named("A′", y @ y.T / n, "the projection on the labels")
+REST = named("C", identity(n) - A - B, "the projection on everything else")
+firsts, seconds = matrix("E", n, h), matrix("E′", n, h)
+
+
+class FamilyFormula:
+    """A family's features F = own·T, what is assumed of them, and the closed forms of its five ranks."""
+
+    def __init__(
+        self,
+        name: str,
+        own: Term,
+        assumptions: Iterable[Term],
+        closed_forms: Sequence[Term],
+        sizes: Iterable[Term],
+        values: dict[Term, Term],
+        share: int = 1,
+        layout: str = "",
+    ) -> None:
+        self.name, self.own, self.closed_forms, self.share = name, own, closed_forms, share
+        self.widening = widening = Widening(own.shape[1], share)
+        self.features = named(
+            "F", own @ widening.matrix, f"the features to realise; {layout}T repeats, reorders and rescales units"
+        )
+        self.assumptions, self.sizes = (*assumptions, *widening.properties), (*sizes, *widening.sizes)
+        self.members = ExplicitMatrices(values | widening.values, lambda: _exists(self))
+
+    def ranks(self, representation: Term, kernel: Term) -> Iterator[Term]:
+        ranks = (measure(each) for each in (representation, kernel) for measure in (rank, energy_rank))
+        return map(equal, (*ranks, effective_rank(representation)), self.closed_forms)
+
+
+_FLAT = (h, ceiling(SHARE * h), h, ceiling(SHARE * h), h)
+_SELECTS = (firsts >= 0, equal(firsts.T @ firsts, identity(h)))
+_APART, _UNSEEN = equal(firsts.T @ seconds, 0), equal(y[i] * firsts[i, upper], 0)
+_one = number(1)
+
+BALANCED = FamilyFormula(
+    "balanced",
+    identity(n) + A - B,
+    (*BALANCED_LABELS, n >= 4),
+    (n - 1, ceiling(SHARE * (n + 2)) - 3, n - 1, ceiling(SHARE * (n + 14)) - 15, n * power(2, -2 / n)),
+    sizes=(EVEN, n >= 4),
+    values={y: labels},
+)
+TWINS = FamilyFormula(
+    "twins",
+    firsts + seconds,
+    (
+        *(EVEN, *_SELECTS, seconds >= 0, equal(seconds.T @ seconds, identity(h)), _APART),
+        *(UNIT_LABELS, equal(firsts.T @ y, -(seconds.T @ y))),
+    ),
+    _FLAT,
+    sizes=[EVEN],
+    values={y: labels, firsts: block(TOP, n, h), seconds: block(BOTTOM, n, h)},
+    share=2,
+    layout="each of h pairs of examples shares a unit, and ",
+)
+SILENT = FamilyFormula(
+    "silent",
+    firsts,
+    (equal(n, h + 1), *_SELECTS, _UNSEEN, equal(squared_norm(y), 1)),
+    _FLAT,
+    sizes=[equal(n, h + 1)],
+    values={
+        y: named("Y", block(BOTTOM, n, _one) @ ones(_one), "the labels: 0, but 1 for the last example"),
+        firsts: block(TOP, n, h),
+    },
+    layout="h of the examples have a unit each, and ",
+)
+FORMULAS = {family.name: family for family in (BALANCED, TWINS, SILENT)}
+
+
+@theorem("{family.name} exists at every valid size")
+def _exists(family: FamilyFormula) -> None:
+    assume(*family.sizes)
+    conclude(*family.members.fill(*family.assumptions))
+
+    family.widening.show_properties()
+    if family is SILENT:
+        _, _, last_picks, apart = apply(TWO_BLOCKS, {rest: _one}, giving=[0, 1, 4, 7])
+        finish(total(apart, *indices(lower.name, _one)), ones(_one).T @ last_picks @ ones(_one))
+    else:
+        apply(halves())
+    if family is TWINS:
+        apart, _, picks, _, _, other_picks, _ = apply(two_blocks(), {rest: h})
+        finish((picks - other_picks - apart + apart.T) @ ones(h))
+
+
+@theorem("Balanced labels split the space in three")
+def projections() -> None:
+    _, balance = assume(*BALANCED_LABELS)
+    *_, kills, _, _ = conclude(
+        *(equal(A @ A.T, A), equal(REST @ REST.T, REST), equal(A @ REST.T, 0)),
+        *(equal(trace(A), 1), equal(trace(REST), n - 2)),
+        *(equal(A @ y, 0), equal(REST @ y, 0), BALANCED.own >= 0),
+    )
+
+    length = label_length()
+    apart = have(equal(A @ B, 0), have(kills, ones(n) * balance / n) @ y.T / n)
+    agree = have(y[i] * y[i2] <= 1, (y[i] - y[i2]) ** 2, instance(UNIT_LABELS, {i: i2}))
+    finish(
+        length * B / n + apart + apart.T,
+        -apart,
+        -length / n,
+        -kills - length * y / n,
+        identity(n) + table(agree, i, i2) / n,
+    )
+
+
+@theorem("The {family.name} features")
+def _suited(family: FamilyFormula) -> None:
+    own, features, widening = family.own, family.features, family.widening
+    assume(*family.assumptions)
+    conclude(
+        features >= 0, equal(features.T @ y, 0), squared_norm(y) > 0, *family.ranks(features, features @ features.T)
+    )
+
+    unwidened = own @ widening.gram @ own.T
+    if family is BALANCED:
+        levels: dict[Term, Operand] = {P: A, Q: REST, mu: 2, high: 1, low: n - 2, t: n}
+        have(equal(features @ features.T, s**2 * (4 * A + REST)), unwidened + s**2 * gram(2, apply(projections())))
+        for shift in 2, 14:
+            use(CEILING_SHIFT, {x: SHARE * (n + shift), m: shift + 1})
+        closed_form = n * use(POWER_AS_EXP, {x: 2, r: -2 / n})
+    else:
+        projection = own @ own.T / family.share
+        levels = {P: zero_like(projection), Q: projection, mu: 1, high: 0, low: h, t: h}
+        own_gram = have(equal(own.T @ own, family.share * identity(h)), _APART.T)
+        have(equal(projection @ projection.T, projection), own @ own_gram @ own.T)
+        have(equal(trace(projection), h), trace(own_gram))
+        closed_form = h * use(EXP_AT_ZERO)
+    apply(ranks_with_gram(), levels | {M: features}, unwidened)
+    use(effective_rank_of_two_levels(), levels | {M: features}, unwidened)
+    no_pull = have(equal(own.T @ y, 0), table(total(_UNSEEN, i), upper))
+    finish(widening.matrix.T @ no_pull, total(UNIT_LABELS, i) + n, closed_form)
+
+
+def _realise(family: FamilyFormula) -> Term:
+    """Show the family's properties and ranks, and that the weights realise(F) have the features F."""
+    apply(_suited(family))
+    return apply(realisable_features(), {F: family.features})[0]
+
+
+@theorem("{family.name} is stuck under {loss}, at high rank")
+def counterexample(family: FamilyFormula, loss: str) -> None:
+    start = SHALLOW.after(0)
+    *_, chosen, zero_head, _, _ = assume(
+        *family.assumptions, equal(start[0], realising(family.features)), *descent_from_zero_head(SHALLOW, loss)
+    )
+    conclude(
+        equal(k_step_gain(SHALLOW, loss)(k), 0),
+        mean_loss(SHALLOW, loss)(*start, y) > 0,
+        start[0][j, i] ** 2 > 0,
+        *family.ranks(features(start[0]), kernel(SHALLOW)(*start)),
+    )
+
+    weights = {W: chosen.args[1]}
+    known = [chosen, zero_head, use(entk_at_zero_head(), weights), _realise(family)]
+    have(equal(features(start[0]).T @ y, 0), substituting=known)
+    use(stuck(SHALLOW, loss), giving=2)
+    finish(use(has_loss(SHALLOW, loss), weights), substituting=known)
+
+
+def _checkpoint(family: FamilyFormula) -> tuple[Term, ...]:
+    return SHALLOW.at_zero_head(realising(family.features))
+
+
+_formulas = ReadinessFormulas(SHALLOW)
+
+
+@theorem("In silent, every example's own gradient is zero")
+def no_example_pulls() -> None:
+    assume(*SILENT.assumptions)
+    conclude(*(equal(slope(*_checkpoint(SILENT), y, i), 0) for slope in _formulas.example_gradients))
+
+    finish(SILENT.widening.matrix.T @ table(_UNSEEN, upper), substituting=[_realise(SILENT)])
+
+
+@theorem("{family.name} has a loss, no gradient and an eNTK of rank n − 1")
+def reaches_ceiling(family: FamilyFormula) -> None:
+    """It is true of `balanced` and of `silent`."""
+    checkpoint = _checkpoint(family)
+    assume(*family.assumptions)
+    conclude(
+        mean_loss(SHALLOW, "mse")(*checkpoint, y) > 0,
+        *(equal(slope, 0) for slope in loss_gradients(SHALLOW, "mse", checkpoint)),
+        equal(rank(kernel(SHALLOW)(*checkpoint)), n - 1),
+    )
+
+    weights, represented = {W: checkpoint[0]}, _realise(family)
+    use(has_loss(SHALLOW, "mse"), weights)
+    slopes = apply(gradient_at_zero_head(SHALLOW, "mse"), weights)
+    finish(substituting=[*slopes, use(entk_at_zero_head(), weights), represented, equal(family.features.T @ y, 0)])
+
+
+@theorem("balanced has a loss and no readiness")
+def no_readiness() -> None:
+    at = (*_checkpoint(BALANCED), y)
+    assume(*BALANCED.assumptions, *UNIFORM_DRAWS.assumptions)
+    conclude(mean_loss(SHALLOW, "mse")(*at) > 0, equal(_formulas.readiness(*at), 0))
+
+    finish(substituting=apply(reaches_ceiling(BALANCED))[1:])

@@ -1,0 +1,392 @@
+"""The real checkpoints that the theorems on networks are evaluated on, in exact arithmetic.
+
+Each loss, gradient and eNTK in a theorem is compared with that of the network written out weight by weight, which sympy
+differentiates. The ranks are the product's own.
+"""
+
+import math
+import random
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from functools import cache, partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainability.constructions.any_data import ON_INPUTS, coupled, inputs, mixing, undoing, unmixing
+from trainability.constructions.blocks import HALVES, other_labels, quarter
+from trainability.constructions.blocks import labels as explicit_labels
+from trainability.constructions.comparisons import balanced, chance, logistic_chance
+from trainability.constructions.dead import decay
+from trainability.constructions.families import DEAD, FAMILIES, SILENT, width_scale
+from trainability.constructions.stuck import FORMULAS
+from trainability.numerics import quantities
+from trainability.theory.checker.facts import (
+    BOTTOM,
+    COPIES,
+    TOP,
+    batch,
+    drawn,
+    fair_signs,
+    h,
+    repeats,
+    signs,
+    with_replacement,
+)
+from trainability.theory.checker.notation import (
+    ceiling,
+    d,
+    energy_rank,
+    eta,
+    exp,
+    leading,
+    log,
+    m,
+    n,
+    omega,
+    p,
+    power,
+    rank,
+    relu,
+    root,
+    sigmoid,
+    singular,
+    softplus,
+    step,
+)
+from trainability.theory.evaluation import Counted, Example, Values
+from trainability.theory.theorems.networks import (
+    BIASED,
+    SHALLOW,
+    F,
+    Network,
+    W,
+    any_loss,
+    any_slope,
+    features,
+    gradients,
+    kernel,
+    mean_loss,
+    theta,
+    y,
+)
+from trainability.theory.theorems.ranks import effective_rank, mse_gradient, mu, outputs
+
+Array = NDArray[Any]
+STEP_SIZE = Fraction(7, 2)
+
+
+def exact(values: Any) -> Array:
+    """An array of Python's own numbers."""
+    return np.asarray(values).astype(object)
+
+
+def _spectrum(matrix: Array) -> Array:
+    """The singular values, with a 0 for each row past the last."""
+    values = quantities.singular_values(matrix.astype(float))
+    return np.pad(values, (0, len(matrix) - len(values)))
+
+
+def _leading(matrix: Array, count: Fraction) -> float:
+    return _spectrum(matrix) ** 2 @ np.clip(float(count) - np.arange(len(matrix)), 0, 1)
+
+
+FUNCTIONS: dict[Any, Any] = {
+    exp: math.exp,
+    # The entropy takes 0·log 0, which is 0 whatever log 0 is.
+    log: lambda x: math.log(x) if x > 0 else 0,
+    power: pow,
+    ceiling: math.ceil,
+    step: lambda x: int(x > 0),
+    relu: lambda x: max(x, 0),
+    root: lambda x: math.sqrt(max(x, 0)),
+    sigmoid: lambda x: 1 / (1 + math.exp(-x)) if x else Fraction(1, 2),
+    softplus: lambda x: math.log1p(math.exp(x)),
+    singular: lambda matrix, position: _spectrum(matrix)[position],
+    leading: _leading,
+    rank: lambda matrix: np.linalg.matrix_rank(matrix.astype(float)),
+    energy_rank: lambda matrix: quantities.energy_rank(matrix.astype(float)),
+    effective_rank: lambda matrix: quantities.effective_rank(matrix.astype(float)),
+    TOP: lambda rows, columns: np.eye(int(rows), int(columns), dtype=object),
+    BOTTOM: lambda rows, columns: np.eye(int(rows), dtype=object)[:, -int(columns) :],
+    COPIES: lambda rows, columns: np.tile(np.eye(int(rows), dtype=object), columns // rows),
+    any_loss: lambda output, label: (output - label) ** 4 + 3 * output,
+    any_slope: lambda output, label: 4 * (output - label) ** 3 + 3,
+}
+"""What the symbols with a fixed meaning come to, and a stand-in for a loss of which nothing is assumed."""
+
+
+def _flat(*parts: Any) -> Array:
+    return np.concatenate(parts, axis=None, dtype=object)
+
+
+@cache
+def _by_sympy(formula: Callable[..., Any], *options: object) -> Callable[..., Array]:
+    """Turn a formula in arrays of sympy's letters into a function of exact arrays, of any shapes."""
+
+    @cache
+    def written_out(*shapes: tuple[int, ...]) -> tuple[Array, Any]:
+        from sympy import symarray
+
+        letters = [symarray(f"x{position}", shape, real=True)[()] for position, shape in enumerate(shapes)]
+        return _flat(*letters), formula(*options, *letters)
+
+    def evaluate(*arguments: Any) -> Array:
+        from sympy import Rational
+
+        letters, expressions = written_out(*map(np.shape, arguments))
+        values = dict(zip(letters, map(Rational, _flat(*arguments)), strict=True))
+
+        def value(expression: Any) -> Fraction | float:
+            number = expression.xreplace(values)
+            return Fraction(number.p, number.q) if number.is_Rational else float(number)
+
+        return np.vectorize(value, otypes=[object])(expressions)
+
+    return evaluate
+
+
+def _features(weights: Array) -> Array:
+    return (weights + abs(weights)).T / 2
+
+
+def _outputs(weights: Array, head: Array, bias: Any = 0) -> Array:
+    return (_features(weights) @ head).ravel() + bias
+
+
+def _loss(name: str, *arguments: Array) -> Any:
+    from sympy import exp, log
+
+    *parameters, labels = arguments
+    loss = {
+        "mse": lambda output, label: (output - label) ** 2,
+        "logistic": lambda output, label: log(1 + exp(-label * output)),
+        "any": FUNCTIONS[any_loss],
+    }[name]
+    return sum(map(loss, _outputs(*parameters), labels.flat)) / len(labels)
+
+
+def _gradient(name: str, part: int, *arguments: Array) -> Array:
+    return np.vectorize(_loss(name, *arguments).diff)(arguments[part])
+
+
+def _jacobian(*parameters: Array) -> Array:
+    return np.array([list(map(output.diff, _flat(*parameters))) for output in _outputs(*parameters)])
+
+
+def _kernel(*parameters: Array) -> Array:
+    jacobian = _by_sympy(_jacobian)(*parameters)
+    return jacobian @ jacobian.T
+
+
+@cache
+def network_values() -> dict[Any, Any]:
+    """`FUNCTIONS`, and sympy's value of each definition on one ReLU layer."""
+    values = FUNCTIONS | {features: _by_sympy(_features), kernel(SHALLOW): _kernel, kernel(BIASED): _kernel}
+    for network, name in product((SHALLOW, BIASED), ("mse", "logistic", "any")):
+        loss = mean_loss(network, name)
+        values[loss] = _by_sympy(_loss, name)
+        for part, gradient in enumerate(gradients(network, loss)):
+            values[gradient] = _by_sympy(_gradient, name, part)
+    return values
+
+
+def descent(network: Network, loss: str, start: Sequence[Any], labels: Array, lr: Fraction = STEP_SIZE) -> Values:
+    """Full-batch descent from these parameters, along sympy's gradients."""
+
+    @cache
+    def after(part: int, steps: int) -> Any:
+        if not steps:
+            return start[part]
+        before = [after(each, steps - 1) for each in range(len(start))]
+        return before[part] - lr * _by_sympy(_gradient, loss, part)(*before, labels[:, None])
+
+    return {eta: lr, **{sequence: partial(after, part) for part, sequence in enumerate(network.sequences())}}
+
+
+def at_rest(network: Network, hidden: Array, width: int) -> Values:
+    """Both runs of descent, if they never leave a zero head. The theorem's own rule of descent must confirm that."""
+    values = hidden, np.zeros(width, dtype=object)
+    return {
+        sequence: lambda _, value=value: value
+        for mark in ("", "′")
+        for sequence, value in zip(network.sequences(mark), values, strict=True)
+    }
+
+
+def zero_head(features: Array) -> list[Any]:
+    """Hidden weights that have these features, and a head of zeros."""
+    return [np.where(features > 0, features, -1).T, np.zeros((features.shape[1], 1), dtype=object)]
+
+
+def arbitrary(rows: int, columns: int, seed: int) -> Array:
+    """Fractions of both signs, none of them 0."""
+    generator = random.Random(seed)
+    return exact([[Fraction(generator.choice([-5, -2, 1, 3, 4]), 3) for _ in range(columns)] for _ in range(rows)])
+
+
+def arbitrary_checkpoint() -> Example:
+    values = {n: 2, d: 2, W: arbitrary(2, 2, seed=0), y: exact([1, -1])}
+    return Example("a network of 2 inputs and 2 units with arbitrary weights", network_values() | values)
+
+
+def member(family: str, size: int, copies: int = 1, loss: str = "mse", network: Network = SHALLOW) -> Example:
+    """The matrices that `counterexample` builds, which the explicit ones must equal, and descent's path from them."""
+    built = FAMILIES[family].instance(size, FAMILIES[family].own_width(size) * copies)
+    # The theorems put the positive examples first, and in balanced each unit goes with its example.
+    order = np.arange(size) if family == "silent" else np.argsort(-built.labels, kind="stable")
+    outputs, labels, formula = built.features.exact()[order], exact(built.labels[order]), FORMULAS[family]
+    if family == "balanced":
+        outputs = outputs.reshape(size, copies, size)[:, :, order].reshape(size, -1)
+    start, width = [*zero_head(outputs), 0], outputs.shape[1]
+    values = {
+        n: size,
+        d: width,
+        y: labels,
+        F: outputs,
+        W: start[0],
+        h: size - 1 if family == "silent" else size // 2,
+        repeats: copies,
+        formula.widening.scale: width_scale(copies),
+        formula.members.values[y]: lambda: labels,
+        formula.members.fill(formula.features)[0]: lambda: outputs,
+        **descent(network, loss, start[: len(network.parameters)], labels),
+    }
+    return Example(f"{family} with n = {size} and width {width}", network_values() | values)
+
+
+def two_tasks() -> Example:
+    """`balanced`, with a second set of labels."""
+    checkpoint = member("balanced", 4)
+    values = {balanced: lambda _: checkpoint.values[F], other_labels: exact([1, -1, 1, -1]), quarter: 1}
+    return Example(checkpoint.description, {**checkpoint.values, **values})
+
+
+def with_every_batch(example: Example, batch_size: int) -> Example:
+    values = {**example.values, **every_draw(example.values[n], batch_size)}
+    return Example(f"{example.description}, over all batches of {batch_size}", values)
+
+
+def every_draw(size: int, batch_size: int) -> Values:
+    """All the batches that can be drawn with replacement."""
+    batches = np.array(list(product(range(size), repeat=batch_size)))
+    return {
+        m: batch_size,
+        batch: len(batches),
+        drawn: np.eye(size, dtype=object)[batches].__getitem__,
+        with_replacement: lambda draws, examples: len(np.unique(batches, axis=0)) == examples**draws,
+    }
+
+
+def balanced_labels(size: int) -> dict[Any, Any]:
+    labels = exact([1, -1]).repeat(size // 2)
+    return {n: size, h: size // 2, y: labels, explicit_labels: lambda: labels}
+
+
+def _dead(labels: Array, start: Sequence[Any], lr: Fraction) -> dict[Any, Any]:
+    sizes = {n: len(labels), d: len(start[0]), y: labels, decay: partial(pow, 1 - 2 * lr)}
+    return {**network_values(), **sizes, **descent(BIASED, "mse", start, labels, lr)}
+
+
+def dead_family(size: int) -> Example:
+    task, built = balanced_labels(size), DEAD.instance(size)
+    start = [*zero_head(built.features.exact()), built.output_bias]
+    return Example(f"dead with n = {size}", _dead(task[y], start, Fraction(1, 2)) | task)
+
+
+def uneven_dead_network(lr: Fraction) -> Example:
+    """Its labels are not balanced, and its head is not zero."""
+    labels, start = [3, 0, -1], [-(arbitrary(2, 3, seed=2) ** 2), arbitrary(2, 1, seed=3), -5]
+    description = f"a dead network with the labels {labels}, b = {start[2]} and η = {lr}"
+    return Example(description, _dead(exact(labels), start, lr))
+
+
+def whole_model(*, stuck: bool) -> Example:
+    """A network as one function of all its weights: `silent`, or one with arbitrary weights."""
+    built = SILENT.instance(3)
+    labels = exact(built.labels)
+
+    def parts(at: Array) -> tuple[Array, Array]:
+        return at[:6].reshape(2, 3), at[6:]
+
+    values = {
+        n: 3,
+        p: 8,
+        y: labels,
+        theta: _flat(*zero_head(built.features.exact())) if stuck else arbitrary(8, 1, seed=1),
+        outputs: lambda at: _by_sympy(_outputs)(*parts(at)),
+        outputs.derivative: lambda at, weight: _by_sympy(_jacobian)(*parts(at))[:, weight],
+        mse_gradient: lambda at: _flat(*(_by_sympy(_gradient, "mse", part)(*parts(at), labels) for part in (0, 1))),
+    }
+    description = "silent with n = 3" if stuck else "a network of 3 inputs and 2 units with arbitrary weights"
+    return Example(description, FUNCTIONS | values)
+
+
+def on_inputs(*, mixed: bool) -> Example:
+    """A stuck network on inputs that are not the unit vectors. With `mixed`, D is not the identity."""
+    from trainability.numerics.instances.stuck_network import coupled_features
+
+    labels, own = [3, -10, 4], exact([[10, 12, 0], [3, 10, 4], [0, 16, 10]]) * Fraction(1, 10)
+    right_inverse = exact([[3, -2, -2], [-1, 1, 1], [-1, 0, 1], [0, 0, 0]])
+    mix, unmix = (exact([[1, sign * mixed, 0], [0, 1, 0], [0, 0, 1]]) for sign in (1, -1))
+    values = {
+        n: 3,
+        d: 3,
+        p: 4,
+        y: exact(labels),
+        mu: Fraction(5, 2),
+        eta: STEP_SIZE,
+        inputs: exact([[1, 2, 0, 1], [0, 1, -1, 0], [1, 2, 1, 3]]),
+        undoing: right_inverse,
+        mixing: mix,
+        unmixing: unmix,
+        # F must be what `stuck_network` builds.
+        coupled: lambda above, below: coupled_features((above - below).astype(float).ravel()),
+        **at_rest(ON_INPUTS, zero_head(own @ mix)[0] @ right_inverse.T, 3),
+    }
+    description = f"3 inputs of dimension 4 with the labels {labels} and D {'≠' if mixed else '='} I"
+    return Example(description, FUNCTIONS | values)
+
+
+def _chance(loss: Callable[[Fraction], Any], width: int, least: Fraction) -> Fraction:
+    """P(G₁ ≥ least) with two examples, from the share of its loss that each keeps at its margin after an mse step.
+
+    All that matters of a start is how many units fire on the first example alone, and how many on the second.
+    """
+    lr = Fraction(4, width + 3)
+    starts = sum(
+        math.comb(width, first) * math.comb(width - first, second) * 2 ** (width - first - second)
+        for first in range(width + 1)
+        for second in range(width + 1 - first)
+        if 1 - (loss(lr * first) + loss(lr * second)) / 2 >= least
+    )
+    return Fraction(starts, 4**width)
+
+
+_SHARES_LEFT = {
+    chance: lambda margin: (1 - margin) ** 2,
+    # A logistic step of 8η moves the head twice as far as an mse step of η.
+    logistic_chance: lambda margin: math.log2(1 + math.exp(-2 * margin)),
+}
+
+
+def every_start(size: int, width: int, *, counted: bool = False) -> Example:
+    """Every start with ±1 weights on the balanced task.
+
+    At n = 2 each probability is also counted by kind. With `counted`, that replaces the sum over the starts.
+    """
+    entries = size * width
+    values = balanced_labels(size) | {
+        d: width,
+        omega: 2**entries,
+        signs: lambda outcome: exact([1 - 2 * (outcome >> digit & 1) for digit in range(entries)]),
+        fair_signs: lambda rows, columns: rows * columns == entries,
+    }
+    if size == 2:
+        for definition, loss in _SHARES_LEFT.items():
+            count = partial(_chance, loss, width)
+            values[HALVES.fill(definition(1))[0]] = Counted(count) if counted else count
+    description = f"all 2^{entries} starts with n = {size} and width {width}{', counted by kind' if counted else ''}"
+    return Example(description, network_values() | values)

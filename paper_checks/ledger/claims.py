@@ -1,0 +1,562 @@
+"""The ledger: each claim in words, with the theorems, the real objects and the measurements that support it.
+
+A claim's function runs only when the claim is checked, and only those that measure in torch import it.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+from trainability.constructions.any_data import any_data
+from trainability.constructions.any_depth import any_depth
+from trainability.constructions.blocks import HALVES, QUARTERS, explicitly
+from trainability.constructions.comparisons import any_width, label_blindness, rank_inversion, wide
+from trainability.constructions.dead import bad_start, half_step, readiness_inversion
+from trainability.constructions.families import FAMILIES, RANGES
+from trainability.constructions.stuck import (
+    BALANCED,
+    FORMULAS,
+    SILENT,
+    counterexample,
+    no_example_pulls,
+    no_readiness,
+    reaches_ceiling,
+)
+from trainability.theory.checker.proofs import Theorem
+from trainability.theory.evaluation import Evaluator, Example, Mismatch
+from trainability.theory.theorems.many_steps import AT_OWN_WEIGHT, control_variate, k_step_bound, second_order_error
+from trainability.theory.theorems.networks import BIASED, SHALLOW
+from trainability.theory.theorems.one_step import (
+    batch_moments,
+    best_preconditioned_step,
+    curvature_blindness,
+    heavy_ball,
+    preconditioned_bound,
+    reported_bound,
+    sharp_bound,
+    strength_ceiling,
+    upper_bound,
+)
+from trainability.theory.theorems.ranks import rayleigh_quotient, singular_kernel
+from trainability.theory.theorems.zero_head import (
+    entk_at_zero_head,
+    gradient_for_any_loss,
+    gradient_length,
+    realisable_features,
+    stuck,
+)
+
+from .checkpoints import (
+    arbitrary_checkpoint,
+    dead_family,
+    every_start,
+    member,
+    on_inputs,
+    two_tasks,
+    uneven_dead_network,
+    whole_model,
+    with_every_batch,
+)
+from .quadratics import (
+    CONVEX,
+    LEAST_SQUARES,
+    NOISELESS,
+    ROUND,
+    SADDLE,
+    adapted_runs,
+    every_batch,
+    every_forecast,
+    one_forecast,
+    one_step,
+    preconditioned,
+    two_weights,
+    with_momentum,
+)
+from .results import Evidence
+
+
+class Part(NamedTuple):
+    """One theorem of a claim."""
+
+    theorem: Theorem
+    examples: Sequence[Example]
+    """Objects that meet its assumptions. Each of its lines is evaluated on them."""
+    says: str = ""
+    """Which of the claim's words it states. A claim of several theorems is `proved` only if each has this."""
+
+
+Support = Iterable[Part | Evidence]
+
+
+@dataclass(frozen=True)
+class Claim:
+    id: str
+    support: Callable[[], Support]
+    meaning: str
+    """A few words, for the table of all claims."""
+    statement: str
+    idea: str
+    """Why it is true, in a few sentences. A reader sees this first."""
+    origin: str = "ours"
+    credit: str = "ours"
+    measured_only: bool = False
+    """Part of the statement has no theorem, so the claim is `tested` at best."""
+
+
+CLAIMS: dict[str, Claim] = {}
+
+
+def claim(name: str, **words: Any) -> Callable[[Callable[[], Support]], Claim]:
+    """Enter a claim in the ledger. The decorated function yields its support."""
+    return lambda support: CLAIMS.setdefault(name, Claim(name, support, **words))
+
+
+# Claims about particular networks.
+
+_CONSTRUCTION = "the paper's claim, our construction"
+_COUNTEREXAMPLE = (
+    "At every valid n and width there are checkpoints whose representation and eNTK have high rank, and at which "
+    "full-batch descent under {loss} has G_k = 0 for every k and η. balanced (n even, from 4) has rank n − 1, "
+    "effective rank n·2^(−2/n), energy rank ⌈0.99(n + 2)⌉ − 3 and eNTK energy rank ⌈0.99(n + 14)⌉ − 15. {flat}."
+)
+
+
+def _stuck_families(loss: str) -> Support:
+    from .in_torch import stuck_family
+
+    for name, family in FORMULAS.items():
+        if loss in FAMILIES[name].losses:
+            yield Part(
+                explicitly(counterexample(family, loss), family.members),
+                [member(name, 3 if family is SILENT else 4, 2, loss)],
+                f"{name} exists at every valid n and width, has G_k = 0 and has those ranks.",
+            )
+            yield stuck_family(name, loss)
+
+
+@claim(
+    "zero-head-gradient",
+    origin="paper",
+    credit="the paper's idea, our statement",
+    meaning="when a zero head has no gradient",
+    statement="At v = 0 the gradient for W is 0 and the one for v is Φᵀℓ′(0, y)/n. For mse and logistic it vanishes "
+    "exactly when Φᵀy = 0 (with an output bias, also Σy = 0), and then full-batch descent has G_k = 0 for every k and "
+    "η.",
+    idea="With the output weights at zero, nothing flows back to the hidden layer. What is left of the gradient is "
+    "the correlation of the features with the labels. If that is zero too, descent never moves.",
+)
+def _zero_head_gradient() -> Support:
+    anywhere = [arbitrary_checkpoint()]
+    yield Part(gradient_for_any_loss(), anywhere, "The gradient at v = 0, for any loss.")
+    for network, condition in (SHALLOW, "Φᵀy = 0"), (BIASED, "Φᵀy = 0 and Σy = 0"):
+        for loss in "mse", "logistic":
+            where = f"Under {loss}, with {network.name},"
+            yield Part(gradient_length(network, loss), anywhere, f"{where} it vanishes exactly when {condition}.")
+            yield Part(stuck(network, loss), [member("twins", 2, 2, loss, network)], f"{where} G_k is then 0.")
+
+
+@claim(
+    "zero-head-entk",
+    meaning="a zero head's eNTK is its features' Gram matrix",
+    statement="At v = 0 the eNTK is ΦΦᵀ, plus 11ᵀ with an output bias.",
+    idea="With the output weights at zero, the output has no derivative by the hidden weights. Only the head "
+    "contributes to the kernel, and its derivatives are the features.",
+)
+def _zero_head_entk() -> Support:
+    yield Part(entk_at_zero_head(), [arbitrary_checkpoint()])
+
+
+@claim(
+    "realisable-features",
+    meaning="any non-negative features can be built",
+    statement="Any Φ ≥ 0 is the representation of some W with no pre-activation on the kink.",
+    idea="Give each example an input coordinate of its own. The weights then set each pre-activation freely: to the "
+    "feature where that is positive, and below zero elsewhere.",
+)
+def _realisable_features() -> Support:
+    yield Part(realisable_features(), [member("balanced", 4), member("silent", 3, 2)])
+
+
+@claim(
+    "regression-counterexample",
+    origin="paper",
+    credit=_CONSTRUCTION,
+    meaning="high rank, yet stuck, under mse",
+    statement=_COUNTEREXAMPLE.format(
+        loss="mse",
+        flat="The spectra of twins (n even) and silent are flat, of rank n/2 and n − 1. In silent, every example's "
+        "own gradient is 0",
+    ),
+    idea="Choose features that have high rank but are orthogonal to the labels, and put a zero head on them. The "
+    "gradient is then zero, so descent stays put. The features are written out in blocks of the identity, so they "
+    "exist at every size. Their Gram matrix has at most two positive eigenvalues, which give each rank.",
+)
+def _regression_counterexample() -> Support:
+    from .in_torch import silent_under_sgd
+
+    yield from _stuck_families("mse")
+    unmoved = explicitly(no_example_pulls(), SILENT.members)
+    yield Part(unmoved, [member("silent", 3, 2)], "In silent, every example's own gradient is 0.")
+    yield silent_under_sgd()
+
+
+@claim(
+    "classification-counterexample",
+    origin="paper",
+    credit=_CONSTRUCTION,
+    meaning="high rank, yet stuck, under the logistic loss",
+    statement=_COUNTEREXAMPLE.format(
+        loss="the logistic loss", flat="The spectrum of twins (n even) is flat, of rank n/2"
+    ),
+    idea="At a zero head the logistic loss has the gradient of mse, up to a constant factor. So features of high rank "
+    "that are orthogonal to the labels leave descent stuck here too.",
+)
+def _classification_counterexample() -> Support:
+    yield from _stuck_families("logistic")
+
+
+@claim(
+    "random-init-progress",
+    origin="paper",
+    credit="the paper's claim, our constants",
+    meaning="a random start learns the same task",
+    statement="On the balanced task, a zero head over d units with random ±1 weights has E G_1 = d/(2n + d − 1) under "
+    "mse at η = 2n/(2n + d − 1). Under the logistic loss, a step of 8η gains at least 1/(2 log 2) times as much. From "
+    "d = 18n on, one step halves the mse with probability over 0.8, and one step removes a third of the logistic loss "
+    "with probability over 0.8.",
+    idea="Random features are not orthogonal to the labels, so the head has a gradient. The mse gain of one step is a "
+    "polynomial in the random signs, whose mean is computed exactly. That gain is at most 1, so by Markov's "
+    "inequality it is seldom far below its mean. A parabola above the logistic loss carries the bound over.",
+)
+def _random_init_progress() -> Support:
+    from .in_torch import random_start
+
+    yield Part(
+        explicitly(wide(), HALVES),
+        [every_start(2, 36, counted=True)],
+        "From d = 18n on, both probabilities are over 0.8.",
+    )
+    yield Part(
+        explicitly(any_width(), HALVES),
+        [every_start(2, 2), every_start(4, 1)],
+        "At any width: the mean mse gain, and the logistic gain from the mse gain.",
+    )
+    yield from (random_start("mse", "signs"), random_start("mse", "kaiming"), random_start("logistic", "kaiming"))
+
+
+@claim(
+    "label-blindness",
+    meaning="no label-free diagnostic can predict training",
+    statement="On one checkpoint and one set of inputs, an mse step of n/2 has G_1 = 0 on balanced labels y and G_1 = "
+    "1 on any balanced y′ orthogonal to y. Such labels exist whenever 4 divides n. So no diagnostic that ignores "
+    "labels can tell these two tasks apart.",
+    idea="One set of features is orthogonal to one set of labels, and fits another in a single step. A diagnostic "
+    "that never sees the labels gives both tasks the same score.",
+)
+def _label_blindness() -> Support:
+    tasks = [two_tasks()]
+    yield Part(explicitly(label_blindness(), QUARTERS), tasks, "Whenever 4 divides n, there are two such tasks.")
+    yield Part(label_blindness(), tasks, "Any balanced y′ orthogonal to y will do.")
+
+
+@claim(
+    "rank-inversion",
+    meaning="a lower rank can train better",
+    statement="On the balanced task, at every even n and with η = 1 under mse, a checkpoint of rank 2 has G_1 = 1 "
+    "while one of rank n − 1 has G_1 = 0.",
+    idea="Two features that line up with the labels fit them in one step. Many features that are all orthogonal to "
+    "the labels give no gradient.",
+)
+def _rank_inversion() -> Support:
+    yield Part(explicitly(rank_inversion(), HALVES), [two_tasks()])
+
+
+@claim(
+    "rank-ceiling",
+    meaning="a stuck eNTK has rank at most n − 1",
+    statement="Under mse with residual r ≠ 0, S = (4/n)·rᵀKr/‖r‖². So where g = 0 the eNTK has rank at most n − 1, "
+    "which balanced and silent reach.",
+    idea="The gradient is the Jacobian applied to the residual, so its squared norm is a quadratic form of the eNTK. "
+    "A zero gradient therefore puts the residual in the eNTK's null space.",
+)
+def _rank_ceiling() -> Support:
+    still = whole_model(stuck=True)
+    yield Part(rayleigh_quotient(), [whole_model(stuck=False), still], "S = (4/n)·rᵀKr/‖r‖².")
+    yield Part(singular_kernel(), [still], "Where g = 0, the eNTK has rank at most n − 1.")
+    for family, size in (BALANCED, 4), (SILENT, 3):
+        reached = explicitly(reaches_ceiling(family), family.members)
+        yield Part(reached, [member(family.name, size)], f"{family.name} reaches that, at every valid n and width.")
+
+
+@claim(
+    "deep-counterexample",
+    credit="the paper leaves it open",
+    meaning="high rank, yet stuck, at any depth",
+    statement="Take any activation that attains the few values asked of it: the entries of a shifted identity H and "
+    "of the shifted balanced features F. ReLU does. At any depth and every valid n and width, there are weights with "
+    "an effective rank of at least 0.9(n − 1) in every hidden layer, and G_k = 0 under both losses.",
+    idea="Each layer but the last outputs H, which the next layer's weights undo, so the last can output F. Both have "
+    "a nearly flat spectrum. A zero head stops the gradient from reaching any hidden weight, however Φ depends on it, "
+    "and the head has no gradient because F is orthogonal to the labels.",
+)
+def _deep_counterexample() -> Support:
+    from .in_torch import deep_model, stuck_at_depth
+
+    # The cost grows with the square of the number of weights. The measurements go deeper.
+    depths = {"relu": 3, "leaky_relu": 2, "tanh": 2, "sigmoid": 2, "gelu": 1, "silu": 1}
+    models = list(map(deep_model, depths, depths.values()))
+    yield Part(any_depth(), models, "The whole claim, for any activation that attains those values.")
+    yield Part(any_depth(with_relu=True), models[:1], "The whole claim for ReLU, of which nothing is assumed.")
+    yield from map(stuck_at_depth, RANGES)
+
+
+@claim(
+    "stuck-on-any-data",
+    meaning="high rank, yet stuck, on your own data",
+    statement="Take any n linearly independent inputs, so that X has a right inverse, and labels with a positive part "
+    "y⁺ and a negative part y⁻, neither zero. Then F = I + y⁻y⁺ᵀ/‖y⁻‖² + y⁺y⁻ᵀ/‖y⁺‖² is not negative, and has the "
+    "effective rank t·exp(−μ·log μ/t), where μ = ‖y⁺‖/‖y⁻‖ + ‖y⁻‖/‖y⁺‖ and t = μ + n − 2. For D = I, or any D with a "
+    "right inverse and FD ≥ 0, one ReLU layer has the representation FD, of rank n − 1, with no pre-activation on the "
+    "kink. Under a zero head its loss is positive and G_k = 0, for both mse and logistic.",
+    idea="Each example has a unit of its own, which also fires on the other class just enough to be orthogonal to the "
+    "labels. That changes the identity only in the plane of y⁺ and y⁻, so n − 2 singular values stay 1. Independent "
+    "inputs can be given any pre-activations, by solving a linear system.",
+)
+def _stuck_on_any_data() -> Support:
+    from .in_torch import stuck_on_digits
+
+    yield Part(any_data(), [on_inputs(mixed=False), on_inputs(mixed=True)])
+    yield stuck_on_digits()
+
+
+@claim(
+    "readiness-saddle",
+    meaning="zero readiness, yet SGD escapes",
+    statement="At balanced, under mse, OR = 0 for every batch size. Yet mini-batch SGD escapes: with n = 16, m = 4 "
+    "and η = 0.1, it removes nearly all the loss in 1,000 steps.",
+    idea="The examples' gradients cancel in the full batch, which makes readiness zero. They do not cancel in a "
+    "mini-batch, whose noise moves the head off the saddle.",
+    measured_only=True,
+)
+def _readiness_saddle() -> Support:
+    from .in_torch import escape_by_noise
+
+    yield Part(explicitly(no_readiness(), BALANCED.members), [with_every_batch(member("balanced", 4), 2)])
+    yield escape_by_noise()
+
+
+@claim(
+    "gain-rewards-a-bad-start",
+    meaning="a dead network can have a gain near 1",
+    statement="Let no hidden unit fire, and let the output bias start δ away from the mean of labels whose variance "
+    "is σ² > 0. Under mse, S = 4δ²/(σ² + δ²), R = δ²/(δ² + σ²/m), and full-batch descent has G_k = (1 − (1 − "
+    "2η)^(2k))·δ²/(σ² + δ²). So as δ grows OR tends to its ceiling of 4, and at η = ½ the gain tends to 1. Yet the "
+    "loss never falls below σ².",
+    idea="With no unit firing, only the bias has a gradient, and the loss is σ² plus the bias's squared error. "
+    "Descent removes that error and nothing else. The gain is relative to the starting loss, so the worse the bias "
+    "starts, the higher the gain.",
+)
+def _gain_rewards_a_bad_start() -> Support:
+    from .in_torch import dead_closed_forms
+
+    yield Part(
+        bad_start(),
+        [with_every_batch(each, 2) for each in (dead_family(4), uneven_dead_network(Fraction(7, 2)))],
+        "The closed forms of S, R and G_k; OR tends to 4; the loss never falls below σ².",
+    )
+    yield Part(half_step(), [dead_family(4), uneven_dead_network(Fraction(1, 2))], "At η = ½ the gain tends to 1.")
+    yield dead_closed_forms()
+
+
+@claim(
+    "readiness-inversion",
+    meaning="readiness can prefer a dead network",
+    statement="On the balanced task, at every even n from 4, with mse, η = ½ and full batches, so that OR = S: dead "
+    "has OR = 3.2 and G_1 = 0.8, and then stays at loss 1. The same architecture with Φ = I and a zero head has OR = "
+    "4/n and G_1 = 1 − (1 − 1/n)², both lower, and is below loss 1 after one step.",
+    idea="The dead network starts with a bias of 2 and a loss of 5, and one step corrects the bias for good. The live "
+    "one starts at loss 1, where the dead one ends, so it has less to gain but goes lower. At full batch R = 1, so "
+    "readiness is the strength.",
+)
+def _readiness_inversion() -> Support:
+    yield Part(explicitly(readiness_inversion(), HALVES), [dead_family(4)])
+
+
+# Claims about any smooth loss.
+
+_ONE_STEP = (
+    "Let ĝ be unbiased, under any distribution with E‖ĝ‖² finite. Let L be positive at θ with g ≠ 0, and β-smooth "
+    "along every step that can be drawn, with β > 0. Write α = ηβ/R. "
+)
+_ANY_MOVE = (
+    "Let ĝ be unbiased, under any distribution with E‖ĝ‖² finite. Let L be positive at θ, and β-smooth along every "
+    "step that can be drawn, with β > 0. "
+)
+_AVERAGED = "Its mean over the batch needs only E ĝ = g and E‖ĝ‖², and the rest is to write those in α and OR. "
+
+
+def _steps(*alphas: int | str) -> list[Example]:
+    return [one_step(problem, alpha) for problem in (CONVEX, SADDLE) for alpha in alphas]
+
+
+@claim(
+    "batch-second-moment",
+    meaning="readiness needs no sampling",
+    statement="For m draws with replacement from n examples, E‖ĝ‖² = ‖g‖² + (mean‖g_i‖² − ‖g‖²)/m, so 0 ≤ R ≤ 1 and "
+    "readiness needs no sampling.",
+    idea="Expand ‖ĝ‖² into pairs of draws. A draw paired with itself gives mean‖g_i‖², and two different draws are "
+    "independent and give ‖g‖². The first is never the smaller, so R ≤ 1.",
+)
+def _batch_second_moment() -> Support:
+    yield Part(batch_moments(), [every_batch(1), every_batch(3)])
+
+
+@claim(
+    "readiness-bound",
+    origin="reported",
+    credit="reported as the paper's Theorem 4.6; our proof",
+    meaning="readiness bounds one step's gain from below",
+    statement=_ONE_STEP + "For 0 < η < R/β: G_1 ≥ α(1 − α)·OR/β, which is positive.",
+    idea="Smoothness puts a parabola above the loss. " + _AVERAGED + "That gives the factor 1 − α/2, and the "
+    "reported 1 − α is smaller. It is positive because η < R/β means α < 1.",
+)
+def _readiness_bound() -> Support:
+    yield Part(reported_bound(), _steps("1/10", "9/10"))
+
+
+@claim(
+    "readiness-bound-sharp",
+    meaning="the best such lower bound",
+    statement=_ONE_STEP
+    + "For every η > 0: G_1 ≥ α(1 − α/2)·OR/β. This peaks at η = R/β with OR/(2β), and is an equality "
+    "when the Hessian is βI.",
+    idea="Smoothness puts a parabola above the loss. " + _AVERAGED + "The result falls short of OR/(2β) by a "
+    "multiple of (1 − α)². When the Hessian is βI, the parabola is the loss itself.",
+)
+def _readiness_bound_sharp() -> Support:
+    yield Part(sharp_bound(), [*_steps(1, 3), one_step(ROUND, "2/3")])
+
+
+@claim(
+    "readiness-upper-bound",
+    meaning="readiness bounds one step's gain from above",
+    statement=_ONE_STEP + "For every η > 0: G_1 ≤ α(1 + α/2)·OR/β.",
+    idea="Smoothness also puts a parabola below the loss, which limits what a step can gain. " + _AVERAGED.strip(),
+)
+def _readiness_upper_bound() -> Support:
+    yield Part(upper_bound(), _steps("1/2", 3))
+
+
+@claim(
+    "strength-ceiling",
+    meaning="gradient strength is at most 2β",
+    statement="If L is not negative and is β-smooth as far as θ − g/β, with β > 0, then S ≤ 2β.",
+    idea="A step of 1/β along the full gradient lowers the loss by at least ‖g‖²/(2β). The loss cannot fall below "
+    "zero, so ‖g‖² ≤ 2βL. Where L = 0, S is 0 by definition.",
+)
+def _strength_ceiling() -> Support:
+    yield Part(strength_ceiling(), [one_step(CONVEX, 1), one_step(ROUND, 1)])
+
+
+@claim(
+    "readiness-preconditioned",
+    meaning="the sharp bound for a fixed preconditioner",
+    statement=_ANY_MOVE
+    + "For the step −ηPĝ with any fixed matrix P, G_1 ≥ (η·gᵀPg − βη²·E‖Pĝ‖²/2)/L. Where gᵀPg > 0, the "
+    "best η makes that (gᵀPg)²/(2βL·E‖Pĝ‖²), which is positive. This is the step of RMSprop, or of Adam without "
+    "momentum, with the second moment held still.",
+    idea="Smoothness puts a parabola above the loss. As P does not depend on the batch, the mean step is −ηPg, and "
+    "the parabola's mean needs only that and E‖Pĝ‖². The bound is then a parabola in η, whose peak is the second "
+    "formula. With P = I they are the sharp bound and its peak OR/(2β).",
+)
+def _readiness_preconditioned() -> Support:
+    steps = [preconditioned(CONVEX, "1/5"), preconditioned(SADDLE, 3)]
+    yield Part(preconditioned_bound(), steps, "The bound, at every η.")
+    yield Part(best_preconditioned_step(), steps, "Its peak, where gᵀPg > 0.")
+
+
+@claim(
+    "momentum-one-step",
+    meaning="one step's gain under heavy-ball momentum",
+    statement=_ANY_MOVE
+    + "For the heavy-ball step −η(γv + ĝ) from any buffer v, write d = γv + g and V = E‖ĝ − g‖². Then "
+    "G_1 is within βη²(‖d‖² + V)/(2L) of η·gᵀd/L.",
+    idea="The buffer is fixed before the batch is drawn, so the step is −ηd plus noise of mean zero and variance η²V. "
+    "Smoothness puts the loss between two parabolas, and their means need only those two moments. So a stale buffer "
+    "with gᵀd < 0 makes every small enough step raise the loss.",
+)
+def _momentum_one_step() -> Support:
+    yield Part(heavy_ball(), list(map(with_momentum, (CONVEX, SADDLE, ROUND))))
+
+
+@claim(
+    "readiness-k-step",
+    meaning="lasting readiness gives geometric progress",
+    statement="Take any horizon K, and a loss that is not negative. Let each step draw a fresh batch, from finitely "
+    "many, and adapt its size to R/β. If the one-step bound's assumptions and OR ≥ ρ hold at every iterate before the "
+    "K-th, in every run, then G_K ≥ 1 − (1 − ρ/(2β))^K.",
+    idea="A fresh batch is independent of the iterate, so each step can be averaged with the iterate held still. By "
+    "the sharp bound at its peak, it then leaves at most the share q = 1 − ρ/(2β) of the mean loss. Induction up to K "
+    "multiplies these shares. Nothing is asked of later steps.",
+)
+def _readiness_k_step() -> Support:
+    yield Part(k_step_bound(), [adapted_runs(LEAST_SQUARES, 5)])
+
+
+@claim(
+    "readiness-curvature-blind",
+    meaning="equal readiness, opposite gains",
+    statement="There is one task on which, at any η > 0, two checkpoints share an OR and have one-step gains of "
+    "opposite sign.",
+    idea="Fit the label 0 with two weights in a row, so that L = (vw)². Then OR = 4(w² + v²) sees only the distance "
+    "from 0, while a step multiplies w by 1 − 2ηv² and v by 1 − 2ηw². Let c² = 1/(2η). From (7c, c) the step lands on "
+    "w = 0, and from (5c, 5c), which is as far out, it multiplies both weights by −24.",
+)
+def _readiness_curvature_blind() -> Support:
+    yield Part(curvature_blindness(), [two_weights("1/1000"), two_weights(7)])
+
+
+@claim(
+    "forecast-control-variate",
+    meaning="the forecast's correction has mean zero",
+    statement="Let each rollout by itself be SGD with an unbiased ĝ, on finitely many batches, and be judged on all "
+    "the examples. At every horizon K the forecast's control variate has mean zero, so with any fixed weight the "
+    "forecast would be unbiased. On a quadratic, one step at weight 1 errs by exactly the error of its sampled "
+    "second-order term. The forecast's own weight depends on the draws, and an exact example shows that neither holds "
+    "for it as it stands.",
+    idea="A rollout takes the batches of one run of SGD, so by induction it ends where that run does, and its mean "
+    "gain is G_K. The control variate takes each batch's gradient at the start θ, where its mean is g. Neither needs "
+    "the rollouts to be independent of one another. On a quadratic, one step's gain is its first-order term, which "
+    "the variate makes exact, plus its second-order term.",
+)
+def _forecast_control_variate() -> Support:
+    example = every_forecast(CONVEX, 2)
+    yield Part(control_variate(), [example, every_forecast(SADDLE, 3)])
+    evaluator = Evaluator(example.values)
+    try:
+        for failure, line in AT_OWN_WEIGHT.items():
+            witness = evaluator.counterexample(line)
+            yield Evidence(
+                f"With the forecast's own weight, {failure} on {example.description}: {witness}.", bool(witness)
+            )
+    except Mismatch as mismatch:
+        yield Evidence(f"On {example.description}, {mismatch}.", False)
+
+
+@claim(
+    "forecast-one-step",
+    meaning="a one-step forecast errs only at order η²",
+    statement="Let ĝ be unbiased, under any distribution with E‖ĝ‖² finite. On a positive β-smooth loss, with each "
+    "rollout judged on all the examples and η > 0, the one-step forecast is within βη²(3M + E‖ĝ‖²)/(2L) of G_1 "
+    "whatever is drawn, where M is the rollouts' mean ‖ĝ‖². So with its own weight it has no noise of first order in "
+    "η. With no gradient noise it is exact.",
+    idea="By smoothness, the rollouts' gain is within r = βη²M/(2L) of its first-order term, and the true gain is "
+    "within βη²E‖ĝ‖²/(2L) of ηS. At weight 1 the control variate swaps that first-order term for ηS. The forecast's "
+    "own weight fades so slowly that it costs at most 2r more.",
+)
+def _forecast_one_step() -> Support:
+    # The weight is near 1 at the short step, and 0 at the long one.
+    yield Part(
+        second_order_error(), [one_forecast(SADDLE, "1/10"), one_forecast(CONVEX, 5), one_forecast(NOISELESS, 1)]
+    )

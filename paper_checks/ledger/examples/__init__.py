@@ -1,1 +1,0 @@
-"""The real objects that the theorems are evaluated on."""

@@ -1,1 +1,0 @@
-"""The page of `verify --report`, and its pictures."""

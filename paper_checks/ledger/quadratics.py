@@ -1,0 +1,298 @@
+"""The real losses that the bounds are evaluated on: quadratics in exact arithmetic, with every batch enumerated.
+
+The product's own readiness and forecast must give the values that the theorems define.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cache, reduce
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from trainability.numerics.quantities import ReadinessFactors, batch_second_moment, readiness_factors
+from trainability.theory.checker.facts import (
+    batch,
+    batch_used,
+    beta,
+    draws,
+    fair_rollouts,
+    followed,
+    fresh_batches,
+    iterate,
+    loss,
+    loss_gradient,
+    rollouts,
+    smooth,
+    theta,
+)
+from trainability.theory.checker.notation import K, eta, n, omega, p
+from trainability.theory.evaluation import Example, Values
+from trainability.theory.sgd import buffer, momentum, preconditioner, readiness, reliability, strength
+from trainability.theory.theorems.many_steps import (
+    AT_HORIZON,
+    ON_QUADRATIC,
+    ONE_STEP,
+    any_quadratic,
+    corrected,
+    fixed_weight,
+    gradient_sum,
+    hessian,
+    rho,
+    rollout_iterate,
+    step_gradient,
+)
+from trainability.theory.theorems.one_step import batch_reliability, estimate, example_gradient, round_loss
+
+from .checkpoints import FUNCTIONS, Array, every_draw, exact
+
+START = exact([3, -2]) * Fraction(1)
+_ROLLOUTS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """A loss of two weights, on which example i has the loss floor + (θ − c_i)ᵀH_i(θ − c_i)/2."""
+
+    description: str
+    hessians: Array
+    centres: Array
+    smoothness: Fraction
+    batch_size: int = 2
+    floor: int = 1
+
+    @property
+    def batches(self) -> list[tuple[int, ...]]:
+        return list(product(range(len(self.centres)), repeat=self.batch_size))
+
+    def on(self, rows: Any) -> "Quadratic":
+        """The loss of these examples alone."""
+        return replace(self, hessians=self.hessians[list(rows)], centres=self.centres[list(rows)])
+
+    def example_gradients(self, at: Array) -> Array:
+        return (self.hessians * (at.ravel() - self.centres)[:, None]).sum(axis=2)
+
+    def loss(self, at: Array) -> Fraction:
+        return self.floor + ((at.ravel() - self.centres) * self.example_gradients(at)).sum(axis=1).mean() / 2
+
+    def gradient(self, at: Array) -> Array:
+        return self.example_gradients(at).mean(axis=0)
+
+    def estimate(self, at: Array, batch: int) -> Array:
+        return self.on(self.batches[batch]).gradient(at)
+
+    def is_smooth(self, start: Array, end: Array, beta: Fraction) -> bool:
+        """Whether βI − H and βI + H have no negative eigenvalue, by their traces and determinants."""
+        (a, b), (c, d) = self.hessians.mean(axis=0)
+        return all(2 * beta >= sign * (a + d) and (beta - sign * a) * (beta - sign * d) >= b * c for sign in (1, -1))
+
+    def best_lr(self, at: Array) -> Fraction:
+        """R/β."""
+        moment = np.mean([sum(self.estimate(at, batch) ** 2) for batch in range(len(self.batches))])
+        return sum(self.gradient(at) ** 2) / moment / self.smoothness
+
+    def measured(self, at: Array) -> ReadinessFactors:
+        """S, R and OR, by the product's own floating-point formulas."""
+        signal = float(sum(self.gradient(at) ** 2))
+        mean_square = float((self.example_gradients(at) ** 2).sum(axis=1).mean())
+        moment = batch_second_moment(signal, mean_square, self.batch_size)
+        return readiness_factors(float(self.loss(at)), signal, moment)
+
+    def example(self, where: str, values: Values) -> Example:
+        """The letters of a step of SGD from `START`, and these values too."""
+        own = {
+            p: 2,
+            batch: len(self.batches),
+            theta: START,
+            beta: self.smoothness,
+            loss: self.loss,
+            loss_gradient: self.gradient,
+            smooth: self.is_smooth,
+            estimate: self.estimate,
+            strength: lambda at: self.measured(at).strength,
+            reliability: lambda at: self.measured(at).reliability,
+            readiness: lambda at: self.measured(at).readiness,
+        }
+        return Example(self.description + where, {**FUNCTIONS, **own, **values})
+
+    def over_batches(self, where: str, values: Values) -> Example:
+        return self.example(f"{where}, over all {len(self.batches)} batches", values)
+
+
+def _quadratic(description: str, hessians: Any, smoothness: Fraction) -> Quadratic:
+    return Quadratic(description, exact(hessians) * Fraction(1), exact([[0, 1], [2, -1], [-1, 0]]), smoothness)
+
+
+CONVEX = _quadratic("a convex quadratic", [[[4, 2], [2, 1]], [[1, -1], [-1, 1]], [[1, 0], [0, 2]]], Fraction(9, 4))
+SADDLE = _quadratic(
+    "a quadratic with a saddle", [[[4, 0], [0, -1]], [[1, 1], [1, -1]], [[1, -1], [-1, -1]]], Fraction(2)
+)
+ROUND = _quadratic("a quadratic with Hessian 2I", [[[2, 0], [0, 2]]] * 3, Fraction(2))
+NOISELESS = replace(CONVEX.on([2, 2]), description="a quadratic whose examples are all alike")
+LEAST_SQUARES = Quadratic(
+    "least squares on two examples that one model fits",
+    CONVEX.hessians[:2],
+    CONVEX.centres[[0, 0]],
+    Fraction(3),
+    batch_size=1,
+    floor=0,
+)
+"""Its batches are noisy everywhere, and yet its readiness stays away from 0 at any horizon."""
+
+
+def one_step(problem: Quadratic, alpha: int | str) -> Example:
+    """A step of size αR/β, where α may be a fraction such as "2/3"."""
+    values = {eta: Fraction(alpha) * problem.best_lr(START), **({round_loss: ROUND.loss} if problem is ROUND else {})}
+    return problem.over_batches(f" at α = {alpha}", values)
+
+
+def preconditioned(problem: Quadratic, lr: int | str) -> Example:
+    """P divides by a rounded root mean square of the examples' gradients, as RMSprop does."""
+    squares = (problem.example_gradients(START) ** 2).mean(axis=0)
+    scales = np.diag([1 / Fraction(each**0.5).limit_denominator(10) for each in squares])
+    return problem.over_batches(f" with RMSprop's P at η = {lr}", {eta: Fraction(lr), preconditioner: scales})
+
+
+def with_momentum(problem: Quadratic) -> Example:
+    """The buffer is what one earlier step leaves in it."""
+    values = {eta: Fraction(1, 4), momentum: Fraction(9, 10), buffer: problem.estimate(START + 1, 1)}
+    return problem.over_batches(" at η = 1/4 and γ = 9/10", values)
+
+
+def two_weights(lr: int | str) -> Example:
+    return Example(f"the network vwx with η = {lr}", FUNCTIONS | {eta: Fraction(lr)})
+
+
+def every_batch(batch_size: int) -> Example:
+    problem, size = replace(CONVEX, batch_size=batch_size), len(CONVEX.centres)
+    values = {
+        n: size,
+        example_gradient: problem.example_gradients(START).__getitem__,
+        batch_reliability: lambda: problem.measured(START).reliability,
+        **every_draw(size, batch_size),
+    }
+    return problem.example(f", over all {len(problem.batches)} batches of {batch_size}", values)
+
+
+def listed_runs(problem: Quadratic, runs: Sequence[tuple[int, ...]], lr: Callable[[Array], Fraction]) -> Values:
+    """Equally likely runs of SGD, each given by the numbers of its batches. The step size depends on the iterate."""
+
+    @cache
+    def reached(taken: tuple[int, ...]) -> Array:
+        if not taken:
+            return START
+        at = reached(taken[:-1])
+        return at - lr(at) * problem.estimate(at, taken[-1])
+
+    def are_fresh(horizon: int, _: int) -> bool:
+        """Whether, at each step and each iterate, every batch is equally likely to come next."""
+        counts = Counter((k, *reached(run[:k]), run[k]) for run in runs for k in range(horizon))
+        return all(counts[*key[:-1], other] == counts[key] for key in counts for other in range(len(problem.batches)))
+
+    return {
+        K: len(runs[0]),
+        omega: len(runs),
+        iterate: lambda steps, run: reached(runs[run][: int(steps)]),
+        batch_used: lambda steps, run: runs[run][int(steps)],
+        fresh_batches: are_fresh,
+    }
+
+
+def every_run(problem: Quadratic, horizon: int) -> list[tuple[int, ...]]:
+    return list(product(range(len(problem.batches)), repeat=horizon))
+
+
+def adapted_runs(problem: Quadratic, horizon: int) -> Example:
+    """Steps of size R/β. ρ is the least readiness that a run meets before the horizon."""
+    runs = every_run(problem, horizon)
+    values = listed_runs(problem, runs, problem.best_lr)
+    before = {tuple(values[iterate](k, run)) for k, run in product(range(horizon), range(len(runs)))}
+    found = [(at, problem.best_lr(at) * problem.smoothness) for at in map(exact, before)]
+    least = min(sum(problem.gradient(at) ** 2) / problem.loss(at) * reliable for at, reliable in found)
+    where = (
+        f", over all {len(runs)} runs of {horizon} steps on fresh batches, where "
+        f"R ≤ {float(max(reliable for _, reliable in found)):.2f} and ρ = {float(least):.2f}"
+    )
+    return problem.example(where, {**values, rho: least})
+
+
+@dataclass(frozen=True)
+class _Descent:
+    """SGD as the forecast's estimator asks for it, in fractions that are rounded only where it reads them."""
+
+    problem: Quadratic
+    lr: Fraction
+
+    def reached(self, batches: Array) -> Array:
+        return reduce(lambda at, rows: at - self.lr * self.problem.on(rows).gradient(at), batches, START)
+
+    def gradient(self, rows: Array) -> tuple[Array, Array]:
+        part = self.problem.on(rows)
+        return np.array([part.loss(START)], float), np.array([part.gradient(START)], float)
+
+    def falls(self, batches: Array, steps: Sequence[int], rows: Array) -> Array:
+        judge = self.problem.on(rows).loss
+        return np.array([[[judge(START) - judge(self.reached(run[:k])) for k in steps] for run in batches]], float)
+
+    def forecast(self, runs: Array, *, with_variate: bool = True) -> float:
+        """From rollouts on these batches, as (rollouts, steps, batch size), each judged on all the examples."""
+        from trainability.numerics.diagnostics.forecast_estimator import Design, RolloutGroup, forecast_gains
+
+        steps, examples = runs.shape[1], np.arange(len(self.problem.centres))
+        plan = Design([RolloutGroup((steps,), runs[None])], [examples], examples[:0])
+        return float(forecast_gains(self, plan, float(self.lr), unbiased=with_variate)[steps][0])
+
+
+def _corrected(*parts: Fraction) -> Array:
+    from trainability.numerics.diagnostics.forecast_estimator import corrected
+
+    return corrected(*np.array(parts, float))
+
+
+def one_forecast(problem: Quadratic, alpha: int | str) -> Example:
+    """One step of each rollout, on the batches that the product's own design draws."""
+    from trainability.numerics.diagnostics.forecast_estimator import RolloutBudget, design
+
+    descent, size = _Descent(problem, Fraction(alpha) * problem.best_lr(START)), len(problem.centres)
+    budget = RolloutBudget(_ROLLOUTS, _ROLLOUTS, 0, size, shared_out=False)
+    (runs,) = design(np.arange(size), [1], problem.batch_size, budget, seed=0).trials[0].batches
+    values = {
+        eta: descent.lr,
+        corrected: _corrected,
+        rollouts: _ROLLOUTS,
+        step_gradient: lambda run: problem.on(runs[run, 0]).gradient(START),
+        ONE_STEP.plain: lambda: descent.forecast(runs, with_variate=False),
+        ONE_STEP.forecast: lambda: descent.forecast(runs),
+    }
+    return problem.example(f" at α = {alpha}, with the estimator's own code on {_ROLLOUTS} rollouts", values)
+
+
+def every_forecast(problem: Quadratic, horizon: int) -> Example:
+    """Two rollouts. The second draws the example after the first's, so they are far from independent."""
+    problem = replace(problem, batch_size=1)
+    descent, runs = _Descent(problem, problem.best_lr(START) / 4), every_run(problem, horizon)
+    # By outcome, rollout, step and place in the batch.
+    rows = np.stack([runs, np.add(runs, 1) % len(problem.centres)], axis=1)[..., None]
+    taken = [[runs.index(tuple(each.flat)) for each in rows[:, rollout]] for rollout in (0, 1)]
+    gradients = problem.example_gradients(START)
+    values = {
+        eta: descent.lr,
+        corrected: _corrected,
+        draws: len(rows),
+        rollouts: 2,
+        followed: lambda rollout, outcome: taken[rollout][outcome],
+        fair_rollouts: lambda count: all(sorted(each) == list(range(len(runs))) for each in taken[:count]),
+        fixed_weight: Fraction(2, 3),
+        rollout_iterate: lambda steps, rollout, outcome: descent.reached(rows[outcome, rollout, : int(steps)]),
+        gradient_sum: lambda steps, rollout, outcome: gradients[rows[outcome, rollout, : int(steps), 0]].sum(axis=0),
+        hessian: problem.hessians.mean(axis=0),
+        any_quadratic: problem.loss,
+        AT_HORIZON.forecast: lambda outcome: descent.forecast(rows[outcome]),
+        ON_QUADRATIC.plain: lambda outcome: descent.forecast(rows[outcome, :, :1], with_variate=False),
+        **listed_runs(problem, runs, lambda _: descent.lr),
+    }
+    where = f", with the estimator's own code on all {len(rows)} draws of two dependent rollouts of {horizon} steps"
+    return problem.example(where, values)

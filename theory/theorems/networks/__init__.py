@@ -1,1 +1,0 @@
-"""Lemmas on networks with a zero head, and on the ranks of their matrices."""

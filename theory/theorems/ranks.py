@@ -1,0 +1,173 @@
+"""The ranks of a matrix whose singular values take two values and 0, and the rank of a stuck network's eNTK."""
+
+from collections.abc import Sequence
+
+from ..checker.facts import (
+    ENERGY_RANK,
+    EXP_ABOVE_CUBIC,
+    EXP_INCREASES,
+    EXP_OF_LOG,
+    EXP_OF_SUM,
+    LEADING_VALUES,
+    LOG_OF_PRODUCT,
+    LOG_OF_QUOTIENT,
+    PROJECTIONS,
+    RANK_NULLITY,
+    SPECTRUM,
+    M,
+    P,
+    Q,
+    a,
+    b,
+    energy,
+    null_vector,
+    of_value,
+    r,
+)
+from ..checker.notation import (
+    ceiling,
+    d,
+    energy_rank,
+    equal,
+    exp,
+    gradient,
+    i,
+    i2,
+    leading,
+    log,
+    n,
+    number,
+    rank,
+    scalars,
+    singular,
+    squared_norm,
+    table,
+    total,
+    trace,
+    x,
+    z,
+)
+from ..checker.terms import NO_AXIS, Definition, Operand, Symbol, Term
+from ..proving import apply, assume, conclude, finish, have, theorem, use
+from .networks import at_any_size, theta, y
+from .scalars import log_up_to_two
+
+s, mu, high, low, t = scalars("s μ n₁ n₂ t")
+SHARE = number(99, 100)
+
+_nuclear = at_any_size("nuclear", (M,), total(singular(M, i2), i2), "the sum of the singular values")
+_share = singular(M, i) / _nuclear(M)
+_entropy = at_any_size("entropy", (M,), -total(_share * log(_share), i), "the entropy of the singular values' shares")
+effective_rank = at_any_size("effective_rank", (M,), exp(_entropy(M)), "the effective rank")
+
+_TRACES, _GRAM = (equal(trace(P), high), equal(trace(Q), low)), equal(M @ M.T, s**2 * (mu**2 * P + Q))
+_TWO_LEVELS = (*PROJECTIONS, *_TRACES, _GRAM, s > 0)
+"""M has the singular values sμ (n₁ times), s (n₂ times) and 0."""
+_LEVELS = {a: s * mu, b: s}
+_deficit = -(high * mu * log(mu) / t)
+
+
+def gram(level: Operand, projections: Sequence[Term]) -> Term:
+    """The certificate that CCᵀ = level²·P + Q for C = level·P + Q, from the lines that P and Q are projections."""
+    first, second, orthogonal, *_ = projections
+    return level * level * first + second + level * (orthogonal + orthogonal.T)
+
+
+def _spectral_sum(summand: Term) -> Term:
+    """Show what `summand`, a function of x, adds up to over the singular values."""
+    return use(SPECTRUM, _LEVELS | {of_value(x): summand}, giving=1)
+
+
+@theorem("The effective rank of a spectrum with two levels")
+def effective_rank_of_two_levels() -> None:
+    *_, summed, _ = assume(*_TWO_LEVELS, mu > 0, equal(t, high * mu + low), t > 0)
+    conclude(equal(effective_rank(M), t * exp(_deficit)))
+
+    _spectral_sum(x)
+    known = [have(equal(_nuclear(M), s * t), s * summed, substituting=_TRACES), *_TRACES]
+    terms = _spectral_sum(x / (s * t) * log(x / (s * t)))
+    known += [use(LOG_OF_QUOTIENT, {x: value, z: s * t}) for value in (s * mu, s)]
+    known += [use(LOG_OF_PRODUCT, {x: s, z: factor}) for factor in (mu, t)]
+    value = have(equal(_entropy(M), log(t) + _deficit), -terms - summed * log(t) / t, substituting=known)
+    finish(substituting=[value, use(EXP_OF_SUM, {x: log(t), z: _deficit}), use(EXP_OF_LOG, {x: t})])
+
+
+@theorem("One singular value of up to about twice the rest costs little effective rank")
+def nearly_flat() -> None:
+    *_, once, _, large = assume(
+        *effective_rank_of_two_levels().statement.assumptions, equal(high, 1), mu <= number(201, 100), t >= number(7, 2)
+    )
+    conclude(effective_rank(M) >= 9 * t / 10 - number(7, 8))
+
+    # The effective rank is t·exp(−μ·log μ/t). Bound μ·log μ by 3/2, and exp below by its cubic.
+    most = number(3, 2)
+    cost = have(high * mu * log(mu) <= most, (mu > 0) * use(log_up_to_two(), {x: mu}), substituting=[once])
+    increases = use(EXP_INCREASES, {x: -(most / t), z: _deficit}, cost / (t > 0))
+    cubic = use(EXP_ABOVE_CUBIC, {x: -(most / t)})
+    # In powers of t − 7/2, what is left has positive coefficients.
+    left = (8 * large**3 + 34 * large**2 + 34 * large + number(1, 2)) / 80 / (t > 0) ** 2
+    finish(use(effective_rank_of_two_levels()) + (t > 0) * (increases + cubic) + left)
+
+
+def _needed(level: Term) -> Term:
+    """How many of the largest singular values hold 99% of the energy, the last counted in part."""
+    return SHARE * (high * level**2 + low) - high * level**2 + high
+
+
+@theorem("The rank and the energy rank of a spectrum with two levels")
+def _energy_rank() -> None:
+    *_, ordered, some, _, _ = assume(*_TWO_LEVELS, mu >= 1, high >= 0, low > 0, low >= high * mu**2 / 99)
+    conclude(equal(rank(M), high + low), equal(energy_rank(M), ceiling(_needed(mu))))
+
+    have(mu > 0)
+    use(SPECTRUM, _LEVELS)
+    _spectral_sum(x**2)
+    squares = have(equal(energy, s**2 * (high * mu**2 + low)), substituting=_TRACES)
+    have(energy > 0, substituting=[squares])
+    use(LEADING_VALUES, _LEVELS | {r: _needed(mu)}, (s > 0) * ordered, some * mu**2)
+    have(equal(leading(M, _needed(mu)), SHARE * energy), substituting=_TRACES)
+    use(ENERGY_RANK, {r: _needed(mu)})
+
+
+@theorem("The ranks of a spectrum with two levels, and of its Gram matrix")
+def ranks_with_gram() -> None:
+    *_, ordered, some, _, _ = assume(*_TWO_LEVELS, mu >= 1, high >= 0, low > 0, low >= high * mu**4 / 99)
+    conclude(
+        *_energy_rank().statement.conclusions,
+        equal(rank(M @ M.T), high + low),
+        equal(energy_rank(M @ M.T), ceiling(_needed(mu**2))),
+    )
+
+    apply(_energy_rank(), {}, some * mu**2 * have(mu**2 >= 1, ordered**2))
+    twice = equal(M @ M.T @ (M @ M.T).T, s**4 * (mu**4 * P + Q))
+    have(twice, s**4 * gram(mu**2, PROJECTIONS), substituting=[_GRAM])
+    apply(_energy_rank(), {M: M @ M.T, d: n, s: s**2, mu: mu**2})
+
+
+# Any differentiable model under mse.
+outputs = Symbol("f", 1, (n, NO_AXIS), derivative=Symbol("∂f", 2, (n, NO_AXIS)))
+_tangent = gradient(
+    Definition("f", (theta, i), outputs(theta)[i], "the output on example i of any differentiable model"), theta
+)
+_kernel = Definition("K", (theta,), table(_tangent(theta, i).T @ _tangent(theta, i2), i, i2), "the eNTK")(theta)
+_residual = Definition("r", (theta,), outputs(theta) - y, "the residual")(theta)
+_loss = Definition("L", (theta,), squared_norm(_residual) / n, "the mse")
+mse_gradient = gradient(_loss, theta)
+
+
+@theorem("The strength from the eNTK")
+def rayleigh_quotient() -> None:
+    strength = Definition("S", (theta,), squared_norm(mse_gradient(theta)) / _loss(theta), "the strength")
+    assume(squared_norm(_residual) > 0)
+    conclude(equal(strength(theta), 4 / n * (_residual.T @ _kernel @ _residual) / squared_norm(_residual)))
+
+    have(_loss(theta) > 0)
+
+
+@theorem("A residual with no gradient makes the eNTK singular")
+def singular_kernel() -> None:
+    _, no_gradient = assume(squared_norm(_residual) > 0, equal(mse_gradient(theta), 0))
+    conclude(rank(_kernel) <= n - 1)
+
+    have(equal(_kernel @ _residual, 0), n / 2 * table(_tangent(theta, i).T @ no_gradient, i))
+    use(RANK_NULLITY, {P: _kernel, null_vector: _residual})

@@ -1,0 +1,180 @@
+"""A network whose head is zero: its gradient, its eNTK, when descent cannot move it, and what its first step gains."""
+
+from ..checker.facts import LOG_ABOVE_ONE, SOFTPLUS_AT_ZERO, SOFTPLUS_BOUND
+from ..checker.notation import equal, eta, i, j, k, log, n, number, ones, relu, squared_norm, table, total, x, z
+from ..checker.terms import Term
+from ..proving import apply, assume, conclude, finish, have, induction, theorem, use
+from .networks import (
+    BIASED,
+    SHALLOW,
+    UNIT_LABELS,
+    F,
+    Network,
+    W,
+    any_slope,
+    descent_from_zero_head,
+    features,
+    first_step_of,
+    k_step_gain,
+    kernel,
+    loss_gradients,
+    mean_loss,
+    realising,
+    squared_length,
+    v,
+    y,
+)
+from .scalars import relu_is_onto
+
+_SLOPES = {"mse": number(2), "logistic": number(1, 2)}
+"""ℓ′(0, y) is minus this times y."""
+
+
+def _pulls(network: Network, hidden: Term) -> list[Term]:
+    """Φᵀy, and with a bias also Σy. The gradient of each part of the head is proportional to its own."""
+    return [network.features(hidden).T @ y, ones(n).T @ y][: len(network.parameters) - 1]
+
+
+@theorem("The gradient at a zero head, for any loss ℓ with derivative ℓ′")
+def gradient_for_any_loss() -> None:
+    for_w, for_v = loss_gradients(SHALLOW, "any", SHALLOW.at_zero_head(W))
+    conclude(equal(for_w, 0), equal(for_v, features(W).T @ table(any_slope(0, y[i]), i) / n))
+
+
+@theorem("The {loss} gradient at a zero head, with {network.name}")
+def gradient_at_zero_head(network: Network, loss: str) -> None:
+    hidden = network.parameters[0]
+    pulls, slopes = _pulls(network, hidden), loss_gradients(network, loss, network.at_zero_head(hidden))
+    conclude(*map(equal, slopes, [0, *(-(_SLOPES[loss] * pull / n) for pull in pulls)]))
+
+    if loss == "logistic":
+        half = use(SOFTPLUS_AT_ZERO, giving=1)
+        finish(*(half * pull / n for pull in pulls))
+
+
+@theorem("The length of the {loss} gradient at a zero head, with {network.name}")
+def gradient_length(network: Network, loss: str) -> None:
+    """Each side is a sum of squares, so either vanishes exactly when the other does."""
+    slopes = loss_gradients(network, loss, network.at_zero_head(W))
+    conclude(equal(squared_length(slopes), (_SLOPES[loss] / n) ** 2 * squared_length(_pulls(network, W))))
+
+    finish(substituting=apply(gradient_at_zero_head(network, loss)))
+
+
+@theorem("Full-batch {loss} descent never moves, with {network.name}")
+def stuck(network: Network, loss: str) -> None:
+    start = network.after(0)[0]
+    descends, no_pull = descent_from_zero_head(network, loss), [equal(pull, 0) for pull in _pulls(network, start)]
+    assume(*descends, *no_pull)
+    *unmoved, _ = conclude(
+        *map(equal, network.after(k), network.at_zero_head(start)), equal(k_step_gain(network, loss)(k), 0)
+    )
+
+    slopes = apply(gradient_at_zero_head(network, loss), {network.parameters[0]: start})
+    induction(k, unmoved, substituting=[*descends, *unmoved, *slopes, *no_pull])
+    finish(substituting=[*unmoved, *descends])
+
+
+@theorem("A zero head has a positive {loss} loss, with {network.name}")
+def has_loss(network: Network, loss: str) -> None:
+    (labelled,) = assume(squared_norm(y) > 0)
+    conclude(mean_loss(network, loss)(*network.at_zero_head(network.parameters[0]), y) > 0)
+
+    finish(labelled / n if loss == "mse" else use(SOFTPLUS_AT_ZERO) + use(LOG_ABOVE_ONE, {x: 2}))
+
+
+@theorem("Features orthogonal to the labels are stuck under both losses, with {network.name}")
+def stuck_under_both(network: Network) -> None:
+    """Logistic descent starts where mse descent does. Its weights and its gain bear a prime."""
+    (start, _), (primed_start, _) = network.after(0), network.after(0, "′")
+    same_start, runs = equal(primed_start, start), {"mse": "", "logistic": "′"}
+    mse_descent, logistic_descent = (descent_from_zero_head(network, *run) for run in runs.items())
+    assumed = assume(
+        squared_norm(y) > 0, equal(network.features(start).T @ y, 0), *mse_descent, same_start, *logistic_descent
+    )
+    lines = [
+        (mean_loss(network, loss)(*network.after(0, mark), y) > 0, equal(k_step_gain(network, loss, mark)(k), 0))
+        for loss, mark in runs.items()
+    ]
+    conclude(*lines[0], *lines[1])
+
+    have(equal(network.features(primed_start).T @ y, 0), substituting=[same_start])
+    for (loss, mark), (positive, no_gain) in zip(runs.items(), lines, strict=True):
+        use(has_loss(network, loss), {network.parameters[0]: start})
+        have(positive, substituting=assumed[2:])
+        use(stuck(network, loss), dict(zip(network.after(x), network.after(x, mark), strict=True)), giving=no_gain)
+
+
+@theorem("The eNTK at a zero head, without and with an output bias")
+def entk_at_zero_head() -> None:
+    gram = features(W) @ features(W).T
+    plain, biased = (kernel(network)(*network.at_zero_head(W)) for network in (SHALLOW, BIASED))
+    conclude(equal(plain, gram), equal(biased, gram + ones(n) @ ones(n).T))
+
+
+@theorem("Features that are not negative are realisable, with no pre-activation on the kink")
+def realisable_features() -> None:
+    weight = realising(F)[j, i]
+    (not_negative,) = assume(F >= 0)
+    _, off_kink = conclude(equal(features(realising(F)), F), weight**2 > 0)
+
+    entry, _ = apply(relu_is_onto(), {x: F[i, j]}, not_negative[i, j], giving=[equal(relu(weight), F[i, j]), off_kink])
+    finish(table(entry, i, j))
+
+
+_new_w, _new_v, mse_gain = first_step_of("mse")
+_logistic_w, _logistic_v, logistic_gain = first_step_of("logistic")
+_mse, _logistic = mean_loss(SHALLOW, "mse"), mean_loss(SHALLOW, "logistic")
+_start = SHALLOW.at_zero_head(W)
+
+
+def label_length() -> Term:
+    """Show yᵀy = n, where the labels are known to be ±1."""
+    return have(equal(y.T @ y, n), total(UNIT_LABELS, i))
+
+
+def _first_mse_step() -> list[Term]:
+    """Show that the mse starts at 1 and that the first step leaves W as it is. The last line is the head's gradient."""
+    for_w, for_v = apply(gradient_at_zero_head(SHALLOW, "mse"))
+    return [
+        have(equal(_mse(*_start, y), 1), label_length() / n),
+        have(equal(_new_w(W, eta, y), W), substituting=[for_w]),
+        for_v,
+    ]
+
+
+@theorem("One mse step from a zero head")
+def first_step() -> None:
+    gained, rate, pull = mse_gain(W, eta, y), 2 * eta / n, F.T @ y
+    _, represented = assume(UNIT_LABELS, equal(features(W), F))
+    conclude(equal(gained, (2 * rate * squared_norm(pull) - rate**2 * squared_norm(F @ pull)) / n), gained <= 1)
+
+    residual = squared_norm(rate * (F @ pull) - y) / n
+    left = have(equal(gained, 1 - residual), substituting=[*_first_mse_step(), represented])
+    finish(left - label_length() / n, residual)
+
+
+@theorem("The logistic loss of twice a head, from the mse of that head")
+def _doubled_head() -> None:
+    assume(UNIT_LABELS)
+    conclude(_logistic(W, 2 * v, y) <= log(2) - (1 - _mse(W, v, y)) / 2)
+
+    output = SHALLOW.output(W, v, i)
+    parabola = use(SOFTPLUS_BOUND, {z: 2 * y[i] * output})
+    finish(total(parabola + (1 - output**2) * UNIT_LABELS / 2, i) / n)
+
+
+@theorem("A logistic step of 8η gains at least what an mse step of η does, over 2 log 2")
+def logistic_step() -> None:
+    longer, head = (W, 8 * eta, y), _new_v(W, eta, y)
+    assume(UNIT_LABELS)
+    conclude(logistic_gain(*longer) >= mse_gain(W, eta, y) / (2 * log(2)))
+
+    *known, for_v = _first_mse_step()
+    slopes = [*apply(gradient_at_zero_head(SHALLOW, "logistic")), for_v]
+    known += [
+        have(equal(_logistic(*_start, y), log(2)), use(SOFTPLUS_AT_ZERO)),
+        have(equal(_logistic_w(*longer), W), substituting=slopes),
+        have(equal(_logistic_v(*longer), 2 * head), substituting=slopes),
+    ]
+    finish(use(_doubled_head(), {v: head}) / use(LOG_ABOVE_ONE, {x: 2}), substituting=known)
