@@ -1,6 +1,5 @@
 """Beside each claim stands a false one. Its proof is rejected, and a real object shows that it is false."""
 
-import sys
 from dataclasses import replace
 from fractions import Fraction
 
@@ -14,6 +13,7 @@ from trainability.constructions.blocks import BALANCED_LABELS, HALVES, explicitl
 from trainability.constructions.comparisons import label_blindness, rank_inversion, wide
 from trainability.constructions.dead import bad_start, decay, offset, readiness_inversion, variance
 from trainability.constructions.stuck import BALANCED, counterexample, no_readiness, reaches_ceiling
+from trainability.numerics.diagnostics import forecast_estimator
 from trainability.paper_checks.ledger.checkpoints import (
     arbitrary_checkpoint,
     dead_family,
@@ -39,7 +39,6 @@ from trainability.paper_checks.ledger.quadratics import (
     adapted_runs,
     every_batch,
     every_forecast,
-    forecast_gains,
     one_forecast,
     one_step,
     preconditioned,
@@ -276,8 +275,7 @@ def test_plain_rollouts_miss_the_forecasts_second_order_bound():
 
 @pytest.mark.parametrize("claim", ["forecast-control-variate", "forecast-one-step"])
 def test_an_estimator_with_another_weight_fails_the_claims(claim, monkeypatch):
-    estimator = sys.modules[forecast_gains.__module__]
-    monkeypatch.setattr(estimator, "corrected", lambda gain, linear, expected: gain + expected - linear)
+    monkeypatch.setattr(forecast_estimator, "corrected", lambda gain, linear, expected: gain + expected - linear)
     result = judge(CLAIMS[claim])
     assert result.holds is False
     assert "F is defined as" in result.evidence[1].description
