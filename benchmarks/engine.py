@@ -27,8 +27,7 @@ from trainability.numerics.training.continual import Checkpoints
 from trainability.numerics.training.engine_trainer import EngineTrainer
 from trainability.numerics.training.perceptrons import as_vectors
 from trainability.paper_checks.study.execution.setup import open_stream
-from trainability.paper_checks.study.settings.flat import Settings
-from trainability.paper_checks.study.settings.presets import settings_of
+from trainability.paper_checks.study.settings import Settings, settings_of
 
 TORCH_STEPS = 500
 

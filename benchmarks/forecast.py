@@ -19,7 +19,7 @@ import trainability as tr
 from trainability.numerics.intervals import t_interval
 from trainability.numerics.measuring.forecasting import forecast_columns, plain_rollouts
 from trainability.numerics.quantities import Floats
-from trainability.paper_checks.study.reporting.tables import Table
+from trainability.paper_checks.study.tables import Table
 
 TASKS = {"scr": 5, "pmnist": 1}
 MOST_CHECKPOINTS = {"scr": 201, "pmnist": 21}

@@ -22,7 +22,7 @@ from trainability.numerics.problem.problem import Problem
 from trainability.numerics.problem.tensors import flattened
 from trainability.numerics.quantities import Floats
 from trainability.numerics.testbeds.tasks import held_out_arrays
-from trainability.paper_checks.study.reporting.tables import Table
+from trainability.paper_checks.study.tables import Table
 
 LANCZOS_STEPS = 4
 NOISE_BATCHES = 8

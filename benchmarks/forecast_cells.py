@@ -15,9 +15,10 @@ from trainability.numerics.quantities import Floats, relative_gain
 from trainability.numerics.testbeds.tasks import TaskData
 from trainability.numerics.training.continual import Checkpoints
 from trainability.numerics.training.perceptrons import as_vectors
-from trainability.paper_checks.study.execution.setup import Setup, engine_setup, open_stream
-from trainability.paper_checks.study.scoring.ranking import count_pairs
-from trainability.paper_checks.study.storage.folder import Folder
+from trainability.paper_checks.study.execution.setup import engine_setup, open_stream
+from trainability.paper_checks.study.scores import count_pairs
+from trainability.paper_checks.study.setup import Setup
+from trainability.paper_checks.study.store import Folder
 
 STEPS = (1, 10, 100)
 PRECISE_ROLLOUTS = {"scr": (4096, 2048, 1024), "pmnist": (256, 96, 32)}

@@ -15,8 +15,9 @@ import trainability as tr
 from trainability.numerics.problem.losses import NamedLoss
 from trainability.numerics.testbeds.tasks import held_out_arrays
 from trainability.numerics.training.continual import Checkpoints
-from trainability.paper_checks.study.execution.setup import Setup, engine_setup, open_stream
-from trainability.paper_checks.study.settings.presets import settings_of
+from trainability.paper_checks.study.execution.setup import engine_setup, open_stream
+from trainability.paper_checks.study.settings import settings_of
+from trainability.paper_checks.study.setup import Setup
 
 
 def engine_seconds(setup: Setup, checkpoints: Checkpoints, quantity: str) -> float:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import trainability as tr
 from trainability.numerics.remedies.rules import REMEDIES
-from trainability.paper_checks.study.reporting.remedy_tables import shown
+from trainability.paper_checks.study.tables import shown
 
 ON_ENGINE = [name for name, kind in REMEDIES.items() if kind.on_engine or name == "none"]
 SHARED = {"runs": 5, "tune": 3, "held_out_tasks": 0}

@@ -16,10 +16,8 @@ from matplotlib.figure import Figure
 
 import trainability as tr
 from trainability.numerics.intervals import t_interval
-from trainability.paper_checks.study.scoring.paper import READINESS, TABLE_2
-from trainability.paper_checks.study.scoring.ranking import accuracy_interval
-from trainability.paper_checks.study.scoring.theorem_range import accuracy_between
-from trainability.paper_checks.study.storage.arrays import of_remedy
+from trainability.paper_checks.study.claims import READINESS, TABLE_2, accuracy_between
+from trainability.paper_checks.study.scores import accuracy_interval
 
 DOCS = Path(__file__).parent.parent / "docs"
 HORIZONS = (1, 10, 100)
@@ -59,7 +57,7 @@ def against_the_outcome(testbeds: list[tr.Results]) -> str:
 def draw_steps(by_step: dict[float, tr.Results]) -> None:
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     left, right = figure.subplots(1, 2, sharey=True)
-    cells = of_remedy(by_step[PAPERS_STEP].arrays.cells)
+    cells = by_step[PAPERS_STEP].arrays.cells
     for k in HORIZONS:
         by_alpha = [accuracy_interval(accuracy_between(cells, k, *ends)[0]) for ends in ALPHA_RANGES.values()]
         by_lr = [each.accuracy[READINESS][k] for each in by_step.values()]

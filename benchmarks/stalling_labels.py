@@ -9,7 +9,7 @@ from torch import Tensor, nn
 import trainability as tr
 from trainability.numerics.testbeds.tasks import held_out_arrays
 from trainability.paper_checks.study.execution.setup import engine_setup, open_stream
-from trainability.paper_checks.study.settings.flat import Settings
+from trainability.paper_checks.study.settings import Settings
 
 
 def scr_checkpoint(tasks: int) -> tuple[nn.Module, Tensor]:

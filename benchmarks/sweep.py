@@ -12,9 +12,9 @@ from pathlib import Path
 from statistics import fmean
 
 import trainability as tr
-from trainability.paper_checks.study.reporting.results import Results
-from trainability.paper_checks.study.reporting.tables import Table
-from trainability.paper_checks.study.scoring.paper import BASELINES, READINESS, TABLE_2
+from trainability.paper_checks.study.claims import BASELINES, READINESS, TABLE_2
+from trainability.paper_checks.study.results import Results
+from trainability.paper_checks.study.tables import Table
 
 SEED = 1
 INITS = ("kaiming", "torch")

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trainability.numerics.backend.legacy import State
 from trainability.numerics.generators import globally_seeded, seeded
 from trainability.numerics.problem.copying import Copier
 from trainability.numerics.problem.tensors import map_tensors
@@ -63,18 +62,16 @@ def evaluate_metric(
     private_generators: bool = True,
     **further: int,
 ) -> float:
-    """The metric's value on copies of its arguments, with seeded generators: private ones, or else the global ones.
+    """The metric's value on copies of its arguments, with seeded random numbers.
 
-    Private ones slow down every torch operation, so a study that seeds the global ones anyway does without them.
+    Private generators cover only torch's draws. Without them, the global ones of Python, numpy and torch are seeded.
     """
     offered = {"batch_size": batch_size, "lr": lr, "steps": steps, "seed": seed} | further
     settings = {name: offered[name] for name in declared_settings(metric, further)}
-    name, lent = metric_name(metric), Copier(state=State.ALL)(model)
+    name, lent = metric_name(metric), Copier(everything=True)(model)
     try:
         with (seeded if private_generators else globally_seeded)(seed), torch.enable_grad():
-            value = Copier(state=State.NONE)(metric)(
-                lent, *map_tensors(Tensor.clone, (inputs, labels)), loss, **settings
-            )
+            value = metric(lent, *map_tensors(Tensor.clone, (inputs, labels)), loss, **settings)
     except (Exception, SystemExit) as error:
         raise MetricFailure(f"{name} raised {type(error).__name__}: {error}") from error
     before, after = model.state_dict(), lent.state_dict()

@@ -47,18 +47,18 @@ if TYPE_CHECKING:
     from trainability.paper_checks.ledger.results import Claims as Claims
     from trainability.paper_checks.ledger.verify import verify as verify
     from trainability.paper_checks.study.bench import bench as bench
-    from trainability.paper_checks.study.driver import MetricWarning as MetricWarning
     from trainability.paper_checks.study.own_study import study as study
-    from trainability.paper_checks.study.reporting.results import Results as Results
-    from trainability.paper_checks.study.reporting.results import load_results as load_results
-    from trainability.paper_checks.study.reporting.tables import Table as Table
-    from trainability.paper_checks.study.scoring.outcomes import OutcomeScores as OutcomeScores
-    from trainability.paper_checks.study.scoring.performance import OnlineScore as OnlineScore
-    from trainability.paper_checks.study.scoring.performance import Performance as Performance
-    from trainability.paper_checks.study.scoring.scorer import ranking_accuracy as ranking_accuracy
-    from trainability.paper_checks.study.scoring.tuning import Trial as Trial
-    from trainability.paper_checks.study.settings.flat import Settings as Settings
-    from trainability.paper_checks.study.storage.records import MetricReport as MetricReport
+    from trainability.paper_checks.study.results import Results as Results
+    from trainability.paper_checks.study.results import load_results as load_results
+    from trainability.paper_checks.study.run import MetricWarning as MetricWarning
+    from trainability.paper_checks.study.scores import MetricReport as MetricReport
+    from trainability.paper_checks.study.scores import OnlineScore as OnlineScore
+    from trainability.paper_checks.study.scores import OutcomeScores as OutcomeScores
+    from trainability.paper_checks.study.scores import Performance as Performance
+    from trainability.paper_checks.study.scores import Trial as Trial
+    from trainability.paper_checks.study.scores import ranking_accuracy as ranking_accuracy
+    from trainability.paper_checks.study.settings import Settings as Settings
+    from trainability.paper_checks.study.tables import Table as Table
 
 # In a checkout the subpackages lie beside this folder, and the links to them are plain files where git makes no links.
 if not (Path(__path__[0]) / "theory").is_dir():

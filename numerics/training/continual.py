@@ -1,6 +1,6 @@
 """Continual training: task after task on one network, with checkpoints, and a fresh network to compare with.
 
-The one loop here drives the engine and torch alike. What it leaves is numpy arrays, which load and travel without torch.
+One loop drives the engine and torch alike. It leaves numpy arrays, which load and travel without torch.
 """
 
 import time
@@ -19,7 +19,8 @@ from ..arguments import Progress, silent
 from ..engine.learners import OptimizerName
 from ..quantities import Columns, Floats
 from ..remedies.remedy import Remedy
-from ..settings import Rate, SeededSettings
+from ..settings import Rate
+from ..testbeds.tasks import TaskSettings
 
 if TYPE_CHECKING:
     Activation = str
@@ -29,7 +30,9 @@ else:
 State = dict[str, np.ndarray]
 
 
-class TrainingSettings(SeededSettings):
+class TrainingSettings(TaskSettings):
+    # None is for the user's own tasks, and means all that each has.
+    train_examples: PositiveInt | None = Field(1000, description="Examples in a training task, seen one at a time.")  # type: ignore[assignment]
     widths: tuple[PositiveInt, ...] = Field((5, 5), min_length=1, description="Width of each hidden layer.")
     activation: Activation = Field("relu", description="The hidden layers' activation.")
     normalization: Literal["none", "layer"] = Field("none", description="A layer norm before each activation.")
@@ -40,6 +43,8 @@ class TrainingSettings(SeededSettings):
     train_lr: Rate = Field(0.01, description="Step size of the continual training.")
     train_tasks: PositiveInt = Field(1000, description="Training tasks in a run.")
     checkpoint_every: PositiveInt = Field(5, description="Training tasks between checkpoints.")
+    train_batch_size: PositiveInt = Field(1, description="Mini-batch of the training and of the outcome.")
+    epochs: PositiveInt = Field(1, description="Passes over each task, in the training and for the outcome.")
 
     @property
     def needs_torch(self) -> bool:

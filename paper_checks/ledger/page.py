@@ -34,8 +34,8 @@ from .results import GRADES, ORIGINS, VERDICTS, ClaimResult
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from ..study.reporting.tables import Table
-    from ..study.small_run import SmallRun
+    from ..study.bench import SmallRun
+    from ..study.tables import Table
 
 _BLUE, _RED, _GREEN = "#0072B2", "#D55E00", "#009E73"
 _BREAK_BEFORE = frozenset("=≥≤<>+−")
@@ -68,8 +68,8 @@ def write_verify_page(
 
 
 def _small_run_table(small_run: "SmallRun") -> "Table":
-    from ..study.reporting.tables import Table
-    from ..study.scoring.paper import READINESS, TABLE_2
+    from ..study.claims import READINESS, TABLE_2
+    from ..study.tables import Table
 
     reported = TABLE_2["scr"] | {"readiness": TABLE_2["scr"][READINESS]}
     horizons = list(small_run.accuracy["readiness"])
@@ -89,9 +89,8 @@ def _small_run_table(small_run: "SmallRun") -> "Table":
 
 
 def _folder(folder: str | PathLike[str]) -> dict[str, Any]:
-    from ..study.reporting.figures import figure_files
-    from ..study.reporting.page import CAPTIONS, pictures_of
-    from ..study.reporting.results import load_results
+    from ..study.figures import figure_files
+    from ..study.results import CAPTIONS, load_results, pictures_of
 
     results = load_results(folder)
     saved = {name: path.read_bytes() for name in CAPTIONS if (path := results.folder / name).is_file()}

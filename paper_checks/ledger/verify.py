@@ -221,7 +221,7 @@ def empirical_results(folder: str | PathLike[str] | None) -> list[ClaimResult]:
     """The empirical claims on a folder's testbed, as its results decide them."""
     if folder is None:
         return []
-    from ..study.reporting.claims import empirical_claims
+    from ..study.results import empirical_claims
 
     holds = {"reproduced": True, "not reproduced": False, "inconclusive": None}
     return [

@@ -1,21 +1,32 @@
 """The study on one of the paper's testbeds."""
 
+import time
 from collections.abc import Callable
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from typing import Any
 
-from trainability.numerics.arguments import Progress, silent
-from trainability.numerics.testbeds.tasks import Location
+import numpy as np
 
-from .driver import Metrics, run_study
-from .execution.experiment import new_experiment, remedies_of
-from .execution.setup import engine_setup, open_stream
-from .execution.stored_runs import StoredRuns
-from .reporting.results import Results
-from .scheduling.job_runner import JobRunner
-from .settings.presets import choose_settings, given_settings
-from .storage.folder import Folder
+from trainability.numerics.arguments import Progress, shown
+from trainability.numerics.remedies.remedy import Remedy
+from trainability.numerics.remedies.rules import WeightDecay
+from trainability.numerics.testbeds.tasks import Location, TaskStream
+from trainability.numerics.training.continual import train_runs
+from trainability.numerics.training.engine_trainer import EngineTrainer
+
+from .claims import BASELINES
+from .results import Results
+from .run import Metrics, Study, new_experiment, open_folders, remedies_of
+from .scores import Scores, within_tasks
+from .settings import TESTBEDS, Candidates, Settings, candidates, given_settings, settings_of
+from .setup import Setup, require_job_fits
+from .workers import Runner, on_one_thread
+
+_TIMED_TASKS = 6
+# A coarse clock can miss a whole trial.
+_LEAST_SECONDS = 1e-3
 
 
 def bench(
@@ -32,7 +43,7 @@ def bench(
     scheduler: str | None = None,
     device: str = "cpu",
     figures: bool = True,
-    progress: Progress = silent,
+    progress: Progress | None = None,
     announce: Callable[[str], None] | None = None,
     **settings: Any,
 ) -> Results:
@@ -61,16 +72,109 @@ def bench(
         **settings: Single settings, such as `runs=3` or `remedies=["none", "redo(threshold=0.025)", Mine()]`, which
             override the preset and `config`.
     """
-    folder = Folder(Path(out).expanduser().absolute())
-    given, held = given_settings(config, settings if seed is None else settings | {"seed": seed}), folder.experiment()
-    source = None if from_dir is None else StoredRuns.open(Path(from_dir).expanduser().absolute(), testbed, folder)
+    given = given_settings(config, settings if seed is None else settings | {"seed": seed})
+    folder, source = open_folders(out, from_dir, testbed)
+    held, stored = folder.experiment(), source and source.experiment
     if held and held.settings.testbed == testbed and preset is None and config is None and not given:
         preset, chosen = held.preset, held.settings
     else:
-        stored = (source.experiment.preset, source.experiment.settings) if source else None
-        preset, chosen = choose_settings(testbed, preset, given, stored)
-    runner = JobRunner(workers, scheduler, device, progress, announce)
-    remedies = remedies_of(chosen, given, held or (source.experiment if source else None))
-    setup = engine_setup(chosen, open_stream(chosen, preset, data_dir), device, remedies)
-    runner = replace(runner, seeds_global_generators=setup.trains_through_torch)
-    return run_study(folder, setup, new_experiment(preset, setup, device), source, metrics, runner, figures=figures)
+        in_file = given.pop("preset", stored.preset if stored else "quick")
+        preset = in_file if preset is None else preset
+        chosen = settings_of(testbed, preset, given, stored.settings if stored and stored.preset == preset else None)
+    stream = TESTBEDS[testbed].open_stream(chosen, preset, data_dir)
+    setup = setup_of(chosen, stream, remedies_of(chosen, given, held or stored), device)
+    wanted = new_experiment(preset, setup, stream.data)
+    uses_torch = not all(setup.is_on_engine(tried[0]) for tried in setup.remedies.values())
+    estimate = None if chosen.needs_torch else partial(on_one_thread, partial(estimated_seconds, setup))
+    with shown(progress) as progress:
+        runner = Runner(workers, scheduler, device, progress, announce, seeds_global_generators=uses_torch)
+        return Study(folder, setup, wanted, runner, estimate).run(source, metrics, figures=figures)
+
+
+def setup_of(
+    settings: Settings, stream: TaskStream | None = None, remedies: Candidates | None = None, device: str = "cpu"
+) -> Setup:
+    """Refuses a remedy that cannot work, and settings whose jobs would not fit in memory."""
+    stream = stream or TESTBEDS[settings.testbed].open_stream(settings, "quick", None)
+    engine, remedies = EngineTrainer(settings, stream), candidates(settings) if remedies is None else remedies
+    for remedy in (each for tried in remedies.values() for each in tried):
+        if isinstance(remedy, WeightDecay) and remedy.weight_decay * settings.train_lr >= 1:
+            raise ValueError("weight_decay × train_lr must be below 1, or one step would wipe out the weights")
+        if remedy.reads and settings.activation == "crelu":
+            raise ValueError("CReLU's units come in pairs that cannot die, so no remedy can reset them")
+    network, checkpoints, batch = engine.network, settings.checkpoint_count, settings.batch_size
+    runs, units = network.learners_at_once, sum(network.sizes)
+    drawn = max(settings.sampled_batches * batch, settings.subsample_batches)
+    products = min(stream.held_out_rows**2, drawn * batch)
+    learning = settings.held_out_examples * (24 + 4 * runs * (network.is_narrow * stream.inputs + 10 * stream.outputs))
+    needs = {
+        "widths, or the number of checkpoints": 4 * network.parameter_count * (checkpoints * max(runs, 6) + 16),
+        "train_tasks": 32 * runs * settings.train_tasks,
+        "train_examples": 48 * runs * settings.train_examples * stream.outputs,
+        "held_out_examples or widths": learning + 24 * stream.held_out_rows * units,
+        "rollouts, steps or batch_size": 16 * batch * (settings.rollouts * max(settings.steps) + units),
+        "rollouts, or the number of steps or checkpoints": 8
+        * checkpoints
+        * settings.rollouts
+        * (len(settings.steps) + 6),
+        "sampled_batches, subsample_batches or batch_size": 16
+        * (drawn + min(drawn, products) * units + products * len(network.sizes)),
+    }
+    require_job_fits(needs)
+    return Setup(settings, remedies, stream.loss == "mse", device, engine)
+
+
+@np.errstate(all="ignore")
+def estimated_seconds(setup: Setup) -> tuple[float, float]:
+    """The time on one core of one training job and of one measuring job, from short trials on a young network.
+
+    It runs high where many units die later.
+    """
+    settings, engine, stamps = setup.settings, setup.engine, []
+    assert engine
+    tasks = min(_TIMED_TASKS, settings.train_tasks) + 1
+    short = settings.model_copy(update={"train_tasks": tasks, "checkpoint_every": tasks})
+    runs = range(min(engine.runs_per_job, settings.runs))
+    young = train_runs(engine, short, runs, Remedy(), lambda *_: stamps.append(time.thread_time()))[0].checkpoints
+    # The first task, which compiles, is not timed. The next few are slow too, until units have begun to die.
+    training = np.diff(stamps)[(tasks - 1) // 2 :].mean() * (settings.train_tasks + settings.checkpoint_count)
+    measuring = 0.0
+    # The first trial compiles. Narrow networks are measured many at a time.
+    for count in (
+        (1, min(64 if engine.network.is_narrow else 2, settings.checkpoint_count)) if settings.held_out_tasks else ()
+    ):
+        started = time.thread_time()
+        setup.measure_on_engine(setup.columns(), 0, settings.repeated_tasks, young.take([-1] * count))
+        measuring = (time.thread_time() - started) * settings.checkpoint_count / count
+    return max(float(training), _LEAST_SECONDS), max(measuring, _LEAST_SECONDS)
+
+
+@dataclass(frozen=True)
+class SmallRun:
+    description: str
+    accuracy: Scores
+    """`accuracy[name][k]` has `mean`, `low` and `high`."""
+
+
+def small_scr_run() -> SmallRun:
+    """A run of Slowly-Changing Regression that is quick enough to end `verify` with. Nothing is stored."""
+    runs, tasks = 4, 4
+    sizes = {"runs": runs, "train_tasks": 200, "checkpoint_every": 10, "held_out_tasks": tasks, "rollouts": 32}
+    setup = setup_of(settings_of("scr", "quick", sizes | {"subsample_sizes": (), "measure": "ranks"}))
+    trained = setup.train(runs=range(runs), label="none")
+    parts = [
+        setup.measure(run=run, task=task, checkpoints=trained[run].checkpoints)
+        for run, task in product(range(runs), range(tasks))
+    ]
+
+    def column(name: str) -> np.ndarray:
+        return np.reshape([part[f"cells/{name}"] for part in parts], (runs, tasks, -1))
+
+    return SmallRun(
+        "A small run of Slowly-Changing Regression, far below the paper's size: 4 runs of 200 tasks, 21 checkpoints, "
+        "4 held-out tasks and 32 rollouts.",
+        {
+            name: {k: within_tasks(column(name), column(f"gain_{k}")) for k in setup.settings.steps}
+            for name in ("readiness", *BASELINES)
+        },
+    )

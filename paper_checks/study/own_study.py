@@ -1,37 +1,65 @@
 """The study on the user's own model and tasks."""
 
+import glob
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from os import PathLike
+from os.path import commonpath
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 
-from trainability.numerics.arguments import Progress, silent
+from trainability.numerics.arguments import Progress, shown, whole_number
+from trainability.numerics.files.checkpoints import FOLDER_FILES, load_checkpoint
+from trainability.numerics.files.storage import file_checksum
+from trainability.numerics.generators import globally_seeded
+from trainability.numerics.problem.data import OpenData
+from trainability.numerics.problem.inspection import open_problem
 from trainability.numerics.problem.losses import LossLike, make_objective
-from trainability.numerics.testbeds.tasks import Location
-from trainability.numerics.training.any_model.own_code import OwnCode
-from trainability.numerics.training.any_model.saved import checksums, saved_runs
+from trainability.numerics.problem.tensors import tensors
+from trainability.numerics.quantities import Floats
+from trainability.numerics.testbeds.tasks import DataSource, Location
+from trainability.numerics.torch_compat import one_thread
+from trainability.numerics.training.continual import Checkpoints, TrainedRun, stacked_states
+from trainability.numerics.training.continual_torch import OwnTrainer, keywords_of, model_state
 
-from .driver import Metrics, run_study
-from .execution.experiment import new_experiment, remedies_of
-from .execution.own_setup import own_setup
-from .execution.setup import require_job_fits
-from .execution.stored_runs import StoredRuns
-from .reporting.results import Results
-from .scheduling.job_runner import JobRunner
-from .settings.flat import OWN
-from .settings.own import fitted_to_held_out, own_settings
-from .settings.presets import given_settings
-from .storage.folder import Folder
-from .storage.records import OwnRecord, TrainedBy
-from .user_code.fingerprint import Fingerprint
-from .user_code.survey import survey
+from .fingerprint import Fingerprint, sketch, sketches_agree
+from .results import Results
+from .run import Metrics, Study, new_experiment, open_folders, remedies_of
+from .settings import OWN, Settings, changed_settings, given_settings, refuse_unused, with_subsamples_up_to
+from .setup import Setup, require_job_fits
+from .store import Experiment, Folder, OwnRecord, whole_part
+from .workers import Runner
 
+SKETCHED_EXAMPLES = 1024
+_ALL = 2**62
+# Smaller than those of the testbeds, since torch is slower than the engine.
+_DEFAULTS = {
+    "testbed": OWN,
+    "runs": 3,
+    "train_tasks": 20,
+    "checkpoint_every": 1,
+    "train_lr": 0.001,
+    "train_examples": None,
+    "held_out_tasks": 2,
+    "rollouts": 8,
+    "sampled_batches": 32,
+    "subsample_sizes": (),
+    "measure": ("gain", "ranks", "outcome", "probe"),
+}
+_OF_OUR_NETWORKS = {"widths", "activation", "normalization", "init", "hessian_examples"}
+_OF_TRAINING = {"train_examples", "train_tasks", "checkpoint_every", "remedies", "tune"}
 _NAMED_OPTIMIZERS = {torch.optim.Adam: "adam", torch.optim.SGD: "sgd"}
+_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".tar")
+
+SavedRun = dict[int, Path]
+"""Each checkpoint's file or Hugging Face folder, by age."""
 
 
 def study(
@@ -50,7 +78,7 @@ def study(
     scheduler: str | None = None,
     device: str = "cpu",
     figures: bool = True,
-    progress: Progress = silent,
+    progress: Progress | None = None,
     **settings: Any,
 ) -> Results:
     """Train your model on task after task, compare remedies, and score how each diagnostic ranks its checkpoints.
@@ -82,41 +110,51 @@ def study(
             parameters to an optimiser.
     """
     _check_functions(make_model, tasks, held_out, train, checkpoints)
-    make_objective(loss)
-    folder, given = Folder(Path(out).expanduser().absolute()), given_settings(config, settings)
-    optimizer = _own_optimizer(given)
-    saved = None if checkpoints is None else saved_runs(checkpoints)
-    source = None if from_dir is None else StoredRuns.open(Path(from_dir).expanduser().absolute(), OWN, folder)
-    stored = source.experiment if source else None
-    folder.experiment()  # Refuses a folder in another use, before any work.
-    training: TrainedBy = "saved" if saved else "function" if train else "ours"
-    shape = (len(saved), len(saved[0])) if saved else None
-    chosen = own_settings(given, stored.settings if stored else None, training, shape, measures=held_out is not None)
-    runner = JobRunner(workers, scheduler, device, progress, None, seeds_global_generators=True)
-
-    functions: dict[str, Any] = {"make_model": make_model, "loss": loss, "train": train, "optimizer": optimizer}
-    code = OwnCode(make_model, tasks, held_out, loss, chosen.seed, device)
-    trial = partial(
-        survey, replace(code, device="cpu"), chosen.runs, chosen.held_out_tasks, tasks_are_data=training == "ours"
-    )
-    found = runner.call(trial, [make_model, tasks, held_out, loss])
-    chosen = fitted_to_held_out(chosen, given, found.held_out_sizes)
-    require_job_fits({"the number of checkpoints": 3 * found.state_bytes * chosen.checkpoint_count})
-    remedies = remedies_of(chosen, given, stored)
-    setup = own_setup(chosen, remedies, replace(code, same_model=found.same_model), optimizer, train, saved)
-
-    # Data is recognised by a few numbers made from it, and any other kind of task by its code.
-    functions |= {"tasks": tasks if train else None, "checkpoints": [*map(checksums, saved)] if saved else None}
-    own = OwnRecord(
-        found.model_name,
-        found.parameters,
-        training,
-        chosen.optimizer if optimizer is None else optimizer.__name__ if isinstance(optimizer, type) else "function",
-        {name: Fingerprint(each).hex for name, each in functions.items()},
-        Fingerprint(tasks).hex,
-        found.sketches,
-    )
-    return run_study(folder, setup, new_experiment(OWN, setup, device, own), source, metrics, runner, figures=figures)
+    is_mse = make_objective(loss).name == "mse"
+    given = given_settings(config, settings)
+    optimizer, saved = _own_optimizer(given), [] if checkpoints is None else _saved_runs(checkpoints)
+    folder, source = open_folders(out, from_dir, OWN)
+    stored, training = source and source.experiment, "saved" if saved else "function" if train else "ours"
+    if train:
+        refuse_unused({"train_examples"} & given.keys(), "your function does the training")
+    chosen = _own_settings(given, stored and stored.settings, saved, measures=held_out is not None)
+    own = OwnTrainer(chosen, loss, optimizer or chosen.optimizer, make_model, tasks, held_out, train)
+    with shown(progress) as progress:
+        runner = Runner(workers, scheduler, device, progress, seeds_global_generators=True)
+        found: _Survey = runner.call(_survey, own, [own])
+        require_job_fits({"the number of checkpoints": 3 * found.state_bytes * chosen.checkpoint_count})
+        sizes = [min(size, chosen.held_out_examples) for size in found.held_out_sizes] or [1]
+        chosen = with_subsamples_up_to(chosen, min(sizes), given if found.held_out_sizes else {})
+        chosen = chosen.model_copy(update={"held_out_examples": max(sizes)})
+        own = replace(own, settings=chosen, device=device, copies_models=found.shares_weights)
+        setup = Setup(
+            chosen,
+            remedies_of(chosen, given, stored),
+            is_mse,
+            device,
+            own=own,
+            sketch=None if train else lambda task: _sketch_of_data(task.data),
+            saved=partial(_read_saved, own, saved) if saved else None,
+        )
+        # Data is recognised by a few numbers made from it, and any other kind of task by its code.
+        code = {"make_model": make_model, "loss": loss, "train": train, "optimizer": optimizer}
+        code |= {"tasks": tasks if train else None, "checkpoints": [*map(_checksums, saved)] or None}
+        record = OwnRecord(
+            found.model_name,
+            found.parameters,
+            training,
+            chosen.optimizer
+            if optimizer is None
+            else optimizer.__name__
+            if isinstance(optimizer, type)
+            else "function",
+            {name: Fingerprint(each).hex for name, each in code.items()},
+            Fingerprint(tasks).hex,
+            found.sketches,
+        )
+        wanted = new_experiment(OWN, setup, DataSource("your tasks"), record)
+        check = partial(_check_tasks, own, record.tasks_code, runner)
+        return Study(folder, setup, wanted, runner, check_tasks=check).run(source, metrics, figures=figures)
 
 
 def _check_functions(make_model: Any, tasks: Any, held_out: Any, train: Any, checkpoints: Any) -> None:
@@ -128,25 +166,195 @@ def _check_functions(make_model: Any, tasks: Any, held_out: Any, train: Any, che
                 inspect.signature(function).bind(0, 0)
             except TypeError as error:
                 raise TypeError(f"{name} must be a function of (run, index) that returns data: {error}"[:300]) from None
+    if train is not None:
+        keywords_of(train)
     if checkpoints is None and tasks is None:
         raise ValueError("give tasks to train on, or else checkpoints to measure")
     if checkpoints is not None and (tasks or train or not held_out):
         raise ValueError("saved checkpoints are only measured: give held_out, None for tasks, and no train")
 
 
-def _own_optimizer(given: dict[str, Any]) -> Callable[..., Any] | None:
-    """Taken out of the settings, unless it has a name there."""
+def _own_optimizer(given: dict[str, Any]) -> Any:
+    """Takes the optimiser out of the settings, unless it is one that the settings have a name for."""
     optimizer = given.get("optimizer", "adam")
+    if isinstance(optimizer, type) and optimizer in _NAMED_OPTIMIZERS:
+        optimizer = given["optimizer"] = _NAMED_OPTIMIZERS[optimizer]
     if isinstance(optimizer, str):
         return None
     if not callable(optimizer):
-        raise TypeError(
-            "optimizer must be a name, a class, or a function from parameters to an optimiser: each run needs its own"
-        )
-    del given["optimizer"]
-    if isinstance(optimizer, type) and optimizer in _NAMED_OPTIMIZERS:
-        given["optimizer"] = _NAMED_OPTIMIZERS[optimizer]
-        return None
-    if "train_lr" in given and not isinstance(optimizer, type):
-        raise ValueError("train_lr would have no effect: your optimizer function sets the step size")
-    return optimizer
+        kinds = "a name, a class, or a function from parameters to an optimiser"
+        raise TypeError(f"optimizer must be {kinds}: each run needs its own")
+    if not isinstance(optimizer, type):
+        refuse_unused({"train_lr"} & given.keys(), "your optimizer function sets the step size")
+    return given.pop("optimizer")
+
+
+def _own_settings(given: dict[str, Any], stored: Settings | None, saved: list[SavedRun], *, measures: bool) -> Settings:
+    """`held_out_examples` is as yet only a limit, since the tasks' sizes are not known."""
+    refuse_unused(_OF_OUR_NETWORKS & given.keys(), "it is a setting of bench's networks")
+    implied: dict[str, Any] = {"held_out_examples": _ALL} | ({} if measures else {"held_out_tasks": 0})
+    if saved:
+        refuse_unused(_OF_TRAINING & given.keys(), "the checkpoints are already trained")
+        implied |= {} if stored else {"runs": len(saved), "train_tasks": len(saved[0]) - 1}
+    settings = changed_settings(_DEFAULTS, implied | given, stored)
+    if settings.held_out_tasks and not measures:
+        raise ValueError("held_out_tasks would have no effect: held_out is None")
+    if 0 < len(saved) < settings.runs:
+        raise ValueError(f"runs is {settings.runs}, but the checkpoints are of {len(saved)}: give one entry a run")
+    every = 1 if saved else max(settings.train_tasks // 10, 1)
+    derived = {"checkpoint_every": every, "train_batch_size": settings.batch_size}
+    return settings if stored else settings.model_copy(update={name: derived[name] for name in derived.keys() - given})
+
+
+class _Survey(NamedTuple):
+    model_name: str
+    parameters: int
+    state_bytes: int
+    shares_weights: bool
+    """Whether `make_model` hands out tensors that it has handed out before."""
+    held_out_sizes: list[int]
+    sketches: dict[str, list[list[float]]]
+    """By what they speak of."""
+
+
+def _survey(own: OwnTrainer, progress: Progress) -> _Survey:
+    """Try the user's functions before any long work: that they run, that they repeat, and what they give."""
+    settings: Any = own.settings
+    own = replace(own, settings=settings.model_copy(update={"held_out_examples": _ALL}))
+
+    def repeatable(name: str, make: Callable[[], Floats]) -> Floats:
+        if not sketches_agree(first := make(), make()):
+            raise ValueError(
+                f"{name} gave two different results for the same arguments, so runs could be neither paired nor "
+                "resumed: draw from the global generators, which are seeded for each call, or seed your own from the "
+                "arguments"
+            )
+        return first
+
+    def first_loss(data: OpenData) -> list[float]:
+        """This also makes sure that the model and the loss take the data."""
+        with globally_seeded(0), open_problem(own.model(0), data, own.loss, train=True) as problem, torch.no_grad():
+            loss = problem.loss(problem.take(problem.trial_rows))[0].item()
+            problem.require_finite("the loss", loss)
+        # A loss gathers the rounding of every layer.
+        return [loss, 10 * max(abs(loss), 1e-3)]
+
+    with one_thread():
+        model, twin = own.model(0), own.model(0)
+        shares_weights = not set(model.parameters()).isdisjoint(twin.parameters())
+        own, sketches = replace(own, copies_models=shares_weights), {}
+        if own.make_task and not own.train:
+            repeatable("tasks", lambda: _sketch_of_data(own.task_data(0, 0)))
+            sketches["the loss of make_model on the first of the tasks"] = [first_loss(own.task_data(0, 0))]
+        places = np.ndindex(settings.runs, settings.held_out_tasks)
+        if held_out := [_sketch_of_data(own.held_out(*place)) for place in places]:
+            repeatable("held_out", lambda: _sketch_of_data(own.held_out(0, 0)))
+            sketches["held_out"] = np.vstack([*held_out, first_loss(own.held_out(0, 0))]).tolist()
+        sketches["make_model"] = [repeatable("make_model", lambda: sketch(model_state(own.model(0)).values())).tolist()]
+    return _Survey(
+        type(model).__name__,
+        sum(each.numel() for each in model.parameters()),
+        sum(each.nbytes for each in model_state(model).values()),
+        shares_weights,
+        [int(each[0, 0]) for each in held_out],
+        sketches,
+    )
+
+
+def _sketch_of_data(data: OpenData) -> Floats:
+    """Of its size, its inputs and its labels, on examples spread evenly through it."""
+    rows = np.unique(np.linspace(0, len(data) - 1, SKETCHED_EXAMPLES).round().astype(np.int64))
+    with globally_seeded(0):
+        batches = map(data.examples.take, np.array_split(rows, -(-len(rows) // 64)))
+        found = [
+            [sketch([each.to_dense().cpu().double().numpy() for each in tensors(part)], number) for part in batch]
+            for number, batch in enumerate(batches)
+        ]
+    return np.array([[len(data), 0], *np.mean(found, axis=0)])
+
+
+def _check_tasks(own: OwnTrainer, tasks_code: str, runner: Runner, folder: Folder, held: Experiment) -> None:
+    """If `tasks` was edited, each task behind a stored run is made again. Otherwise two are, for files it reads."""
+    settings, stored = held.settings, {}
+    runs = [(run, folder.file("runs", label, run)) for label, run in held.runs()]
+    trials = [
+        (settings.runs + run, folder.file("tuning", *trial, run))
+        for trial in held.trials()
+        for run in range(settings.tuning_runs)
+    ]
+    # A folder that took fewer runs from another has that one's trials, which are numbered otherwise.
+    for run, file in runs if any(file.exists() for _, file in runs) else trials:
+        if (run, 0) not in stored and (part := whole_part(file)):
+            stored |= {(run, index): each for index, each in enumerate(part.arrays.get("tasks/sketches", ()))}
+    places = list(stored)
+    if held.own and held.own.tasks_code == tasks_code:
+        places = places[:1] + places[-1:]
+
+    def remake(own: OwnTrainer, progress: Progress) -> list[Floats]:
+        return [_sketch_of_data(own.task_data(*place)) for place in places]
+
+    for place, made in zip(places, runner.call(remake, own, [own]) if places else [], strict=True):
+        if not sketches_agree(stored[place], made):
+            raise folder.refusal(f"tasks{place} gives other data than it was trained on")
+
+
+def _saved_runs(given: Any) -> list[SavedRun]:
+    """From one run or a list of them. A run is a folder, a glob pattern, a list of files, or a dict of them by age."""
+    is_one = not isinstance(given, list | tuple) or not given or any(map(_is_checkpoint, given))
+    runs = [_saved_run(each) for each in ([given] if is_one else given)]
+    for number, run in enumerate(runs):
+        if len(run) < 2:
+            raise ValueError(f"run {number} has {len(run)} checkpoints, and it takes at least 2 to rank them")
+        if list(run) != list(runs[0]):
+            raise ValueError(f"the runs must have checkpoints of equal ages, not {list(runs[0])} and {list(run)}")
+    return runs
+
+
+def _saved_run(given: Any) -> SavedRun:
+    if isinstance(given, str | PathLike):
+        given = _found_at(Path(given).expanduser())
+    if not isinstance(given, Mapping):
+        given = dict(enumerate(given if isinstance(given, Sequence) else [given]))
+    for age, path in given.items():
+        whole_number("a checkpoint's age", age, least=0)
+        if not isinstance(path, str | PathLike):
+            raise TypeError(f"a checkpoint must be the path of a file, got {type(path).__name__}: use torch.save")
+        if not _is_checkpoint(path):
+            raise ValueError(f"no such checkpoint: {path}")
+    return {int(age): Path(given[age]).expanduser().absolute() for age in sorted(given)}
+
+
+def _found_at(pattern: Path) -> list[Path]:
+    """The checkpoints in a folder or matching a pattern, in counting order, so that step9 comes before step10."""
+    matches = pattern.iterdir() if pattern.is_dir() else map(Path, glob.glob(str(pattern)))  # noqa: PTH207
+    found = [each for each in matches if _is_checkpoint(each) and (_has_weights(each) or each.is_dir())]
+    if not found:
+        raise ValueError(f"found no checkpoints at {pattern}: expected files that end in {', '.join(_SUFFIXES)}")
+    root = commonpath([each.parent for each in found])
+    for each in found:
+        if not re.search(r"\d", str(each.relative_to(root))):
+            raise ValueError(f"{each.name} has no number to order it by: list the files, or narrow the pattern")
+    return sorted(found, key=lambda path: [int(at) if at.isdecimal() else at for at in re.split(r"(\d+)", str(path))])
+
+
+def _has_weights(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES and not path.name.startswith(".")
+
+
+def _is_checkpoint(given: Any) -> bool:
+    path = Path(given).expanduser() if isinstance(given, str | PathLike) else None
+    return path is not None and (path.is_file() or any((path / name).is_file() for name in FOLDER_FILES))
+
+
+def _checksums(run: SavedRun) -> list[str]:
+    return [
+        f"{age} {file_checksum(file)}"
+        for age, path in run.items()
+        for file in (sorted(filter(_has_weights, path.iterdir())) if path.is_dir() else [path])
+    ]
+
+
+def _read_saved(own: OwnTrainer, saved: list[SavedRun], run: int) -> TrainedRun:
+    model = own.model(run)
+    states = [model_state(load_checkpoint(model, path)) for path in saved[run].values()]
+    return TrainedRun(Checkpoints(np.array(list(saved[run])), stacked_states(states)), {}, {})

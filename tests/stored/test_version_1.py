@@ -55,9 +55,9 @@ def folder(tmp_path):
     return shutil.copytree(STORED / "results", tmp_path / "results")
 
 
-def resume(folder, without=()):
+def resume(folder, without=(), **options):
     """Run bench on the folder, and compare every column that 0.1.0 wrote."""
-    results = tr.bench("scr", out=folder, workers=1, figures=False)
+    results = tr.bench("scr", out=folder, workers=1, figures=False, **options)
     for file in ("results.csv", "subsampling.csv", "training.csv"):
         before, after = columns(STORED / "results" / file), columns(folder / file)
         for name in before.keys() - set(without):
@@ -75,9 +75,8 @@ def zero_the_end(path, count):
     path.write_bytes(path.read_bytes()[:-count] + bytes(count))
 
 
-def test_a_finished_folder_is_upgraded_without_computing_anything(folder, monkeypatch):
-    monkeypatch.setattr("trainability.paper_checks.study.scheduling.job_runner.run_jobs", pytest.fail)
-    results = resume(folder)
+def test_a_finished_folder_is_upgraded_without_computing_anything(folder):
+    results = resume(folder, announce=pytest.fail)
     assert (results.summary["format_version"], f"{results.accuracy['frozen_fraction'][1]}") == (2, "not measured")
     for name, values in columns(STORED / "results/results.csv").items():
         np.testing.assert_array_equal(columns(folder / "results.csv")[name], values, err_msg=name)
@@ -86,12 +85,11 @@ def test_a_finished_folder_is_upgraded_without_computing_anything(folder, monkey
     assert torch.equal(torch.cat(parts, dim=1), old["weights/checkpoints"])
 
 
-def test_an_interrupted_upgrade_carries_on(folder, monkeypatch):
+def test_an_interrupted_upgrade_carries_on(folder):
     resume(folder)
     for name in ("experiment.json", "runs/none-1.safetensors", "metrics/output_size/none-1-0.safetensors"):
         shutil.copy(STORED / "results" / name, folder / name)
-    monkeypatch.setattr("trainability.paper_checks.study.scheduling.job_runner.run_jobs", pytest.fail)
-    resume(folder)
+    resume(folder, announce=pytest.fail)
 
 
 @pytest.mark.parametrize("lacks", [["measurements/none-1-0"], ["measurements/none-1-0", "runs/none-1"]])
@@ -104,7 +102,7 @@ def test_an_unfinished_folder_resumes_with_the_same_numbers(folder, lacks):
 
 @pytest.mark.parametrize("installed", ["0.2.0", "0.2.7"])
 def test_it_resumes_under_this_series_whatever_is_installed(folder, monkeypatch, installed):
-    monkeypatch.setattr("trainability.paper_checks.study.execution.experiment.version", lambda name: installed)
+    monkeypatch.setattr("trainability.paper_checks.study.run.version", lambda name: installed)
     unfinish(folder)
     (folder / "measurements/none-1-0.safetensors").unlink()
     resume(folder)

@@ -38,7 +38,7 @@ def output_size(model, inputs, labels, loss):
 
 
 def make_model():
-    return nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.ReLU(), nn.Linear(4, 2))
+    return nn.Sequential(nn.Linear(3, 4, bias=False), nn.BatchNorm1d(4), nn.ReLU(), nn.Linear(4, 2))
 
 
 def tasks(run, index):

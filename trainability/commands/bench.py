@@ -12,12 +12,11 @@ from rich.table import Column
 from rich.table import Table as Grid
 
 from trainability.commands.output import console, print_json, working
-from trainability.numerics.testbeds.table import TESTBEDS
-from trainability.paper_checks.study.settings.flat import OwnSettings, Settings
+from trainability.paper_checks.study.settings import OWN_ONLY, TESTBEDS, Settings
 from trainability.paper_checks.user_code import load_function
 
 if TYPE_CHECKING:
-    from trainability.paper_checks.study.reporting.tables import Table
+    from trainability.paper_checks.study.tables import Table
 
 _SHOWN = (
     "performance",
@@ -66,15 +65,15 @@ def command(
     from threadpoolctl import threadpool_limits
 
     from trainability.paper_checks.study.bench import bench
-    from trainability.paper_checks.study.driver import MetricWarning
-    from trainability.paper_checks.study.reporting.outputs import TABLES
-    from trainability.paper_checks.study.reporting.tables import failure_note
-    from trainability.paper_checks.study.scheduling.worker_process import THREAD_VARIABLES
+    from trainability.paper_checks.study.results import TABLES
+    from trainability.paper_checks.study.run import MetricWarning
+    from trainability.paper_checks.study.tables import failure_note
+    from trainability.paper_checks.study.workers import ONE_THREAD
 
     changes: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
     references = list(dict.fromkeys(metric or ()))
     # The process is the command's own, so small jobs can run in it beside the progress bar's thread.
-    os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
+    os.environ.update(ONE_THREAD)
     with threadpool_limits(1), working() as progress, warnings.catch_warnings(action="ignore", category=MetricWarning):
         metrics = {reference.rpartition(":")[2]: load_function(reference) for reference in references}
         if len(metrics) < len(references):
@@ -134,7 +133,5 @@ def _setting_option(name: str) -> inspect.Parameter:
 
 # Typer reads its options from the signature, so one option for each setting takes the place of **settings.
 *_written_out, _ = inspect.signature(command).parameters.values()
-_from_settings = [
-    _setting_option(name) for name in Settings.model_fields if name not in ("testbed", *OwnSettings.model_fields)
-]
+_from_settings = [_setting_option(name) for name in Settings.model_fields if name not in ("testbed", *OWN_ONLY)]
 command.__signature__ = inspect.Signature([*_written_out, *_from_settings])  # type: ignore[attr-defined]

@@ -9,7 +9,7 @@ import typer
 
 if TYPE_CHECKING:
     from trainability.paper_checks.ledger.results import ClaimResult
-    from trainability.paper_checks.study.small_run import SmallRun
+    from trainability.paper_checks.study.bench import SmallRun
 
 
 def command(
@@ -70,17 +70,17 @@ def _check(claims: list[str], results: Path | None) -> "list[ClaimResult]":
 def _check_all(results: Path | None) -> "tuple[list[ClaimResult], SmallRun]":
     """The small run goes in a second process, since on first use it spends most of its time compiling."""
     from trainability.paper_checks.ledger.verify import empirical_results
-    from trainability.paper_checks.study.scheduling.workers import worker_processes
+    from trainability.paper_checks.study.workers import WorkerPool
 
     # First, so that a bad folder is refused at once.
     empirical = empirical_results(results)
-    with worker_processes(1) as worker:
+    with WorkerPool(1) as worker:
         small_run = worker.submit(_small_run)
         return _check([], None) + empirical, small_run.result()
 
 
 def _small_run() -> "SmallRun":
-    from trainability.paper_checks.study.small_run import small_scr_run
+    from trainability.paper_checks.study.bench import small_scr_run
 
     return small_scr_run()
 

@@ -11,7 +11,7 @@ from trainability.paper_checks.ledger.results import GRADES, VERDICTS, ClaimResu
 from trainability.theory.checker.writeup import HOW_TO_READ, LIKEWISE, Line, Meaning, WrittenStatement
 
 if TYPE_CHECKING:
-    from trainability.paper_checks.study.small_run import SmallRun
+    from trainability.paper_checks.study.bench import SmallRun
 
 _MOST_PROOFS = 2
 """A claim of more theorems is easier to take in from their statements alone."""

@@ -11,7 +11,7 @@ from trainability.numerics.generators import seeded
 from trainability.numerics.instances.stalling import top_eigenvector
 from trainability.numerics.testbeds.tasks import held_out_arrays
 from trainability.paper_checks.study.execution.setup import engine_setup, open_stream
-from trainability.paper_checks.study.settings.flat import Settings
+from trainability.paper_checks.study.settings import Settings
 
 LABEL_FREE = ["effective_rank", "energy_rank", "entk_rank", "active_fraction", "dormant_fraction", "weight_norm"]
 

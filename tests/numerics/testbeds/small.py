@@ -1,11 +1,17 @@
 """Streams, trainers and measurers that run in a moment."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
+import trainability as tr
 from trainability.numerics.testbeds.mnist import Images
 from trainability.numerics.testbeds.pmnist import PermutedImages
-from trainability.paper_checks.study.execution.setup import engine_setup, open_stream
-from trainability.paper_checks.study.settings.flat import Settings
+from trainability.numerics.training.continual import train_runs
+from trainability.numerics.training.engine_trainer import EngineTrainer
+from trainability.paper_checks.study.bench import setup_of
+from trainability.paper_checks.study.settings import candidates
+from trainability.paper_checks.study.store import group_of
 
 SMALL = {
     "train_tasks": 4,
@@ -15,7 +21,7 @@ SMALL = {
     "steps": (1, 5),
     "rollouts": 4,
     "sampled_batches": 9,
-    "subsample_sizes": (10, 1000),
+    "subsample_sizes": (10,),
 }
 
 
@@ -27,12 +33,28 @@ def small_images():
     return Images(pixels[:100], labels[:100], pixels[100:], labels[100:])
 
 
+class SmallTrainer(EngineTrainer):
+    def train(self, runs, remedy, *progress):
+        return train_runs(self, self.settings, runs, remedy, *progress)
+
+    def module(self, checkpoint):
+        return setup_of(self.settings, self.stream).in_torch.module(0, checkpoint.model)
+
+
 def small_setup(name, **changes):
+    """A testbed's `settings`, `stream` and `trainer`, and the `setup` that a study's jobs are given."""
     widths = {"widths": (40, 20, 12)} if name == "pmnist" else {}
-    settings = Settings(testbed=name, **(SMALL | widths | changes))
-    stream = PermutedImages(settings, small_images()) if name == "pmnist" else open_stream(settings)
-    return engine_setup(settings, stream)
+    settings = tr.Settings(testbed=name, **(SMALL | widths | changes))
+    setup = setup_of(settings, PermutedImages(settings, small_images()) if name == "pmnist" else None)
+    stream = setup.engine.stream
+    return SimpleNamespace(settings=settings, stream=stream, trainer=SmallTrainer(settings, stream), setup=setup)
 
 
-def trained(setup, run=0, remedy="none"):
-    return setup.trainer.train([run], setup.settings.remedy(remedy))[0]
+def trained(small, run=0, remedy="none"):
+    [chosen] = candidates(small.settings.model_copy(update={"remedies": (remedy,)}))[remedy]
+    return small.trainer.train([run], chosen)[0]
+
+
+def measured(small, checkpoints, run=0, task=0, group="cells"):
+    """The columns of results.csv, or with a number of examples as the `group`, those of the ablation."""
+    return group_of(small.setup.measure(run=run, task=task, checkpoints=checkpoints), group)

@@ -6,7 +6,7 @@ from tests.numerics.testbeds.small import small_images, small_setup
 from trainability.numerics.testbeds.pmnist import PermutedImages
 from trainability.numerics.testbeds.scr import SlowlyChangingRegression
 from trainability.numerics.testbeds.tasks import held_out_arrays
-from trainability.paper_checks.study.settings.flat import Settings
+from trainability.paper_checks.study.settings import Settings
 
 
 def teach_slowly(teacher, bits):

@@ -10,8 +10,8 @@ from tests.paper_checks.study.tiny import TINY
 from trainability.paper_checks.ledger.in_torch import stuck_and_random
 from trainability.paper_checks.ledger.page import write_verify_page
 from trainability.paper_checks.ledger.results import Evidence
-from trainability.paper_checks.study.driver import MetricWarning
-from trainability.paper_checks.study.reporting.claims import empirical_claims
+from trainability.paper_checks.study.results import empirical_claims
+from trainability.paper_checks.study.run import MetricWarning
 
 HERE = {"workers": 1, "figures": False}
 MARKUP = "<script>alert('G_k & {{ 7 * 7 }}')</script>"

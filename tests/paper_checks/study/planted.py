@@ -3,11 +3,10 @@
 import numpy as np
 
 from trainability.numerics.testbeds.tasks import DataSource
-from trainability.paper_checks.study.reporting.outputs import write_outputs
-from trainability.paper_checks.study.scoring.summary import summarise
-from trainability.paper_checks.study.settings.presets import settings_of
-from trainability.paper_checks.study.storage.arrays import StudyArrays
-from trainability.paper_checks.study.storage.records import Experiment
+from trainability.paper_checks.study.results import write_results
+from trainability.paper_checks.study.scores import StudyArrays
+from trainability.paper_checks.study.settings import given_settings, settings_of
+from trainability.paper_checks.study.store import Experiment
 
 HUMP = np.array([0.1, 0.5, 0.9, 0.8, 0.6, 0.4, 0.3, 0.2])
 
@@ -15,7 +14,8 @@ HUMP = np.array([0.1, 0.5, 0.9, 0.8, 0.6, 0.4, 0.3, 0.2])
 def planted_study(*, curve=HUMP, readiness_noise=0.01, rival_noise=1.0, runs=5, remedies="none", seed=0):
     """Gains follow `curve`, and each diagnostic is the gain plus noise."""
     sizes = {"runs": runs, "train_tasks": len(curve) - 1, "checkpoint_every": 1, "held_out_tasks": 3}
-    settings = settings_of("scr", "quick", sizes | {"steps": (1, 10), "subsample_sizes": 10, "remedies": remedies})
+    given = given_settings(None, sizes | {"steps": (1, 10), "subsample_sizes": 10, "remedies": remedies})
+    settings = settings_of("scr", "quick", given)
     rng = np.random.default_rng(seed)
     shape = (len(settings.remedies), runs, 3, len(curve))
     gain = curve + 0.01 * rng.normal(size=shape)
@@ -29,5 +29,5 @@ def planted_study(*, curve=HUMP, readiness_noise=0.01, rival_noise=1.0, runs=5, 
 
 def write_folder(folder, study):
     experiment = Experiment("quick", study.settings, DataSource("planted data"), "exact", "cpu", {})
-    write_outputs(folder, experiment, study, summarise(study), {}, {}, figures=False)
+    write_results(folder, experiment, study, {}, {}, figures=False)
     return folder

@@ -1,8 +1,11 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
 
 from tests.paper_checks.study.planted import HUMP, planted_study, write_folder
-from trainability.paper_checks.study.reporting.claims import empirical_claims, judge
+from trainability.paper_checks.study.claims import accuracy_between, claims_about
+from trainability.paper_checks.study.results import empirical_claims
 
 YES, NO, OPEN = "reproduced", "not reproduced", "inconclusive"
 
@@ -20,12 +23,12 @@ YES, NO, OPEN = "reproduced", "not reproduced", "inconclusive"
     ],
 )
 def test_verdicts_follow_the_planted_truth(plant, verdicts):
-    assert [claim.verdict for claim in judge(planted_study(**plant), "planted data")] == verdicts
+    assert [claim.verdict for claim in claims_about(planted_study(**plant), "planted data")] == verdicts
 
 
 def test_noise_alone_decides_nothing():
     flat = [planted_study(curve=np.ones(40), seed=seed) for seed in range(20)]
-    assert [judge(study, "planted data")[2].verdict for study in flat] == [OPEN] * 20
+    assert [claims_about(study, "planted data")[2].verdict for study in flat] == [OPEN] * 20
 
 
 def test_verdicts_come_from_the_measurements_in_the_folder(tmp_path):
@@ -38,3 +41,27 @@ def test_verdicts_come_from_the_measurements_in_the_folder(tmp_path):
     claim = empirical_claims(tmp_path)[0]
     assert claim.verdict == NO
     assert "lead over effective_rank" in claim.evidence
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 1), (0.5, 2), (1, np.inf)])
+def test_each_pair_counts_by_its_larger_alpha(low, high):
+    alpha, readiness, gain = np.random.default_rng(0).lognormal(size=(3, 2, 1, 20))
+    alpha[..., 3] = np.nan
+    accuracy, pairs = accuracy_between(
+        {"relative_lr": alpha[None], "readiness_sampled": readiness[None], "gain_1": gain[None]}, 1, low, high
+    )
+    for run, (a, r, g) in enumerate(zip(alpha[:, 0], readiness[:, 0], gain[:, 0], strict=True)):
+        chosen = [(i, j) for i, j in combinations(range(20), 2) if low <= np.maximum(a[i], a[j]) < high]
+        assert pairs[run] == len(chosen)
+        assert accuracy[run] == pytest.approx(np.mean([(r[i] > r[j]) == (g[i] > g[j]) for i, j in chosen]))
+
+
+@pytest.mark.parametrize(
+    ("alphas", "verdict"), [((0.1, 10), "reproduced"), ((10, 0.1), "not reproduced"), ((10, 10), "inconclusive")]
+)
+def test_the_claim_follows_where_readiness_is_right(alphas, verdict):
+    study = planted_study(curve=np.linspace(0.1, 0.9, 8))
+    study.cells["readiness_sampled"][..., 4:] *= -1
+    study.cells["relative_lr"] = np.broadcast_to(np.repeat(alphas, 4), study.cells["gain_1"].shape)
+    claim = claims_about(study, "planted data")[-1]
+    assert (claim.id, claim.origin, claim.verdict) == ("scr-readiness-ranks-within-range", "ours", verdict)

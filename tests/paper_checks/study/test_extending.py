@@ -2,18 +2,15 @@
 
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import trainability as tr
-from tests.paper_checks.study.tiny import TINY, outputs
-from trainability.numerics.diagnostics import table
-from trainability.numerics.diagnostics.table import DiagnosticRow, Need
-from trainability.paper_checks.study import bench
-from trainability.paper_checks.study.execution.setup import engine_setup
+from tests.paper_checks.study.tiny import TINY
+from trainability.numerics.diagnostics.diagnose import diagnose_problem
+from trainability.numerics.diagnostics.table import DIAGNOSTICS, DiagnosticRow, Need
 
 HERE = {"workers": 1, "figures": False}
 FEW = TINY | {"runs": 2, "train_tasks": 10, "held_out_tasks": 1, "subsample_sizes": 10}
@@ -21,8 +18,7 @@ FEW = TINY | {"runs": 2, "train_tasks": 10, "held_out_tasks": 1, "subsample_size
 # The settings are put together on import, so these rows are added first, in a process of their own.
 MORE_ROWS = """
 import dataclasses, sys
-from trainability.numerics.testbeds import scr, table
-from trainability.numerics.training.remedies.table import REMEDIES, Remedy
+from trainability.numerics.remedies.rules import REMEDIES, Remedy
 
 class Scale(Remedy):
     factor: float = 1.0
@@ -34,7 +30,9 @@ class Scale(Remedy):
             weight *= self.factor
 
 REMEDIES["scale"] = Scale
-table.TESTBEDS["mine"] = dataclasses.replace(scr.TESTBED, title="My tasks")
+
+from trainability.paper_checks.study.settings import TESTBEDS
+TESTBEDS["mine"] = dataclasses.replace(TESTBEDS["scr"], title="My tasks")
 
 from trainability.commands.main import main
 main()
@@ -44,11 +42,14 @@ main()
 @pytest.fixture
 def new_rows(monkeypatch):
     """Two diagnostics that the engine knows nothing of."""
-    norm = DiagnosticRow("norm_again", 1, Need.WEIGHTS, table.DIAGNOSTICS["weight_norm"].function)
-    ahead = replace(table.DIAGNOSTICS["loss"], name="loss_ahead", needs=Need.GRADIENT | Need.LR)
+
+    def same_as(name):
+        return lambda passes: diagnose_problem(passes.problem, [DIAGNOSTICS[name]], passes.options)[name]
+
+    norm = DiagnosticRow("norm_again", 1, Need.WEIGHTS, function=same_as("weight_norm"))
+    ahead = DiagnosticRow("loss_ahead", 1, Need.GRADIENT | Need.LR, function=same_as("loss"))
     for row in (norm, ahead):
-        monkeypatch.setitem(table.DIAGNOSTICS, row.name, row)
-    monkeypatch.setattr(table, "OF_A_CHECKPOINT", (*table.OF_A_CHECKPOINT, norm.name, ahead.name))
+        monkeypatch.setitem(DIAGNOSTICS, row.name, row)
 
 
 def test_a_new_row_reaches_the_files_and_the_scores_with_its_sign(new_rows, tmp_path):
@@ -79,11 +80,3 @@ def test_a_new_remedy_and_testbed_reach_the_command(tmp_path):
     rows = pd.read_csv(tmp_path / "results.csv").query("age > 0")
     assert rows.groupby("remedy").active_fraction.max().gt(0).to_dict() == {"none": True, "scale": False}
     assert (tmp_path / "tables.md").read_text(encoding="utf-8").startswith("My tasks")
-
-
-def test_time_estimates_are_optional(reference, tmp_path, monkeypatch):
-    monkeypatch.setattr(bench, "engine_setup", lambda *given: replace(engine_setup(*given), estimate_seconds=None))
-    shares = []
-    tr.bench("scr", out=tmp_path, announce=pytest.fail, progress=lambda _, a, b: shares.append(a / b), **HERE, **TINY)
-    assert outputs(tmp_path) == outputs(reference.folder)
-    assert (shares[0], shares[-1]) == (0, 1)

@@ -5,7 +5,6 @@ import pytest
 
 import trainability as tr
 from tests.paper_checks.study.tiny import stamps
-from trainability.paper_checks.study.driver import MetricWarning
 
 HERE = {"workers": 1, "figures": False}
 
@@ -82,7 +81,7 @@ def test_a_failing_metric_is_named_and_spoils_nothing(reference, finished):
         next(model.parameters()).data.zero_()
         return 1.0
 
-    with pytest.warns(MetricWarning, match="vandal failed in 60 of 60 calls.*changed the model"):
+    with pytest.warns(tr.MetricWarning, match="vandal failed in 60 of 60 calls.*changed the model"):
         results = tr.bench("scr", out=finished, metrics=[vandal, my_loss], **HERE)
     assert results.summary["accuracy"]["vandal"]["1"]["mean"] is None
     assert results.accuracy["my_loss"] == results.accuracy["loss"] == reference.accuracy["loss"]
@@ -98,3 +97,12 @@ def test_no_metric_can_replace_a_built_in_column(reference, finished):
     for name in [*reference.accuracy, *reference.cells]:
         with pytest.raises(ValueError, match="would clash"):
             tr.bench("scr", out=finished, metrics={name: constant(1)}, **HERE)
+
+
+def test_a_metric_that_draws_from_numpy_repeats_and_leaves_the_generator_alone(finished):
+    def error(model, inputs, labels, loss, *, seed):
+        return np.random.rand() - np.random.RandomState(seed).rand()
+
+    before = np.random.get_state()[1].tolist()
+    assert set(tr.bench("scr", out=finished, metrics=error, **HERE).cells.error) == {0}
+    assert np.random.get_state()[1].tolist() == before

@@ -7,7 +7,7 @@ from torch.nn.functional import cross_entropy
 
 from tests.paper_checks.study.own_tasks import Halve, make_model, small_study, tasks
 from tests.paper_checks.study.tiny import outputs, stamps
-from trainability.paper_checks.study.user_code.fingerprint import Fingerprint
+from trainability.paper_checks.study.fingerprint import Fingerprint
 
 SETTINGS = {"measure": "gain", "remedies": {"none": "none", "mine": Halve()}}
 

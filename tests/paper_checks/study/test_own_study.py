@@ -7,6 +7,7 @@ import threading
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import load_file
 from scipy import stats
 from torch import nn
 from torch.nn.functional import cross_entropy
@@ -16,7 +17,6 @@ import trainability as tr
 from tests.marks import reads_pickles
 from tests.paper_checks.study.own_tasks import FEW, Halve, make_model, small_study, tasks
 from tests.paper_checks.study.tiny import outputs
-from trainability.paper_checks.study.storage.folder import Folder
 
 ONLY_GAINS = {"measure": "gain", "runs": 1}
 
@@ -219,8 +219,8 @@ def test_a_gradient_mask_holds_in_training(tmp_path):
         return model
 
     small_study(tmp_path, masked, held=None, held_out_tasks=0, runs=1)
-    stacks = Folder(tmp_path).read_run("none", 0).checkpoints.model
-    assert [np.array_equal(*stacks[name][[0, -1]]) for name in ("4.weight", "4.bias")] == [True, False]
+    stacks = load_file(tmp_path / "runs/none-0.safetensors")
+    assert [np.array_equal(*stacks[f"model/{name}"][[0, -1]]) for name in ("4.weight", "4.bias")] == [True, False]
 
 
 def test_a_signed_loss_has_an_outcome_and_no_gain(tmp_path):

@@ -3,7 +3,6 @@ import pytest
 import torch
 
 import trainability as tr
-from tests.numerics.testbeds.small import small_setup
 from trainability.numerics.remedies.rules import REMEDIES
 
 FEW = {"runs": 1, "train_tasks": 2, "train_examples": 30, "checkpoint_every": 2, "workers": 1, "figures": False}
@@ -21,19 +20,19 @@ def test_every_remedy_changes_the_training(tmp_path):
 @pytest.mark.parametrize("network", [{"normalization": "layer"}, {"activation": "crelu"}])
 def test_layer_norm_and_crelu_are_trained_and_measured(network, tmp_path):
     small = {"held_out_tasks": 1, "held_out_examples": 20, "subsample_sizes": 10, "rollouts": 2, "steps": 1}
-    results = tr.bench("scr", out=tmp_path, **network, **small, **FEW)
-    assert np.isfinite(results.cells[["readiness", "gain_1", "outcome_loss"]]).all(axis=None)
 
-    setup = small_setup("scr", widths=(5,), train_examples=5, **network)
-    trainer = setup.trainer_for(tr.remedies.Remedy())
-    model = trainer.module(trainer.train([0], tr.remedies.Remedy())[0].checkpoints[-1])
-    inputs = torch.rand(3, model[0].in_features)
-    z = model[0](inputs)
-    if "activation" in network:
-        hidden = torch.cat([z.relu(), (-z).relu()], 1)
-    else:
-        hidden = torch.nn.functional.layer_norm(z, (5,), model[1].weight, model[1].bias).relu()
-    torch.testing.assert_close(model(inputs), model[-1](hidden))
+    def error(model, inputs, labels, loss):
+        """Of the model's outputs, from those of the network written out."""
+        z = model[0](inputs)
+        if "activation" in network:
+            hidden = torch.cat([z.relu(), (-z).relu()], 1)
+        else:
+            hidden = torch.nn.functional.layer_norm(z, (5,), model[1].weight, model[1].bias).relu()
+        return (model(inputs) - model[-1](hidden)).abs().max()
+
+    results = tr.bench("scr", out=tmp_path, widths=5, metrics=error, **network, **small, **FEW)
+    assert np.isfinite(results.cells[["readiness", "gain_1", "outcome_loss"]]).all(axis=None)
+    assert set(results.cells.error) == {0}
 
 
 def test_crelu_has_no_units_to_reset(tmp_path):

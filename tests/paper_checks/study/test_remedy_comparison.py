@@ -9,9 +9,7 @@ import trainability as tr
 from tests.paper_checks.study.planted import planted_study
 from tests.paper_checks.study.tiny import outputs, stamps
 from tests.trainability.commands.processes import run_apart
-from trainability.paper_checks.study.scoring.performance import performance_of
-from trainability.paper_checks.study.settings.presets import settings_of
-from trainability.paper_checks.study.settings.remedy_choices import remedy_choices
+from trainability.paper_checks.study.scores import performance_of
 
 HERE = {"workers": 1, "figures": False}
 SHORT = {"runs": 2, "train_tasks": 10, "train_examples": 40, "held_out_tasks": 0}
@@ -127,9 +125,9 @@ def test_a_remedy_from_a_file_trains_through_torch_on_the_engines_data(tmp_path)
         ({"a": "redo", "A": "none"}, "two remedies"),
     ],
 )
-def test_bad_remedies_name_their_cause(remedies, message):
+def test_bad_remedies_name_their_cause(tmp_path, remedies, message):
     with pytest.raises(ValueError, match=message):
-        settings_of("scr", "quick", {"remedies": remedies}).candidates(remedy_choices(remedies))
+        tr.bench("scr", out=tmp_path, remedies=remedies)
 
 
 def test_the_published_scorer():

@@ -8,8 +8,7 @@ import pytest
 
 import trainability as tr
 from tests.paper_checks.study.planted import planted_study, write_folder
-from trainability.paper_checks.study.reporting.tables import Table
-from trainability.paper_checks.study.scoring.summary import summarise
+from trainability.paper_checks.study.scores import summarise
 
 
 def test_every_number_comes_back_exactly_even_after_a_spreadsheet_sorts_the_rows(tmp_path):
@@ -96,6 +95,6 @@ def test_a_remedys_label_stays_text_and_needs_no_code(tmp_path, label):
 
 
 def test_users_text_stays_text_in_markdown():
-    page = Table("t", ["name"], [["_my_metric_"]], ("<b>x</b> | [a](b)",)).markdown()
+    page = tr.Table("t", ["name"], [["_my_metric_"]], ("<b>x</b> | [a](b)",)).markdown()
     assert r"\_my_metric\_" in page
     assert r"\<b>x\</b> \| [a\](b)" in page

@@ -6,8 +6,8 @@ from filelock import FileLock
 
 import trainability as tr
 from tests.paper_checks.study.tiny import TINY, outputs, stamps
-from trainability.paper_checks.study.reporting.claims import empirical_claims
-from trainability.paper_checks.study.small_run import small_scr_run
+from trainability.paper_checks.study.bench import small_scr_run
+from trainability.paper_checks.study.results import empirical_claims
 
 HERE = {"workers": 1, "figures": False}
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import trainability as tr
 from tests.paper_checks.study.planted import planted_study
 from trainability.numerics.intervals import jackknife_interval, t_interval
-from trainability.paper_checks.study.scoring.ranking import count_pairs, diagnostic_columns
-from trainability.paper_checks.study.scoring.summary import summarise
+from trainability.paper_checks.study.scores import count_pairs, diagnostic_columns, summarise
 
 
 def naive_accuracy(values, gains):
@@ -32,9 +32,9 @@ def test_accuracy_matches_a_naive_loop_with_ties_gaps_and_infinities(checkpoints
 
 def test_a_constant_scores_a_half_but_no_values_score_nothing():
     gains = np.arange(5.0)
-    assert count_pairs(np.ones(5), gains).accuracy() == 0.5
-    assert np.isnan(count_pairs(np.ones(5), gains).accuracy_without_ties())
-    assert np.isnan(count_pairs(np.full(5, np.nan), gains).accuracy())
+    assert tr.ranking_accuracy(np.ones(5), gains).mean == 0.5
+    assert np.isnan(tr.ranking_accuracy(np.ones(5), gains, ties="drop").mean)
+    assert np.isnan(tr.ranking_accuracy(np.full(5, np.nan), gains).mean)
 
 
 def test_intervals_match_scipy():

@@ -1,50 +1,49 @@
+import copy
 import shutil
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch import nn
 
 import trainability as tr
 from tests.paper_checks.study.tiny import TINY, outputs, stamps
-from trainability.numerics.training.continual import Checkpoints, TrainedRun
-from trainability.paper_checks.study.storage.folder import Folder
-from trainability.paper_checks.study.storage.parts import is_whole, write_part
+from trainability.paper_checks.study.store import Part, whole_part, write_part
 
 HERE = {"workers": 1, "figures": False}
 
 
-def stack(states):
-    return {key: np.stack([state[key].numpy() for state in states]) for key in states[0]}
+def test_any_models_checkpoints_are_stored_with_buffers_and_optimiser_state(tmp_path):
+    def make_model():
+        model = nn.ModuleDict({"stem / η": nn.Conv2d(1, 2, 3), "norm": nn.BatchNorm2d(2).double()})
+        model.register_buffer("mask", torch.ones(0, dtype=torch.bool))
+        return model
 
+    def train(model, optimizer, task):
+        states.append(copy.deepcopy(model.state_dict()))
+        model["norm"](model["stem / η"](torch.randn(4, 1, 3, 3)).double()).square().sum().backward()
+        optimizer.step()
+        last[:] = copy.deepcopy((model.state_dict(), optimizer.state[model["norm"].bias]))
 
-def test_any_models_checkpoints_come_back_with_buffers_and_optimiser_state(tmp_path):
-    model = nn.ModuleDict({"stem / η": nn.Conv2d(1, 2, 3), "norm": nn.BatchNorm2d(2).double()})
-    model.register_buffer("mask", torch.ones(0, dtype=torch.bool))
-    states = [
-        {key: each + age > 0 if key == "mask" else each + age for key, each in model.state_dict().items()}
-        for age in (0, 5, 9)
-    ]
-    moments = [{"norm.bias.exp_avg": torch.full((2,), age)} for age in (5.0, 9.0)]
-    checkpoints = Checkpoints(np.array([0, 5, 9]), stack(states), stack(moments))
-    Folder(tmp_path).write_run("redo/τ=0.1", 0, TrainedRun(checkpoints, {}, {"seconds": np.ones(9)}))
-    assert len(list((tmp_path / "runs").iterdir())) == 1
-    run = Folder(tmp_path).read_run("redo/τ=0.1", 0)
-    for found, state, kept in zip(run.checkpoints, states, [{}, *moments], strict=True):
-        for ours, theirs in [(found.model, state), (found.optimizer, kept)]:
-            assert list(ours) == list(theirs)
-            torch.testing.assert_close({key: torch.tensor(each) for key, each in ours.items()}, theirs, rtol=0, atol=0)
-    assert [each.age for each in run.checkpoints] == [0, 5, 9] and run.cost["seconds"].sum() == 9
+    states, last, sizes = [], [], {"runs": 1, "train_tasks": 2, "remedies": {"none/τ=0.1": "none"}}
+    tr.study(make_model, lambda run, index: None, None, "mse", out=tmp_path, train=train, **sizes, **HERE)
+    [path] = (tmp_path / "runs").iterdir()
+    stored = load_file(path)
+    expected = {f"model/{key}": torch.stack([each[key] for each in (*states, last[0])]) for key in last[0]}
+    expected |= {f"optimizer/norm.bias.{key}": value[None] for key, value in last[1].items()}
+    torch.testing.assert_close({key: stored[key] for key in expected}, expected, rtol=0, atol=0)
+    assert (stored["tasks/age"].tolist(), len(stored["cost/seconds"])) == ([0, 1, 2], 2)
 
 
 def test_a_change_to_any_byte_of_a_part_is_detected(tmp_path):
     path = tmp_path / "part"
-    write_part(path, {"cells": {"a": np.arange(2.0), "b": np.arange(2)}}, {"seconds": "1.5"})
+    write_part(path, Part({"cells/a": np.arange(2.0), "cells/b": np.arange(2)}, {"seconds": "1.5"}))
     content = path.read_bytes()
-    assert is_whole(path)
+    assert whole_part(path)
     for at in range(len(content)):
         path.write_bytes(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
-        assert not is_whole(path), content[: at + 1]
+        assert not whole_part(path), content[: at + 1]
 
 
 def test_stored_runs_serve_other_measuring_settings(reference, tmp_path):

@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import trainability as tr
 from tests.paper_checks.study.tiny import TINY, outputs, stamps
@@ -14,15 +15,14 @@ def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
-@pytest.fixture
-def no_training(monkeypatch):
-    monkeypatch.setattr("trainability.paper_checks.study.execution.jobs._train", pytest.fail)
+def seconds(folder):
+    """No two trainings take the same time, so these tell a copied run from one that was trained again."""
+    return load_file(folder / "runs/none-0.safetensors").get("cost/seconds")
 
 
-def test_it_gives_what_training_again_would_and_resumes(finished, tmp_path, request):
+def test_it_gives_what_training_again_would_and_resumes(finished, tmp_path):
     changes = {"lr": 1e-4, "runs": 2, "held_out_tasks": 2, "held_out_examples": 50}
     tr.bench("scr", out=tmp_path / "trained", **HERE, **TINY | changes)
-    request.getfixturevalue("no_training")
     before, out = contents(finished), tmp_path / "measured"
     tr.bench("scr", out=out, from_dir=finished, **HERE, **changes)
     assert outputs(out) == outputs(tmp_path / "trained")
@@ -33,15 +33,17 @@ def test_it_gives_what_training_again_would_and_resumes(finished, tmp_path, requ
     assert kept.items() <= stamps(out, "runs", "measurements").items()
     assert outputs(out) == outputs(tmp_path / "trained")
     assert contents(finished) == before
+    np.testing.assert_array_equal(seconds(out), seconds(finished))
 
 
-def test_a_folder_of_format_1_gets_its_outcome_and_stays_as_it_is(tmp_path, no_training):
+def test_a_folder_of_format_1_gets_its_outcome_and_stays_as_it_is(tmp_path):
     old = shutil.copytree(STORED / "results", tmp_path / "old")
     before = contents(old)
     results = tr.bench("scr", out=tmp_path / "new", from_dir=old, **HERE)
     assert results.cells.outcome_loss.notna().all()
     np.testing.assert_allclose(results.cells.readiness, tr.load_results(old).cells.readiness, rtol=1e-6)
     assert contents(old) == before
+    assert seconds(tmp_path / "new") is None
 
 
 @pytest.mark.parametrize(
@@ -72,6 +74,8 @@ def test_one_remedy_of_several_can_be_taken(tmp_path):
     both = tr.bench("scr", out=tmp_path / "a", remedies="none,shrink_perturb", shrink=0.5, **HERE, **small)
     one = tr.bench("scr", out=tmp_path / "b", from_dir=tmp_path / "a", remedies="none", **HERE)
     assert one.cells.equals(both.cells.query("remedy == 'none'"))
+    with pytest.raises(ValueError, match=r"shrink was 0\.5, not 0\.3"):
+        tr.bench("scr", out=tmp_path / "c", from_dir=tmp_path / "a", shrink=0.3, **HERE)
 
 
 def test_only_the_chosen_quantities_are_measured(reference, tmp_path):

@@ -16,18 +16,27 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import trainability as tr
 from tests.paper_checks.study.tiny import TINY, outputs, stamps
-from trainability.paper_checks.study.scheduling.schedule import Job, run_jobs
-from trainability.paper_checks.study.scheduling.time_left import Cost
-from trainability.paper_checks.study.scheduling.workers import dask_workers, worker_processes
+from trainability.paper_checks.study.workers import WorkerPool
 
 psutil = pytest.importorskip("psutil")
 PATIENCE_SECONDS = 120
-CRASH = Job(Cost("crash", 1), lambda progress: partial(os._exit, 1), pytest.fail)
+
+
+class Crash(tr.remedies.Remedy):
+    on_engine = True
+
+    def start(self, learner):
+        os._exit(1)
+
+
+CRASHING = TINY | {"remedies": Crash()}
 
 # No main guard, on purpose. The script stops itself midway, so that the kill lands there on any machine.
 SCRIPT = """
 import os, pathlib, signal, sys
 import trainability as tr
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def stop_midway(label, done, total):
     if len(list(pathlib.Path(sys.argv[1]).glob("measurements/*.safetensors"))) >= 4:
@@ -61,7 +70,7 @@ def has_ended(process):
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="needs POSIX signals")
-@pytest.mark.parametrize("ending", ["SIGKILL", "SIGTERM"])
+@pytest.mark.parametrize("ending", ["SIGKILL", "SIGTERM", "SIGINT"])
 def test_a_killed_script_takes_the_workers_along_and_resuming_gives_the_same_bytes(reference, tmp_path, ending):
     script, out = tmp_path / "script.py", tmp_path / "out"
     script.write_text(SCRIPT.format(settings=TINY))
@@ -113,17 +122,13 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_bytes(reference, tmp_path)
 
 def test_a_job_that_kills_every_worker_of_a_cluster_is_a_plain_error(tmp_path, monkeypatch):
     monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")
-    with (
-        cluster(tmp_path, 1) as (address, _),
-        pytest.raises(ChildProcessError, match="run the same command"),
-        dask_workers(address) as workers,
-    ):
-        run_jobs([CRASH], workers, "crashing", lambda *report: None)
+    with cluster(tmp_path, 1) as (address, _), pytest.raises(ChildProcessError, match="run the same command"):
+        tr.bench("scr", out=tmp_path / "out", scheduler=address, **CRASHING)
 
 
 def test_no_process_or_thread_outlives_the_workers_even_in_the_middle_of_a_job():
     before = set(psutil.Process().children(recursive=True)), threading.active_count()
-    with worker_processes(2) as workers:
+    with WorkerPool(2) as workers:
         workers.submit(partial(time.sleep, PATIENCE_SECONDS))
         assert workers.submit(lambda: print("chatter") or os.getpid()).result() != os.getpid()
         with pytest.raises(ZeroDivisionError):
@@ -132,9 +137,9 @@ def test_no_process_or_thread_outlives_the_workers_even_in_the_middle_of_a_job()
     assert threading.active_count() <= before[1]
 
 
-def test_a_dead_local_worker_is_a_plain_error():
-    with worker_processes(2) as workers, pytest.raises(ChildProcessError, match="run the same command"):
-        run_jobs([CRASH], workers, "crashing", lambda *report: None)
+def test_a_dead_local_worker_is_a_plain_error(tmp_path):
+    with pytest.raises(ChildProcessError, match="run the same command"):
+        tr.bench("scr", out=tmp_path, workers=2, **CRASHING)
 
 
 def test_another_thread_keeps_its_blas_threads(reference, tmp_path):

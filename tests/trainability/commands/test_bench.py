@@ -7,7 +7,6 @@ import trainability as tr
 from tests.paper_checks.report.page import Page
 from tests.paper_checks.study.tiny import TINY
 from tests.trainability.commands.processes import imported, run_apart
-from trainability.paper_checks.study.settings.flat import OwnSettings, Settings
 
 OPTIONS = [word for name, value in TINY.items() for word in (f"--{name.replace('_', '-')}", str(value))]
 METRICS = """
@@ -91,7 +90,7 @@ def test_a_metric_that_workers_cannot_import_runs_here(bench, tmp_path):
 def test_help_lists_every_setting_and_loads_nothing_heavy():
     shown = run_apart("bench", "--help", list_imports=True)
     assert shown.returncode == 0
-    names = Settings.model_fields.keys() - {"testbed", *OwnSettings.model_fields}
+    names = tr.Settings.model_fields.keys() - {"testbed", "train_batch_size", "epochs"}
     assert all(f"--{name.replace('_', '-')} " in shown.stdout for name in names)
     assert "typer" in imported(shown)
     assert not imported(shown) & {"torch", "numba", "pandas", "matplotlib"}

@@ -1,1 +1,0 @@
-"""Gains and diagnostics of a run's checkpoints on a held-out task: all at once on the engine, or through torch."""

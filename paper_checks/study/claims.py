@@ -1,0 +1,171 @@
+"""The empirical claims, the paper's and ours, each decided by paired intervals from a study's measurements."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from trainability.numerics.intervals import Interval, mean_of_known, t_interval
+from trainability.numerics.quantities import Columns, Floats
+
+from .scores import PairCounts, StudyArrays, accuracy_by_run, count_pairs, sign_of
+
+READINESS = "readiness_sampled"
+"""Optimization readiness as the paper estimates it."""
+BASELINES = ("effective_rank", "energy_rank", "entk_rank", "hessian_rank", "active_fraction")
+"""The diagnostics that the paper compares it with."""
+SIMPLE_BASELINES = ("strength", "reliability", "loss", "age")
+TABLE_2: dict[str, dict[str, dict[int, float]]] = {
+    "scr": {
+        READINESS: {1: 0.987, 10: 0.988, 100: 0.977},
+        "effective_rank": {1: 0.698},
+        "energy_rank": {1: 0.689},
+        "entk_rank": {1: 0.765, 10: 0.768, 100: 0.779},
+        "hessian_rank": {1: 0.734},
+        "active_fraction": {1: 0.671},
+    },
+    "pmnist": {
+        READINESS: {1: 0.906, 10: 0.905, 100: 0.899},
+        "effective_rank": {1: 0.858, 10: 0.864, 100: 0.873},
+        "energy_rank": {1: 0.828},
+        "hessian_rank": {1: 0.821},
+        "active_fraction": {1: 0.346},
+    },
+}
+"""The paper's accuracies by testbed, diagnostic and horizon, as far as readers of the full text have quoted them.
+
+They are shown next to ours. No verdict is drawn from them."""
+_STAGES = 10
+_MARGINS_SHOWN = 3
+
+Margins = dict[str, Interval]
+"""Labelled differences, each of which a claim says is positive."""
+
+
+@dataclass(frozen=True)
+class EmpiricalClaim:
+    id: str
+    origin: str
+    statement: str
+    verdict: Literal["reproduced", "not reproduced", "inconclusive"]
+    """Reproduced if every margin's interval lies above zero, and not reproduced if any lies below it."""
+    evidence: str
+    meaning: str = ""
+    """The claim in a few words."""
+
+
+def claims_about(study: StudyArrays, data_name: str) -> list[EmpiricalClaim]:
+    """The claims about the study's testbed, with their verdicts."""
+    settings, cells = study.settings, study.cells
+    if settings.testbed not in TABLE_2 or not settings.held_out_tasks:
+        return []
+    if not {READINESS, *(f"gain_{k}" for k in settings.steps)} <= cells.keys():
+        raise ValueError(f"the results lack the column {READINESS} or a gain: run the same bench command again")
+    gains = {k: cells[f"gain_{k}"][0] for k in settings.steps}
+    scale = (
+        f"Runs: {settings.runs}, each of {settings.train_tasks:,} tasks of {data_name}, "
+        f"{settings.optimizer} step {settings.train_lr:g}."
+    )
+    claims = []
+
+    def claim(
+        name: str, meaning: str, statement: str, margins: Margins, aside: str = "", origin: str = "paper"
+    ) -> None:
+        verdict: Literal["reproduced", "not reproduced", "inconclusive"] = "inconclusive"
+        evidence = f"{scale} {_evidence(margins)}{aside}"
+        if settings.remedies[0] != "none":
+            evidence = "The paper trains without a remedy, and this folder has no such runs."
+        elif any(margin.high < 0 for margin in margins.values()):
+            verdict = "not reproduced"
+        elif margins and all(margin.low > 0 for margin in margins.values()):
+            verdict = "reproduced"
+        statement = f"On {settings.title}, {statement}"
+        claims.append(EmpiricalClaim(f"{settings.testbed}-{name}", origin, statement, verdict, evidence, meaning))
+
+    claim(
+        "readiness-ranks-best",
+        "readiness ranks checkpoints best",
+        "readiness ranks checkpoints by gain better than the rank metrics and the active fraction, at each k.",
+        _leads({"": cells}, gains, BASELINES),
+        f" Against baselines that the paper does not try: {_evidence(_leads({'': cells}, gains, SIMPLE_BASELINES))}",
+    )
+    claim(
+        "readiness-best-on-little-data",
+        "it stays best on few examples",
+        "readiness stays ahead of those diagnostics when all of them see the same few examples.",
+        _leads({f" on {size:,} examples": columns for size, columns in study.subsampled.items()}, gains, BASELINES),
+    )
+    claim(
+        "gains-rise-then-fall",
+        "gains rise with training, then fall",
+        "the gain at each k first rises with training and then declines.",
+        _rise_and_fall(gains) if settings.checkpoint_count > 2 else {},
+    )
+    if "relative_lr" in cells and 1 in gains:
+        (inside, pairs), (outside, others) = accuracy_between(cells, 1, 0, 1), accuracy_between(cells, 1, 1, np.inf)
+        claim(
+            "readiness-ranks-within-range",
+            "it ranks better where the bound applies",
+            "readiness ranks the one-step gain better than chance among checkpoints with ηβ/R < 1, "
+            "and better than it does on the other pairs. β is the local estimate.",
+            {"lead over chance": t_interval(inside - 0.5), "lead over the other pairs": t_interval(inside - outside)},
+            f" Pairs within the range: {pairs.sum():,.0f}; others: {others.sum():,.0f}.",
+            origin="ours",
+        )
+    return claims
+
+
+def accuracy_between(cells: Columns, k: int, low: float, high: float) -> tuple[Floats, Floats]:
+    """Readiness's accuracy on the pairs whose larger α lies in [low, high), and their number, in each run.
+
+    α = ηβ/R is the rollout's step over the largest that the paper's bound allows. Only the first remedy's runs
+    count, and a checkpoint whose α is unknown is in no pair.
+    """
+    both_below = [
+        count_pairs(cells[READINESS][0], np.where(cells["relative_lr"] < limit, cells[f"gain_{k}"], np.nan)[0])
+        for limit in (high, low)
+    ]
+    counts = PairCounts(*np.subtract(*both_below))
+    return mean_of_known(counts.accuracy(), axis=1), counts.pairs.sum(axis=1)
+
+
+def _leads(samples: dict[str, Columns], gains: dict[int, Floats], rivals: tuple[str, ...]) -> Margins:
+    """The accuracy of readiness less that of each rival, run by run, on each labelled sample of the examples."""
+    margins = {}
+    for where, columns in samples.items():
+        ours = {k: accuracy_by_run(columns[READINESS][0], gain) for k, gain in gains.items()}
+        for name in rivals:
+            if name in columns and not np.isnan(columns[name][0]).all():
+                for k, gain in gains.items():
+                    theirs = accuracy_by_run(sign_of(name) * columns[name][0], gain)
+                    margins[f"lead over {name} at k = {k}{where}"] = t_interval(ours[k] - theirs)
+    return margins
+
+
+@np.errstate(all="ignore")
+def _rise_and_fall(gains: dict[int, Floats]) -> Margins:
+    """Cut the checkpoints after the first into stages. Some stage must lie above both the start and the last stage."""
+
+    def clearance(pair: list[Interval]) -> float:
+        """How far above zero the weaker margin lies, in widths of its interval."""
+        return min(np.nan_to_num(np.divide(margin.mean, margin.high - margin.low)) for margin in pair)
+
+    margins: Margins = {}
+    for k, gain in gains.items():
+        curves = mean_of_known(gain, axis=1)
+        stages = np.array_split(curves[:, 1:], min(_STAGES, curves.shape[1] - 1), axis=1)
+        *middle, last = (mean_of_known(stage, axis=1) for stage in stages)
+        # The best of several stages would make a peak of mere noise, unless its intervals allow for the choice.
+        peaks = [[t_interval(peak - end, among=len(middle)) for end in (curves[:, 0], last)] for peak in middle]
+        margins[f"rise at k = {k}"], margins[f"fall at k = {k}"] = max(peaks, key=clearance)
+    return margins
+
+
+def _evidence(margins: Margins) -> str:
+    if not margins:
+        return "The folder holds no measurements that bear on this."
+    above = sum(margin.low > 0 for margin in margins.values())
+    below = sum(margin.high < 0 for margin in margins.values())
+    weakest = sorted(margins.items(), key=lambda item: (not item[1].high < 0, item[1].low > 0, item[1].mean))
+    shown = "; ".join(f"{label} {margin:+.3g}" for label, margin in weakest[:_MARGINS_SHOWN])
+    return f"Of {len(margins)} paired 95% intervals, {above} lie above zero and {below} below. Weakest: {shown}."

@@ -1,0 +1,377 @@
+"""A finished study: the CSV and JSON files that hold it, its page, and the `Results` that reads them."""
+
+import csv
+import hashlib
+import io
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice, product
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from trainability.numerics.arguments import one_of
+from trainability.numerics.files.storage import (
+    file_checksum,
+    parse,
+    replacing,
+    verified_checksums,
+    with_checksums,
+    write_file,
+)
+from trainability.numerics.intervals import Interval
+from trainability.numerics.quantities import (
+    EFFECTIVE_RANK_CONVENTION,
+    ENERGY_RANK_CONVENTION,
+    SCOPE_OF_READINESS,
+    Columns,
+)
+from trainability.numerics.result import Result
+from trainability.numerics.testbeds.tasks import DataSource
+
+from ..report.pages import Picture, write_page
+from .claims import EmpiricalClaim, claims_about
+from .scores import (
+    MetricReport,
+    Performance,
+    StudyArrays,
+    Summary,
+    Trial,
+    long_table,
+    outcome_not_measured,
+    performance_of,
+    summarise,
+)
+from .settings import Settings
+from .store import EXPERIMENT, FORMAT, REPORT, Experiment, as_document
+from .tables import Table, describe, escape, every_table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+SUMMARY, COST, TABLES = "summary.json", "cost.json", "tables.md"
+CSV_FILES = CELLS, SUBSAMPLING, TRAINING = "results.csv", "subsampling.csv", "training.csv"
+KEY_COLUMNS = ("examples", "remedy", "run", "task", "checkpoint")
+CONVENTIONS = {
+    "accuracy": "pairs of checkpoints whose gains differ: 1 if ordered as the gains are, 1/2 if tied, else 0",
+    "gain": SCOPE_OF_READINESS,
+    "outcome": "online loss of learning a held-out task with the run's optimiser, from a new state; lower is better",
+    "performance": "online scores over the last tenth of training; gap, difference and change are paired by run",
+    "interval": "95% Student interval over runs; a jackknife over runs for across_runs",
+    "effective_rank": EFFECTIVE_RANK_CONVENTION,
+    "energy_rank": ENERGY_RANK_CONVENTION,
+}
+CAPTIONS = {
+    "performance.png": "What each remedy achieves over the last tenth of training, and its difference from no remedy.",
+    "accuracy.png": "How well each diagnostic ranks the gain and the outcome. Dashed lines are the noise ceilings.",
+    "figure3.png": "Our version of the paper's Figure 3: gains, outcomes and diagnostics, over training.",
+    "figure4.png": "Our version of the paper's Figure 4: ranking accuracy when the diagnostics see fewer examples.",
+    "training.png": "The continual learner on its training tasks, beside a fresh network.",
+}
+_ROWS_AT_ONCE = 20_000
+_NOT_FINITE = {"nan": "", "inf": "Infinity", "-inf": "-Infinity"}
+
+
+@dataclass(frozen=True)
+class CsvFiles:
+    """A file may have been sorted or saved again since we wrote it, as long as every number is the same."""
+
+    folder: Path
+    settings: Settings
+    checksums: Mapping[str, str]
+    """Empty for format 1, in which only missing rows and a damaged end show."""
+
+    def write(self, name: str, columns: Columns) -> str:
+        """Returns the file's checksum."""
+        with replacing(self.folder / name) as scratch, scratch.open("wb") as file:
+            file.writelines(self._encoded(name, columns))
+        return file_checksum(self.folder / name)
+
+    def frame(self, name: str) -> "DataFrame":
+        self.check(name)
+        return _read_csv(self.folder / name)
+
+    def arrays(self) -> StudyArrays:
+        cells, by_size, online = (self._columns(name, self.frame(name)) for name in CSV_FILES)
+        sizes = enumerate(self.settings.subsample_sizes)
+        subsampled = {size: {name: values[index] for name, values in by_size.items()} for index, size in sizes}
+        return StudyArrays(self.settings, cells, subsampled, online)
+
+    def check(self, name: str) -> None:
+        path = self.folder / name
+        if self.checksums.get(name) == file_checksum(path):
+            return
+        try:
+            # A checksum needs each float's last bit, whichever parser pandas has.
+            numbers = _read_csv(path, nrows=0).columns.difference(KEY_COLUMNS)
+            exact = _read_csv(path, converters=dict.fromkeys(numbers, lambda text: float(text or "nan")))
+            columns = self._columns(name, exact)
+            if name in self.checksums:
+                if hashlib.sha256(b"".join(self._encoded(name, columns))).hexdigest() != self.checksums[name]:
+                    raise ValueError("its values do not match their checksum")
+            elif b"\0" in (content := path.read_bytes()) or not content.endswith((b"\n", b"\r")):
+                raise ValueError("it ends within a line, or holds zero bytes")
+        except ValueError as fault:
+            cure = "Run the same command again to write it afresh"
+            raise ValueError(f"{path} was altered or cut short: {fault}. {cure}") from None
+
+    def _keys(self, name: str) -> dict[str, Sequence[Any]]:
+        """The values of each key. A file has a row for each combination, with the last key changing fastest."""
+        settings = self.settings
+        runs = {"remedy": settings.remedies, "run": range(settings.runs)}
+        cells = runs | {"task": range(settings.held_out_tasks), "checkpoint": range(settings.checkpoint_count)}
+        training = runs | {"task": range(settings.train_tasks)}
+        return {CELLS: cells, SUBSAMPLING: {"examples": settings.subsample_sizes, **cells}, TRAINING: training}[name]
+
+    def _columns(self, name: str, frame: "DataFrame") -> Columns:
+        from pandas import MultiIndex
+
+        keys = self._keys(name)
+        if not set(keys) <= set(frame):
+            raise ValueError(f"its first line does not name {', '.join(keys)}")
+        expected, frame = MultiIndex.from_product(keys.values()), frame.set_index(list(keys))
+        if len(frame) != len(expected) or not expected.isin(frame.index).all():
+            raise ValueError(f"it has {len(frame):,} rows, not one for each of {len(expected):,} {', '.join(keys)}")
+        frame, shape = frame.reindex(expected), [*map(len, keys.values())]
+        return {column: frame[column].to_numpy(np.float64).reshape(shape) for column in frame}
+
+    def _encoded(self, name: str, columns: Columns) -> Iterator[bytes]:
+        """Numbers need no quoting, and joining them is several times faster than the csv module."""
+        keys = self._keys(name)
+        yield f"{_quoted([*keys, *columns])}\n".encode()
+        labels = product(*([_quoted([label]) for label in each] for each in keys.values()))
+        flat, start = {column: values.ravel() for column, values in columns.items()}, 0
+        while rows := [*map(",".join, islice(labels, _ROWS_AT_ONCE))]:
+            fields = [_as_text(values[start : start + len(rows)], column == "age") for column, values in flat.items()]
+            yield "".join(",".join(row) + "\n" for row in zip(rows, *fields, strict=True)).encode()
+            start += len(rows)
+
+
+def _read_csv(path: Path, **options: Any) -> "DataFrame":
+    import pandas as pd
+
+    if int(pd.__version__.partition(".")[0]) < 3:
+        options["float_precision"] = "round_trip"  # Its default parser can miss a float's last digits.
+    # By default a remedy called "NA" would be a missing value.
+    return pd.read_csv(path, dtype={"remedy": str}, keep_default_na=False, na_values=[""], **options).dropna(how="all")
+
+
+def _quoted(fields: Iterable[Any]) -> str:
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerow(fields)
+    return text.getvalue()[:-1]
+
+
+def _as_text(values: np.ndarray, whole: bool) -> list[str]:
+    """Printing a float is the slow step, and most columns repeat a few values."""
+    distinct, positions = np.unique(values, return_inverse=True)
+    texts = [_NOT_FINITE.get(text, text) for text in map("{:.17g}".format if whole else repr, distinct.tolist())]
+    return np.array(texts, dtype=object)[positions].tolist()
+
+
+@dataclass(frozen=True, repr=False)
+class Results(Result, Summary):
+    """The scores of an experiment, such as `accuracy["readiness"][10].mean`. The CSV files load on first use."""
+
+    folder: Path
+    experiment: Experiment
+    metrics: dict[str, MetricReport]
+    """How each of your own metrics fared."""
+    tuning: dict[str, list[Trial]]
+    """For each remedy that was tuned, the settings that it tried."""
+    summary: dict[str, Any]
+    """summary.json as it stands."""
+    _csv_files: CsvFiles
+    _performance: dict[str, Performance]
+    """Empty if the summary is older than this score."""
+
+    @property
+    def settings(self) -> Settings:
+        return self.experiment.settings
+
+    @property
+    def data(self) -> DataSource:
+        """The `name` of the data, and for images their `sha256`."""
+        return self.experiment.data
+
+    @property
+    def description(self) -> str:
+        return describe(self.experiment)
+
+    @cached_property
+    def cells(self) -> "DataFrame":
+        """results.csv: a row for each remedy, run, task and checkpoint."""
+        return self._csv_files.frame(CELLS)
+
+    @cached_property
+    def subsampled(self) -> "DataFrame":
+        """subsampling.csv: the diagnostics from fewer examples."""
+        return self._csv_files.frame(SUBSAMPLING)
+
+    @cached_property
+    def training(self) -> "DataFrame":
+        """training.csv: a row for each remedy, run and training task."""
+        return self._csv_files.frame(TRAINING)
+
+    @cached_property
+    def arrays(self) -> StudyArrays:
+        """All three CSV files as arrays."""
+        return self._csv_files.arrays()
+
+    @property
+    def performance(self) -> dict[str, Performance]:
+        """By remedy, the online loss over the last tenth of training, with the accuracy, comparisons and the cost."""
+        return self._performance or performance_of(self.arrays)
+
+    def tables(self) -> dict[str, Table]:
+        """Every table of the report, by name."""
+        return every_table(self, self.performance, self.tuning, self.metrics, self.settings)
+
+    def to_frame(self, *, across_remedies: bool = False) -> "DataFrame":
+        """A row for each target and diagnostic: its accuracy's `mean`, `low`, `high` and `runs`, and `noise_ceiling`.
+
+        Args:
+            across_remedies: Score the pairs that differ in their remedy, not those within a run.
+        """
+        from pandas import DataFrame
+
+        if not self.settings.held_out_tasks:
+            raise ValueError("these results have no held-out tasks, so nothing was ranked: see performance")
+        if across_remedies and not self.across_remedies:
+            raise ValueError("these results have only one remedy, so nothing is scored across remedies")
+        rows = [
+            {"target": target, "diagnostic": name, **vars(score), "noise_ceiling": ceiling.mean}
+            for (target, name), (score, ceiling) in long_table(self, across_remedies=across_remedies).items()
+        ]
+        return DataFrame(rows).set_index(["target", "diagnostic"])
+
+    def plot(self, name: str | None = None) -> "Figure":
+        """One of the folder's figures, drawn afresh.
+
+        Args:
+            name: "accuracy" against each target, "figure3" (over training), "figure4" (fewer examples),
+                "training" or "performance" (of the remedies). By default, the first that these results have.
+        """
+        from .figures import drawings  # matplotlib is slow to import.
+
+        known = drawings(self.experiment, lambda: self.arrays, self)
+        return known[next(iter(known)) if name is None else one_of("figure", name, known)]()
+
+    def _headline(self) -> list[str]:
+        return [self.description]
+
+    def _rows(self) -> list[str]:
+        return [f"\n{table.markdown()}" for table in self._main_tables()]
+
+    def _tables(self) -> list[Any]:
+        from pandas import DataFrame
+
+        return [
+            part
+            for each in self._main_tables()
+            for part in (each.title, DataFrame(each.rows, columns=each.header).set_index(each.header[0]), *each.notes)
+        ]
+
+    def _main_tables(self) -> list[Table]:
+        shown = ("ranking", "outcome", "performance", "performance_accuracy")
+        return [table for name, table in self.tables().items() if name in shown]
+
+
+def load_results(folder: str | PathLike[str]) -> Results:
+    """Read a finished results folder of any release. A file that was cut short or edited is refused.
+
+    Args:
+        folder: What `bench` or `study` wrote. Only summary.json and the CSV files are needed, and none of your code.
+    """
+    folder = Path(folder).expanduser().absolute()
+    path = folder / SUMMARY
+    if not path.is_file():
+        if (folder / EXPERIMENT).is_file():
+            cure = "run the same bench command or study again to resume it"
+            raise ValueError(f"the experiment in {folder} is unfinished: {cure}")
+        raise ValueError(f"{folder} is not a results folder: it holds no {SUMMARY}")
+    document = FORMAT.read(path)
+    # Release 0.1 had neither of these.
+    later = {"outcome": outcome_not_measured(()), "noise_ceiling_across_remedies": {}}
+    summary, experiment = parse(Summary, later | document, path), parse(Experiment, document, path)
+    if "outcome" not in document:
+        summary = replace(summary, outcome=outcome_not_measured(summary.accuracy))
+    files = CsvFiles(folder, experiment.settings, verified_checksums(document, path))
+    for name in CSV_FILES:
+        if (folder / name).is_file():
+            files.check(name)
+    performance = parse(dict[str, Performance], document.get("performance", {}), path)
+    if (folder / COST).is_file():
+        costs = parse(dict[str, dict[str, Interval]], FORMAT.read(folder / COST).get("remedies"), folder / COST)
+        performance = {label: replace(each, **costs.get(label, {})) for label, each in performance.items()}
+    return Results(
+        **vars(summary),
+        folder=folder,
+        experiment=experiment,
+        metrics=parse(dict[str, MetricReport], document.get("metrics"), path),
+        tuning=parse(dict[str, list[Trial]], document.get("tuning", {}), path),
+        summary=document,
+        _csv_files=files,
+        _performance=performance,
+    )
+
+
+def write_results(
+    folder: Path,
+    experiment: Experiment,
+    study: StudyArrays,
+    metrics: dict[str, MetricReport],
+    tuning: dict[str, list[Trial]],
+    *,
+    figures: bool,
+) -> Results:
+    """Score the measurements, and write every file that a finished experiment is read from."""
+    files, ablation = CsvFiles(folder, study.settings, {}), list(study.subsampled.values())
+    by_size = {name: np.stack([columns[name] for columns in ablation]) for name in next(iter(ablation), ())}
+    contents = {CELLS: study.cells, SUBSAMPLING: by_size, TRAINING: study.online}
+    checksums = {name: files.write(name, columns) for name, columns in contents.items()}
+    achieved = as_document(performance_of(study))
+    # Times stand apart, so that the summary depends on the seed alone.
+    cost = {label: {name: each.pop(name) for name in ("seconds", "relative_cost")} for label, each in achieved.items()}
+    FORMAT.write(folder / COST, {"remedies": cost})
+    document = as_document(experiment) | {"conventions": CONVENTIONS} | as_document(summarise(study))
+    document |= as_document({"performance": achieved, "tuning": tuning, "metrics": metrics})
+    # After the CSV files, because a folder with a summary counts as finished.
+    FORMAT.write(folder / SUMMARY, with_checksums(document, checksums))
+
+    results, drawn = load_results(folder), {}
+    tables = results.tables().values()
+    text = "\n\n".join([escape(results.description), *(table.markdown() for table in tables)])
+    write_file(folder / TABLES, f"{text}\n".encode())
+    if figures:
+        from .figures import figure_files  # matplotlib is slow to import.
+
+        drawn = figure_files(experiment, study, results)
+    for name, content in drawn.items():
+        write_file(folder / name, content)
+    place = experiment.data.name if experiment.own else study.settings.title
+    write_page(
+        folder / REPORT,
+        "bench.html",
+        heading=f"{'Ranking checkpoints' if study.settings.held_out_tasks else 'Comparing remedies'} on {place}",
+        description=results.description,
+        experiment=experiment,
+        claims=claims_about(study, experiment.data.name),
+        tables=tables,
+        pictures=pictures_of(drawn),
+    )
+    return results
+
+
+def pictures_of(figures: Mapping[str, bytes]) -> list[Picture]:
+    """From the contents of a folder's figures, by file name."""
+    return [Picture(caption, figures[name]) for name, caption in CAPTIONS.items() if name in figures]
+
+
+def empirical_claims(folder: str | PathLike[str]) -> list[EmpiricalClaim]:
+    """The claims about the folder's testbed, decided afresh from its CSV files."""
+    results = load_results(folder)
+    return claims_about(results.arrays, results.data.name)

@@ -1,1 +1,0 @@
-"""Where and when jobs run: the workers, the queue of jobs, and the time left."""

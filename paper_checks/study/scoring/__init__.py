@@ -1,1 +1,0 @@
-"""Pairwise ranking accuracy, its intervals, and the paper's own figures to compare with."""

@@ -1,0 +1,226 @@
+"""What a study's jobs compute: a run's training, and the measuring of its checkpoints on one held-out task.
+
+The engine does what it can, and torch the rest. torch is slow to import, so it loads only when it is needed.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from trainability.numerics.arguments import Progress, silent
+from trainability.numerics.diagnostics.forecast_estimator import TINY_PARAMETERS
+from trainability.numerics.diagnostics.perceptron_stack import PerceptronStack, Sample, has_exact_hessian
+from trainability.numerics.diagnostics.table import DIAGNOSTICS, DiagnosticRow, Need
+from trainability.numerics.generators import Purpose, derived_seed, generator
+from trainability.numerics.quantities import Columns, Floats
+from trainability.numerics.remedies.remedy import Remedy
+from trainability.numerics.remedies.rules import REMEDIES
+from trainability.numerics.training.continual import Checkpoints, TrainedRun, Trainer, train_runs
+from trainability.numerics.training.engine_trainer import EngineTrainer
+
+from .scores import OUTCOME_COLUMNS
+from .settings import Candidates, Quantity, Settings
+from .store import Arrays, grouped
+
+if TYPE_CHECKING:
+    from trainability.numerics.training.continual_torch import OwnTrainer, TorchTrainer
+
+JOB_BYTES = 8 * 2**30
+"""The most memory that one job may need."""
+# A diagnostic belongs to the first of these whose needs it shares, or else it comes with the gain.
+_QUANTITIES: dict[Quantity, Need] = {
+    "smoothness": Need.SMOOTHNESS,
+    "probe": Need.LEARNING,
+    "forecast": Need.LR,
+    "ranks": Need.REPRESENTATION | Need.ENTK | Need.HESSIAN | Need.UNITS,
+}
+_LEARNT = {f"cells/{name}" for name in (*OUTCOME_COLUMNS, "probe")}
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a job needs: a testbed's `engine`, or else the user's `own` model and tasks. It travels to workers."""
+
+    settings: Settings
+    remedies: Candidates
+    """A user's own remedy is absent unless this call names it."""
+    is_mse: bool
+    device: str = "cpu"
+    engine: EngineTrainer | None = None
+    own: "OwnTrainer | None" = None
+    sketch: Callable[[Any], Floats] | None = None
+    """Gives the numbers by which a training task of the user's is recognised."""
+    saved: Callable[[int], TrainedRun] | None = None
+    """Reads a run that the user has trained already."""
+
+    @property
+    def in_torch(self) -> "TorchTrainer":
+        from trainability.numerics.training.continual_torch import TestbedTrainer
+
+        engine: Any = self.engine
+        return self.own or TestbedTrainer(self.settings, engine.stream.loss, self.settings.optimizer, engine.stream)
+
+    @property
+    def hessian_method(self) -> str:
+        """How `hessian_rank` is found: "exact", or "gram" from per-example gradients."""
+        engine = self.engine
+        return "exact" if engine and has_exact_hessian(engine.network, engine.stream.varying_inputs) else "gram"
+
+    @property
+    def user_code(self) -> list[Any]:
+        remedies = [each for tried in self.remedies.values() for each in tried if type(each) not in REMEDIES.values()]
+        return [self.own, *remedies] if self.own else remedies
+
+    def is_on_engine(self, remedy: Remedy = Remedy()) -> bool:  # noqa: B008
+        return bool(self.engine) and not self.settings.needs_torch and (remedy.on_engine or type(remedy) is Remedy)
+
+    def trainer(self, remedy: Remedy) -> Trainer:
+        return self.engine if self.engine and self.is_on_engine(remedy) else self.in_torch
+
+    def train(
+        self, progress: Progress = silent, *, runs: Sequence[int], label: str, number: int = 0
+    ) -> list[TrainedRun]:
+        """These runs under a remedy's candidate. Those numbered from `settings.runs` on are trials, for tuning."""
+        if self.saved:
+            return [*map(self.saved, runs)]
+        settings, remedy, is_trial = self.settings, self.remedies[label][number], runs[0] >= self.settings.runs
+        if is_trial:
+            settings = settings.model_copy(
+                update=dict.fromkeys(("train_tasks", "checkpoint_every"), settings.trial_tasks)
+            )
+        fresh_at_end = bool(self.own) and not is_trial
+        trained = train_runs(
+            self.trainer(remedy), settings, runs, remedy, progress, fresh_at_end=fresh_at_end, sketch=self.sketch
+        )
+        if not is_trial:
+            return trained
+        if "loss" not in trained[0].online:
+            raise ValueError("tuning goes by the online loss, so train must return it")
+        return [replace(each, checkpoints=Checkpoints(each.checkpoints.ages, {})) for each in trained]
+
+    @np.errstate(all="ignore")
+    def measure(self, progress: Progress = silent, *, run: int, task: int, checkpoints: Checkpoints) -> Arrays:
+        """Each of the `columns`, with a value for each checkpoint, and NaN where it cannot be measured.
+
+        On a device other than the CPU, the engine does only the learning, which is far faster there.
+        """
+        wanted, found = self.columns(), {}
+        if self.is_on_engine():
+            by_engine = wanted if self.device == "cpu" else [name for name in wanted if name in _LEARNT]
+            found = self.measure_on_engine(by_engine, run, task, checkpoints)
+        if missing := [name for name in wanted if name not in found]:
+            from .torch_measuring import measure_in_torch
+
+            found |= measure_in_torch(self, missing, run, task, checkpoints)
+        sound = np.isfinite(found["cells/loss"])
+        return found | {name: np.where(sound, found[name], np.nan) for name in _LEARNT & found.keys()}
+
+    def measure_on_engine(self, wanted: list[str], run: int, task: int, checkpoints: Checkpoints) -> Arrays:
+        assert self.engine
+        network, held_out = self.engine.network, self.engine.stream.held_out_task(run, task)
+        count, exact = self.settings.checkpoint_count, self.hessian_method == "exact"
+        stack = PerceptronStack(network, checkpoints, held_out, self.engine.optimizer, count, exact)
+        return self.measure_stack(stack, len(held_out.picks), network.parameter_count, wanted, run, task)
+
+    def measure_stack(
+        self, stack: Any, examples: int, parameters: int, wanted: list[str], run: int, task: int
+    ) -> Arrays:
+        """Those of the wanted columns that a `PerceptronStack`, or its like in torch, can measure.
+
+        Every checkpoint of a run gets the same batches on a task, so that their noise cancels in comparisons.
+        """
+        settings, cells, groups = self.settings, {}, {}
+        sgd = settings.steps, settings.lr, settings.batch_size
+
+        def seed(purpose: Purpose, *more: int) -> int:
+            return derived_seed(settings.seed, purpose, run, task, *more)
+
+        if has_gains := f"cells/gain_{settings.steps[0]}" in wanted:
+            for k, gains in stack.gains(*sgd, settings.rollouts, seed(Purpose.ROLLOUTS)).items():
+                cells |= _gain_columns(k, np.ascontiguousarray(gains))
+        if set(wanted) - _LEARNT:
+            # A sample is a number of examples, and the seed, the number and the size of readiness_sampled's batches.
+            samples: list[Sample] = [
+                (None, seed(Purpose.SAMPLED_READINESS, 0), settings.sampled_batches, settings.batch_size)
+            ]
+            for size in settings.subsample_sizes:
+                samples.append((size, seed(Purpose.SAMPLED_READINESS, size), settings.subsample_batches, 1))
+            ranks = "ranks" in settings.measure
+            whole, *ablation = stack.diagnostics(samples, settings.batch_size, settings.hessian_examples, ranks)
+            cells, groups = cells | whole, dict(zip(settings.subsample_sizes, ablation, strict=True))
+        if has_gains and "forecast" in settings.measure:
+            cells |= {f"forecast_{k}": each for k, each in stack.forecast(*sgd, seed(Purpose.FORECAST)).items()}
+            # The forecast's rival has as many plain rollouts as take the engine the same time.
+            rival = stack.gains(*sgd, 32 if parameters <= TINY_PARAMETERS else 8, seed(Purpose.PLAIN_ROLLOUTS))
+            cells |= {f"plain_rollouts_{k}": np.ascontiguousarray(each).mean(axis=1) for k, each in rival.items()}
+        if "cells/outcome_loss" in wanted:
+            whole, late, early = self._online_losses(stack, np.arange(examples))
+            again = np.full((2, len(whole)), np.nan)
+            if task < settings.repeated_tasks:
+                order = generator(settings.seed, Purpose.REPEATED_OUTCOME, run, task).permutation(examples)
+                again = self._online_losses(stack, order)[:2]
+            cells |= zip(OUTCOME_COLUMNS, (whole, late, *again, -early), strict=True)
+        if "cells/probe" in wanted:
+            cells["probe"] = stack.probe()
+        return grouped({"cells": cells, **groups})
+
+    def _online_losses(self, stack: Any, order: np.ndarray) -> Floats:
+        """The mean loss of learning the examples in this order: over all, the last half and the first tenth.
+
+        It is +∞ where learning diverged. A last batch that the examples do not fill is left out.
+        """
+
+        def summarise(losses: Floats) -> Floats:
+            steps = losses.shape[-1]
+            parts = losses, losses[..., steps // 2 :], losses[..., : max(steps // 10, 1)]
+            means = np.stack([part.mean(axis=-1) for part in parts], axis=-1)
+            return np.where(np.isfinite(means), means, np.inf)
+
+        size = min(self.settings.train_batch_size, len(order))
+        return stack.online_losses(order[: len(order) // size * size].reshape(-1, size), summarise).T
+
+    def columns(self) -> list[str]:
+        """What the settings ask for, as cells/COLUMN, and as EXAMPLES/COLUMN for the ablation."""
+        settings, measure = self.settings, {"gain", *self.settings.measure}
+        # As in the paper, a classifier's eNTK is left out.
+        left_out = Need.TRAINING_RUN if self.is_mse else Need.TRAINING_RUN | Need.ENTK
+        rows = [row for row in DIAGNOSTICS.values() if not row.needs & left_out and quantity_of(row) in measure]
+        cells = [f"gain_{k}{end}" for k in settings.steps for end in ("", "_stderr", "_half_a", "_half_b", "_diverged")]
+        cells += [f"plain_rollouts_{k}" for k in settings.steps if "forecast" in measure]
+        cells += [column for row in rows for column in columns_of(row, settings.steps)]
+        cells += OUTCOME_COLUMNS * ("outcome" in measure)
+        subsampled = [row.name for row in rows if quantity_of(row) in ("gain", "ranks")]
+        sizes = settings.subsample_sizes
+        return [f"cells/{name}" for name in cells] + [f"{size}/{name}" for size in sizes for name in subsampled]
+
+
+def _gain_columns(k: int, gains: Floats) -> Columns:
+    """From gains of shape (checkpoints, rollouts), which are −∞ where a rollout diverged."""
+    rollouts = gains.shape[1]
+    return {
+        f"gain_{k}": gains.mean(axis=1),
+        f"gain_{k}_stderr": gains.std(axis=1, ddof=1) / np.sqrt(rollouts),
+        f"gain_{k}_half_a": gains[:, : rollouts // 2].mean(axis=1),
+        f"gain_{k}_half_b": gains[:, rollouts // 2 :].mean(axis=1),
+        f"gain_{k}_diverged": (~np.isfinite(gains)).sum(axis=1, dtype=np.float64),
+    }
+
+
+def quantity_of(row: DiagnosticRow) -> Quantity:
+    return next((quantity for quantity, needs in _QUANTITIES.items() if row.needs & needs), "gain")
+
+
+def columns_of(row: DiagnosticRow, steps: Sequence[int]) -> dict[str, int]:
+    """The horizon of each of a diagnostic's columns. Only a forecast has several."""
+    return {f"{row.name}_{k}": k for k in steps} if quantity_of(row) == "forecast" else {row.name: steps[0]}
+
+
+def require_job_fits(needs: dict[str, int]) -> None:
+    """`needs` has the bytes of a job's large arrays, under the settings that they grow with."""
+    if sum(needs.values()) > JOB_BYTES:
+        raise ValueError(
+            f"one job would need about {sum(needs.values()) // 2**30:,} GB of memory, and the limit is "
+            f"{JOB_BYTES // 2**30} GB; reduce {max(needs, key=needs.__getitem__)}"
+        )

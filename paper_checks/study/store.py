@@ -1,0 +1,267 @@
+"""A results folder while it is being filled: the experiment that it holds, and its finished parts.
+
+A part is one safetensors file with a checksum, so a job is done exactly if its part is whole.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import product
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+from urllib.parse import quote
+
+import numpy as np
+from filelock import FileLock, Timeout
+from pydantic import TypeAdapter
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from trainability.numerics.files.storage import PARTIAL_SUFFIX, JsonFormat, parse, require_empty, write_file
+from trainability.numerics.remedies.rules import REMEDIES
+from trainability.numerics.testbeds.tasks import DataSource
+from trainability.numerics.training.continual import Checkpoints, State, TrainedRun
+
+from ..report.pages import checked_destination
+from .fingerprint import Fingerprint, sketches_agree
+from .settings import Candidates, Settings, candidates, plain_settings, remedy_name
+
+FORMAT = JsonFormat(version=2, indent=1)
+EXPERIMENT, REPORT = "experiment.json", "report.html"
+_LONGEST_NAME = 120
+
+Arrays = dict[str, np.ndarray]
+Place = tuple[str, int, int]
+"""A remedy's label, a run, and one of its held-out tasks."""
+
+
+@dataclass(frozen=True)
+class RemedyRecord:
+    name: str
+    """Its name in the table of remedies, or else its class's."""
+    candidates: list[dict[str, Any]]
+    """Its settings: several, if it is tuned."""
+    code: str | None
+    """The fingerprint of a user's own."""
+
+
+@dataclass(frozen=True)
+class OwnRecord:
+    """What is kept of the user's own model and tasks."""
+
+    model: str
+    parameters: int
+    training: Literal["ours", "function", "saved"]
+    optimizer: str
+    code: dict[str, str]
+    """A fingerprint for each argument that must stay as it is."""
+    tasks_code: str
+    """This may change, as long as the data does not."""
+    sketches: dict[str, list[list[float]]]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """What a folder was asked for, and what computed it. A reader ignores keys that it does not know."""
+
+    preset: str
+    settings: Settings
+    data: DataSource
+    hessian_method: str
+    device: str
+    versions: dict[str, str]
+    remedies: dict[str, RemedyRecord] = field(default_factory=dict)
+    """By label."""
+    own: OwnRecord | None = None
+
+    def runs(self) -> list[tuple[str, int]]:
+        return list(product(self.settings.remedies, range(self.settings.runs)))
+
+    def places(self) -> list[Place]:
+        return [(*run, task) for run in self.runs() for task in range(self.settings.held_out_tasks)]
+
+    def trials(self) -> list[tuple[str, int]]:
+        """The label and the number of each candidate, of the remedies that have several."""
+        counts = {label: len(record.candidates) for label, record in self.remedies.items()}
+        return [(label, number) for label, count in counts.items() if count > 1 for number in range(count)]
+
+    def differences(self, other: "Experiment", verb: str, ignored: set[str]) -> list[str]:
+        """In words: how the settings differ, or else the data, the remedies and the user's functions."""
+        ours, theirs = (each.settings.model_dump(mode="json", exclude=ignored) for each in (self, other))
+        # A setting such as the seed changes what the user's functions give, and is then the cause to name.
+        if found := [f"{name} {verb} {ours[name]}, not {theirs[name]}" for name in ours if ours[name] != theirs[name]]:
+            return found
+        if self.data.sha256 != other.data.sha256:
+            found.append(f"it used other images, {self.data.name}")
+        for label, record in self.remedies.items():
+            if other.remedies.get(label, record) != record:
+                same = record.candidates == other.remedies[label].candidates
+                found.append(f"the remedy {label} had other {'code' if same else 'settings'}")
+        if self.own and other.own:
+            found += [f"{name} was edited" for name, each in self.own.code.items() if other.own.code.get(name) != each]
+            for name, sketches in self.own.sketches.items():
+                if name not in ignored and not sketches_agree(sketches, other.own.sketches.get(name, [])):
+                    found.append(f"{name} gives other values")
+        return found
+
+
+def remedy_records(remedies: Candidates) -> dict[str, RemedyRecord]:
+    records = {}
+    for label, tried in remedies.items():
+        kind = type(tried[0])
+        code = None if kind in REMEDIES.values() else Fingerprint(tried).hex
+        records[label] = RemedyRecord(remedy_name(kind), [*map(plain_settings, tried)], code)
+    return records
+
+
+def as_document(record: Any) -> Any:
+    """The record as plain JSON values. A number that is not finite becomes null."""
+    return json.loads(TypeAdapter(type(record)).dump_json(record))
+
+
+class Part(NamedTuple):
+    arrays: Arrays
+    """Each is named GROUP/NAME."""
+    notes: Mapping[str, str] = {}
+
+    def checksum(self) -> str:
+        layout = {key: [array.dtype.str, array.shape] for key, array in self.arrays.items()}
+        digest = hashlib.sha256(json.dumps([layout, self.notes], sort_keys=True).encode())
+        for key in sorted(self.arrays):
+            digest.update(self.arrays[key].data)
+        return digest.hexdigest()
+
+
+def grouped(groups: Mapping[Any, Mapping[str, np.ndarray]]) -> Arrays:
+    """The arrays of all the groups, each named GROUP/NAME."""
+    return {f"{group}/{name}": array for group, arrays in groups.items() for name, array in arrays.items()}
+
+
+def group_of(arrays: Arrays, group: str | int) -> Arrays:
+    return {key.partition("/")[2]: array for key, array in arrays.items() if key.startswith(f"{group}/")}
+
+
+def run_part(run: TrainedRun) -> Part:
+    stack, sketches = run.checkpoints, {} if run.sketches is None else {"sketches": run.sketches}
+    groups = {"tasks": {"age": stack.ages, **sketches}, "model": stack.model, "optimizer": stack.optimizer}
+    return Part(grouped(groups | {"online": run.online, "cost": run.cost}))
+
+
+def write_part(path: Path, part: Part) -> None:
+    """Safetensors sorts its keys, so their order goes in a note."""
+    arrays = {key: np.ascontiguousarray(array) for key, array in part.arrays.items()}
+    notes = {"order": json.dumps(list(arrays)), **part.notes}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_file(path, save(arrays, notes | {"sha256": Part(arrays, notes).checksum()}))
+
+
+def whole_part(path: Path) -> Part | None:
+    """None if the part is missing, cut short or changed."""
+    arrays, notes = _read_unchecked(path)
+    if notes.pop("sha256", None) != Part(arrays, notes).checksum():
+        return None
+    return Part({key: arrays[key] for key in json.loads(notes.pop("order"))}, notes)
+
+
+def read_part(path: Path) -> Part:
+    if part := whole_part(path):
+        return part
+    raise ValueError(f"{path} is missing or damaged: run its command again to compute it afresh")
+
+
+def format_1_part(path: Path, as_states: Callable[[np.ndarray], State]) -> Part | None:
+    """A part of format 1 in today's form, or None if it is no such part, or looks damaged.
+
+    Format 1 had no checksums, and held each checkpoint as one vector, which `as_states` splits.
+    """
+    arrays, notes = _read_unchecked(path)
+    order = notes.pop("order", "").split()
+    # These come last in their files, and their final byte is all but never zero unless a crash zeroed it.
+    ends = [arrays[key].flat[-1].tobytes()[-1] for key in arrays.keys() & {"weights/checkpoints", "cells/weight_norm"}]
+    if not arrays or "sha256" in notes or set(order) != set(arrays) or 0 in ends:
+        return None
+    arrays = {key: arrays[key] for key in order}
+    if "weights/checkpoints" in arrays:
+        arrays |= grouped({"model": as_states(arrays.pop("weights/checkpoints"))})
+    return Part(arrays, notes)
+
+
+def _read_unchecked(path: Path) -> tuple[Arrays, dict[str, str]]:
+    try:
+        with safe_open(path, "numpy") as file:
+            return {key: file.get_tensor(key) for key in file.keys()}, file.metadata() or {}  # noqa: SIM118
+    except (FileNotFoundError, SafetensorError):
+        return {}, {}
+
+
+@dataclass(frozen=True)
+class Folder:
+    root: Path
+
+    def file(self, kind: str, label: str, *indices: int) -> Path:
+        """A part's path. `kind` is runs, tuning, measurements or metrics/NAME."""
+        return self.root / kind / f"{'-'.join(map(str, [_stem(label), *indices]))}.safetensors"
+
+    def metric_names(self) -> list[str]:
+        return sorted(path.name for path in self.root.glob("metrics/*/") if path.name.isidentifier())
+
+    def checkpoints(self, label: str, run: int) -> Checkpoints:
+        arrays = read_part(self.file("runs", label, run)).arrays
+        return Checkpoints(arrays["tasks/age"], group_of(arrays, "model"))
+
+    def experiment(self) -> Experiment | None:
+        """What the folder holds: None if nothing yet. A folder in any other use is refused."""
+        path = self.root / EXPERIMENT
+        if not path.is_file():
+            require_empty(self.root)
+            return None
+        held = parse(Experiment, FORMAT.read(path), path)
+        # Release 0.1 kept only the remedies' names.
+        return replace(held, remedies=held.remedies or remedy_records(candidates(held.settings)))
+
+    @contextmanager
+    def claimed(self, wanted: Experiment) -> Iterator[Experiment]:
+        """Hold the folder against other commands, and yield the experiment as it was first recorded."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        try:
+            # The system drops this lock when its holder dies, so a killed command leaves nothing to clean up.
+            lock = FileLock(self.root / ".lock").acquire(timeout=0)
+        except Timeout:
+            raise ValueError(f"another bench command is working in {self.root}: wait for it to end") from None
+        with lock:
+            first = self.experiment()
+            held = self._with_mended_code(first, wanted) if first else wanted
+            if differences := held.differences(wanted, "is", set()):
+                raise self.refusal("; ".join(differences))
+            if held != first:
+                self.record(held)
+            checked_destination(self.root / REPORT)
+            for leftover in self.root.rglob(f".*{PARTIAL_SUFFIX}"):
+                leftover.unlink()
+            yield held
+
+    def record(self, experiment: Experiment) -> None:
+        FORMAT.write(self.root / EXPERIMENT, as_document(experiment))
+
+    def refusal(self, cause: str) -> ValueError:
+        return ValueError(f"{self.root} holds another experiment ({cause}): name a new folder")
+
+    def _with_mended_code(self, held: Experiment, wanted: Experiment) -> Experiment:
+        """The user's code may still change if nothing that is stored came from it, as after it has crashed."""
+        if held.own and wanted.own and not any(self.root.glob("*/*.safetensors")):
+            return wanted
+        unused = {
+            label: record
+            for label, record in wanted.remedies.items()
+            if record.code and label in held.remedies and not any(self.root.glob(f"*/{_stem(label)}-*"))
+        }
+        return replace(held, remedies=held.remedies | unused)
+
+
+def _stem(label: str) -> str:
+    name = quote(label, safe="")
+    if len(name) > _LONGEST_NAME:
+        name = f"{name[: _LONGEST_NAME - 17]}~{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+    return name
