@@ -14,6 +14,7 @@ from trainability.constructions.comparisons import label_blindness, rank_inversi
 from trainability.constructions.dead import bad_start, decay, offset, readiness_inversion, variance
 from trainability.constructions.stuck import BALANCED, counterexample, no_readiness, reaches_ceiling
 from trainability.numerics.diagnostics import forecast_estimator
+from trainability.paper_checks.ledger import quadratics
 from trainability.paper_checks.ledger.checkpoints import (
     arbitrary_checkpoint,
     dead_family,
@@ -274,8 +275,13 @@ def test_plain_rollouts_miss_the_forecasts_second_order_bound():
 
 
 @pytest.mark.parametrize("claim", ["forecast-control-variate", "forecast-one-step"])
-def test_an_estimator_with_another_weight_fails_the_claims(claim, monkeypatch):
+@pytest.mark.parametrize("compared", ["corrected", "F"])
+def test_an_estimator_with_another_weight_fails_the_claims(claim, compared, monkeypatch):
+    """The weighting is compared by itself, and again as part of the whole estimator."""
+    if compared == "F":
+        sound = forecast_estimator.corrected
+        monkeypatch.setattr(quadratics, "_corrected", lambda *parts: sound(*np.array(parts, float)))
     monkeypatch.setattr(forecast_estimator, "corrected", lambda gain, linear, expected: gain + expected - linear)
     result = judge(CLAIMS[claim])
     assert result.holds is False
-    assert "F is defined as" in result.evidence[1].description
+    assert f"{compared} is defined as" in result.evidence[1].description
