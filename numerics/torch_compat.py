@@ -109,42 +109,40 @@ def _hide_vmap_warning(undo: Undo) -> None:
         enable(False)
 
 
-def _switch_off_tf32(paths: list[str], read: Callable[[], Any], write: Any, full: Any, undo: Undo) -> None:
-    """Since torch 2.9, each backend at these `paths` has a setting, which must agree with the older one of `read`."""
+def _switch_off_cudnn(undo: Undo) -> None:
+    """cuDNN's recurrent layers draw from the global generator, and have no gradient in eval mode."""
+    _set(torch.backends.cudnn, "enabled", False, undo)
+
+
+def _switch_off_tf32(paths: list[str], undo: Undo) -> None:
+    """Since torch 2.9 the backends at these `paths` each have a setting, which must agree with an older one."""
     backends = [attrgetter(path)(torch.backends) for path in paths if hasattr(torch.backends, "fp32_precision")]
     if backends and not {"tf32", "bf16"} & {each.fp32_precision for each in backends}:
         return
     undo += [partial(setattr, each, "fp32_precision", each.fp32_precision) for each in backends]
-    with suppress(RuntimeError):  # The older setting cannot be read once the user has set a newer one.
-        undo.append(partial(write, read()))
-        write(full)
+    with suppress(RuntimeError):  # An older setting cannot be read once the user has set a newer one.
+        if "cuda.matmul" in paths:
+            undo.append(partial(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()))
+            torch.set_float32_matmul_precision("highest")
+        if "cudnn.conv" in paths:
+            _set(torch.backends.cudnn, "allow_tf32", False, undo)
     for each in backends:
         each.fp32_precision = "ieee"
 
 
-no_vmap_warnings = _Switch(_hide_vmap_warning)
-_exact_products = _Switch(
-    partial(
-        _switch_off_tf32,
-        ["cuda.matmul", "mkldnn.matmul"],
-        torch.get_float32_matmul_precision,
-        torch.set_float32_matmul_precision,
-        "highest",
-    )
-)
-_exact_cudnn = _Switch(
-    partial(
-        _switch_off_tf32,
-        ["cudnn.conv", "cudnn.rnn"],
-        lambda: torch.backends.cudnn.allow_tf32,
-        partial(setattr, torch.backends.cudnn, "allow_tf32"),
-        False,
-    )
-)
-_exact_mkldnn = _Switch(partial(_switch_off_tf32, ["mkldnn.conv", "mkldnn.rnn"], lambda: None, lambda _: None, None))
+def _set(owner: Any, name: str, value: Any, undo: Undo) -> None:
+    undo.append(partial(setattr, owner, name, getattr(owner, name)))
+    setattr(owner, name, value)
 
 
-def full_precision(device: torch.device) -> list[AbstractContextManager[None]]:
+no_vmap_warnings, no_cudnn = _Switch(_hide_vmap_warning), _Switch(_switch_off_cudnn)
+_exact_products, _exact_cudnn, _exact_mkldnn = (
+    _Switch(partial(_switch_off_tf32, paths))
+    for paths in (["cuda.matmul", "mkldnn.matmul"], ["cudnn.conv", "cudnn.rnn"], ["mkldnn.conv", "mkldnn.rnn"])
+)
+
+
+def full_precision(device: torch.device) -> list[AbstractContextManager[Any]]:
     """The blocks within which float32 products on the device are not rounded to TF32 or bfloat16."""
     return [_exact_products(), _exact_cudnn() if device.type == "cuda" else _exact_mkldnn()]
 

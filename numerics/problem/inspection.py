@@ -19,7 +19,6 @@ from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import disable_saved_tensors_hooks, saved_tensors_hooks
 from torch.nn import functional
 
-from ..generators import Rows
 from ..perceptron_trace import read_perceptron
 from ..torch_compat import is_batch_norm, viewed
 from .data import MissingLabels
@@ -142,9 +141,7 @@ def _require_usable_graph(model: ModelCopy, graph: list[Any]) -> None:
 def _inspect_collation(problem: Problem, examples: Collated) -> None:
     """Put the examples that are padded most and least into the trial, and see whether collating is random."""
     try:
-        if extremes := examples.scan():
-            front = extremes[:-1][: TRIAL_EXAMPLES - 1]
-            problem.trial_rows[: len(front)], problem.trial_rows[-1] = front, extremes[-1]
+        problem.trial_rows[[0, -1]] = examples.scan()
     except FAILURES:
         _learn(problem, model_coupling="the collate_fn makes no batch of a single example")
     examples.hold(problem.trial_rows)
@@ -278,7 +275,7 @@ def _require_rows_are_examples(problem: Problem) -> None:
     training, draws = model.module.training, model.generators.draws
     model.module.eval()
     orders = rows, rows[::-1].copy(), np.random.default_rng(0).permutation(rows)
-    as_given, *shuffled = (_loss_or_nan(problem, lambda: problem.loss(problem.take(order)))[0] for order in orders)  # noqa: B023
+    as_given, *shuffled = (_loss_or_nan(lambda: problem.loss(problem.take(order)))[0] for order in orders)  # noqa: B023
     model.module.train(training)
     # What fails as it was given is reported with its own cause, and random outputs cannot be compared.
     comparable = not math.isnan(as_given) and model.generators.draws == draws
@@ -290,7 +287,7 @@ def _require_rows_are_examples(problem: Problem) -> None:
 
 
 @torch.no_grad()
-def _loss_or_nan(problem: Problem, loss: Callable[[], tuple[Tensor, float]]) -> tuple[float, float]:
+def _loss_or_nan(loss: Callable[[], tuple[Tensor, float]]) -> tuple[float, float]:
     try:
         value, weight = loss()
     except FAILURES:
@@ -325,46 +322,30 @@ def _refuse_a_sum(loss: float, of_twice_the_batch: Tensor) -> None:
 
 
 def _compare_with_singles(problem: Problem, outputs: Any, labels: Any, loss: float) -> None:
-    custom, stacked, singles = problem.objective.custom, problem.examples.stacked, problem.singles(problem.trial_rows)
-    cut = stacked and problem.traits.batch_first
-    in_batch = [select_rows(outputs, slice(row, row + 1)) for row in range(TRIAL_EXAMPLES)] if cut else []
-    if cut and not problem.traits.perceptron:
-        if not agree(
-            [in_batch[0], in_batch[-1]], [_alone(problem, singles[row]) for row in (0, -1)], problem.tolerance
-        ):
-            return _note_mixing(problem, singles[0], MIXES)
-        if not custom:
-            # Equal outputs, as under a zero head, say nothing of the layers beneath.
-            if agree(in_batch[0], in_batch[-1], 0) and not _gradients_average(problem):
-                _learn(problem, model_coupling=NOT_A_MEAN)
-            return None
-    if not cut:
-        # The trial's longest sequence may be as long as the trial has examples, and lie along the first axis.
-        has_row = problem.traits.batch_first and has_rows((_alone(problem, singles[-1]), singles[-1].labels), 1)
-        _learn(problem, batch_first=has_row)
-    sums, losses = [], []
-    for row, single in enumerate(singles):
-        reusable = cut and not problem.traits.loss_reads_weights
-        own = map_tensors(torch.clone, in_batch[row]) if reusable else _alone(problem, single)
+    singles, stacked = problem.singles(problem.trial_rows), problem.examples.stacked
+    # A named loss of stacked examples is known to be their mean.
+    tries_loss, sums, losses = problem.objective.custom or not stacked, [], []
+    for single in reversed(singles):
+        own = _alone(problem, single)
+        # The largest example comes first: it may be as long as the trial has examples, and lie along the first axis.
         if not has_rows((own, single.labels), 1):
             _learn(problem, batch_first=False)
         sums.append(_row_sums(problem, own))
-        losses.append(_loss_or_nan(problem, partial(problem.loss_of, own, single.labels))[0])
-    if not cut and _sums_differ(_row_sums(problem, outputs), sums, problem.tolerance):
-        return _note_mixing(problem, singles[0], MIXES if stacked else f"{MIXES}, or on its padding")
-    alike = math.isclose(min(losses), max(losses), rel_tol=1e-6) or (sums[0] and agree(sums[0], sums[-1], 0))
-    if not _find_weighting(problem, labels, loss, [single.labels for single in singles], np.array(losses)):
+        if tries_loss:
+            losses.insert(0, _loss_or_nan(partial(problem.loss_of, own, single.labels))[0])
+    # Equal outputs, as under a zero head, say nothing of the layers beneath.
+    alike = (sums[0] and agree(sums[0], sums[-1], 0)) or (
+        losses and math.isclose(min(losses), max(losses), rel_tol=1e-6)
+    )
+    if _sums_differ(_row_sums(problem, outputs), sums, problem.tolerance):
+        # The cause may be Python's or numpy's generator, whose draws show only in the outputs.
+        is_random = not identical(own, _alone(problem, single))
+        reason = DRAWS if is_random else MIXES if stacked else f"{MIXES}, or on its padding"
+        _learn(problem, model_coupling=reason, random=is_random)
+    elif tries_loss and not _find_weighting(problem, labels, loss, singles, np.array(losses)):
         problem.note_coupling(NOT_A_MEAN if stacked else f"{NOT_A_MEAN}, as when padding is not masked")
     elif (problem.traits.loss_reads_weights or alike) and not _gradients_average(problem):
-        # The loss may hold a term that the model computed from the whole batch.
-        problem.note_coupling(model_coupling=None if problem.traits.loss_reads_weights else NOT_A_MEAN)
-    return None
-
-
-def _note_mixing(problem: Problem, single: Batch, reason: str) -> None:
-    """The cause may instead be Python's or numpy's generator, whose draws show only in the outputs."""
-    is_random = not identical(_alone(problem, single), _alone(problem, single))
-    _learn(problem, model_coupling=DRAWS if is_random else reason, random=is_random)
+        problem.note_coupling(of_model=not problem.traits.loss_reads_weights)
 
 
 @torch.no_grad()
@@ -389,7 +370,7 @@ def _sums_differ(whole: list[tuple[Tensor, int]], singles: list[list[tuple[Tenso
     )
 
 
-def _find_weighting(problem: Problem, labels: Any, loss: float, each_labels: list[Any], losses: np.ndarray) -> bool:
+def _find_weighting(problem: Problem, labels: Any, loss: float, singles: list[Batch], losses: np.ndarray) -> bool:
     """Whether some loss weights make the loss the mean of the examples' own. A custom loss gets the first that do."""
     objective, fits = problem.objective, []
     _learn(problem, loss_scale=float(np.abs(np.nan_to_num(losses, posinf=0, neginf=0)).mean()))
@@ -397,7 +378,7 @@ def _find_weighting(problem: Problem, labels: Any, loss: float, each_labels: lis
     for weighting in usual_weightings(labels) if isinstance(objective, Custom) else [objective.loss_weights]:
         with suppress(*FAILURES):
             weights, total = (
-                np.array([float(weighting(each).sum()) for each in each_labels]),
+                np.array([float(weighting(each.labels).sum()) for each in singles]),
                 float(weighting(labels).sum()),
             )
             if total and math.isclose(weights.sum(), total):
@@ -440,28 +421,19 @@ def _never_negative(graph: list[Any]) -> bool:
 @torch.no_grad()
 def _inspect_sign(problem: Problem) -> None:
     """Look for a negative loss on single examples, since their mean may cancel to a rounding error of either sign."""
-    rows, traits = problem.sample(SIGN_EXAMPLES, 0), problem.traits
-    found = [] if traits.loss_coupling else list(_losses(problem, rows[:, None]))
-    _learn(problem, sampled_loss=sum(loss * weight for loss, weight in found))
-    if problem.indivisible and problem.size > 2:
-        # A loss that normalises over its batch has no value on one example.
-        found += _losses(problem, np.stack([rows, np.roll(rows, 1), np.roll(rows, 2)], 1))
-    if losses := [loss for loss, _ in found]:
-        problem.note_loss(min(losses), float(np.abs(losses).mean()))
-
-
-def _losses(problem: Problem, groups: Rows) -> Iterator[tuple[float, float]]:
-    """The loss and the loss weight of each group of rows that has a finite loss."""
-    cut = problem.examples.stacked and problem.traits.batch_first and not problem.traits.loss_reads_weights
-    for part in problem.chunks(max(1, problem.chunk_size() // groups.shape[1]) if cut else 1, groups):
+    traits, found = problem.traits, []
+    # A loss that normalises over its batch has no value on one example.
+    size, rows = 3 if traits.loss_coupling else 1, problem.sample(SIGN_EXAMPLES, 0)
+    cut = problem.examples.stacked and traits.batch_first and not traits.loss_reads_weights
+    groups = np.stack([np.roll(rows, shift) for shift in range(size)], 1)
+    for part in problem.chunks(max(1, problem.chunk_size() // size) if cut else 1, groups):
         with suppress(*FAILURES):
             inputs, labels = problem.take(part.ravel())
             whole = problem.outputs(inputs), labels
-            for index in range(len(part)):
-                own = map_tensors(lambda each: each.chunk(len(part))[index].clone(), whole) if cut else whole  # noqa: B023
-                loss, weight = _loss_or_nan(problem, partial(problem.loss_of, *own))
-                if math.isfinite(loss):
-                    yield loss, weight
-
-
-import trainability.numerics.backend.legacy  # noqa: E402, F401
+            for start in range(0, part.size, size):
+                own = map_tensors(torch.clone, select_rows(whole, slice(start, start + size))) if cut else whole
+                found.append(_loss_or_nan(partial(problem.loss_of, *own)))
+    if found := [each for each in found if math.isfinite(each[0])]:
+        losses, weights = np.array(found).T
+        _learn(problem, sampled_loss=float(losses @ weights))
+        problem.note_loss(losses.min(), np.abs(losses).mean())

@@ -44,25 +44,19 @@ class Collated:
         self._held |= {row: self._item(row) for row in rows.tolist()}
 
     def scan(self) -> list[int]:
-        """Collate each example alone, and give those of extreme shapes: first the smallest and last the largest.
+        """Collate each example alone, and give the smallest and the largest, whose padding differs most.
 
-        Padding differs most between these. The items are kept in memory as far as they are small.
+        The items are kept in memory as far as they are small.
         """
         numbers: dict[tuple[torch.Size, ...], int] = {}
-        room = memory_limit(MOST_CACHED_BYTES)
+        room, sizes = memory_limit(MOST_CACHED_BYTES), []
         for row in range(len(self)):
             single = self._batch([item := self._item(row)])
             self.shape_of[row] = numbers.setdefault(tuple(each.shape for each in tensors(single)), len(numbers))
-            if (room := room - nbytes(single)) >= 0:
+            sizes.append(nbytes(single))
+            if (room := room - sizes[-1]) >= 0:
                 self._held[row] = item
-        if len(numbers) == 1:
-            return []
-        sizes = np.zeros((len(numbers), max(map(len, numbers))))
-        for shapes, number in numbers.items():
-            sizes[number, : len(shapes)] = [shape.numel() for shape in shapes]
-        smallest, *_, largest = sizes.sum(1).argsort()
-        others = sorted({*sizes.argmax(0), *sizes.argmin(0)} - {smallest, largest})
-        return [int((self.shape_of == number).argmax()) for number in (smallest, *others, largest)]
+        return [sizes.index(min(sizes)), len(sizes) - 1 - sizes[::-1].index(max(sizes))]
 
     def _item(self, row: int) -> Any:
         return self._held[row] if row in self._held else self._dataset[int(self._indices[row])]

@@ -17,6 +17,7 @@ from ..torch_compat import (
     GradientHooks,
     full_precision,
     gradient_hooks,
+    no_cudnn,
     no_vmap_warnings,
     own_references,
     tensor_slots,
@@ -24,7 +25,7 @@ from ..torch_compat import (
 )
 from .copying import Copier
 from .data import LABEL_KEYS, Splitter
-from .rewrites import UNFUSED_ATTENTION, WITHOUT_CUDNN, Rewrites
+from .rewrites import UNFUSED_ATTENTION, Rewrites
 from .tensors import Weights, all_finite, is_graph, map_tensors, nbytes
 
 _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout)
@@ -60,26 +61,17 @@ def private_copy(
         copy = ModelCopy(unwrapped_model(model), generators, train=train, dtype=dtype, earlier=earlier)
         device = copy.device
         # Backward passes must run on this thread, where the interception is.
-        for setting in torch.autograd.set_multithreading_enabled(False), no_vmap_warnings(), *full_precision(device):
-            settings.enter_context(setting)
+        blocks = [torch.autograd.set_multithreading_enabled(False), no_vmap_warnings(), *full_precision(device)]
         if torch.is_autocast_enabled(device.type):
-            settings.enter_context(torch.autocast(device.type, enabled=False))
-        if rewrites := device_rewrites(copy.module, device):
-            settings.enter_context(Rewrites(rewrites))
+            blocks.append(torch.autocast(device.type, enabled=False))
+        if train and device.type != "cpu":
+            blocks.append(Rewrites(UNFUSED_ATTENTION))
+        if device.type == "cuda" and any(isinstance(module, nn.RNNBase) for module in model.modules()):
+            blocks.append(no_cudnn())
+        for block in blocks:
+            settings.enter_context(block)
         intercept(True)
         yield copy
-
-
-def device_rewrites(copy: nn.Module, device: torch.device) -> dict[Any, Callable[..., Any]]:
-    """What must be rewritten for this copy of a model to run on the device."""
-    recurrent = [module for module in copy.modules() if isinstance(module, nn.RNNBase) and device.type == "cuda"]
-    for module in recurrent:
-        # It would move our weights into one block for cuDNN, whenever other weights are put to use.
-        vars(module)["flatten_parameters"] = lambda: None
-    return {
-        **(UNFUSED_ATTENTION if copy.training and device.type != "cpu" else {}),
-        **(WITHOUT_CUDNN if recurrent else {}),
-    }
 
 
 class ModelCopy:
@@ -226,7 +218,7 @@ class ModelCopy:
         return self._mode
 
     def settle_aliases(self) -> None:
-        """Once the model and the loss have run, stop looking for aliases if they have none: it slows every operation."""
+        """After a first pass, stop looking for aliases if there are none, since looking slows every operation."""
         originals = self.redirect.originals
         if sum(self._copier.references[key] for key in originals) > own_references(self.module):
             ours = set(map(id, self.parameters.values()))

@@ -19,6 +19,7 @@ from ..perceptron_trace import Perceptron
 from ..routes import forced, memory_limit
 from ..torch_compat import moved
 from .data import Examples, InMemory, OpenData, cached, open_data
+from .loaders import MOST_CACHED_BYTES
 from .losses import ModelLoss, Objective, require_loss_weight
 from .model import Arguments, ModelCopy
 from .rewrites import UNFUSED_ATTENTION, Rewrites
@@ -30,6 +31,7 @@ from .tensors import (
     gradient,
     has_rows,
     map_tensors,
+    nbytes,
     select_rows,
     squared_norm,
     tensors,
@@ -122,7 +124,7 @@ class Problem:
         # Spread out, because data often comes sorted by class.
         self.trial_rows = np.linspace(0, self.size - 1, TRIAL_EXAMPLES).round().astype(np.int64)
         self.signed: str | None = None
-        """Why the loss has no meaningful zero, if it has been seen to have none. Nothing relative to L is then given."""
+        """Why the loss has no meaningful zero, once it is seen to have none. Nothing relative to L is then given."""
         self._labels_are_checked = False
 
     def on(self, data: Any, objective: Objective | None = None) -> "Problem":
@@ -155,14 +157,15 @@ class Problem:
         """For work that reads the data many times: hold it in memory, if it is small."""
         self.examples = cached(self.examples)
 
-    def take(self, rows: Rows, *, lend: bool = False) -> Batch:
+    def take(self, rows: Rows) -> Batch:
         """These examples, on the model's device. The inputs are the model's arguments, in its dtype.
 
-        If `lend`, or for a perceptron, the inputs may be the user's own memory, which must only be read.
+        For a perceptron, which only reads them, the inputs may be the user's own memory.
         """
         examples, traits, model = self.examples, self.traits, self.model
-        lends = (lend or traits.perceptron) and isinstance(examples, InMemory)
-        inputs, labels = examples.lend(rows) if lends else examples.take(rows)  # type: ignore[attr-defined]
+        inputs, labels = (
+            examples.lend(rows) if traits.perceptron and isinstance(examples, InMemory) else examples.take(rows)
+        )
         if not (self._labels_are_checked or all_finite(labels)):
             raise ValueError("the labels hold NaN or infinity")
 
@@ -313,12 +316,13 @@ class Problem:
     @cached_property
     def named_labels(self) -> Tensor | None:
         """All the labels, checked and on the device, if `objective.name(outputs, labels[rows])` is a batch's loss."""
-        name = self.objective.name
-        if not (name and isinstance(self.examples, InMemory)) or (name == "cross_entropy" and self._output.ndim > 1):
+        name, labels = self.objective.name, self._labels(self.trial_rows)
+        if not isinstance(self.examples, InMemory) or nbytes(labels) * self.size > TRIAL_EXAMPLES * MOST_CACHED_BYTES:
             return None
-        if not all_finite(labels := self._labels(np.arange(self.size))):
-            raise ValueError("the labels hold NaN or infinity")
-        labels, self._labels_are_checked = self.checked_labels(moved(labels, self.model.device)), True
+        self._labels_are_checked = all_finite(labels := self._labels(np.arange(self.size)))
+        if not (name and self._labels_are_checked) or (name == "cross_entropy" and self._output.ndim > 1):
+            return None
+        labels = self.checked_labels(moved(labels, self.model.device))
         is_classes = name == "cross_entropy" and not labels.is_floating_point()
         return None if self.objective.uneven else labels if is_classes else labels.to(self.model.dtype)
 

@@ -1,13 +1,10 @@
 """Running some of torch's functions in another way that computes the same: one mode, and its tables.
 
-`MAPPED` lets `torch.vmap` run the layers that it would refuse, get wrong or run slowly. `UNFUSED_ATTENTION` and
-`WITHOUT_CUDNN` avoid fused kernels that lack a derivative or take no generator. torch's own switches for those would
-apply to every thread.
+`MAPPED` lets `torch.vmap` run the layers that it would refuse, get wrong or run slowly. `UNFUSED_ATTENTION` avoids
+the fused kernels of attention, for which torch's own switch would apply to every thread.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import torch
@@ -207,15 +204,6 @@ def _scan(
     return torch.stack(hidden[::-1] if backwards else hidden), state
 
 
-def _without_cudnn(kernel: Any, *args: Any) -> Any:
-    """cuDNN's recurrent layers draw from the global generator, and have no gradient in eval mode."""
-    with suppress(NotImplementedError):
-        return unrolled(kernel, *args)
-    # Packed sequences and projected states stay with cuDNN. Eval mode is train mode with no dropout.
-    at = [type(each) for each in args].index(float)
-    return kernel(*args[:at], args[at] if args[at + 1] else 0.0, True, *args[at + 2 :])
-
-
 MAPPED: Table = {
     functional.linear: _mapped_linear,
     functional.embedding: _mapped_embedding,
@@ -228,4 +216,3 @@ UNFUSED_ATTENTION: Table = {
     functional.multi_head_attention_forward: _attention_with_weights,
 }
 """The fused kernels of attention have no second derivative, and on a GPU their dropout takes no generator."""
-WITHOUT_CUDNN: Table = {kernel: partial(_without_cudnn, kernel) for kernel in LAYERS}

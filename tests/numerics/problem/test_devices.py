@@ -12,18 +12,10 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import trainability as tr
-from tests.numerics.zoo import ZOO
-from trainability.numerics.problem import model as copies
-from trainability.numerics.torch_compat import full_precision, moved
+from trainability.numerics.torch_compat import full_precision, moved, no_cudnn
 
-RANKS = ["readiness", "strength", "entk_rank", "smoothness"]
 HAS_FP32_PRECISION = hasattr(torch.backends, "fp32_precision")
 DATA = torch.linspace(-1, 1, 40).view(10, 4), torch.arange(10) % 3
-
-
-def measured(name):
-    model, inputs, labels = ZOO[name]()
-    return tr.diagnose(model, (inputs, labels), "cross_entropy", diagnostics=RANKS).to_dict()
 
 
 @pytest.fixture
@@ -90,11 +82,10 @@ def test_the_newer_settings_are_switched_too(backend, kind, request):
     assert (seen, setting.fp32_precision) == ({"ieee"}, "bf16")
 
 
-@pytest.mark.parametrize("name", ["lstm", "gru", "projected_lstm", "packed_sequences"])
-def test_recurrent_layers_as_they_run_on_a_gpu(name, monkeypatch):
-    expected, rewrites = measured(name), copies.device_rewrites
-    monkeypatch.setattr(copies, "device_rewrites", lambda model, _: rewrites(model, torch.device("cuda")))
-    assert measured(name) == pytest.approx(expected, rel=1e-4)
+def test_cudnn_is_put_back_after_recurrent_layers():
+    with no_cudnn():
+        assert not torch.backends.cudnn.enabled
+    assert torch.backends.cudnn.enabled
 
 
 @pytest.mark.parametrize(
