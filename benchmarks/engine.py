@@ -15,11 +15,11 @@ from timing import cpu_seconds
 
 from trainability.numerics.engine.jobs import rollout_losses
 from trainability.numerics.engine.learners import RolloutPlan
-from trainability.numerics.generators import draw_batches
 from trainability.numerics.measuring.settings import rollout_seed
 from trainability.numerics.perceptrons import Architecture, fold_constant_inputs
 from trainability.numerics.problem.losses import NamedLoss
 from trainability.numerics.remedies.remedy import Remedy
+from trainability.numerics.seeds import draw_batches
 from trainability.numerics.testbeds.mnist import Images, load_images
 from trainability.numerics.testbeds.pmnist import PermutedImages
 from trainability.numerics.testbeds.tasks import held_out_arrays

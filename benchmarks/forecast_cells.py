@@ -9,9 +9,9 @@ import numpy as np
 import trainability as tr
 from trainability.numerics.engine.jobs import rollout_losses
 from trainability.numerics.engine.learners import RolloutPlan
-from trainability.numerics.generators import draw_batches
 from trainability.numerics.perceptrons import Layers, fold_constant_inputs
 from trainability.numerics.quantities import Floats, relative_gain
+from trainability.numerics.seeds import draw_batches
 from trainability.numerics.testbeds.tasks import TaskData
 from trainability.numerics.training.continual import Checkpoints
 from trainability.numerics.training.perceptrons import as_vectors

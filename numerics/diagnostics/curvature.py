@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from ..arguments import Progress, silent
-from ..generators import Rows
 from ..gradients.per_example import Gram
 from ..problem.losses import require_loss_weight
 from ..problem.problem import Problem
 from ..problem.tensors import Weights, flattened, gradient, nodes, widen
 from ..quantities import Floats, energy_rank
 from ..routes import FORCED, Route, allows
+from ..seeds import Rows
 from .passes import Diagnostic, Passes, Unmeasurable, require_own_gradients, shared
 from .ranks import KERNEL_EXAMPLES, affordable_examples, kernel_rank
 from .readiness import budgeted_readiness, loss_gradients, summed_loss

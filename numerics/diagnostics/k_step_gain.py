@@ -14,7 +14,6 @@ from ..arguments import Progress, horizons, non_negative, shown, silent, whole_n
 from ..backend.legacy import survey
 from ..engine.from_torch.perceptron import as_perceptron
 from ..engine.from_torch.rollouts import engine_losses
-from ..generators import Rows, draw_batches
 from ..problem.data import cached
 from ..problem.inspection import open_problem
 from ..problem.losses import LossLike, require_loss_weight
@@ -23,6 +22,7 @@ from ..problem.tensors import Weights, identical, map_tensors
 from ..quantities import SCOPE_OF_READINESS, Floats, relative_gain
 from ..result import Result, fallback_remarks, frame, gains_figure
 from ..routes import Route, allows
+from ..seeds import Rows, draw_batches
 from ..torch_compat import interruptible
 from ..training.loop import Start, require_draws_fit, train, with_gradient
 from ..training.optimizers import OptimizerLike, UpdateRule

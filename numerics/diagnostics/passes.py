@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from torch import Tensor, nn
 
 from ..arguments import Progress, silent
-from ..generators import Rows
 from ..problem.problem import Problem
 from ..quantities import DORMANT_THRESHOLD
 from ..routes import Route
+from ..seeds import Rows
 from ..units.operations import Operation, Verdicts
 from ..units.trace import ChosenLayer, Graph, trace
 from .digits import with_error

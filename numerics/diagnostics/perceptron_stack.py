@@ -8,7 +8,6 @@ import numpy as np
 from ..activations import activation_derivative
 from ..engine.jobs import EngineDescent, online_losses, paced_losses, rollout_losses
 from ..engine.learners import BETA1, OptimizerSettings, RolloutPlan
-from ..generators import Rows, draw_batches
 from ..perceptrons import Architecture, Array, Pass, as_layers, fold_constant_inputs, in_stacks, weighted_sum
 from ..quantities import (
     FROZEN_SLOPE,
@@ -22,6 +21,7 @@ from ..quantities import (
     readiness_factors,
     relative_gain,
 )
+from ..seeds import Rows, draw_batches
 from ..testbeds.tasks import TaskData
 from ..training.continual import Checkpoints
 from .forecast_estimator import design, forecast_gains, sorted_examples, usual_budget

@@ -17,13 +17,14 @@ import torch
 from torch import Tensor, nn, optim
 
 from ..arguments import Progress, non_negative, shown, whole_number
-from ..generators import Purpose, Rows, derived_seed, generator, seeded
-from ..problem.data import MissingLabels, cached, unlabelled
+from ..generators import seeded
+from ..problem.data import Batch, MissingLabels, cached, unlabelled
 from ..problem.inspection import open_problem
 from ..problem.losses import Elementwise, LossLike, NamedLoss, Objective, one_for_each_row
 from ..problem.problem import FAILURES, TRIAL_EXAMPLES, Problem
-from ..problem.tensors import Batch, all_finite, concatenated, has_rows, identical, map_tensors, tensors
+from ..problem.tensors import all_finite, concatenated, has_rows, identical, map_tensors, tensors
 from ..routes import Route
+from ..seeds import Purpose, Rows, derived_seed, generator
 from ..torch_compat import interruptible
 from ..training.loop import Start, require_draws_fit, shuffled_batches, train, using
 from ..training.optimizers import OptimizerLike, UpdateRule

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arguments import Progress, silent
-from ..generators import Rows
 from ..quantities import Floats
+from ..seeds import Rows
 
 if TYPE_CHECKING:
     from ..problem.problem import Problem as Task

@@ -17,7 +17,6 @@ import torch
 from torch import Tensor, nn
 
 from ..arguments import Progress, silent
-from ..generators import Rows
 from ..gradients.per_example import MOST_ROWS, Gram, PerExample, Scalars
 from ..problem.data import unlabelled
 from ..problem.inspection import open_problem
@@ -33,6 +32,7 @@ from ..quantities import (
     energy_rank_of_spectrum,
     singular_values,
 )
+from ..seeds import Rows
 from ..torch_compat import interruptible
 from ..units.operations import Operation
 from ..units.trace import head_inputs

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from ..arguments import Progress, one_of, shown, whole_number
 from ..gradients.per_example import CALL_WORK, PerExample, Scalars, is_safe, widened
 from ..gradients.recorder import pop_gradients
+from ..problem.data import Collated
 from ..problem.inspection import open_problem
-from ..problem.loaders import Collated
 from ..problem.losses import LossLike, require_loss_weight
 from ..problem.problem import ONE_BATCH_BYTES, SIGNED, Problem
 from ..problem.tensors import Weights, gradient, squared_norm, tensors, widen

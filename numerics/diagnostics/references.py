@@ -11,11 +11,12 @@ import torch
 from torch import Tensor, nn, optim
 
 from ..backend.legacy import State, internals
-from ..generators import Purpose, derived_seed, seeded
+from ..generators import seeded
 from ..problem.copying import Copier
 from ..problem.initialisation import Initialiser
 from ..problem.model import ModelCopy
 from ..problem.tensors import Weights
+from ..seeds import Purpose, derived_seed
 from ..torch_compat import has_step_hooks, unwrapped_optimizer
 from ..training.optimizers import OptimizerLike
 

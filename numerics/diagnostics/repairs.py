@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn, optim
 
 from ..arguments import Progress, shown
-from ..generators import Purpose, Rows, generator
 from ..intervals import Interval
 from ..problem.initialisation import NoInitialiser
 from ..problem.losses import LossLike
@@ -18,6 +17,7 @@ from ..problem.problem import Problem
 from ..problem.tensors import Weights
 from ..quantities import Floats, dormant_units
 from ..result import frame
+from ..seeds import Purpose, Rows, generator
 from ..torch_compat import interruptible
 from ..training.loop import Start, using
 from ..training.optimizers import OptimizerLike

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..generators import Rows
 from ..intervals import Interval, t_interval, t_margin
 from ..problem.losses import hits, require_loss_weight
 from ..problem.problem import FAILURES, Problem
@@ -17,6 +16,7 @@ from ..problem.tensors import concatenated, select_rows
 from ..quantities import Floats
 from ..result import Result, fallback_remarks, figure, frame
 from ..routes import Route
+from ..seeds import Rows
 from ..training.loop import using
 
 if TYPE_CHECKING:

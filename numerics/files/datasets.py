@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..problem.data import Splitter
-from ..problem.tensors import Batch
+from ..problem.data import Batch, Splitter
 from .checkpoints import read_tensors
 
 

@@ -19,7 +19,6 @@ from ..arguments import Progress, shown
 from ..diagnostics.curvature import Operator, lanczos, second_derivative
 from ..diagnostics.passes import Unmeasurable, require_own_gradients
 from ..diagnostics.ranks import entk
-from ..generators import Rows
 from ..gradients.per_example import MOST_ROWS
 from ..problem.data import unlabelled
 from ..problem.inspection import open_problem
@@ -28,6 +27,7 @@ from ..problem.model import ModelError
 from ..problem.problem import Problem
 from ..problem.tensors import flattened, gradient, tensors
 from ..routes import memory_limit
+from ..seeds import Rows
 from ..torch_compat import interruptible
 
 MOST_OUTPUTS = 2**24

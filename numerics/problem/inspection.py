@@ -21,14 +21,12 @@ from torch.nn import functional
 
 from ..perceptron_trace import read_perceptron
 from ..torch_compat import is_batch_norm, viewed
-from .data import MissingLabels
-from .loaders import Collated, Spooled
+from .data import Batch, Collated, MissingLabels, Spooled
 from .losses import Custom, LossLike, Objective, agreeing, make_objective, own_loss, usual_weightings
 from .model import ModelCopy, ModelError, private_copy
 from .problem import DRAWS, FAILURES, NOT_A_MEAN, TRIAL_EXAMPLES, Problem
 from .rewrites import RECURRENT, Rewrites
 from .tensors import (
-    Batch,
     agree,
     edge,
     first_reached,
@@ -324,22 +322,29 @@ def _refuse_a_sum(loss: float, of_twice_the_batch: Tensor) -> None:
 def _compare_with_singles(problem: Problem, outputs: Any, labels: Any, loss: float) -> None:
     singles, stacked = problem.singles(problem.trial_rows), problem.examples.stacked
     # A named loss of stacked examples is known to be their mean.
-    tries_loss, sums, losses = problem.objective.custom or not stacked, [], []
+    tries_loss, cut = problem.objective.custom or not stacked, stacked and problem.traits.batch_first
+    alone, losses = [], []
+    # The largest example comes first: it may be as long as the trial has examples, and lie along the first axis.
     for single in reversed(singles):
-        own = _alone(problem, single)
-        # The largest example comes first: it may be as long as the trial has examples, and lie along the first axis.
-        if not has_rows((own, single.labels), 1):
+        alone.insert(0, _alone(problem, single))
+        if not has_rows((alone[0], single.labels), 1):
             _learn(problem, batch_first=False)
-        sums.append(_row_sums(problem, own))
         if tries_loss:
-            losses.insert(0, _loss_or_nan(partial(problem.loss_of, own, single.labels))[0])
+            losses.insert(
+                0, _loss_or_nan(partial(problem.loss_of, map_tensors(torch.clone, alone[0]), single.labels))[0]
+            )
+    sums = [_row_sums(problem, each) for each in alone]
+    if cut:
+        mixes = not agree([select_rows(outputs, row) for row in range(TRIAL_EXAMPLES)], alone, problem.tolerance)
+    else:
+        mixes = _sums_differ(_row_sums(problem, outputs), sums, problem.tolerance)
     # Equal outputs, as under a zero head, say nothing of the layers beneath.
     alike = (sums[0] and agree(sums[0], sums[-1], 0)) or (
         losses and math.isclose(min(losses), max(losses), rel_tol=1e-6)
     )
-    if _sums_differ(_row_sums(problem, outputs), sums, problem.tolerance):
+    if mixes:
         # The cause may be Python's or numpy's generator, whose draws show only in the outputs.
-        is_random = not identical(own, _alone(problem, single))
+        is_random = not identical(alone[0], _alone(problem, singles[0]))
         reason = DRAWS if is_random else MIXES if stacked else f"{MIXES}, or on its padding"
         _learn(problem, model_coupling=reason, random=is_random)
     elif tries_loss and not _find_weighting(problem, labels, loss, singles, np.array(losses)):

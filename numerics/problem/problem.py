@@ -14,17 +14,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..arguments import Progress, silent
-from ..generators import Rows, generators_in_use
+from ..generators import generators_in_use
 from ..perceptron_trace import Perceptron
 from ..routes import forced, memory_limit
+from ..seeds import Rows
 from ..torch_compat import moved
-from .data import Examples, InMemory, OpenData, cached, open_data
-from .loaders import MOST_CACHED_BYTES
+from .data import MOST_CACHED_BYTES, Batch, Examples, InMemory, OpenData, cached, open_data
 from .losses import ModelLoss, Objective, require_loss_weight
 from .model import Arguments, ModelCopy
 from .rewrites import UNFUSED_ATTENTION, Rewrites
 from .tensors import (
-    Batch,
     Weights,
     agree,
     all_finite,

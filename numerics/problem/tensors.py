@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from types import FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -20,11 +20,6 @@ Edge = tuple[Node | None, int]
 
 _NEVER_ENTERED = (nn.Module, type, FunctionType, MethodType, ModuleType)
 _ATOMS = {int, float, bool, str, type(None), slice, torch.dtype, torch.device, torch.Size}
-
-
-class Batch(NamedTuple):
-    inputs: Any
-    labels: Any
 
 
 def map_tensors(function: Callable[[Tensor], Any], tree: Any, _within: tuple[int, ...] = ()) -> Any:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ..generators import Purpose, generator
 from ..perceptrons import ExampleTable
+from ..seeds import Purpose, generator
 from .mnist import Images, identify, load_images
 from .tasks import DataSource, Location, TaskData, TaskSettings, Testbed
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
-from ..generators import Purpose, generator
 from ..perceptrons import ExampleTable
+from ..seeds import Purpose, generator
 from .tasks import DataSource, Location, TaskData, TaskSettings, Testbed
 
 THRESHOLD_SHARE = 0.7

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from ..activations import activation_module
-from ..generators import Purpose, Rows, derived_seed, generator, globally_seeded, intercepting
+from ..generators import globally_seeded, intercepting
 from ..perceptrons import random_layer
 from ..problem.copying import Copier
 from ..problem.data import OpenData, open_data
@@ -23,6 +23,7 @@ from ..problem.inspection import open_problem
 from ..problem.losses import LossLike, hits, make_objective
 from ..problem.problem import Problem
 from ..remedies.remedy import Remedy
+from ..seeds import Purpose, Rows, derived_seed, generator
 from ..testbeds.tasks import TaskStream, as_labels, held_out_arrays
 from ..torch_compat import one_thread, usable_device
 from .continual import State, TrainingSettings

@@ -10,12 +10,12 @@ import numpy as np
 from ..arguments import Progress, silent
 from ..engine.jobs import start_learners
 from ..engine.learners import OptimizerSettings
-from ..generators import Purpose, generator
 from ..perceptrons import Architecture, Layers, example_losses, random_layers, state_views
 from ..quantities import Columns
 from ..remedies.on_engine import EngineTreatments
 from ..remedies.remedy import Remedy
 from ..remedies.rules import WeightDecay
+from ..seeds import Purpose, generator
 from ..testbeds.tasks import TaskData, TaskStream
 from .continual import Checkpoint, State, TrainedRun, TrainingSettings, train_runs
 

@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 
 from ..arguments import Progress, silent
-from ..generators import Rows
 from ..problem.model import ModelCopy
 from ..problem.problem import FAILURES, Problem
 from ..problem.rewrites import Branches
 from ..problem.tensors import Weights, all_finite, select_rows
 from ..quantities import Floats
 from ..routes import Route
+from ..seeds import Rows
 from ..units.resetting import clear_state
 from .optimizers import Stepper, UpdateRule
 from .stacks import StackLoss, choose_route, failure_reason, stack_size

@@ -12,13 +12,14 @@ from torch.nn import functional
 from ..backend.legacy import Batching
 from ..engine.from_torch.modules import ACTIVATION_MODULES
 from ..engine.from_torch.stacked import _BACKWARD
-from ..generators import Rows
 from ..perceptron_trace import Perceptron, read_perceptron
+from ..problem.data import Batch
 from ..problem.losses import NamedLoss
 from ..problem.problem import FAILURES, Problem
 from ..problem.rewrites import Branches
-from ..problem.tensors import Batch, Weights, agree, concatenated, form, gradient, select_rows, tensors, with_tensors
+from ..problem.tensors import Weights, agree, concatenated, form, gradient, select_rows, tensors, with_tensors
 from ..routes import FORCED, Route, allows, forced, memory_limit
+from ..seeds import Rows
 from .optimizers import UpdateRule
 
 StackLoss = Callable[[Weights, Weights, Rows], Tensor]

@@ -13,10 +13,10 @@ from trainability.numerics.arguments import Progress, silent
 from trainability.numerics.diagnostics.forecast_estimator import TINY_PARAMETERS
 from trainability.numerics.diagnostics.perceptron_stack import PerceptronStack, Sample, has_exact_hessian
 from trainability.numerics.diagnostics.table import DIAGNOSTICS, DiagnosticRow, Need
-from trainability.numerics.generators import Purpose, derived_seed, generator
 from trainability.numerics.quantities import Columns, Floats
 from trainability.numerics.remedies.remedy import Remedy
 from trainability.numerics.remedies.rules import REMEDIES
+from trainability.numerics.seeds import Purpose, derived_seed, generator
 from trainability.numerics.training.continual import Checkpoints, TrainedRun, Trainer, train_runs
 from trainability.numerics.training.engine_trainer import EngineTrainer
 

@@ -19,13 +19,14 @@ from trainability.numerics.diagnostics.perceptron_stack import Sample
 from trainability.numerics.diagnostics.probe import probe_plan, probe_task
 from trainability.numerics.diagnostics.ranks import entk
 from trainability.numerics.diagnostics.table import DIAGNOSTICS
-from trainability.numerics.generators import Purpose, Rows, derived_seed, globally_seeded
+from trainability.numerics.generators import globally_seeded
 from trainability.numerics.problem.data import OpenData
 from trainability.numerics.problem.inspection import open_problem
 from trainability.numerics.problem.losses import NamedLoss, make_objective
 from trainability.numerics.problem.problem import NotFinite, Problem
 from trainability.numerics.problem.tensors import all_finite, map_tensors
 from trainability.numerics.quantities import Columns, Floats, energy_rank
+from trainability.numerics.seeds import Purpose, Rows, derived_seed
 from trainability.numerics.torch_compat import one_thread, usable_device
 from trainability.numerics.training.continual import Checkpoints
 from trainability.numerics.training.continual_torch import in_state

@@ -7,7 +7,7 @@ import pytest
 
 import trainability as tr
 from tests.numerics import oracle
-from trainability.numerics.generators import draw_batches
+from trainability.numerics.seeds import draw_batches
 
 
 def assert_measured_rightly(model, data, loss, loss_of_rows, count, rel=1e-9):

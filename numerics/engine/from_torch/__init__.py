@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...generators import Rows
 from ...perceptrons import LANES, LOSSES, Architecture, ExampleTable, Layers, fold_constant_inputs
 from ...problem.problem import Problem
 from ...problem.tensors import nbytes
 from ...quantities import Floats
 from ...routes import FORCED, allows, forced, memory_limit
+from ...seeds import Rows
 from ..learners import RolloutPlan, round_up
 
 _MOST_INPUT_BYTES = 2**28

@@ -9,7 +9,7 @@ import trainability as tr
 from tests.numerics import oracle
 from tests.numerics.zoo import ZOO, N
 from trainability.numerics.diagnostics.ranks import entk_matrix
-from trainability.numerics.generators import draw_batches
+from trainability.numerics.seeds import draw_batches
 
 every_model = pytest.mark.parametrize("name", ZOO)
 ONE_AT_A_TIME = {

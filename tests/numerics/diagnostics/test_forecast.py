@@ -12,7 +12,7 @@ from torch import nn
 import trainability as tr
 from tests.numerics.zoo import ZOO
 from trainability.numerics.diagnostics.forecast_estimator import GENERAL, design, forecast_gains, latin_hypercube
-from trainability.numerics.generators import draw_batches
+from trainability.numerics.seeds import draw_batches
 
 
 def regression(examples=600, features=5, noise=1.0):

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 import trainability as tr
 from tests.numerics import oracle
 from tests.numerics.zoo import ZOO, Net
-from trainability.numerics.generators import draw_batches
+from trainability.numerics.seeds import draw_batches
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])

@@ -12,8 +12,8 @@ from torch.utils.data import DataLoader, TensorDataset, WeightedRandomSampler
 import trainability as tr
 from tests.numerics import oracle
 from tests.numerics.zoo import Net
-from trainability.numerics.generators import draw_batches
 from trainability.numerics.problem.inspection import open_problem
+from trainability.numerics.seeds import draw_batches
 
 X, CLASSES = torch.arange(48.0).view(12, 4).sin().double(), torch.arange(12) % 3
 

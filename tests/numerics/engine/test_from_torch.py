@@ -8,8 +8,8 @@ from torch import nn
 
 import trainability as tr
 from tests.numerics.engine.oracle import torch_rollout_losses
-from trainability.numerics.generators import draw_batches
 from trainability.numerics.problem.losses import NamedLoss
+from trainability.numerics.seeds import draw_batches
 
 STEPS, ROLLOUTS = (1, 4), 11
 

@@ -12,7 +12,6 @@ from torch.utils import data
 import trainability as tr
 from tests.numerics import oracle
 from tests.numerics.zoo import Net
-from trainability.numerics.problem import loaders
 
 torch.manual_seed(0)
 MODEL = nn.Sequential(nn.Linear(4, 5), nn.ReLU(), nn.Linear(5, 3)).double()
@@ -132,6 +131,6 @@ def test_bad_data_is_named(bad, message, measure):
 
 
 def test_an_endless_stream_is_refused(monkeypatch):
-    monkeypatch.setattr(loaders, "MOST_STREAMED_EXAMPLES", 10)
+    monkeypatch.setattr("trainability.numerics.problem.data.MOST_STREAMED_EXAMPLES", 10)
     with pytest.raises(ValueError, match="finite part"):
         tr.readiness(MODEL, Stream(), "cross_entropy")

@@ -192,6 +192,13 @@ def test_a_model_that_mixes_examples_is_sampled(middle, train, reason, zero_head
         assert found["strength"] == pytest.approx((oracle.flat_gradient(whole, model).square().sum() / whole).item())
 
 
+def test_outputs_that_compare_the_examples_are_sampled():
+    body, inputs = network(3)
+    model = Net(lambda s, x: s.body(x) @ s.body(x).T, body=body)
+    found = tr.readiness(model, (inputs, CLASSES), "cross_entropy", batches=2)
+    assert (found.method, "rest of its batch" in found.notes[0]) == ("sampled", True)
+
+
 def test_the_papers_estimator_agrees_with_the_exact_value():
     model, inputs = network(3)
     exact = tr.readiness(model, (inputs, CLASSES), "cross_entropy")

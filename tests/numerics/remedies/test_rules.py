@@ -23,9 +23,9 @@ from tests.numerics.remedies.cases import (
 from tests.numerics.remedies.slow import slow_version
 from tests.numerics.testbeds.small import small_setup
 from trainability import remedies
-from trainability.numerics.generators import Purpose, generator
 from trainability.numerics.perceptrons import random_layers
 from trainability.numerics.remedies.rules import REMEDIES
+from trainability.numerics.seeds import Purpose, generator
 from trainability.numerics.training.continual import train_runs
 
 OPTIMIZERS = {"sgd": torch.optim.SGD, "momentum": partial(torch.optim.SGD, momentum=0.9), "adam": torch.optim.Adam}

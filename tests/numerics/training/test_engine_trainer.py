@@ -9,9 +9,9 @@ import torch
 
 from tests.numerics.engine.oracle import as_vectors, build_module, flat_weights, join, take_step
 from tests.numerics.testbeds.small import small_setup, trained
-from trainability.numerics.generators import Purpose, generator
 from trainability.numerics.perceptrons import random_layers
 from trainability.numerics.problem.losses import NamedLoss
+from trainability.numerics.seeds import Purpose, generator
 from trainability.remedies import Remedy, ShrinkPerturb
 
 TESTBEDS = pytest.mark.parametrize("name", ["scr", "pmnist"])

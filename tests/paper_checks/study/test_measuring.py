@@ -9,9 +9,9 @@ import trainability as tr
 from tests.numerics.engine.oracle import flat_weights, torch_rollout_losses
 from tests.numerics.testbeds.small import measured, small_setup, trained
 from trainability.numerics.diagnostics.forecast_estimator import TINY_PARAMETERS
-from trainability.numerics.generators import Purpose, derived_seed, draw_batches, generator
 from trainability.numerics.problem.losses import NamedLoss
 from trainability.numerics.quantities import effective_rank, energy_rank
+from trainability.numerics.seeds import Purpose, derived_seed, draw_batches, generator
 from trainability.numerics.testbeds.tasks import held_out_arrays
 from trainability.paper_checks.study.scores import OUTCOME_COLUMNS
 from trainability.paper_checks.study.store import group_of
