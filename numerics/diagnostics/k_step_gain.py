@@ -20,13 +20,12 @@ from ..problem.losses import LossLike, require_loss_weight
 from ..problem.problem import ROUNDING, SIGNED, Problem
 from ..problem.tensors import Weights, identical, map_tensors
 from ..quantities import SCOPE_OF_READINESS, Floats, relative_gain
-from ..result import Result, fallback_remarks, frame, gains_figure
+from ..result import Result, fallback_remarks, frame, gains_figure, with_error
 from ..routes import Route, allows
 from ..seeds import Rows, draw_batches
 from ..torch_compat import interruptible
 from ..training.loop import Start, require_draws_fit, train, with_gradient
 from ..training.optimizers import OptimizerLike, UpdateRule
-from .digits import with_error
 from .readiness import checked_batch_size
 
 if TYPE_CHECKING:

@@ -16,11 +16,11 @@ from torch import Tensor, nn
 from ..arguments import Progress, silent
 from ..problem.problem import Problem
 from ..quantities import DORMANT_THRESHOLD
+from ..result import with_error
 from ..routes import Route
 from ..seeds import Rows
 from ..units.operations import Operation, Verdicts
 from ..units.trace import ChosenLayer, Graph, trace
-from .digits import with_error
 from .table import Need
 
 if TYPE_CHECKING:

@@ -9,8 +9,7 @@ import numpy as np
 from hypothesis.strategies import DrawFn, SearchStrategy
 
 from trainability.constructions.families import DEAD, FAMILIES, RANGES, STUCK_FAMILIES
-from trainability.numerics.activations import ACTIVATIONS
-from trainability.numerics.engine.in_numpy import elementary
+from trainability.numerics.activations import activation_derivative
 from trainability.numerics.smooth.searching import SEEDS, choose, drawn_by
 
 Pick = Callable[[Sequence[Any]], Any]
@@ -56,7 +55,7 @@ class Space:
     sources: Sequence[str] = (*STUCK_FAMILIES, "deep", *ORDINARY)
 
 
-_ZERO_AT_ZERO = tuple(name for name in RANGES if ACTIVATIONS[name].value(elementary, np.zeros(1)) == 0)
+_ZERO_AT_ZERO = tuple(name for name in RANGES if activation_derivative(name, np.zeros(1)) == 0)
 _HOMOGENEOUS = ("relu", "leaky_relu")
 _live_and_dead = partial(
     Space, ("relu", "tanh"), ("mse",), rollouts=8, target="outcome", sources=(DEAD.name, *ORDINARY)

@@ -10,13 +10,11 @@ import typer
 from trainability.commands.diagnose_text import PLASTICITY, Row, as_document, print_ranking
 from trainability.commands.output import print_json, working
 from trainability.numerics.arguments import Progress, one_of
-from trainability.numerics.diagnostics.table import OF_A_CHECKPOINT, chosen_diagnostics
-from trainability.paper_checks.user_code import load_function
+from trainability.numerics.diagnostics.table import OF_A_CHECKPOINT
+from trainability.paper_checks.user_code import function_or_name, load_function, result_of
 
 if TYPE_CHECKING:
     from torch import nn
-
-_OPTIMIZERS = {"adam": "Adam", "adamw": "AdamW", "sgd": "SGD", "rmsprop": "RMSprop"}
 
 
 def command(
@@ -25,7 +23,7 @@ def command(
     data: Annotated[Path, typer.Option(help="Inputs and labels, as .npz, .safetensors or CSV.")],
     loss: Annotated[str, typer.Option(help="mse, logistic, cross_entropy, model (its own) or FILE.py:FUNCTION.")],
     optimizer: Annotated[
-        str, typer.Option(help=f"What the checkpoints train with: {', '.join(_OPTIMIZERS)} or FILE.py:FUNCTION.")
+        str, typer.Option(help="What the checkpoints train with: adam, adamw, sgd, rmsprop or FILE.py:FUNCTION.")
     ] = "adam",
     lr: Annotated[
         float | None, typer.Option(help="Its step size, by default 0.001. Giving it adds the forecast for plain SGD.")
@@ -58,6 +56,7 @@ def command(
 
     from trainability.numerics.diagnostics.diagnose import diagnose
     from trainability.numerics.diagnostics.plasticity import Budget, plasticity_of_each
+    from trainability.numerics.diagnostics.table import chosen_diagnostics
     from trainability.numerics.files.checkpoints import load_checkpoint
     from trainability.numerics.files.datasets import load_data
     from trainability.numerics.torch_compat import usable_device
@@ -71,7 +70,7 @@ def command(
         target, factory = usable_device(device), load_function(model)
         build = partial(_build, factory, model, seed)
         read = partial(load_data, label_columns=label_column or (), needs_labels=loss != "model")
-        examples, objective = read(data), load_function(loss) if ":" in loss else loss
+        examples, objective, method = read(data), function_or_name(loss), function_or_name(optimizer)
         measure = partial(
             diagnose,
             data=examples,
@@ -80,7 +79,7 @@ def command(
             lr=lr,
             steps=10 if steps is None else steps,
             diagnostics=names,
-            optimizer=_optimizer(optimizer) if "probe" in names else None,
+            optimizer=method if "probe" in names else None,
             layer=layer,
             rank_examples=rank_examples,
             kernel_examples=kernel_examples,
@@ -100,7 +99,7 @@ def command(
         rows = [Row(path) for path in checkpoints]
         if trains:
             budget = Budget(
-                _optimizer(optimizer),
+                method,
                 lr,
                 32 if batch_size is None else batch_size,
                 300 if steps is None else steps,
@@ -121,28 +120,13 @@ def command(
         print_ranking(rows, rank_by)
 
 
-def _optimizer(name: str) -> Any:
-    from torch import optim
-
-    return (
-        load_function(name)
-        if ":" in name
-        else getattr(optim, _OPTIMIZERS[one_of("optimiser", name.lower(), _OPTIMIZERS)])
-    )
-
-
 def _build(factory: Any, reference: str, seed: int) -> "nn.Module":
     from torch import nn
 
-    from trainability.numerics.backend.legacy import State
-    from trainability.numerics.generators import seeded
-    from trainability.numerics.problem.copying import Copier
+    from trainability.numerics.generators import globally_seeded
 
-    try:
-        with seeded(seed):
-            model = Copier(state=State.NONE)(factory)()
-    except Exception as error:
-        raise ValueError(f"calling {reference}() raised {type(error).__name__}: {error}") from error
+    with globally_seeded(seed):
+        model = result_of(factory, f"{reference}()")
     if not isinstance(model, nn.Module):
         raise TypeError(f"{reference}() must return a torch.nn.Module, got {type(model).__name__}")
     return model

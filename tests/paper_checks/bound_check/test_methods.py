@@ -11,7 +11,7 @@ from trainability.paper_checks.ledger.claims import CLAIMS
 from trainability.theory.checker.facts import beta
 from trainability.theory.checker.notation import K
 from trainability.theory.evaluation import Evaluator
-from trainability.theory.theorems.bounds import many_steps
+from trainability.theory.theorems import many_steps
 
 
 @pytest.mark.parametrize("name", ["k-step", "preconditioned", "momentum"])
@@ -81,7 +81,7 @@ def test_a_named_bound_answers_to_the_id_of_its_claim():
 
 
 def test_the_k_step_function_is_the_right_side_of_the_theorem():
-    (conclusion,) = many_steps.MANY_STEPS.conclusions
+    (conclusion,) = many_steps.k_step_bound().statement.conclusions
     assert conclusion is (many_steps.gain_at_horizon >= conclusion.args[1])
     for step in sample(tr.strategies.sgd_steps(horizon=(1, 2, 4), adaptive=True), 20):
         values = {many_steps.rho: step.least_readiness, beta: step.smoothness, K: step.horizon}

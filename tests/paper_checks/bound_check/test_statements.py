@@ -23,7 +23,7 @@ from trainability.proofs import (
     sqrt,
     squared_norm,
 )
-from trainability.theory.theorems.bounds import many_steps, momentum, one_step, preconditioned
+from trainability.theory.theorems import many_steps, one_step
 
 theta, eta, beta, g, g_hat, P = sgd.theta, sgd.eta, sgd.beta, sgd.g, sgd.g_hat, sgd.preconditioner
 x, y, mu, sigma = proofs.scalars("x y μ σ")
@@ -34,20 +34,19 @@ SHARP = sgd.alpha * (1 - sgd.alpha / 2) * sgd.readiness / beta
 
 
 @pytest.mark.parametrize(
-    "statement",
+    "theorem",
     [
-        one_step.SHARP_AND_TIGHT,
-        one_step.UPPER,
-        one_step.REPORTED,
-        one_step.CEILING,
-        preconditioned.ANY_STEP,
-        preconditioned.BEST_STEP,
-        momentum.HEAVY_BALL,
+        one_step.sharp_bound,
+        one_step.upper_bound,
+        one_step.reported_bound,
+        one_step.strength_ceiling,
+        one_step.preconditioned_bound,
+        one_step.best_preconditioned_step,
+        one_step.heavy_ball,
     ],
-    ids=lambda statement: statement.title,
 )
-def test_the_ledgers_statements_hold_on_all_five_families(statement):
-    result = tr.check_bound(statement, examples=120)
+def test_the_ledgers_statements_hold_on_all_five_families(theorem):
+    result = tr.check_bound(theorem().statement, examples=120)
     assert result.holds and len(result.families) == 5 and result.skipped < 90
 
 
@@ -140,7 +139,7 @@ def test_a_counterexample_gives_its_letters_and_meets_the_assumptions():
         (Proposition(sgd.gain >= 0, smooth(0, theta, theta)), "none of 30 cases meets"),
         (Proposition(sgd.gain >= 0, for_all(u, loss(u) >= loss(theta))), "cannot confirm"),
         (Proposition(SMOOTH), "assumed but not tested"),
-        (many_steps.MANY_STEPS, "no value for"),
+        (many_steps.k_step_bound().statement, "no value for"),
     ],
 )
 def test_what_cannot_be_tested_is_never_a_pass(statement, message):

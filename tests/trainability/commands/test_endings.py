@@ -5,11 +5,12 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import psutil
 import pytest
 
-from trainability.paper_checks.ledger.support import SUPPORT
+from trainability.paper_checks.ledger.claims import CLAIMS
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="POSIX signals and pipes")
 COMMAND = [sys.executable, "-m", "trainability"]
@@ -65,7 +66,7 @@ def test_an_unexpected_error_has_a_status_of_its_own(run_here, monkeypatch, erro
     def fail():
         raise error
 
-    monkeypatch.setitem(SUPPORT, "strength-ceiling", fail)
+    monkeypatch.setitem(CLAIMS, "strength-ceiling", replace(CLAIMS["strength-ceiling"], support=fail))
     status, printed, errors = run_here("verify", "strength-ceiling")
     assert (status, printed) == (3, "")
     assert "Traceback" in errors and type(error).__name__ in errors
