@@ -326,13 +326,12 @@ def _compare_with_singles(problem: Problem, outputs: Any, labels: Any, loss: flo
     alone, losses = [], []
     # The largest example comes first: it may be as long as the trial has examples, and lie along the first axis.
     for single in reversed(singles):
-        alone.insert(0, _alone(problem, single))
-        if not has_rows((alone[0], single.labels), 1):
+        own = _alone(problem, single)
+        alone.insert(0, map_tensors(torch.clone, own))  # The loss may overwrite its arguments.
+        if not has_rows((own, single.labels), 1):
             _learn(problem, batch_first=False)
         if tries_loss:
-            losses.insert(
-                0, _loss_or_nan(partial(problem.loss_of, map_tensors(torch.clone, alone[0]), single.labels))[0]
-            )
+            losses.insert(0, _loss_or_nan(partial(problem.loss_of, own, single.labels))[0])
     sums = [_row_sums(problem, each) for each in alone]
     if cut:
         mixes = not agree([select_rows(outputs, row) for row in range(TRIAL_EXAMPLES)], alone, problem.tolerance)
