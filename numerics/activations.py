@@ -10,7 +10,6 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
-import scipy
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
@@ -92,14 +91,20 @@ if TYPE_CHECKING:
 else:
     Activation = Literal[tuple(ACTIVATIONS)]
 
-# scipy loads `special` on first use.
+
+def _special() -> Any:
+    from scipy import special  # Slow to import, and not needed by those who only read the table's names.
+
+    return special
+
+
 _ON_ARRAYS = SimpleNamespace(
     square=np.square,
     tanh=np.tanh,
     if_positive=lambda test, chosen, otherwise: np.where(test > 0, *np.array([chosen, otherwise], test.dtype)),
-    sigmoid=lambda z: scipy.special.expit(z),
-    sigmoid_slope=lambda z: scipy.special.expit(z) * scipy.special.expit(-z),
-    normal_cdf=lambda z: scipy.special.ndtr(z),
+    sigmoid=lambda z: _special().expit(z),
+    sigmoid_slope=lambda z: _special().expit(z) * _special().expit(-z),
+    normal_cdf=lambda z: _special().ndtr(z),
     normal_density=lambda z: np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi),
 )
 

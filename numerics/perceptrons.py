@@ -11,7 +11,6 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy
 from numpy.typing import DTypeLike, NDArray
 
 from .activations import ACTIVATIONS, activation_derivative
@@ -124,7 +123,8 @@ def example_losses(loss: str, outputs: Array, targets: Array) -> tuple[Floats, F
         return np.mean(errors**2, axis=-1), errors * (2 / errors.shape[-1])
     if loss == "logistic":
         margins = outputs * targets
-        return np.logaddexp(0, -margins).mean(axis=-1), -targets * scipy.special.expit(-margins) / margins.shape[-1]
+        gradients = -targets * activation_derivative("sigmoid", -margins) / margins.shape[-1]
+        return np.logaddexp(0, -margins).mean(axis=-1), gradients
     if loss == "cross_entropy":
         # On a small batch, scipy's log_softmax spends longer on its checks than on this.
         shifted = outputs - outputs.max(axis=-1, keepdims=True)

@@ -12,6 +12,7 @@ from ..perceptrons import LANES, LOSSES
 from .compiling import helper, inlined, kernel
 from .learners import BETA2, EPSILON
 from .simd import (
+    QUAD,
     absolute,
     at_least,
     at_most,
@@ -21,6 +22,7 @@ from .simd import (
     lanes,
     nearest_integer,
     power_of_two,
+    quads,
     restore_float_mode,
     sqrt,
 )
@@ -185,7 +187,9 @@ def add_with_remainder(value: Any, change: Any) -> Any:
 @inlined
 def add_changes(values: Any, changes: Any, count: int) -> None:
     """`add_with_remainder` in place, on `count` vectors."""
-    for i in range(count):
+    for i in range(count // QUAD):
+        quads(values)[i], quads(changes)[i] = add_with_remainder(quads(values)[i], quads(changes)[i])
+    for i in range(count - count % QUAD, count):
         values[i], changes[i] = add_with_remainder(values[i], changes[i])
 
 

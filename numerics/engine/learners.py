@@ -152,28 +152,6 @@ class Learners:
                 supervisor.pause(stretch, record.transpose(3, 0, 1, 2)[:count] if recorded else None)
         return outputs.transpose(2, 0, 1)[:count]
 
-    # BEGIN OLD
-    def layers(self) -> Layers:
-        return [each.copy() for each in self.weights]
-
-    def set_layers(self, layers: Layers) -> None:
-        for view, layer in zip(self.weights, layers, strict=True):
-            view[:] = layer
-
-    def arrays(self, network: int) -> Any:
-        return [(each[network], moments[:, network]) for each, moments in zip(self.weights, self.moments, strict=True)]
-
-    def optimizer_state(self) -> Any:
-        from types import SimpleNamespace
-
-        self.settle_moments()
-        first, second = zip(*self.moments, strict=True)
-        return SimpleNamespace(first_moments=first, second_moments=second)
-
-    def set_optimizer_state(self, state: Any) -> None:
-        pass
-
-    # END OLD
     def _constrain(self, constraints: Constraints) -> None:
         raise NotImplementedError
 

@@ -45,7 +45,7 @@ from .simd import (
 _PARTS = _WEIGHTS, _GRADIENT, _MEANS, _SQUARES, _PULLS, _BOUNDS, _TARGETS = range(7)
 _ADAM, _SGD, _CARRYING_SGD = range(3)
 """Carrying leaves in the gradient what rounding left out of a step, so that it joins the next one."""
-_CACHED_PARAMETERS = 2**11
+_CACHED_PARAMETERS = 2**13
 """Networks take each step of their rollouts together, until they have this many parameters."""
 
 

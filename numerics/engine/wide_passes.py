@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from ..perceptrons import LANES, Architecture, Array, Layers
-from .compiling import helper, inlined
+from .compiling import inlined
 from .formulas import RELU, activate, apply_loss
 from .learners import EPSILON, round_up
 from .simd import (
@@ -30,6 +30,7 @@ from .simd import (
     integers,
     lanes,
     nonzero_bits,
+    pairs,
     quads,
     singles,
     sqrt,
@@ -131,19 +132,19 @@ def _list_inputs(layer: Any, activation: int, values: Any, slopes: Any, indices:
 
 
 @inlined
-def _add_rows(view: Any, length: int, done: int, memory: Any, layer: Any, values: Any, listed: Any) -> int:
-    """Find a layer's pre-activations from the vector `done` on, in runs of `length` vectors, and return where they end.
+def _multiply(view: Any, length: int, memory: Any, layer: Any, values: Any, listed: Any) -> None:
+    """Find a layer's pre-activations in runs of `length` vectors, whose sums stay in registers. `view` spans a run.
 
-    `view` spans such a run, whose sums then stay in registers.
+    The last run may overlap the one before.
     """
-    for first in range(done, layer.vectors - length + 1, length):
+    for start in range(0, layer.vectors, length):
+        first = min(start, layer.vectors - length)
         result, rows = view(lanes(values + layer.above) + first), row_of(memory, layer, 0) + first
         result[0] = 0.0
         total = result[0]
         for entry in range(1, listed[0] + 1):
             total += values[layer.below + listed[entry]] * view(rows + listed[entry] * layer.stride)[0]
         result[0] = total
-    return layer.vectors - layer.vectors % length
 
 
 @inlined
@@ -152,16 +153,17 @@ def _pass_back(layer: Any, activation: int, memory: Any, deltas: Any, listed: An
     below, above, vectors = deltas + layer.below, lanes(deltas + layer.above), layer.vectors
     for i in range((layer.inputs + LANES - 1) // LANES if activation == RELU else 0):
         lanes(below)[i] = 0.0
+    matrix, stride = row_of(memory, layer, 0), layer.stride
     for entry in range(1, listed[0]):
         index = listed[entry]
-        row = row_of(memory, layer, index)
+        row = matrix + index * stride
         total = row[0] * above[0]
         for i in range(1, vectors):
             total += row[i] * above[i]
         below[index] = sum_lanes(total) if activation == RELU else sum_lanes(total) * below[index]
 
 
-@helper
+@inlined
 def backpropagate(
     network: Any, memory: Any, postponed: Any, example: int, inputs: Any, targets: Any, scale: float
 ) -> None:
@@ -178,9 +180,14 @@ def backpropagate(
         listed[0] = _list_inputs(layer, activation, values + layer.below, deltas + layer.below, listed + 1)
         for entry in range(listed[0] if len(postponed) else 0):
             apply_postponed(memory, layer, listed[entry + 1], postponed)
-        done = _add_rows(tiles, TILE // LANES, 0, memory, layer, values, listed)
-        done = _add_rows(quads, QUAD, done, memory, layer, values, listed)
-        _add_rows(lanes, 1, done, memory, layer, values, listed)
+        if layer.vectors >= TILE // LANES:
+            _multiply(tiles, TILE // LANES, memory, layer, values, listed)
+        elif layer.vectors >= QUAD:
+            _multiply(quads, QUAD, memory, layer, values, listed)
+        elif layer.vectors >= 2:
+            _multiply(pairs, 2, memory, layer, values, listed)
+        else:
+            _multiply(lanes, 1, memory, layer, values, listed)
     end = layers[-1].above
     for i in range(len(targets)):
         lanes(scores[0])[i], lanes(scores[1])[i] = values[end + i], targets[i]

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..perceptrons import LANES, Architecture, Array, ExampleTable, Layers, are_living, in_stacks
 from ..quantities import Floats
-from .compiling import helper, kernel
+from .compiling import helper, inlined, kernel
 from .formulas import RELU, activate, add_changes, add_with_remainder, apply_loss
 from .learners import RolloutPlan, Singles, for_kernels, round_up
 from .simd import (
@@ -48,10 +48,11 @@ _ROUNDING_OFFSETS = ((np.arange(1, 1022) * (5**0.5 - 1) / 2 % 1 - 0.5) * 2.0**-2
 too small to register round up as often as its size warrants, where it would otherwise always be lost."""
 
 
-@helper
+@inlined
 def _take_step(layer: Any, weights: Any, remainders: Any, scratch: Any) -> None:
     """Add the batch's changes to a layer. What rounding leaves out stays in `remainders` for the next step."""
     below, vectors, spare_rows = layer.below, layer.vectors, layer.inputs + 1
+    matrix, pending = row_of(weights, layer, 0), row_of(remainders, layer, 0)
     for example in range(len(scratch)):
         spare_rows -= workspace(scratch, example)[2][below]
     for example in range(len(scratch)):
@@ -59,7 +60,7 @@ def _take_step(layer: Any, weights: Any, remainders: Any, scratch: Any) -> None:
         above = lanes(deltas + layer.above)
         for entry in range(1, listed[below] + 1):
             index = listed[below + entry]
-            row, change, value = row_of(weights, layer, index), row_of(remainders, layer, index), values[below + index]
+            row, change, value = matrix + index * vectors, pending + index * vectors, values[below + index]
             if spare_rows >= 0:
                 for i in range(vectors):
                     row[i], change[i] = add_with_remainder(row[i], change[i] + value * above[i])
@@ -68,7 +69,7 @@ def _take_step(layer: Any, weights: Any, remainders: Any, scratch: Any) -> None:
                     change[i] += value * above[i]
     # A batch that touches more rows than there are is summed first, and added once.
     if spare_rows < 0:
-        add_changes(row_of(weights, layer, 0), row_of(remainders, layer, 0), (layer.inputs + 1) * vectors)
+        add_changes(matrix, pending, (layer.inputs + 1) * vectors)
 
 
 @kernel

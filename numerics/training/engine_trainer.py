@@ -10,12 +10,12 @@ import numpy as np
 from ..arguments import Progress, silent
 from ..engine.jobs import start_learners
 from ..engine.learners import OptimizerSettings
+from ..generators import Purpose, generator
 from ..perceptrons import Architecture, Layers, example_losses, random_layers, state_views
 from ..quantities import Columns
-from ..remedies.on_engine import EngineTreatments
+from ..remedies.on_engine import RemedySupervisor
 from ..remedies.remedy import Remedy
 from ..remedies.rules import WeightDecay
-from ..seeds import Purpose, generator
 from ..testbeds.tasks import TaskData, TaskStream
 from .continual import Checkpoint, State, TrainedRun, TrainingSettings, train_runs
 
@@ -87,10 +87,10 @@ class _Trainee:
     """Networks that learn side by side on the engine, under a remedy."""
 
     def __init__(self, trainer: EngineTrainer, layers: Layers, runs: Sequence[int], remedy: Remedy) -> None:
-        network, randoms = trainer.network, trainer.generators(Purpose.REMEDY, runs)
-        self._learners = start_learners(network, trainer.optimizer, layers)
-        treatments = EngineTreatments(remedy, self._learners, network, trainer.settings, randoms)
-        self._supervisor, self.end_task = treatments.supervisor, treatments.end_task
+        self._learners = start_learners(trainer.network, trainer.optimizer, layers)
+        randoms = trainer.generators(Purpose.REMEDY, runs)
+        supervisor = RemedySupervisor(remedy, self._learners, trainer.settings.init, randoms)
+        self._supervisor, self.end_task = supervisor if supervisor.acts_within_tasks else None, supervisor.end_task
 
     def learn(self, task: TaskData, age: int) -> Columns:
         """The online loss and a classifier's accuracy, with each example scored before the step on it."""
