@@ -15,18 +15,16 @@ from timing import cpu_seconds
 
 from trainability.numerics.engine.jobs import rollout_losses
 from trainability.numerics.engine.learners import RolloutPlan
-from trainability.numerics.measuring.settings import rollout_seed
-from trainability.numerics.perceptrons import Architecture, fold_constant_inputs
+from trainability.numerics.generators import Purpose, derived_seed, draw_batches
+from trainability.numerics.perceptrons import Architecture, as_layers, fold_constant_inputs
 from trainability.numerics.problem.losses import NamedLoss
 from trainability.numerics.remedies.remedy import Remedy
-from trainability.numerics.seeds import draw_batches
 from trainability.numerics.testbeds.mnist import Images, load_images
 from trainability.numerics.testbeds.pmnist import PermutedImages
 from trainability.numerics.testbeds.tasks import held_out_arrays
-from trainability.numerics.training.continual import Checkpoints
+from trainability.numerics.training.continual import Checkpoints, train_runs
+from trainability.paper_checks.study.bench import setup_of
 from trainability.numerics.training.engine_trainer import EngineTrainer
-from trainability.numerics.training.perceptrons import as_vectors
-from trainability.paper_checks.study.execution.setup import open_stream
 from trainability.paper_checks.study.settings import Settings, settings_of
 
 TORCH_STEPS = 500
@@ -39,35 +37,35 @@ def report(name: str, plain: float, engine: float, target: int | None = None) ->
 
 def rollout_batches(settings: Settings) -> np.ndarray:
     shape = settings.rollouts, max(settings.steps), settings.batch_size
-    return draw_batches(settings.held_out_examples, *shape, rollout_seed(settings, 0, 0))
+    return draw_batches(settings.held_out_examples, *shape, derived_seed(settings.seed, Purpose.ROLLOUTS, 0, 0))
 
 
 class Comparison:
     def __init__(self, settings: Settings, images: Images) -> None:
         self._settings = settings
-        self._source = open_stream(settings) if settings.testbed == "scr" else PermutedImages(settings, images)
-        self._trainer = EngineTrainer(settings, self._source)
+        setup = setup_of(settings, PermutedImages(settings, images) if settings.testbed == "pmnist" else None)
+        self._trainer, self._source, self._module = setup.engine, setup.engine.stream, setup.in_torch.module
         inputs, labels = map(torch.from_numpy, held_out_arrays(self._source, 0, 0))
         self._plain = PlainLoop(inputs, labels, NamedLoss(self._source.loss))
         warm_up = settings.model_copy(update={"train_tasks": 1, "checkpoint_every": 1, "rollouts": 2})
-        self.checkpoints = EngineTrainer(warm_up, self._source).train([0], Remedy())[0].checkpoints
+        self.checkpoints = train_runs(self._trainer, warm_up, [0], Remedy())[0].checkpoints
         self._engine_rollouts(self._trainer.network, self.checkpoints.take([0]), warm_up)
 
     def training(self) -> tuple[float, float]:
         """Seconds for one step of one run. The fresh networks' steps count as steps."""
-        settings, model = self._settings, self._trainer.module(self.checkpoints[0])
+        settings, model = self._settings, self._module(0, self.checkpoints[0].model)
         optimizer = torch.optim.Adam(model.parameters(), lr=settings.train_lr)
         plain = cpu_seconds(lambda: self._plain.steps(model, optimizer, torch.arange(TORCH_STEPS)[:, None]), 3)
         start = time.process_time()
         runs = min(settings.runs, self._trainer.runs_per_job)
-        trained = self._trainer.train(range(runs), Remedy())
+        trained = train_runs(self._trainer, settings, range(runs), Remedy())
         elapsed, self.checkpoints = time.process_time() - start, trained[0].checkpoints
         tasks = settings.train_tasks + np.isfinite(trained[0].online["fresh_loss"]).sum()
         return plain / TORCH_STEPS, elapsed / (runs * tasks * settings.train_examples)
 
     def rollouts(self, checkpoints: Checkpoints) -> tuple[float, float]:
         """Seconds for one rollout of one checkpoint, with its losses."""
-        model, batches = self._trainer.module(checkpoints[-1]), torch.from_numpy(rollout_batches(self._settings))
+        model, batches = self._module(0, checkpoints[-1].model), torch.from_numpy(rollout_batches(self._settings))
         plain = cpu_seconds(lambda: self._plain.rollout(model, batches[0], self._settings.steps, self._settings.lr), 3)
         engine = cpu_seconds(lambda: self._engine_rollouts(self._trainer.network, checkpoints, self._settings))
         return plain, engine / (len(checkpoints) * self._settings.rollouts)
@@ -77,7 +75,7 @@ class Comparison:
         plan = RolloutPlan(
             task.picks[rollout_batches(settings)], settings.steps, settings.lr, task.shares(), len(checkpoints)
         )
-        rollout_losses(*fold_constant_inputs(network, network.split(as_vectors(checkpoints)), task.table), plan)
+        rollout_losses(*fold_constant_inputs(network, as_layers(checkpoints.model), task.table), plan)
 
 
 def compare(

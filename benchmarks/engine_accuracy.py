@@ -7,18 +7,17 @@ gain's root mean square over the rollouts. A pair of checkpoints is misordered i
 
 import copy
 from collections.abc import Iterator
-from itertools import product
+from itertools import chain, pairwise, product
 
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 from torch import nn
 
-from trainability.numerics.engine.from_torch.modules import build_module
+from trainability.numerics.activations import activation_module
 from trainability.numerics.engine.jobs import rollout_losses, start_learners
 from trainability.numerics.engine.learners import OptimizerSettings, RolloutPlan
-from trainability.numerics.engine.network import join
-from trainability.numerics.perceptrons import Architecture, ExampleTable
+from trainability.numerics.perceptrons import Architecture, ExampleTable, Layers, state_views
 from trainability.numerics.problem.losses import NamedLoss
 from trainability.numerics.quantities import Floats, relative_gain
 from trainability.numerics.testbeds.mnist import load_images
@@ -42,14 +41,22 @@ def regression() -> Iterator[ExampleTable]:
         yield ExampleTable(inputs, np.tanh(inputs @ RANDOM.normal(size=(5, 1))).astype(np.float32))
 
 
-def checkpoints(network: Architecture, tasks: Iterator[ExampleTable], train_lr: float) -> Floats:
+def checkpoints(network: Architecture, tasks: Iterator[ExampleTable], train_lr: float) -> Layers:
     layers = [RANDOM.uniform(-1, 1, (1, *shape)) * (6 / shape[0]) ** 0.5 for shape in network.shapes]
     learner, found = start_learners(network, OptimizerSettings("adam", train_lr), layers), []
     for _ in range(CHECKPOINTS):
-        found.append(join(learner.layers())[0])
+        found.append([layer[0].copy() for layer in learner.weights])
         for _, task in zip(range(6), tasks, strict=False):
             learner.learn(task, RANDOM.integers(len(task.inputs), size=(1, 5000)))
-    return np.array(found)
+    return [np.array(layer) for layer in zip(*found, strict=True)]
+
+
+def modules(network: Architecture, layers: Layers) -> Iterator[nn.Module]:
+    for index in range(CHECKPOINTS):
+        steps = [(nn.Linear(*sizes), activation_module(network.activation)) for sizes in pairwise(network.sizes)]
+        module = nn.Sequential(*chain(*steps))[:-1]
+        module.load_state_dict({name: torch.tensor(each[index]) for name, each in state_views(layers).items()})
+        yield module
 
 
 def torch_losses(model: nn.Module, loss: NamedLoss, task: ExampleTable, plan: RolloutPlan) -> list[list[float]]:
@@ -76,10 +83,10 @@ def compare(name: str, network: Architecture, tasks: Iterator[ExampleTable], tra
         batches = RANDOM.integers(size, size=(ROLLOUTS, steps[-1], batch_size))
         plan = RolloutPlan(batches, steps, lr, np.full(size, 1 / size))
         by_torch = [
-            np.array([torch_losses(build_module(network, row).to(dtype), loss, task, plan) for row in weights])
+            np.array([torch_losses(each.to(dtype), loss, task, plan) for each in modules(network, weights)])
             for dtype in (torch.float32, torch.float64)
         ]
-        routes = [rollout_losses(network, network.split(weights), task, plan), *by_torch]
+        routes = [rollout_losses(network, weights, task, plan), *by_torch]
         *rounded, exact = (relative_gain(losses[..., :1], losses[..., 1:]) for losses in routes)
         scale, means = np.sqrt(np.mean(exact**2, axis=1)), exact.mean(axis=1)
         cells = [name, f"{lr:g}", str(batch_size), f"{scale.min():.0e}"]

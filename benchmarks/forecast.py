@@ -17,7 +17,6 @@ from timing import race
 
 import trainability as tr
 from trainability.numerics.intervals import t_interval
-from trainability.numerics.measuring.forecasting import forecast_columns, plain_rollouts
 from trainability.numerics.quantities import Floats
 from trainability.paper_checks.study.tables import Table
 
@@ -51,10 +50,9 @@ def _precise(cell: Cell, kept: Path) -> Floats:
 
 
 def _costs(some: list[Cell]) -> str:
-    setup = some[0].setup
-    rival, _ = plain_rollouts(setup.settings, setup.trainer.network.parameter_count, 0, 0)
+    rival = 32 if some[0].setup.engine.network.is_narrow else 8
     work = {
-        "forecast": lambda cell: forecast_columns(setup.settings, setup.trainer.network, cell.layers, cell.held_out, 0),
+        "forecast": Cell.forecast,
         "rival": partial(Cell.plain_gains, rollouts=rival, steps=STEPS, seed=0),
     }
     seconds = race({name: lambda each=each: list(map(each, some)) for name, each in work.items()}, rounds=2)

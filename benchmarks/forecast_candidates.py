@@ -13,10 +13,8 @@ import torch
 from forecast_cells import STEPS, Cell, cells, ranking_errors
 
 import trainability as tr
-from trainability.numerics.diagnostics import forecast_estimator as design
-from trainability.numerics.diagnostics import forecast_estimator as estimate
+from trainability.numerics.diagnostics import forecast_estimator as estimator
 from trainability.numerics.diagnostics.curvature import hessian_products
-from trainability.numerics.measuring.forecasting import forecast_columns
 from trainability.numerics.problem.inspection import open_problem
 from trainability.numerics.problem.problem import Problem
 from trainability.numerics.problem.tensors import flattened
@@ -29,14 +27,14 @@ NOISE_BATCHES = 8
 LARGE_STEPS = 3
 
 
-def linearised(task: Problem, lr: float, batch_size: int) -> list[float]:
+def linearised(problem: Problem, lr: float, batch_size: int) -> list[float]:
     """Descent on the quadratic model within a Krylov space of g, less η²/2·E ξᵀHξ for each step's noise ξ."""
 
     def gradient(rows: np.ndarray) -> tuple[float, torch.Tensor]:
-        loss, parts = task.loss_and_gradient(task.model.weights, [task.take(rows)])
+        loss, parts = problem.loss_and_gradient(problem.model.weights, [problem.take(rows)])
         return loss, flattened(parts)
 
-    (loss, slope), (times, _) = gradient(np.arange(task.size)), hessian_products(task, np.arange(task.size))
+    (loss, slope), (times, _) = gradient(np.arange(problem.size)), hessian_products(problem, np.arange(problem.size))
     basis, products = [slope / slope.norm().clamp(min=1e-30)], []
     while len(products) < len(basis):
         products.append(times(basis[-1]))
@@ -47,7 +45,7 @@ def linearised(task: Problem, lr: float, batch_size: int) -> list[float]:
     curvatures, shares = np.maximum(curvatures, 1e-9), vectors[0] ** 2 * float(slope @ slope)
     noises = [
         gradient(rows)[1] - slope
-        for rows in np.random.default_rng(0).integers(task.size, size=(NOISE_BATCHES, batch_size))
+        for rows in np.random.default_rng(0).integers(problem.size, size=(NOISE_BATCHES, batch_size))
     ]
     heating = lr**2 / 2 * np.mean([float(noise @ times(noise)) for noise in noises])
     top = max(float(curvatures.max()), 1e-9)
@@ -57,27 +55,25 @@ def linearised(task: Problem, lr: float, batch_size: int) -> list[float]:
 
 def predictions(cell: Cell) -> dict[str, Floats]:
     """Each as (horizons, checkpoints)."""
-    setup, settings, found = cell.setup, cell.setup.settings, defaultdict(list)
-    data = tuple(map(torch.from_numpy, held_out_arrays(setup.stream, cell.run, cell.task)))
-    for model in map(setup.trainer.module, cell.checkpoints):
-        found["readiness"].append([tr.readiness(model, data, setup.stream.loss).readiness] * len(STEPS))
-        with open_problem(model, data, setup.stream.loss) as task:
-            found["Lanczos steps from g, with a noise term"].append(linearised(task, settings.lr, settings.batch_size))
+    stream, settings, found = cell.setup.engine.stream, cell.setup.settings, defaultdict(list)
+    data = tuple(map(torch.from_numpy, held_out_arrays(stream, cell.run, cell.task)))
+    for checkpoint in cell.checkpoints:
+        model = cell.setup.in_torch.module(cell.run, checkpoint.model)
+        found["readiness"].append([tr.readiness(model, data, stream.loss).readiness] * len(STEPS))
+        with open_problem(model, data, stream.loss) as problem:
+            found["Lanczos steps from g, with a noise term"].append(linearised(problem, settings.lr, settings.batch_size))
         large = [(min(k, LARGE_STEPS), settings.lr * k / min(k, LARGE_STEPS)) for k in STEPS]
-        gains = [tr.k_step_gain(model, data, setup.stream.loss, count, lr, None)[count].mean for count, lr in large]
+        gains = [tr.k_step_gain(model, data, stream.loss, count, lr, None)[count].mean for count, lr in large]
         found["three large full-batch steps"].append(gains)
 
-    def forecast() -> Floats:
-        return np.stack(list(forecast_columns(settings, setup.trainer.network, cell.layers, cell.held_out, 0).values()))
-
     by_name = {name: np.transpose(values) for name, values in found.items()}
-    with patch.object(design, "latin_hypercube", lambda random, *shape: random.integers(shape[2], size=shape[:2])):
-        by_name["rollouts and control variate"] = forecast()
-    with patch.object(estimate, "corrected", lambda gain, *_: gain):
-        by_name["stratified rollouts"] = forecast()
-    with patch.object(estimate, "corrected", lambda gain, linear, expected: gain + expected - linear):
-        by_name["both, the variate at full weight"] = forecast()
-    return by_name | {"both (the forecast)": forecast()}
+    with patch.object(estimator, "latin_hypercube", lambda random, *shape: random.integers(shape[2], size=shape[:2])):
+        by_name["rollouts and control variate"] = cell.forecast()
+    with patch.object(estimator, "corrected", lambda gain, *_: gain):
+        by_name["stratified rollouts"] = cell.forecast()
+    with patch.object(estimator, "corrected", lambda gain, linear, expected: gain + expected - linear):
+        by_name["both, the variate at full weight"] = cell.forecast()
+    return by_name | {"both (the forecast)": cell.forecast()}
 
 
 def main() -> None:

@@ -7,15 +7,16 @@ from pathlib import Path
 import numpy as np
 
 import trainability as tr
+from trainability.numerics.diagnostics.perceptron_stack import PerceptronStack
+from trainability.paper_checks.study.bench import setup_of
+from trainability.paper_checks.study.settings import TESTBEDS
 from trainability.numerics.engine.jobs import rollout_losses
 from trainability.numerics.engine.learners import RolloutPlan
+from trainability.numerics.generators import draw_batches
 from trainability.numerics.perceptrons import Layers, fold_constant_inputs
 from trainability.numerics.quantities import Floats, relative_gain
-from trainability.numerics.seeds import draw_batches
 from trainability.numerics.testbeds.tasks import TaskData
 from trainability.numerics.training.continual import Checkpoints
-from trainability.numerics.training.perceptrons import as_vectors
-from trainability.paper_checks.study.execution.setup import engine_setup, open_stream
 from trainability.paper_checks.study.scores import count_pairs
 from trainability.paper_checks.study.setup import Setup
 from trainability.paper_checks.study.store import Folder
@@ -35,18 +36,19 @@ class Cell:
     checkpoints: Checkpoints
     held_out: TaskData
 
-    @property
-    def layers(self) -> Layers:
-        dtype = np.float64 if self.setup.stream.loss == "mse" else np.float32
-        return self.setup.trainer.network.split(as_vectors(self.checkpoints).astype(dtype))
+    def _stack(self) -> PerceptronStack:
+        trainer, checkpoints = self.setup.engine, self.checkpoints
+        return PerceptronStack(trainer.network, checkpoints, self.held_out, trainer.optimizer, len(checkpoints), False)
+
+    def forecast(self) -> Floats:
+        """(horizons, checkpoints)"""
+        settings = self.setup.settings
+        return np.stack(list(self._stack().forecast(STEPS, settings.lr, settings.batch_size, seed=0).values()))
 
     def plain_gains(self, rollouts: int, steps: tuple[int, ...], seed: int) -> Floats:
         """(checkpoints, rollouts, horizons)"""
-        settings, (table, picks) = self.setup.settings, self.held_out
-        batches = picks[draw_batches(len(picks), rollouts, steps[-1], settings.batch_size, seed)]
-        plan = RolloutPlan(batches, steps, settings.lr, self.held_out.shares(), len(self.checkpoints))
-        losses = rollout_losses(*fold_constant_inputs(self.setup.trainer.network, self.layers, table), plan)
-        return np.nan_to_num(relative_gain(losses[:, :, :1], losses[:, :, 1:]), nan=-np.inf, neginf=-np.inf)
+        gains = self._stack().gains(steps, self.setup.settings.lr, self.setup.settings.batch_size, rollouts, seed)
+        return np.nan_to_num(np.stack(list(gains.values()), axis=2), nan=-np.inf, neginf=-np.inf)
 
     def precise_gains(self) -> Floats:
         """(the two halves of many plain rollouts, horizons, checkpoints), on batches that nothing else uses."""
@@ -58,13 +60,13 @@ class Cell:
 
 def cells(folder: Path, tasks: int, every: int = 1, data_dir: Path | None = None) -> Iterator[Cell]:
     settings = tr.load_results(folder).settings
-    setup = engine_setup(
-        settings, open_stream(settings, "standard", data_dir if settings.testbed == "pmnist" else None)
-    )
+    data_dir = data_dir if settings.testbed == "pmnist" else None
+    stream = TESTBEDS[settings.testbed].open_stream(settings, "standard", data_dir)
+    setup = setup_of(settings, stream)
     for run in range(settings.runs):
-        checkpoints = Folder(folder).read_run("none", run).checkpoints.take(range(0, settings.checkpoint_count, every))
+        checkpoints = Folder(folder).checkpoints("none", run).take(list(range(0, settings.checkpoint_count, every)))
         for task in range(min(tasks, settings.held_out_tasks)):
-            yield Cell(setup, run, task, checkpoints, setup.stream.held_out_task(run, task))
+            yield Cell(setup, run, task, checkpoints, stream.held_out_task(run, task))
 
 
 def ranking_errors(values: Floats, gains: Floats) -> Floats:

@@ -10,18 +10,19 @@ from torch import nn
 
 from ..arguments import horizons, non_negative, whole_number
 from ..engine.from_torch import as_engine_input, refusal
+from ..generators import Rows
 from ..perceptrons import Array
 from ..problem.inspection import open_problem
 from ..problem.losses import LossLike
 from ..problem.problem import Problem
 from ..problem.tensors import flattened, tensors
 from ..quantities import SCOPE_OF_READINESS, Floats
-from ..result import Result, fallback_remarks, frame, gains_figure, with_error
+from ..result import Result, fallback_remarks, frame, gains_figure
 from ..routes import Route
-from ..seeds import Rows
 from ..torch_compat import interruptible
 from ..training.loop import require_draws_fit
 from ..training.optimizers import DEFAULT_LR, UpdateRule
+from .digits import with_error
 from .forecast_estimator import (
     GENERAL,
     LEAST_PART,
@@ -205,10 +206,10 @@ def forecast_task(
 
 
 def _budget(problem: Problem, rollouts: int | None, *, compiled: bool) -> RolloutBudget:
-    light = compiled or min(problem.size, TINY.judged) * problem.traits.example_bytes <= _MOST_LIGHT_BYTES
+    light = compiled or min(problem.size, TINY.evaluated) * problem.traits.example_bytes <= _MOST_LIGHT_BYTES
     budget = usual_budget(problem.model.size, compiled=compiled) if light else GENERAL
     if rollouts:
-        budget = RolloutBudget(rollouts, rollouts, 0, max(budget.judged, rollouts * LEAST_PART), budget.shared_out)
+        budget = RolloutBudget(rollouts, rollouts, 0, max(budget.evaluated, rollouts * LEAST_PART), budget.shared_out)
     return budget._replace(shared_out=False) if problem.coupling else budget
 
 

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy import special
 
+from ..generators import Rows
 from ..perceptrons import Array, ExampleTable
 from ..quantities import Floats, ratio
-from ..seeds import Rows
 
 TINY_PARAMETERS = 2000
 LEAST_PART = 256
@@ -38,7 +38,7 @@ class RolloutBudget(NamedTuple):
     least_rollouts: int
     steps: int
     """A horizon gets fewer rollouts, down to the least, if they would take more steps than this in all."""
-    judged: int
+    evaluated: int
     """The most examples that the loss after a rollout is taken on."""
     shared_out: bool
     """Whether each rollout gets its own part of those."""
@@ -47,9 +47,9 @@ class RolloutBudget(NamedTuple):
         return _largest_divisor(self.rollouts, max(self.steps // steps, self.least_rollouts))
 
 
-TINY = RolloutBudget(rollouts=72, least_rollouts=24, steps=240, judged=16_384, shared_out=False)
-COMPILED = RolloutBudget(rollouts=12, least_rollouts=12, steps=0, judged=4096, shared_out=True)
-GENERAL = RolloutBudget(rollouts=12, least_rollouts=2, steps=40, judged=2560, shared_out=True)
+TINY = RolloutBudget(rollouts=72, least_rollouts=24, steps=240, evaluated=16_384, shared_out=False)
+COMPILED = RolloutBudget(rollouts=12, least_rollouts=12, steps=0, evaluated=4096, shared_out=True)
+GENERAL = RolloutBudget(rollouts=12, least_rollouts=2, steps=40, evaluated=2560, shared_out=True)
 
 
 def usual_budget(parameters: int, *, compiled: bool) -> RolloutBudget:
@@ -108,7 +108,7 @@ def design(
     `order` lists the examples with similar ones side by side, so that evenly spaced ones stand for them all.
     """
     random = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(number,)))
-    size = min(len(order), budget.judged)
+    size = min(len(order), budget.evaluated)
     evaluated = (np.arange(size) * len(order) + random.integers(len(order))) // size
     trials = []
     for count, horizons in groupby(steps, budget.rollouts_for):

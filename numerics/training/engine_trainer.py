@@ -19,8 +19,6 @@ from ..remedies.rules import WeightDecay
 from ..testbeds.tasks import TaskData, TaskStream
 from .continual import Checkpoint, State, TrainedRun, TrainingSettings, train_runs
 
-if TYPE_CHECKING:
-    import torch
 
 
 @dataclass(frozen=True)
@@ -64,23 +62,6 @@ class EngineTrainer:
     def generators(self, purpose: Purpose, runs: Sequence[int]) -> list[np.random.Generator]:
         return [generator(self.settings.seed, purpose, run) for run in runs]
 
-    # BEGIN OLD
-    def module(self, checkpoint: Checkpoint) -> "torch.nn.Module":
-        from ..engine.from_torch.modules import build_module
-
-        return build_module(self.network, np.concatenate(list(checkpoint.model.values()), axis=None))
-
-    def check(self, remedy: Remedy) -> None:
-        """Raises a ValueError if the remedy cannot work with these settings."""
-        if isinstance(remedy, WeightDecay) and remedy.weight_decay * self.settings.train_lr >= 1:
-            raise ValueError("weight_decay × train_lr must be below 1, or one step would wipe out the weights")
-        if remedy.reads and self.settings.activation == "crelu":
-            raise ValueError("CReLU's units come in pairs that cannot die, so no remedy can reset them")
-
-    def train(self, runs: Sequence[int], remedy: Remedy, progress: Progress = silent) -> list[TrainedRun]:
-        return train_runs(self, self.settings, runs, remedy, progress)
-
-    # END OLD
 
 
 class _Trainee:
