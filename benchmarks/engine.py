@@ -15,16 +15,15 @@ from timing import cpu_seconds
 
 from trainability.numerics.engine.jobs import rollout_losses
 from trainability.numerics.engine.learners import RolloutPlan
-from trainability.numerics.generators import Purpose, derived_seed, draw_batches
 from trainability.numerics.perceptrons import Architecture, as_layers, fold_constant_inputs
 from trainability.numerics.problem.losses import NamedLoss
 from trainability.numerics.remedies.remedy import Remedy
+from trainability.numerics.seeds import Purpose, derived_seed, draw_batches
 from trainability.numerics.testbeds.mnist import Images, load_images
 from trainability.numerics.testbeds.pmnist import PermutedImages
 from trainability.numerics.testbeds.tasks import held_out_arrays
 from trainability.numerics.training.continual import Checkpoints, train_runs
 from trainability.paper_checks.study.bench import setup_of
-from trainability.numerics.training.engine_trainer import EngineTrainer
 from trainability.paper_checks.study.settings import Settings, settings_of
 
 TORCH_STEPS = 500

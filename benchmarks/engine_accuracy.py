@@ -19,7 +19,7 @@ from trainability.numerics.engine.jobs import rollout_losses, start_learners
 from trainability.numerics.engine.learners import OptimizerSettings, RolloutPlan
 from trainability.numerics.perceptrons import Architecture, ExampleTable, Layers, state_views
 from trainability.numerics.problem.losses import NamedLoss
-from trainability.numerics.quantities import Floats, relative_gain
+from trainability.numerics.quantities import relative_gain
 from trainability.numerics.testbeds.mnist import load_images
 
 STEPS, ROLLOUTS, CHECKPOINTS, EXAMPLES = (1, 10, 100), 2, 8, 2000

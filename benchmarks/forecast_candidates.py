@@ -61,7 +61,8 @@ def predictions(cell: Cell) -> dict[str, Floats]:
         model = cell.setup.in_torch.module(cell.run, checkpoint.model)
         found["readiness"].append([tr.readiness(model, data, stream.loss).readiness] * len(STEPS))
         with open_problem(model, data, stream.loss) as problem:
-            found["Lanczos steps from g, with a noise term"].append(linearised(problem, settings.lr, settings.batch_size))
+            falls = linearised(problem, settings.lr, settings.batch_size)
+        found["Lanczos steps from g, with a noise term"].append(falls)
         large = [(min(k, LARGE_STEPS), settings.lr * k / min(k, LARGE_STEPS)) for k in STEPS]
         gains = [tr.k_step_gain(model, data, stream.loss, count, lr, None)[count].mean for count, lr in large]
         found["three large full-batch steps"].append(gains)

@@ -8,16 +8,12 @@ import numpy as np
 
 import trainability as tr
 from trainability.numerics.diagnostics.perceptron_stack import PerceptronStack
-from trainability.paper_checks.study.bench import setup_of
-from trainability.paper_checks.study.settings import TESTBEDS
-from trainability.numerics.engine.jobs import rollout_losses
-from trainability.numerics.engine.learners import RolloutPlan
-from trainability.numerics.generators import draw_batches
-from trainability.numerics.perceptrons import Layers, fold_constant_inputs
-from trainability.numerics.quantities import Floats, relative_gain
+from trainability.numerics.quantities import Floats
 from trainability.numerics.testbeds.tasks import TaskData
 from trainability.numerics.training.continual import Checkpoints
+from trainability.paper_checks.study.bench import setup_of
 from trainability.paper_checks.study.scores import count_pairs
+from trainability.paper_checks.study.settings import TESTBEDS
 from trainability.paper_checks.study.setup import Setup
 from trainability.paper_checks.study.store import Folder
 

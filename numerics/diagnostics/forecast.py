@@ -10,19 +10,18 @@ from torch import nn
 
 from ..arguments import horizons, non_negative, whole_number
 from ..engine.from_torch import as_engine_input, refusal
-from ..generators import Rows
 from ..perceptrons import Array
 from ..problem.inspection import open_problem
 from ..problem.losses import LossLike
 from ..problem.problem import Problem
 from ..problem.tensors import flattened, tensors
 from ..quantities import SCOPE_OF_READINESS, Floats
-from ..result import Result, fallback_remarks, frame, gains_figure
+from ..result import Result, fallback_remarks, frame, gains_figure, with_error
 from ..routes import Route
+from ..seeds import Rows
 from ..torch_compat import interruptible
 from ..training.loop import require_draws_fit
 from ..training.optimizers import DEFAULT_LR, UpdateRule
-from .digits import with_error
 from .forecast_estimator import (
     GENERAL,
     LEAST_PART,

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy import special
 
-from ..generators import Rows
 from ..perceptrons import Array, ExampleTable
 from ..quantities import Floats, ratio
+from ..seeds import Rows
 
 TINY_PARAMETERS = 2000
 LEAST_PART = 256

@@ -3,22 +3,18 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..arguments import Progress, silent
 from ..engine.jobs import start_learners
 from ..engine.learners import OptimizerSettings
-from ..generators import Purpose, generator
 from ..perceptrons import Architecture, Layers, example_losses, random_layers, state_views
 from ..quantities import Columns
 from ..remedies.on_engine import RemedySupervisor
 from ..remedies.remedy import Remedy
-from ..remedies.rules import WeightDecay
+from ..seeds import Purpose, generator
 from ..testbeds.tasks import TaskData, TaskStream
-from .continual import Checkpoint, State, TrainedRun, TrainingSettings, train_runs
-
+from .continual import State, TrainingSettings
 
 
 @dataclass(frozen=True)
@@ -61,7 +57,6 @@ class EngineTrainer:
 
     def generators(self, purpose: Purpose, runs: Sequence[int]) -> list[np.random.Generator]:
         return [generator(self.settings.seed, purpose, run) for run in runs]
-
 
 
 class _Trainee:
