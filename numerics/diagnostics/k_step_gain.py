@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch
@@ -11,17 +12,14 @@ from numpy.typing import NDArray
 from torch import nn
 
 from ..arguments import Progress, horizons, non_negative, shown, silent, whole_number
-from ..backend.legacy import survey
-from ..engine.from_torch.perceptron import as_perceptron
-from ..engine.from_torch.rollouts import engine_losses
-from ..problem.data import cached
+from ..engine.from_torch import engine_losses
 from ..problem.inspection import open_problem
 from ..problem.losses import LossLike, require_loss_weight
-from ..problem.problem import ROUNDING, SIGNED, Problem
+from ..problem.problem import Problem
 from ..problem.tensors import Weights, identical, map_tensors
 from ..quantities import SCOPE_OF_READINESS, Floats, relative_gain
 from ..result import Result, fallback_remarks, frame, gains_figure, with_error
-from ..routes import Route, allows
+from ..routes import Route
 from ..seeds import Rows, draw_batches
 from ..torch_compat import interruptible
 from ..training.loop import Start, require_draws_fit, train, with_gradient
@@ -163,13 +161,13 @@ def k_step_gain(
     rollouts = whole_number("rollouts", rollouts, most=10**6)
     lr = None if lr is None else non_negative("lr", lr)
     require_draws_fit(counts[-1] * (1 if batch_size is None else rollouts * batch_size))
-    with shown(progress) as report, open_problem(model, data, loss, train=train, seed=seed) as task:
-        rule = UpdateRule(task.model, optimizer, lr, zero_unused=True)
-        return measure_gains(task, rule, counts, batch_size, rollouts, seed, report)
+    with shown(progress) as report, open_problem(model, data, loss, train=train, seed=seed) as problem:
+        rule = UpdateRule(problem.model, optimizer, lr, zero_unused=True)
+        return measure_gains(problem, rule, counts, batch_size, rollouts, seed, report)
 
 
 def measure_gains(
-    task: Problem,
+    problem: Problem,
     rule: UpdateRule,
     steps: tuple[int, ...],
     batch_size: int | None,
@@ -178,93 +176,85 @@ def measure_gains(
     progress: Progress = silent,
 ) -> Gains:
     """`k_step_gain` on a problem that is already open."""
-    task.examples = cached(task.examples)
-    survey(task)
-    certain = batch_size is None and not task.traits.random and not _adds_noise(task, rule)
+    problem.cache()
+    problem.survey()
+    certain = batch_size is None and not problem.traits.random and not _adds_noise(problem, rule)
     if batch_size is None:
-        batches = np.broadcast_to(np.arange(task.size), (1 if certain else rollouts, steps[-1], task.size))
+        batches = np.broadcast_to(np.arange(problem.size), (1 if certain else rollouts, steps[-1], problem.size))
     else:
-        batches = draw_batches(task.size, rollouts, steps[-1], batch_size, seed)
+        batches = draw_batches(problem.size, rollouts, steps[-1], batch_size, seed)
 
-    def summaries(found: RolloutLosses, steps: tuple[int, ...]) -> dict[int, Gain]:
-        return {k: _summary(found.initial, column, certain) for k, column in zip(steps, found.finals.T, strict=True)}
+    def summaries(steps: tuple[int, ...], initial: float, finals: Floats, route: Route) -> Gains:
+        by_steps = {k: _summary(initial, column, certain) for k, column in zip(steps, finals.T, strict=True)}
+        return Gains(by_steps, initial, problem.size, problem.notes(), route)
 
-    def measure_again(task: Problem, rule: UpdateRule, steps: tuple[int, ...]) -> dict[int, Gain]:
-        survey(task)
-        return summaries(rollout_losses(task, rule, batches, steps, seed, progress=progress), steps)
+    def through_torch(opened: Problem, rule: UpdateRule, steps: tuple[int, ...]) -> Gains:
+        return summaries(steps, *rollout_losses(opened, rule, batches, steps, seed, progress=progress))
 
-    compiled = batch_size and _by_engine(task, rule, batches, steps)
-    found = (
-        RolloutLosses(*compiled, Route("engine"))
-        if compiled
-        else rollout_losses(task, rule, batches, steps, seed, progress=progress)
+    compiled = engine_losses(problem, None if batch_size is None else batches, steps, rule.plain_lr)
+    if not isinstance(compiled, str):
+        return summaries(steps, *compiled, Route("engine"))
+    found = through_torch(problem, rule, steps)
+    if problem.signed:
+        again = dict.fromkeys(steps)
+    else:
+        sizes = {k: float(np.abs(gain.values).mean()) for k, gain in found.items()}
+        again = in_float64(
+            problem, rule, tuple(spoilt_gains(problem, rule, batches[0, 0].copy(), sizes)), through_torch
+        )
+    withheld = partial(replace, mean=math.nan, stderr=math.nan, values=np.full(len(batches), np.nan))
+    return replace(
+        found,
+        by_steps=found.by_steps | {k: precise or withheld(found[k]) for k, precise in again.items()},
+        notes=(problem.signed or UNRESOLVED, *found.notes) if None in again.values() else found.notes,
+        route=Route("perceptron", compiled) if found.route.name == "perceptron" else found.route,
     )
-    gains, again = summaries(found, steps), {}
-    if not (compiled or task.signed):
-        sizes = {k: float(np.abs(gain.values).mean()) for k, gain in gains.items()}
-        again = in_float64(task, rule, tuple(spoilt_gains(task, rule, batches[0, 0], sizes)), measure_again)
-    for k, precise in (dict.fromkeys(steps) if task.signed else again).items():
-        gains[k] = precise or replace(gains[k], mean=math.nan, stderr=math.nan, values=np.full(len(batches), np.nan))
-    reasons = [task.signed] if task.signed else [UNRESOLVED] if None in again.values() else []
-    return Gains(gains, found.initial, task.size, (*reasons, *task.notes()), found.route)
-
-
-def _by_engine(task: Problem, rule: UpdateRule, batches: Rows, steps: tuple[int, ...]) -> tuple[float, Floats] | None:
-    if not allows("engine") or rule.plain_lr is None or (perceptron := as_perceptron(task)) is None:
-        return None
-    return engine_losses(*perceptron, batches, steps, rule.plain_lr)
-
-
-class RolloutLosses(NamedTuple):
-    initial: float
-    """The loss at the checkpoint."""
-    finals: Floats
-    """(rollouts, horizons): the loss after so many steps. It is not finite where a rollout diverged."""
-    route: Route
 
 
 def rollout_losses(
-    task: Problem,
+    problem: Problem,
     rule: UpdateRule,
     batches: Rows,
     steps: tuple[int, ...],
     seed: int,
     rows: Rows | None = None,
     progress: Progress = silent,
-) -> RolloutLosses:
-    """The loss on `rows`, by default all, before and during rollouts through torch on these batches."""
-    initial, count = _loss(task, seed, rows), len(batches)
+) -> tuple[float, Floats, Route]:
+    """The loss on `rows`, by default all, before and during rollouts through torch on these batches.
+
+    The later losses are (rollouts, horizons), and are not finite where a rollout diverged.
+    """
+    initial, count = _loss(problem, seed, rows), len(batches)
 
     def loss_reached(rollout: int, weights: Weights) -> float:
-        if all(torch.equal(weights[name], start) for name, start in task.model.weights.items()):
+        if all(torch.equal(weights[name], start) for name, start in problem.model.weights.items()):
             return initial
         try:
-            loss = _loss(task, seed, rows)
+            loss = _loss(problem, seed, rows)
         except ValueError:  # A distribution refuses the parameters that diverged weights give it.
             return math.nan
-        if -math.inf < loss < -ROUNDING * max(initial, task.traits.loss_scale):
-            task.signed = SIGNED
+        problem.note_loss(loss, initial)
         return loss
 
     starts = [Start(seed=int(np.random.SeedSequence([seed, each]).generate_state(1)[0])) for each in range(count)]
-    _, losses, route = train(task, starts, batches[:, : steps[-1]], rule, steps, loss_reached, progress=progress)
-    return RolloutLosses(
-        initial, np.array([[losses.get((each, k), math.nan) for k in steps] for each in range(count)]), route
+    _, losses, route = train(
+        problem, starts, batches[:, : steps[-1]], rule, steps, loss_reached, online=False, progress=progress
     )
+    return initial, np.array([[losses.get((each, k), math.nan) for k in steps] for each in range(count)]), route
 
 
 @torch.no_grad()
-def _loss(task: Problem, seed: int, rows: Rows | None) -> float:
+def _loss(problem: Problem, seed: int, rows: Rows | None) -> float:
     """Always under the same dropout masks and augmentations, which then cancel in the gain."""
-    total, mass = 0.0, 0.0
-    with task.model.seeded(seed):
-        for inputs, labels in map(task.take, task.chunks(rows=rows)):
-            outputs = task.outputs(inputs, under=task.fast_kernels())
-            if any(each.isnan().any() for each in task.read_outputs(outputs)):
+    total, total_weight = 0.0, 0.0
+    with problem.model.seeded(seed):
+        for inputs, labels in map(problem.take, problem.chunks(rows=rows)):
+            outputs = problem.outputs(inputs)
+            if any(each.isnan().any() for each in problem.read_outputs(outputs)):
                 return math.nan
-            loss, batch_mass = task.loss_of(outputs, labels)
-            total, mass = total + loss.item() * batch_mass, mass + batch_mass
-    return total / require_loss_weight(mass)
+            loss, weight = problem.loss_of(outputs, labels)
+            total, total_weight = total + loss.item() * weight, total_weight + weight
+    return total / require_loss_weight(total_weight)
 
 
 def _summary(initial: float, finals: Floats, certain: bool) -> Gain:
@@ -278,47 +268,47 @@ def _summary(initial: float, finals: Floats, certain: bool) -> Gain:
         return Gain(float(values.mean()), float(stderr), 0, values, float(fall))
 
 
-def _adds_noise(task: Problem, rule: UpdateRule) -> bool:
+def _adds_noise(problem: Problem, rule: UpdateRule) -> bool:
     """Whether a hook or the optimiser is random, as far as a first step shows."""
-    ones = map_tensors(torch.ones_like, task.model.weights)
-    return bool(rule.unstackable) and not identical(*(_stepped(task, rule, 1, ones, seed) for seed in (0, 1)))
+    ones = map_tensors(torch.ones_like, problem.model.weights)
+    return bool(rule.unstackable) and not identical(*(_stepped(problem, rule, 1, ones, seed) for seed in (0, 1)))
 
 
-def _stepped(task: Problem, rule: UpdateRule, loss: float, gradient: Weights, seed: int = 0) -> Weights:
+def _stepped(problem: Problem, rule: UpdateRule, loss: float, gradient: Weights, seed: int = 0) -> Weights:
     """The weights after one step from the checkpoint, at this loss and gradient."""
-    weights = {name: weight.detach().clone().requires_grad_() for name, weight in task.model.weights.items()}
-    with task.model.using(weights), task.model.seeded(seed):
+    weights = {name: weight.detach().clone().requires_grad_() for name, weight in problem.model.weights.items()}
+    with problem.model.using(weights), problem.model.seeded(seed):
         rule.start(weights).step(lambda: with_gradient(weights, map_tensors(torch.clone, gradient), loss))
     return map_tensors(torch.detach, weights)
 
 
-def spoilt_gains(task: Problem, rule: UpdateRule, batch: Rows, sizes: Mapping[int, float]) -> dict[int, float]:
+def spoilt_gains(problem: Problem, rule: UpdateRule, batch: Rows, sizes: Mapping[int, float]) -> dict[int, float]:
     """The horizons whose gains of these `sizes` float32 may have spoilt, each with its relative error.
 
     Two things add to the error: the share of a step's first-order gain that rounding the weights loses, and the noise
     in L. Both are estimated from one step on a typical `batch`.
     """
     small = {k: size for k, size in sizes.items() if size < k * _SURE_GAIN}
-    if not small or task.model.dtype != torch.float32 or rule.plain_lr == 0:
+    if not small or problem.model.dtype != torch.float32 or rule.plain_lr == 0:
         return {}
-    with task.model.seeded(0):
-        loss, gradient = task.loss_and_gradient(task.model.weights, map(task.take, task.chunks(rows=batch)))
+    with problem.model.seeded(0):
+        loss, gradient = problem.loss_and_gradient(problem.model.weights, map(problem.take, problem.chunks(rows=batch)))
     sums = np.zeros(4)
-    for name, weight in _stepped(task, rule, loss, gradient).items():
-        start, slope = task.model.weights[name].detach(), gradient[name]
+    for name, weight in _stepped(problem, rule, loss, gradient).items():
+        start, slope = problem.model.weights[name].detach(), gradient[name]
         fall, barely_moved = slope * (start - weight), (start - weight).abs() <= EPSILON * start.abs()
         sums += [each.sum().item() for each in (fall, fall * barely_moved, slope.square(), (slope * start).square())]
     made, by_last_digit, squared_gradient, sensitivity = sums.tolist()
     # Only plain SGD says how far it meant to go. For any other rule, moves of one last digit stand for those lost.
     intended = made + by_last_digit if rule.plain_lr is None else rule.plain_lr * squared_gradient
     lost = abs(1 - made / intended) if intended else 0.0
-    noise = EPSILON * (1 + (math.sqrt(sensitivity * min(1, len(batch) / task.size)) / abs(loss) if loss else 0))
+    noise = EPSILON * (1 + (math.sqrt(sensitivity * min(1, len(batch) / problem.size)) / abs(loss) if loss else 0))
     errors = {k: lost + (noise / size if size else math.inf) for k, size in small.items()}
     return {k: error for k, error in errors.items() if error > TOLERANCE}
 
 
 def in_float64(
-    task: Problem,
+    problem: Problem,
     rule: UpdateRule,
     steps: tuple[int, ...],
     measure: Callable[[Problem, UpdateRule, tuple[int, ...]], Mapping[int, Found]],
@@ -327,7 +317,8 @@ def in_float64(
     if not steps:
         return {}
     try:
-        with task.reopen(data=task, dtype=torch.float64) as precise:
+        with problem.reopen(data=problem, dtype=torch.float64) as precise:
+            precise.survey()
             return dict(measure(precise, rule.on(precise.model), steps))
     except (RuntimeError, TypeError):  # A kernel or a device without float64.
         return dict.fromkeys(steps)

@@ -3,13 +3,13 @@
 Copies of both train on the same batches, and are then scored on examples that were held out, or on random targets.
 """
 
-import copy
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,25 +17,28 @@ import torch
 from torch import Tensor, nn, optim
 
 from ..arguments import Progress, non_negative, shown, whole_number
-from ..generators import seeded
-from ..problem.data import Batch, MissingLabels, cached, unlabelled
+from ..problem.data import Batch, MissingLabels, unlabelled
 from ..problem.inspection import open_problem
-from ..problem.losses import Elementwise, LossLike, NamedLoss, Objective, one_for_each_row
-from ..problem.problem import FAILURES, TRIAL_EXAMPLES, Problem
-from ..problem.tensors import all_finite, concatenated, has_rows, identical, map_tensors, tensors
+from ..problem.losses import Custom, Elementwise, LossLike, NamedLoss
+from ..problem.problem import FAILURES, TRIAL_EXAMPLES, NotFinite, Problem
+from ..problem.tensors import all_finite, concatenated, has_rows, identical, map_tensors, select_rows, tensors
+from ..result import fallback_remarks
 from ..routes import Route
 from ..seeds import Purpose, Rows, derived_seed, generator
 from ..torch_compat import interruptible
-from ..training.loop import Start, require_draws_fit, shuffled_batches, train, using
+from ..training.loop import Start, in_eval_mode, require_draws_fit, shuffled_batches, train, using
 from ..training.optimizers import OptimizerLike, UpdateRule
 from ..training.stacks import stack_size
 from .references import Reference, References
 from .verdict import (
+    BLOCKS,
     DIVERGED,
+    UNSCORED,
     Outcome,
     Plasticity,
     Score,
     amount_learned,
+    joined,
     mean_accuracy,
     mean_loss,
     paired_gap,
@@ -123,17 +126,22 @@ def plasticity_of_each(
     random_targets: bool | None = None,
 ) -> Iterator[Plasticity]:
     """For checkpoints of one architecture. The reference trains once, and the first settles what all are scored on."""
-    references, unchanged = None, [(Start(), repeat) for repeat in range(budget.repeats)]
+    references = None
     for model, progress in models:
         with open_experiment(model, data, loss, eval_data, budget, random_targets) as experiment:
             if references is None:
                 references, because = experiment.references(reference), experiment.random_because
-                ours, theirs = experiment.paired_outcomes(unchanged, budget.repeats, references, progress)
+                ours, theirs = experiment.outcomes([checkpoint], progress, references)
             else:
-                ours = experiment.outcomes(unchanged, budget.repeats, progress)
+                (ours,) = experiment.outcomes([checkpoint], progress)
             experiment.random_because, random_targets = because, bool(because)
             found = experiment.compare(ours, theirs, references)
         yield found
+
+
+def checkpoint(repeat: int) -> Start:
+    """The model as it is, in every repeat."""
+    return Start()
 
 
 @contextmanager
@@ -149,16 +157,16 @@ def open_experiment(
     opened = partial(open_problem, model, data, train=True, seed=budget.seed)
     with ExitStack() as stack:
         try:
-            task = stack.enter_context(opened(AllOutputs() if loss is None else loss))
+            problem = stack.enter_context(opened(all_outputs if loss is None else loss))
         except MissingLabels:
             if random_targets is False:
                 raise
-            task, because = stack.enter_context(opened(AllOutputs())), "the data has no labels"
-        if task.signed and random_targets is None and not because:
+            problem, loss, because = stack.enter_context(opened(all_outputs)), None, "the data has no labels"
+        if problem.signed and random_targets is None and not because:
             because = "the loss can be negative"
-        if task.size <= 2 * budget.repeats * budget.steps * (budget.batch_size or task.size) and _is_fixed(task):
-            task.examples = cached(task.examples)
-        yield Experiment(model, loss, task, None if because else eval_data, budget, because)
+        if problem.size <= 2 * budget.repeats * budget.steps * (budget.batch_size or problem.size):
+            _cache_unless_augmented(problem)
+        yield Experiment(model, loss, problem, None if because else eval_data, budget, because)
 
 
 class Experiment:
@@ -168,172 +176,165 @@ class Experiment:
         self,
         model: nn.Module,
         loss: LossLike | None,
-        task: Problem,
+        problem: Problem,
         eval_data: Any,
         budget: Budget,
         because: str | None,
     ) -> None:
-        self._model, self._loss, self.task, self.budget = model, loss, task, budget
+        self._model, self.loss, self.problem, self.budget = model, loss, problem, budget
         self.random_because = because
         """Why the copies fit random targets, if they do."""
-        self.rule, self.route = UpdateRule(task.model, budget.optimizer, budget.lr), Route("loop")
+        self.rule, self._routes = UpdateRule(problem.model, budget.optimizer, budget.lr), list[Route]()
         self.keep: Problem | None = None
         """Other data, on which each copy is scored too."""
-        self._evaluation = None if eval_data is None else on_other_data(task, eval_data, "eval_data")
-        self._targets = RandomTargets(task, budget.batch_size or task.size, budget.seed) if because else None
+        self._evaluation = None if eval_data is None else on_other_data(problem, eval_data, "eval_data")
+        self._targets = RandomTargets(problem, budget.batch_size or problem.size, budget.seed) if because else None
         random = generator(budget.seed, Purpose.HELD_OUT)
         if self._targets:
             self._rows = self._held_out = self._targets.chosen
         elif self._evaluation:
-            self._rows, self._held_out = np.arange(task.size), random.permutation(self._evaluation.size)
-        elif task.size < 2:
+            self._rows, self._held_out = np.arange(problem.size), random.permutation(self._evaluation.size)
+        elif problem.size < 2:
             raise ValueError("the data has one example, so none can be held out: pass eval_data")
         else:
-            count = min(math.ceil(HELD_OUT_SHARE * task.size), MOST_HELD_OUT)
-            self._held_out, self._rows = np.split(random.permutation(task.size), [count])
-        self._batch_size = min(budget.batch_size or task.size, len(self._rows))
+            count = min(math.ceil(HELD_OUT_SHARE * problem.size), MOST_HELD_OUT)
+            self._held_out, self._rows = np.split(random.permutation(problem.size), [count])
+        self._batch_size = min(budget.batch_size or problem.size, len(self._rows))
         require_draws_fit(budget.repeats * budget.steps * self._batch_size, "repeats")
 
     def references(self, given: Reference) -> References:
-        return References(self._model, self.task.model, self.rule.trained, given, self.budget.seed)
+        return References(self._model, self.problem.model, self.rule.trained, given, self.budget.seed)
 
-    def paired_outcomes(
-        self, starts: Iterable[tuple[Start, int]], count: int, references: References, progress: Progress
-    ) -> tuple[list[Outcome], list[Outcome]]:
-        """The `outcomes` of these starts, and the references'. An optimiser's state belongs to the model's weights."""
-        repeats = range(self.budget.repeats)
-        total = count + len(repeats)
-        if references.shares_modules:
-            theirs = ((Start(references.tensors(repeat), keeps_state=False), repeat) for repeat in repeats)
-            starts = chain(starts, theirs)
-        found = self.outcomes(starts, total, progress)
-        while len(found) < total:
+    def outcomes(
+        self, series: list[Callable[[int], Start]], progress: Progress, references: References | None = None
+    ) -> list[Outcome]:
+        """Of each series, which gives a start for each repeat, and then of the references."""
+        repeats, found = self.budget.repeats, list[Outcome]()
+        total = (len(series) + bool(references)) * repeats
+
+        def report(label: str, copies: float, _: float) -> None:
+            progress(label, len(found) + copies, total)
+
+        if references and references.shares_modules:
+            series = [*series, references.start]
+        found.extend(self._trained(((start(repeat), repeat) for start in series for repeat in range(repeats)), report))
+        while references and (left := range(len(found) + repeats - total, repeats)):
             # Each module of another kind needs an experiment of its own, on the same examples.
-            left = repeats[len(found) - count :]
             module = references.module(left[0])
-            loss, optimizer = references.carried_over(module, self._loss, self.budget.optimizer)
+            loss, optimizer = references.carried_over(module, self.loss, self.budget.optimizer)
             budget, random = replace(self.budget, optimizer=optimizer), bool(self.random_because)
             starts = [(Start(keeps_state=False), repeat) for repeat in (left[:1] if references.is_drawn else left)]
             try:
-                with open_experiment(module, self.task, loss, self._evaluation, budget, random) as own:
-                    found += own.outcomes(starts, total, progress, len(found))
+                with open_experiment(module, self.problem, loss, self._evaluation, budget, random) as own:
+                    found.extend(own._trained(starts, report))
             except ValueError as error:
                 raise ValueError(f"in the reference, {error}") from error
-        return found[:count], found[count:]
+        return [joined(found[first : first + repeats]) for first in range(0, total, repeats)]
 
-    def outcomes(
-        self, starts: Iterable[tuple[Start, int]], total: int, progress: Progress, done: int = 0
-    ) -> list[Outcome]:
+    def _trained(self, starts: Iterable[tuple[Start, int]], progress: Progress) -> Iterator[Outcome]:
         """For starts with the numbers of their repeats. They are read a stack at a time, since they may be large."""
-        found, pending = list[Outcome](), iter(starts)
-        while group := list(islice(pending, stack_size(self.task, self._batch_size))):
-            found += self._train(group, lambda label, part, _: progress(label, done + len(found) + part, total))
-        if any(math.isinf(each.loss) for outcome in found for each in (outcome.final, *outcome.on_kept)):
-            for task in filter(None, (self.task, self._evaluation, self.keep)):
-                _require_finite_data(task)
-        return found
+        pending, worst = iter(starts), 0.0
+        while group := list(islice(pending, stack_size(self.problem, self._batch_size))):
+            for outcome in self._trained_together(group, progress):
+                worst = max(worst, outcome.final.loss, outcome.kept_before.loss)
+                yield outcome
+        for problem in filter(None, (self.problem, self._evaluation, self.keep)):
+            # A copy is said to have diverged only if the checkpoint and the data are finite.
+            with suppress(NotFinite):
+                problem.require_finite("the loss", worst)
 
-    def _train(self, group: list[tuple[Start, int]], progress: Progress) -> list[Outcome]:
-        seed, steps, size = self.budget.seed, self.budget.steps, self._batch_size
-        learnt, scored = self.task, self._evaluation or self.task
+    def _trained_together(self, group: list[tuple[Start, int]], progress: Progress) -> Iterator[Outcome]:
+        seed, steps, targets = self.budget.seed, self.budget.steps, self._targets
+        problem, size = targets or self.problem, 1 if targets and not targets.by_example else self._batch_size
         rows, held_out = [self._rows] * len(group), [self._held_out] * len(group)
-        if self._targets:
-            drawn = [self._targets.draw(start, generator(seed, Purpose.TEACHER, repeat)) for start, repeat in group]
-            learnt = scored = self._targets.problem(drawn)
-            rows = held_out = np.split(np.arange(learnt.size), len(group))
-            size = size if self._targets.by_example else 1
+        if targets:
+            rows = held_out = targets.draw(group)
+        # Random targets are scored on the very examples that they were drawn for, which stand for no others.
+        scored = partial(score, self._evaluation or problem, seed=seed, blocks=1 if targets else BLOCKS)
         starts, batches, before = [], [], []
-        for number, (start, repeat) in enumerate(group):
+        for copy, (start, repeat) in enumerate(group):
             starts.append(start._replace(seed=derived_seed(seed, Purpose.ROLLOUTS, repeat)))
-            batches.append(shuffled_batches(rows[number], steps, size, generator(seed, Purpose.TRAINING, repeat)))
-            with using(self.task.model, start.tensors):
-                before.append(
-                    (None if repeat else score(scored, held_out[number], seed, may_diverge=False), self._on_kept())
-                )
+            batches.append(shuffled_batches(rows[copy], steps, size, generator(seed, Purpose.TRAINING, repeat)))
+            with using(problem.model, start.tensors):
+                before.append((UNSCORED if repeat else scored(held_out[copy], may_diverge=False), self._on_kept()))
 
-        def scores(number: int, _: Any) -> tuple[Score, tuple[Score, ...]]:
-            return score(scored, held_out[number], seed), self._on_kept()
+        def scores(copy: int, _: Any) -> tuple[Score, Score]:
+            return scored(held_out[copy]), self._on_kept()
 
-        online, after, self.route = train(
-            learnt, starts, np.stack(batches), self.rule, [steps], scores, share_draws=True, progress=progress
+        online, after, route = train(
+            problem, starts, np.stack(batches), self.rule, [steps], scores, share_draws=True, progress=progress
         )
-        outcomes = []
-        for number, (initial, kept) in enumerate(before):
-            final, kept_after = after.get((number, steps), (DIVERGED, (DIVERGED,) * len(kept)))
-            outcomes.append(Outcome(online[number], final, initial, kept + kept_after))
-        return outcomes
+        self._routes.append(route)
+        for copy, losses in enumerate(online):
+            yield Outcome(losses, *before[copy], *after.get((copy, steps), (DIVERGED, DIVERGED)))
 
-    def _on_kept(self) -> tuple[Score, ...]:
-        return (
-            (score(self.keep, self._sample(np.arange(self.keep.size), MOST_HELD_OUT), self.budget.seed),)
-            if self.keep
-            else ()
-        )
+    def _on_kept(self) -> Score:
+        if self.keep is None:
+            return UNSCORED
+        return score(self.keep, self._sample(np.arange(self.keep.size), MOST_HELD_OUT), self.budget.seed)
 
     def training_rows(self, most: int) -> Rows:
         """A random sample of the user's data, with no example that is held out."""
-        return self.task.sample(most, self.budget.seed) if self._targets else self._sample(self._rows, most)
+        return self.problem.sample(most, self.budget.seed) if self._targets else self._sample(self._rows, most)
 
     def _sample(self, rows: Rows, most: int) -> Rows:
         return generator(self.budget.seed, Purpose.HELD_OUT, 1).permutation(rows)[:most]
 
-    def compare(self, ours: list[Outcome], theirs: list[Outcome], references: References) -> Plasticity:
-        scores, others = [each.final for each in ours], [each.final for each in theirs]
+    def compare(self, ours: Outcome, theirs: Outcome, references: References) -> Plasticity:
         because, budget, held_out = self.random_because, self.budget, len(self._held_out)
-        gap = paired_gap(scores, others, sampled=not because, drawn=references.is_drawn)
+        gap = paired_gap(ours.final, theirs.final, drawn=references.is_drawn)
         optimizer = self.rule.description + ", with its state" * self.rule.has_state
         examples = f"{len(self._rows):,} examples" + ("" if because else f", {held_out:,} held out")
         note = because and f"{because}, so random targets were fitted and judged on the same examples"
+        length = f"{budget.steps:,} steps of {self._batch_size:,}, {budget.repeats} repeats"
         return Plasticity(
-            *verdict(ours, theirs, gap, sampled=not because),
-            loss=mean_loss(scores, sampled=not because),
-            reference_loss=mean_loss(others, sampled=not because),
+            *verdict(ours, theirs, gap, bool(because)),
+            loss=mean_loss(ours.final),
+            reference_loss=mean_loss(theirs.final),
             gap=gap,
-            accuracy=mean_accuracy(scores, held_out),
-            reference_accuracy=mean_accuracy(others, held_out),
-            curve=np.array([each.online for each in ours]),
-            reference_curve=np.array([each.online for each in theirs]),
+            accuracy=mean_accuracy(ours.final, held_out),
+            reference_accuracy=mean_accuracy(theirs.final, held_out),
+            curve=ours.online,
+            reference_curve=theirs.online,
             reference=references.description,
-            training=f"{optimizer}, {budget.steps:,} steps of {self._batch_size:,}, {budget.repeats} repeats; {examples}",
+            training=f"{optimizer}, {length}; {examples}",
             random_targets=bool(because),
-            reference_learned=amount_learned(theirs, sampled=not because) > 0,
-            notes=tuple(filter(None, [note or self.task.objective.note])),
-            route=self.route,
+            reference_learned=amount_learned(theirs) > 0,
+            notes=tuple(filter(None, [note or self.problem.objective.note])),
+            route=max(self._routes, key=fallback_remarks),
         )
 
 
-def on_other_data(task: Problem, data: Any, name: str) -> Problem:
+def on_other_data(problem: Problem, data: Any, name: str) -> Problem:
     """The same model and loss on other data, which an error calls by this `name`."""
     # Its own augmentations must not draw from the user's generators either.
-    with seeded(0) as generators:
-        other = Problem(task.model, data if isinstance(data, Problem) else task.model.follow(data), task.objective)
-        other.traits, other.arguments.offers_labels = task.traits, task.arguments.offers_labels
-        generators.intercepted = 0
+    with problem.model.watching():
+        other = problem.on(data)
         batch = other.take(other.trial_rows)
-    if generators.intercepted:
-        task.model.keep_intercepting()
     try:
-        with torch.no_grad(), using(task.model, {}, train=False):
+        with torch.no_grad(), in_eval_mode(problem.model):
             other.loss(batch)
     except FAILURES as error:
         raise ValueError(f"the model or the loss failed on {name}: {error}") from error
     return other
 
 
-def _require_finite_data(task: Problem) -> None:
-    """Before a copy is said to have diverged."""
-    task.model.require_finite()
-    if not all(all_finite(task.take(rows).inputs) for rows in task.chunks(256)):
-        raise ValueError("the inputs hold NaN or infinity")
+def _cache_unless_augmented(problem: Problem) -> None:
+    generators, read = problem.model.generators, partial(problem.examples.take, problem.trial_rows)
+    draws = generators.draws
+    if identical(read(), read()) and generators.draws == draws:
+        problem.cache()
 
 
-def _is_fixed(task: Problem) -> bool:
-    """Whether the examples are the same each time that they are read, as they are not under augmentation."""
-    draws, first = task.model.generators.draws, task.examples.take(task.trial_rows)
-    return identical(first, task.examples.take(task.trial_rows)) and task.model.generators.draws == draws
+def all_outputs(outputs: Any, labels: Any) -> Tensor:
+    """Stands in for a loss, so that opening a problem finds every output that depends on the weights."""
+    found = [each.square().mean() for each in tensors(outputs) if each.ndim and each.is_floating_point()]
+    if not found:
+        raise ValueError("random targets need the model's outputs, but it gives only a single number")
+    return torch.stack(found).mean()
 
 
-class RandomTargets:
+class RandomTargets(Problem):
     """Lyle et al.'s test, for data without labels and for a loss without a zero: fitting a + sin φ on a few inputs.
 
     a is the network's mean output. Their φ is 10⁵ times a random network's output, which is as good as uniform and
@@ -341,55 +342,53 @@ class RandomTargets:
     on those that it trained on.
     """
 
-    def __init__(self, task: Problem, batch_size: int, seed: int) -> None:
-        self._task, self._seed = task, seed
+    def __init__(self, problem: Problem, batch_size: int, seed: int) -> None:
         with torch.no_grad():
-            outputs = task.outputs(task.take(task.trial_rows).inputs)
-        if not (heads := task.read_outputs(outputs)):
+            outputs = problem.outputs(problem.take(problem.trial_rows).inputs)
+        if not (heads := problem.read_outputs(outputs)):
             raise ValueError("random targets need the model's outputs, but it gives only its loss")
-        self.by_example = task.examples.stacked and has_rows(heads, TRIAL_EXAMPLES)
-        """Whether the outputs can be cut into examples. If not, as with graphs, each row of a problem is a whole batch."""
-        self._plain = self.by_example and isinstance(outputs, Tensor)
+        self.by_example = problem.examples.stacked and has_rows(heads, TRIAL_EXAMPLES)
+        """Whether the outputs can be cut into examples. If not, as with graphs, each row is one whole batch."""
+        self._is_plain = self.by_example and isinstance(outputs, Tensor)
+        objective = Elementwise(NamedLoss.MSE) if self._is_plain else Custom(self._squared_error)
+        objective.reads = problem.objective.reads  # type: ignore[method-assign]
+        traits = replace(problem.traits, loss_differentiates=False, loss_reads_weights=False, loss_coupling=None)
+        super().__init__(
+            problem.model, problem, objective, replace(traits, batch_first=traits.batch_first and self.by_example)
+        )
+        self.examples, self._seed = SimpleNamespace(stacked=self.by_example), seed  # type: ignore[assignment]
         count = max(RANDOM_TARGETS, 0 if self.by_example else batch_size)
-        self.chosen = np.random.default_rng(seed).permutation(task.size)[:count]
+        self.chosen = np.random.default_rng(seed).permutation(problem.size)[:count]
         # Read once, so that no augmentation changes an input.
         self._inputs = [
-            task.take(part).inputs for part in np.array_split(self.chosen, math.ceil(len(self.chosen) / batch_size))
+            problem.take(part).inputs for part in np.array_split(self.chosen, math.ceil(len(self.chosen) / batch_size))
         ]
 
     @torch.no_grad()
-    def draw(self, start: Start, random: np.random.Generator) -> list[Batch]:
-        """The inputs, with new targets around the mean outputs of the model at this start."""
-        task, inputs = self._task, self._inputs
-        with using(task.model, start.tensors, train=False), task.model.seeded(self._seed):
-            outputs = [task.read_outputs(task.outputs(map_tensors(_fresh, each))) for each in inputs]
-        if not all_finite(outputs):
-            raise ValueError("random targets lie around the model's mean outputs, but those hold NaN or infinity")
-        if self.by_example:
-            inputs, outputs = [concatenated(inputs)], [concatenated(outputs)]
-        targets = [[_targets_around(head, random) for head in heads] for heads in outputs]
-        return [Batch(own, heads[0] if self._plain else heads) for own, heads in zip(inputs, targets, strict=True)]
+    def draw(self, starts: list[tuple[Start, int]]) -> list[Rows]:
+        """From now on, hold a set of targets for each start, around its mean outputs. Returns each set's rows."""
+        self._batches: Any = []
+        for start, repeat in starts:
+            with using(self.model, start.tensors), in_eval_mode(self.model), self.model.seeded(self._seed):
+                parts = [(each, self.read_outputs(self.outputs(map_tensors(_fresh, each)))) for each in self._inputs]
+            random = generator(self._seed, Purpose.TEACHER, repeat)
+            for inputs, heads in [concatenated(parts)] if self.by_example else parts:
+                targets = [_targets_around(head, random) for head in heads]
+                self._batches.append(Batch(inputs, targets[0] if self._is_plain else targets))
+        self.size = len(self._batches) * (len(self.chosen) if self.by_example else 1)
+        self._batches = concatenated(self._batches) if self.by_example else self._batches
+        self.named_labels = self._batches.labels if self._is_plain else None
+        self.trial_rows = np.arange(TRIAL_EXAMPLES) % self.size
+        return np.split(np.arange(self.size), len(starts))
 
-    def problem(self, drawn: list[list[Batch]]) -> Problem:
-        """The squared error on these draws, which lie one after another."""
-        task, batches = copy.copy(self._task), list(chain(*drawn))
-        task.objective = Elementwise(NamedLoss.MSE) if self._plain else _SquaredErrors(self._task)
-        task.traits, task.signed = (
-            replace(task.traits, loss_differentiates=False, loss_reads_weights=False, loss_coupling=None),
-            None,
-        )
-        vars(task).pop("_output", None)
-        if self.by_example:
-            whole = concatenated(batches)
-            task.size = len(drawn) * len(self.chosen)
-            task.take = lambda rows: map_tensors(lambda each: _fresh(each[rows]), whole)
-        else:
-            task.size, task.examples = len(batches), copy.copy(task.examples)
-            task.examples.stacked = task.traits.batch_first = False
-            task.take = lambda rows: map_tensors(_fresh, batches[rows.item()])
-            task.chunk_size = lambda: 1
-        task.trial_rows = np.arange(TRIAL_EXAMPLES) % task.size
-        return task
+    def take(self, rows: Rows, *, lend: bool = False) -> Batch:
+        return map_tensors(_fresh, select_rows(self._batches, rows) if self.by_example else self._batches[rows.item()])
+
+    def chunks(self, size: int | None = None, rows: Rows | None = None) -> Iterator[Rows]:
+        return super().chunks(size if self.by_example else 1, rows)
+
+    def _squared_error(self, outputs: Any, targets: list[Tensor]) -> Tensor:
+        return all_outputs([head - own for head, own in zip(self.read_outputs(outputs), targets, strict=True)], None)
 
 
 def _fresh(tensor: Tensor) -> Tensor:
@@ -398,38 +397,7 @@ def _fresh(tensor: Tensor) -> Tensor:
 
 
 def _targets_around(outputs: Tensor, random: np.random.Generator) -> Tensor:
+    if not all_finite(outputs):
+        raise ValueError("random targets lie around the model's mean outputs, but those hold NaN or infinity")
     mean = outputs.flatten(0, -2).mean(0) if outputs.ndim > 1 else outputs.mean()
     return mean + torch.from_numpy(np.sin(random.uniform(0, 2 * math.pi, outputs.shape))).to(outputs)
-
-
-class AllOutputs(Objective):
-    """Stands in for a loss, so that opening a problem finds every output that depends on the weights."""
-
-    needs_labels = False
-    opaque = True
-
-    def reads(self, outputs: Any) -> Any:
-        return outputs
-
-    def checked(self, outputs: Any, labels: Any) -> tuple[Any, Any]:
-        return outputs, labels
-
-    def masses(self, labels: Any) -> Tensor:
-        return one_for_each_row(labels)
-
-    def value(self, outputs: Any, labels: Any) -> Tensor:
-        found = [each.square().mean() for each in tensors(outputs) if each.ndim and each.is_floating_point()]
-        if not found:
-            raise ValueError("random targets need the model's outputs, but it gives only a single number")
-        return torch.stack(found).mean()
-
-
-class _SquaredErrors(AllOutputs):
-    """The mean, over the outputs that a problem's loss reads, of their mean squared errors."""
-
-    def __init__(self, task: Problem) -> None:
-        self.reads, self._heads = task.objective.reads, task.read_outputs  # type: ignore[method-assign]
-
-    def value(self, outputs: Any, labels: Any) -> Tensor:
-        pairs = zip(self._heads(outputs), labels, strict=True)
-        return torch.stack([(head - target).square().mean() for head, target in pairs]).mean()

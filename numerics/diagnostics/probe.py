@@ -18,7 +18,7 @@ from ..quantities import Floats
 from ..seeds import Rows
 
 if TYPE_CHECKING:
-    from ..problem.problem import Problem as Task
+    from ..problem.problem import Problem
     from ..training.optimizers import UpdateRule
     from .passes import Diagnostic, Passes
 
@@ -77,13 +77,13 @@ def probe(passes: "Passes") -> "Diagnostic":
     from ..training.optimizers import UpdateRule
     from .passes import Diagnostic, Unmeasurable
 
-    given, options = passes.task, passes.options
+    given, options = passes.problem, passes.options
     if options.batch_size is None or (plan := probe_plan(given.size, options.batch_size)) is None:
         raise Unmeasurable(f"the probe needs a batch_size, and {SHARE} times as many examples")
     order = np.random.default_rng(options.seed).permutation(given.size)
-    with given.reopen(data=given, train=True) as task:
-        rule = UpdateRule(task.model, options.optimizer or "adam", options.lr)
-        value = probe_task(task, rule, plan, order, options.seed, passes.progress)
+    with given.reopen(data=given, train=True) as problem:
+        rule = UpdateRule(problem.model, options.optimizer or "adam", options.lr)
+        value = probe_task(problem, rule, plan, order, options.seed, passes.progress)
     learning = f"one pass with {rule.description} in batches of {options.batch_size}"
     notes = ("learning diverges",) if value == -math.inf else ()
     return Diagnostic(
@@ -92,7 +92,7 @@ def probe(passes: "Passes") -> "Diagnostic":
 
 
 def probe_task(
-    task: "Task", rule: "UpdateRule", plan: ProbePlan, order: Rows, seed: int, progress: Progress = silent
+    problem: "Problem", rule: "UpdateRule", plan: ProbePlan, order: Rows, seed: int, progress: Progress = silent
 ) -> float:
     """The probe of a problem that is open in train mode, and whose examples would be learnt in this order."""
     from ..training.loop import Start, train
@@ -107,10 +107,10 @@ def probe_task(
             group["lr"] = group.setdefault("lr_before_probe", group["lr"]) * pace[taken]
 
     def final_loss(*_: Any) -> float:
-        return score(task, batches.ravel(), seed).loss
+        return score(problem, batches.ravel(), seed).loss
 
     starts, end = [Start(seed=seed)], len(batches)
     online, finals, _ = train(
-        task, starts, batches[None], rule, [end], final_loss, schedule=schedule, progress=progress
+        problem, starts, batches[None], rule, [end], final_loss, schedule=schedule, progress=progress
     )
     return float(probe_value(online.mean(), finals.get((0, end), math.inf)))

@@ -10,18 +10,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn, optim
 
-from ..backend.legacy import State, internals
 from ..generators import seeded
 from ..problem.copying import Copier
 from ..problem.initialisation import Initialiser
 from ..problem.model import ModelCopy
 from ..problem.tensors import Weights
 from ..seeds import Purpose, derived_seed
-from ..torch_compat import has_step_hooks, unwrapped_optimizer
+from ..torch_compat import MODULE_TABLES, has_step_hooks, unwrapped_model, unwrapped_optimizer
+from ..training.loop import Start
 from ..training.optimizers import OptimizerLike
 
 Reference = nn.Module | Callable[[], nn.Module] | None
-_NOT_COMPARED = {"training", "_parameters", "_buffers", "_modules", "_flat_weights", "_flat_weight_refs"}
+_NOT_COMPARED = dict.fromkeys([*MODULE_TABLES, "training"])
 _SIGMAS = 5
 _SMALLEST, _ALWAYS_USUAL = 0.008, 0.11
 """Root mean squares: just under that of N(0, 0.01²), and just over that of N(0, 0.1²)."""
@@ -53,18 +53,22 @@ class References:
         else:
             self._first = self.module(0)
         self.shares_modules = given is None or _computes_alike(model, self._first)
-        """Whether a reference is only other `tensors` for the model's modules. If not, it is a `module` of its own."""
+        """Whether a reference is only another `start` for the model's modules. If not, it is a `module` of its own."""
 
-    def tensors(self, repeat: int) -> Weights:
-        """The reference's weights and buffers, under the model's names."""
+    def start(self, repeat: int) -> Start:
+        """The reference's weights and buffers, without an optimiser's state, which belongs to the model's."""
         private = self._private
         if self._given is None:
             drawn = self._initialiser(self._seed(repeat)) if repeat else self._first
-            return _shuffled(private.weights, drawn, self._seed(repeat)) if self._own_scale else drawn
-        if not _computes_alike(self._model, built := self.module(repeat)):
+            tensors = _shuffled(private.weights, drawn, self._seed(repeat)) if self._own_scale else drawn
+        elif _computes_alike(self._model, built := self.module(repeat)):
+            held = _tensors(built)
+            tensors = {
+                name: held[name].detach().to(each) for name, each in (private.weights | private.buffers()).items()
+            }
+        else:
             raise ValueError("the reference function must build the same architecture each time")
-        held = _tensors(built)
-        return {name: held[name].detach().to(each) for name, each in (private.weights | private.buffers()).items()}
+        return Start(tensors, keeps_state=False)
 
     def module(self, repeat: int) -> nn.Module:
         """The given model, or the factory's for this repeat."""
@@ -73,7 +77,7 @@ class References:
         if self._first is not None and not repeat:
             return self._first
         with seeded(self._seed(repeat)):
-            built = Copier(state=State.NONE)(self._given)()
+            built = self._given()
         if not isinstance(built, nn.Module):
             raise TypeError(f"the reference function must return a torch.nn.Module, got {type(built).__name__}")
         if all(each.device == self._private.device for each in built.parameters()):
@@ -83,12 +87,12 @@ class References:
 
     def carried_over(self, other: nn.Module, loss: Any, optimizer: OptimizerLike | None) -> tuple[Any, Any]:
         """The loss and the optimiser for another module: where they refer to the model's parts, they get its own."""
-        ours, theirs = (dict(_bare(each).named_modules()) | _tensors(each) for each in (self._model, other))
+        ours, theirs = (dict(unwrapped_model(each).named_modules()) | _tensors(each) for each in (self._model, other))
         pairs = [(self._model, other), *((part, theirs[name]) for name, part in ours.items() if name in theirs)]
         live, optimizer = isinstance(optimizer, optim.Optimizer), unwrapped_optimizer(optimizer)
         if live and _shapes(self._model) != _shapes(other):
             optimizer = _with_same_settings(optimizer)
-        return Copier(pairs, state=State.NONE)(loss), Copier(pairs, state=State.ALL)(optimizer)
+        return Copier(pairs)(loss), Copier(pairs, everything=True)(optimizer)
 
 
 def _with_same_settings(live: Any) -> OptimizerLike:
@@ -102,12 +106,8 @@ def _with_same_settings(live: Any) -> OptimizerLike:
     return partial(type(live), **first)
 
 
-def _bare(model: nn.Module) -> nn.Module:
-    return model if (inner := internals.wrapped(model)) is None else _bare(inner)
-
-
 def _tensors(model: nn.Module) -> dict[str, Tensor]:
-    return dict(_bare(model).named_parameters()) | dict(_bare(model).named_buffers())
+    return dict(unwrapped_model(model).named_parameters()) | dict(unwrapped_model(model).named_buffers())
 
 
 def _shapes(model: nn.Module) -> dict[str, Any]:
@@ -116,26 +116,21 @@ def _shapes(model: nn.Module) -> dict[str, Any]:
 
 def _computes_alike(model: nn.Module, other: nn.Module) -> bool:
     """Whether the model's modules, given the other's trainable weights and buffers, are certain to be the other."""
-    ours, theirs = (dict(_bare(each).named_modules()) for each in (model, other))
-    if list(ours) != list(theirs) or _shapes(model) != _shapes(other):
-        return False
-    frozen = {name: each for name, each in _bare(model).named_parameters() if not each.requires_grad}
-    held = _tensors(other)
-    return all(_equal(each, held[name]) for name, each in frozen.items()) and all(
-        type(module) is type(twin) and _equal(_settings(module), _settings(twin))
-        for module, twin in zip(ours.values(), theirs.values(), strict=True)
-    )
+    frozen = [name for name, each in unwrapped_model(model).named_parameters() if not each.requires_grad]
 
+    def fixed_parts(own: nn.Module) -> dict[str, Any]:
+        modules, held = unwrapped_model(own).named_modules(), _tensors(own)
+        settings = {name: vars(each) | _NOT_COMPARED | {"__class__": type(each)} for name, each in modules}
+        return settings | {name: held[name] for name in frozen}
 
-def _settings(module: nn.Module) -> dict[str, Any]:
-    return {name: value for name, value in vars(module).items() if name not in _NOT_COMPARED}
+    return _shapes(model) == _shapes(other) and _equal(fixed_parts(model), fixed_parts(other))
 
 
 def _equal(first: Any, second: Any) -> bool:
     if isinstance(first, Tensor) and isinstance(second, Tensor):
         return torch.equal(first, second.to(first))
     if isinstance(first, dict) and isinstance(second, dict):
-        return first.keys() == second.keys() and all(_equal(first[key], second[key]) for key in first)
+        return list(first) == list(second) and all(_equal(first[key], second[key]) for key in first)
     try:
         return bool(first is second or first == second)
     except (RuntimeError, ValueError):  # Comparing values that hold arrays gives no single True or False.

@@ -1,12 +1,11 @@
 """`repairs`: which one-off repair gives this checkpoint its plasticity back, and at what cost?"""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-import torch
 from torch import Tensor, nn, optim
 
 from ..arguments import Progress, shown
@@ -14,34 +13,35 @@ from ..intervals import Interval
 from ..problem.initialisation import NoInitialiser
 from ..problem.losses import LossLike
 from ..problem.problem import Problem
-from ..problem.tensors import Weights
-from ..quantities import Floats, dormant_units
+from ..problem.tensors import map_tensors
+from ..quantities import Floats
+from ..remedies.on_torch import Snapshot
+from ..remedies.remedy import Remedy
+from ..remedies.rules import ReDo, ResetHead, ShrinkPerturb
 from ..result import frame
 from ..seeds import Purpose, Rows, generator
 from ..torch_compat import interruptible
-from ..training.loop import Start, using
+from ..training.loop import Start, in_eval_mode
 from ..training.optimizers import OptimizerLike
 from ..units.operations import by_unit
-from ..units.resetting import reset_units
 from ..units.trace import Graph, head_weights, hidden_layers, trace
 from ..units.wiring import find_wiring
-from .plasticity import AllOutputs, Budget, Experiment, on_other_data, open_experiment
-from .references import Reference
-from .verdict import Outcome, mean_loss, paired_gap, share_closed
+from .plasticity import Budget, Experiment, checkpoint, on_other_data, open_experiment
+from .references import Reference, References
+from .verdict import eval_chunks, mean_loss, paired_gap, share_closed
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 SHRINK, PERTURB = 0.4, 0.1
 ACTIVITY_EXAMPLES = 512
-_NEED_FRESH_WEIGHTS = "shrink_perturb", "restore_norms", "reset_head", "fresh"
 _UNKNOWN = Interval(math.nan, math.nan, math.nan, 0)
 
 
 class Repair(NamedTuple):
     note: str
-    start: Callable[[Weights, int], Start] | None = None
-    """The repaired checkpoint, from a fresh draw of the weights and the number of the repeat. None if there is none."""
+    start: Callable[[int], Start] | None = None
+    """The repaired checkpoint for each repeat. None if there is no such repair."""
     needed: bool = True
     """If not, the repair would change nothing."""
 
@@ -90,116 +90,94 @@ def repairs(
     budget = Budget(optimizer, lr, batch_size, steps, repeats, seed)
     with shown(progress) as report, open_experiment(model, data, loss, eval_data, budget, random_targets) as experiment:
         if keep is not None:
-            if isinstance(experiment.task.objective, AllOutputs):
+            if experiment.loss is None:
                 raise ValueError("the cost on `keep` is a rise of the loss, so it needs a loss and labelled data")
-            experiment.keep = on_other_data(experiment.task, keep, "keep")
-        references, tried = experiment.references(reference), _repairs(experiment)
-        is_fresh = references.is_drawn and references.shares_modules
-        try:
-            draw = (references if is_fresh else experiment.references(None)).tensors
-        except NoInitialiser as error:
-            tried |= {name: Repair(str(error)) for name in _NEED_FRESH_WEIGHTS if tried[name].start}
-        made = {name: each.start for name, each in tried.items() if each.start and not (is_fresh and name == "fresh")}
-        starts = (
-            (start(draw(repeat) if name in _NEED_FRESH_WEIGHTS else {}, repeat), repeat)
-            for name, start in made.items()
-            for repeat in range(repeats)
-        )
-        ours, theirs = experiment.paired_outcomes(starts, len(made) * repeats, references, report)
-        outcomes = {name: ours[place * repeats :][:repeats] for place, name in enumerate(made)}
-        found = experiment.compare(unrepaired := outcomes["none"], theirs, references)
-    outcomes |= {name: unrepaired for name, each in tried.items() if not each.needed}
-    outcomes |= {"fresh": theirs} if is_fresh else {}
-    tried["none"], rows = Repair(f"plasticity {found.verdict}: {found.reason}"), {}
-    goal = theirs if found.verdict == "lost" and math.isfinite(found.gap.mean) else []
+            experiment.keep = on_other_data(experiment.problem, keep, "keep")
+        references = experiment.references(reference)
+        tried = _repairs(experiment, references)
+        # Where the references are themselves fresh draws of the model, they serve as the row `fresh`.
+        made = {name: each.start for name, each in tried.items() if each.start not in (None, references.start)}
+        *ours, theirs = experiment.outcomes(list(made.values()), report, references)
+        found = experiment.compare(unrepaired := ours[0], theirs, references)
+    outcomes, rows = dict(zip(made, ours, strict=True)), {}
+    tried["none"] = Repair(f"plasticity {found.verdict}: {found.reason}", checkpoint)
+    has_gap = found.verdict == "lost" and math.isfinite(found.gap.mean)
     for name, repair in tried.items():
-        columns = _columns(outcomes.get(name, unrepaired), unrepaired, goal, sampled=not found.random_targets)
+        outcome = outcomes.get(name, theirs if repair.start else unrepaired)
+        columns = {
+            "loss": mean_loss(outcome.final),
+            "gap_closed": share_closed(unrepaired.final, outcome.final, theirs.final) if has_gap else _UNKNOWN,
+        }
+        if keep is not None:
+            columns["keep_cost"] = paired_gap(outcome.kept_before, unrepaired.kept_before)
+            columns["keep_cost_after_training"] = paired_gap(outcome.kept_after, unrepaired.kept_after)
         rows[name] = {
-            column + suffix: getattr(interval if name in outcomes else _UNKNOWN, end)
+            column + suffix: getattr(interval, end) if repair.start or not repair.needed else math.nan
             for column, interval in columns.items()
             for suffix, end in (("", "mean"), ("_low", "low"), ("_high", "high"))
         } | {"note": repair.note}
     return frame(rows, "repair")
 
 
-def _columns(
-    repaired: list[Outcome], unrepaired: list[Outcome], goal: list[Outcome], *, sampled: bool
-) -> dict[str, Interval]:
-    before, after, ends = ([each.final for each in outcomes] for outcomes in (unrepaired, repaired, goal))
-    columns = {
-        "loss": mean_loss(after, sampled=sampled),
-        "gap_closed": share_closed(before, after, ends, sampled=sampled) if goal else _UNKNOWN,
-    }
-    for moment, name in enumerate(("keep_cost", "keep_cost_after_training") if repaired[0].on_kept else ()):
-        ours, theirs = ([each.on_kept[moment] for each in outcomes] for outcomes in (repaired, unrepaired))
-        columns[name] = paired_gap(ours, theirs, sampled=True)
-    return columns
-
-
-def _repairs(experiment: Experiment) -> dict[str, Repair]:
+def _repairs(experiment: Experiment, references: References) -> dict[str, Repair]:
     """The rows of the table. A repair that has a remedy is that remedy, applied once."""
-    task, model = experiment.task, experiment.task.model
-    weights = {name: model.weights[name].detach() for name in experiment.rule.trained}
-    graph = _traced(task, task.trial_rows)
-    head = [name for name in head_weights(graph) if name in weights]
-    wiring, sizes = find_wiring(graph, model.as_written, weights), _unit_sizes(experiment)
-    dormant = {name: np.flatnonzero(dormant_units(each)) for name, each in sizes.items()}
-    chosen = {name: units for name, units in dormant.items() if len(units) and name in wiring.layers}
-    count = sum(map(len, chosen.values()))
-    skipped = [f"{name} is left alone: {why}" for name, why in wiring.left_alone.items() if len(dormant.get(name, ()))]
+    problem, model, trained = experiment.problem, experiment.problem.model, experiment.rule.trained
+    graph, all_sizes = _traced(problem, problem.trial_rows), _unit_sizes(experiment)
+    head, wiring = [name for name in head_weights(graph) if name in trained], find_wiring(graph, model.module, trained)
+    sizes = {name: each for name, each in all_sizes.items() if name in wiring.layers}
+    dormant = Counter({name: len(ReDo().dormant(each)) for name, each in all_sizes.items()})
+    skipped = [f"{name} is left alone: {why}" for name, why in wiring.left_alone.items() if dormant[name]]
 
-    def reset_dormant(fresh: Weights, repeat: int) -> Start:
-        tensors = {name: each.detach().clone() for name, each in (model.parameters | model.buffers()).items()}
-        masks = {}
-        for name, places in reset_units(
-            wiring, tensors, chosen, generator(experiment.budget.seed, Purpose.REMEDY, repeat)
-        ).items():
-            masks[name] = torch.zeros_like(tensors[name], dtype=torch.bool)
-            for place in places:
-                masks[name][place] = True
-        return Start(tensors, cleared={name: mask for name, mask in masks.items() if name in weights})
+    def applied(remedy: Remedy, repeat: int) -> Start:
+        tensors = model.parameters | map_tensors(lambda each: each.detach().clone(), model.weights | model.buffers())
+        random = generator(experiment.budget.seed, Purpose.REMEDY, repeat)
+        fresh = None if remedy.reads else draws.start(repeat).tensors
+        snapshot = Snapshot(tensors, trained, random, fresh=fresh, head=head, wiring=wiring, sizes=sizes)
+        return Start(tensors, cleared=snapshot.apply(remedy))
 
-    masks = {name: torch.ones_like(weights[name], dtype=torch.bool) for name in head}
-    return {
-        "none": Repair("", lambda *_: Start()),
-        "reset_dormant": Repair("; ".join([f"{count:,} units", *skipped]), reset_dormant)
-        if count
-        else Repair("; ".join(skipped) or "no unit is dormant", needed=bool(skipped)),
-        "shrink_perturb": Repair(
-            f"{SHRINK} × the weights + {PERTURB} × fresh ones",
-            lambda fresh, _: Start({name: SHRINK * each + PERTURB * fresh[name] for name, each in weights.items()}),
-        ),
-        "restore_norms": Repair(
-            "", lambda fresh, _: Start({name: _rescaled(each, fresh[name]) for name, each in weights.items()})
-        ),
-        "reset_head": Repair(
-            ", ".join(head), lambda fresh, _: Start({name: fresh[name] for name in head}, cleared=masks)
-        )
-        if head
-        else Repair("the model has no head of its own that trains"),
-        "reset_optimizer": Repair("", lambda *_: Start(keeps_state=False))
-        if experiment.rule.has_state
-        else Repair("the optimiser has no state", needed=False),
-        "fresh": Repair("", lambda fresh, _: Start(fresh, keeps_state=False)),
+    def restore_norms(repeat: int) -> Start:
+        fresh = draws.start(repeat).tensors
+        return Start({name: _rescaled(model.weights[name].detach(), fresh[name]) for name in trained})
+
+    count = sum(dormant[name] for name in sizes)
+    shrunk = f"{SHRINK} × the weights + {PERTURB} × fresh ones"
+    found = {
+        "none": Repair("", checkpoint),
+        "reset_dormant": Repair("; ".join([f"{count:,} units", *skipped]), partial(applied, ReDo())),
+        "shrink_perturb": Repair(shrunk, partial(applied, ShrinkPerturb(SHRINK, PERTURB))),
+        "restore_norms": Repair("", restore_norms),
+        "reset_head": Repair(", ".join(head), partial(applied, ResetHead())),
+        "reset_optimizer": Repair("", lambda _: Start(keeps_state=False)),
     }
+    try:
+        draws = references if references.is_drawn and references.shares_modules else experiment.references(None)
+        found["fresh"] = Repair("", draws.start)
+    except NoInitialiser as error:
+        found |= dict.fromkeys(["shrink_perturb", "restore_norms", "reset_head", "fresh"], Repair(str(error)))
+    if not count:
+        found["reset_dormant"] = Repair("; ".join(skipped) or "no unit is dormant", needed=bool(skipped))
+    if not head:
+        found["reset_head"] = Repair("the model has no head of its own that trains")
+    if not experiment.rule.has_state:
+        found["reset_optimizer"] = Repair("the optimiser has no state", needed=False)
+    return found
 
 
 def _rescaled(weight: Tensor, fresh: Tensor) -> Tensor:
     return weight * (fresh.norm() / weight.norm()) if fresh.any() and weight.any() else weight
 
 
-def _traced(task: Problem, rows: Rows) -> Graph:
-    inputs = task.take(rows).inputs
-    with using(task.model, {}, train=False):
-        return trace(task.model.as_written, lambda: task.read_outputs(task.outputs(inputs)))
+def _traced(problem: Problem, rows: Rows) -> Graph:
+    inputs = problem.take(rows).inputs
+    with in_eval_mode(problem.model):
+        return trace(problem.model.module, lambda: problem.read_outputs(problem.outputs(inputs)))
 
 
 def _unit_sizes(experiment: Experiment) -> dict[str, Floats]:
     """For each hidden unit, Σ|h| over some of the new task's training examples."""
-    task, totals = experiment.task, defaultdict[str, Any](float)
-    most = max(2, int(task.chunk_bytes() // task.traits.example_bytes))
-    for rows in task.chunks(most, experiment.training_rows(ACTIVITY_EXAMPLES)):
-        for name, layer in hidden_layers(_traced(task, rows)).items():
+    problem, totals = experiment.problem, defaultdict[str, Any](float)
+    for rows in eval_chunks(problem, experiment.training_rows(ACTIVITY_EXAMPLES)):
+        for name, layer in hidden_layers(_traced(problem, rows)).items():
             for unit in layer.calls:
                 values = by_unit(unit.value.detach(), unit.unit_axes).abs()
                 totals[name] += values.reshape(-1, values.shape[-1]).sum(0).cpu().double().numpy()

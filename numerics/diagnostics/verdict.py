@@ -1,7 +1,7 @@
 """Scoring trained copies, and what the scores of a model and of its reference show: the gap and the verdict."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -17,7 +17,7 @@ from ..quantities import Floats
 from ..result import Result, fallback_remarks, figure, frame
 from ..routes import Route
 from ..seeds import Rows
-from ..training.loop import using
+from ..training.loop import in_eval_mode
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -38,72 +38,85 @@ _MOST_KEPT_BYTES = 2**24
 
 
 class Score(NamedTuple):
-    loss: float
-    accuracy: float
+    """How well one copy does on some examples. Once `joined`, each field has a first axis over the repeats."""
+
+    loss: Any
+    accuracy: Any = math.nan
     """NaN if the task has no classes."""
-    loss_terms: Floats
-    """What each block adds to the loss, times the number of blocks."""
-    loss_weights: Floats
-    """Each block's weight in the loss, over their mean."""
-    constant_loss: float
+    block_errors: Any = np.full(1, math.nan)
+    """How far each block of the examples pulls the loss from its value, times the number of blocks."""
+    constant_loss: Any = math.nan
     """The loss if every example were given the mean output. NaN where that cannot be tried."""
 
 
-DIVERGED = Score(math.inf, math.nan, np.full(1, math.nan), np.ones(1), math.nan)
+DIVERGED, UNSCORED = Score(math.inf), Score(math.nan)
 
 
 class Outcome(NamedTuple):
-    """What became of one copy."""
+    """What became of one copy, or once `joined` of one start in every repeat."""
 
     online: Floats
-    final: Score
-    initial: Score | None
+    initial: Score
     """Before training. Only the first repeat has it."""
-    on_kept: tuple[Score, ...]
-    """On the data to keep, if there is any: before training and after."""
+    kept_before: Score
+    """On the data to keep, if there is any."""
+    final: Score
+    kept_after: Score
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    """Outcomes as one, whose every number has become an array over them."""
+    if isinstance(parts[0], tuple):
+        return type(parts[0])(*map(joined, zip(*parts, strict=True)))
+    return np.stack(np.broadcast_arrays(*parts))
 
 
 @torch.no_grad()
-def score(task: Problem, rows: Rows, seed: int, *, may_diverge: bool = True) -> Score:
-    """Of the weights that the model is using, in eval mode. The rows should be in a random order."""
-    count = min(BLOCKS, max(1, len(rows) // 2))
+def score(problem: Problem, rows: Rows, seed: int, blocks: int = BLOCKS, *, may_diverge: bool = True) -> Score:
+    """Of the weights that the model is using, in eval mode. The rows should be in a random order.
+
+    With a single block, the choice of the examples adds nothing to any interval.
+    """
+    count = min(blocks, max(1, len(rows) // 2))
     block_of = np.arange(len(rows)) * count // len(rows)
+    # A pass spans several blocks only if its outputs can be cut.
+    can_cut = problem.examples.stacked and problem.traits.batch_first and not problem.traits.loss_reads_weights
+    parts = np.split(np.arange(len(rows)), [] if can_cut else np.flatnonzero(np.diff(block_of)) + 1)
     sums, right, counted, kept = np.zeros((count, 2)), 0, 0, list[Any]()
-    with using(task.model, {}, train=False), task.model.seeded(seed):
-        for places in _passes(task, block_of):
-            inputs, labels = task.take(rows[places])
+    with in_eval_mode(problem.model), problem.model.seeded(seed):
+        for places in (chunk for part in parts for chunk in eval_chunks(problem, part)):
+            inputs, labels = problem.take(rows[places])
             try:
-                outputs = task.outputs(inputs)
+                outputs = problem.outputs(inputs)
             except ValueError:
                 # A distribution refuses the parameters that diverged weights give it.
                 if may_diverge:
                     return DIVERGED
                 raise
-            read = task.read_outputs(outputs)
+            read = problem.read_outputs(outputs)
             if any(each.isnan().any() for each in read):
                 return DIVERGED
-            blocks, firsts, sizes = np.unique(block_of[places], return_index=True, return_counts=True)
-            for block, first, end in zip(blocks, firsts, firsts + sizes, strict=True):
-                own = select_rows((outputs, labels), slice(first, end)) if len(blocks) > 1 else (outputs, labels)
-                loss, weight = task.loss_of(*own)
+            for block in (present := np.unique(block_of[places])):
+                own = slice(*np.searchsorted(block_of[places], [block, block + 1]))
+                loss, weight = problem.loss_of(
+                    *(select_rows((outputs, labels), own) if len(present) > 1 else (outputs, labels))
+                )
                 sums[block] += loss.item() * weight, weight
-            if task.labelled and (found := hits(task.objective, outputs, labels, read)) is not None:
+            if problem.labelled and (found := hits(problem.objective, outputs, labels, read)) is not None:
                 right, counted = right + int(found.sum()), counted + found.numel()
-            if isinstance(outputs, Tensor) and task.traits.batch_first and _fits(kept, outputs):
+            if isinstance(outputs, Tensor) and problem.traits.batch_first and _fits(kept, outputs):
                 kept.append((outputs, labels))
-        constant = _constant_loss(task, kept)
-    terms, weights = sums.T / (require_loss_weight(sums[:, 1].sum()) / count)
-    if not np.isfinite(terms).all():
+        constant = _constant_loss(problem, kept)
+    terms, weights = sums.T * count / require_loss_weight(sums[:, 1].sum())
+    if not math.isfinite(mean := float(terms.mean())):
         return DIVERGED
-    return Score(float(terms.mean()), right / counted if counted else math.nan, terms, weights, constant)
+    return Score(mean, right / counted if counted else math.nan, terms - mean * weights, constant)
 
 
-def _passes(task: Problem, block_of: Rows) -> Iterator[Rows]:
-    """The places that go through the model together. They span several blocks only if the outputs can be cut."""
-    places, most = np.arange(len(block_of)), max(4, int(task.chunk_bytes() // task.traits.example_bytes))
-    cut = task.examples.stacked and task.traits.batch_first and not task.traits.loss_reads_weights
-    for part in [places] if cut else [places[block_of == block] for block in np.unique(block_of)]:
-        yield from task.chunks(min(most, task.chunk_size()), part)
+def eval_chunks(problem: Problem, rows: Rows) -> Iterator[Rows]:
+    """A model that must train on whole batches, as with batch norm, takes chunks of the usual size in eval mode."""
+    usual = max(4, int(problem.chunk_bytes() // problem.traits.example_bytes))
+    return problem.chunks(min(usual, problem.chunk_size()), rows)
 
 
 def _fits(kept: list, outputs: Tensor) -> bool:
@@ -111,64 +124,50 @@ def _fits(kept: list, outputs: Tensor) -> bool:
     return alike and outputs.nbytes * (len(kept) + 1) <= _MOST_KEPT_BYTES
 
 
-def _constant_loss(task: Problem, kept: list) -> float:
-    if not kept:
-        return math.nan
+def _constant_loss(problem: Problem, kept: list) -> float:
     try:
         outputs, labels = concatenated(kept)
-        return task.loss_of(outputs.mean(0, keepdim=True).expand_as(outputs).clone(), labels)[0].item()
-    except FAILURES:
+        return problem.loss_of(outputs.mean(0, keepdim=True).expand_as(outputs).clone(), labels)[0].item()
+    except FAILURES:  # No outputs were kept, or the loss refuses their mean.
         return math.nan
 
 
-def mean_loss(scores: list[Score], *, sampled: bool) -> Interval:
-    """`sampled` says that the examples scored on stand for others, so that their choice adds to the interval."""
-    return _interval(_losses(scores), _block_margin(scores) if sampled else 0)
+def mean_loss(scores: Score) -> Interval:
+    return _interval(scores.loss, _block_margin(scores.block_errors))
 
 
-def mean_accuracy(scores: list[Score], examples: int) -> Interval:
+def mean_accuracy(scores: Score, examples: int) -> Interval:
     """With Agresti and Coull's margin for the choice of the `examples` scored on."""
-    values = np.array([each.accuracy for each in scores])
-    if np.isnan(values).any():
+    if np.isnan(scores.accuracy).any():
         return t_interval([])
-    share = (values.mean() * examples + 2) / (examples + 4)
-    return _interval(values, 1.96 * math.sqrt(share * (1 - share) / (examples + 4))).within(0, 1)
+    share = (scores.accuracy.mean() * examples + 2) / (examples + 4)
+    return _interval(scores.accuracy, 1.96 * math.sqrt(share * (1 - share) / (examples + 4))).within(0, 1)
 
 
-def paired_gap(scores: list[Score], others: list[Score], *, sampled: bool, drawn: bool = False) -> Interval:
+@np.errstate(invalid="ignore")
+def paired_gap(scores: Score, others: Score, *, drawn: bool = False) -> Interval:
     """The first loss minus the second, repeat by repeat.
 
     If the others were `drawn`, the model is one draw too, and may have been as unlucky as any of them. That variance
     does not shrink with the repeats. It is at most that of their losses, and at most that of the gaps.
     """
-    with np.errstate(invalid="ignore"):
-        gaps = _losses(scores) - _losses(others)
-    if len(gaps) < 2 or not np.isfinite(gaps).all():
-        return _interval(gaps)
-    luck = t_margin(min(gaps.std(ddof=1), _losses(others).std(ddof=1)), len(gaps)) if drawn else 0
-    return _interval(gaps, float(luck), _block_margin(scores, others) if sampled else 0)
+    gaps = scores.loss - others.loss
+    luck = t_margin(min(gaps.std(ddof=1), others.loss.std(ddof=1)), len(gaps)) if drawn and len(gaps) > 1 else 0
+    return _interval(gaps, float(luck), _block_margin(scores.block_errors - others.block_errors))
 
 
-def share_closed(before: list[Score], after: list[Score], goal: list[Score], *, sampled: bool) -> Interval:
+def share_closed(before: Score, after: Score, goal: Score) -> Interval:
     """(before − after)/(before − goal), by the delta method, which needs a denominator that is clearly not zero."""
-    gap, gain = (float(np.mean(_losses(before) - _losses(others))) for others in (goal, after))
-    share = gain / gap
-    if not math.isfinite(share):
-        return Interval(share, math.nan, math.nan, len(after))
-    expected = [
-        start._replace(
-            loss=start.loss + share * (end.loss - start.loss),
-            loss_terms=start.loss_terms + share * (end.loss_terms - start.loss_terms),
-        )
-        for start, end in zip(before, goal, strict=True)
-    ]
-    error = paired_gap(expected, after, sampled=sampled)
-    return Interval(share, share + error.low / gap, share + error.high / gap, len(after))
+    gap = float(np.mean(before.loss - goal.loss))
+    if not math.isfinite(share := float(np.mean(before.loss - after.loss)) / gap):
+        return Interval(share, math.nan, math.nan, len(after.loss))
+    error = paired_gap(Score(*(start + share * (end - start) for start, end in zip(before, goal, strict=True))), after)
+    return Interval(share, share + error.low / gap, share + error.high / gap, error.runs)
 
 
-def verdict(model: list[Outcome], reference: list[Outcome], gap: Interval, *, sampled: bool) -> tuple[Verdict, str]:
+def verdict(model: Outcome, reference: Outcome, gap: Interval, random_targets: bool) -> tuple[Verdict, str]:
     """The verdict, and the reason for it."""
-    ours, theirs = (_losses([each.final for each in outcomes]) for outcomes in (model, reference))
+    ours, theirs, start = model.final.loss, reference.final.loss, model.initial.loss[0]
     if np.isinf(theirs).any():
         return "unclear", f"the reference diverged in {_count(theirs)}: try a smaller step size"
     if np.isinf(ours).any():
@@ -177,8 +176,8 @@ def verdict(model: list[Outcome], reference: list[Outcome], gap: Interval, *, sa
     if math.isnan(gap.low):
         return "unclear", "one repeat gives no interval"
     untrained = _untrained_loss(reference)
-    if not (learned := amount_learned(reference, sampled=sampled)):
-        if gap.low > 0 and ours.mean() > 2 * max(theirs.mean(), untrained) > 0 and _initial_loss(model) > ours.mean():
+    if not (learned := amount_learned(reference)):
+        if gap.low > 0 and start > ours.mean() > 2 * max(theirs.mean(), untrained) > 0:
             return "lost", "the model ends far above the loss that the reference started from"
         if gap.high < 0 and untrained - ours.mean() > max(TOLERANCE * abs(untrained), gap.high - gap.low):
             return "kept", "the model ends at a lower loss than the reference, which learned nothing"
@@ -187,76 +186,49 @@ def verdict(model: list[Outcome], reference: list[Outcome], gap: Interval, *, sa
         return "kept", f"the model learns {'better than' if gap.high < 0 else 'as well as'} the reference"
     if gap.low <= 0 or gap.mean <= TOLERANCE * learned:
         return "unclear", "the gap may or may not matter: try more repeats or more examples"
-    if _initial_loss(model) <= theirs.mean() + TOLERANCE * learned:
+    if start <= theirs.mean() + TOLERANCE * learned:
         return "unclear", "the model started as well as the reference ended, and training made it worse"
-    if _is_more_accurate(model, reference):
+    if t_interval(model.final.accuracy - reference.final.accuracy).low > 0:
         return "unclear", "the model ends at a higher loss than the reference, but is more accurate"
-    if not sampled and _is_still_unlearning(model, reference, gap):
+    # On random targets, whatever a model knows is a handicap at the start, which is no loss of plasticity.
+    is_handicapped = gap.mean < start - reference.initial.loss[0] and start <= USUAL_SPREAD**2 * untrained
+    if random_targets and is_handicapped and _is_improving(model.online.mean(0)):
         return "unclear", "the model first had to unlearn its own outputs, and is still improving: try 2,000 steps"
     return "lost", "the model ends at a clearly higher loss than the reference"
 
 
-def amount_learned(outcomes: list[Outcome], *, sampled: bool) -> float:
+def amount_learned(outcome: Outcome) -> float:
     """The fall of the loss, or 0 if that is no more than the choice of examples could explain."""
-    finals = [each.final for each in outcomes]
-    fall = _untrained_loss(outcomes) - float(_losses(finals).mean())
-    return fall if fall > (_block_margin(finals) / 2 if sampled else 0) else 0.0
+    fall = _untrained_loss(outcome) - float(outcome.final.loss.mean())
+    return fall if fall > _block_margin(outcome.final.block_errors) / 2 else 0.0
 
 
-def _untrained_loss(outcomes: list[Outcome]) -> float:
+def _untrained_loss(outcome: Outcome) -> float:
     """A fall from a bad start to what a constant achieves is not counted as learning."""
-    return float(np.fmin(_initial_loss(outcomes), np.mean([each.final.constant_loss for each in outcomes])))
-
-
-def _losses(scores: list[Score]) -> Floats:
-    return np.array([each.loss for each in scores])
+    return float(np.fmin(outcome.initial.loss[0], outcome.final.constant_loss.mean()))
 
 
 def _count(losses: Floats) -> str:
     return f"{np.isinf(losses).sum()} of {len(losses)} repeats"
 
 
-def _initial_loss(outcomes: list[Outcome]) -> float:
-    return next(each.initial.loss for each in outcomes if each.initial)
-
-
-def _is_still_unlearning(model: list[Outcome], reference: list[Outcome], gap: Interval) -> bool:
-    """On random targets, whatever a model knows is a handicap at the start, which is no loss of plasticity."""
-    start, untrained = _initial_loss(model), _untrained_loss(reference)
-    curve = np.mean([each.online for each in model], axis=0)
+def _is_improving(curve: Floats) -> bool:
     fifth = max(len(curve) // 5, 1)
-    improving = curve[-fifth:].mean() < (1 - TOLERANCE) * curve[len(curve) // 3 :][:fifth].mean()
-    return bool(improving) and gap.mean < start - _initial_loss(reference) and start <= USUAL_SPREAD**2 * untrained
+    return curve[-fifth:].mean() < (1 - TOLERANCE) * curve[len(curve) // 3 :][:fifth].mean()
 
 
-def _is_more_accurate(model: list[Outcome], reference: list[Outcome]) -> bool:
-    gains = t_interval(
-        [ours.final.accuracy - theirs.final.accuracy for ours, theirs in zip(model, reference, strict=True)]
-    )
-    return gains.low > 0
-
-
+@np.errstate(invalid="ignore")
 def _interval(values: Floats, *margins: float) -> Interval:
     """Student's interval, widened by the margins of other, independent errors."""
-    if not np.isfinite(values).all():
-        with np.errstate(invalid="ignore"):
-            mean = float(values.mean())
-        return Interval(mean, math.nan, math.nan, len(values))
-    plain = t_interval(values)
-    margin = math.hypot(plain.high - plain.mean, *margins)
-    return Interval(plain.mean, plain.mean - margin, plain.mean + margin, len(values))
+    mean = float(values.mean())
+    margin = math.hypot(t_interval(values).high - mean, *margins) if math.isfinite(mean) else math.nan
+    return Interval(mean, mean - margin, mean + margin, len(values))
 
 
-def _block_margin(scores: list[Score], others: list[Score] | None = None) -> float:
+def _block_margin(block_errors: Floats) -> float:
     """The error of a mean loss, or of a gap, that comes from scoring on these examples and not on others."""
-    if not all(math.isfinite(each.loss) for each in scores):
-        return math.nan
-    errors = _block_errors(scores) - (_block_errors(others) if others else 0)
+    errors = block_errors.mean(0)
     return float(t_margin(errors.std(ddof=1) / math.sqrt(len(errors)), len(errors))) if len(errors) > 1 else 0.0
-
-
-def _block_errors(scores: list[Score]) -> Floats:
-    return np.mean([each.loss_terms - each.loss * each.loss_weights for each in scores], axis=0)
 
 
 @dataclass(frozen=True, repr=False)

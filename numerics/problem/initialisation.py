@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from textwrap import shorten
 from typing import Any
 
 import torch
@@ -12,13 +13,12 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from ..generators import seeded
+from ..torch_compat import RESET_METHODS
 from .copying import Copier
 from .model import ModelCopy
 from .tensors import Weights
 
-_RESETS = ("reset_parameters", "_reset_parameters")
 _OWN_SCHEMES = ("_init_weights", "init_weights", "_initialize_weights", "initialize_weights")
-_MOST_NAMED = 8
 
 
 class NoInitialiser(ValueError):
@@ -30,7 +30,7 @@ class Initialiser:
         """For the weights of these `names`, by default all that train. The model must be at its checkpoint."""
         self._model, self._names = model, list(model.weights if names is None else names)
         parameters = [(each, nn.Parameter(each.detach().clone())) for each in model.parameters.values()]
-        self._module = Copier(parameters)(model.as_written)
+        self._module = Copier(parameters)(model.module)
 
     @torch.no_grad()
     def __call__(self, seed: int, otherwise: Callable[[str], Tensor] | None = None) -> Weights:
@@ -52,10 +52,9 @@ class Initialiser:
         if otherwise is not None:
             drawn |= {name: otherwise(name) for name, weight in drawn.items() if weight.sum().isnan()}
         if missed := [name for name, weight in drawn.items() if weight.sum().isnan()]:
-            more = f" and {len(missed) - _MOST_NAMED} more" if len(missed) > _MOST_NAMED else ""
             raise NoInitialiser(
-                f"cannot re-initialise {', '.join(missed[:_MOST_NAMED])}{more}: no module's reset_parameters() sets "
-                "it. Add that method, or pass as `reference` a function that builds a fresh model"
+                f"cannot re-initialise {shorten(', '.join(missed), 300)}: no module's reset_parameters() sets it. "
+                "Add that method, or pass as `reference` a function that builds a fresh model"
             )
         before = self._model.buffers()
         for name, buffer in self._module.named_buffers():
@@ -76,7 +75,7 @@ def _inside_out(module: nn.Module, wanted: set[int]) -> Iterator[nn.Module]:
 def _initialisers(modules: list[nn.Module]) -> Iterator[Callable[[], Any]]:
     """torch's defaults first, then the schemes with which a model overrides them."""
     for module in modules:
-        if reset := _method(module, _RESETS, arguments=0):
+        if reset := _method(module, RESET_METHODS, arguments=0):
             yield reset
     claimed: set[nn.Module] = set()
     for owner in modules:
@@ -94,8 +93,10 @@ def _method(module: nn.Module, names: tuple[str, ...], arguments: int) -> Callab
     for name in () if isinstance(module, torch.jit.ScriptModule) else names:
         if hasattr(type(module), name) and callable(method := getattr(module, name)):
             parameters = inspect.signature(method).parameters.values()
-            named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-            if sum(each.default is each.empty for each in named) == arguments:
+            if (
+                sum(each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters)
+                == arguments
+            ):
                 return method
     return None
 

@@ -1,11 +1,10 @@
 """The one loop that trains through torch: copies of a model from several starts, stacked where that is faster."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,33 +13,31 @@ from torch import Tensor
 
 from ..arguments import Progress, silent
 from ..problem.model import ModelCopy
-from ..problem.problem import FAILURES, Problem
-from ..problem.rewrites import Branches
+from ..problem.problem import FAILURES, Problem, failure_reason
 from ..problem.tensors import Weights, all_finite, select_rows
 from ..quantities import Floats
 from ..routes import Route
 from ..seeds import Rows
 from ..units.resetting import clear_state
 from .optimizers import Stepper, UpdateRule
-from .stacks import StackLoss, choose_route, failure_reason, stack_size
+from .stacks import StackLoss, choose_route, named_losses, stack_size
 
 MOST_DRAWS = 2**28
 """The most examples that the batches of one call may name."""
 _CHECK_EVERY = 100
 """Looking for divergence waits for the device, so it is done once in so many steps."""
-_NOTHING: Weights = MappingProxyType({})  # type: ignore[assignment]
 
 
 class Start(NamedTuple):
     """Where a copy starts. By default that is the checkpoint itself."""
 
-    tensors: Weights = _NOTHING
+    tensors: Weights = {}  # noqa: RUF012
     """The trainable weights and the buffers that differ from the checkpoint's. They are only read."""
     seed: int = 0
     """Of any randomness in the model, the data and the hooks."""
     keeps_state: bool = True
     """Whether a live optimiser brings its state, such as Adam's moments."""
-    cleared: Weights = _NOTHING
+    cleared: Weights = {}  # noqa: RUF012
     """For some weights, a mask of the entries that are new to the optimiser all the same."""
 
 
@@ -53,7 +50,7 @@ class Trained(NamedTuple):
 
 
 def train(
-    task: Problem,
+    problem: Problem,
     starts: Sequence[Start],
     batches: Rows,
     rule: UpdateRule,
@@ -61,13 +58,14 @@ def train(
     observe: Callable[[int, Weights], Any] = lambda copy, weights: None,
     *,
     share_draws: bool = False,
+    online: bool = True,
     schedule: Callable[[dict[str, Any], int], None] | None = None,
     progress: Progress = silent,
 ) -> Trained:
     """Train a copy of the model from each start, in the mode that the problem was opened in.
 
     Args:
-        task: The model, the data and the loss.
+        problem: The model, the data and the loss.
         starts: One for each copy.
         batches: The rows of each step, as (copies, steps, batch size).
         rule: What takes the steps.
@@ -75,17 +73,18 @@ def train(
         observe: Called with a copy's number and its weights, while the model is using those and the copy's buffers.
         share_draws: Whether the copies in a stack may share random draws, such as dropout's masks. If not, the copies
             of a model that makes any train one at a time.
+        online: Whether each copy's `losses` are wanted. If not, a stack may give their mean, which is faster.
         schedule: Called with each of the optimiser's groups and the steps taken so far, to set it for the next step.
         progress: Called with the copies trained so far.
     """
-    model, (count, steps, batch_size) = task.model, batches.shape
+    model, (count, steps, batch_size) = problem.model, batches.shape
     losses, observed = np.empty((count, steps)), {}
-    route, stack_loss = choose_route(task, rule, count, batch_size, share_draws)
+    route, stack_loss = choose_route(problem, rule, count, batch_size, share_draws, online)
 
     def run(members: range, stack_loss: StackLoss | None) -> None:
         """Train a stack of copies, or without a `stack_loss` one copy."""
         first, own = starts[members[0]], slice(members.start, members.stop)
-        weights, buffers, cleared = _initial_tensors(task, starts[own], stacked=bool(stack_loss))
+        weights, buffers, cleared = _initial_tensors(problem, starts[own], stacked=bool(stack_loss))
 
         def after_step(taken: int) -> None:
             for group in stepper.optimizer.param_groups if schedule else ():
@@ -107,16 +106,16 @@ def train(
                     stepper, partial(stack_loss, weights, buffers), batches[own].swapaxes(0, 1), after_step
                 ).T
             else:
-                losses[own] = descend(stepper, partial(batch_loss, task, weights), batches[members[0]], after_step)
+                losses[own] = descend(stepper, partial(batch_loss, problem, weights), batches[members[0]], after_step)
 
-    for members in _groups(starts, rule, stack_size(task, batch_size) if stack_loss else 1):
+    for members in _groups(starts, rule, stack_size(problem, batch_size) if stack_loss else 1):
         if stack_loss:
             try:
                 run(members, stack_loss)
                 continue
-            except (*FAILURES, Branches) as error:
+            except FAILURES as error:
                 # What vmap took on the trial batch, it may refuse on other data. A real fault shows again below.
-                route, stack_loss = Route("loop", failure_reason(error)), None
+                route, stack_loss = Route("loop", f"the stack failed on later data: {failure_reason(error)}"), None
         for member in members:
             run(range(member, member + 1), None)
     return Trained(losses, observed, route)
@@ -136,7 +135,8 @@ def descend(
     losses = next(iter(weights.values())).new_full(batches.shape[:-1], math.nan)
     for step, rows in enumerate(batches):
         try:
-            losses[step] = stepper.step(partial(loss_of_rows, rows))
+            # The batches may be a broadcast view, which torch does not take.
+            losses[step] = stepper.step(partial(loss_of_rows, rows.copy()))
         except (RuntimeError, ValueError):
             # Some losses and distributions refuse what a diverging model gives them. In a stack, others may be sound.
             if losses.ndim > 1 or not _is_diverging(weights, losses[:step].tolist()):
@@ -150,21 +150,25 @@ def descend(
     return losses.cpu().double().numpy()
 
 
-def batch_loss(task: Problem, weights: Weights, rows: Rows) -> Tensor:
+def batch_loss(problem: Problem, weights: Weights, rows: Rows) -> Tensor:
     """The loss on these rows, for a `Stepper` of the weights that the model is using."""
-    if len(rows) <= task.chunk_size():
-        return task.loss(task.take(rows), keep_state=True)[0]
+    if len(rows) <= problem.chunk_size():
+        inputs, labels = problem.take(rows)
+        outputs = problem.outputs(inputs, keep_state=True)
+        is_named = problem.named_labels is not None
+        return named_losses(problem, outputs, rows).mean() if is_named else problem.loss_of(outputs, labels)[0]
     # The chunks go through aliases of the weights, so that hooks see only the whole batch's gradient.
     aliases = {name: weight.detach().requires_grad_() for name, weight in weights.items()}
-    with task.model.using(aliases):
-        loss, gradient = task.loss_and_gradient(aliases, map(task.take, task.chunks(rows=rows)), keep_state=True)
+    with problem.model.using(aliases):
+        loss, gradient = problem.loss_and_gradient(
+            aliases, map(problem.take, problem.chunks(rows=rows)), keep_state=True
+        )
     return with_gradient(weights, gradient, loss)
 
 
 def with_gradient(weights: Weights, gradient: Weights, loss: float) -> Tensor:
     """The loss for a `Stepper`, once its gradient has reached the weights and their hooks as in a backward pass."""
-    with torch.enable_grad():
-        torch.autograd.backward(list(weights.values()), [gradient[name] for name in weights])
+    torch.autograd.backward(list(weights.values()), [gradient[name] for name in weights])
     return torch.tensor(loss, dtype=torch.float64, device="cpu")
 
 
@@ -182,19 +186,25 @@ def require_draws_fit(draws: int, copies: str = "rollouts") -> None:
 
 
 @contextmanager
-def using(model: ModelCopy, tensors: Mapping[str, Tensor], *, train: bool | None = None) -> Iterator[None]:
-    """The model with these weights and buffers in place of the checkpoint's."""
-    mode, buffers = model.as_written.training, model.buffers()
-    model.reset_buffers(buffers | {name: tensors[name] for name in buffers if name in tensors})
-    if train is not None:
-        model.as_written.train(train)
+def using(model: ModelCopy, tensors: Weights) -> Iterator[None]:
+    """The model with these weights and buffers. Whatever moves its buffers meanwhile is undone."""
+    buffers = model.buffers()
     try:
+        model.reset_buffers({name: tensors.get(name, each) for name, each in buffers.items()})
         with model.using({name: tensors[name] for name in model.weights if name in tensors}):
             yield
     finally:
         model.reset_buffers(buffers)
-        if train is not None:
-            model.as_written.train(mode)
+
+
+@contextmanager
+def in_eval_mode(model: ModelCopy) -> Iterator[None]:
+    """For a model that trains in train mode."""
+    try:
+        model.module.eval()
+        yield
+    finally:
+        model.module.train()
 
 
 def _groups(starts: Sequence[Start], rule: UpdateRule, size: int) -> Iterator[range]:
@@ -205,15 +215,15 @@ def _groups(starts: Sequence[Start], rule: UpdateRule, size: int) -> Iterator[ra
             yield range(part[0], part[-1] + 1)
 
 
-def _initial_tensors(task: Problem, starts: Sequence[Start], *, stacked: bool) -> tuple[Weights, Weights, Weights]:
+def _initial_tensors(problem: Problem, starts: Sequence[Start], *, stacked: bool) -> tuple[Weights, Weights, Weights]:
     """New weights for these starts, the buffers that may differ from the checkpoint's, and the masks to clear."""
 
     def joined(defaults: Weights, given: list[Weights]) -> Weights:
         parts = {name: [own.get(name, default).detach() for own in given] for name, default in defaults.items()}
         return {name: torch.stack(each).contiguous() if stacked else each[0].clone() for name, each in parts.items()}
 
-    model, tensors, masks = task.model, [start.tensors for start in starts], [start.cleared for start in starts]
-    moving = task.traits.stateful or any(own.keys() - model.weights.keys() for own in tensors)
+    model, tensors, masks = problem.model, [start.tensors for start in starts], [start.cleared for start in starts]
+    moving = problem.traits.stateful or any(own.keys() - model.weights.keys() for own in tensors)
     return (
         {name: weight.requires_grad_() for name, weight in joined(model.weights, tensors).items()},
         joined(model.buffers() if moving else {}, tensors),

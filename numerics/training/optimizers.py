@@ -12,7 +12,6 @@ import torch
 from torch import Tensor, optim
 
 from ..arguments import one_of
-from ..backend.legacy import State
 from ..generators import intercepting, self_intercepting
 from ..problem.copying import Copier
 from ..problem.model import ModelCopy
@@ -88,12 +87,15 @@ class UpdateRule:
         """Whether the optimiser is a live one that has taken steps."""
         self.plain_lr: float | None = None if given or hooks else built.param_groups[0]["lr"]
         """The step size, if the rule is plain SGD and nothing else."""
-        self.unstackable: str | None = None
+        self.unstackable = ""
         """Why one step cannot move many copies whose weights are stacked along a first axis, if it cannot."""
         if hooks or (given and has_step_hooks(built)):
             self.unstackable = "the weights or the optimiser have hooks"
         elif given and type(built) not in _ELEMENTWISE:
             self.unstackable = f"{type(built).__name__} is not known to treat each number alone"
+        elif given:
+            # A function may sort the weights by their shapes, so it must not be given a stack.
+            self._template = built, hooks
 
     def on(self, model: ModelCopy) -> "UpdateRule":
         """The same rule for another copy of the model."""
@@ -109,13 +111,13 @@ class UpdateRule:
         """
         parameters = self._model.parameters
         pairs = [(parameters[name], each) for name, each in (parameters | weights).items()]
-        given, hooks = Copier(pairs, shared=self._model.as_written.modules(), state=State.ALL)(self._template)
+        given, hooks = Copier(pairs, shared=self._model.module.modules(), everything=True)(self._template)
         optimizer = self._optimizer(given, weights)
         if self.has_state and not keeps_state:
             _forget_all(optimizer)
         for name, weight in weights.items():
             state = optimizer.state.get(weight, {})
-            for key, value in state.items() if isinstance(state, dict) else ():
+            for key, value in state.items():
                 if isinstance(value, Tensor) and value.shape == parameters[name].shape and key not in _COUNTERS:
                     # A moment takes its weight's precision, its layout, and a row for each copy in a stack.
                     state[key] = torch.empty_like(weight).copy_(value.to_dense())
@@ -191,12 +193,9 @@ def _set_step_size(optimizer: optim.Optimizer, lr: float | None) -> None:
 
 
 def _forget_all(optimizer: optim.Optimizer) -> None:
-    if isinstance(optimizer, optim.Adagrad):  # In older versions of torch, only its constructor makes the state.
-        for state in optimizer.state.values():
-            state["step"].zero_()
-            state["sum"].fill_(optimizer.defaults["initial_accumulator_value"])
-        return
     optimizer.state.clear()
+    if isinstance(optimizer, optim.Adagrad):  # In older versions of torch, only its constructor makes the state.
+        optimizer.state = optim.Adagrad(optimizer.param_groups, **optimizer.defaults).state
     for inner in vars(optimizer).values():
         if isinstance(inner, optim.Optimizer):
             _forget_all(inner)
@@ -205,12 +204,9 @@ def _forget_all(optimizer: optim.Optimizer) -> None:
 def _fuse(optimizer: optim.Optimizer) -> None:
     """On a CPU, torch's fused Adam takes the same step several times faster. It reads each weight as flat memory."""
     for group in optimizer.param_groups if type(optimizer) in (optim.Adam, optim.AdamW) else ():
-        if not (group["capturable"] or group["differentiable"]) and all(map(_is_dense_on_cpu, group["params"])):
+        is_plain = not (group["capturable"] or group["differentiable"])
+        if is_plain and all(weight.is_cpu and weight.is_contiguous() for weight in group["params"]):
             group.update(fused=True, foreach=False)
-
-
-def _is_dense_on_cpu(weight: Tensor) -> bool:
-    return weight.is_cpu and (weight.is_contiguous() or weight.is_contiguous(memory_format=torch.channels_last))
 
 
 def _held(optimizer: optim.Optimizer) -> set[int]:

@@ -1,5 +1,6 @@
-"""The losses of many copies at once, whose weights are stacked along a first axis, and the choice of a route for them."""
+"""Many copies at once, with their weights stacked along a first axis: their losses, and when stacking pays."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,207 +10,151 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..backend.legacy import Batching
-from ..engine.from_torch.modules import ACTIVATION_MODULES
-from ..engine.from_torch.stacked import _BACKWARD
-from ..perceptron_trace import Perceptron, read_perceptron
-from ..problem.data import Batch
+from ..activations import ACTIVATIONS, activation_module
 from ..problem.losses import NamedLoss
-from ..problem.problem import FAILURES, Problem
-from ..problem.rewrites import Branches
-from ..problem.tensors import Weights, agree, concatenated, form, gradient, select_rows, tensors, with_tensors
-from ..routes import FORCED, Route, allows, forced, memory_limit
+from ..problem.problem import Problem, mapped_outputs
+from ..problem.rewrites import MAPPED, Rewrites
+from ..problem.tensors import Weights, concatenated, form, gradient, identical, map_tensors, select_rows
+from ..routes import FORCED, Route, allows, forced
 from ..seeds import Rows
 from .optimizers import UpdateRule
 
 StackLoss = Callable[[Weights, Weights, Rows], Tensor]
-"""From stacked weights and buffers and a batch for each copy, the copies' losses for a `Stepper`. It moves the buffers."""
+"""From stacked weights and buffers, and a batch for each copy, their losses for a `Stepper`. It moves the buffers."""
 
-LEAST_COPIES = 3
-"""Fewer copies than this train faster one at a time."""
-
-
-def failure_reason(error: Exception) -> str:
-    return str(error).partition("\n")[0]
+_LEAST_FITTING = 8
+"""If fewer copies than this fit in a chunk's memory, each keeps the processor busy by itself."""
+_LEAST_MAPPED = 3
+"""Fewer copies than this do not make up for vmap's own time."""
 
 
-def stack_size(task: Problem, batch_size: int) -> int:
-    """How many copies fit in a stack. A copy too large for that keeps the processor busy by itself."""
-    each = task.model.nbytes + batch_size * task.traits.example_bytes
-    return max(1, min(int(memory_limit(task.chunk_bytes()) // each), task.chunk_size() // batch_size))
+def stack_size(problem: Problem, batch_size: int) -> int:
+    """The most copies to train at once."""
+    each = problem.model.nbytes + batch_size * problem.traits.example_bytes
+    fitting = min(int(problem.chunk_bytes() // each), problem.chunk_size() // batch_size)
+    return fitting if fitting >= (1 if forced().route else _LEAST_FITTING) else 1
 
 
 def choose_route(
-    task: Problem, rule: UpdateRule, count: int, batch_size: int, share_draws: bool
+    problem: Problem, rule: UpdateRule, count: int, batch_size: int, share_draws: bool, online: bool
 ) -> tuple[Route, StackLoss | None]:
-    """The fastest route that can train so many copies, and its stacked loss unless it is the loop."""
-    traits = task.traits
-    if not allows("vmap"):
-        return Route("loop", FORCED), None
-    if min(count, stack_size(task, batch_size)) < LEAST_COPIES and not forced().route:
-        return Route("loop"), None
-    reason = rule.unstackable
+    """The fastest route for `train` with these arguments, and its loss unless it is the loop."""
+    traits, labels = problem.traits, problem.named_labels
+    together = math.inf if forced().route else min(count, stack_size(problem, batch_size))
+    reason = rule.unstackable if allows("vmap") else FORCED
     if traits.model_differentiates or traits.loss_differentiates:
-        reason = "the model or the loss takes a derivative of its own"
+        reason = reason or "the model or the loss takes a derivative"
     if traits.random and not share_draws:
-        reason = "each copy draws random numbers of its own"
-    if reason:
-        return Route("loop", reason), None
-    if not (not_by_hand := _why_not_by_hand(task)):
-        return Route("perceptron"), _PerceptronLoss(
-            task, read_perceptron(task.model.as_written, task.take(task.trial_rows).inputs)
-        )
-    ways = [_loss_inside] if task.objective.opaque else []
-    ways += [_loss_outside] if traits.batch_first and not traits.loss_reads_weights else []
-    reason = "the outputs do not have a row for each example"
-    for way in ways:
-        if not (reason := _check(task, stack_loss := partial(way, task), batch_size)):
+        reason = reason or "each copy draws random numbers of its own"
+    if together == 1 or reason:
+        return Route("loop", reason if together > 1 else ""), None
+
+    if not allows("perceptron"):
+        not_by_hand = FORCED
+    elif not (traits.perceptron and traits.perceptron.activation):
+        not_by_hand = "the model is not a plain perceptron"
+    elif labels is None or (problem.objective.name is NamedLoss.CROSS_ENTROPY and labels.ndim > 1):
+        not_by_hand = "the loss is not a named one with a plain label in memory for each example"
+    else:
+        return Route("perceptron"), partial(_by_hand, problem, activation_module(traits.perceptron.activation).forward)
+    if together < _LEAST_MAPPED:
+        return Route("loop"), None
+
+    ways: list[StackLoss] = [partial(_loss_inside, problem)] if problem.objective.custom else []
+    if traits.batch_first and not traits.loss_reads_weights:
+        ways.append(partial(_loss_outside, problem, online))
+    failure: str | None = "the outputs do not have a row for each example"
+    for stack_loss in ways:
+        if not (failure := _check(problem, stack_loss, batch_size)):
             return Route("vmap", not_by_hand), stack_loss
-    return Route("loop", reason), None
+    return Route("loop", f"vmap failed: {failure}"), None
 
 
-def _check(task: Problem, stack_loss: StackLoss, batch_size: int) -> str | None:
+def _check(problem: Problem, stack_loss: StackLoss, batch_size: int) -> str | None:
     """Why the second of two stacked copies does not get plain autograd's gradient on a few examples, if it does not."""
-    model, size = task.model, min(batch_size, 3)
-    rows = np.stack([task.trial_rows[:size], task.trial_rows[-size:]])
-    weights, buffers = (
-        {name: torch.stack([each.detach()] * 2).requires_grad_(name in model.weights) for name, each in named.items()}
-        for named in (model.weights, model.buffers())
-    )
+    model, size = problem.model, min(batch_size, 3)
+    rows = np.stack([problem.trial_rows[:size], problem.trial_rows[-size:]])
+
+    def mapped() -> tuple[Weights, float]:
+        weights, buffers = map_tensors(lambda each: torch.stack([each, each]), (model.weights, model.buffers()))
+        found = gradient(stack_loss(weights, buffers, rows).sum(), weights)
+        # Two passes of a random model, or over random data, need not agree: it is enough that vmap runs.
+        is_random = problem.traits.random or not identical(problem.take(rows[1]), problem.take(rows[1]))
+        return select_rows(found, 1), math.inf if is_random else 0
+
     with model.seeded(0):
-        try:
-            found = select_rows(gradient(stack_loss(weights, buffers, rows).sum(), weights), 1)
-        except (*FAILURES, Branches) as error:
-            return failure_reason(error)
-        if task.traits.random:
-            return None
-        expected = gradient(task.loss(task.take(rows[1]))[0], model.weights)
-    return None if agree(expected, found, task.tolerance**0.5) else "vmap gives another gradient than plain autograd"
+        return problem.check_route(mapped, lambda: problem.loss(problem.take(rows[1]))[0])
 
 
-def _loss_inside(task: Problem, weights: Weights, buffers: Weights, rows: Rows) -> Tensor:
+def _loss_inside(problem: Problem, weights: Weights, buffers: Weights, rows: Rows) -> Tensor:
     """A custom loss is mapped with the model, since it may read the weights."""
 
     def loss(outputs: Any, labels: Any) -> Tensor:
-        with task.model.following_aliases():
-            return task.objective.value(*task.objective.checked(outputs, labels))[None]
+        with problem.model.following_aliases():
+            return problem.objective.value(*problem.objective.checked(outputs, labels))
 
-    return _mapped(task, weights, buffers, _joined(task, rows), len(rows), loss)
+    return _mapped(problem, weights, buffers, rows, loss)[0]
 
 
-def _loss_outside(task: Problem, weights: Weights, buffers: Weights, rows: Rows) -> Tensor:
+def _loss_outside(problem: Problem, online: bool, weights: Weights, buffers: Weights, rows: Rows) -> Tensor:
     """For a loss that looks at the labels' values, which vmap does not allow."""
-    batch, objective, (count, size) = _joined(task, rows), task.objective, rows.shape
-    outputs = _mapped(task, weights, buffers, batch, count, lambda outputs, _: outputs)
-    checked = objective.checked(outputs, batch.labels) if objective.name else None
-    if objective.name and checked and not objective.uneven:
-        outputs, labels = checked
-        return (
-            objective.name.elementwise(outputs, labels.to(outputs.dtype) if labels.is_floating_point() else labels)
-            .reshape(count, -1)
-            .mean(1)
-        )
-    parts = (select_rows((outputs, batch.labels), slice(at, at + size)) for at in range(0, count * size, size))
-    return torch.stack([task.loss_of(*part)[0] for part in parts])
+    (outputs, labels), (count, size) = _mapped(problem, weights, buffers, rows), rows.shape
+    if problem.named_labels is not None:
+        return named_losses(problem, outputs, rows.ravel()).reshape(count, -1).mean(1)
+    if not (online or problem.coupling):
+        return problem.loss_of(outputs, labels)[0].expand(count)  # These add up to the sum of the copies' losses.
+    parts = (select_rows((outputs, labels), slice(first, first + size)) for first in range(0, count * size, size))
+    return torch.stack([problem.loss_of(*part)[0] for part in parts])
 
 
-def _joined(task: Problem, rows: Rows) -> Batch:
-    """The copies' batches, one after another."""
-    if task.examples.stacked:
-        return task.take(rows.ravel())
-    batches = list(map(task.take, rows))
-    if len(forms := set(map(form, batches))) > 1 or None in forms:
+def named_losses(problem: Problem, outputs: Tensor, rows: Rows) -> Tensor:
+    """The terms of a named loss whose labels were all checked beforehand, so that nothing waits for the device."""
+    return problem.objective.name.elementwise(outputs, problem.named_labels[rows])  # type: ignore[index, union-attr]
+
+
+def _mapped(problem: Problem, weights: Weights, buffers: Weights, rows: Rows, finish: Any = None) -> tuple[Any, Any]:
+    """`mapped_outputs` for each copy on its own batch, and the batches' labels."""
+    batches = [problem.take(rows.ravel())] if problem.examples.stacked else list(map(problem.take, rows))
+    if len(batches) > 1 and (len(forms := set(map(form, batches))) > 1 or None in forms):
         raise NotImplementedError("batches of different forms cannot be mapped")
-    return concatenated(batches)
+    batch = concatenated(batches) if len(batches) > 1 else batches[0]
+    outputs = mapped_outputs(problem, weights, batch, len(rows), lambda _: Rewrites(MAPPED), finish, buffers, "same")
+    return outputs, batch.labels
 
 
-def _mapped(
-    task: Problem, weights: Weights, buffers: Weights, batch: Batch, count: int, finish: Callable[[Any, Any], Any]
-) -> Any:
-    """What `finish` makes of each copy's outputs and labels, joined along the first axis."""
-    model, finished, before = task.model, [], task.model.buffers()
-
-    def forward(*flat: Tensor) -> tuple[Tensor, ...]:
-        """Flat, because vmap takes longer over nested arguments than a small model takes to run."""
-        parts = iter(flat)
-        own, moving = (dict(zip(names, parts, strict=False)) for names in (weights, buffers))
-        inputs, labels = with_tensors(batch, list(parts))
-        if buffers:
-            model.reset_buffers(moving)
-        try:
-            with model.using(own):
-                finished.append(finish(task.outputs(inputs, keep_state=True, under=Batching(mapped=True)), labels))
-            return *map(model.buffers().__getitem__, buffers), *tensors(finished[0])
-        finally:
-            if buffers:
-                model.reset_buffers(before)
-
-    leaves = [leaf.unflatten(0, (count, -1)) for leaf in tensors(batch)]
-    results = iter(torch.vmap(forward, randomness="same")(*weights.values(), *buffers.values(), *leaves))
-    buffers.update({name: next(results).detach() for name in buffers})
-    return with_tensors(finished[0], [each.flatten(0, 1) for each in results])
+@torch.no_grad()
+def _by_hand(problem: Any, activation: Callable[[Tensor], Tensor], weights: Weights, _: Weights, rows: Rows) -> Tensor:
+    """A perceptron's backpropagation in batched matrix products. Activations are (copies, units, examples)."""
+    layers, name = problem.traits.perceptron
+    batch = problem.take(rows.ravel()).inputs, problem.named_labels[rows.ravel()]
+    inputs, labels = (each.reshape(*rows.shape, -1).mT for each in batch)
+    values, sums = [inputs], list[Tensor]()
+    for weight, bias in layers:
+        if sums:
+            values.append(activation(sums[-1]))
+        product = torch.bmm(weights[weight], values[-1])
+        sums.append(product.add_(weights[bias].unsqueeze(2)) if bias else product)
+    terms, slopes = _terms_and_slopes(problem.objective.name, sums.pop(), labels)
+    output_gradient = slopes.mul_(1 / terms[0].numel())
+    for weight, bias in reversed(layers):
+        below = values.pop()
+        weights[weight].grad = torch.bmm(output_gradient, below.mT)
+        if bias:
+            weights[bias].grad = output_gradient.sum(2)
+        if sums:
+            by_value = torch.bmm(weights[weight].mT, output_gradient)
+            output_gradient = ACTIVATIONS[name].backward(torch.ops.aten, by_value, sums.pop(), below)
+    return terms.mean((1, 2))
 
 
-def _why_not_by_hand(task: Problem) -> str:
-    if not allows("perceptron"):
-        return FORCED
-    perceptron = read_perceptron(task.model.as_written, task.take(task.trial_rows).inputs)
-    if not (perceptron and perceptron.activation and task.examples.stacked) or task.traits.random:
-        return "the model is not a plain perceptron"
-    labels = task.objective.name and task.checked_labels(task.take(np.arange(task.size)).labels)
-    if labels is None or task.coupling or (task.objective.name is NamedLoss.CROSS_ENTROPY and labels.ndim > 1):
-        return "the loss is not a named one with a plain label for each example"
-    return ""
-
-
-class _PerceptronLoss:
-    """Backpropagation written out in batched matrix products. Activations are (copies, units, examples)."""
-
-    def __init__(self, task: Problem, perceptron: Perceptron) -> None:
-        inputs, labels = task.take(np.arange(task.size))
-        self._layers, self._loss = perceptron.layers, task.objective.name
-        self._activation, self._backward = (
-            ACTIVATION_MODULES[perceptron.activation]().forward,
-            _BACKWARD[perceptron.activation],
-        )
-        self._inputs = inputs.flatten(1)
-        classes = self._loss is NamedLoss.CROSS_ENTROPY
-        self._targets = (
-            task.checked_labels(labels).reshape(len(inputs), -1).to(torch.int64 if classes else inputs.dtype)
-        )
-
-    @torch.no_grad()
-    def __call__(self, weights: Weights, buffers: Weights, rows: Rows) -> Tensor:
-        picks = torch.from_numpy(rows.ravel()).to(self._inputs.device)
-        inputs, targets = (
-            each.index_select(0, picks).view(*rows.shape, -1).mT for each in (self._inputs, self._targets)
-        )
-        values, sums = [inputs], list[Tensor]()
-        for weight, bias in self._layers:
-            if sums:
-                values.append(self._activation(sums[-1]))
-            product = torch.bmm(weights[weight], values[-1])
-            sums.append(product.add_(weights[bias].unsqueeze(2)) if bias else product)
-        losses, delta = self._losses(sums.pop(), targets)
-        for weight, bias in reversed(self._layers):
-            below = values.pop()
-            weights[weight].grad = torch.bmm(delta, below.mT)
-            if bias:
-                weights[bias].grad = delta.sum(2)
-            if sums:
-                delta = self._backward(torch.bmm(weights[weight].mT, delta), sums.pop(), below)
-        return losses
-
-    def _losses(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Each copy's mean loss, and its derivative by the outputs."""
-        if self._loss is NamedLoss.CROSS_ENTROPY:
-            logarithms = outputs.log_softmax(1)
-            terms = logarithms.gather(1, targets).neg_()
-            slopes = logarithms.exp_().scatter_add_(1, targets, torch.full_like(terms, -1))
-        elif self._loss is NamedLoss.LOGISTIC:
-            wrongness = -targets * outputs
-            terms, slopes = functional.softplus(wrongness), wrongness.sigmoid().mul_(-targets)
-        else:
-            errors = outputs - targets
-            terms, slopes = errors.square(), errors.mul_(2)
-        return terms.mean((1, 2)), slopes.mul_(1 / targets.shape[1:].numel())
+def _terms_and_slopes(loss: NamedLoss, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The terms whose mean is the loss, and their derivatives by the outputs."""
+    if loss is NamedLoss.CROSS_ENTROPY:
+        logarithms = outputs.log_softmax(1)
+        terms = logarithms.gather(1, labels).neg_()
+        return terms, logarithms.exp_().scatter_add_(1, labels, torch.full_like(terms, -1))
+    if loss is NamedLoss.LOGISTIC:
+        wrongness = -labels * outputs
+        return functional.softplus(wrongness), wrongness.sigmoid().mul_(-labels)
+    errors = outputs - labels
+    return errors.square(), errors.mul_(2)

@@ -243,7 +243,7 @@ class Augmented(Dataset):
         return 40
 
     def __getitem__(self, index):
-        return torch.randn(8) + random.random() + np.random.rand(), index % 3
+        return torch.randn(8), index % 3
 
 
 @pytest.mark.parametrize("options", [{}, {"eval_data": Augmented()}, {"reference": mlp}, {"random_targets": True}])

@@ -8,6 +8,7 @@ from torch import nn
 
 import trainability as tr
 from tests.numerics.testbeds.small import small_setup, trained
+from trainability.numerics.diagnostics.perceptron_stack import PerceptronStack
 from trainability.numerics.diagnostics.probe import probe_plan
 from trainability.numerics.problem.losses import NamedLoss
 from trainability.numerics.testbeds.tasks import TaskData, held_out_arrays
@@ -44,7 +45,8 @@ def test_the_engine_follows_the_rule(name, changes):
     setup = small_setup(name, measure=("probe",), **changes)
     checkpoints, (table, picks) = trained(setup).checkpoints.take([0, 2]), setup.stream.held_out_task(0, 0)
     rows = np.random.default_rng(0).integers(len(picks), size=4400)
-    found = setup.measurer.learn_on(TaskData(table, picks[rows]), 0, 0, checkpoints)["probe"]
+    engine, held_out = setup.trainer, TaskData(table, picks[rows])
+    found = PerceptronStack(engine.network, checkpoints, held_out, engine.optimizer, 2, exact_hessian=False).probe()
     inputs, labels = (torch.from_numpy(part[rows]) for part in held_out_arrays(setup.stream, 0, 0))
     data = inputs.double(), labels.double() if name == "scr" else labels, NamedLoss(setup.stream.loss)
     kind = torch.optim.SGD if "optimizer" in changes else torch.optim.Adam

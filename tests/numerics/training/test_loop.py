@@ -200,7 +200,9 @@ class Waits(TorchFunctionMode):
         self.counts = Counter()
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
-        if getattr(func, "__name__", None) in self.NAMES:
+        # A custom loss's weights are made on the CPU, whatever the device.
+        is_loss_weight = func is torch.Tensor.__float__ and args[0].dtype == torch.float64 and not args[0].requires_grad
+        if getattr(func, "__name__", None) in self.NAMES and not is_loss_weight:
             self.counts[func.__name__] += 1
         return func(*args, **(kwargs or {}))
 

@@ -1,1 +1,0 @@
-"""Steps of an optimiser on copies of a model's weights."""

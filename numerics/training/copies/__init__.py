@@ -1,1 +1,0 @@
-"""Training copies of any torch model from several starting points: one by one, or stacked where that is faster."""
