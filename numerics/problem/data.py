@@ -4,11 +4,11 @@ import copy
 import pickle
 import sys
 import tempfile
-import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain
-from typing import IO, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import cloudpickle
 import numpy as np
@@ -28,7 +28,7 @@ from torch.utils.data import (
 
 from ..routes import memory_limit
 from ..seeds import Rows
-from .tensors import is_graph, leaves, map_leaves, map_tensors, nbytes, tensors, with_tensors
+from .tensors import form, is_graph, leaves, map_leaves, map_tensors, nbytes, select_rows, tensors, with_tensors
 
 LABEL_KEYS = ("labels", "label", "targets", "target", "y")
 MOST_CACHED_BYTES = 2**28
@@ -55,6 +55,8 @@ class Splitter:
     label_key: str | None = None
     input_key: str | None = None
     """The name of the one input, if the batch was a dict of that and the labels."""
+    ready_made: bool = False
+    """Whether the user made the batches, so that only trying them can show their rows to be examples."""
 
     def stacked(self, batch: Any) -> Batch:
         """For tensors or arrays whose first axis runs over the examples. Nothing is copied."""
@@ -175,7 +177,7 @@ class InMemory:
 def _copy_rows(tree: Any, rows: Rows) -> Any:
     def of_leaf(leaf: Any) -> Tensor:
         if isinstance(leaf, Tensor):
-            return leaf.index_select(0, torch.from_numpy(rows).to(leaf.device))
+            return leaf.index_select(0, torch.from_numpy(rows.copy()).to(leaf.device))
         return _as_tensors(leaf[rows])
 
     return map_leaves(of_leaf, tree)
@@ -247,71 +249,48 @@ class Collated:
         return self._collate(map_tensors(torch.clone, items))
 
 
-class _Spool:
-    """A temporary file of our own, into which a stream is read once so that it can be drawn from at random."""
+def _spool(records: Iterable[tuple[int, list[Any]]]) -> list[np.ndarray]:
+    """Write a stream to temporary files, and map those to memory so that it can be drawn from at random.
 
-    def __init__(self) -> None:
-        self._file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self._length = 0
-
-    def __len__(self) -> int:
-        return self._length
-
-    def _append(self, record: Any, examples: int) -> None:
-        self._file.write(record)
-        self._length += examples
-        if self._file.tell() > MOST_STREAMED_BYTES or self._length > MOST_STREAMED_EXAMPLES:
-            raise ValueError("the stream runs past 16 GB or 100 million examples: pass a finite part of it")
-
-
-class SpooledItems(_Spool):
-    """A stream's items, of any kind, as a dataset."""
-
-    def __init__(self, items: Iterable[Any]) -> None:
-        super().__init__()
-        self._starts = []
-        for item in items:
-            self._starts.append(self._file.tell())
-            # A view would be written with all of the tensor that it is a part of.
-            self._append(cloudpickle.dumps(map_tensors(lambda each: each.detach().clone(), item)), 1)
-
-    def __getitem__(self, index: int) -> Any:
-        self._file.seek(self._starts[index])
-        return pickle.load(self._file)
+    A record is a number of examples, and some bytes for each file.
+    """
+    examples = 0
+    with ExitStack() as stack:
+        files: list[Any] = []
+        for count, parts in records:
+            files = files or [stack.enter_context(tempfile.TemporaryFile()) for _ in parts]
+            for file, part in zip(files, parts, strict=True):
+                file.write(part)
+            examples += count
+            if examples > MOST_STREAMED_EXAMPLES or sum(file.tell() for file in files) > MOST_STREAMED_BYTES:
+                raise ValueError("the stream runs past 16 GB or 100 million examples: pass a finite part of it")
+        if not examples:
+            raise ValueError("the data is empty")
+        return [np.memmap(file, mode="c") for file in files]
 
 
-class Spooled(_Spool):
+def _spool_batches(batches: Iterator[Batch]) -> InMemory:
     """The rows of a stream of batches, as examples."""
+    first: list[Batch] = []
 
-    stacked = True
+    def record(batch: Batch) -> tuple[int, list[Any]]:
+        first[:] = first or [batch]
+        if form(select_rows(batch, slice(1))) != form(select_rows(first[0], slice(1))):
+            raise ValueError("the batches of a streamed dataset must share their shapes and dtypes: pad them alike")
+        return len(tensors(batch)[0]), [each.cpu().flatten().view(torch.uint8).numpy() for each in tensors(batch)]
 
-    def __init__(self, batches: Iterable[Batch], *, ready_made: bool) -> None:
-        super().__init__()
-        self.ready_made = ready_made
-        """Whether the user made the batches, so that only trying them can show their rows to be examples."""
-        layouts = set()
-        for batch in batches:
-            if not layouts:
-                self.first_batch = batch
-            layouts.add(tuple((each.dtype, each.shape[1:]) for each in tensors(batch)))
-            if len(layouts) > 1:
-                raise ValueError("the batches of a streamed dataset must share their shapes and dtypes: pad them alike")
-            records = torch.cat([each.cpu().reshape(len(each), -1).view(torch.uint8) for each in tensors(batch)], 1)
-            self._append(records.numpy().data, len(records))
+    columns = zip(_spool(map(record, batches)), tensors(first), strict=True)
+    arrays = [torch.from_numpy(each).view(like.dtype).view(-1, *like.shape[1:]) for each, like in columns]
+    return InMemory(with_tensors(first[0], arrays))
 
-    def take(self, rows: Rows) -> Batch:
-        template = tensors(self.first_batch)
-        widths = [nbytes(each[0]) for each in template]
-        records = np.empty((len(rows), sum(widths)), dtype=np.uint8)
-        for record, row in zip(records, rows.tolist(), strict=True):
-            self._file.seek(row * record.size)
-            self._file.readinto(record.data)  # type: ignore[attr-defined]
-        columns = zip(torch.from_numpy(records).split(widths, dim=1), template, strict=True)
-        values = [
-            column.flatten().clone().view(like.dtype).view(len(rows), *like.shape[1:]) for column, like in columns
-        ]
-        return with_tensors(self.first_batch, values)
+
+def _spool_items(items: Iterable[Any]) -> tuple[int, Callable[[int], Any]]:
+    """The number of a stream's items, of any kind, and a function that reads one."""
+    # A view would be written with all of the tensor that it is a part of.
+    pickles = (cloudpickle.dumps(map_tensors(lambda each: each.detach().clone(), item)) for item in items)
+    written, sizes = _spool((1, [each, np.int64(len(each))]) for each in pickles)
+    starts = np.append(0, sizes.view(np.int64).cumsum())
+    return len(starts) - 1, lambda index: pickle.loads(written[starts[index] :].data)
 
 
 def cached(examples: Examples) -> Examples:
@@ -374,10 +353,11 @@ def _open_loader(loader: DataLoader, splitter: Splitter) -> Examples:
     if batches is None or (streams and collate is default_collate):
         twin = copy.copy(loader)
         twin.generator = copy.deepcopy(loader.generator)
-        return Spooled((_whole(InMemory(splitter.stacked(each))) for each in twin), ready_made=batches is None)
+        splitter.ready_made = batches is None
+        return _spool_batches(_whole(InMemory(splitter.stacked(each))) for each in twin)
     if streams:
-        items = SpooledItems(dataset)
-        return _open_dataset(items, np.arange(len(items)), collate, splitter)
+        count, read = _spool_items(dataset)
+        return _open_dataset(range(count), np.arange(count), lambda rows: collate(list(map(read, rows))), splitter)
     sampler: Any = batches.sampler if type(batches) is BatchSampler else batches
     if type(sampler) in (SequentialSampler, RandomSampler):
         return _open_dataset(dataset, np.arange(len(sampler.data_source)), collate, splitter)

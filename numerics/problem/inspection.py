@@ -21,8 +21,8 @@ from torch.nn import functional
 
 from ..perceptron_trace import read_perceptron
 from ..torch_compat import is_batch_norm, viewed
-from .data import Batch, Collated, MissingLabels, Spooled
-from .losses import Custom, LossLike, Objective, agreeing, make_objective, own_loss, usual_weightings
+from .data import Batch, Collated, MissingLabels
+from .losses import Custom, LossLike, ModelLoss, Objective, agreeing, make_objective, own_loss, usual_weightings
 from .model import ModelCopy, ModelError, private_copy
 from .problem import DRAWS, FAILURES, NOT_A_MEAN, TRIAL_EXAMPLES, Problem
 from .rewrites import RECURRENT, Rewrites
@@ -43,8 +43,7 @@ from .tensors import (
     twice,
 )
 
-MIXES = "an example's output depends on the rest of its batch"
-SIGN_EXAMPLES = 48
+SIGN_EXAMPLES = 32
 _RECURRENT_INTERMEDIATES = 12
 """About how many gates and products a recurrent layer makes for each number that it gives out."""
 _CHECKPOINTS = "the model uses gradient checkpointing"
@@ -99,10 +98,7 @@ def _inspect(problem: Problem) -> None:
     with model.watching():
         if isinstance(problem.examples, Collated):
             _inspect_collation(problem, problem.examples)
-        try:
-            outputs, labels, loss = _first_pass(problem)
-        finally:
-            _require_rows_are_examples(problem)
+        outputs, labels, loss = _first_pass(problem)
     model.settle_aliases()
     custom, graph = problem.objective.custom, list(nodes(loss))
     if not custom:
@@ -115,6 +111,11 @@ def _inspect(problem: Problem) -> None:
     if problem.examples.stacked and problem.traits.batch_first:
         _learn(problem, perceptron=read_perceptron(model.module, problem.take(problem.trial_rows).inputs))
     _inspect_coupling(problem, outputs, labels, value)
+    if problem.splitter.ready_made and problem.indivisible:
+        raise ValueError(
+            "the loader gives ready-made batches, whose rows may not be separate examples, since "
+            f"{problem.indivisible}: pass a DataLoader of the examples, with a collate_fn that makes the batch"
+        )
     if custom and not _never_negative(graph):
         _inspect_sign(problem)
 
@@ -150,27 +151,7 @@ def _inspect_collation(problem: Problem, examples: Collated) -> None:
 
 def _first_pass(problem: Problem) -> tuple[Any, Any, Tensor]:
     """The trial's outputs, labels and loss, in the first form of the inputs that the model takes."""
-    try:
-        return _measured_pass(problem)
-    except RuntimeError as error:
-        if _CHECKPOINTS in str(error):
-            problem.model.redirect.keeps_activations = True
-            return _first_pass(problem)
-        traits, inputs = problem.traits, tensors(problem.examples.take(problem.trial_rows).inputs)
-        # Whole numbers may be pixels for a layer that needs floats, and floats may be what the model differentiates by.
-        has_whole = not all(each.is_floating_point() for each in inputs)
-        for trait, applies in ("floats_only", has_whole), ("inputs_require_grad", "require grad" in str(error)):
-            if applies and not getattr(traits, trait):
-                _learn(problem, **{trait: True})
-                with suppress(*FAILURES):
-                    return _first_pass(problem)
-                problem.traits = traits
-        raise
-
-
-def _measured_pass(problem: Problem) -> tuple[Any, Any, Tensor]:
-    inputs, labels = problem.take(problem.trial_rows)
-    whole = None
+    traits, (inputs, labels) = problem.traits, problem.take(problem.trial_rows)
     try:
         whole = _measured_outputs(problem, inputs)
         if problem.arguments.gave_labels:
@@ -178,18 +159,23 @@ def _measured_pass(problem: Problem) -> tuple[Any, Any, Tensor]:
         outputs = problem.objective.reads(whole)
         return outputs, labels, _measured_loss(problem, outputs, labels)
     except FAILURES as error:
-        if whole is None:
-            # With one label for each example, there is no shift that could be missed without them.
-            in_the_way = (
-                isinstance(labels, Tensor) and labels.numel() == TRIAL_EXAMPLES and _CHECKPOINTS not in str(error)
-            )
-        else:
-            # The model's own loss has taken the place of its prediction.
-            in_the_way = own_loss(whole) is not None and (problem.objective.custom or isinstance(whole, Tensor))
-        if not (in_the_way and problem.arguments.can_withhold_labels):
-            raise
-    _learn(problem, withholds_labels=True)
-    return _measured_pass(problem)
+        if _CHECKPOINTS in str(error):
+            problem.model.redirect.keeps_activations = True
+            return _first_pass(problem)
+        # Without its labels, a language model could not show a standard loss that they are shifted.
+        no_shift = problem.objective.custom or all(each.numel() == TRIAL_EXAMPLES for each in tensors(labels))
+        forms = {
+            "floats_only": not all(each.is_floating_point() for each in tensors(inputs)),
+            "inputs_require_grad": "require grad" in str(error),
+            "withholds_labels": problem.arguments.gave_labels
+            and no_shift
+            and not isinstance(problem.objective, ModelLoss),
+        }
+        for trait in [name for name, applies in forms.items() if applies and not getattr(traits, name)]:
+            problem.traits = replace(traits, **{trait: True})
+            with suppress(*FAILURES):
+                return _first_pass(problem)
+        raise
 
 
 class _Footprint(Rewrites):
@@ -265,25 +251,6 @@ def _measured_loss(problem: Problem, outputs: Any, labels: Any) -> Tensor:
     return loss
 
 
-def _require_rows_are_examples(problem: Problem) -> None:
-    """The order of a ready-made batch's rows must mean nothing. It does if they are time steps, sorted, or in pairs."""
-    if not (isinstance(problem.examples, Spooled) and problem.examples.ready_made):
-        return
-    rows, model = np.arange(len(tensors(problem.examples.first_batch)[0])), problem.model
-    training, draws = model.module.training, model.generators.draws
-    model.module.eval()
-    orders = rows, rows[::-1].copy(), np.random.default_rng(0).permutation(rows)
-    as_given, *shuffled = (_loss_or_nan(lambda: problem.loss(problem.take(order)))[0] for order in orders)  # noqa: B023
-    model.module.train(training)
-    # What fails as it was given is reported with its own cause, and random outputs cannot be compared.
-    comparable = not math.isnan(as_given) and model.generators.draws == draws
-    if comparable and not all(problem.same_loss(as_given, each) for each in shuffled):
-        raise ValueError(
-            "the loader gives ready-made batches whose rows are not separate examples, since their order matters: "
-            "pass a DataLoader of the examples, with a collate_fn that makes the batch"
-        )
-
-
 @torch.no_grad()
 def _loss_or_nan(loss: Callable[[], tuple[Tensor, float]]) -> tuple[float, float]:
     try:
@@ -296,21 +263,19 @@ def _loss_or_nan(loss: Callable[[], tuple[Tensor, float]]) -> tuple[float, float
 def _inspect_coupling(problem: Problem, outputs: Any, labels: Any, loss: float) -> None:
     """Find whether a batch gives each example the output that it has alone, and has the mean of their losses."""
     custom, cut = problem.objective.custom, problem.examples.stacked and problem.traits.batch_first
-    if any(
-        is_batch_norm(each) and (each.training or each.running_mean is None) for each in problem.model.module.modules()
-    ):
+    norms = filter(is_batch_norm, problem.model.module.modules())
+    if any(each.training or each.running_mean is None for each in norms):
         _learn(problem, model_coupling="the model uses batch statistics")
     if custom and cut:
         _refuse_a_sum(loss, problem.loss_of(twice(outputs), twice(labels))[0])
     if not problem.traits.model_coupling and (custom or not problem.traits.perceptron):
         try:
-            _compare_with_singles(problem, outputs, labels, loss)
+            _compare_with_singles(problem, outputs if cut else None, labels, loss)
         except FAILURES:
             _learn(problem, model_coupling="the model fails on a batch of one example")
     problem.check_mean(outputs, labels)
     if custom and not cut and problem.indivisible and not problem.traits.random:
-        with torch.no_grad():
-            _refuse_a_sum(loss, problem.loss(problem.take(np.tile(problem.trial_rows, 2)))[0])
+        _refuse_a_sum(loss, problem.loss(problem.take(np.tile(problem.trial_rows, 2)))[0])
 
 
 def _refuse_a_sum(loss: float, of_twice_the_batch: Tensor) -> None:
@@ -320,34 +285,30 @@ def _refuse_a_sum(loss: float, of_twice_the_batch: Tensor) -> None:
 
 
 def _compare_with_singles(problem: Problem, outputs: Any, labels: Any, loss: float) -> None:
-    singles, stacked = problem.singles(problem.trial_rows), problem.examples.stacked
+    """The batch's `outputs` are None unless their rows are known to be the examples."""
+    singles, alone, losses = problem.singles(problem.trial_rows), [], np.zeros(TRIAL_EXAMPLES)
     # A named loss of stacked examples is known to be their mean.
-    tries_loss, cut = problem.objective.custom or not stacked, stacked and problem.traits.batch_first
-    alone, losses = [], []
+    tries_loss = problem.objective.custom or outputs is None
     # The largest example comes first: it may be as long as the trial has examples, and lie along the first axis.
-    for single in reversed(singles):
+    for row, single in reversed(list(enumerate(singles))):
         own = _alone(problem, single)
         alone.insert(0, map_tensors(torch.clone, own))  # The loss may overwrite its arguments.
         if not has_rows((own, single.labels), 1):
             _learn(problem, batch_first=False)
         if tries_loss:
-            losses.insert(0, _loss_or_nan(partial(problem.loss_of, own, single.labels))[0])
-    sums = [_row_sums(problem, each) for each in alone]
-    if cut:
-        mixes = not agree([select_rows(outputs, row) for row in range(TRIAL_EXAMPLES)], alone, problem.tolerance)
-    else:
-        mixes = _sums_differ(_row_sums(problem, outputs), sums, problem.tolerance)
-    # Equal outputs, as under a zero head, say nothing of the layers beneath.
-    alike = (sums[0] and agree(sums[0], sums[-1], 0)) or (
-        losses and math.isclose(min(losses), max(losses), rel_tol=1e-6)
-    )
-    if mixes:
-        # The cause may be Python's or numpy's generator, whose draws show only in the outputs.
-        is_random = not identical(alone[0], _alone(problem, singles[0]))
-        reason = DRAWS if is_random else MIXES if stacked else f"{MIXES}, or on its padding"
-        _learn(problem, model_coupling=reason, random=is_random)
-    elif tries_loss and not _find_weighting(problem, labels, loss, singles, np.array(losses)):
-        problem.note_coupling(NOT_A_MEAN if stacked else f"{NOT_A_MEAN}, as when padding is not masked")
+            losses[row] = _loss_or_nan(partial(problem.loss_of, own, single.labels))[0]
+    in_batch = alone if outputs is None else [select_rows(outputs, row) for row in range(TRIAL_EXAMPLES)]
+    # Outputs or losses that hardly differ, as under a zero head, say nothing of the layers beneath.
+    alike = np.ptp(losses) <= abs(loss) / 100 if outputs is None else agree(alone[0], alone[-1], 0)
+    if not agree(alone[0], _alone(problem, singles[0]), problem.tolerance):
+        # Draws from Python's or numpy's generator show only in the outputs.
+        _learn(problem, model_coupling=DRAWS, random=True)
+    elif not agree(in_batch, alone, problem.tolerance):
+        _learn(problem, model_coupling="an example's output depends on the rest of its batch")
+    elif tries_loss and not _find_weighting(problem, labels, loss, singles, losses):
+        problem.note_coupling(
+            NOT_A_MEAN if problem.examples.stacked else f"{NOT_A_MEAN}, as when padding is not masked"
+        )
     elif (problem.traits.loss_reads_weights or alike) and not _gradients_average(problem):
         problem.note_coupling(of_model=not problem.traits.loss_reads_weights)
 
@@ -360,40 +321,24 @@ def _alone(problem: Problem, single: Batch) -> Any:
     return problem.outputs(map_tensors(torch.clone, single.inputs))
 
 
-def _row_sums(problem: Problem, outputs: Any) -> list[tuple[Tensor, int]]:
-    """Of each |output|, the sum and the number of its rows, which do not depend on the order of the examples."""
-    return [(each.abs().sum(0), len(each)) for each in map(torch.atleast_1d, problem.read_outputs(outputs))]
-
-
-def _sums_differ(whole: list[tuple[Tensor, int]], singles: list[list[tuple[Tensor, int]]], tolerance: float) -> bool:
-    """Outputs whose size grows with the padding cannot be compared."""
-    return all(len(own) == len(whole) for own in singles) and any(
-        not agree(total, sum(each for each, _ in alone), tolerance)
-        for (total, rows), *alone in zip(whole, *singles, strict=True)
-        if sum(own_rows for _, own_rows in alone) == rows and all(each.shape == total.shape for each, _ in alone)
-    )
-
-
 def _find_weighting(problem: Problem, labels: Any, loss: float, singles: list[Batch], losses: np.ndarray) -> bool:
-    """Whether some loss weights make the loss the mean of the examples' own. A custom loss gets the first that do."""
+    """Whether some loss weights make the loss the mean of the examples' own. A custom loss gets the best fit."""
     objective, fits = problem.objective, []
     _learn(problem, loss_scale=float(np.abs(np.nan_to_num(losses, posinf=0, neginf=0)).mean()))
     problem.note_loss(np.nan_to_num(losses).min())
     for weighting in usual_weightings(labels) if isinstance(objective, Custom) else [objective.loss_weights]:
         with suppress(*FAILURES):
-            weights, total = (
-                np.array([float(weighting(each.labels).sum()) for each in singles]),
-                float(weighting(labels).sum()),
-            )
+            weights = np.array([float(weighting(each.labels).sum()) for each in singles])
+            total = float(weighting(labels).sum())
             if total and math.isclose(weights.sum(), total):
                 mean = float(weights[weights > 0] @ losses[weights > 0]) / total
-                fits += [(abs(mean - loss), weighting, weights)] if problem.same_loss(mean, loss) else []
+                gap = max(abs(mean - loss), problem.tolerance * abs(loss) / 500)
+                fits += [(gap, len(fits), weighting, weights)] if problem.same_loss(mean, loss) else []
             elif not (total or weights.any() or objective.custom):
-                return True
+                return True  # Every label of the trial is ignored.
     if not fits:
         return False
-    near = 4 * min(gap for gap, *_ in fits) + problem.tolerance * abs(loss) / 1000
-    _, weighting, weights = next(each for each in fits if each[0] <= near)
+    *_, weighting, weights = min(fits)
     if isinstance(objective, Custom):
         objective.weighting = weighting
     if weights.min() != weights.max():
@@ -422,21 +367,12 @@ def _never_negative(graph: list[Any]) -> bool:
     return last == "MseLoss" or (last.startswith("NllLoss") and earlier[:1] == ["LogSoftmax"])
 
 
-@torch.no_grad()
 def _inspect_sign(problem: Problem) -> None:
     """Look for a negative loss on single examples, since their mean may cancel to a rounding error of either sign."""
-    traits, found = problem.traits, []
     # A loss that normalises over its batch has no value on one example.
-    size, rows = 3 if traits.loss_coupling else 1, problem.sample(SIGN_EXAMPLES, 0)
-    cut = problem.examples.stacked and traits.batch_first and not traits.loss_reads_weights
-    groups = np.stack([np.roll(rows, shift) for shift in range(size)], 1)
-    for part in problem.chunks(max(1, problem.chunk_size() // size) if cut else 1, groups):
-        with suppress(*FAILURES):
-            inputs, labels = problem.take(part.ravel())
-            whole = problem.outputs(inputs), labels
-            for start in range(0, part.size, size):
-                own = map_tensors(torch.clone, select_rows(whole, slice(start, start + size))) if cut else whole
-                found.append(_loss_or_nan(partial(problem.loss_of, *own)))
+    size, rows = 3 if problem.traits.loss_coupling else 1, problem.sample(SIGN_EXAMPLES, 0)
+    batches = (problem.take(np.roll(rows, -start)[:size]) for start in range(len(rows)))
+    found = [_loss_or_nan(partial(problem.loss, batch)) for batch in batches]
     if found := [each for each in found if math.isfinite(each[0])]:
         losses, weights = np.array(found).T
         _learn(problem, sampled_loss=float(losses @ weights))

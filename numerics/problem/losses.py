@@ -6,7 +6,7 @@ their total class weight, so the loss of all the data is the mean of its batches
 
 import math
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from enum import StrEnum
 from functools import partial
 from typing import Any
@@ -17,7 +17,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from ..arguments import one_of
-from .tensors import map_tensors, tensors, widen
+from .tensors import gradient, map_tensors, tensors, widen
 
 LossLike = str | Callable[[Any, Any], Tensor]
 LossWeights = Callable[[Any], Tensor]
@@ -363,37 +363,30 @@ def agreeing(objective: Objective, outputs: Any, labels: Any) -> Objective:
     objective.skips_own_loss = own is not None
     if own is None or not isinstance(objective, Classification):
         return objective
-    try:
+    by_name = objective.by_name
+    with suppress(ValueError) if by_name else nullcontext():
         logits, own = objective.reads(outputs), own.mean()
-    except ValueError:
-        if not objective.by_name:
-            raise
-        return ModelLoss("the model gives only its own loss, so that was measured")
-    if isinstance(labels, Tensor) and labels.ndim > 1 and labels.shape == logits.shape[:-1]:
-        objective.axis, objective.shifted = -1, _shifts(own, logits, labels)
-    if objective.by_name and not math.isclose(
-        objective(logits, labels)[0].item(), own.item(), rel_tol=1e-5, abs_tol=1e-6
-    ):
-        return ModelLoss("the model's own loss is not the plain cross-entropy of its logits, and was measured")
-    return objective
+        if isinstance(labels, Tensor) and labels.ndim > 1 and labels.shape == logits.shape[:-1]:
+            objective.axis, objective.shifted = -1, _shifts(own, logits, labels)
+        if not by_name or math.isclose(objective(logits, labels)[0].item(), own.item(), rel_tol=1e-5, abs_tol=1e-6):
+            return objective
+    return ModelLoss("the model's own loss is not the plain cross-entropy of its logits, and was measured")
 
 
 def _shifts(own: Tensor, logits: Tensor, labels: Tensor) -> bool:
-    """Whether the model's loss scores each position on the next label, and not on its own."""
+    """Whether the model's loss scores each position on the next label, and not on its own.
 
-    def at_labels(values: Tensor, scored: Tensor) -> Tensor:
-        counted = (scored >= 0) & (scored < values.shape[-1])
-        return values[..., : scored.shape[-1], :].gather(-1, (scored * counted).long()[..., None])[..., 0][counted]
+    Its gradient is negative at the class that it takes for right, even where all the logits are equal.
+    """
+    slope = gradient(own, {"logits": logits}, retain_graph=True)["logits"]
+    if not slope.any():
+        raise ValueError("the model's own loss does not come from the logits that it returns: pass loss='model'")
 
-    choices, slope = (labels, labels[..., 1:]), None
-    if own.requires_grad and logits.requires_grad:
-        (slope,) = torch.autograd.grad(own, logits, retain_graph=True, allow_unused=True)
-    if slope is not None and slope.any():
-        # The gradient is negative at the class that the model takes for right, even where all logits are equal.
-        same, following = (at_labels(slope, each).sum() for each in choices)
-    else:
-        same, following = ((at_labels(logits.log_softmax(-1), each).mean() + own).abs() for each in choices)
-    return bool(following < same)
+    def at_labels(scored: Tensor) -> Tensor:
+        counted = (scored >= 0) & (scored < slope.shape[-1])
+        return slope.gather(-1, (scored * counted).long()[..., None])[..., 0][counted].sum()
+
+    return bool(at_labels(labels[..., 1:]) < at_labels(labels))
 
 
 def hits(objective: Objective, outputs: Any, labels: Any, read: list[Tensor]) -> Tensor | None:

@@ -359,10 +359,6 @@ class Arguments:
         self.gave_labels = False
         """Whether the last arguments held the labels."""
 
-    @property
-    def can_withhold_labels(self) -> bool:
-        return self.gave_labels and not self._own_loss and "labels" not in self._required
-
     def __call__(self, inputs: Any, make_labels: Callable[[], Any] | None) -> Any:
         """What the model is called with: a tensor, a tuple or list of arguments, or a dict of named ones."""
         inputs, key = self._spread(inputs), self._splitter.input_key

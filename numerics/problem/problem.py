@@ -112,10 +112,10 @@ class Problem:
 
     def __init__(self, model: ModelCopy, data: Any, objective: Objective, traits: Traits = Traits()) -> None:  # noqa: B008, RUF100
         """`data` may be another problem, whose examples are then shared."""
-        opened = OpenData(data.examples, data._splitter) if isinstance(data, Problem) else data
+        opened = OpenData(data.examples, data.splitter) if isinstance(data, Problem) else data
         opened = open_data(opened, objective.needs_labels)
         self.examples: Examples = opened.examples
-        self._splitter = opened.splitter
+        self.splitter = opened.splitter
         self.model, self.objective, self.traits, self.size = model, objective, traits, len(opened)
         self.arguments = Arguments(model.module, opened.splitter, own_loss=isinstance(objective, ModelLoss))
         self.tolerance = 1e-9 if model.dtype == torch.float64 else 1e-4
@@ -133,7 +133,7 @@ class Problem:
     @property
     def labelled(self) -> bool:
         """Whether the data has labels. If not, a batch's labels are zeros that only count its examples."""
-        return self._splitter.labelled
+        return self.splitter.labelled
 
     @property
     def coupling(self) -> str | None:
@@ -333,13 +333,7 @@ class Problem:
                 inputs, labels = self.take(rows)
                 with torch.no_grad():
                     loss, weight = self.loss_of(outputs := self.outputs(inputs), labels)
-            if self.traits.batch_first:
-                self.check_mean(outputs, labels)
-            elif self.objective.custom and not self.indivisible and weight and 1 < len(rows) < self.size:
-                with torch.no_grad():
-                    parts = sum(each.item() * own for each, own in map(self.loss, map(self.take, np.split(rows, [1]))))
-                if not self.same_loss(loss.item(), parts / weight):
-                    self.note_coupling()
+            self.check_mean(outputs, labels)
             if self.indivisible != before:
                 return self.survey()  # The chunks are now as large as they can be.
             total, total_weight = total + loss.item() * weight, total_weight + weight

@@ -28,14 +28,16 @@ EXAMPLES = TOKENS[:, :-1], TOKENS[:, 1:]
 
 def test_time_steps_are_not_taken_for_examples():
     batches = [(each.T[:-1], each.T[1:]) for each in TOKENS.split(3)]
-    with pytest.raises(ValueError, match="rows are not separate examples"):
+    with pytest.raises(ValueError, match="rows may not be separate examples"):
         tr.readiness(Tagger(batch_first=False), DataLoader(batches, batch_size=None), loss)
 
 
-def test_rows_that_only_share_batch_statistics_or_dropout_are_examples():
+def test_rows_that_affect_one_another_are_refused():
     model, inputs = nn.Sequential(nn.Linear(5, 4), nn.BatchNorm1d(4), nn.Dropout(), nn.Linear(4, 8)), TOKENS.float()
     loader = DataLoader(list(zip(inputs.split(3), TOKENS[:, 0].split(3), strict=True)), batch_size=None)
-    assert tr.readiness(model, loader, "cross_entropy", batches=4, train=True).examples == 12
+    assert tr.readiness(model, loader, "cross_entropy").examples == 12
+    with pytest.raises(ValueError, match="since the model uses batch statistics"):
+        tr.readiness(model, loader, "cross_entropy", train=True)
 
 
 def test_a_dataset_that_is_given_lists_of_indices_makes_every_batch():
