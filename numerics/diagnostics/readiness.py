@@ -4,7 +4,7 @@ L is the loss, g its gradient, and ĝ the gradient of a mini-batch of m examples
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from ..arguments import Progress, one_of, shown, whole_number
 from ..gradients.per_example import CALL_WORK, PerExample, Scalars, is_safe, widened
 from ..gradients.recorder import pop_gradients
-from ..problem.data import Collated
 from ..problem.inspection import open_problem
+from ..problem.loaders import Collated
 from ..problem.losses import LossLike, require_loss_weight
 from ..problem.problem import ONE_BATCH_BYTES, SIGNED, Problem
 from ..problem.tensors import Weights, gradient, squared_norm, tensors, widen
@@ -118,38 +118,38 @@ def readiness(
     with shown(progress) as progress, open_problem(model, data, loss, train=train, seed=seed) as problem:
         needs = Need.GRADIENT | Need.EXAMPLE_GRADIENTS if exact else Need.GRADIENT
         passes = Passes(problem, DiagnoseOptions(batch_size, seed=seed), needs, progress)
-        return _readiness(passes, batches or (FALLBACK_BATCHES if exact else PAPER_BATCHES), exact=exact)
+        return _readiness(passes, batch_size, batches or (FALLBACK_BATCHES if exact else PAPER_BATCHES), exact=exact)
 
 
 def checked_batch_size(batch_size: int | None) -> int | None:
     return None if batch_size is None else whole_number("batch_size", batch_size, most=10**7)
 
 
-def _readiness(passes: Passes, batches: int, *, exact: bool) -> Readiness:
+def _readiness(passes: Passes, batch_size: int | None, batches: int = 0, *, exact: bool = True) -> Readiness:
     """From the closed form if it is wanted and it holds. Otherwise E‖ĝ‖² is a mean over so many real mini-batches."""
-    problem, batch_size, moments = passes.problem, passes.options.batch_size, gradient_moments(passes)
+    problem, (loss, _, squared, second_moment) = passes.problem, gradient_moments(passes)
+    notes, route, relative_error = problem.notes(), Route("loop"), 0.0
     if batch_size is None:
-        return _from_moments(problem, moments, moments.squared_gradient, None)
-    if exact and moments.second_moment is not None:
-        found = _from_moments(problem, moments, moments.second_moment, batch_size)
-        return replace(found, route=loss_gradients(passes).route)
-    notes = [f"{problem.indivisible}, so real mini-batches were sampled"] if exact else []
-    random = np.random.default_rng(passes.options.seed)
-    draws = (problem.take(random.integers(problem.size, size=batch_size)) for _ in range(batches))
-    squares = np.array([squared_norm(gradient(problem.loss(batch)[0], problem.model.weights)) for batch in draws])
-    found = _from_moments(problem, moments, float(squares.mean()), batch_size)
-    stderr = found.readiness * float(ratio(squares.std(ddof=1) / batches**0.5, squares.mean()))
-    return replace(found, method="sampled", batches=batches, stderr=stderr, notes=(*notes, *found.notes))
-
-
-def _from_moments(problem: Problem, moments: "Moments", second_moment: float, batch_size: int | None) -> Readiness:
-    problem.require_finite("the gradient", moments.squared_gradient, second_moment)
-    factors = readiness_factors(moments.loss, moments.squared_gradient, second_moment)
-    strength, reliability, product = map(float, factors)
-    notes = problem.notes()
+        second_moment, batches = squared, 0
+    elif exact and second_moment is not None:
+        route, batches = loss_gradients(passes).route, 0
+    else:
+        random = np.random.default_rng(passes.options.seed)
+        draws = (problem.take(random.integers(problem.size, size=batch_size)) for _ in range(batches))
+        squares = np.array([squared_norm(gradient(problem.loss(batch)[0], problem.model.weights)) for batch in draws])
+        second_moment = squares.mean()
+        relative_error = float(ratio(squares.std(ddof=1) / batches**0.5, second_moment))
+    problem.require_finite("the gradient", squared, second_moment)
+    strength, reliability, product = map(float, readiness_factors(loss, squared, second_moment))
     if problem.signed:
         strength, product, notes = math.nan, math.nan, (problem.signed, *notes)
-    return Readiness(moments.loss, strength, reliability, product, "exact", batch_size, problem.size, notes=notes)
+    if batches and exact:
+        notes = (f"{problem.indivisible}, so real mini-batches were sampled", *notes)
+    stderr = product * relative_error if batches else 0.0
+    method: Literal["exact", "sampled"] = "sampled" if batches else "exact"
+    return Readiness(
+        loss, strength, reliability, product, method, batch_size, problem.size, batches, stderr, notes, route
+    )
 
 
 def _batch(found: Readiness) -> str:
@@ -291,15 +291,15 @@ def uneven_coefficients(loss_weights: Floats, m: int, precision: float) -> tuple
 @shared
 def budgeted_readiness(passes: Passes) -> Readiness:
     """Exact if it can be, and otherwise from as many mini-batches as `diagnose` can afford."""
-    problem, batches = passes.problem, FALLBACK_BATCHES
-    if passes.options.batch_size and gradient_moments(passes).second_moment is None:
+    problem, batch_size, batches = passes.problem, passes.options.batch_size, FALLBACK_BATCHES
+    if batch_size and gradient_moments(passes).second_moment is None:
         # Counting the work runs the model, which must not use up the batches' random numbers.
         with problem.model.seeded(0):
-            work = 3 * passes.options.batch_size * passes.forward_work
+            work = 3 * batch_size * passes.forward_work
         work += problem.traits.operations * CALL_WORK + problem.model.size * WORK_FOR_A_WEIGHT
         allowed = allowance(passes, Need.EXAMPLE_GRADIENTS)
         batches = largest_affordable(batches, PAPER_BATCHES, lambda count: count * work <= allowed)
-    return _readiness(passes, batches, exact=True)
+    return _readiness(passes, batch_size, batches)
 
 
 def best_readiness(passes: Passes) -> Diagnostic:
@@ -307,7 +307,8 @@ def best_readiness(passes: Passes) -> Diagnostic:
 
 
 def sampled_readiness(passes: Passes) -> Diagnostic:
-    return _diagnostic(_readiness(passes, passes.options.batches, exact=False), "readiness", "S·R")
+    found = _readiness(passes, passes.options.batch_size, passes.options.batches, exact=False)
+    return _diagnostic(found, "readiness", "S·R")
 
 
 def reliability(passes: Passes) -> Diagnostic:
@@ -315,8 +316,7 @@ def reliability(passes: Passes) -> Diagnostic:
 
 
 def strength(passes: Passes) -> Diagnostic:
-    moments = gradient_moments(passes)
-    found = _from_moments(passes.problem, moments, moments.squared_gradient, None)
+    found = _readiness(passes, None)
     return Diagnostic(found.strength, "‖g‖²/L", found.examples, notes=found.notes)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from itertools import groupby
 from typing import Any
 
@@ -10,12 +11,11 @@ import torch
 from torch import Tensor
 
 from ..arguments import Progress, silent
-from ..problem.data import Batch
+from ..generators import Rows
 from ..problem.problem import Problem, failure_reason, mapped_outputs
 from ..problem.rewrites import Branches
-from ..problem.tensors import Weights, all_finite, concatenated, form, map_tensors, widen
+from ..problem.tensors import Batch, Weights, all_finite, concatenated, form, map_tensors, widen
 from ..routes import FORCED, Route, allows, forced, memory_limit
-from ..seeds import Rows
 from .factors import MOVE_WORK, Dense, Factor, gram_work
 from .recorder import Recorder, pop_gradients
 
@@ -148,8 +148,8 @@ class PerExample:
 
         def unmapped(batch: Batch, examples: int) -> Recorder:
             recorder = Recorder(weights, examples, mapped=False)
-            outputs = problem.outputs(batch.inputs, under=recorder.watching({} if self._level == _PLAIN else weights))
-            return recorder.backward(scalars(outputs, batch.labels), weights)
+            mode = nullcontext() if self._level == _PLAIN else recorder.watching(weights)
+            return recorder.backward(scalars(problem.outputs(batch.inputs, under=mode), batch.labels), weights)
 
         def mapped(rows: Rows, batch: Batch) -> list[Recorder]:
             recorder, count = Recorder(weights, len(rows), mapped=True), len(rows)

@@ -45,7 +45,7 @@ class Recorder:
         """The mode under which layers record, if the model uses these tensors for its weights."""
         self._names = {id(weight): name for name, weight in weights.items()}
         rules: dict[Any, Any] = {functional.linear: self._linear, functional.embedding: self._embedding}
-        rules[torch.addmm] = self._addmm
+        rules |= {torch.addmm: self._addmm, torch.autograd.grad: _refuse_derivative}
         for convolve in functional.conv1d, functional.conv2d, functional.conv3d:
             rules[convolve] = partial(self._convolution, convolve)
         if self._mapped:
@@ -64,7 +64,7 @@ class Recorder:
         for (name, target, factor, input_bytes), *deltas in zip(seen, *found, strict=False):
             if deltas and deltas[0] is not None:
                 if isinstance(target, Tensor):
-                    deltas = [each.to_dense().reshape(self.examples, -1) for each in deltas]
+                    deltas = [each.to_dense().reshape(self.examples, self._detached[name].numel()) for each in deltas]
                 self.uses.setdefault(name, []).append(Use(factor, input_bytes, deltas))
         return self
 
@@ -137,7 +137,9 @@ class Recorder:
     ) -> Tensor | None:
         """Run a layer that reads the last `axes` axes of its inputs. The others count examples, then positions."""
         names = self._names
-        if id(weight) not in names or getattr(bias, "ndim", 1) != 1 or not (inputs.numel() and torch.is_grad_enabled()):
+        # Outside vmap, autograd would sum over the examples the gradient of a bias that trains alone.
+        is_watched = id(weight) in names or (id(bias) in names and not self._mapped)
+        if not (is_watched and getattr(bias, "ndim", 1) == 1 and inputs.numel() and torch.is_grad_enabled()):
             return None
         parameters = [self._detached.get(names.get(id(each), ""), each) for each in (weight, bias)]
 
@@ -146,7 +148,8 @@ class Recorder:
             rows = inputs.reshape(-1, *inputs.shape[len(leading) :])
             outputs = layer(rows, *parameters)
             edge, kept = get_gradient_edge(outputs), rows.detach().unflatten(0, (self.examples, -1))
-            self._seen.append((names[id(weight)], edge, partial(factor, kept), kept.nbytes))
+            if id(weight) in names:
+                self._seen.append((names[id(weight)], edge, partial(factor, kept), kept.nbytes))
             if id(bias) in names:
                 self._seen.append((names[id(bias)], edge, _over_positions, 0))
             return outputs.view(*leading, *outputs.shape[1:])
@@ -167,6 +170,10 @@ def pop_gradients(recorders: Sequence[Recorder], name: str) -> Factor | None:
     return stacked([part or zeros(each.examples) for part, each in zip(parts, recorders, strict=True)])
 
 
+def _refuse_derivative(*args: Any, **kwargs: Any) -> None:
+    raise NotImplementedError("a derivative that the model takes would use the detached weights")
+
+
 def _either(first: Callable[..., Any], second: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     result = first(*args, **kwargs)
     return second(*args, **kwargs) if result is None else result
@@ -177,19 +184,16 @@ def _over_positions(deltas: Tensor) -> Dense:
 
 
 def _patches(images: Tensor, kernel: Sequence[int], stride: Any, padding: Any, dilation: Any) -> Tensor:
-    """What a convolution multiplies its weight with, as (images, *positions, *kernel, channels)."""
-    axes = len(kernel)
-    strides, gaps, margins = (np.broadcast_to(each, axes).tolist() for each in (stride, dilation, padding))
-    spans = [gap * (size - 1) + 1 for gap, size in zip(gaps, kernel, strict=True)]
-    sides: list[int] = []
-    for span, margin in zip(spans, margins, strict=True):
-        sides[:0] = {"same": ((span - 1) // 2, span // 2), "valid": (0, 0)}.get(margin, (margin, margin))
-    windows = functional.pad(images, sides) if any(sides) else images
-    for axis, (span, step, gap) in enumerate(zip(spans, strides, gaps, strict=True), 2):
+    """What a convolution multiplies its weight with, as (images, *positions, *kernel, channels).
+
+    With the channels last, copying runs along neighbours, and takes a third of the time of `functional.unfold`.
+    """
+    axes, sides = [], [0, 0]
+    for size, step, margin, gap in np.broadcast(kernel, stride, padding, dilation):
+        span = gap * (size - 1) + 1
+        sides[2:2] = {"same": ((span - 1) // 2, span // 2), "valid": (0, 0)}.get(margin, (margin, margin))
+        axes.append((span, step, gap))
+    windows = functional.pad(images.movedim(1, -1), sides).contiguous()
+    for axis, (span, step, gap) in enumerate(axes, 1):
         windows = windows.unfold(axis, span, step)[..., ::gap]
-    # Copying is fast only along a long run of neighbours: the channels, or if they are few, a row of the image.
-    patches = windows.movedim(1, -1)
-    if patches.stride(-1) == 1 and patches.shape[-1] >= 8:
-        return patches.contiguous()
-    positions, last = tuple(range(1, axes + 1)), tuple(range(-axes, 0))
-    return patches.movedim(positions, last).contiguous().movedim(last, positions)
+    return windows.movedim(len(axes) + 1, -1)

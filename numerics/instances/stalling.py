@@ -6,7 +6,7 @@ when r lies in the null space of the eNTK K, and are strongest when r is its top
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +19,7 @@ from ..arguments import Progress, shown
 from ..diagnostics.curvature import Operator, lanczos, second_derivative
 from ..diagnostics.passes import Unmeasurable, require_own_gradients
 from ..diagnostics.ranks import entk
+from ..generators import Rows
 from ..gradients.per_example import MOST_ROWS
 from ..problem.data import unlabelled
 from ..problem.inspection import open_problem
@@ -27,7 +28,6 @@ from ..problem.model import ModelError
 from ..problem.problem import Problem
 from ..problem.tensors import flattened, gradient, tensors
 from ..routes import memory_limit
-from ..seeds import Rows
 from ..torch_compat import interruptible
 
 MOST_OUTPUTS = 2**24
@@ -140,14 +140,21 @@ class Jacobian:
         """AAᵀ."""
         return entk(self.problem, self._distinct, progress).cpu().mul_(self._roots).mul_(self._roots[:, None])
 
-    def pull(self, values: Tensor, start: int = 0) -> Tensor:
-        """Aᵀz, for the z that holds `values` from row `start` on and is zero elsewhere."""
+    def pull(self, values: Tensor, start: int = 0, outputs: Sequence[Tensor] = ()) -> Tensor:
+        """Aᵀz, for the z that holds `values` from row `start` on and is zero elsewhere.
+
+        The model is run on each chunk of those rows, unless its `outputs` on them are given.
+        """
         first, before = divmod(start, self._each)
         residual = values * self._roots[start : start + len(values)]
-        residual = nn.functional.pad(residual, (before, -(before + len(values)) % self._each)).view(-1, self._each)
-        chunks = list(self.problem.chunks(rows=self._distinct[first : first + len(residual)]))
-        parts = zip(map(self._outputs, chunks), residual.split(list(map(len, chunks))), strict=True)
-        return sum((self._pulled(*each) for each in parts), values.new_zeros(self.columns))
+        residual = nn.functional.pad(residual, (before, -(before + len(values)) % self._each))
+        chunks = self.problem.chunks(rows=self._distinct[first : first + len(residual) // self._each])
+        total = values.new_zeros(self.columns)
+        for each in outputs or map(self._outputs, chunks):
+            value = each.flatten() @ residual[: each.numel()].to(each)
+            total += flattened(gradient(value, self.problem.model.weights, retain_graph=True)).cpu()
+            residual = residual[each.numel() :]
+        return total
 
     def kernel_products(self) -> Operator:
         """z ↦ AAᵀz, where Av is the derivative of zᵀAv by z. The model must be twice differentiable."""
@@ -164,8 +171,7 @@ class Jacobian:
         kept = list(map(graph, chunks)) if needed <= memory_limit(KEPT_BYTES) else []
 
         def product(z: Tensor) -> Tensor:
-            parts = zip(kept, (z * self._roots).split([len(rows) * self._each for rows in chunks]), strict=False)
-            pulled = sum(self._pulled(outputs, part) for (outputs, _), part in parts) if kept else self.pull(z)
+            pulled = self.pull(z, outputs=[each for each, _ in kept])
             pushed = [times(pulled.to(outputs)).cpu() for outputs, times in kept or map(graph, chunks)]
             image = torch.cat(pushed) * self._roots
             # A layer that can be differentiated only once may drop out of the product without an error.
@@ -188,10 +194,6 @@ class Jacobian:
 
     def _outputs(self, rows: Rows) -> Tensor:
         return self.problem.outputs(self.problem.take(rows).inputs)
-
-    def _pulled(self, outputs: Tensor, residual: Tensor) -> Tensor:
-        value = outputs.flatten() @ residual.flatten().to(outputs)
-        return flattened(gradient(value, self.problem.model.weights, retain_graph=True)).cpu().double()
 
 
 def _input_hashes(problem: Problem) -> Iterator[bytes]:

@@ -106,3 +106,32 @@ def test_a_route_that_fails_only_on_later_examples_is_dropped_and_says_why():
     found = tr.readiness(model, (inputs, labels), "cross_entropy", 3)
     assert found.route.name == "loop" and "item" in found.route.reason
     assert found.to_dict() == pytest.approx(oracle.readiness(model, inputs, labels, F.cross_entropy, 3), rel=1e-10)
+
+
+@pytest.mark.parametrize("memory", [1, None])
+def test_a_perceptron_whose_bias_trains_alone(memory):
+    """There are as many examples as units, so that the bias's summed gradient would pass for one of each example."""
+    torch.manual_seed(0)
+    model, inputs = nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.Linear(6, 3)).double(), normal(6, 4)
+    model[0].weight.requires_grad_(False)
+    found = tr.readiness(model, (inputs, labels := torch.arange(6) % 3), "cross_entropy", 3)
+    assert found.route.name == "perceptron"
+    assert found.to_dict() == pytest.approx(oracle.readiness(model, inputs, labels, F.cross_entropy, 3), rel=1e-10)
+    with tr.force(memory=memory):
+        torch.testing.assert_close(entk_matrix(model, inputs), oracle.entk(model, inputs, 6))
+
+
+def test_a_derivative_that_the_model_takes_only_on_a_rare_branch():
+    def forward(s, x):
+        if not (rare := x[:, :1] > 50).any():
+            return s.b(s.a(x))
+        with torch.enable_grad():
+            x = x.detach().requires_grad_()
+            (slope,) = torch.autograd.grad(s.a(x / 50).square().sum(), x, create_graph=True)
+        return s.b(torch.where(rare, 50 * slope, s.a(x)))
+
+    torch.manual_seed(0)
+    model, inputs = Net(forward, a=nn.Linear(4, 4), b=nn.Linear(4, 3)).double(), normal(40, 4)
+    inputs[17, 0], labels = 60, torch.arange(40) % 3
+    found = tr.readiness(model, (inputs, labels), "cross_entropy", 3)
+    assert found.to_dict() == pytest.approx(oracle.readiness(model, inputs, labels, F.cross_entropy, 3), rel=1e-10)
