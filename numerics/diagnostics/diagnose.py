@@ -239,7 +239,7 @@ def _forecast(passes: Passes) -> Diagnostic:
     gains = forecast_task(passes.problem, (k,), options.lr or 0, options.batch_size, options.seed)
     convention = f"gain after {k:,} steps of SGD of size {options.lr:g}, an estimate ± its standard error"
     notes = (*gains.remarks(k), *gains.notes)
-    return Diagnostic(gains[k], convention, passes.problem.size, "estimate", None, notes, gains.stderr[k])
+    return Diagnostic(gains[k], convention, passes.problem.size, "estimate", None, notes, gains.stderr[k], gains.route)
 
 
 def _probe(passes: Passes) -> Diagnostic:

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from ..arguments import Progress, one_of, shown, whole_number
 from ..gradients.per_example import CALL_WORK, PerExample, Scalars, is_safe, widened
 from ..gradients.recorder import pop_gradients
+from ..problem.data import Collated
 from ..problem.inspection import open_problem
-from ..problem.loaders import Collated
 from ..problem.losses import LossLike, require_loss_weight
 from ..problem.problem import ONE_BATCH_BYTES, SIGNED, Problem
 from ..problem.tensors import Weights, gradient, squared_norm, tensors, widen
@@ -210,53 +210,56 @@ def _example_moments(passes: Passes, *, wide: bool = False) -> Moments | None:
     surveyed = problem.survey() if alone else None
     if problem.indivisible:
         return None
+
     # Unless examples are known to weigh differently, the pass over the labels that finds it out is saved.
     first = float(objective.loss_weights(problem.take(np.arange(1)).labels).sum())
     assumed_even = first and data.stacked and not objective.uneven
     loss_weights = np.full(n, first) if assumed_even else problem.loss_weights()
     total_weight = require_loss_weight(float(loss_weights.sum()))
-    uneven, mixtures = loss_weights.min() < loss_weights.max(), np.ones((n, 1))
-    if uneven:
+    # The first mixture of the examples' gradients is g.
+    mixtures, memory = np.ones((n, 1)), 0
+    if uneven := loss_weights.min() < loss_weights.max():
         own, columns = uneven_coefficients(loss_weights, batch_size, 1e-13 if model.dtype == torch.float64 else 1e-6)
-        mixtures = np.hstack([mixtures, columns])
+        # Each chunk is added to several sums of the model's size, so few large chunks are faster.
+        mixtures, memory = np.hstack([mixtures, columns]), min(ONE_BATCH_BYTES, 16 * model.nbytes)
     # Examples of one shape run together if they lie side by side.
     rows = data.shape_of.argsort(kind="stable") if isinstance(data, Collated) else np.arange(n)
-    like = torch.zeros(0, dtype=model.dtype, device=model.device)
-    like = widen(like) if wide else like
-    scales, squares, loss = like.new_tensor(mixtures[rows].T), widen(like).new_zeros(n), 0.0
+    scales = torch.tensor(mixtures[rows].T, dtype=model.dtype, device=model.device)
+    scales, squares = widen(scales) if wide else scales, widen(scales.new_zeros(n))
     sums: Weights = {}
-    slope, mixed = {}, 0.0
-    # If each chunk is added to several sums of the model's size, few large chunks are faster.
-    memory = min(ONE_BATCH_BYTES, 16 * model.nbytes) if uneven else 0
+    loss = mixed = 0.0
+
     for part, recorders in examples.chunks(summed_loss(problem), rows, list(model.weights), memory=memory):
         if problem.indivisible:
             return None
         if assumed_even and objective.uneven:
             return _example_moments(passes)
         loss += float(sum(each.values for each in recorders)) / total_weight
+        own_squares, own_scales = squares[part], scales[:, part]
         for name, weight in model.weights.items():
-            total = sums.pop(name) if part.start else like.new_zeros(len(scales), weight.numel())
+            if name not in sums:
+                sums[name] = scales.new_zeros(len(scales), weight.numel())
             if factor := pop_gradients(recorders, name):
-                squares[part] += (widened(factor) if wide else factor).add_moments(total, scales[:, part])
-            if part.stop < n:
-                sums[name] = total
-            else:
-                slope[name], mixed = total[0] / total_weight, mixed + squared_norm(total[1:])
+                own_squares += (widened(factor) if wide else factor).add_moments(sums[name], own_scales)
+            if uneven and part.stop == n:
+                # Only g is kept, so data that fits in one chunk needs the other sums of one weight at a time.
+                mixed, sums[name] = mixed + squared_norm(sums[name][1:]), sums[name][0].clone()
         passes.progress("readiness", part.stop, n)
+
     problem.require_finite("the loss", loss)
-    if not is_safe(squares.sum(), like.dtype):
+    if not is_safe(squares.sum(), scales.dtype):
         return _example_moments(passes, wide=True)
     if surveyed is not None and not problem.same_loss(surveyed, loss):
         problem.note_coupling()
-    if problem.indivisible:
         return None
     problem.settle_sign(loss, total_weight)
-    squared = squared_norm(slope)
+    slope = {name: total.div_(total_weight) for name, total in sums.items()}
+    squared, each = squared_norm(slope), squares.cpu().numpy()
     if uneven:
-        second_moment = own[rows] @ squares.cpu().numpy() + mixed
-    else:
-        second_moment = batch_second_moment(squared, float(squares.mean()) / loss_weights[0] ** 2, batch_size)
-    return Moments(loss, slope, squared, float(second_moment))
+        return Moments(loss, slope, squared, own[rows] @ each + mixed)
+    return Moments(
+        loss, slope, squared, float(batch_second_moment(squared, each.mean() * (n / total_weight) ** 2, batch_size))
+    )
 
 
 def uneven_coefficients(loss_weights: Floats, m: int, precision: float) -> tuple[Floats, Floats]:

@@ -80,10 +80,10 @@ class Outer(Factor):
             # Forming the gradients is cheaper, if they are taken a few at a time so that they stay in the cache.
             own = torch.zeros_like(sums)
             squares = [
-                Dense((deltas[rows].mT @ x[rows]).view(-1, 1, p * q)).add_moments(own, scales[:, rows])
+                Dense((x[rows].mT @ deltas[rows]).view(-1, 1, p * q)).add_moments(own, scales[:, rows])
                 for rows in _blocks(b, CACHE_BYTES // sums[0].nbytes)
             ]
-            self._add(sums, own)
+            self._add(sums, own.view(k, p, q).mT)
             return torch.cat(squares)
         for total, scale in zip(sums, scales[..., None, None], strict=True):
             left, right = (deltas * scale, x) if q < p else (deltas, x * scale)
@@ -110,7 +110,7 @@ class Outer(Factor):
         return torch.einsum("btcq,btp->bcqp", deltas, self.inputs).flatten(2)
 
     def _add(self, sums: Tensor, products: Tensor) -> None:
-        swapped = products.view(-1, *self.swap).mT
+        swapped = products.reshape(-1, *self.swap).mT
         sums.view(swapped.shape).add_(swapped)
 
 
