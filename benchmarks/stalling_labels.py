@@ -8,16 +8,14 @@ from torch import Tensor, nn
 
 import trainability as tr
 from trainability.numerics.testbeds.tasks import held_out_arrays
-from trainability.paper_checks.study.execution.setup import engine_setup, open_stream
-from trainability.paper_checks.study.settings import Settings
+from trainability.paper_checks.study.bench import setup_of
 
 
 def scr_checkpoint(tasks: int) -> tuple[nn.Module, Tensor]:
     """After so many tasks, with the inputs of a held-out one."""
-    settings = Settings(runs=1, train_tasks=tasks)
-    setup = engine_setup(settings, open_stream(settings))
-    model = setup.trainer.module(setup.trainer.train([0], settings.remedy("none"))[0].checkpoints[-1])
-    return model.double(), torch.from_numpy(held_out_arrays(setup.stream, 0, 0)[0]).double()
+    setup = setup_of(tr.Settings(runs=1, train_tasks=tasks))
+    model = setup.in_torch.module(0, setup.train(runs=[0], label="none")[0].checkpoints[-1].model)
+    return model.double(), torch.from_numpy(held_out_arrays(setup.engine.stream, 0, 0)[0]).double()
 
 
 def small_cnn(examples: int) -> tuple[nn.Module, Tensor]:

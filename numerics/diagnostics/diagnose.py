@@ -23,9 +23,10 @@ from .curvature import best_lr, hessian_rank, relative_lr, require_exact_fit, sm
 from .findings import LayerProfile, LayerRow, Profiles, findings, plot_layers
 from .layers import active_fraction, collectors, dormant_fraction, forward_pass, frozen_fraction, layer_profiles
 from .passes import DiagnoseOptions, Diagnostic, Passes, Unmeasurable
+from .probe import probe
 from .ranks import entk_rank, planned_entk
 from .readiness import best_readiness, checked_batch_size, mean_loss, reliability, sampled_readiness, strength
-from .table import DiagnosticRow, Need, chosen_diagnostics
+from .table import DIAGNOSTICS, OF_A_CHECKPOINT, DiagnosticRow, Need
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -187,6 +188,19 @@ def diagnose_problem(
     return _measure(Passes(problem, options, _needs(rows), progress), rows)
 
 
+def chosen_diagnostics(names: str | Iterable[str] | None, lr: float | None) -> list[DiagnosticRow]:
+    """The rows with these names, or by default the usual ones."""
+    if names is None:
+        usual = ("always",) if lr is None else ("always", "with lr")
+        return [row for row in DIAGNOSTICS.values() if row.default in usual]
+    names = [names] if isinstance(names, str) else names
+    rows = [DIAGNOSTICS[one_of("diagnostic", name, OF_A_CHECKPOINT)] for name in names]
+    for row in rows:
+        if Need.LR in row.needs and lr is None:
+            raise ValueError(f"{row.name} depends on the step size: give lr")
+    return rows
+
+
 def scope_of(names: Iterable[str]) -> list[str]:
     """The line on what readiness and forecasts speak of, if these diagnostics include one."""
     return [SCOPE_OF_READINESS] if set(names) & {"readiness", "readiness_sampled", "forecast"} else []
@@ -242,12 +256,6 @@ def _forecast(passes: Passes) -> Diagnostic:
     return Diagnostic(gains[k], convention, passes.problem.size, "estimate", None, notes, gains.stderr[k], gains.route)
 
 
-def _probe(passes: Passes) -> Diagnostic:
-    from .probe import probe  # Slow to import, and not measured by default.
-
-    return probe(passes)
-
-
 FUNCTIONS: dict[str, Callable[[Passes], Diagnostic]] = {
     "readiness": best_readiness,
     "strength": strength,
@@ -266,6 +274,6 @@ FUNCTIONS: dict[str, Callable[[Passes], Diagnostic]] = {
     "best_lr": best_lr,
     "relative_lr": relative_lr,
     "forecast": _forecast,
-    "probe": _probe,
+    "probe": probe,
 }
 """How each row of the table is measured."""

@@ -118,7 +118,6 @@ class Passes:
 
     def __init__(self, problem: Problem, options: DiagnoseOptions, needs: Need, progress: Progress = silent) -> None:
         self.problem, self.options, self.needs = problem, options, needs
-        self.task = problem
         self.results: dict[Callable[..., Any], Any] = {}
         self._progress, self._stages = progress, sum(bool(stage & needs) for stage in _STAGES)
         self._begun: dict[str, int] = {}

@@ -9,7 +9,7 @@ directions, the same for every example.
 
 import math
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,6 @@ from ..units.operations import Operation
 from ..units.trace import head_inputs
 from .passes import (
     TRIAL_ROWS,
-    WORK_IN_A_SECOND,
     Diagnostic,
     Passes,
     Traced,
@@ -49,7 +48,6 @@ from .passes import (
     shared,
     spectrum_work,
 )
-from .readiness import loss_gradients
 from .table import Need
 
 FEATURE_EXAMPLES = 2048
@@ -84,9 +82,8 @@ class FeatureCollector:
     def rows(self) -> Rows:
         """The sample of examples."""
         options, units, size = self._passes.options, self._units, self._problem.size
-        if units > WIDE and min(options.rank_examples or 0, size) > (
-            most := min(2 * MOST_FEATURES // units, MOST_ROWS)
-        ):
+        most = min(2 * MOST_FEATURES // max(units, 1), MOST_ROWS if units > WIDE else size)
+        if min(options.rank_examples or 0, size) > most:
             raise ValueError(
                 f"{options.rank_examples:,} examples of the {units:,} units of {self._name} do not fit: "
                 f"ask for rank_examples of at most {most:,}"
@@ -108,13 +105,6 @@ class FeatureCollector:
         else:
             for row in traced.rows:
                 self._append(self._alone(row), 1)
-        if self._count > 2 * WIDE and 0 < sum(widths := self._widths()) <= WIDE:
-            # R has the singular values of QR, in far fewer rows.
-            compact = torch.linalg.qr(widen(self._matrix()), mode="r").R
-            self._branches = {
-                name: {0: part} for name, part in zip(self._branches, compact.split(widths, 1), strict=True)
-            }
-            self._count = len(compact)
 
     def effective_rank(self) -> Diagnostic:
         return self._rank(effective_rank_of_spectrum, EFFECTIVE_RANK_CONVENTION)
@@ -133,8 +123,15 @@ class FeatureCollector:
             raise Unmeasurable(
                 self._failure or "no hidden layer was found beneath the model's head: name one with layer="
             )
-        matrix, self._branches = self._matrix(), {}
-        self._units = matrix.shape[1]
+        branches, self._branches = list(self._branches.values()), {}
+        widths = [max(rows.shape[1] for rows in blocks.values()) for blocks in branches]
+        # Shorter sequences end in zeros, and so does a branch that an example did not take.
+        self._units = sum(widths)
+        matrix = next(iter(branches[0].values())).new_zeros(self._count, self._units)
+        for columns, blocks in zip(matrix.split(widths, 1), branches, strict=True):
+            while blocks:
+                first, rows = blocks.popitem()
+                columns[first : first + len(rows), : rows.shape[1]] = rows
         self._problem.require_finite(self._name, float(matrix.min()), float(matrix.max()))
         return spectrum_of(matrix)
 
@@ -180,18 +177,6 @@ class FeatureCollector:
             self._branches.setdefault(name, {})[self._count] = rows.clone()
         self._count += count
 
-    def _widths(self) -> list[int]:
-        return [max(rows.shape[1] for rows in blocks.values()) for blocks in self._branches.values()]
-
-    def _matrix(self) -> Tensor:
-        """Shorter sequences end in zeros, and so does a branch that an example did not take."""
-        widths, branches = self._widths(), list(self._branches.values())
-        matrix = next(iter(branches[0].values())).new_zeros(self._count, sum(widths))
-        for columns, blocks in zip(matrix.split(widths, 1), branches, strict=True):
-            for first, rows in blocks.items():
-                columns[first : first + len(rows), : rows.shape[1]] = rows
-        return matrix
-
 
 def spectrum_of(matrix: Tensor) -> Floats:
     """Singular values in float64. Of a large matrix, those below about 1e-6 of the largest come out as 0."""
@@ -235,9 +220,7 @@ def planned_entk(passes: Passes) -> tuple[Gram, int, int]:
     shapes = _output_shapes(problem, -1)
     # The trial's first example is the smallest, and its last the largest.
     count, same_for_all = sum(map(math.prod, shapes)), problem.examples.stacked or shapes == _output_shapes(problem, 0)
-    # On a large model, trying the routes again would take as long as the kernel itself.
-    is_large = passes.forward_work > WORK_IN_A_SECOND / 100 and not problem.indivisible
-    examples = loss_gradients(passes) if is_large else output_gradients(problem, seed)
+    examples = output_gradients(problem, seed)
 
     def kernel(directions: int) -> Gram:
         return Gram(examples, output_scalars(problem, directions, seed), directions or count)
@@ -284,16 +267,13 @@ def output_scalars(problem: Problem, directions: int = 0, seed: int = 0) -> Scal
     sequence gets the first of the signs that a longer one gets.
     """
 
-    @cache
-    def signs(tensor: int, axis: int, length: int) -> Floats:
-        return np.sign(np.random.default_rng([seed, tensor, axis]).random((length, MOST_DIRECTIONS)) - 0.5)
-
     def projected(tensor: int, values: Tensor) -> Tensor:
         values = torch.atleast_1d(values)
-        *others, last = (
-            torch.tensor(signs(tensor, *axis)[:, :directions], dtype=values.dtype, device=values.device)
-            for axis in enumerate(values.shape)
+        draws = (
+            np.random.default_rng([seed, tensor, axis]).random((length, MOST_DIRECTIONS))[:, :directions]
+            for axis, length in enumerate(values.shape)
         )
+        *others, last = (torch.from_numpy(np.sign(each - 0.5, dtype=np.float32)).to(values) for each in draws)
         values = values @ last
         for vectors in reversed(others):
             values = (values * vectors).sum(-2)

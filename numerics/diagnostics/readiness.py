@@ -127,8 +127,8 @@ def checked_batch_size(batch_size: int | None) -> int | None:
 
 def _readiness(passes: Passes, batch_size: int | None, batches: int = 0, *, exact: bool = True) -> Readiness:
     """From the closed form if it is wanted and it holds. Otherwise E‖ĝ‖² is a mean over so many real mini-batches."""
-    problem, (loss, _, squared, second_moment) = passes.problem, gradient_moments(passes)
-    notes, route, relative_error = problem.notes(), Route("loop"), 0.0
+    problem, (loss, parts, second_moment) = passes.problem, gradient_moments(passes)
+    squared, notes, route, relative_error = sum(parts.values()), problem.notes(), Route("loop"), 0.0
     if batch_size is None:
         second_moment, batches = squared, 0
     elif exact and second_moment is not None:
@@ -158,10 +158,14 @@ def _batch(found: Readiness) -> str:
 
 class Moments(NamedTuple):
     loss: float
-    gradient: Weights
-    squared_gradient: float
+    squares: dict[str, float]
+    """Each weight's part of ‖g‖²."""
     second_moment: float | None = None
     """E‖ĝ‖², where that was asked for and the examples' own gradients settle it."""
+
+    @property
+    def gradient(self) -> Weights:
+        return {name: torch.tensor(each**0.5, dtype=torch.float64, device="cpu") for name, each in self.squares.items()}
 
 
 @shared
@@ -174,7 +178,7 @@ def gradient_moments(passes: Passes) -> Moments:
         if problem.objective.custom and not problem.indivisible:
             problem.survey()
         loss, slope = problem.loss_and_gradient(problem.model.weights, problem.batches(passes.progress, "readiness"))
-        found = Moments(loss, slope, squared_norm(slope))
+        found = Moments(loss, {name: squared_norm(part) for name, part in slope.items()})
     problem.settle_sign(found.loss)
     return found
 
@@ -227,7 +231,7 @@ def _example_moments(passes: Passes, *, wide: bool = False) -> Moments | None:
     scales = torch.tensor(mixtures[rows].T, dtype=model.dtype, device=model.device)
     scales, squares = widen(scales) if wide else scales, widen(scales.new_zeros(n))
     sums: Weights = {}
-    loss = mixed = 0.0
+    loss, mixed, parts = 0.0, 0.0, {}
 
     for part, recorders in examples.chunks(summed_loss(problem), rows, list(model.weights), memory=memory):
         if problem.indivisible:
@@ -241,9 +245,10 @@ def _example_moments(passes: Passes, *, wide: bool = False) -> Moments | None:
                 sums[name] = scales.new_zeros(len(scales), weight.numel())
             if factor := pop_gradients(recorders, name):
                 own_squares += (widened(factor) if wide else factor).add_moments(sums[name], own_scales)
-            if uneven and part.stop == n:
-                # Only g is kept, so data that fits in one chunk needs the other sums of one weight at a time.
-                mixed, sums[name] = mixed + squared_norm(sums[name][1:]), sums[name][0].clone()
+            if part.stop == n:
+                # Only squares are kept, so data that fits in one chunk needs the sums of one weight at a time.
+                of_g, *others = map(squared_norm, sums.pop(name))
+                parts[name], mixed = of_g / total_weight**2, mixed + sum(others)
         passes.progress("readiness", part.stop, n)
 
     problem.require_finite("the loss", loss)
@@ -253,13 +258,10 @@ def _example_moments(passes: Passes, *, wide: bool = False) -> Moments | None:
         problem.note_coupling()
         return None
     problem.settle_sign(loss, total_weight)
-    slope = {name: total.div_(total_weight) for name, total in sums.items()}
-    squared, each = squared_norm(slope), squares.cpu().numpy()
     if uneven:
-        return Moments(loss, slope, squared, own[rows] @ each + mixed)
-    return Moments(
-        loss, slope, squared, float(batch_second_moment(squared, each.mean() * (n / total_weight) ** 2, batch_size))
-    )
+        return Moments(loss, parts, own[rows] @ squares.cpu().numpy() + mixed)
+    mean_square = float(squares.sum()) * n / total_weight**2
+    return Moments(loss, parts, float(batch_second_moment(sum(parts.values()), mean_square, batch_size)))
 
 
 def uneven_coefficients(loss_weights: Floats, m: int, precision: float) -> tuple[Floats, Floats]:

@@ -1,10 +1,8 @@
 """The table of diagnostics, which imports no torch. `diagnose.py` has the function for each row."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from enum import Flag, auto
 from typing import TYPE_CHECKING, Literal, NamedTuple
-
-from ..arguments import one_of
 
 if TYPE_CHECKING:
     from .passes import Diagnostic, Passes
@@ -65,16 +63,3 @@ _ROWS = (
 DIAGNOSTICS = {row.name: row for row in _ROWS}
 OF_A_CHECKPOINT = tuple(row.name for row in _ROWS if Need.TRAINING_RUN not in row.needs)
 """The names that `diagnose` takes."""
-
-
-def chosen_diagnostics(names: str | Iterable[str] | None, lr: float | None) -> list[DiagnosticRow]:
-    """The rows with these names, or by default the usual ones."""
-    if names is None:
-        usual = ("always",) if lr is None else ("always", "with lr")
-        return [row for row in DIAGNOSTICS.values() if row.default in usual]
-    names = [names] if isinstance(names, str) else names
-    rows = [DIAGNOSTICS[one_of("diagnostic", name, OF_A_CHECKPOINT)] for name in names]
-    for row in rows:
-        if Need.LR in row.needs and lr is None:
-            raise ValueError(f"{row.name} depends on the step size: give lr")
-    return rows

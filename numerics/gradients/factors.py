@@ -8,7 +8,8 @@ Axes: b examples, t positions, c scalars that are differentiated for each exampl
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -24,20 +25,20 @@ BLOCK_BYTES = 2**26
 BLOCK_ROWS = 128
 
 
-class Factor:
+class Factor(Protocol):
     """The gradients g_ic of one weight, for b examples and c scalars of each."""
 
     def dense(self) -> Tensor:
         """The gradients themselves, as (b, c, size of the weight)."""
-        raise NotImplementedError
 
     def add_moments(self, sums: Tensor, scales: Tensor) -> Tensor:
-        """Add Σ_i scales[k, i]·g_i to each row k of `sums`, and return each ‖g_i‖² in float64. Here c is 1."""
-        raise NotImplementedError
+        """Add Σ_i scales[k, i]·g_i to each row k of `sums`, and return each ‖g_i‖² in float64.
+
+        Here c is 1, and the first row of `scales` is all ones.
+        """
 
     def add_gram(self, gram: Tensor) -> None:
         """Add ⟨g_ic, g_jd⟩ to at least the upper triangle of a (bc, bc) matrix."""
-        raise NotImplementedError
 
 
 @dataclass
@@ -85,8 +86,8 @@ class Outer(Factor):
             ]
             self._add(sums, own.view(k, p, q).mT)
             return torch.cat(squares)
-        for total, scale in zip(sums, scales[..., None, None], strict=True):
-            left, right = (deltas * scale, x) if q < p else (deltas, x * scale)
+        scaled = ((deltas * scale, x) if q < p else (deltas, x * scale) for scale in scales[1:, :, None, None])
+        for total, (left, right) in zip(sums, chain([(deltas, x)], scaled), strict=True):
             self._add(total, left.flatten(0, 1).T @ right.flatten(0, 1))
         if t == 1:
             return _squares(x) * _squares(deltas)

@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 
 from ..arguments import Progress, silent
-from ..generators import Rows
+from ..problem.data import Batch
 from ..problem.problem import Problem, failure_reason, mapped_outputs
 from ..problem.rewrites import Branches
-from ..problem.tensors import Batch, Weights, all_finite, concatenated, form, map_tensors, widen
+from ..problem.tensors import Weights, all_finite, concatenated, form, map_tensors, widen
 from ..routes import FORCED, Route, allows, forced, memory_limit
+from ..seeds import Rows
 from .factors import MOVE_WORK, Dense, Factor, gram_work
 from .recorder import Recorder, pop_gradients
 

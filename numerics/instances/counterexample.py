@@ -250,23 +250,19 @@ def _later_layer(inputs: ExactFeatures, outputs: ExactFeatures, activation: str)
 
 
 def preimage(level: Fraction, activation: str) -> float:
-    """A pre-activation, off any kink, that the activation maps to this level."""
-    inverse = ACTIVATIONS[activation].inverse
-    return inverse(level) if inverse else _bisect(activation_module(activation), float(level))
+    """A pre-activation, off any kink, that the activation maps to this level.
 
-
-def _bisect(activation: nn.Module, level: float) -> float:
-    """Invert an activation that increases, and lies between z/2 and z, where z ≥ 0. GELU and SiLU do."""
-
-    def value(z: float) -> float:
-        return activation(torch.tensor(z, dtype=torch.float64, device="cpu")).item()
-
-    low, high = level, 2 * level
-    if not value(low) <= level <= value(high):
+    An activation with no inverse in its row must increase, and lie between z/2 and z, where z ≥ 0. GELU and SiLU do.
+    """
+    if inverse := ACTIVATIONS[activation].inverse:
+        return inverse(level)
+    function, target = activation_module(activation), torch.tensor(float(level), dtype=torch.float64, device="cpu")
+    low, high = target, 2 * target
+    if not function(low) <= target <= function(high):
         raise ValueError(f"{activation} needs an inverse in the table of activations")
     while low < (middle := (low + high) / 2) < high:
-        low, high = (middle, high) if value(middle) < level else (low, middle)
-    return high
+        low, high = (middle, high) if function(middle) < target else (low, middle)
+    return float(high)
 
 
 Start = Literal["signs", "kaiming"]

@@ -19,7 +19,6 @@ from ..arguments import Progress, shown
 from ..diagnostics.curvature import Operator, lanczos, second_derivative
 from ..diagnostics.passes import Unmeasurable, require_own_gradients
 from ..diagnostics.ranks import entk
-from ..generators import Rows
 from ..gradients.per_example import MOST_ROWS
 from ..problem.data import unlabelled
 from ..problem.inspection import open_problem
@@ -28,6 +27,7 @@ from ..problem.model import ModelError
 from ..problem.problem import Problem
 from ..problem.tensors import flattened, gradient, tensors
 from ..routes import memory_limit
+from ..seeds import Rows
 from ..torch_compat import interruptible
 
 MOST_OUTPUTS = 2**24
@@ -197,11 +197,10 @@ class Jacobian:
 
 
 def _input_hashes(problem: Problem) -> Iterator[bytes]:
-    for rows in problem.chunks():
+    for inputs, _ in problem.batches():
         # Adding zero turns −0.0 into 0.0.
-        columns = [(each.cpu() + 0).reshape(len(rows), -1).contiguous() for each in tensors(problem.take(rows).inputs)]
-        for record in torch.cat([column.view(torch.uint8) for column in columns], dim=1).numpy():
-            yield hashlib.sha256(record).digest()
+        for parts in zip(*((each + 0).numpy(force=True) for each in tensors(inputs)), strict=True):
+            yield hashlib.sha256(b"".join(part.tobytes() for part in parts)).digest()
 
 
 @contextmanager

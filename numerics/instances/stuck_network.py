@@ -207,12 +207,13 @@ def _checked_labels(labels: Any, loss: NamedLoss) -> Floats:
 
 
 def _array(name: str, value: Any) -> np.ndarray:
-    if isinstance(value, list | tuple) and any(isinstance(each, torch.Tensor) for each in value):
-        value = [_array(name, each[None])[0] for each in map(torch.as_tensor, value)]
-    if isinstance(value, torch.Tensor):
-        value = (value.float() if value.dtype == torch.bfloat16 else value).to_dense().numpy(force=True)
+    def plain(each: Any) -> Any:
+        if isinstance(each, torch.Tensor):
+            return (each.float() if each.dtype == torch.bfloat16 else each).to_dense().numpy(force=True)
+        return each
+
     try:
-        array = np.asarray(value)
+        array = np.asarray(list(map(plain, value)) if isinstance(value, list | tuple) else plain(value))
     except ValueError:
         raise ValueError(f"the {name} must all have one shape") from None
     if array.dtype.kind not in "biuf" or array.ndim == 0:

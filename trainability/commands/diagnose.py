@@ -54,9 +54,8 @@ def command(
     """Rank checkpoints of your own model by how well they learn your data."""
     from torch.nn.parameter import is_lazy
 
-    from trainability.numerics.diagnostics.diagnose import diagnose
+    from trainability.numerics.diagnostics.diagnose import chosen_diagnostics, diagnose
     from trainability.numerics.diagnostics.plasticity import Budget, plasticity_of_each
-    from trainability.numerics.diagnostics.table import chosen_diagnostics
     from trainability.numerics.files.checkpoints import load_checkpoint
     from trainability.numerics.files.datasets import load_data
     from trainability.numerics.torch_compat import usable_device

@@ -89,7 +89,7 @@ def test_a_reused_layer_must_be_named_with_its_call():
 
 @pytest.mark.parametrize(("examples", "width", "cap"), [(9000, 5, None), (6, 30, 6), (180, 4500, 180)])
 def test_tall_and_wide_representations(examples, width, cap):
-    """The tallest is compacted as it is collected, and the widest goes through the eigenvalues of ΦΦᵀ."""
+    """The widest goes through the eigenvalues of ΦΦᵀ."""
     model, inputs = nn.Sequential(nn.Linear(4, width), nn.ReLU(), nn.Linear(width, 1)), torch.randn(examples, 4)
     with tr.force(chunk_size=400):
         found = tr.diagnose(model, (inputs, torch.ones(examples)), "mse", diagnostics=RANKS, rank_examples=examples)
@@ -233,3 +233,9 @@ def test_the_default_device_does_not_matter(name):
     with torch.device("meta"):
         found = measure()
     assert found.to_dict() == pytest.approx(expected.to_dict())
+
+
+def test_a_narrow_representation_of_too_many_examples_is_refused():
+    model = nn.Sequential(nn.Linear(1, 4096), nn.ReLU(), nn.Linear(4096, 1))
+    with pytest.raises(ValueError, match="rank_examples of at most 131,072"):
+        tr.diagnose(model, (torch.zeros(140_000, 1), torch.zeros(140_000)), "mse", rank_examples=140_000)

@@ -55,7 +55,7 @@ def test_moments_and_inner_products(make, scalars, positions, p, q):
         factor.add_gram(gram)
     torch.testing.assert_close(gram.triu(), (1 + rows @ rows.T).triu())
     if scalars == 1:
-        scales, sums = normal(2, 70), torch.ones(2, p * q).double()
+        scales, sums = normal(2, 70).index_fill(0, torch.tensor(0), 1), torch.ones(2, p * q).double()
         torch.testing.assert_close(factor.add_moments(sums, scales), rows.square().sum(1))
         torch.testing.assert_close(sums, 1 + scales @ rows)
 

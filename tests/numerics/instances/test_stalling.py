@@ -10,8 +10,7 @@ from trainability import stalling_labels, strongest_labels
 from trainability.numerics.generators import seeded
 from trainability.numerics.instances.stalling import top_eigenvector
 from trainability.numerics.testbeds.tasks import held_out_arrays
-from trainability.paper_checks.study.execution.setup import engine_setup, open_stream
-from trainability.paper_checks.study.settings import Settings
+from trainability.paper_checks.study.bench import setup_of
 
 LABEL_FREE = ["effective_rank", "energy_rank", "entk_rank", "active_fraction", "dormant_fraction", "weight_norm"]
 
@@ -120,10 +119,9 @@ def test_equal_inputs_get_equal_labels_however_unevenly_they_repeat(width, exact
 
 
 def test_a_trained_scr_checkpoint_stalls_with_its_label_free_diagnostics_unchanged():
-    settings = Settings(runs=1, train_tasks=20, held_out_examples=500)
-    setup = engine_setup(settings, open_stream(settings))
-    model = setup.trainer.module(setup.trainer.train([0], settings.remedy("none"))[0].checkpoints[-1]).double()
-    inputs = torch.from_numpy(held_out_arrays(setup.stream, 0, 0)[0]).double()
+    setup = setup_of(tr.Settings(runs=1, train_tasks=20, held_out_examples=500))
+    model = setup.in_torch.module(0, setup.train(runs=[0], label="none")[0].checkpoints[-1].model).double()
+    inputs = torch.from_numpy(held_out_arrays(setup.engine.stream, 0, 0)[0]).double()
     stalled, strongest = stalling_labels(model, inputs), strongest_labels(model, inputs)
     assert stalled.exact and len(stalled.labels.unique()) <= 32
     tasks = [(inputs, stalled.labels), (inputs, strongest.labels)]
