@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from ..activations import activation_module
-from ..generators import globally_seeded, intercepting
+from ..generators import Purpose, Rows, derived_seed, generator, globally_seeded, intercepting
 from ..perceptrons import random_layer
 from ..problem.copying import Copier
 from ..problem.data import OpenData, open_data
@@ -23,7 +23,6 @@ from ..problem.inspection import open_problem
 from ..problem.losses import LossLike, hits, make_objective
 from ..problem.problem import Problem
 from ..remedies.remedy import Remedy
-from ..seeds import Purpose, Rows, derived_seed, generator
 from ..testbeds.tasks import TaskStream, as_labels, held_out_arrays
 from ..torch_compat import one_thread, usable_device
 from .continual import State, TrainingSettings
@@ -206,11 +205,15 @@ class OwnTrainer(TorchTrainer):
         return self._opened(self._task(run, index), "tasks", Purpose.TRAINING, run, index)
 
     def held_out(self, run: int, index: int) -> OpenData:
+        return self.held_out_data(run, index, most=self.settings.held_out_examples)
+
+    def held_out_data(self, run: int, index: int, most: int | None = None) -> OpenData:
+        """At `most` so many of a held-out task's examples, in a random order."""
         with self._seeded(Purpose.HELD_OUT, run, index):
             given = self.make_held_out(run, index)
         data = self._opened(given, "held_out", Purpose.HELD_OUT, run, index)
-        order = generator(self.settings.seed, Purpose.HELD_OUT_ORDER, run, index).permutation(len(data))
-        return data.part(order[: self.settings.held_out_examples])
+        random = generator(self.settings.seed, Purpose.HELD_OUT_ORDER, run, index)
+        return data.part(random.permutation(len(data))[:most])
 
     def start(self, network: nn.Module, runs: Sequence[int], task: Any, remedy: Remedy) -> Any:
         return (
@@ -245,7 +248,7 @@ class OwnTrainer(TorchTrainer):
     def _example(self, run: int) -> OpenData | None:
         """Some data that the model takes, unless the tasks are of another kind and none is held out."""
         if self.make_held_out:
-            return self.held_out(run, 0)
+            return self.held_out_data(run, 0)
         try:
             return self.task_data(run, 0)
         except (TypeError, ValueError):

@@ -67,7 +67,7 @@ def bench(
         scheduler: The address of a Dask scheduler, whose workers then do the work.
         device: The torch device for gains and diagnostics. Training and the outcome stay on the CPU.
         figures: Whether to draw the figures.
-        progress: Called with a label, the work done and the work in all.
+        progress: Called with a label, the work done and the work in all. By default a terminal shows a line.
         announce: Called with an estimate of the time, in words, before the work starts.
         **settings: Single settings, such as `runs=3` or `remedies=["none", "redo(threshold=0.025)", Mine()]`, which
             override the preset and `config`.

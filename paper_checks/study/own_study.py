@@ -38,7 +38,6 @@ from .store import Experiment, Folder, OwnRecord, whole_part
 from .workers import Runner
 
 SKETCHED_EXAMPLES = 1024
-_ALL = 2**62
 # Smaller than those of the testbeds, since torch is slower than the engine.
 _DEFAULTS = {
     "testbed": OWN,
@@ -104,7 +103,7 @@ def study(
         scheduler: The address of a Dask scheduler, whose workers then do the work.
         device: The torch device to train and measure on.
         figures: Whether to draw the figures.
-        progress: Called with a label, the work done and the work in all.
+        progress: Called with a label, the work done and the work in all. By default a terminal shows a line.
         **settings: Those of `bench`, such as `runs`, `train_tasks`, `train_lr`, `batch_size` and `remedies`, and also
             `epochs` and `train_batch_size`. `optimizer` may be a torch optimiser's class, or a function from
             parameters to an optimiser.
@@ -192,7 +191,7 @@ def _own_optimizer(given: dict[str, Any]) -> Any:
 def _own_settings(given: dict[str, Any], stored: Settings | None, saved: list[SavedRun], *, measures: bool) -> Settings:
     """`held_out_examples` is as yet only a limit, since the tasks' sizes are not known."""
     refuse_unused(_OF_OUR_NETWORKS & given.keys(), "it is a setting of bench's networks")
-    implied: dict[str, Any] = {"held_out_examples": _ALL} | ({} if measures else {"held_out_tasks": 0})
+    implied: dict[str, Any] = {"held_out_examples": 2**62} | ({} if measures else {"held_out_tasks": 0})
     if saved:
         refuse_unused(_OF_TRAINING & given.keys(), "the checkpoints are already trained")
         implied |= {} if stored else {"runs": len(saved), "train_tasks": len(saved[0]) - 1}
@@ -220,7 +219,6 @@ class _Survey(NamedTuple):
 def _survey(own: OwnTrainer, progress: Progress) -> _Survey:
     """Try the user's functions before any long work: that they run, that they repeat, and what they give."""
     settings: Any = own.settings
-    own = replace(own, settings=settings.model_copy(update={"held_out_examples": _ALL}))
 
     def repeatable(name: str, make: Callable[[], Floats]) -> Floats:
         if not sketches_agree(first := make(), make()):
@@ -247,9 +245,9 @@ def _survey(own: OwnTrainer, progress: Progress) -> _Survey:
             repeatable("tasks", lambda: _sketch_of_data(own.task_data(0, 0)))
             sketches["the loss of make_model on the first of the tasks"] = [first_loss(own.task_data(0, 0))]
         places = np.ndindex(settings.runs, settings.held_out_tasks)
-        if held_out := [_sketch_of_data(own.held_out(*place)) for place in places]:
-            repeatable("held_out", lambda: _sketch_of_data(own.held_out(0, 0)))
-            sketches["held_out"] = np.vstack([*held_out, first_loss(own.held_out(0, 0))]).tolist()
+        if held_out := [_sketch_of_data(own.held_out_data(*place)) for place in places]:
+            repeatable("held_out", lambda: _sketch_of_data(own.held_out_data(0, 0)))
+            sketches["held_out"] = np.vstack([*held_out, first_loss(own.held_out_data(0, 0))]).tolist()
         sketches["make_model"] = [repeatable("make_model", lambda: sketch(model_state(own.model(0)).values())).tolist()]
     return _Survey(
         type(model).__name__,
@@ -275,17 +273,13 @@ def _sketch_of_data(data: OpenData) -> Floats:
 
 def _check_tasks(own: OwnTrainer, tasks_code: str, runner: Runner, folder: Folder, held: Experiment) -> None:
     """If `tasks` was edited, each task behind a stored run is made again. Otherwise two are, for files it reads."""
-    settings, stored = held.settings, {}
-    runs = [(run, folder.file("runs", label, run)) for label, run in held.runs()]
-    trials = [
-        (settings.runs + run, folder.file("tuning", *trial, run))
-        for trial in held.trials()
-        for run in range(settings.tuning_runs)
-    ]
+    stored: dict[tuple[int, int], Floats] = {}
     # A folder that took fewer runs from another has that one's trials, which are numbered otherwise.
-    for run, file in runs if any(file.exists() for _, file in runs) else trials:
-        if (run, 0) not in stored and (part := whole_part(file)):
-            stored |= {(run, index): each for index, each in enumerate(part.arrays.get("tasks/sketches", ()))}
+    has_runs = any(folder.root.glob("runs/*.safetensors"))
+    for files in (folder.run_files if has_runs else folder.trial_files)(held).values():
+        for run, file in files.items():
+            if (run, 0) not in stored and (part := whole_part(file)):
+                stored |= {(run, index): each for index, each in enumerate(part.arrays.get("tasks/sketches", ()))}
     places = list(stored)
     if held.own and held.own.tasks_code == tasks_code:
         places = places[:1] + places[-1:]

@@ -3,9 +3,10 @@
 import platform
 import shutil
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from importlib.metadata import version
 from itertools import chain, product
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from trainability.numerics.arguments import Progress
 from trainability.numerics.diagnostics.table import DIAGNOSTICS
 from trainability.numerics.remedies.rules import REMEDIES
 from trainability.numerics.testbeds.tasks import DataSource, Location
@@ -33,7 +35,6 @@ from .store import (
     Folder,
     OwnRecord,
     Part,
-    Place,
     format_1_part,
     group_of,
     grouped,
@@ -106,19 +107,19 @@ class Study:
     """Gives the seconds of one training job and of one measuring job. Without it, the jobs that finish tell."""
     check_tasks: Callable[[Folder, Experiment], None] = lambda folder, held: None
     """Refuses a folder whose runs were trained on other tasks, where its record cannot show that."""
+    held: Experiment = field(init=False)
+    """The experiment as the folder records it. It may have begun with another release, or name more remedies."""
 
     def run(self, source: Source | None, metrics: Metrics, *, figures: bool) -> Results:
         named = _named_metrics(metrics, self.setup.settings) if metrics else {}
-        copied = self._check_source(source) if source else []
+        copies = self._check_source(source) if source else {}
         with self.folder.claimed(self.wanted) as self.held:
             self._upgrade_format_1()
             self.check_tasks(self.folder, self.held)
-            for key in copied:
-                self._copy(source, key)
-            trials = [job for trial in self.held.trials() for job in self._training_jobs(*trial, trial=True).values()]
-            self._do("tuning", trials, "tune")
-            tuning = self._tuning()
-            self._do("training and measuring", self._main_jobs(tuning), "train and measure")
+            for file, original in copies.items():
+                self._copy(file, original)
+            tuning = self._tune()
+            self._train_and_measure(tuning)
             for name, metric in named.items():
                 self._measure_metric(name, metric)
             results = write_results(self.folder.root, self.held, *self._gather(), tuning, figures=figures)
@@ -135,78 +136,64 @@ class Study:
                 f"this experiment began with trainability {began} on {self.held.device}, not {now} on "
                 f"{self.setup.device}: resume it that way, or name a new folder"
             )
-        self.runner.run(label, jobs, self.setup, self.setup.user_code, purpose if self.estimate else "")
+        distinct = list(dict.fromkeys(jobs))
+        self.runner.run(label, distinct, self.setup, self.setup.user_code, purpose if self.estimate else "")
 
     @cached_property
     def _seconds(self) -> tuple[float, float]:
         return self.estimate() if self.estimate else (1, 1)
 
-    def _training_jobs(self, label: str, number: int, *, trial: bool) -> dict[tuple[int, ...], Job]:
-        """For the runs that are missing, by the runs that each trains.
-
-        Trials are numbered after the runs of the table, and so share no seed with them.
-        """
-        settings, file = self.setup.settings, self.folder.file
-        files = {run: file("runs", label, run) for run in range(settings.runs)}
-        if trial:
-            files = {settings.runs + run: file("tuning", label, number, run) for run in range(settings.tuning_runs)}
-        if not (missing := tuple(run for run in files if not whole_part(files[run]))):
+    def _training_jobs(self, label: str, number: int, files: dict[int, Path], *, trial: bool) -> dict[int, Job]:
+        """For each of these runs whose file is missing, the job that trains it under a remedy's candidate."""
+        settings, missing = self.setup.settings, [run for run in files if not whole_part(files[run])]
+        if not missing:
             return {}
         if label not in self.setup.remedies:
             raise ValueError(f"{label} has training left to do, and is a remedy of your own: name the remedies again")
-        remedy = self.setup.remedies[label][number]
-        kind, seconds, at_once = "training", self._seconds[0], self.setup.trainer(remedy).runs_per_job
+        remedy, kind, seconds = self.setup.remedies[label][number], "training", self._seconds[0]
         if self.estimate and not self.setup.is_on_engine(remedy):
-            kind, seconds = (
-                "training through torch",
-                _TORCH_STEP_SECONDS * settings.train_tasks * settings.train_examples,
-            )
+            kind, seconds = "training in torch", _TORCH_STEP_SECONDS * settings.train_tasks * settings.train_examples
         seconds *= settings.trial_tasks / settings.train_tasks if trial else 1
 
-        def job(runs: tuple[int, ...]) -> Job:
-            def save(trained: list[TrainedRun]) -> None:
-                for run, each in zip(runs, trained, strict=True):
-                    write_part(files[run], run_part(each))
+        def prepare(runs: list[int]) -> Work:
+            return partial(Setup.train, runs=runs, label=label, number=number, trial=trial)
 
-            return Job(kind, seconds, lambda: partial(Setup.train, runs=runs, label=label, number=number), save)
+        def save(runs: list[int], trained: list[TrainedRun]) -> None:
+            for run, each in zip(runs, trained, strict=True):
+                write_part(files[run], run_part(each))
 
-        return {runs: job(runs) for runs in (missing[at : at + at_once] for at in range(0, len(missing), at_once))}
+        jobs, at_once = {}, self.setup.trainer(remedy).runs_per_job
+        for runs in (missing[at : at + at_once] for at in range(0, len(missing), at_once)):
+            jobs |= dict.fromkeys(runs, Job(kind, seconds, partial(prepare, runs), partial(save, runs)))
+        return jobs
 
-    def _tuning(self) -> dict[str, list[Trial]]:
-        losses: dict[str, list[list[np.ndarray]]] = {}
-        for label, number in self.held.trials():
-            files = (self.folder.file("tuning", label, number, run) for run in range(self.held.settings.tuning_runs))
-            losses.setdefault(label, []).append([read_part(file).arrays["online/loss"] for file in files])
+    def _tune(self) -> dict[str, list[Trial]]:
+        """Try each candidate of the remedies that have several."""
+        trials, jobs, losses = self.folder.trial_files(self.held), [], defaultdict(list)
+        for (label, number), files in trials.items():
+            jobs += self._training_jobs(label, number, files, trial=True).values()
+        self._do("tuning", jobs, "tune")
+        for (label, _), files in trials.items():
+            losses[label].append([read_part(file).arrays["online/loss"] for file in files.values()])
         return {label: trials_of(self.held.remedies[label].candidates, np.array(losses[label])) for label in losses}
 
-    def _main_jobs(self, tuning: dict[str, list[Trial]]) -> list[Job]:
+    def _train_and_measure(self, tuning: dict[str, list[Trial]]) -> None:
         """Training comes first, since its jobs are the long ones."""
-        training = {}
-        for label in self.held.settings.remedies:
+        training, measuring = {}, []
+        for label, files in self.folder.run_files(self.held).items():
             chosen = [each.chosen for each in tuning[label]].index(True) if label in tuning else 0
-            jobs = self._training_jobs(label, chosen, trial=False)
-            training |= {(label, run): job for runs, job in jobs.items() for run in runs}
+            training[label] = self._training_jobs(label, chosen, files, trial=False)
+        for label, run, task in self.held.places():
+            if not whole_part(file := self.folder.file("measurements", label, run, task)):
+                prepare, after = partial(self._work_at, _measurements, label, run, task), training[label].get(run)
+                measuring.append(Job("measuring", self._seconds[1], prepare, partial(write_part, file), after))
+        first = [job for jobs in training.values() for job in jobs.values()]
+        self._do("training and measuring", first + measuring, "train and measure")
 
-        def measuring(place: Place, file: Path) -> Job:
-            prepare = partial(self._work_at, place, Setup.measure)
-            return Job(
-                "measuring",
-                self._seconds[1],
-                prepare,
-                lambda found: write_part(file, Part(found)),
-                training.get(place[:2]),
-            )
-
-        files = {place: self.folder.file("measurements", *place) for place in self.held.places()}
-        return [
-            *dict.fromkeys(training.values()),
-            *(measuring(*each) for each in files.items() if not whole_part(each[1])),
-        ]
-
-    def _work_at(self, place: Place, measure: Callable[..., Any], rows: list[int] | None = None) -> Work:
-        label, run, task = place
+    def _work_at(self, measure: Callable[..., Part], label: str, run: int, task: int, *rows: int) -> Work:
+        """The measuring of a run's checkpoints, or of those in `rows`, on one held-out task."""
         checkpoints = self.folder.checkpoints(label, run)
-        return partial(measure, run=run, task=task, checkpoints=checkpoints.take(rows) if rows else checkpoints)
+        return partial(measure, run=run, task=task, checkpoints=checkpoints.take([*rows]) if rows else checkpoints)
 
     def _measure_metric(self, name: str, metric: Callable[..., Any]) -> None:
         """Stored values stay only if the metric's code is the same, and three checkpoints give them again."""
@@ -215,30 +202,29 @@ class Study:
         files = {place: self.folder.file(f"metrics/{name}", *place) for place in self.held.places()}
         stored = {place: part for place, file in files.items() if (part := whole_part(file))}
         runner, fingerprint = replace(self.runner, seeds_global_generators=True), Fingerprint(metric).hex
-        shared = (self.setup, name, metric), [metric, *self.setup.user_code]
+        shared, code = (self.setup, name, metric, fingerprint), [metric, *self.setup.user_code]
         if holds := {part.notes["fingerprint"] for part in stored.values()} == {fingerprint}:
             # No fingerprint sees a data file that the metric reads, or a library that was upgraded.
-            place, rows = max(stored), [0, self.held.settings.checkpoint_count // 2, -1]
-            again = runner.call(self._work_at(place, measure_metric, rows), *shared).arrays
-            holds = all(np.allclose(again[key], stored[place].arrays[key][rows], 1e-6, 0, True) for key in again)
+            last, rows = max(stored), [0, self.held.settings.checkpoint_count // 2, -1]
+            again = runner.call(self._work_at(measure_metric, *last, *rows), shared, code).arrays
+            before = stored[last].arrays
+            holds = all(np.allclose(again[key], before[key][rows], rtol=1e-6, atol=0, equal_nan=True) for key in again)
         if stored and not holds:
             shutil.rmtree(self.folder.root / "metrics" / name)
-
-        def job(place: Place) -> Job:
-            def save(part: Part) -> None:
-                write_part(files[place], Part(part.arrays, {"fingerprint": fingerprint, **part.notes}))
-
-            return Job("metric", 1, partial(self._work_at, place, measure_metric), save)
-
-        runner.run(name, [job(place) for place in files if not (holds and place in stored)], *shared)
+        jobs = [
+            Job("metric", 1, partial(self._work_at, measure_metric, *place), partial(write_part, file))
+            for place, file in files.items()
+            if not (holds and place in stored)
+        ]
+        runner.run(name, jobs, shared, code)
 
     def _gather(self) -> tuple[StudyArrays, dict[str, MetricReport]]:
         """Every stored measurement, and how each metric fared."""
         settings, places, file = self.held.settings, self.held.places(), self.folder.file
         shape = len(settings.remedies), settings.runs, settings.held_out_tasks, settings.checkpoint_count
         records = []
-        for run in self.held.runs():
-            arrays = read_part(file("runs", *run)).arrays
+        for label, run in product(settings.remedies, range(settings.runs)):
+            arrays = read_part(file("runs", label, run)).arrays
             records.append({key: array for key, array in arrays.items() if key.startswith(("online/", "cost/"))})
         training = _stacked(records, (*shape[:2], settings.train_tasks))
         parts = [read_part(file("measurements", *place)).arrays for place in places]
@@ -249,10 +235,8 @@ class Study:
             try:
                 values, notes = zip(*(read_part(file(f"metrics/{name}", *place)) for place in places), strict=True)
             except ValueError:
-                note = (
-                    f"the stored values of {name} are unfinished or damaged, so it is left out: name the metric again"
-                )
-                warnings.warn(note, stacklevel=4)
+                cause = f"the stored values of {name} are unfinished or damaged"
+                warnings.warn(f"{cause}, so it is left out: name the metric again", stacklevel=4)
                 continue
             measured |= (columns := _stacked(values, shape))
             gaps = np.isnan([*columns.values()])
@@ -263,8 +247,8 @@ class Study:
         online, seconds = group_of(training, "online"), training.get("cost/seconds")
         return StudyArrays(settings, group_of(measured, "cells"), subsampled, online, seconds), reports
 
-    def _check_source(self, source: Source) -> list[tuple[Any, ...]]:
-        """Refuse whatever would take other training, and list the parts to copy. Fewer runs or remedies take none."""
+    def _check_source(self, source: Source) -> dict[Path, Path]:
+        """Refuse whatever would take other training. Returns where each of our runs and trials is copied from."""
         theirs, ours = source.experiment.settings, self.wanted.settings
         free = {*MeasuringSettings.model_fields, "held_out_tasks", "held_out_examples", "held_out"}
         if ours.runs <= theirs.runs:
@@ -274,56 +258,56 @@ class Study:
         if differences := source.experiment.differences(self.wanted, "was", free):
             raise ValueError(f"that would change the training in {source.folder.root}: {'; '.join(differences)}")
         self.check_tasks(*source)
-        self.wanted = replace(
-            self.wanted, remedies={label: source.experiment.remedies[label] for label in ours.remedies}
-        )
-        keys: list[tuple[Any, ...]] = [("runs", *run) for run in self.wanted.runs()]
-        keys += [("tuning", *trial, run) for trial, run in product(self.wanted.trials(), range(ours.tuning_runs))]
-        for key in keys:
-            self._part_of(source, key)
-        return keys
+        records = {label: source.experiment.remedies[label] for label in ours.remedies}
+        self.wanted, copies = replace(self.wanted, remedies=records), {}
+        for files in *self.folder.run_files(self.wanted).values(), *self.folder.trial_files(self.wanted).values():
+            for file in files.values():
+                copies[file] = source.folder.root / file.relative_to(self.folder.root)
+                self._part_of_any_format(copies[file])
+        return copies
 
-    def _part_of(self, source: Any, key: tuple[Any, ...]) -> Part:
-        path = source.folder.file(*key)
+    def _copy(self, file: Path, original: Path) -> None:
+        """So that the folder resumes, takes metrics and serves as a source without the other."""
+        ours, theirs = whole_part(file), self._part_of_any_format(original)
+        if not ours:
+            write_part(file, theirs)
+        elif len({Part(group_of(part.arrays, "model")).checksum() for part in (ours, theirs)}) > 1:
+            raise self.folder.refusal(f"other checkpoints than {original}")
+
+    def _part_of_any_format(self, path: Path) -> Part:
         if part := whole_part(path) or format_1_part(path, self._as_states):
             return part
         raise ValueError(f"{path} is missing or damaged: resume that folder first, or ask for fewer runs")
-
-    def _copy(self, source: Any, key: tuple[Any, ...]) -> None:
-        """So that the folder resumes, takes metrics and serves as a source without the other."""
-        theirs, ours = self._part_of(source, key), whole_part(self.folder.file(*key))
-        if not ours:
-            write_part(self.folder.file(*key), theirs)
-        elif len({Part(group_of(part.arrays, "model")).checksum() for part in (ours, theirs)}) > 1:
-            raise self.folder.refusal(f"other checkpoints than those of {source.folder.root}")
 
     def _upgrade_format_1(self) -> None:
         """Rewrite each sound part, and experiment.json last, so that an interrupted upgrade carries on.
 
         A part that looks damaged gets no checksum, and so counts as missing.
         """
-        settings, reported = self.held.settings, {}
         if FORMAT.read(self.folder.root / EXPERIMENT)["format_version"] != 1:
             return
+        settings, reported = self.held.settings, {}
         with suppress(ValueError, FileNotFoundError):
             study = CsvFiles(self.folder.root, settings, {}).arrays()
             reported = grouped({"cells": study.cells, **study.subsampled})
-        kinds = ["measurements", *(f"metrics/{name}" for name in self.folder.metric_names())]
-        for key in [*product(["runs"], self.held.runs()), *product(kinds, self.held.places())]:
-            (kind, (label, *indices)), tiny = key, np.finfo(np.float64).tiny
-            if part := format_1_part(path := self.folder.file(kind, label, *indices), self._as_states):
-                at = settings.remedies.index(label), *indices
+        # Format 1 had no tuning, and its labels were plain names.
+        for path in self.folder.root.rglob("*.safetensors"):
+            if part := format_1_part(path, self._as_states):
+                label, *indices = path.stem.split("-")
+                at, tiny = (settings.remedies.index(label), *map(int, indices)), np.finfo(np.float64).tiny
                 # A value that has become zero since it was written to the CSV files shows damage.
-                shared = part.arrays.keys() & reported.keys()
-                if not any(
-                    ((abs(part.arrays[name]) < tiny) > (abs(reported[name][at]) < tiny)).any() for name in shared
-                ):
+                pairs = [(part.arrays[name], reported[name][at]) for name in part.arrays.keys() & reported.keys()]
+                if not any(((abs(now) < tiny) & ~(abs(then) < tiny)).any() for now, then in pairs):
                     write_part(path, part)
         self.folder.record(self.held)
 
     def _as_states(self, vectors: np.ndarray) -> State:
         assert self.setup.engine, "format 1 holds only the testbeds' networks"
         return as_states(self.setup.engine.network, vectors)
+
+
+def _measurements(setup: Setup, progress: Progress, **place: Any) -> Part:
+    return Part(setup.measure(**place))
 
 
 def _stacked(parts: Sequence[Arrays], shape: tuple[int, ...], expected: Iterable[str] = ()) -> Arrays:

@@ -5,6 +5,7 @@ The engine does what it can, and torch the rest. torch is slow to import, so it 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,10 +14,10 @@ from trainability.numerics.arguments import Progress, silent
 from trainability.numerics.diagnostics.forecast_estimator import TINY_PARAMETERS
 from trainability.numerics.diagnostics.perceptron_stack import PerceptronStack, Sample, has_exact_hessian
 from trainability.numerics.diagnostics.table import DIAGNOSTICS, DiagnosticRow, Need
+from trainability.numerics.generators import Purpose, derived_seed, generator
 from trainability.numerics.quantities import Columns, Floats
 from trainability.numerics.remedies.remedy import Remedy
 from trainability.numerics.remedies.rules import REMEDIES
-from trainability.numerics.seeds import Purpose, derived_seed, generator
 from trainability.numerics.training.continual import Checkpoints, TrainedRun, Trainer, train_runs
 from trainability.numerics.training.engine_trainer import EngineTrainer
 
@@ -80,28 +81,26 @@ class Setup:
         return self.engine if self.engine and self.is_on_engine(remedy) else self.in_torch
 
     def train(
-        self, progress: Progress = silent, *, runs: Sequence[int], label: str, number: int = 0
+        self, progress: Progress = silent, *, runs: Sequence[int], label: str, number: int = 0, trial: bool = False
     ) -> list[TrainedRun]:
-        """These runs under a remedy's candidate. Those numbered from `settings.runs` on are trials, for tuning."""
+        """These runs under a remedy's candidate. A `trial`, for tuning, may be shorter, and keeps no weights."""
         if self.saved:
             return [*map(self.saved, runs)]
-        settings, remedy, is_trial = self.settings, self.remedies[label][number], runs[0] >= self.settings.runs
-        if is_trial:
-            settings = settings.model_copy(
-                update=dict.fromkeys(("train_tasks", "checkpoint_every"), settings.trial_tasks)
-            )
-        fresh_at_end = bool(self.own) and not is_trial
-        trained = train_runs(
-            self.trainer(remedy), settings, runs, remedy, progress, fresh_at_end=fresh_at_end, sketch=self.sketch
+        settings, remedy = self.settings, self.remedies[label][number]
+        train = partial(
+            train_runs, self.trainer(remedy), runs=runs, remedy=remedy, progress=progress, sketch=self.sketch
         )
-        if not is_trial:
-            return trained
+        if not trial:
+            return train(settings, fresh_at_end=bool(self.own))
+        trained = train(
+            settings.model_copy(update=dict.fromkeys(("train_tasks", "checkpoint_every"), settings.trial_tasks))
+        )
         if "loss" not in trained[0].online:
             raise ValueError("tuning goes by the online loss, so train must return it")
         return [replace(each, checkpoints=Checkpoints(each.checkpoints.ages, {})) for each in trained]
 
     @np.errstate(all="ignore")
-    def measure(self, progress: Progress = silent, *, run: int, task: int, checkpoints: Checkpoints) -> Arrays:
+    def measure(self, *, run: int, task: int, checkpoints: Checkpoints) -> Arrays:
         """Each of the `columns`, with a value for each checkpoint, and NaN where it cannot be measured.
 
         On a device other than the CPU, the engine does only the learning, which is far faster there.

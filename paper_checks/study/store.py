@@ -33,8 +33,6 @@ EXPERIMENT, REPORT = "experiment.json", "report.html"
 _LONGEST_NAME = 120
 
 Arrays = dict[str, np.ndarray]
-Place = tuple[str, int, int]
-"""A remedy's label, a run, and one of its held-out tasks."""
 
 
 @dataclass(frozen=True)
@@ -76,16 +74,9 @@ class Experiment:
     """By label."""
     own: OwnRecord | None = None
 
-    def runs(self) -> list[tuple[str, int]]:
-        return list(product(self.settings.remedies, range(self.settings.runs)))
-
-    def places(self) -> list[Place]:
-        return [(*run, task) for run in self.runs() for task in range(self.settings.held_out_tasks)]
-
-    def trials(self) -> list[tuple[str, int]]:
-        """The label and the number of each candidate, of the remedies that have several."""
-        counts = {label: len(record.candidates) for label, record in self.remedies.items()}
-        return [(label, number) for label, count in counts.items() if count > 1 for number in range(count)]
+    def places(self) -> list[tuple[str, int, int]]:
+        """Each remedy's label, with each run and each of its held-out tasks."""
+        return list(product(self.settings.remedies, range(self.settings.runs), range(self.settings.held_out_tasks)))
 
     def differences(self, other: "Experiment", verb: str, ignored: set[str]) -> list[str]:
         """In words: how the settings differ, or else the data, the remedies and the user's functions."""
@@ -203,6 +194,21 @@ class Folder:
     def file(self, kind: str, label: str, *indices: int) -> Path:
         """A part's path. `kind` is runs, tuning, measurements or metrics/NAME."""
         return self.root / kind / f"{'-'.join(map(str, [_stem(label), *indices]))}.safetensors"
+
+    def run_files(self, experiment: Experiment) -> dict[str, dict[int, Path]]:
+        """By label, and then by run."""
+        runs = range(experiment.settings.runs)
+        return {label: {run: self.file("runs", label, run) for run in runs} for label in experiment.settings.remedies}
+
+    def trial_files(self, experiment: Experiment) -> dict[tuple[str, int], dict[int, Path]]:
+        """By label and candidate, and then by run. These are numbered on from the table's, and so share no seed."""
+        first, count = experiment.settings.runs, experiment.settings.tuning_runs
+        return {
+            (label, number): {first + run: self.file("tuning", label, number, run) for run in range(count)}
+            for label, record in experiment.remedies.items()
+            for number in range(len(record.candidates))
+            if len(record.candidates) > 1
+        }
 
     def metric_names(self) -> list[str]:
         return sorted(path.name for path in self.root.glob("metrics/*/") if path.name.isidentifier())

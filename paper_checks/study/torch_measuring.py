@@ -19,14 +19,13 @@ from trainability.numerics.diagnostics.perceptron_stack import Sample
 from trainability.numerics.diagnostics.probe import probe_plan, probe_task
 from trainability.numerics.diagnostics.ranks import entk
 from trainability.numerics.diagnostics.table import DIAGNOSTICS
-from trainability.numerics.generators import globally_seeded
+from trainability.numerics.generators import Purpose, Rows, derived_seed, globally_seeded
 from trainability.numerics.problem.data import OpenData
 from trainability.numerics.problem.inspection import open_problem
 from trainability.numerics.problem.losses import NamedLoss, make_objective
 from trainability.numerics.problem.problem import NotFinite, Problem
 from trainability.numerics.problem.tensors import all_finite, map_tensors
 from trainability.numerics.quantities import Columns, Floats, energy_rank
-from trainability.numerics.seeds import Purpose, Rows, derived_seed
 from trainability.numerics.torch_compat import one_thread, usable_device
 from trainability.numerics.training.continual import Checkpoints
 from trainability.numerics.training.continual_torch import in_state
@@ -150,10 +149,10 @@ class _OpenCheckpoint:
 
 
 def measure_metric(
-    shared: tuple[Setup, str, Metric], progress: Progress, *, run: int, task: int, checkpoints: Checkpoints
+    shared: tuple[Setup, str, Metric, str], progress: Progress, *, run: int, task: int, checkpoints: Checkpoints
 ) -> Part:
     """A user's metric on each checkpoint, with its time. A call that fails leaves NaN, and its message."""
-    setup, name, metric = shared
+    setup, name, metric, fingerprint = shared
     settings, trainer, failures, seconds = setup.settings, setup.in_torch, [], 0.0
 
     @wraps(metric)
@@ -186,7 +185,7 @@ def measure_metric(
             except MetricFailure as failure:
                 failures.append(str(failure))
         progress(name, row + 1, len(checkpoints))
-    return Part(columns, {"seconds": repr(seconds), "failure": next(iter(failures), "")})
+    return Part(columns, {"fingerprint": fingerprint, "seconds": repr(seconds), "failure": next(iter(failures), "")})
 
 
 def _as_function(loss: Any) -> Callable[[Any, Any], torch.Tensor]:
