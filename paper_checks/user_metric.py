@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -24,27 +24,28 @@ class MetricFailure(Exception):
 
 
 def metric_name(metric: Metric) -> str:
-    return getattr(metric, "__name__", None) or getattr(
-        getattr(metric, "func", None), "__name__", type(metric).__name__
-    )
+    """That of a function, of the function within a `partial`, or else of the object's class."""
+    return getattr(metric, "__name__", None) or getattr(getattr(metric, "func", ""), "__name__", type(metric).__name__)
 
 
-def declared_settings(metric: Metric, further: Iterable[str] = ()) -> frozenset[str]:
-    """Which keyword arguments on offer the metric asks for. Refuses one that cannot be called."""
-    if not callable(metric):
-        raise TypeError(f"a metric must be a function, got {metric!r}")
-    signature = inspect.signature(metric)
-    keyword_only = {name for name, each in signature.parameters.items() if each.kind is each.KEYWORD_ONLY}
-    offered = ["batch_size", "lr", "steps", "seed", *further]
-    declared = frozenset(keyword_only.intersection(offered))
+def declared_keywords(function: Any, name: str, positional: Sequence[str], offered: Sequence[str] = ()) -> list[str]:
+    """Which of the keywords on offer a function of the user's takes. One that cannot be called so is refused."""
     try:
-        signature.bind("model", "inputs", "labels", "loss", **dict.fromkeys(declared))
+        signature = inspect.signature(function)
+        declared = [
+            key for key, each in signature.parameters.items() if key in offered and each.kind is each.KEYWORD_ONLY
+        ]
+        signature.bind(*positional, **dict.fromkeys(declared))
     except TypeError as error:
-        raise TypeError(
-            f"{metric_name(metric)} must take (model, inputs, labels, loss), and may take keyword-only "
-            f"{', '.join(offered[:-1])} and {offered[-1]}: {error}"
-        ) from None
+        wanted = "it must take those by position" + f", and may take keyword-only {', '.join(offered)}" * bool(offered)
+        raise TypeError(f"{name} must be a function of ({', '.join(positional)}): {wanted} ({error})"[:400]) from None
     return declared
+
+
+def declared_settings(metric: Metric, further: Iterable[str] = ()) -> list[str]:
+    """Which of the gain's settings, and of any `further` keywords, the metric asks for."""
+    offered = ["batch_size", "lr", "steps", "seed", *further]
+    return declared_keywords(metric, metric_name(metric), ("model", "inputs", "labels", "loss"), offered)
 
 
 @interruptible

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -57,38 +57,25 @@ class TrainingSettings(TaskSettings):
         return self.train_tasks // self.checkpoint_every + 1
 
 
-class Checkpoint(NamedTuple):
-    model: State
-    """The model's state dict: parameters and buffers."""
-    optimizer: State
-    """The optimiser's state, under names such as `0.weight.exp_avg`. Empty if it was not kept."""
-    age: int
-    """How many tasks the model has been trained on."""
-
-
 @dataclass(frozen=True)
 class Checkpoints:
     """The checkpoints of one run, stacked along a first axis so that the engine can measure them together."""
 
     ages: NDArray[np.int64]
+    """How many tasks each has been trained on."""
     model: State
+    """The model's state dict: parameters and buffers."""
     optimizer: State = field(default_factory=dict)
-    """Of the last checkpoint only, since Adam's state is twice the size of the weights."""
+    """Under names such as `0.weight.exp_avg`. Of the last checkpoint only, since Adam's is twice the weights' size."""
 
     def __len__(self) -> int:
         return len(self.ages)
 
-    def __getitem__(self, index: int) -> Checkpoint:
-        from_end = range(-len(self), 0)[index]
-        optimizer = {name: stack[from_end] for name, stack in self.optimizer.items() if len(stack) >= -from_end}
-        return Checkpoint({name: stack[index] for name, stack in self.model.items()}, optimizer, int(self.ages[index]))
+    def take(self, rows: int | list[int]) -> "Checkpoints":
+        """Some of them, or one without the first axis. The optimiser's state is left behind."""
+        return Checkpoints(self.ages[rows], _at(self.model, rows))
 
-    def __iter__(self) -> Iterator[Checkpoint]:
-        return map(self.__getitem__, range(len(self)))
-
-    def take(self, indices: list[int]) -> "Checkpoints":
-        """Some of them, without the optimiser's state."""
-        return Checkpoints(self.ages[indices], {name: stack[indices] for name, stack in self.model.items()})
+    __getitem__ = take
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from ..activations import activation_module
-from ..generators import Purpose, Rows, derived_seed, generator, globally_seeded, intercepting
+from ..generators import globally_seeded, intercepting
 from ..perceptrons import random_layer
 from ..problem.copying import Copier
 from ..problem.data import OpenData, open_data
@@ -23,13 +23,13 @@ from ..problem.inspection import open_problem
 from ..problem.losses import LossLike, hits, make_objective
 from ..problem.problem import Problem
 from ..remedies.remedy import Remedy
+from ..seeds import Purpose, Rows, derived_seed, generator
 from ..testbeds.tasks import TaskStream, as_labels, held_out_arrays
 from ..torch_compat import one_thread, usable_device
 from .continual import State, TrainingSettings
 from .loop import descend, shuffled_batches
 from .optimizers import OptimizerLike, Stepper, UpdateRule, build_optimizer
 
-_OFFERED = ("run", "index", "state")
 _KEYS = ("remedy", "run", "task")
 
 
@@ -113,7 +113,8 @@ class TorchTrainer(ABC):
     def _learn(self, run: int, first: Problem, stepper: Stepper, task: Batches, age: int) -> dict[str, float]:
         """Each batch is scored before the step on it. Once learning has diverged, the scores are NaN."""
         problem, seed = first.on(task.data), derived_seed(self.settings.seed, Purpose.TRAINING_STEPS, run, age)
-        scored, right, counted = None, 0, 0
+        scored, counted = None, 0
+        right: Any = 0
 
         def loss_of_rows(rows: Rows) -> Tensor:
             nonlocal scored, right, counted
@@ -178,7 +179,9 @@ class OwnTrainer(TorchTrainer):
     make_model: Callable[..., nn.Module]
     make_task: Any
     make_held_out: Any
-    train: Callable[..., Any] | None
+    train: Any
+    train_keywords: Sequence[str]
+    """Which of run, index and state it takes."""
     device: str = "cpu"
     copies_models: bool = False
     """For a `make_model` that hands out tensors which the user holds."""
@@ -217,7 +220,7 @@ class OwnTrainer(TorchTrainer):
 
     def start(self, network: nn.Module, runs: Sequence[int], task: Any, remedy: Remedy) -> Any:
         return (
-            self._start_function(network, *runs, remedy) if self.train else super().start(network, runs, task, remedy)
+            self._start_function(network, runs[0], remedy) if self.train else super().start(network, runs, task, remedy)
         )
 
     @contextmanager
@@ -226,13 +229,13 @@ class OwnTrainer(TorchTrainer):
         optimizer = build_optimizer(
             self.optimizer, [each for each in model.parameters() if each.requires_grad], self.lr
         )
-        train: Any = self.train
-        declared, state = keywords_of(train), dict[str, Any]()
+        state: dict[str, Any] = {}
 
         def learn(task: Any, age: int) -> dict[str, float]:
             offered = {"run": run, "index": age, "state": state}
+            keywords = {key: offered[key] for key in self.train_keywords}
             with self._seeded(Purpose.TRAINING_STEPS, run, age), torch.enable_grad():
-                return _scores(train(model.train(), optimizer, task, **{key: offered[key] for key in declared}))
+                return _scores(self.train(model.train(), optimizer, task, **keywords))
 
         data = None if type(remedy) is Remedy else self._example(run)
         if data is None and remedy.reads:
@@ -277,20 +280,6 @@ class OwnTrainer(TorchTrainer):
     def _seeded(self, purpose: Purpose, *indices: int) -> Any:
         torch.set_default_dtype(self.default_dtype)
         return globally_seeded(derived_seed(self.settings.seed, purpose, *indices))
-
-
-def keywords_of(train: Callable[..., Any]) -> list[str]:
-    """Which of the keywords on offer the user's `train` takes. Refuses one that cannot be called."""
-    try:
-        signature = inspect.signature(train)
-        declared = [
-            name for name, each in signature.parameters.items() if name in _OFFERED and each.kind is each.KEYWORD_ONLY
-        ]
-        signature.bind("model", "optimizer", "task", **dict.fromkeys(declared))
-    except TypeError as error:
-        wanted = "(model, optimizer, task), and may take keyword-only run, index and state"
-        raise TypeError(f"train must be a function of {wanted}: {error}") from None
-    return declared
 
 
 def _scores(returned: Any) -> dict[str, float]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from trainability.numerics.arguments import Progress, shown
+from trainability.numerics.perceptrons import Architecture
 from trainability.numerics.remedies.remedy import Remedy
 from trainability.numerics.remedies.rules import WeightDecay
 from trainability.numerics.testbeds.tasks import Location, TaskStream
@@ -102,26 +103,27 @@ def setup_of(
             raise ValueError("weight_decay × train_lr must be below 1, or one step would wipe out the weights")
         if remedy.reads and settings.activation == "crelu":
             raise ValueError("CReLU's units come in pairs that cannot die, so no remedy can reset them")
-    network, checkpoints, batch = engine.network, settings.checkpoint_count, settings.batch_size
-    runs, units = network.learners_at_once, sum(network.sizes)
-    drawn = max(settings.sampled_batches * batch, settings.subsample_batches)
+    require_job_fits(_memory_needs(settings, stream, engine.network))
+    return Setup(settings, remedies, stream.loss == "mse", device, engine)
+
+
+def _memory_needs(settings: Any, stream: TaskStream, network: Architecture) -> dict[str, int]:
+    """The bytes in a job's large arrays, under the settings that they grow with."""
+    runs, checkpoints, units = network.learners_at_once, settings.checkpoint_count, sum(network.sizes)
+    batch, drawn = settings.batch_size, max(settings.sampled_batches * settings.batch_size, settings.subsample_batches)
     products = min(stream.held_out_rows**2, drawn * batch)
     learning = settings.held_out_examples * (24 + 4 * runs * (network.is_narrow * stream.inputs + 10 * stream.outputs))
-    needs = {
+    losses = 8 * checkpoints * settings.rollouts * (len(settings.steps) + 6)
+    sampled = 16 * (drawn + min(drawn, products) * units + products * len(network.sizes))
+    return {
         "widths, or the number of checkpoints": 4 * network.parameter_count * (checkpoints * max(runs, 6) + 16),
         "train_tasks": 32 * runs * settings.train_tasks,
         "train_examples": 48 * runs * settings.train_examples * stream.outputs,
         "held_out_examples or widths": learning + 24 * stream.held_out_rows * units,
         "rollouts, steps or batch_size": 16 * batch * (settings.rollouts * max(settings.steps) + units),
-        "rollouts, or the number of steps or checkpoints": 8
-        * checkpoints
-        * settings.rollouts
-        * (len(settings.steps) + 6),
-        "sampled_batches, subsample_batches or batch_size": 16
-        * (drawn + min(drawn, products) * units + products * len(network.sizes)),
+        "rollouts, or the number of steps or checkpoints": losses,
+        "sampled_batches, subsample_batches or batch_size": sampled,
     }
-    require_job_fits(needs)
-    return Setup(settings, remedies, stream.loss == "mse", device, engine)
 
 
 @np.errstate(all="ignore")
@@ -138,11 +140,9 @@ def estimated_seconds(setup: Setup) -> tuple[float, float]:
     young = train_runs(engine, short, runs, Remedy(), lambda *_: stamps.append(time.thread_time()))[0].checkpoints
     # The first task, which compiles, is not timed. The next few are slow too, until units have begun to die.
     training = np.diff(stamps)[(tasks - 1) // 2 :].mean() * (settings.train_tasks + settings.checkpoint_count)
-    measuring = 0.0
     # The first trial compiles. Narrow networks are measured many at a time.
-    for count in (
-        (1, min(64 if engine.network.is_narrow else 2, settings.checkpoint_count)) if settings.held_out_tasks else ()
-    ):
+    measuring, timed = 0.0, min(64 if engine.network.is_narrow else 2, settings.checkpoint_count)
+    for count in (1, timed) if settings.held_out_tasks else ():
         started = time.thread_time()
         setup.measure_on_engine(setup.columns(), 0, settings.repeated_tasks, young.take([-1] * count))
         measuring = (time.thread_time() - started) * settings.checkpoint_count / count

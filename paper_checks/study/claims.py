@@ -121,11 +121,11 @@ def accuracy_between(cells: Columns, k: int, low: float, high: float) -> tuple[F
     α = ηβ/R is the rollout's step over the largest that the paper's bound allows. Only the first remedy's runs
     count, and a checkpoint whose α is unknown is in no pair.
     """
-    both_below = [
+    below_high, below_low = (
         count_pairs(cells[READINESS][0], np.where(cells["relative_lr"] < limit, cells[f"gain_{k}"], np.nan)[0])
         for limit in (high, low)
-    ]
-    counts = PairCounts(*np.subtract(*both_below))
+    )
+    counts = PairCounts(*np.subtract(below_high, below_low))
     return mean_of_known(counts.accuracy(), axis=1), counts.pairs.sum(axis=1)
 
 

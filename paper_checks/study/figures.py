@@ -251,5 +251,5 @@ def _grid(
     figure.suptitle(f"{title} (means and 95% intervals over runs)", y=1 - 0.1 / height, fontsize=10, parse_math=False)
     if all(labels):
         lines, anchor = {line.get_label(): line for line in figure.axes[0].lines}, (0.5, 1 - 0.28 / height)
-        figure.legend(lines.values(), lines, loc="upper center", bbox_to_anchor=anchor, ncols=columns, frameon=False)
+        figure.legend(handles=lines.values(), loc="upper center", bbox_to_anchor=anchor, ncols=columns, frameon=False)
     return figure

@@ -3,13 +3,11 @@
 import dis
 import hashlib
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import partial
 from pathlib import PurePath
-from site import getsitepackages, getusersitepackages
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -22,7 +20,6 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, PureP
 _CHANGING_METHODS = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "clear"}
 _OPEN_PACKAGES = ("torch.nn", "torch.utils.data", "types", "argparse", "trainability")
 """Their objects are settings or data. What other libraries' objects hold may change as they are used."""
-_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), getusersitepackages(), *getsitepackages())
 _ROUNDING = 1e-5
 _DEEPEST = 60
 _MOST_HASHED_BYTES = 2**25
@@ -80,7 +77,7 @@ class Fingerprint:
         return self._of_object(value)
 
     def _of_function(self, function: FunctionType) -> Iterator[Any]:
-        if _is_installed(function.__globals__):
+        if _is_library(function.__globals__.get("__name__")):
             yield from (function.__module__, function.__qualname__, getattr(function, "__wrapped__", None))
             return
         self._note(function.__module__)
@@ -93,13 +90,13 @@ class Fingerprint:
                 variables[name] = cell.cell_contents
         for name in sorted(set(variables).difference(*map(_written, blocks))):
             yield (held := variables[name])
-            if isinstance(held, ModuleType) and not _is_installed(vars(held)):
+            if isinstance(held, ModuleType) and not _is_library(held.__name__):
                 self._note(held.__name__)
                 yield from map(vars(held).get, sorted({each for block in blocks for each in block.co_names}))
 
     def _of_class(self, kind: type) -> Iterator[Any]:
         yield kind.__name__
-        if not _is_installed_class(kind):
+        if not _is_library(kind.__module__):
             self._note(kind.__module__)
             yield kind.__bases__
             for name, member in sorted(vars(kind).items()):
@@ -117,7 +114,7 @@ class Fingerprint:
             yield from (tuple(value.shape), rows.view(torch.uint8).numpy())
         elif kind.__module__ == "torch" and kind.__name__ in ("dtype", "device"):
             yield str(value)
-        elif not _is_installed_class(kind) or kind.__module__.startswith(_OPEN_PACKAGES):
+        elif not _is_library(kind.__module__) or kind.__module__.startswith(_OPEN_PACKAGES):
             state: Mapping[str, Any] = getattr(value, "__dict__", {})
             # Hooks are numbered across the whole process.
             for name, each in state.items():
@@ -130,14 +127,10 @@ class Fingerprint:
             self.modules.add(module)
 
 
-def _is_installed(variables: Mapping[str, Any]) -> bool:
-    """Whether these are the globals of a library, and not of the user's own code."""
-    name, file = str(variables.get("__name__")), str(variables.get("__file__"))
-    return name in sys.builtin_module_names or name.startswith("trainability.") or file.startswith(_LIBRARY_FOLDERS)
+def _is_library(module: str | None) -> bool:
+    from trainability.numerics.problem.copying import is_library  # This imports torch, which `bench` does without.
 
-
-def _is_installed_class(kind: type) -> bool:
-    return _is_installed(getattr(sys.modules.get(kind.__module__), "__dict__", {}))
+    return is_library(module)
 
 
 def _with_inner(code: CodeType) -> Iterator[CodeType]:

@@ -1,7 +1,6 @@
 """The study on the user's own model and tasks."""
 
 import glob
-import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +8,7 @@ from functools import partial
 from os import PathLike
 from os.path import commonpath
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,8 +26,9 @@ from trainability.numerics.quantities import Floats
 from trainability.numerics.testbeds.tasks import DataSource, Location
 from trainability.numerics.torch_compat import one_thread
 from trainability.numerics.training.continual import Checkpoints, TrainedRun, stacked_states
-from trainability.numerics.training.continual_torch import OwnTrainer, keywords_of, model_state
+from trainability.numerics.training.continual_torch import OwnTrainer, model_state
 
+from ..user_metric import declared_keywords
 from .fingerprint import Fingerprint, sketch, sketches_agree
 from .results import Results
 from .run import Metrics, Study, new_experiment, open_folders, remedies_of
@@ -52,6 +52,7 @@ _DEFAULTS = {
     "subsample_sizes": (),
     "measure": ("gain", "ranks", "outcome", "probe"),
 }
+_OFFERED = ("run", "index", "state")
 _OF_OUR_NETWORKS = {"widths", "activation", "normalization", "init", "hessian_examples"}
 _OF_TRAINING = {"train_examples", "train_tasks", "checkpoint_every", "remedies", "tune"}
 _NAMED_OPTIMIZERS = {torch.optim.Adam: "adam", torch.optim.SGD: "sgd"}
@@ -109,47 +110,37 @@ def study(
             parameters to an optimiser.
     """
     _check_functions(make_model, tasks, held_out, train, checkpoints)
-    is_mse = make_objective(loss).name == "mse"
-    given = given_settings(config, settings)
+    keywords = [] if train is None else declared_keywords(train, "train", ("model", "optimizer", "task"), _OFFERED)
+    is_mse, given = make_objective(loss).name == "mse", given_settings(config, settings)
     optimizer, saved = _own_optimizer(given), [] if checkpoints is None else _saved_runs(checkpoints)
     folder, source = open_folders(out, from_dir, OWN)
-    stored, training = source and source.experiment, "saved" if saved else "function" if train else "ours"
+    stored = source.experiment if source else None
     if train:
         refuse_unused({"train_examples"} & given.keys(), "your function does the training")
-    chosen = _own_settings(given, stored and stored.settings, saved, measures=held_out is not None)
-    own = OwnTrainer(chosen, loss, optimizer or chosen.optimizer, make_model, tasks, held_out, train)
+    chosen = _own_settings(given, stored.settings if stored else None, saved, measures=held_out is not None)
+    own = OwnTrainer(chosen, loss, optimizer or chosen.optimizer, make_model, tasks, held_out, train, keywords)
     with shown(progress) as progress:
         runner = Runner(workers, scheduler, device, progress, seeds_global_generators=True)
-        found: _Survey = runner.call(_survey, own, [own])
-        require_job_fits({"the number of checkpoints": 3 * found.state_bytes * chosen.checkpoint_count})
-        sizes = [min(size, chosen.held_out_examples) for size in found.held_out_sizes] or [1]
-        chosen = with_subsamples_up_to(chosen, min(sizes), given if found.held_out_sizes else {})
-        chosen = chosen.model_copy(update={"held_out_examples": max(sizes)})
-        own = replace(own, settings=chosen, device=device, copies_models=found.shares_weights)
-        setup = Setup(
-            chosen,
-            remedies_of(chosen, given, stored),
-            is_mse,
-            device,
-            own=own,
-            sketch=None if train else lambda task: _sketch_of_data(task.data),
-            saved=partial(_read_saved, own, saved) if saved else None,
-        )
+        described, sketches, sizes, shares_weights = runner.call(_survey, own, [own])
+        if sizes:
+            chosen = with_subsamples_up_to(chosen, min(sizes), given)
+        chosen = chosen.model_copy(update={"held_out_examples": min(chosen.held_out_examples, max(sizes, default=1))})
+        own = replace(own, settings=chosen, device=device, copies_models=shares_weights)
+        sketch = None if train else lambda task: _sketch_of_data(task.data)
+        read = partial(_read_saved, own, saved) if saved else None
+        setup = Setup(chosen, remedies_of(chosen, given, stored), is_mse, device, None, own, sketch, read)
+
         # Data is recognised by a few numbers made from it, and any other kind of task by its code.
-        code = {"make_model": make_model, "loss": loss, "train": train, "optimizer": optimizer}
+        code: dict[str, Any] = {"make_model": make_model, "loss": loss, "train": train, "optimizer": optimizer}
         code |= {"tasks": tasks if train else None, "checkpoints": [*map(_checksums, saved)] or None}
+        named = "function" if optimizer else chosen.optimizer
         record = OwnRecord(
-            found.model_name,
-            found.parameters,
-            training,
-            chosen.optimizer
-            if optimizer is None
-            else optimizer.__name__
-            if isinstance(optimizer, type)
-            else "function",
-            {name: Fingerprint(each).hex for name, each in code.items()},
-            Fingerprint(tasks).hex,
-            found.sketches,
+            **described,
+            training="saved" if saved else "function" if train else "ours",
+            optimizer=optimizer.__name__ if isinstance(optimizer, type) else named,
+            code={name: Fingerprint(each).hex for name, each in code.items()},
+            tasks_code=Fingerprint(tasks).hex,
+            sketches=sketches,
         )
         wanted = new_experiment(OWN, setup, DataSource("your tasks"), record)
         check = partial(_check_tasks, own, record.tasks_code, runner)
@@ -161,12 +152,7 @@ def _check_functions(make_model: Any, tasks: Any, held_out: Any, train: Any, che
         raise TypeError(f"make_model must be a function that builds the model, got a {type(make_model).__name__}")
     for name, function in {"tasks": tasks, "held_out": held_out}.items():
         if function is not None:
-            try:
-                inspect.signature(function).bind(0, 0)
-            except TypeError as error:
-                raise TypeError(f"{name} must be a function of (run, index) that returns data: {error}"[:300]) from None
-    if train is not None:
-        keywords_of(train)
+            declared_keywords(function, name, ("run", "index"))
     if checkpoints is None and tasks is None:
         raise ValueError("give tasks to train on, or else checkpoints to measure")
     if checkpoints is not None and (tasks or train or not held_out):
@@ -205,19 +191,12 @@ def _own_settings(given: dict[str, Any], stored: Settings | None, saved: list[Sa
     return settings if stored else settings.model_copy(update={name: derived[name] for name in derived.keys() - given})
 
 
-class _Survey(NamedTuple):
-    model_name: str
-    parameters: int
-    state_bytes: int
-    shares_weights: bool
-    """Whether `make_model` hands out tensors that it has handed out before."""
-    held_out_sizes: list[int]
-    sketches: dict[str, list[list[float]]]
-    """By what they speak of."""
+def _survey(own: OwnTrainer, progress: Progress) -> tuple[dict[str, Any], dict[str, Any], list[int], bool]:
+    """Try the user's functions before any long work: that they run, that they repeat, and what they give.
 
-
-def _survey(own: OwnTrainer, progress: Progress) -> _Survey:
-    """Try the user's functions before any long work: that they run, that they repeat, and what they give."""
+    Returns the model's name and size, the sketches by what they speak of, the held-out tasks' sizes, and whether
+    `make_model` hands out tensors that it has handed out before.
+    """
     settings: Any = own.settings
 
     def repeatable(name: str, make: Callable[[], Floats]) -> Floats:
@@ -249,14 +228,10 @@ def _survey(own: OwnTrainer, progress: Progress) -> _Survey:
             repeatable("held_out", lambda: _sketch_of_data(own.held_out_data(0, 0)))
             sketches["held_out"] = np.vstack([*held_out, first_loss(own.held_out_data(0, 0))]).tolist()
         sketches["make_model"] = [repeatable("make_model", lambda: sketch(model_state(own.model(0)).values())).tolist()]
-    return _Survey(
-        type(model).__name__,
-        sum(each.numel() for each in model.parameters()),
-        sum(each.nbytes for each in model_state(model).values()),
-        shares_weights,
-        [int(each[0, 0]) for each in held_out],
-        sketches,
-    )
+    state_bytes = sum(each.nbytes for each in model_state(model).values())
+    require_job_fits({"the number of checkpoints": 3 * state_bytes * settings.checkpoint_count})
+    described = {"model": type(model).__name__, "parameters": sum(map(torch.numel, model.parameters()))}
+    return described, sketches, [int(each[0, 0]) for each in held_out], shares_weights
 
 
 def _sketch_of_data(data: OpenData) -> Floats:

@@ -305,8 +305,9 @@ def load_results(folder: str | PathLike[str]) -> Results:
             files.check(name)
     performance = parse(dict[str, Performance], document.get("performance", {}), path)
     if (folder / COST).is_file():
-        costs = parse(dict[str, dict[str, Interval]], FORMAT.read(folder / COST).get("remedies"), folder / COST)
-        performance = {label: replace(each, **costs.get(label, {})) for label, each in performance.items()}
+        costs: Any = parse(dict[str, dict[str, Interval]], FORMAT.read(folder / COST).get("remedies"), folder / COST)
+        for label in performance.keys() & costs.keys():
+            performance[label] = replace(performance[label], **costs[label])
     return Results(
         **vars(summary),
         folder=folder,

@@ -152,7 +152,8 @@ class Study:
             raise ValueError(f"{label} has training left to do, and is a remedy of your own: name the remedies again")
         remedy, kind, seconds = self.setup.remedies[label][number], "training", self._seconds[0]
         if self.estimate and not self.setup.is_on_engine(remedy):
-            kind, seconds = "training in torch", _TORCH_STEP_SECONDS * settings.train_tasks * settings.train_examples
+            steps = settings.train_tasks * (settings.train_examples or 0)
+            kind, seconds = "training in torch", steps * _TORCH_STEP_SECONDS
         seconds *= settings.trial_tasks / settings.train_tasks if trial else 1
 
         def prepare(runs: list[int]) -> Work:
@@ -162,14 +163,16 @@ class Study:
             for run, each in zip(runs, trained, strict=True):
                 write_part(files[run], run_part(each))
 
-        jobs, at_once = {}, self.setup.trainer(remedy).runs_per_job
+        jobs: dict[int, Job] = {}
+        at_once = self.setup.trainer(remedy).runs_per_job
         for runs in (missing[at : at + at_once] for at in range(0, len(missing), at_once)):
             jobs |= dict.fromkeys(runs, Job(kind, seconds, partial(prepare, runs), partial(save, runs)))
         return jobs
 
     def _tune(self) -> dict[str, list[Trial]]:
         """Try each candidate of the remedies that have several."""
-        trials, jobs, losses = self.folder.trial_files(self.held), [], defaultdict(list)
+        trials, losses = self.folder.trial_files(self.held), defaultdict(list)
+        jobs: list[Job] = []
         for (label, number), files in trials.items():
             jobs += self._training_jobs(label, number, files, trial=True).values()
         self._do("tuning", jobs, "tune")

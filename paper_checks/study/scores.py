@@ -341,7 +341,7 @@ def outcome_not_measured(predictors: Iterable[str]) -> OutcomeScores:
 
 def long_table(summary: Summary, *, across_remedies: bool) -> dict[tuple[str, str], tuple[Interval, Interval]]:
     """The accuracy and its noise ceiling, for each target and diagnostic. A target is a column of results.csv."""
-    table = {}
+    table: dict[tuple[str, str], tuple[Interval, Interval]] = {}
     for scores, prefix in ((summary, "gain_"), (summary.outcome, "")):
         accuracy: Any = scores.across_remedies if across_remedies else scores.accuracy
         ceilings: Any = scores.noise_ceiling_across_remedies if across_remedies else scores.noise_ceiling

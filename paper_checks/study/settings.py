@@ -140,6 +140,7 @@ def settings_of(testbed: str, preset: str, given: Mapping[str, Any], stored: Set
 def changed_settings(defaults: dict[str, Any], given: Mapping[str, Any], stored: Settings | None) -> Settings:
     """The defaults, or else the `stored` settings, with the given changes. Equal experiments get equal settings."""
     # Checkpoints are taken from a folder in order to be measured, even if that folder measured none.
+    values: dict[str, Any]
     values = stored.model_dump() | {"held_out_tasks": stored.held_out_tasks or 2} if stored else defaults
     if "remedies" in given:
         kinds: list[Any] = [choice.kind for choice in given["remedies"].values()]

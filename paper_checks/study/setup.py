@@ -5,19 +5,18 @@ The engine does what it can, and torch the rest. torch is slow to import, so it 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from trainability.numerics.arguments import Progress, silent
 from trainability.numerics.diagnostics.forecast_estimator import TINY_PARAMETERS
-from trainability.numerics.diagnostics.perceptron_stack import PerceptronStack, Sample, has_exact_hessian
+from trainability.numerics.diagnostics.perceptron_stack import PerceptronStack, has_exact_hessian
 from trainability.numerics.diagnostics.table import DIAGNOSTICS, DiagnosticRow, Need
-from trainability.numerics.generators import Purpose, derived_seed, generator
 from trainability.numerics.quantities import Columns, Floats
 from trainability.numerics.remedies.remedy import Remedy
 from trainability.numerics.remedies.rules import REMEDIES
+from trainability.numerics.seeds import Purpose, derived_seed, generator
 from trainability.numerics.training.continual import Checkpoints, TrainedRun, Trainer, train_runs
 from trainability.numerics.training.engine_trainer import EngineTrainer
 
@@ -87,14 +86,13 @@ class Setup:
         if self.saved:
             return [*map(self.saved, runs)]
         settings, remedy = self.settings, self.remedies[label][number]
-        train = partial(
-            train_runs, self.trainer(remedy), runs=runs, remedy=remedy, progress=progress, sketch=self.sketch
-        )
+        if trial:
+            tasks = settings.trial_tasks
+            settings = settings.model_copy(update={"train_tasks": tasks, "checkpoint_every": tasks})
+        trainer, late = self.trainer(remedy), bool(self.own) and not trial
+        trained = train_runs(trainer, settings, runs, remedy, progress, fresh_at_end=late, sketch=self.sketch)
         if not trial:
-            return train(settings, fresh_at_end=bool(self.own))
-        trained = train(
-            settings.model_copy(update=dict.fromkeys(("train_tasks", "checkpoint_every"), settings.trial_tasks))
-        )
+            return trained
         if "loss" not in trained[0].online:
             raise ValueError("tuning goes by the online loss, so train must return it")
         return [replace(each, checkpoints=Checkpoints(each.checkpoints.ages, {})) for each in trained]
@@ -130,7 +128,8 @@ class Setup:
 
         Every checkpoint of a run gets the same batches on a task, so that their noise cancels in comparisons.
         """
-        settings, cells, groups = self.settings, {}, {}
+        cells: Columns = {}
+        settings, groups = self.settings, {}
         sgd = settings.steps, settings.lr, settings.batch_size
 
         def seed(purpose: Purpose, *more: int) -> int:
@@ -140,12 +139,10 @@ class Setup:
             for k, gains in stack.gains(*sgd, settings.rollouts, seed(Purpose.ROLLOUTS)).items():
                 cells |= _gain_columns(k, np.ascontiguousarray(gains))
         if set(wanted) - _LEARNT:
-            # A sample is a number of examples, and the seed, the number and the size of readiness_sampled's batches.
-            samples: list[Sample] = [
-                (None, seed(Purpose.SAMPLED_READINESS, 0), settings.sampled_batches, settings.batch_size)
-            ]
-            for size in settings.subsample_sizes:
-                samples.append((size, seed(Purpose.SAMPLED_READINESS, size), settings.subsample_batches, 1))
+            # For the whole task, and then for each part of it, the batches of readiness_sampled.
+            sampling = {0: (settings.sampled_batches, settings.batch_size)}
+            sampling |= dict.fromkeys(settings.subsample_sizes, (settings.subsample_batches, 1))
+            samples = [(size or None, seed(Purpose.SAMPLED_READINESS, size), *sampling[size]) for size in sampling]
             ranks = "ranks" in settings.measure
             whole, *ablation = stack.diagnostics(samples, settings.batch_size, settings.hessian_examples, ranks)
             cells, groups = cells | whole, dict(zip(settings.subsample_sizes, ablation, strict=True))

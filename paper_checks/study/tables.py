@@ -137,7 +137,8 @@ def _ranking_tables(summary: Summary, metrics: Mapping[str, MetricReport], setti
 
 
 def _tables_by_rule(scores: Summary | OutcomeScores, prefix: str, title: str, targets: list[str]) -> dict[str, Table]:
-    header, by_size = ["diagnostic", *targets], scores.subsampling
+    header = ["diagnostic", *targets]
+    by_size: dict[int, Any] = scores.subsampling
     across = _rows(scores.across_remedies, scores.noise_ceiling_across_remedies)
     fewer = [
         [name, f"{size:,}", *_cells(by_size[size][name])]

@@ -19,13 +19,14 @@ from trainability.numerics.diagnostics.perceptron_stack import Sample
 from trainability.numerics.diagnostics.probe import probe_plan, probe_task
 from trainability.numerics.diagnostics.ranks import entk
 from trainability.numerics.diagnostics.table import DIAGNOSTICS
-from trainability.numerics.generators import Purpose, Rows, derived_seed, globally_seeded
+from trainability.numerics.generators import globally_seeded
 from trainability.numerics.problem.data import OpenData
 from trainability.numerics.problem.inspection import open_problem
 from trainability.numerics.problem.losses import NamedLoss, make_objective
 from trainability.numerics.problem.problem import NotFinite, Problem
 from trainability.numerics.problem.tensors import all_finite, map_tensors
 from trainability.numerics.quantities import Columns, Floats, energy_rank
+from trainability.numerics.seeds import Purpose, Rows, derived_seed
 from trainability.numerics.torch_compat import one_thread, usable_device
 from trainability.numerics.training.continual import Checkpoints
 from trainability.numerics.training.continual_torch import in_state
@@ -64,7 +65,8 @@ def measure_in_torch(setup: Setup, wanted: list[str], run: int, task: int, check
             raise
 
     with one_thread(), globally_seeded(seed) if setup.own else ExitStack():
-        parts = [measure(trainer.module(run, each.model).to(usable_device(setup.device))) for each in checkpoints]
+        models = (trainer.module(run, checkpoints[row].model) for row in range(len(checkpoints)))
+        parts = [measure(model.to(usable_device(setup.device))) for model in models]
     return {name: np.hstack([part[name] for part in parts], dtype=np.float64) for name in wanted}
 
 
@@ -177,8 +179,8 @@ def measure_metric(
     if "steps" in declared_settings(metric, PLACE):
         horizons = {f"cells/{name}_{k}": k for k in settings.steps}
     columns = {column: np.full(len(checkpoints), np.nan) for column in horizons}
-    for row, checkpoint in enumerate(checkpoints):
-        case = in_state(model, checkpoint.model), inputs, labels, loss
+    for row in range(len(checkpoints)):
+        case = in_state(model, checkpoints[row].model), inputs, labels, loss
         for column, steps in horizons.items():
             try:
                 columns[column][row] = evaluate_metric(timed, *case, steps=steps, private_generators=False, **offered)

@@ -125,7 +125,8 @@ class Runner:
                     warnings.warn(note + shared_note * busy, stacklevel=2)
 
         def do_now(work: Work) -> Future:
-            (future := Future()).set_result(on_one_thread(partial(work, shared, queue.report)))
+            future: Future = Future()
+            future.set_result(on_one_thread(partial(work, shared, queue.report)))
             return future
 
         drain(do_now, lambda: 1)
@@ -146,9 +147,11 @@ class _Queue:
         self._unfinished = dict.fromkeys(jobs)
         self._started: dict[Job, float] = {}
         # By kind: the estimates of all the jobs and of the finished ones, and the time that those took.
-        self._planned, self._done, self._spent = Counter[str](), Counter[str](), Counter[str]()
+        self._planned: Any = Counter()
+        self._done: Any = Counter()
+        self._spent: Any = Counter()
         for job in jobs:
-            self._planned.update({job.kind: job.seconds})
+            self._planned[job.kind] += job.seconds
 
     def drain(self, submit: Callable[[Work], Future], capacity: Callable[[], int]) -> None:
         running: dict[Future, Job] = {}
@@ -166,8 +169,8 @@ class _Queue:
                     job = running.pop(future)
                     job.save(future.result())
                     del self._unfinished[job]
-                    self._done.update({job.kind: job.seconds})
-                    self._spent.update({job.kind: perf_counter() - self._started.pop(job)})
+                    self._done[job.kind] += job.seconds
+                    self._spent[job.kind] += perf_counter() - self._started.pop(job)
                 self.report(waiting=not count)
         except (BrokenExecutor, CancelledError) as error:
             cause = f"a worker or the scheduler died ({type(error).__name__}), perhaps for lack of memory"
