@@ -16,8 +16,9 @@ from torch import Tensor, nn
 from trainability.numerics.remedies.rules import REMEDIES
 from trainability.numerics.testbeds.mnist import load_images
 from trainability.numerics.testbeds.pmnist import PermutedImages
+from trainability.numerics.training.continual import train_runs
 from trainability.numerics.training.engine_trainer import EngineTrainer
-from trainability.paper_checks.study.settings import settings_of
+from trainability.paper_checks.study.settings.presets import settings_of
 from trainability.remedies import ContinualBackprop, Remedy
 
 RULE = ContinualBackprop()
@@ -114,7 +115,7 @@ def on_engine(remedy: Remedy, name: str) -> float:
     sizes = {"train_tasks": 3, "checkpoint_every": 3, "train_examples": 10_000}
     settings = settings_of("pmnist", "quick", sizes | {"optimizer": name, "train_lr": OPTIMIZERS[name][1]})
     trainer = EngineTrainer(settings, PermutedImages(settings, load_images(None, sample_suffices=True)))
-    return float(np.mean(trainer.train([0], remedy)[0].cost["seconds"][1:])) / settings.train_examples
+    return float(np.mean(train_runs(trainer, settings, [0], remedy)[0].cost["seconds"][1:])) / settings.train_examples
 
 
 def main(parts: list[str]) -> None:

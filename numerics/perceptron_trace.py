@@ -42,7 +42,7 @@ def read_perceptron(model: nn.Module, inputs: Any) -> Perceptron | None:
     if not isinstance(inputs, Tensor) or inputs.ndim < 2 or is_intercepted(model):
         return None
     parameters, before = dict(model.named_parameters()), _python_state(model)
-    chain, outputs = _Chain(inputs, {id(each): name for name, each in parameters.items()}), inputs
+    chain, outputs = _Chain(inputs, {each: name for name, each in parameters.items()}), inputs
     with suppress(_Broken), chain:
         outputs = model(inputs)
     if outputs is not chain.latest or not chain.layers or _python_state(model) != before:
@@ -78,7 +78,7 @@ class _Broken(BaseException):
 class _Chain(TorchFunctionMode):
     """Follows a pass for as long as each call takes the result of the one before."""
 
-    def __init__(self, inputs: Tensor, names: dict[int, str]) -> None:
+    def __init__(self, inputs: Tensor, names: dict[Any, str]) -> None:
         super().__init__()
         self._names = names
         self.latest: Tensor | None = inputs
@@ -88,10 +88,10 @@ class _Chain(TorchFunctionMode):
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func in _SIZES:
+        if func in _SIZES or self.latest is None:  # Once it is broken, the model may still have to clean up.
             return func(*args, **kwargs)
         source, self.latest = self.latest, None
-        if source is None or not (args and args[0] is source and torch.is_grad_enabled()):
+        if not (args and args[0] is source and torch.is_grad_enabled()):
             raise _Broken
         self._note(getattr(func, "__name__", ""), *args, **kwargs)
         result = func(*args, **kwargs)
@@ -101,15 +101,15 @@ class _Chain(TorchFunctionMode):
         return result
 
     def _note(self, function: str, source: Tensor, /, *args: Any, inplace: bool = False, **settings: Any) -> None:
+        """Take note of a call before it is made, or end the pass."""
         name, overwrites_inputs = function.rstrip("_"), (inplace or function.endswith("_")) and not self.layers
-        if name == "linear" and source.ndim > 1 and not settings:
-            weight, bias = (*args, None)[:2]
-            if weight.ndim != 2 or any(each is not None and id(each) not in self._names for each in args):
-                raise _Broken
-            self.layers.append((self._names[id(weight)], self._names.get(id(bias))))
-            self.steps.append(name if source.ndim == 2 and (bias is None or bias.shape == weight.shape[:1]) else None)
+        if name == "linear" and not settings and {None, *self._names} >= {*args} and source.ndim >= args[0].ndim == 2:
+            weight, bias = args[0], (*args, None)[1]
+            self.layers.append((self._names[weight], self._names.get(bias)))
+            is_usual = source.ndim == 2 and (bias is None or bias.shape == weight.shape[:1])
+            self.steps.append(name if is_usual else None)
         elif name in _ENTRYWISE and not overwrites_inputs and "out" not in settings:
             is_usual = name in ACTIVATIONS and not args and settings.items() <= ACTIVATIONS[name].settings.items()
             self.steps.append(name if is_usual else None)
-        elif function not in _RESHAPES and not (function == "dropout" and not (settings["training"] and settings["p"])):
+        elif function not in _RESHAPES and not (function == "dropout" and 0 in map(settings.get, ("training", "p"))):
             raise _Broken

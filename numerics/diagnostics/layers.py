@@ -5,6 +5,7 @@ One traced pass over the data serves these and the representation's ranks.
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -167,7 +168,7 @@ def frozen_fraction(passes: Passes) -> Diagnostic:
     return _share(passes, frozen, f"whose slope is below {FROZEN_SLOPE:g} on every input")
 
 
-def _share(passes: Passes, count: float, which: str) -> Diagnostic:
+def _share(passes: Passes, count: Any, which: str) -> Diagnostic:
     units = sum(each.units for each in forward_pass(passes).layers.values())
     scripted = any(isinstance(each, ScriptModule) for each in passes.problem.model.module.modules())
     where = " outside TorchScript" * scripted + f" of layer {passes.layer}" * bool(passes.layer)

@@ -132,7 +132,8 @@ def _constraints(rules: list[StepRule], layers: Layers) -> Constraints | None:
         bounds[name][...] = rule.bounds.get(name, np.inf)
         if name in rule.targets:
             pulls[name][...], targets[name][...] = rule.pull, [each.targets[name] for each in rules]
-    return Constraints(*([each[0, :, 0] for each in by_row] for by_row in found[:2]), found[2])
+    by_row = [[each[0, :, 0] for each in stack] for stack in found]
+    return Constraints(by_row[0], by_row[1], found[2])
 
 
 def EngineTreatments(remedy: Remedy, learners: Learners, network: Any, settings: Any, randoms: Any) -> Any:

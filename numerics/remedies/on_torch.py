@@ -16,7 +16,7 @@ from ..arguments import whole_number
 from ..problem.initialisation import Initialiser
 from ..problem.model import private_copy
 from ..problem.tensors import map_tensors
-from ..torch_compat import unwrapped_model, unwrapped_optimizer
+from ..torch_compat import interruptible, unwrapped_model, unwrapped_optimizer
 from ..units.resetting import Index, clear_state, reset_units
 from ..units.trace import Graph, head_weights, hidden_layers, trace
 from ..units.wiring import Wiring, find_wiring
@@ -31,6 +31,7 @@ _ARRAY = "numpy array"
 class Attached:
     """What `Remedy.attach` returns. In a `with` statement, it is removed at the end."""
 
+    @interruptible
     def __init__(self, remedy: Remedy, model: nn.Module, optimizer: optim.Optimizer, inputs: Any, seed: int) -> None:
         if not isinstance(model, nn.Module):
             raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
@@ -251,7 +252,7 @@ class _TorchTreatment(Treatment):
 class _TorchLearner:
     """Any torch model and optimiser as a `GradientLearner`."""
 
-    batch_size = None
+    batch_size: int | None = None
 
     def __init__(self, model: nn.Module, optimizer: optim.Optimizer, inputs: Any, seed: int) -> None:
         self.model, self.optimizer, self._inputs = model, optimizer, inputs
@@ -285,7 +286,7 @@ class _TorchLearner:
             reasons = "".join(f"\n  {name}: {reason}" for name, reason in self.wiring.left_alone.items())
             raise ValueError(f"no hidden unit of this model can be reset safely{reasons or ': it has no hidden layer'}")
         for name, layer in self.wiring.layers.items():
-            self.units[name], self.resets[name] = layer.count, 0
+            self.units[name], self.resets[name] = layer.units, 0
             self.watchers[name] = Watcher(layer, hidden[name].calls[0], reads, self.weights)
             for hook in self.watchers[name].install(self.model, graph, hidden[name].calls, layer):
                 hooks.enter_context(hook)
@@ -367,7 +368,8 @@ class _TorchLearner:
     def reset_units(self, units: Units, means: Mapping[str, NDArray[Any]] | None = None) -> None:
         if not (units := {name: chosen for name, chosen in units.items() if len(chosen)}):
             return
-        tensors, inputs, in_eval_mode = self._parameters | dict(self.model.named_buffers()), {}, []
+        tensors, in_eval_mode = self._parameters | dict(self.model.named_buffers()), []
+        inputs: dict[str, list[Tensor]] = {}
         for name, chosen in units.items():
             self.resets[name] += len(chosen)
             inputs |= self.watchers[name].inputs

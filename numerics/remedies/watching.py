@@ -21,7 +21,7 @@ from ..units.trace import Graph
 from ..units.wiring import WiredLayer
 from .remedy import LayerStatistics, Statistic
 
-_TERMS = {"mean": Tensor.detach, "size": Tensor.abs, "firing": lambda units: units.sign().relu_()}
+_TERMS = {"mean": lambda h: h, "size": Tensor.abs, "firing": lambda h: h.sign().relu_()}
 _NEVER_NEGATIVE = "relu", "relu6", "sigmoid", "softplus"
 
 
@@ -31,7 +31,7 @@ class Watcher:
     def __init__(
         self, layer: WiredLayer, unit: Operation, reads: Collection[Statistic], weights: Mapping[str, Tensor]
     ) -> None:
-        self._count, self._axes, self._reads = layer.count, unit.unit_axes or (), reads
+        self._count, self._axes, self._reads = layer.units, unit.unit_axes or (), reads
         self._size = "mean" if unit.function in _NEVER_NEGATIVE else "size"
         self._terms = sorted({self._size if each in ("size", "contribution") else each for each in reads})
         self._incoming = next(weights[each.name] for each in layer.incoming if each.name in weights)
@@ -39,7 +39,7 @@ class Watcher:
         # A unit may own several columns of outgoing weights. In this order, each unit's are together.
         owners = np.concatenate([each.owners.ravel() for each in layer.outgoing])
         self._order = owners.argsort(kind="stable")
-        self._starts = owners[self._order].searchsorted(range(layer.count))
+        self._starts = owners[self._order].searchsorted(range(layer.units))
         heights = [np.full(e.owners.size, weights[e.name].numel() / e.owners.size, np.float32) for e in layer.outgoing]
         self._fan_outs = self._by_owner(np.concatenate(heights))
 
@@ -60,9 +60,9 @@ class Watcher:
             if [each.operands for each in outputs] == [[each] for each in inputs] != []:
                 yield model.get_submodule(name).register_forward_hook(Observer(_untraced, self._see_input, name))
 
-    def _see(self, value: Tensor, activation: Callable[[Tensor], Tensor] = Tensor.detach) -> None:
+    def _see(self, value: Tensor, activation: Callable[[Tensor], Tensor] | None = None) -> None:
         if self.watching and value.requires_grad and value.numel():
-            units = activation(value.detach())
+            units = activation(value.detach()) if activation else value.detach()
             others = [axis for axis in range(-units.ndim, 0) if axis not in self._axes]
             sums = [_sum(_TERMS[term](units), others) for term in self._terms]
             sizes = units.shape[others[0]] if others else 1, units.numel() // self._count
@@ -144,10 +144,11 @@ def _hooks(model: nn.Module, graph: Graph, calls: list[Operation], see: Callable
     The last watches every function that the module calls, and so costs the most.
     """
 
-    def see_output(activation: Callable[[Tensor], Tensor], _: nn.Module, inputs: Any, outputs: Any) -> None:
+    def see_output(activation: Any, _: nn.Module, inputs: Any, outputs: Any) -> None:
         see(tensors(outputs)[0], activation)
 
-    unit, options = calls[0], [(set(calls), Tensor.detach)]
+    unit = calls[0]
+    options: list[tuple[set[Operation], Any]] = [(set(calls), None)]
     if unit.is_pointwise and unit.args and len(unit.data) == 1 and not unit.fixed and unit.function != "rrelu":
         func, settings, named, writes = unit.func, unit.args[1:], unit.kwargs, unit.writes
         if not tensors((settings, named)):
@@ -159,7 +160,7 @@ def _hooks(model: nn.Module, graph: Graph, calls: list[Operation], see: Callable
                 return [model.get_submodule(name).register_forward_hook(Observer(_untraced, see_output, activation))]
     for name, inputs in graph.module_inputs.items():
         if set(inputs) == set(calls):
-            hook = Observer(_untraced, lambda _, inputs: inputs and see(inputs[0]))
+            hook = Observer(_untraced, lambda _, inputs: see(inputs[0]) if inputs else None)
             return [model.get_submodule(name).register_forward_pre_hook(hook)]
     # A module that also serves other layers, as a shared nn.ReLU does, is passed over for the one around it.
     sites = unit.earlier_calls or [(unit.module, 0)]

@@ -7,7 +7,7 @@ positions. No activation is listed here: a function is tried, to see whether it 
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -27,6 +27,7 @@ other: An input, a reshape, pooling, a normalisation and the like.
 """
 Axes = tuple[int, ...] | None
 """Counted from the end, so that broadcasting keeps them. None where there are no units, as in attention scores."""
+Node = TypeVar("Node")
 Verdicts = dict[str, Kind]
 """The kinds that trials have found, by function and arguments."""
 
@@ -38,7 +39,8 @@ _JOINS = {"cat", "concat", "concatenate", "stack", "setitem", "add", "radd", "su
 _RESHAPES = {"reshape", "reshape_as", "flatten", "unflatten"}
 _REDUCTIONS = {"sum", "mean", "max", "min", "amax", "amin", "prod", "std", "var", "logsumexp", "median"}
 _MAXIMA = {"max", "amax", "max_pool1d", "adaptive_max_pool1d"}
-_UNTRIED: Verdicts = dict.fromkeys(["dropout", "dropout1d", "dropout2d"], "affine")
+_UNTRIED: Node = TypeVar("Node")
+Verdicts = dict.fromkeys(["dropout", "dropout1d", "dropout2d"], "affine")
 _UNTRIED |= dict.fromkeys(["rrelu", "glu"], "nonlinear")
 """A trial would misjudge these, since they draw random numbers or halve their argument."""
 _ENOUGH_ENTRIES = 64
@@ -107,18 +109,19 @@ class Operation:
         return args[0] if result is None else result
 
 
-def nearest(starts: Iterable[Operation], links: Callable[..., Any], is_end: Callable[..., Any]) -> list[Operation]:
-    """The first operation that `is_end` on each path from the starts, where `links(operation)` lists the next ones."""
-    ends, seen, pending = [], set(), list(starts)
+def reachable(starts: Iterable[Node], links: Callable[[Node], Any], is_end: Callable[[Node], Any]) -> list[Node]:
+    """The nodes on the paths from the starts, up to the first that `is_end`. `links(node)` lists the next ones."""
+    found, pending = dict[Node, None](), list(starts)
     while pending:
-        operation = pending.pop()
-        if operation not in seen:
-            seen.add(operation)
-            if is_end(operation):
-                ends.append(operation)
-            else:
-                pending += links(operation)
-    return ends
+        if (node := pending.pop()) not in found:
+            found[node] = None
+            pending += () if is_end(node) else links(node)
+    return list(found)
+
+
+def nearest(starts: Iterable[Node], links: Callable[[Node], Any], is_end: Callable[[Node], Any]) -> list[Node]:
+    """The first node that `is_end` on each path from the starts."""
+    return list(filter(is_end, reachable(starts, links, is_end)))
 
 
 def by_unit(values: Tensor, axes: Axes) -> Tensor:

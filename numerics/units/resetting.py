@@ -46,7 +46,7 @@ def reset_units(
     # In this order, a new unit's bias is not moved, and a weight between two reset units ends at 0.
     for name, numbers in units.items():
         layer = wiring.layers[name]
-        chosen, by_unit = np.zeros(layer.count + 1, bool), np.zeros(layer.count + 1)
+        chosen, by_unit = np.zeros(layer.units + 1, bool), np.zeros(layer.units + 1)
         chosen[numbers] = True
         incoming += _select(layer.incoming, chosen)
         outgoing += (own := _select(layer.outgoing, chosen))

@@ -6,7 +6,7 @@ as in z·sigmoid(z) or a gated product, the unit is the last of them.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -21,7 +21,7 @@ from torch.overrides import TorchFunctionMode
 from ..arguments import one_of
 from ..problem.rewrites import CELLS, LAYERS
 from ..problem.tensors import tensors
-from .operations import Operation, Verdicts, classify, memory, nearest
+from .operations import Operation, Verdicts, classify, memory, nearest, reachable
 from .slopes import layer_by_layer, linearised
 
 _TAKE_ONLY_A_FORM = {"to", "type_as", "expand_as", "view_as", "reshape_as"}
@@ -55,16 +55,9 @@ def trace(model: nn.Module, forward: Callable[[], Any], verdicts: Verdicts | Non
         with torch.enable_grad(), recorder:
             outputs = forward()
     ends = list(filter(None, map(recorder.origin, tensors(outputs))))
-    live = _behind(ends)
+    live = set(reachable(ends, _operands, lambda _: False))
     operations = [each for each in recorder.operations if each in live]
     return Graph(operations, ends, recorder.module_outputs, recorder.module_inputs)
-
-
-def _behind(ends: Iterable[Operation], is_last: Callable[[Operation], bool] = lambda _: False) -> set[Operation]:
-    """These operations and all that they depend on, going no further back than one that `is_last`."""
-    found: set[Operation] = set()
-    nearest(ends, _operands, lambda each: found.add(each) or is_last(each))
-    return found
 
 
 class _Recorder(TorchFunctionMode):
@@ -121,7 +114,7 @@ class _Recorder(TorchFunctionMode):
             arguments = []
         overwritten = set(written)
         origins = [(each, self._data.get(each) if each in overwritten else self.origin(each)) for each in arguments]
-        data = [pair for pair in origins if pair[1]]
+        data = [(each, origin) for each, origin in origins if origin]
         fixed = [(each, self._fixed[each]) for each, origin in origins if not origin]
         weights = tuple(dict.fromkeys(name for _, names in fixed for name in names))
         new = written or [each for each in made if each not in set(arguments)]
@@ -268,7 +261,7 @@ def head_inputs(graph: Graph) -> dict[str, Operation]:
 
 def head_weights(graph: Graph) -> list[str]:
     """The last weights on each path to the outputs, and a bias or scale after them, unless they serve elsewhere too."""
-    last = _behind(graph.outputs, _has_weights)
+    last = reachable(graph.outputs, _operands, _has_weights)
     elsewhere = {name for each in graph.operations if each not in last for name in each.weights}
     return list(dict.fromkeys(name for each in graph.operations for name in each.weights if name not in elsewhere))
 

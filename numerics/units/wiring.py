@@ -68,7 +68,7 @@ class Gate(NamedTuple):
 
 
 class WiredLayer(NamedTuple):
-    count: int
+    units: int
     incoming: list[Entries]
     outgoing: list[Entries]
     biases: dict[str, tuple[str, list[int]]]
@@ -127,8 +127,8 @@ class _Finder:
         found, by_call = WiredLayer(first.units, [], [], {}, {}), [self._incoming(unit, before) for unit in layer.calls]
         for unit in layer.calls:
             self._add_outgoing(unit, found, after)
-        self._merged(chain(*by_call), before, found.count, "incoming")
-        outgoing = self._merged(found.outgoing, after, found.count, "outgoing")
+        self._merged(chain(*by_call), before, found.units, "incoming")
+        outgoing = self._merged(found.outgoing, after, found.units, "outgoing")
         for entries, (name, weight) in product(outgoing, self._unused.items()):
             # A head for another task, which these inputs did not run, would keep its weights from a reset unit.
             shape = entries.owners.shape
@@ -376,7 +376,7 @@ def _moved(step: Operation, given: dict[Operation, Tensor]) -> Tensor:
         return (other + 1 - labels) ** 2
 
     with suppress(RuntimeError, TypeError, IndexError):  # The step cannot be run, or not on labels.
-        scale, rising, fallen = map(run, (torch.ones_like, lambda labels: labels + 1, falling))
+        scale, rising, fallen = run(torch.ones_like), run(lambda labels: labels + 1), run(falling)
         found = (rising / scale).nan_to_num(0, 0, 0).round() - 1
         commutes = torch.stack([rising, fallen]).allclose(
             torch.stack([found + 1, falling(found)]) * scale, 1e-12, 1e-12

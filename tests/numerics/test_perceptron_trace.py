@@ -20,6 +20,7 @@ def read(function, train=False):
     before = inputs.clone()
     found = read_perceptron(model, inputs)
     assert torch.equal(inputs, before)
+    assert torch.is_grad_enabled()
     return found
 
 
@@ -103,6 +104,7 @@ def drawing_by_itself(s, x):
         lambda s, x: s.b(s.a(x).relu() if np.random.rand() < 2 else x),
         lambda s, x: s.b(F.linear(x, s.a.weight * 2).relu()),
         lambda s, x: s.b(F.dropout(s.a(x).relu())),
+        lambda s, x: s.b(torch.dropout(s.a(x).relu(), 0.5, True)),
         lambda s, x: s.b(s.a(x).relu().view(4, -1).view(-1, 4)),
         lambda s, x: s.b(s.a(x.relu_()).relu()),
         lambda s, x: s.b(s.a(F.relu(x, inplace=True)).relu()),
