@@ -39,9 +39,13 @@ _JOINS = {"cat", "concat", "concatenate", "stack", "setitem", "add", "radd", "su
 _RESHAPES = {"reshape", "reshape_as", "flatten", "unflatten"}
 _REDUCTIONS = {"sum", "mean", "max", "min", "amax", "amin", "prod", "std", "var", "logsumexp", "median"}
 _MAXIMA = {"max", "amax", "max_pool1d", "adaptive_max_pool1d"}
-_UNTRIED: Node = TypeVar("Node")
-Verdicts = dict.fromkeys(["dropout", "dropout1d", "dropout2d"], "affine")
-_UNTRIED |= dict.fromkeys(["rrelu", "glu"], "nonlinear")
+_UNTRIED: Verdicts = {
+    "dropout": "affine",
+    "dropout1d": "affine",
+    "dropout2d": "affine",
+    "rrelu": "nonlinear",
+    "glu": "nonlinear",
+}
 """A trial would misjudge these, since they draw random numbers or halve their argument."""
 _ENOUGH_ENTRIES = 64
 """A trial on fewer could miss a kink by chance, so it is repeated."""
