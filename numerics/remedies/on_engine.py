@@ -60,7 +60,9 @@ class _EngineLearner:
     batch_size = 1
 
     def __init__(self, learners: Learners, index: int, init: str, remedy: Remedy, random: np.random.Generator) -> None:
-        self._learners, self._index, self._init, self._reads = learners, index, init, remedy.reads
+        self._learners, self._init, self._reads = learners, init, remedy.reads
+        self._layers = [each[index] for each in learners.weights]
+        self._moments = [each[:, index] for each in learners.moments]
         self.steps, self.tasks, self.random = 0, 0, random
         self.records: list[Singles] = []
         self.weights = _by_name(learners.weights, index)
@@ -93,28 +95,22 @@ class _EngineLearner:
         self.records = []
 
     def reset_units(self, units: Units, means: Mapping[str, NDArray[Any]] | None = None) -> None:
-        chosen = [(depth, layer) for depth, layer in enumerate(self.units) if len(units.get(layer, ()))]
-        weights, moments, index = self._learners.weights, self._learners.moments, self._index
+        chosen = [(depth, layer, units[layer]) for depth, layer in enumerate(self.units) if len(units.get(layer, ()))]
+        weights, moments = self._layers, self._moments
         # In this order, a new unit's bias is not moved, and a weight between two reset units ends at 0.
-        for depth, layer in chosen:
-            if means is not None:
-                outgoing = weights[depth + 1][index]
-                outgoing[-1] += means[layer].astype(np.float32) @ outgoing[units[layer]]
-        for depth, layer in chosen:
-            incoming = weights[depth][index]
-            drawn = random_layer((len(incoming), len(units[layer])), self._init, self.random)
-            for unit, column in zip(units[layer], drawn.T, strict=True):
-                incoming[:, unit], moments[depth][:, index, :, unit] = column, 0
-        for depth, layer in chosen:
-            for unit in units[layer]:
-                weights[depth + 1][index, unit] = moments[depth + 1][:, index, unit] = 0
+        for depth, layer, numbers in chosen:
+            if means:
+                weights[depth + 1][-1] += means[layer].astype(np.float32) @ weights[depth + 1][numbers]
+        for depth, _, numbers in chosen:
+            weights[depth][:, numbers] = random_layer((len(weights[depth]), len(numbers)), self._init, self.random)
+            moments[depth][..., numbers] = 0
+        for depth, _, numbers in chosen:
+            weights[depth + 1][numbers] = moments[depth + 1][:, numbers] = 0
 
     def reset_optimizer(self, names: Collection[str]) -> None:
         self._learners.settle_moments()
-        # The two moments take the place of a stack of networks.
-        moments = state_views([each[:, self._index] for each in self._learners.moments])
         for name in names:
-            moments[name][...] = 0
+            state_views(self._moments)[name][...] = 0  # The two moments stand for a stack of networks.
 
 
 def _by_name(layers: Layers, index: int) -> dict[str, Singles]:
@@ -134,9 +130,3 @@ def _constraints(rules: list[StepRule], layers: Layers) -> Constraints | None:
             pulls[name][...], targets[name][...] = rule.pull, [each.targets[name] for each in rules]
     by_row = [[each[0, :, 0] for each in stack] for stack in found]
     return Constraints(by_row[0], by_row[1], found[2])
-
-
-def EngineTreatments(remedy: Remedy, learners: Learners, network: Any, settings: Any, randoms: Any) -> Any:
-    found: Any = RemedySupervisor(remedy, learners, settings.init, randoms)
-    found.supervisor = found if found.acts_within_tasks else None
-    return found

@@ -21,7 +21,7 @@ from ..units.resetting import Index, clear_state, reset_units
 from ..units.trace import Graph, head_weights, hidden_layers, trace
 from ..units.wiring import Wiring, find_wiring
 from .remedy import Arrays, LayerStatistics, Remedy, Statistic, Treatment, Units, WeightRole
-from .watching import Watcher, gather_statistics
+from .watching import Watcher, find_site, gather_statistics
 
 _FORMAT = 1
 _ARRAY = "numpy array"
@@ -282,14 +282,18 @@ class _TorchLearner:
         """Find the units that can be reset, and hook the model for their statistics."""
         with self._traced("the hidden units") as (graph, copy):
             self.wiring, hidden = find_wiring(graph, copy, self.weights), hidden_layers(graph)
-        if not self.wiring.layers:
-            reasons = "".join(f"\n  {name}: {reason}" for name, reason in self.wiring.left_alone.items())
+        layers, left_alone = self.wiring
+        for name, layer in layers.items():
+            if site := find_site(graph, hidden[name].calls):
+                self.units[name], self.resets[name] = layer.units, 0
+                self.watchers[name] = Watcher(layer, hidden[name].calls[0], reads, self.weights)
+                for hook in self.watchers[name].install(self.model, graph, site, layer):
+                    hooks.enter_context(hook)
+            else:
+                left_alone[name] = "no hook can see them: make their activation a module of its own"
+        if not self.units:
+            reasons = "".join(f"\n  {name}: {reason}" for name, reason in left_alone.items())
             raise ValueError(f"no hidden unit of this model can be reset safely{reasons or ': it has no hidden layer'}")
-        for name, layer in self.wiring.layers.items():
-            self.units[name], self.resets[name] = layer.units, 0
-            self.watchers[name] = Watcher(layer, hidden[name].calls[0], reads, self.weights)
-            for hook in self.watchers[name].install(self.model, graph, hidden[name].calls, layer):
-                hooks.enter_context(hook)
 
     @contextmanager
     def _traced(self, wanted: str) -> Iterator[tuple[Graph, nn.Module]]:

@@ -5,13 +5,12 @@ Sums stay on their device until a remedy asks for them, so that a step does not 
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 from torch.utils.hooks import RemovableHandle
 
 from ..problem.tensors import tensors
@@ -23,6 +22,16 @@ from .remedy import LayerStatistics, Statistic
 
 _TERMS = {"mean": lambda h: h, "size": Tensor.abs, "firing": lambda h: h.sign().relu_()}
 _NEVER_NEGATIVE = "relu", "relu6", "sigmoid", "softplus"
+
+
+class Site(NamedTuple):
+    """Where a hook sees the units of a layer."""
+
+    module: str
+    is_input: bool
+    """Whether they are the module's input, and not its output."""
+    activation: Callable[[Tensor], Tensor] | None
+    """What makes them of that output, where the model calls it as a function."""
 
 
 class Watcher:
@@ -51,17 +60,21 @@ class Watcher:
         """The inputs of the modules that a reset looks at, in the last two passes of this step."""
         self._backward_pass = -1
 
-    def install(self, model: nn.Module, graph: Graph, calls: list[Operation], layer: WiredLayer) -> Iterator[Any]:
-        """Hook the model where the graph of its copy shows the units' `calls`, and where a reset needs an input."""
-        yield from _hooks(model, graph, calls, self._see)
+    def install(self, model: nn.Module, graph: Graph, site: Site, layer: WiredLayer) -> Iterator[RemovableHandle]:
+        """Hook the model where it shows the units, and where a reset needs an input. The graph is of its copy."""
+        module, see = model.get_submodule(site.module), Observer(_untraced, self._see, site.activation)
+        yield module.register_forward_pre_hook(see) if site.is_input else module.register_forward_hook(see)
         for name in (each.refit.module for each in layer.incoming if each.refit):
             outputs, inputs = graph.module_outputs.get(name, []), graph.module_inputs.get(name, [])
             # Only if the module is a single operation is its input that of the weights.
             if [each.operands for each in outputs] == [[each] for each in inputs] != []:
                 yield model.get_submodule(name).register_forward_hook(Observer(_untraced, self._see_input, name))
 
-    def _see(self, value: Tensor, activation: Callable[[Tensor], Tensor] | None = None) -> None:
-        if self.watching and value.requires_grad and value.numel():
+    def _see(self, activation: Callable[[Tensor], Tensor] | None, _: nn.Module, *passed: Any) -> None:
+        """Sum the units, from the last of what torch passes to a hook, and count them if they are backpropagated."""
+        for value in tensors(passed[-1])[:1] if self.watching else ():
+            if not (value.requires_grad and value.numel()):
+                return
             units = activation(value.detach()) if activation else value.detach()
             others = [axis for axis in range(-units.ndim, 0) if axis not in self._axes]
             sums = [_sum(_TERMS[term](units), others) for term in self._terms]
@@ -138,62 +151,17 @@ def _untraced(function: Callable[..., None], *arguments: Any) -> None:
         function(*arguments)
 
 
-def _hooks(model: nn.Module, graph: Graph, calls: list[Operation], see: Callable[..., None]) -> list[RemovableHandle]:
-    """Hooks that `see` the units: as a module's output, as the activation of one, as a module's input, or else inside.
-
-    The last watches every function that the module calls, and so costs the most.
-    """
-
-    def see_output(activation: Any, _: nn.Module, inputs: Any, outputs: Any) -> None:
-        see(tensors(outputs)[0], activation)
-
+def find_site(graph: Graph, calls: list[Operation]) -> Site | None:
+    """Where a hook can see these units: as a module's output, as one function of that, or as a module's input."""
     unit = calls[0]
-    options: list[tuple[set[Operation], Any]] = [(set(calls), None)]
-    if unit.is_pointwise and unit.args and len(unit.data) == 1 and not unit.fixed and unit.function != "rrelu":
+    options: list[Any] = [(graph.module_outputs, calls, None), (graph.module_inputs, calls, None)]
+    has_one_tensor = unit.args and len(tensors((unit.args, unit.kwargs))) == 1
+    if unit.is_pointwise and has_one_tensor and unit.function != "rrelu":  # That one would draw again.
         func, settings, named, writes = unit.func, unit.args[1:], unit.kwargs, unit.writes
-        if not tensors((settings, named)):
-            before = {each.operands[0] for each in calls}
-            options.append((before, lambda z: func(z.clone() if writes else z, *settings, **named)))
-    for values, activation in options:
-        for name, outputs in graph.module_outputs.items():
-            if set(outputs) == values:
-                return [model.get_submodule(name).register_forward_hook(Observer(_untraced, see_output, activation))]
-    for name, inputs in graph.module_inputs.items():
-        if set(inputs) == set(calls):
-            hook = Observer(_untraced, lambda _, inputs: see(inputs[0]) if inputs else None)
-            return [model.get_submodule(name).register_forward_pre_hook(hook)]
-    # A module that also serves other layers, as a shared nn.ReLU does, is passed over for the one around it.
-    sites = unit.earlier_calls or [(unit.module, 0)]
-    name, earlier = [site for site in sites if not site[0] or len(graph.module_inputs[site[0]]) <= len(calls)][-1]
-    module, mode = model.get_submodule(name), _NthCall(unit.func, earlier, see)
-    return [
-        module.register_forward_pre_hook(Observer(mode.start)),
-        module.register_forward_hook(Observer(mode.stop), prepend=True, always_call=True),
-    ]
-
-
-class _NthCall(TorchFunctionMode):
-    """Sees the result of a function's call that comes after so many earlier ones."""
-
-    def __init__(self, func: Callable[..., Any], earlier: int, see: Callable[[Tensor], None]) -> None:
-        super().__init__()
-        self._func, self._earlier, self._see, self._calls, self._is_open = func, earlier, see, 0, False
-
-    def start(self, *_: Any) -> None:
-        self._calls = 0
-        if not self._is_open and torch.is_grad_enabled():
-            self._is_open = True
-            self.__enter__()
-
-    def stop(self, *_: Any) -> None:
-        if self._is_open:
-            self._is_open = False
-            self.__exit__(None, None, None)
-
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **kwargs or {})
-        if func == self._func:
-            if self._calls == self._earlier:
-                _untraced(self._see, result)
-            self._calls += 1
-        return result
+        activation = lambda z: func(z.clone() if writes else z, *settings, **named)  # noqa: E731
+        options.insert(1, (graph.module_outputs, [each.operands[0] for each in calls], activation))
+    for side, values, function in options:
+        for module, seen in side.items():
+            if set(seen) == set(values):
+                return Site(module, side is graph.module_inputs, function)
+    return None

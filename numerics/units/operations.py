@@ -89,8 +89,6 @@ class Operation:
     """Whether the call overwrites one of its arguments."""
     position: int = 0
     """Which of the call's results it is."""
-    earlier_calls: Sequence[tuple[str, int]] = ()
-    """Each module that was running, from the outermost in, and how often the same function had been called in it."""
 
     @property
     def has_weights(self) -> bool:

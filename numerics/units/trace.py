@@ -36,8 +36,8 @@ class Graph(NamedTuple):
     outputs: list[Operation]
     module_outputs: dict[str, list[Operation]]
     """What each module gave, for each of its calls."""
-    module_inputs: dict[str, list[Operation | None]]
-    """Likewise its first argument, or None if that was not seen to be made."""
+    module_inputs: dict[str, list[Operation]]
+    """Likewise the first tensor that it was given."""
 
 
 def trace(model: nn.Module, forward: Callable[[], Any], verdicts: Verdicts | None = None) -> Graph:
@@ -65,10 +65,8 @@ class _Recorder(TorchFunctionMode):
         super().__init__()
         self.operations: list[Operation] = []
         self.module_outputs: dict[str, list[Operation]] = {}
-        self.module_inputs: dict[str, list[Operation | None]] = {}
-        self._verdicts, self._calls = verdicts, Counter[Any]()
-        self._running = [("", Counter[Any]())]
-        """The name of each module that is running, and the counts of calls when it began."""
+        self.module_inputs: dict[str, list[Operation]] = {}
+        self._verdicts, self._running, self._paused = verdicts, [""], False
         self._edges: dict[Any, Operation] = {}
         """By the node of autograd's graph that made the value, and the number of that node's output."""
         self._in_memory: dict[int, list[Operation]] = defaultdict(list)
@@ -78,19 +76,20 @@ class _Recorder(TorchFunctionMode):
         self._fixed: dict[Tensor, tuple[str, ...]] = {each: () for each in held if isinstance(each, Tensor)}
         """The tensors that do not depend on the data, each with the names of the parameters that it comes from."""
         self._fixed |= {each: (name,) for name, each in model.named_parameters()}
-        self._paused = False
 
     def enter(self, name: str, module: nn.Module, inputs: Any) -> None:
-        self._running.append((name, self._calls.copy()))
-        given = inputs and isinstance(inputs[0], Tensor)
-        self.module_inputs.setdefault(name, []).append(self._data.get(inputs[0]) if given else None)
+        self._running.append(name)
+        self._note_first(inputs, self.module_inputs)
 
     def leave(self, module: nn.Module, inputs: Any, outputs: Any) -> None:
-        self._paused = True
-        for operation in filter(None, map(self.origin, tensors(outputs)[:1])):
-            self.module_outputs.setdefault(self._running[-1][0], []).append(operation)
-        self._paused = False
+        self._note_first(outputs, self.module_outputs)
         self._running.pop()
+
+    def _note_first(self, values: Any, by_module: dict[str, list[Operation]]) -> None:
+        self._paused = True
+        for operation in filter(None, map(self.origin, tensors(values)[:1])):
+            by_module.setdefault(self._running[-1], []).append(operation)
+        self._paused = False
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if self._paused:
@@ -118,10 +117,7 @@ class _Recorder(TorchFunctionMode):
         fixed = [(each, self._fixed[each]) for each, origin in origins if not origin]
         weights = tuple(dict.fromkeys(name for _, names in fixed for name in names))
         new = written or [each for each in made if each not in set(arguments)]
-        call = {"func": func, "args": args, "kwargs": kwargs, "data": data, "fixed": fixed, "writes": bool(written)}
-        earlier = [(module, self._calls[func] - counts[func]) for module, counts in self._running]
-        call |= {"weights": weights, "earlier_calls": earlier}
-        self._calls[func] += 1
+        call = {"func": func, "args": args, "kwargs": kwargs, "data": data, "fixed": fixed, "weights": weights}
         operands = list(dict.fromkeys(origin for _, origin in data))
         if not data:
             self._fixed |= dict.fromkeys(new, weights)
@@ -132,13 +128,13 @@ class _Recorder(TorchFunctionMode):
                 self._add(state, "state", [layer], unit_axes=(-1,))
         else:
             for position, tensor in enumerate(new):
-                self._add(tensor, name, operands, position=position, **call)
+                self._add(tensor, name, operands, position=position, writes=bool(written), **call)
             for tensor, before in aliases:
                 self._add(tensor, "write", [before, self._data[new[0]]], unit_axes=before.unit_axes)
         return result
 
     def _add(self, tensor: Tensor, function: str, operands: list[Operation], **details: Any) -> Operation:
-        made = self._data[tensor] = Operation(function, self._running[-1][0], tensor, operands, operands, **details)
+        made = self._data[tensor] = Operation(function, self._running[-1], tensor, operands, operands, **details)
         if made.func and not made.has_weights:
             classify(made, self._verdicts)
         made.depth = max((each.depth for each in made.operands), default=0) + made.has_weights

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ..problem.tensors import map_tensors, tensors, with_tensors
-from .operations import Operation, by_unit, memory
+from .operations import Operation, by_unit
 from .trace import Graph, HiddenLayer, hidden_layers
 
 _BY_CHANNEL = "batch_norm", "instance_norm"
@@ -110,8 +110,7 @@ _Source = tuple[Tensor, list[Entries]]
 class _Finder:
     def __init__(self, graph: Graph, model: nn.Module, trained: Collection[str], units: set[Operation]) -> None:
         self._graph, self._units, parameters = graph, units, dict(model.named_parameters())
-        self._held: dict[str, Tensor] = parameters | dict(model.named_buffers())
-        self._names = {tensor: name for name, tensor in self._held.items()}
+        self._names = {tensor: name for name, tensor in chain(parameters.items(), model.named_buffers())}
         self._frozen = parameters.keys() - trained
         self._users: dict[Any, set[Operation | None]] = defaultdict(set, {each: {None} for each in graph.outputs})
         """The operations that use an operation, or a parameter's name. None stands for the model's outputs."""
@@ -199,10 +198,10 @@ class _Finder:
         if step.function == "glu":
             return [(half, parts) for labels, parts in found for half in labels.chunk(2, (step.unit_axes or [-1])[0])]
         # A bias or a scale may be applied in a step of its own.
-        for view, names in step.fixed:
-            if names and step.function in _NEUTRAL and view.numel() == step.units > 1:
-                labels = _numbered(view.shape, range(-view.ndim, 0)).expand_as(step.value)
-                found.append((labels, [self._entries(view, value=_NEUTRAL[step.function])]))
+        for tensor, names in step.fixed:
+            if names and step.function in _NEUTRAL and tensor.numel() == step.units > 1:
+                labels = _numbered(tensor.shape, range(-tensor.ndim, 0)).expand_as(step.value)
+                found.append((labels, [self._entries(tensor, value=_NEUTRAL[step.function])]))
         return found
 
     def _product_source(self, step: Operation) -> _Source:
@@ -210,7 +209,7 @@ class _Finder:
         # New weights on inputs that are all positive often never fire. Grouped convolutions are spared the test.
         if columns.owners.size == source.value.shape[axis] and (source.activated or not source.depth):
             refit = self._refit(step, (axis,), _MOST_EXAMPLES if source.value.ndim > -axis else None)
-        spread = math.sqrt(6 / (self._held[rows.name].numel() // step.units))
+        spread = math.sqrt(6 / (max(each.numel() for each, _ in step.fixed) // step.units))
         return _numbered(step.value.shape, [axis]), [rows._replace(spread=spread, refit=refit), *bias]
 
     def _norm_sources(self, step: Operation, steps: set[Operation]) -> list[_Source]:
@@ -228,15 +227,11 @@ class _Finder:
 
     def _refit(self, step: Operation, axes: tuple[int, ...], examples: int | None = None) -> Refit:
         """The result holds nothing of the graph or of the traced model, which can then be freed."""
-        views = {each: (self._name(each), each.shape, each.stride(), each in self._names) for each, _ in step.fixed}
-        func, slots = step.func, list(map(views.get, tensors((step.args, step.kwargs))))
+        func, names = step.func, list(map(self._names.get, tensors((step.args, step.kwargs))))
         blank = map_tensors(lambda each: each.detach().new_empty(0), (step.args, step.kwargs))
 
         def run(inputs: Tensor, held: Mapping[str, Tensor]) -> Tensor:
-            def viewed(name: str, shape: Any, strides: Any, is_whole: bool) -> Tensor:
-                return held[name] if is_whole else held[name].as_strided(shape, strides)
-
-            args, kwargs = with_tensors(blank, [viewed(*slot) if slot else inputs for slot in slots])
+            args, kwargs = with_tensors(blank, [held[name] if name else inputs for name in names])
             return by_unit(func(*args, **kwargs), axes).flatten(0, -2)
 
         return Refit(step.module, run, step.operands[0].value[:examples].detach().clone())
@@ -303,30 +298,12 @@ class _Finder:
             role: self._entries(each, value=int(role in ("weight", "variance"))) for role, each in named.items()
         }
 
-    def _name(self, view: Tensor) -> str:
-        """The name of the parameter or buffer that this is, perhaps transposed or with more axes."""
-        if view in self._names:
-            return self._names[view]
-        for name, tensor in self._held.items():
-            if (
-                tensor.numel() == view.numel()
-                and memory(tensor)
-                and memory(view)
-                and tensor.data_ptr() == view.data_ptr()
-            ):
-                return name
-        raise _Computed("a weight of theirs is computed from others, as under weight norm, or is part of a larger one")
-
-    def _entries(self, view: Tensor, axis: int | None = None, value: float = 0) -> Entries:
-        """The entries of the tensor that this views, numbered along one of the view's axes, or else one by one."""
-        name, axes = self._name(view), list(zip(view.shape, view.stride(), strict=True))
-        tensor, varying = self._held[name], axes if axis is None else [axes[axis]]
-        shape = [
-            size if (size, step) in varying else 1 for size, step in zip(tensor.shape, tensor.stride(), strict=True)
-        ]
-        if math.prod(shape) != math.prod(size for size, _ in varying):
-            raise _Computed(f"{name} is reshaped before it is used")
-        return Entries(name, np.arange(math.prod(shape)).reshape(shape), value)
+    def _entries(self, tensor: Tensor, axis: int | None = None, value: float = 0) -> Entries:
+        """The entries of a parameter or a buffer, numbered along one axis, or else one by one."""
+        if tensor not in self._names:
+            raise _Computed("a weight of theirs is computed from others, as under weight norm, or is a view of one")
+        shape = [size if axis in (None, each) else 1 for each, size in enumerate(tensor.shape)]
+        return Entries(self._names[tensor], np.arange(math.prod(shape)).reshape(shape), value)
 
 
 def _numbered(shape: Sequence[int], axes: Sequence[int]) -> Tensor:

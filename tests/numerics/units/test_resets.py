@@ -6,7 +6,7 @@ import torch
 from torch import nn, optim
 
 from tests.numerics.units.models import CASES, UNSAFE
-from tests.numerics.zoo import Net
+from tests.numerics.zoo import ZOO, Net
 from trainability import remedies
 from trainability.numerics.problem.tensors import flattened
 from trainability.numerics.units.resetting import clear_state
@@ -120,19 +120,27 @@ def test_the_statistics_are_of_the_units_before_pooling_and_dropout():
         np.testing.assert_allclose(SEEN["a"][name][0], values, rtol=1e-5)
 
 
-def test_an_activation_module_that_serves_two_layers_shows_each_its_own_units():
+def test_an_activation_module_that_serves_two_layers_never_shows_one_the_units_of_the_other():
     def forward(m, x):
         first = m.relu(m.a(x) + m.b(x)).flip(0)
-        return m.head(m.relu(m.c(first) + m.d(first)).flip(0))
+        return m.head(m.relu(m.c(first)).flip(0))
 
     torch.manual_seed(0)
-    parts = {name: nn.Linear(4, 4) for name in "abcd"}
+    parts = {name: nn.Linear(4, 4) for name in "abc"}
     model, inputs = Net(forward, relu=nn.ReLU(), head=nn.Linear(4, 2), **parts), torch.randn(9, 4)
-    optimizer, first = optim.SGD(model.parameters(), 0), (model.a(inputs) + model.b(inputs)).relu().detach()
+    optimizer, second = optim.SGD(model.parameters(), 0), model.c((model.a(inputs) + model.b(inputs)).relu()).relu()
+    attached = Manual().attach(model, optimizer, inputs)
+    step(model, optimizer, inputs)
+    assert (list(SEEN), list(attached.left_alone)) == (["c"], ["a"])
+    np.testing.assert_allclose(SEEN["c"]["mean"][0], second.mean(0).detach(), rtol=1e-5)
+
+
+def test_the_units_of_an_autograd_function_are_seen():
+    model, inputs, _ = ZOO["custom_function"]()
+    optimizer = optim.SGD(model.parameters(), 0)
     Manual().attach(model, optimizer, inputs)
     step(model, optimizer, inputs)
-    np.testing.assert_allclose(SEEN["a"]["mean"][0], first.mean(0), rtol=1e-5)
-    np.testing.assert_allclose(SEEN["c"]["mean"][0], (model.c(first) + model.d(first)).relu().mean(0).detach(), 1e-5)
+    np.testing.assert_allclose(SEEN["a"]["mean"][0], model.a(inputs).pow(3).mean(0).detach(), atol=1e-6)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
