@@ -18,7 +18,7 @@ from trainability.numerics.testbeds.mnist import load_images
 from trainability.numerics.testbeds.pmnist import PermutedImages
 from trainability.numerics.training.continual import train_runs
 from trainability.numerics.training.engine_trainer import EngineTrainer
-from trainability.paper_checks.study.settings.presets import settings_of
+from trainability.paper_checks.study.settings import settings_of
 from trainability.remedies import ContinualBackprop, Remedy
 
 RULE = ContinualBackprop()

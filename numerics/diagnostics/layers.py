@@ -177,8 +177,7 @@ def _share(passes: Passes, count: Any, which: str) -> Diagnostic:
 
 def layer_profiles(passes: Passes) -> dict[str, LayerProfile]:
     """The measurements of each hidden layer. Its share of ‖g‖² is NaN unless a diagnostic has needed the gradient."""
-    gradient = gradient_moments(passes).gradient if Need.GRADIENT in passes.needs else {}
-    squares = {name: squared_norm(part) for name, part in gradient.items()}
+    squares = gradient_moments(passes).squares if Need.GRADIENT in passes.needs else {}
     return {name: _profile(passes, layer, squares) for name, layer in forward_pass(passes).layers.items()}
 
 

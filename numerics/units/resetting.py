@@ -64,12 +64,7 @@ def reset_units(
     for entries, index in incoming:
         if refit := entries.refit:
             _make_fire(entries, index, refit, latest_inputs.get(refit.module) or [refit.traced_input], tensors)
-    return _Listed((entries.name, index) for entries, index in incoming + outgoing)
-
-
-class _Listed(list):
-    def items(self) -> Any:
-        return {name: [i for n, i in self if n == name] for name, _ in self}.items()
+    return [(entries.name, index) for entries, index in incoming + outgoing]
 
 
 def _select(found: Sequence[Entries], chosen: Chosen) -> list[tuple[Entries, Index]]:
