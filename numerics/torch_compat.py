@@ -245,11 +245,6 @@ def backward_pass() -> int:
     return _private("_C._current_graph_task_id")()
 
 
-def version(tensor: Tensor) -> int:
-    """A number that grows whenever the tensor is written to."""
-    return _private("_version", tensor)
-
-
 def viewed(tensor: Tensor) -> Tensor:
     """The tensor that this is a view of, or else itself."""
     return tensor if (base := _private("_base", tensor)) is None else base

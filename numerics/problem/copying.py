@@ -72,7 +72,7 @@ class Copier(cloudpickle.Pickler):
         self._file.seek(0)
         try:
             self.dump(value)
-        except (pickle.PicklingError, TypeError) as error:
+        except (pickle.PicklingError, TypeError, RecursionError) as error:
             raise TypeError(f"the {type(value).__name__} holds something that cannot be copied: {error}") from error
         if not self._must_copy:
             return value

@@ -24,7 +24,7 @@ from ..torch_compat import is_batch_norm, viewed
 from .data import Batch, Collated, MissingLabels
 from .losses import Custom, LossLike, ModelLoss, Objective, agreeing, make_objective, own_loss, usual_weightings
 from .model import ModelCopy, ModelError, private_copy
-from .problem import DRAWS, FAILURES, NOT_A_MEAN, TRIAL_EXAMPLES, Problem
+from .problem import DRAWS, FAILURES, NOT_A_MEAN, TRIAL_EXAMPLES, Problem, Traits
 from .rewrites import RECURRENT, Rewrites
 from .tensors import (
     agree,
@@ -62,7 +62,8 @@ def open_problem(
 ) -> Iterator[Problem]:
     """A private copy of the model with its data and its loss, inspected. The options are those of `private_copy`."""
     with private_copy(model, train=train, seed=seed, dtype=dtype, earlier=earlier) as copy:
-        problem = Problem(copy, data, loss if isinstance(loss, Objective) else make_objective(copy.follow(loss)))
+        objective = loss if isinstance(loss, Objective) else make_objective(copy.follow(loss))
+        problem = Problem(copy, data, objective, Traits())
         problem.reopen = partial(open_problem, model, loss=loss, train=train, seed=seed, earlier=copy)
         try:
             _inspect(problem)
@@ -164,12 +165,11 @@ def _first_pass(problem: Problem) -> tuple[Any, Any, Tensor]:
             return _first_pass(problem)
         # Without its labels, a language model could not show a standard loss that they are shifted.
         no_shift = problem.objective.custom or all(each.numel() == TRIAL_EXAMPLES for each in tensors(labels))
+        needs_labels = isinstance(problem.objective, ModelLoss) or not no_shift
         forms = {
             "floats_only": not all(each.is_floating_point() for each in tensors(inputs)),
             "inputs_require_grad": "require grad" in str(error),
-            "withholds_labels": problem.arguments.gave_labels
-            and no_shift
-            and not isinstance(problem.objective, ModelLoss),
+            "withholds_labels": problem.arguments.gave_labels and not needs_labels,
         }
         for trait in [name for name, applies in forms.items() if applies and not getattr(traits, name)]:
             problem.traits = replace(traits, **{trait: True})
@@ -236,7 +236,8 @@ def _measured_loss(problem: Problem, outputs: Any, labels: Any) -> Tensor:
     # A model's own loss is read through the tensors that it came from, among which its caches do not count.
     own, plain = own_loss(outputs) if objective.custom else None, set(map(id, leaves(outputs)))
     edges = [edge(each) if each.ndim and (own is None or id(each) in plain) else (None, 0) for each in found]
-    with _Footprint() as footprint:
+    footprint = _Footprint()
+    with footprint if objective.custom else nullcontext():
         loss, _ = problem.loss_of(outputs, labels)
     _learn(
         problem,

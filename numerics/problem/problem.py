@@ -19,7 +19,7 @@ from ..perceptron_trace import Perceptron
 from ..routes import forced, memory_limit
 from ..seeds import Rows
 from ..torch_compat import moved
-from .data import MOST_CACHED_BYTES, Batch, Examples, InMemory, OpenData, cached, open_data
+from .data import MOST_CACHED_BYTES, Batch, Examples, InMemory, Splitter, cached, open_data
 from .losses import ModelLoss, Objective, require_loss_weight
 from .model import Arguments, ModelCopy
 from .rewrites import UNFUSED_ATTENTION, Rewrites
@@ -110,13 +110,12 @@ class Problem:
     reopen: Callable[..., AbstractContextManager["Problem"]]
     """`open_problem` on the user's model and loss again, given `data`, and perhaps `dtype` or `train`."""
 
-    def __init__(self, model: ModelCopy, data: Any, objective: Objective, traits: Traits = Traits()) -> None:  # noqa: B008, RUF100
+    def __init__(self, model: ModelCopy, data: Any, objective: Objective, traits: Traits) -> None:
         """`data` may be another problem, whose examples are then shared."""
-        opened = OpenData(data.examples, data.splitter) if isinstance(data, Problem) else data
-        opened = open_data(opened, objective.needs_labels)
+        opened = data if isinstance(data, Problem) else open_data(data, objective.needs_labels)
         self.examples: Examples = opened.examples
-        self.splitter = opened.splitter
-        self.model, self.objective, self.traits, self.size = model, objective, traits, len(opened)
+        self.splitter: Splitter = opened.splitter
+        self.model, self.objective, self.traits, self.size = model, objective, traits, len(opened.examples)
         self.arguments = Arguments(model.module, opened.splitter, own_loss=isinstance(objective, ModelLoss))
         self.tolerance = 1e-9 if model.dtype == torch.float64 else 1e-4
         """How far, relatively, rounding may part two ways of computing one output."""
@@ -126,9 +125,9 @@ class Problem:
         """Why the loss has no meaningful zero, once it is seen to have none. Nothing relative to L is then given."""
         self._labels_are_checked = False
 
-    def on(self, data: Any, objective: Objective | None = None) -> "Problem":
+    def on(self, data: Any) -> "Problem":
         """The same model and loss on other data of the same form, without inspecting them again."""
-        return Problem(self.model, data, objective or self.objective, self.traits)
+        return Problem(self.model, data, self.objective, self.traits)
 
     @property
     def labelled(self) -> bool:
@@ -224,7 +223,7 @@ class Problem:
         generators = generators_in_use() or self.model.generators
         draws, outputs = generators.draws, self.model(inputs)
         if generators.draws > draws and not self.traits.random:
-            self.note_coupling(DRAWS, of_model=True, random=True)
+            self.traits = replace(self.traits, random=True, model_coupling=self.traits.model_coupling or DRAWS)
         return outputs
 
     def outputs(self, inputs: Any, *, keep_state: bool = False, under: Mode = _NO_MODE) -> Any:
@@ -369,10 +368,10 @@ class Problem:
         size = max(abs(first), math.sqrt(abs(first)) / 5, self.traits.loss_scale)
         return abs(first - second) <= self.tolerance / 10 * size
 
-    def note_coupling(self, reason: str = NOT_A_MEAN, *, of_model: bool = False, **traits: Any) -> None:
-        """Record why the loss, or the model, does not treat each example by itself. The first reason is kept."""
-        name = "model_coupling" if of_model else "loss_coupling"
-        self.traits = replace(self.traits, **{name: getattr(self.traits, name) or reason}, **traits)
+    def note_coupling(self, reason: str = NOT_A_MEAN, *, of_model: bool = False) -> None:
+        """Record why the loss, or the model, does not treat each example by itself."""
+        found: dict[str, Any] = {"model_coupling" if of_model else "loss_coupling": reason}
+        self.traits = replace(self.traits, **found)
 
     def note_loss(self, loss: float, initial: float = 0) -> None:
         """Record that the loss is signed if this one, reached from `initial`, is negative by more than rounding."""

@@ -2,12 +2,13 @@
 
 import copy
 import dis
+import queue
 import random
 import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import pytest
@@ -273,6 +274,33 @@ def test_compiled_parts_run_uncompiled():
     model.a = torch.compile(model.a, backend=backend)
     model.b.compile(backend=backend)
     assert tr.readiness(model, (X, CLASSES), "cross_entropy") == tr.readiness(net(), (X, CLASSES), "cross_entropy")
+
+
+def test_what_cannot_be_copied_is_shared(tmp_path):
+    class Slotted:
+        __slots__ = ("calls",)
+
+    model, waiting, log, counter = net(), queue.Queue(), list(range(20_000)), Slotted()
+    counter.calls = 0
+
+    def hook(*_):
+        counter.calls += 1
+        log.append(None)
+        waiting.put(counter.calls)
+        file.write(".")
+
+    with (tmp_path / "log").open("w") as file:
+        model.a.register_forward_hook(hook)
+        tr.readiness(model, (X, CLASSES), "cross_entropy")
+    assert (counter.calls, len(log), waiting.get_nowait(), waiting.get_nowait()) == (0, 20_000, 1, 2)
+    assert (tmp_path / "log").read_text().startswith("..")
+
+
+def test_state_that_is_nested_too_deeply_is_refused():
+    model = net()
+    model.history = reduce(lambda earlier, _: [earlier], range(100_000), [])
+    with pytest.raises(TypeError, match="the Net holds something that cannot be copied"):
+        tr.readiness(model, (X, CLASSES), "cross_entropy")
 
 
 def test_state_kept_in_helper_objects():
