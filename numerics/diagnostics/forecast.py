@@ -134,11 +134,11 @@ def forecast(
     counts, batch_size, lr = horizons(steps), checked_batch_size(batch_size), non_negative("lr", lr)
     rollouts = None if rollouts is None else whole_number("rollouts", rollouts, most=10**6)
     with open_problem(model, data, loss, train=train, seed=seed) as problem:
-        return forecast_task(problem, counts, lr, batch_size, seed, rollouts)
+        return forecast_problem(problem, counts, lr, batch_size, seed, rollouts)
 
 
 @np.errstate(all="ignore")
-def forecast_task(
+def forecast_problem(
     problem: Problem,
     steps: tuple[int, ...],
     lr: float,

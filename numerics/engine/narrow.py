@@ -49,7 +49,7 @@ _CACHED_PARAMETERS = 2**13
 """Networks take each step of their rollouts together, until they have this many parameters."""
 
 
-@inlined
+@helper
 def _load(values: Any, table: Any, picks: Any) -> None:
     """Fill quads with the table's rows `picks`, of shape (up to four examples, lanes). Other lanes repeat the first."""
     for example in range(len(picks)):
@@ -231,23 +231,24 @@ class NarrowLearners(Learners):
 def narrow_rollouts(network: Architecture, layers: Layers, examples: ExampleTable, plan: RolloutPlan) -> Floats:
     """See `rollout_losses`. Each group holds eight rollouts of one network."""
     table, (rollouts, steps, batch_size) = list(map(for_kernels, examples)), plan.batches.shape
-    rates, unwanted = schedule(OptimizerSettings("sgd", plan.lr), 0, steps), aligned_zeros(0, 0, 0, LANES)
-    everything = np.arange(len(plan.shares), dtype=np.int64)[:, None].copy()
+    rates = schedule(OptimizerSettings("sgd", plan.lr), 0, steps)
+    everything = np.arange(len(plan.shares), dtype=np.int64)[:, None]
+    unwanted = aligned_zeros(0, 0, LANES), aligned_zeros(0, 0, 0, LANES)
     peaks = first_peaks(network, layers, network.with_bias_input(examples.inputs, layers[0].dtype))
     losses = np.empty((len(layers[0]), rollouts, 1 + len(plan.steps)))
     for members, shape, start in in_stacks(network, layers, 1 + _CACHED_PARAMETERS // network.parameter_count, peaks):
-        state, start = aligned_zeros(len(members), 2, shape.parameter_count, LANES), flatten(start)[:, :, None]
-        groups = _groups(shape, state)
+        state, initial = aligned_zeros(len(members), 2, shape.parameter_count, LANES), np.zeros((len(members), LANES))
+        state[:, _WEIGHTS] = flatten(start)[:, :, None]
+        groups, first_state = _groups(shape, state), state.copy()
+        add_losses(groups, *table, everything, plan.shares, initial)
+        losses[members, :, 0] = initial[:, :1]
         for first in range(0, rollouts, LANES):
-            state[:, _WEIGHTS], state[:, _GRADIENT] = start, 0
-            batches, totals = plan.batches[first : first + LANES], np.zeros((losses.shape[2], len(members), LANES))
+            state[:], batches = first_state, plan.batches[first : first + LANES]
             picks = for_kernels(batches.reshape(len(batches), -1).T, np.int64)
-            if first == 0:
-                add_losses(groups, *table, everything, plan.shares, initial := totals[0])
-            totals[0] = initial
-            for total, (begin, end) in zip(totals[1:], pairwise((0, *plan.steps)), strict=True):
-                arrays = picks[begin * batch_size :], rates[begin:end], unwanted.reshape(0, 0, LANES), unwanted
-                descend(groups, (_CARRYING_SGD, 1.0, False), batch_size, *table, *arrays)
+            totals = np.zeros((len(plan.steps), len(members), LANES))
+            for total, (begin, end) in zip(totals, pairwise((0, *plan.steps)), strict=True):
+                stage = picks[begin * batch_size :], rates[begin:end]
+                descend(groups, (_CARRYING_SGD, 1.0, False), batch_size, *table, *stage, *unwanted)
                 add_losses(groups, *table, everything, plan.shares, total)
-            losses[members, first : first + LANES] = totals.transpose(1, 2, 0)[:, : len(batches)]
+            losses[members, first : first + LANES, 1:] = totals.transpose(1, 2, 0)[:, : len(batches)]
     return losses

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...perceptrons import LANES, LOSSES, Architecture, ExampleTable, Layers, fold_constant_inputs
-from ...problem.problem import Problem
-from ...problem.tensors import nbytes
-from ...quantities import Floats
-from ...routes import FORCED, allows, forced, memory_limit
-from ...seeds import Rows
-from ..learners import RolloutPlan, round_up
+from ..perceptrons import LANES, LOSSES, Architecture, ExampleTable, Layers, fold_constant_inputs
+from ..problem.problem import Problem
+from ..problem.tensors import nbytes
+from ..quantities import Floats
+from ..routes import FORCED, allows, forced, memory_limit
+from ..seeds import Rows
+from .learners import RolloutPlan, round_up
 
 _MOST_INPUT_BYTES = 2**28
 """The engine holds all the data at once, where torch streams it."""
@@ -100,7 +100,7 @@ def engine_losses(
     seconds, saved = _estimated_seconds(network, plan, examples.density, threads)
     if not (forced().route or _pays(network, saved)):
         return "the job is too small to repay starting the engine"
-    from ..jobs import rollout_losses
+    from .jobs import rollout_losses
 
     folded = fold_constant_inputs(*given)
 
@@ -146,6 +146,6 @@ def _pays(network: Architecture, seconds_saved: float) -> bool:
     """Whether this one call saves more than it takes to load numba and, the first time ever, to compile."""
     if seconds_saved <= (0 if "trainability.numerics.engine.jobs" in sys.modules else _LOAD_SECONDS):
         return False
-    from ..jobs import rollouts_are_compiled
+    from .jobs import rollouts_are_compiled
 
     return seconds_saved > _COMPILE_SECONDS or rollouts_are_compiled(network)

@@ -1,1 +1,0 @@
-"""The engine's networks in plain numpy: passes for the diagnostics, and rollouts in float64."""
