@@ -7,7 +7,7 @@ argument holds the elementary functions for the one or the other: `_ON_ARRAYS` b
 import math
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -85,11 +85,6 @@ ACTIVATIONS = {
     ),
 }
 """Each key is the name of torch's function. The kernels know an activation by its position here."""
-
-if TYPE_CHECKING:
-    Activation = str
-else:
-    Activation = Literal[tuple(ACTIVATIONS)]
 
 
 def _special() -> Any:

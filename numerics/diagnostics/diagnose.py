@@ -247,10 +247,10 @@ def _weight_norm(passes: Passes) -> Diagnostic:
 
 
 def _forecast(passes: Passes) -> Diagnostic:
-    from .forecast import forecast_task  # Slow to import, and not measured by default.
+    from .forecast import forecast_problem  # Slow to import, and not measured by default.
 
     options, k = passes.options, passes.options.steps
-    gains = forecast_task(passes.problem, (k,), options.lr or 0, options.batch_size, options.seed)
+    gains = forecast_problem(passes.problem, (k,), options.lr or 0, options.batch_size, options.seed)
     convention = f"gain after {k:,} steps of SGD of size {options.lr:g}, an estimate ± its standard error"
     notes = (*gains.remarks(k), *gains.notes)
     return Diagnostic(gains[k], convention, passes.problem.size, "estimate", None, notes, gains.stderr[k], gains.route)

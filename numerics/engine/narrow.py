@@ -49,7 +49,7 @@ _CACHED_PARAMETERS = 2**13
 """Networks take each step of their rollouts together, until they have this many parameters."""
 
 
-@helper
+@inlined
 def _load(values: Any, table: Any, picks: Any) -> None:
     """Fill quads with the table's rows `picks`, of shape (up to four examples, lanes). Other lanes repeat the first."""
     for example in range(len(picks)):

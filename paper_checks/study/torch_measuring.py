@@ -12,7 +12,7 @@ from torch import nn
 
 from trainability.numerics.arguments import Progress
 from trainability.numerics.diagnostics.diagnose import diagnose_problem
-from trainability.numerics.diagnostics.forecast import forecast_task
+from trainability.numerics.diagnostics.forecast import forecast_problem
 from trainability.numerics.diagnostics.k_step_gain import measure_gains
 from trainability.numerics.diagnostics.passes import DiagnoseOptions
 from trainability.numerics.diagnostics.perceptron_stack import Sample
@@ -91,7 +91,7 @@ class _OpenCheckpoint:
         return {k: gains[k].values[None] for k in steps}
 
     def forecast(self, steps: tuple[int, ...], lr: float, batch_size: int, seed: int) -> Any:
-        return forecast_task(self._problem, steps, lr, batch_size, seed, most_rounds=1)
+        return forecast_problem(self._problem, steps, lr, batch_size, seed, most_rounds=1)
 
     def diagnostics(self, samples: Sequence[Sample], *_: Any) -> list[Columns]:
         return [self._diagnostics(*sample) for sample in samples]
