@@ -2,7 +2,7 @@
 
 python3 run.py verify          any `trainability` command
 python3 run.py test            the tests; further arguments go to pytest
-python3 run.py lint            ruff, mypy and the import rules
+python3 run.py lint            ruff, mypy, and the rules on imports and private names
 python3 run.py --cpu verify    on Linux, install torch without CUDA; later calls keep it
 """
 
@@ -87,6 +87,7 @@ def lint() -> int:
     checks = [
         (ROOT, "ruff", "check"),
         (ROOT, "ruff", "format", "--check"),
+        (ROOT, "python", "build_support/private_names.py"),
         (copy.parent, "mypy"),
         (copy.parent, "lint-imports"),
     ]

@@ -10,6 +10,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from ..torch_compat import WRAPPER_KEYS
 from .pickles import SKIPPED, read_pickled
 
 STATE_KEYS = ("model_state_dict", "state_dict", "model_state", "model", "net", "network")
@@ -119,8 +120,6 @@ def _require_values(state: dict[str, Any], model: nn.Module) -> None:
             raise ValueError(f"{key} holds NaN or infinity")
 
 
-_TRANSPARENT = ("module", "_orig_mod")
-"""What DataParallel, AveragedModel and torch.compile put into the keys, at any depth."""
 _USUAL_PREFIXES = ("model.", "net.", "network.")
 
 
@@ -180,5 +179,6 @@ def _under(state: Mapping[str, Any], prefix: str) -> dict[str, Any]:
 
 
 def _plain(key: str) -> str:
+    """The key without what DataParallel, AveragedModel and torch.compile put into it, at any depth."""
     *path, name = key.split(".")
-    return ".".join([*(part for part in path if part not in _TRANSPARENT), name])
+    return ".".join([*(part for part in path if part not in WRAPPER_KEYS), name])
