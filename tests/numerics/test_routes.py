@@ -24,9 +24,10 @@ def perceptron():
         return nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 1))
 
 
-class Branching(nn.Sequential):
+class Unmappable(nn.Sequential):
     def forward(self, inputs):
-        return super().forward(inputs) if inputs.abs().max() < 5 else inputs[:, :1]
+        outputs = super().forward(inputs)
+        return outputs if outputs.abs().max().item() < 1e9 else 0 * outputs
 
 
 @pytest.mark.parametrize("name", MEASURES)
@@ -44,7 +45,7 @@ def test_every_route_gives_the_same_number(name):
 
 @pytest.mark.parametrize("name", MEASURES)
 def test_a_result_says_why_it_fell_back(name):
-    found, _ = MEASURES[name](Branching(*perceptron()))
+    found, _ = MEASURES[name](Unmappable(*perceptron()))
     assert found.route.name == "loop" and "forced" not in found.route.reason
     assert found.route.reason and found.route.reason in repr(found)
 
