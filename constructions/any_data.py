@@ -21,7 +21,7 @@ from trainability.theory.checker.notation import (
     trace,
     x,
 )
-from trainability.theory.checker.terms import Definition, substitute
+from trainability.theory.checker.terms import Definition, Operand, Term, substitute
 from trainability.theory.proving import apply, assume, conclude, finish, have, theorem, use
 from trainability.theory.theorems.networks import F, Network, features, realising, y
 from trainability.theory.theorems.ranks import effective_rank, effective_rank_of_two_levels, high, low, mu, s, t
@@ -62,8 +62,8 @@ def _coupled_spectrum() -> None:
     spectrum = {M: own, d: n, P: along, Q: across}
     counted = use(SPECTRUM, spectrum | {a: mu, b: 1})
     large = have(mu >= 2, (level + (_uu - _ww) ** 2 / has_u / has_w) / have(mu + 2 > 0))
-    levels = {s: 1, high: 1, low: n - 2, t: sum_of_values}
-    use(effective_rank_of_two_levels(), spectrum | levels, large + n, giving=effective)
+    levels: dict[Term, Operand] = {s: 1, high: 1, low: n - 2, t: sum_of_values}
+    use(effective_rank_of_two_levels(), {**spectrum, **levels}, large + n, giving=effective)
     finish(apart * (u / _ww - w / _uu), counted + traces)
 
 

@@ -49,7 +49,7 @@ _at, _start, _now = (W, v, b, y), BIASED.after(0), BIASED.after(k)
 _mean = named("μ", ones(n).T @ y / n, "the labels' mean")
 variance = named("Var", squared_norm(y - _mean * ones(n)) / n, "the labels' variance σ²")
 offset = named("δ", _start[2] - _mean, "how far the bias starts from the labels' mean")
-decay = Symbol("decay", 1)
+decay, _zero = Symbol("decay", 1), number(0)
 _DEAD_START = (_start[0] < 0, *descent(BIASED, "mse"))
 
 
@@ -58,8 +58,8 @@ def _dead_layer() -> None:
     (negative,) = assume(W < 0)
     conclude(
         equal(_mse(*_at), variance + (b - _mean) ** 2),
-        *map(equal, loss_gradients(BIASED, "mse", BIASED.parameters), (0, 0, 2 * (b - _mean))),
-        *map(equal, (slope(*_at, i) for slope in _formulas.example_gradients), (0, 0, 2 * (b - y[i]))),
+        *map(equal, loss_gradients(BIASED, "mse", BIASED.parameters), (_zero, _zero, 2 * (b - _mean))),
+        *map(equal, (slope(*_at, i) for slope in _formulas.example_gradients), (_zero, _zero, 2 * (b - y[i]))),
     )
 
     blocked, off = apply(BELOW_KINK, {x: W[j, i]}, negative[j, i])
@@ -150,9 +150,11 @@ def readiness_inversion() -> None:
         [substitute(each, square) for each in terms]
         for terms in ([*_start, y], [*BIASED.after(k + 1), y], _DEAD_START[1:])
     )
-    live = (realising(identity(n)), zero_like(y), number(0), y)
+    live = (realising(identity(n)), zero_like(y), _zero, y)
     _, balance, large, half, _, _, bias, *_ = assume(
-        *(*BALANCED_LABELS, n >= 4, equal(eta, number(1, 2))), *map(equal, dead, (-(ones(n) @ ones(n).T), 0, 2)), *moves
+        *(*BALANCED_LABELS, n >= 4, equal(eta, number(1, 2))),
+        *map(equal, dead, (-(ones(n) @ ones(n).T), _zero, number(2))),
+        *moves,
     )
     strong, gains, stays, weak, gains_less, *_ = conclude(
         *(equal(strength(*dead), number(16, 5)), equal(_gain(*dead), number(4, 5)), equal(_mse(*later), 1)),

@@ -171,8 +171,7 @@ def cases(scalar: Term) -> Iterator[bool]:
 def induction(index: Term, lines: Sequence[Term], *hints: Term, substituting: Sequence[Term] = ()) -> tuple[Term, ...]:
     """Show the lines at 0, and at k + 1 from themselves at k, both as by `have`.
 
-    Where the index is below a horizon, the lines call the number of steps x, and the result is the lines at
-    the horizon.
+    For an index below a horizon K, the lines call the number of steps x, and the result is the lines at K.
     """
     (domain,) = index.args
     letter = x if domain.op == "horizon" else index
@@ -277,4 +276,6 @@ def _eliminated(row: _Row, pivot: _Row, monomial: object) -> _Row:
 
 
 def _multiple(summand: Term, weight: Fraction) -> Term:
-    return as_term(weight) if summand is _ONE else {1: summand, -1: -summand}.get(weight, weight * summand)
+    if summand is _ONE:
+        return as_term(weight)
+    return summand if weight == 1 else -summand if weight == -1 else weight * summand

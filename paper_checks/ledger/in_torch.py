@@ -165,8 +165,9 @@ def stuck_and_random(loss: str, size: int, steps: int) -> list[tuple[Array, Arra
     """The features at the start and the loss at each step, from `balanced` and from Kaiming weights in its network."""
     stuck, random = (counterexample("balanced", size, loss) for _ in range(2))
     generator = torch.Generator().manual_seed(0)
-    for weights, nonlinearity in zip(random.model.parameters(), ("relu", "linear"), strict=True):
-        torch.nn.init.kaiming_normal_(weights, nonlinearity=nonlinearity, generator=generator)
+    hidden, head = random.model.parameters()
+    torch.nn.init.kaiming_normal_(hidden, nonlinearity="relu", generator=generator)
+    torch.nn.init.kaiming_normal_(head, nonlinearity="linear", generator=generator)
     runs = [(c, _gains(c, range(1, steps + 1))) for c in (stuck, random)]
     return [
         (_layer_outputs(c)[0].numpy(), gains.loss * np.array([1, *(1 - gain.mean for gain in gains.values())]))
@@ -205,7 +206,7 @@ def deep_model(activation: str, depth: int) -> Example:
         EARLY.scale: outputs.saturated or outputs.peak / depth,
         LAST.scale: outputs.peak / depth,
         explicit_labels: labels.numpy,
-        any_activation: lambda value: float(layers[1](_tensor(value))),
+        any_activation: lambda value: float(built.model[1](_tensor(value))),
         any_preimage: cache(lambda level: preimage(level, activation)),
         # The theorem's own recursion is what confirms that each layer undoes the one before it.
         carried: lambda _: np.eye(size),

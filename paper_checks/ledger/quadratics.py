@@ -145,7 +145,9 @@ LEAST_SQUARES = Quadratic(
 
 def one_step(problem: Quadratic, alpha: int | str) -> Example:
     """A step of size αR/β, where α may be a fraction such as "2/3"."""
-    values = {eta: Fraction(alpha) * problem.best_lr(START), **({round_loss: ROUND.loss} if problem is ROUND else {})}
+    values: dict[Any, Any] = {eta: Fraction(alpha) * problem.best_lr(START)}
+    if problem is ROUND:
+        values[round_loss] = ROUND.loss
     return problem.over_batches(f" at α = {alpha}", values)
 
 

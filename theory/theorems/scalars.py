@@ -65,7 +65,7 @@ def relu_is_onto() -> None:
     assume(x >= 0)
     conclude(equal(relu(relu_preimage), x), relu_preimage**2 > 0)
 
-    for values, preimage in zip(at_the_kink(x), (x, -1), strict=True):
+    for values, preimage in zip(at_the_kink(x), (x, number(-1)), strict=True):
         if preimage is not x:
             use(BELOW_KINK, {x: -1})
             use(ANTISYMMETRY)

@@ -44,8 +44,9 @@ def gradient_for_any_loss() -> None:
 @theorem("The {loss} gradient at a zero head, with {network.name}")
 def gradient_at_zero_head(network: Network, loss: str) -> None:
     hidden = network.parameters[0]
-    pulls, slopes = _pulls(network, hidden), loss_gradients(network, loss, network.at_zero_head(hidden))
-    conclude(*map(equal, slopes, [0, *(-(_SLOPES[loss] * pull / n) for pull in pulls)]))
+    pulls = _pulls(network, hidden)
+    for_hidden, *for_head = loss_gradients(network, loss, network.at_zero_head(hidden))
+    conclude(equal(for_hidden, 0), *map(equal, for_head, (-(_SLOPES[loss] * pull / n) for pull in pulls)))
 
     if loss == "logistic":
         half = use(SOFTPLUS_AT_ZERO, giving=1)
