@@ -11,7 +11,8 @@ from tests.trainability.commands.processes import imported, run_apart
 from trainability.commands.verify_text import print_ledger
 from trainability.paper_checks.ledger.claims import CLAIMS
 from trainability.paper_checks.ledger.results import Evidence
-from trainability.paper_checks.study.reporting import claims as bench_claims
+from trainability.paper_checks.study import results as bench_results
+from trainability.paper_checks.study.claims import EmpiricalClaim
 from trainability.theory.theorems.one_step import sharp_bound
 
 
@@ -121,8 +122,8 @@ def test_a_claim_that_fails_exits_1(run_here, monkeypatch):
     ("verdict", "holds", "status"), [("reproduced", True, 0), ("inconclusive", None, 0), ("not reproduced", False, 1)]
 )
 def test_empirical_claims_join_the_ledger_as_tested(run_here, monkeypatch, verdict, holds, status):
-    claim = bench_claims.EmpiricalClaim("scr-readiness-ranks-best", "paper", "It ranks best.", verdict, "Runs: 4.")
-    monkeypatch.setattr(bench_claims, "empirical_claims", lambda folder: [claim])
+    claim = EmpiricalClaim("scr-readiness-ranks-best", "paper", "It ranks best.", verdict, "Runs: 4.")
+    monkeypatch.setattr(bench_results, "empirical_claims", lambda folder: [claim])
     (result,) = tr.verify(claim.id, results="folder")
     assert (result.grade, result.origin, result.holds) == ("tested", "paper", holds)
     ending, printed, _ = run_here("verify", claim.id, "--results", "folder")
