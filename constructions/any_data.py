@@ -57,14 +57,15 @@ def _coupled_spectrum() -> None:
     have(equal(across @ across.T, across), crossed)
     have(equal(along @ across.T, 0), -(apart * over_length * (top @ (u + w).T)))
     have(equal(own @ own.T, mu**2 * along + across), crossed - level * along)
-    traces = have(equal(trace(along), 1), spare) + have(equal(trace(across), n - 2))
+    have(equal(trace(along), 1), spare)
+    have(equal(trace(across), n - 2))
 
     spectrum = {M: own, d: n, P: along, Q: across}
-    counted = use(SPECTRUM, spectrum | {a: mu, b: 1})
-    large = have(mu >= 2, (level + (_uu - _ww) ** 2 / has_u / has_w) / have(mu + 2 > 0))
+    use(SPECTRUM, spectrum | {a: mu, b: 1})
+    have(mu >= 2, (level + (_uu - _ww) ** 2 / has_u / has_w) / have(mu + 2 > 0))
     levels: dict[Term, Operand] = {s: 1, high: 1, low: n - 2, t: sum_of_values}
-    use(effective_rank_of_two_levels(), {**spectrum, **levels}, large + n, giving=effective)
-    finish(apart * (u / _ww - w / _uu), counted + traces)
+    use(effective_rank_of_two_levels(), {**spectrum, **levels}, n, giving=effective)
+    finish(apart * (u / _ww - w / _uu))
 
 
 inputs, undoing, weights = matrix("X", n, p), matrix("X⁺", p, n), matrix("U", d, p)
@@ -82,7 +83,7 @@ def any_data() -> None:
     own, (start, _) = coupled(_above, _below), ON_INPUTS.after(0)
     wanted, representation = own @ mixing, _features(start)
     built = equal(start, realising(wanted) @ undoing.T)
-    independent, some_above, some_below, *_ = assume(
+    independent, *_ = assume(
         equal(inputs @ undoing, identity(n)),
         *(substitute(line, parts) for line in lemma.assumptions[3:]),
         *(equal(mixing @ unmixing, identity(n)), wanted >= 0, built, *both.statement.assumptions[2:]),
@@ -93,11 +94,11 @@ def any_data() -> None:
         *both.statement.conclusions,
     )
 
-    above, below, apart = apply(parts_of_a_number(), {x: y[i]})
-    *_, no_pull, _ = apply(_coupled_spectrum(), parts, table(above, i), table(below, i), total(apart, i))
+    _, below, apart = apply(parts_of_a_number(), {x: y[i]})
+    *_, no_pull, _ = apply(_coupled_spectrum(), parts, table(below, i), total(apart, i))
     reached = have(equal(start @ inputs.T, realising(wanted)), built @ inputs.T + realising(wanted) @ independent.T)
     known = [reached, apply(realisable_features(), {F: wanted})[0]]
     have(equal(representation.T @ y, 0), mixing.T @ no_pull, substituting=known)
-    apply(both, {}, some_above + some_below - 2 * total(apart, i))
+    apply(both, {}, total(apart, i))
     use(RANK_KEPT, {P: own, M: mixing, right_inverse: unmixing})
     finish(substituting=known)

@@ -88,9 +88,9 @@ def _stuck_at_any_depth() -> None:
     # Each layer undoes the one before it, so the early layers output H and the last outputs F.
     reaches, reaches_last = (table(line, i, j) for line in _REACHED)
     have(1 + shift > 0)
-    undone = have(equal(_early @ _undo, identity(n)), _early_core @ EARLY.gram @ _inverse_core / s**2)
+    have(equal(_early @ _undo, identity(n)), _early_core @ EARLY.gram @ _inverse_core / s**2)
     restored = equal(carried(k), identity(n))
-    induction(k, [restored], reaches @ _undo + undone, substituting=[equal(carried(k + 1), forward), restored])
+    induction(k, [restored], reaches @ _undo, substituting=[equal(carried(k + 1), forward), restored])
     outputs = [
         have(equal(_hidden(k), _early), reaches, substituting=[restored]),
         have(equal(representation, _last), reaches_last, substituting=[built, instance(restored, {k: depth - 1})]),

@@ -106,7 +106,7 @@ def _class_features() -> None:
     conclude(_by_class >= 0, equal(_by_class @ _by_class.T, n / 2 * (A + B)))
 
     for side in _plus, _minus:
-        have(side >= 0, table(side[i] ** 2 - UNIT_LABELS, i) / 2)
+        have(side >= 0, table(side[i] ** 2 - UNIT_LABELS, i))
     apart, _, picks, _, _, other_picks, _ = apply(two_blocks(), {n: _two, h: _one, rest: _one})
     first, second, across = (ones(_one).T @ each @ ones(_one) for each in (picks, other_picks, apart))
     finish((first * _plus @ _plus.T + second * _minus @ _minus.T + across * (_plus @ _minus.T + _minus @ _plus.T)) / 4)
@@ -131,8 +131,8 @@ def rank_inversion() -> None:
     use(SPECTRUM, {d: n, M: balanced, P: A, Q: REST, a: 2, b: 1}, gram(2, split))
     root, level = apply(square_root(), {x: n / 2})[0], sqrt(n / 2)
     hints = length * B / n, split[5] @ y.T / n, levels - root * (A + B)
-    counted = use(SPECTRUM, {d: 2, M: _by_class, P: A, Q: B, a: level, b: level}, *hints)
-    finish(counted + length / n, substituting=[equal(features(high), balanced), equal(features(low), _by_class)])
+    use(SPECTRUM, {d: 2, M: _by_class, P: A, Q: B, a: level, b: level}, *hints)
+    finish(substituting=[equal(features(high), balanced), equal(features(low), _by_class)])
 
 
 # A zero head over d units whose weights are fair signs.
@@ -203,7 +203,7 @@ def any_width() -> None:
         {a: 2 * log(2), x: _third - _logistic_gain, z: _half - _gain},
         2 * log_positive * each + 2 * log_small / 3 + number(1, 42),
     )
-    finish(halved + expectation(falls_short, omega))
+    finish(expectation(falls_short, omega))
 
 
 @theorem("From width 18n on, over four starts in five halve the mse and remove a third of the logistic loss")

@@ -174,7 +174,7 @@ def readiness_inversion() -> None:
         have(line, substituting=[reached, *known])
 
     for_w, *for_head = apply(gradient_at_zero_head(BIASED, "mse"), square | {W: live[0]})
-    still = have(equal(live[0] - eta * for_w.args[0], live[0]), substituting=[for_w])
+    still = have(equal(live[0] - eta * for_w.args[0], live[0]))
     known = [still, for_w, *for_head, use(realisable_features(), square | {F: identity(n)}), balance, half]
     before = have(equal(_mse(*live), 1), length)
     have(weak, 4 * length / n, substituting=[before, *known])

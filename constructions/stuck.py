@@ -193,7 +193,7 @@ def projections() -> None:
     agree = have(y[i] * y[i2] <= 1, (y[i] - y[i2]) ** 2, instance(UNIT_LABELS, {i: i2}))
     finish(
         length * B / n + apart + apart.T,
-        -apart,
+       
         -length / n,
         -kills - length * y / n,
         identity(n) + table(agree, i, i2) / n,

@@ -268,4 +268,4 @@ def control_variate() -> None:
     ends_alike = induction(k, [alike], substituting=[*recursions, substitute(alike, {x: k})])
     same_loss = use(SAME_MEAN, {variable.data(x): loss(iterate(K, x))})
     have(no_bias, fixed_weight * mean_zero - _mean(same_loss) / loss(theta), substituting=ends_alike)
-    finish(-(eta * (g.T @ unbiased) / loss(theta)))
+    finish(eta * (g.T @ unbiased) / loss(theta))

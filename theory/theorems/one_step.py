@@ -171,7 +171,7 @@ batch_reliability = named("R", _squared_mean / _batch_moment, "the reliability")
 def batch_moments() -> None:
     own = example_gradient(i)
     assume(*UNIFORM_DRAWS.assumptions)
-    mean, moment, not_negative, _ = conclude(
+    mean, moment, *_ = conclude(
         equal(expectation(_batch_gradient, batch), _mean_gradient),
         equal(_batch_moment, _squared_mean + (total(squared_norm(own), i) / n - _squared_mean) / m),
         batch_reliability >= 0,
@@ -182,9 +182,8 @@ def batch_moments() -> None:
     have(mean, total(one_draw * own, draw, i) / m)
     have(moment, total(two_draws * (own.T @ example_gradient(i2)), draw, draw2, i, i2) / m**2)
     noisier = have(_batch_moment >= _squared_mean, moment + total(squared_norm(own - _mean_gradient), i) / n / m)
-    have(not_negative)
     for _ in cases(_batch_moment):
-        finish(noisier / (_batch_moment > 0), 1 + (noisier + (_batch_moment <= 0)) / _batch_moment)
+        finish(noisier / (_batch_moment > 0), (noisier + (_batch_moment <= 0)) / _batch_moment)
 
 
 # Two weights in a row, whose readiness sees their distance from 0 but not the curvature.

@@ -30,12 +30,11 @@ def at_the_kink(at: Term) -> Iterator[tuple[Term, ...]]:
 @theorem("A positive number has a square root")
 def square_root() -> None:
     assume(x > 0)
-    squares, _ = conclude(equal(sqrt(x) ** 2, x), sqrt(x) > 0)
+    conclude(equal(sqrt(x) ** 2, x), sqrt(x) > 0)
 
     use(EXP_OF_LOG)
     for parts in 2, 4:
         use(EXP_OF_SUM, {x: log(x) / parts, z: log(x) / parts})
-    have(squares)
     not_negative = have(sqrt(x) >= 0, exp(log(x) / 4) ** 2)
     for _ in cases(sqrt(x)):
         finish(not_negative * (sqrt(x) <= 0), not_negative + (x > 0))

@@ -116,10 +116,10 @@ def entk_at_zero_head() -> None:
 @theorem("Features that are not negative are realisable, with no pre-activation on the kink")
 def realisable_features() -> None:
     weight = realising(F)[j, i]
-    (not_negative,) = assume(F >= 0)
+    assume(F >= 0)
     _, off_kink = conclude(equal(features(realising(F)), F), weight**2 > 0)
 
-    entry, _ = apply(relu_is_onto(), {x: F[i, j]}, not_negative[i, j], giving=[equal(relu(weight), F[i, j]), off_kink])
+    entry, _ = apply(relu_is_onto(), {x: F[i, j]}, giving=[equal(relu(weight), F[i, j]), off_kink])
     finish(table(entry, i, j))
 
 
@@ -151,8 +151,8 @@ def first_step() -> None:
     conclude(equal(gained, (2 * rate * squared_norm(pull) - rate**2 * squared_norm(F @ pull)) / n), gained <= 1)
 
     residual = squared_norm(rate * (F @ pull) - y) / n
-    left = have(equal(gained, 1 - residual), substituting=[*_first_mse_step(), represented])
-    finish(left - label_length() / n, residual)
+    have(equal(gained, 1 - residual), substituting=[*_first_mse_step(), represented])
+    finish(label_length() / n, residual)
 
 
 @theorem("The logistic loss of twice a head, from the mse of that head")
@@ -175,7 +175,7 @@ def logistic_step() -> None:
     slopes = [*apply(gradient_at_zero_head(SHALLOW, "logistic")), for_v]
     known += [
         have(equal(_logistic(*_start, y), log(2)), use(SOFTPLUS_AT_ZERO)),
-        have(equal(_logistic_w(*longer), W), substituting=slopes),
+        have(equal(_logistic_w(*longer), W)),
         have(equal(_logistic_v(*longer), 2 * head), substituting=slopes),
     ]
     finish(use(_doubled_head(), {v: head}) / use(LOG_ABOVE_ONE, {x: 2}), substituting=known)
