@@ -1,6 +1,7 @@
 """A stuck network of rank n − 1 exists on any linearly independent inputs with labels of both signs."""
 
-from trainability.theory.checker.facts import RANK_KEPT, SPECTRUM, M, P, Q, a, b, right_inverse
+from trainability.theory.checker import facts
+from trainability.theory.checker.facts import M, P, Q, a, b, right_inverse
 from trainability.theory.checker.notation import (
     d,
     equal,
@@ -61,7 +62,7 @@ def _coupled_spectrum() -> None:
     have(equal(trace(across), n - 2))
 
     spectrum = {M: own, d: n, P: along, Q: across}
-    use(SPECTRUM, spectrum | {a: mu, b: 1})
+    use(facts.SPECTRUM, spectrum | {a: mu, b: 1})
     have(mu >= 2, (level + (_uu - _ww) ** 2 / has_u / has_w) / have(mu + 2 > 0))
     levels: dict[Term, Operand] = {s: 1, high: 1, low: n - 2, t: sum_of_values}
     use(effective_rank_of_two_levels(), {**spectrum, **levels}, n, giving=effective)
@@ -100,5 +101,5 @@ def any_data() -> None:
     known = [reached, apply(realisable_features(), {F: wanted})[0]]
     have(equal(representation.T @ y, 0), mixing.T @ no_pull, substituting=known)
     apply(both, {}, total(apart, i))
-    use(RANK_KEPT, {P: own, M: mixing, right_inverse: unmixing})
+    use(facts.RANK_KEPT, {P: own, M: mixing, right_inverse: unmixing})
     finish(substituting=known)

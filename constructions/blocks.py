@@ -7,21 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 
-from trainability.theory.checker.facts import (
-    BOTTOM,
-    COPIES,
-    SIDE_BY_SIDE,
-    TOP,
-    TWO_BLOCKS,
-    block,
-    h,
-    lower,
-    lower2,
-    repeats,
-    rest,
-    upper,
-    upper2,
-)
+from trainability.theory.checker import facts
+from trainability.theory.checker.facts import block, h, lower, lower2, repeats, rest, upper, upper2
 from trainability.theory.checker.notation import (
     d,
     equal,
@@ -98,15 +85,15 @@ def explicitly(general: Theorem, matrices: ExplicitMatrices) -> None:
 
 
 def _stack(rows: Term, head: Term, tail: Term) -> Term:
-    return block(TOP, rows, head.shape[0]) @ head + block(BOTTOM, rows, tail.shape[0]) @ tail
+    return block(facts.TOP, rows, head.shape[0]) @ head + block(facts.BOTTOM, rows, tail.shape[0]) @ tail
 
 
 @theorem("The two blocks of the identity are orthogonal")
 def two_blocks() -> None:
-    assume(*TWO_BLOCKS.assumptions)
-    conclude(equal(block(TOP, n, h).T @ block(BOTTOM, n, rest), 0), *TWO_BLOCKS.conclusions[:6])
+    assume(*facts.TWO_BLOCKS.assumptions)
+    conclude(equal(block(facts.TOP, n, h).T @ block(facts.BOTTOM, n, rest), 0), *facts.TWO_BLOCKS.conclusions[:6])
 
-    finish(table(total(apply(TWO_BLOCKS)[7], i), upper, lower))
+    finish(table(total(apply(facts.TWO_BLOCKS)[7], i), upper, lower))
 
 
 _head, _tail = matrix("a", h), matrix("a′", rest)
@@ -115,11 +102,11 @@ _head, _tail = matrix("a", h), matrix("a′", rest)
 @theorem("Signs stacked on signs are signs")
 def _stacked_signs() -> None:
     _, head_signs, tail_signs = assume(
-        *TWO_BLOCKS.assumptions, equal(_head[upper] ** 2, 1), equal(_tail[lower] ** 2, 1)
+        *facts.TWO_BLOCKS.assumptions, equal(_head[upper] ** 2, 1), equal(_tail[lower] ** 2, 1)
     )
     conclude(equal(_stack(n, _head, _tail)[i] ** 2, 1))
 
-    *_, covered, apart, once_above, once_below = apply(TWO_BLOCKS)
+    *_, covered, apart, once_above, once_below = apply(facts.TWO_BLOCKS)
     finish(
         total(_head[upper] * _head[upper2] * once_above, upper, upper2)
         + total(_tail[lower] * _tail[lower2] * once_below, lower, lower2)
@@ -138,7 +125,7 @@ def halves() -> None:
     signs, _ = conclude(*HALVES.fill(*BALANCED_LABELS))
 
     use(_stacked_signs(), {rest: h, _head: ones(h), _tail: -ones(h)}, giving=signs)
-    sums, other_sums = apply(TWO_BLOCKS, {rest: h}, giving=[2, 5])
+    sums, other_sums = apply(facts.TWO_BLOCKS, {rest: h}, giving=[2, 5])
     finish(ones(h).T @ (sums - other_sums))
 
 
@@ -176,7 +163,9 @@ class Widening:
         self.properties = widen >= 0, self.gram, level > 0
         self.sizes = equal(d, repeats * units), self.scale > 0
         self.values = {
-            widen: named("T" + mark, self.scale * block(COPIES, units, d), "each unit q times over, at any scale"),
+            widen: named(
+                "T" + mark, self.scale * block(facts.COPIES, units, d), "each unit q times over, at any scale"
+            ),
             level: named(
                 "s" + mark, self.scale * sqrt(self._copies), f"the unit of the singular values that T{mark} gives"
             ),
@@ -184,7 +173,7 @@ class Widening:
 
     def show_properties(self) -> None:
         """Show the properties of the explicit T."""
-        _, copied = apply(SIDE_BY_SIDE, {h: self._units})
+        _, copied = apply(facts.SIDE_BY_SIDE, {h: self._units})
         squared, _ = apply(square_root(), {x: self._copies})
         for line in self.properties:
             have(substitute(line, self.values), self.scale**2 * copied, self.scale**2 * squared * identity(self._units))

@@ -1,23 +1,7 @@
 """What one step gains where `balanced` gains nothing: on other labels, from two features, and from a random start."""
 
-from trainability.theory.checker.facts import (
-    BOTTOM,
-    LOG_ABOVE_ONE,
-    MARKOV,
-    SIGN_MOMENTS,
-    SPECTRUM,
-    TOP,
-    M,
-    P,
-    Q,
-    a,
-    b,
-    block,
-    h,
-    rest,
-    signs,
-    variable,
-)
+from trainability.theory.checker import facts
+from trainability.theory.checker.facts import M, P, Q, a, b, block, h, rest, signs, variable
 from trainability.theory.checker.notation import (
     d,
     equal,
@@ -94,8 +78,8 @@ def label_blindness() -> None:
 
 
 _one, _two = number(1), number(2)
-_first = named("e₁", block(TOP, _two, _one) @ ones(_one), "the vector (1, 0)")
-_second = named("e₂", block(BOTTOM, _two, _one) @ ones(_one), "the vector (0, 1)")
+_first = named("e₁", block(facts.TOP, _two, _one) @ ones(_one), "the vector (1, 0)")
+_second = named("e₂", block(facts.BOTTOM, _two, _one) @ ones(_one), "the vector (0, 1)")
 _plus, _minus = ones(n) + y, ones(n) - y
 _by_class = named("F′", (_plus @ _first.T + _minus @ _second.T) / 2, "one unit for each class")
 
@@ -128,10 +112,10 @@ def rank_inversion() -> None:
     pulled = have(equal(squared_norm(pull), n**2 / 2), y.T @ fitted + n / 2 * length)
     have(solved, _step_on(_by_class, 1, y) - length / n, substituting=[fitted, pulled])
 
-    use(SPECTRUM, {d: n, M: balanced, P: A, Q: REST, a: 2, b: 1}, gram(2, split))
+    use(facts.SPECTRUM, {d: n, M: balanced, P: A, Q: REST, a: 2, b: 1}, gram(2, split))
     root, level = apply(square_root(), {x: n / 2})[0], sqrt(n / 2)
     hints = length * B / n, split[5] @ y.T / n, levels - root * (A + B)
-    use(SPECTRUM, {d: 2, M: _by_class, P: A, Q: B, a: level, b: level}, *hints)
+    use(facts.SPECTRUM, {d: 2, M: _by_class, P: A, Q: B, a: level, b: level}, *hints)
     finish(substituting=[equal(features(high), balanced), equal(features(low), _by_class)])
 
 
@@ -151,7 +135,7 @@ chance, logistic_chance = (
 )
 _half, _third = number(1, 2), number(1, 3)
 _likely = chance(_half), logistic_chance(_third)
-_RANDOM_START = (*BALANCED_LABELS, n >= 2, *SIGN_MOMENTS.assumptions)
+_RANDOM_START = (*BALANCED_LABELS, n >= 2, *facts.SIGN_MOMENTS.assumptions)
 
 
 @theorem("The mean gain of a random start")
@@ -160,7 +144,7 @@ def _mean_gain() -> None:
     conclude(equal(expectation(_gain, omega), d / _spread), _gain <= 1)
 
     have(_spread > 0, d)
-    _, second, third, fourth = apply(SIGN_MOMENTS)
+    _, second, third, fourth = apply(facts.SIGN_MOMENTS)
     halved = Definition("F", (omega,), (ones(n) @ ones(d).T + signs.T) / 2)(omega)
     have(equal(features(signs), halved), table(use(relu_of_a_sign(), {x: signs[j, i]}), i, j))
     formula, _ = apply(first_step(), {W: signs, F: halved, eta: _step_size})
@@ -192,12 +176,12 @@ def any_width() -> None:
     )
 
     mean, _ = apply(_mean_gain())
-    tail = use(MARKOV, {variable: 1 - _gain, a: _half})
+    tail = use(facts.MARKOV, {variable: 1 - _gain, a: _half})
     have(halved, tail + 2 * mean + 2 * d / have(_spread > 0, d) / have(d + 2 * n > 0))
 
     # A start that falls short under the logistic loss falls short under mse.
     each = use(logistic_step(), {W: signs, eta: _step_size})
-    log_positive, log_small = use(LOG_ABOVE_ONE, {x: 2}), use(log_up_to_two(), {x: 2})
+    log_positive, log_small = use(facts.LOG_ABOVE_ONE, {x: 2}), use(log_up_to_two(), {x: 2})
     falls_short = use(
         step_increases(),
         {a: 2 * log(2), x: _third - _logistic_gain, z: _half - _gain},

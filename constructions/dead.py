@@ -1,6 +1,7 @@
 """A network with no unit that fires can only learn a constant, yet a bad start gives it a high gain and readiness."""
 
-from trainability.theory.checker.facts import BELOW_KINK, UNIFORM_DRAWS, draw, draw2
+from trainability.theory.checker import facts
+from trainability.theory.checker.facts import draw, draw2
 from trainability.theory.checker.notation import (
     d,
     equal,
@@ -62,7 +63,7 @@ def _dead_layer() -> None:
         *map(equal, (slope(*_at, i) for slope in _formulas.example_gradients), (_zero, _zero, 2 * (b - y[i]))),
     )
 
-    blocked, off = apply(BELOW_KINK, {x: W[j, i]}, negative[j, i])
+    blocked, off = apply(facts.BELOW_KINK, {x: W[j, i]}, negative[j, i])
     silent, pull = have(equal(features(W), 0), table(blocked, i, j)), 2 * (b - y[i]) * v[j] * off
     finish(table(pull, j, i) / n, table(pull * identity(n)[i, i2], j, i2), substituting=[silent])
 
@@ -87,7 +88,7 @@ def bad_start() -> None:
     at, noise, square = (*_start, y), variance / m, offset**2
     share, readiness = square / (variance + square), _formulas.readiness(*at)
     varies, *_, first_decay, next_decay = assume(
-        *(variance > 0, *UNIFORM_DRAWS.assumptions, *_DEAD_START),
+        *(variance > 0, *facts.UNIFORM_DRAWS.assumptions, *_DEAD_START),
         *(equal(decay(0), 1), equal(decay(k + 1), (1 - 2 * eta) * decay(k))),
     )
     strength, reliability, *_, floor = conclude(
@@ -100,7 +101,7 @@ def bad_start() -> None:
     )
 
     at_start = apply(_dead_layer(), dict(zip(BIASED.parameters, _start, strict=True)))
-    pairs = use(UNIFORM_DRAWS, giving=1) * (_start[2] - y[i]) * (_start[2] - y[i2])
+    pairs = use(facts.UNIFORM_DRAWS, giving=1) * (_start[2] - y[i]) * (_start[2] - y[i2])
     moment = have(
         equal(_formulas.second_moment(*at), 4 * (square + noise)),
         4 * total(pairs, draw, draw2, i, i2) / m**2,

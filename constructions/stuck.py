@@ -6,24 +6,8 @@ of matrices that are written out in blocks.
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from trainability.theory.checker.facts import (
-    BOTTOM,
-    CEILING_SHIFT,
-    EXP_AT_ZERO,
-    POWER_AS_EXP,
-    TOP,
-    TWO_BLOCKS,
-    UNIFORM_DRAWS,
-    M,
-    P,
-    Q,
-    block,
-    h,
-    lower,
-    r,
-    rest,
-    upper,
-)
+from trainability.theory.checker import facts
+from trainability.theory.checker.facts import M, P, Q, block, h, lower, r, rest, upper
 from trainability.theory.checker.notation import (
     ceiling,
     energy_rank,
@@ -144,7 +128,7 @@ TWINS = FamilyFormula(
     ),
     _FLAT,
     sizes=[EVEN],
-    values={y: labels, firsts: block(TOP, n, h), seconds: block(BOTTOM, n, h)},
+    values={y: labels, firsts: block(facts.TOP, n, h), seconds: block(facts.BOTTOM, n, h)},
     share=2,
     layout="each of h pairs of examples shares a unit, and ",
 )
@@ -155,8 +139,8 @@ SILENT = FamilyFormula(
     _FLAT,
     sizes=[equal(n, h + 1)],
     values={
-        y: named("Y", block(BOTTOM, n, _one) @ ones(_one), "the labels: 0, but 1 for the last example"),
-        firsts: block(TOP, n, h),
+        y: named("Y", block(facts.BOTTOM, n, _one) @ ones(_one), "the labels: 0, but 1 for the last example"),
+        firsts: block(facts.TOP, n, h),
     },
     layout="h of the examples have a unit each, and ",
 )
@@ -170,7 +154,7 @@ def _exists(family: FamilyFormula) -> None:
 
     family.widening.show_properties()
     if family is SILENT:
-        _, _, last_picks, apart = apply(TWO_BLOCKS, {rest: _one}, giving=[0, 1, 4, 7])
+        _, _, last_picks, apart = apply(facts.TWO_BLOCKS, {rest: _one}, giving=[0, 1, 4, 7])
         finish(total(apart, *indices(lower.name, _one)), ones(_one).T @ last_picks @ ones(_one))
     else:
         apply(halves())
@@ -193,7 +177,6 @@ def projections() -> None:
     agree = have(y[i] * y[i2] <= 1, (y[i] - y[i2]) ** 2, instance(UNIT_LABELS, {i: i2}))
     finish(
         length * B / n + apart + apart.T,
-       
         -length / n,
         -kills - length * y / n,
         identity(n) + table(agree, i, i2) / n,
@@ -213,15 +196,15 @@ def _suited(family: FamilyFormula) -> None:
         levels: dict[Term, Operand] = {P: A, Q: REST, mu: 2, high: 1, low: n - 2, t: n}
         have(equal(features @ features.T, s**2 * (4 * A + REST)), unwidened + s**2 * gram(2, apply(projections())))
         for shift in 2, 14:
-            use(CEILING_SHIFT, {x: SHARE * (n + shift), m: shift + 1})
-        closed_form = n * use(POWER_AS_EXP, {x: 2, r: -2 / n})
+            use(facts.CEILING_SHIFT, {x: SHARE * (n + shift), m: shift + 1})
+        closed_form = n * use(facts.POWER_AS_EXP, {x: 2, r: -2 / n})
     else:
         projection = own @ own.T / family.share
         levels = {P: zero_like(projection), Q: projection, mu: 1, high: 0, low: h, t: h}
         own_gram = have(equal(own.T @ own, family.share * identity(h)), _APART.T)
         have(equal(projection @ projection.T, projection), own @ own_gram @ own.T)
         have(equal(trace(projection), h), trace(own_gram))
-        closed_form = h * use(EXP_AT_ZERO)
+        closed_form = h * use(facts.EXP_AT_ZERO)
     apply(ranks_with_gram(), levels | {M: features}, unwidened)
     use(effective_rank_of_two_levels(), levels | {M: features}, unwidened)
     no_pull = have(equal(own.T @ y, 0), table(total(_UNSEEN, i), upper))
@@ -289,7 +272,7 @@ def reaches_ceiling(family: FamilyFormula) -> None:
 @theorem("balanced has a loss and no readiness")
 def no_readiness() -> None:
     at = (*_checkpoint(BALANCED), y)
-    assume(*BALANCED.assumptions, *UNIFORM_DRAWS.assumptions)
+    assume(*BALANCED.assumptions, *facts.UNIFORM_DRAWS.assumptions)
     conclude(mean_loss(SHALLOW, "mse")(*at) > 0, equal(_formulas.readiness(*at), 0))
 
     finish(substituting=apply(reaches_ceiling(BALANCED))[1:])

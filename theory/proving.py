@@ -26,24 +26,11 @@ from itertools import accumulate, chain, compress
 from operator import add, is_not
 from typing import Any
 
+from .checker import proofs
 from .checker.expansion import expand
 from .checker.notation import number, x, zero_like
 from .checker.printing import written
-from .checker.proofs import (
-    ASSERTED,
-    Algebra,
-    Application,
-    Cases,
-    Gathering,
-    HorizonInduction,
-    Induction,
-    Instantiation,
-    ProofStep,
-    Statement,
-    Theorem,
-    positive_among,
-    sign,
-)
+from .checker.proofs import ASSERTED, Algebra, ProofStep, Statement, Theorem, positive_among, sign
 from .checker.rules import expands_to
 from .checker.terms import RELATIONS, Operand, Term, as_term, make, require, rewrite, rewrite_all, substitute
 from .search.certificates import QUICK
@@ -83,7 +70,7 @@ def theorem(
             try:
                 write(*arguments)
                 finish()
-                _add(Gathering(), draft.conclusions)
+                _add(proofs.Gathering(), draft.conclusions)
             finally:
                 _DRAFT.reset(outer)
             name = title.format_map(signature(write).bind(*arguments).arguments)
@@ -133,7 +120,7 @@ def search(*lines: Term) -> None:
 def instance(line: Term, values: Values) -> Term:
     """A known line, at other values of its indices."""
     chosen = _terms(values)
-    return _add(Instantiation(line, chosen), [substitute(line, chosen)])[0]
+    return _add(proofs.Instantiation(line, chosen), [substitute(line, chosen)])[0]
 
 
 def apply(
@@ -149,7 +136,7 @@ def apply(
         substitute(statement.conclusions[line], chosen) if isinstance(line, int) else line
         for line in giving or range(len(statement.conclusions))
     )
-    return _add(Application(source, chosen, tuple(certificates)), lines)
+    return _add(proofs.Application(source, chosen, tuple(certificates)), lines)
 
 
 def use(source: Statement | Theorem, values: Values | None = None, *hints: Term, giving: Term | int = 0) -> Term:
@@ -165,7 +152,7 @@ def cases(scalar: Term) -> Iterator[bool]:
             yield positive
             finish()
         branches.append(steps)
-    _add(Cases(scalar, *map(tuple, branches)), (line for line in draft.conclusions if line not in draft.known))
+    _add(proofs.Cases(scalar, *map(tuple, branches)), (line for line in draft.conclusions if line not in draft.known))
 
 
 def induction(index: Term, lines: Sequence[Term], *hints: Term, substituting: Sequence[Term] = ()) -> tuple[Term, ...]:
@@ -184,8 +171,8 @@ def induction(index: Term, lines: Sequence[Term], *hints: Term, substituting: Se
         for line in following:
             have(line, *hints, substituting=substituting)
     if letter is index:
-        return _add(Induction(index, tuple(steps)), lines)
-    reason = HorizonInduction(index, tuple(steps), letter, tuple(lines))
+        return _add(proofs.Induction(index, tuple(steps)), lines)
+    reason = proofs.HorizonInduction(index, tuple(steps), letter, tuple(lines))
     return _add(reason, reason.at(domain.args[0]))
 
 

@@ -23,39 +23,8 @@ from trainability.constructions.dead import decay
 from trainability.constructions.families import DEAD, FAMILIES, SILENT, width_scale
 from trainability.constructions.stuck import FORMULAS
 from trainability.numerics import quantities
-from trainability.theory.checker.facts import (
-    BOTTOM,
-    COPIES,
-    TOP,
-    batch,
-    drawn,
-    fair_signs,
-    h,
-    repeats,
-    signs,
-    with_replacement,
-)
-from trainability.theory.checker.notation import (
-    ceiling,
-    d,
-    energy_rank,
-    eta,
-    exp,
-    leading,
-    log,
-    m,
-    n,
-    omega,
-    p,
-    power,
-    rank,
-    relu,
-    root,
-    sigmoid,
-    singular,
-    softplus,
-    step,
-)
+from trainability.theory.checker import facts, notation
+from trainability.theory.checker.notation import d, eta, m, n, omega, p
 from trainability.theory.evaluation import Counted, Example, Values
 from trainability.theory.theorems.networks import (
     BIASED,
@@ -94,24 +63,24 @@ def _leading(matrix: Array, count: Fraction) -> float:
 
 
 FUNCTIONS: dict[Any, Any] = {
-    exp: math.exp,
+    notation.exp: math.exp,
     # The entropy takes 0·log 0, which is 0 whatever log 0 is.
-    log: lambda x: math.log(x) if x > 0 else 0,
-    power: pow,
-    ceiling: math.ceil,
-    step: lambda x: int(x > 0),
-    relu: lambda x: max(x, 0),
-    root: lambda x: math.sqrt(max(x, 0)),
-    sigmoid: lambda x: 1 / (1 + math.exp(-x)) if x else Fraction(1, 2),
-    softplus: lambda x: math.log1p(math.exp(x)),
-    singular: lambda matrix, position: _spectrum(matrix)[position],
-    leading: _leading,
-    rank: lambda matrix: np.linalg.matrix_rank(matrix.astype(float)),
-    energy_rank: lambda matrix: quantities.energy_rank(matrix.astype(float)),
+    notation.log: lambda x: math.log(x) if x > 0 else 0,
+    notation.power: pow,
+    notation.ceiling: math.ceil,
+    notation.step: lambda x: int(x > 0),
+    notation.relu: lambda x: max(x, 0),
+    notation.root: lambda x: math.sqrt(max(x, 0)),
+    notation.sigmoid: lambda x: 1 / (1 + math.exp(-x)) if x else Fraction(1, 2),
+    notation.softplus: lambda x: math.log1p(math.exp(x)),
+    notation.singular: lambda matrix, position: _spectrum(matrix)[position],
+    notation.leading: _leading,
+    notation.rank: lambda matrix: np.linalg.matrix_rank(matrix.astype(float)),
+    notation.energy_rank: lambda matrix: quantities.energy_rank(matrix.astype(float)),
     effective_rank: lambda matrix: quantities.effective_rank(matrix.astype(float)),
-    TOP: lambda rows, columns: np.eye(int(rows), int(columns), dtype=object),
-    BOTTOM: lambda rows, columns: np.eye(int(rows), dtype=object)[:, -int(columns) :],
-    COPIES: lambda rows, columns: np.tile(np.eye(int(rows), dtype=object), columns // rows),
+    facts.TOP: lambda rows, columns: np.eye(int(rows), int(columns), dtype=object),
+    facts.BOTTOM: lambda rows, columns: np.eye(int(rows), dtype=object)[:, -int(columns) :],
+    facts.COPIES: lambda rows, columns: np.tile(np.eye(int(rows), dtype=object), columns // rows),
     any_loss: lambda output, label: (output - label) ** 4 + 3 * output,
     any_slope: lambda output, label: 4 * (output - label) ** 3 + 3,
 }
@@ -247,8 +216,8 @@ def member(family: str, size: int, copies: int = 1, loss: str = "mse", network: 
         y: labels,
         F: outputs,
         W: start[0],
-        h: size - 1 if family == "silent" else size // 2,
-        repeats: copies,
+        facts.h: size - 1 if family == "silent" else size // 2,
+        facts.repeats: copies,
         formula.widening.scale: width_scale(copies),
         formula.members.values[y]: lambda: labels,
         formula.members.fill(formula.features)[0]: lambda: outputs,
@@ -274,15 +243,15 @@ def every_draw(size: int, batch_size: int) -> Values:
     batches = np.array(list(product(range(size), repeat=batch_size)))
     return {
         m: batch_size,
-        batch: len(batches),
-        drawn: np.eye(size, dtype=object)[batches].__getitem__,
-        with_replacement: lambda draws, examples: len(np.unique(batches, axis=0)) == examples**draws,
+        facts.batch: len(batches),
+        facts.drawn: np.eye(size, dtype=object)[batches].__getitem__,
+        facts.with_replacement: lambda draws, examples: len(np.unique(batches, axis=0)) == examples**draws,
     }
 
 
 def balanced_labels(size: int) -> dict[Any, Any]:
     labels = exact([1, -1]).repeat(size // 2)
-    return {n: size, h: size // 2, y: labels, explicit_labels: lambda: labels}
+    return {n: size, facts.h: size // 2, y: labels, explicit_labels: lambda: labels}
 
 
 def _dead(labels: Array, start: Sequence[Any], lr: Fraction) -> dict[Any, Any]:
@@ -381,8 +350,8 @@ def every_start(size: int, width: int, *, counted: bool = False) -> Example:
     values = balanced_labels(size) | {
         d: width,
         omega: 2**entries,
-        signs: lambda outcome: exact([1 - 2 * (outcome >> digit & 1) for digit in range(entries)]),
-        fair_signs: lambda rows, columns: rows * columns == entries,
+        facts.signs: lambda outcome: exact([1 - 2 * (outcome >> digit & 1) for digit in range(entries)]),
+        facts.fair_signs: lambda rows, columns: rows * columns == entries,
     }
     if size == 2:
         for definition, loss in _SHARES_LEFT.items():

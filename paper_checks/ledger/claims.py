@@ -8,71 +8,23 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+from trainability.constructions import stuck
 from trainability.constructions.any_data import any_data
 from trainability.constructions.any_depth import any_depth
 from trainability.constructions.blocks import HALVES, QUARTERS, explicitly
 from trainability.constructions.comparisons import any_width, label_blindness, rank_inversion, wide
 from trainability.constructions.dead import bad_start, half_step, readiness_inversion
 from trainability.constructions.families import FAMILIES, RANGES
-from trainability.constructions.stuck import (
-    BALANCED,
-    FORMULAS,
-    SILENT,
-    counterexample,
-    no_example_pulls,
-    no_readiness,
-    reaches_ceiling,
-)
+from trainability.constructions.stuck import BALANCED, FORMULAS, SILENT
 from trainability.theory.checker.proofs import Theorem
 from trainability.theory.evaluation import Evaluator, Example, Mismatch
+from trainability.theory.theorems import one_step, zero_head
 from trainability.theory.theorems.many_steps import AT_OWN_WEIGHT, control_variate, k_step_bound, second_order_error
 from trainability.theory.theorems.networks import BIASED, SHALLOW
-from trainability.theory.theorems.one_step import (
-    batch_moments,
-    best_preconditioned_step,
-    curvature_blindness,
-    heavy_ball,
-    preconditioned_bound,
-    reported_bound,
-    sharp_bound,
-    strength_ceiling,
-    upper_bound,
-)
 from trainability.theory.theorems.ranks import rayleigh_quotient, singular_kernel
-from trainability.theory.theorems.zero_head import (
-    entk_at_zero_head,
-    gradient_for_any_loss,
-    gradient_length,
-    realisable_features,
-    stuck,
-)
 
-from .checkpoints import (
-    arbitrary_checkpoint,
-    dead_family,
-    every_start,
-    member,
-    on_inputs,
-    two_tasks,
-    uneven_dead_network,
-    whole_model,
-    with_every_batch,
-)
-from .quadratics import (
-    CONVEX,
-    LEAST_SQUARES,
-    NOISELESS,
-    ROUND,
-    SADDLE,
-    adapted_runs,
-    every_batch,
-    every_forecast,
-    one_forecast,
-    one_step,
-    preconditioned,
-    two_weights,
-    with_momentum,
-)
+from . import checkpoints, quadratics
+from .quadratics import CONVEX, LEAST_SQUARES, NOISELESS, ROUND, SADDLE
 from .results import Evidence
 
 
@@ -128,8 +80,8 @@ def _stuck_families(loss: str) -> Support:
     for name, family in FORMULAS.items():
         if loss in FAMILIES[name].losses:
             yield Part(
-                explicitly(counterexample(family, loss), family.members),
-                [member(name, 3 if family is SILENT else 4, 2, loss)],
+                explicitly(stuck.counterexample(family, loss), family.members),
+                [checkpoints.member(name, 3 if family is SILENT else 4, 2, loss)],
                 f"{name} exists at every valid n and width, has G_k = 0 and has those ranks.",
             )
             yield stuck_family(name, loss)
@@ -147,13 +99,19 @@ def _stuck_families(loss: str) -> Support:
     "the correlation of the features with the labels. If that is zero too, descent never moves.",
 )
 def _zero_head_gradient() -> Support:
-    anywhere = [arbitrary_checkpoint()]
-    yield Part(gradient_for_any_loss(), anywhere, "The gradient at v = 0, for any loss.")
+    anywhere = [checkpoints.arbitrary_checkpoint()]
+    yield Part(zero_head.gradient_for_any_loss(), anywhere, "The gradient at v = 0, for any loss.")
     for network, condition in (SHALLOW, "Φᵀy = 0"), (BIASED, "Φᵀy = 0 and Σy = 0"):
         for loss in "mse", "logistic":
             where = f"Under {loss}, with {network.name},"
-            yield Part(gradient_length(network, loss), anywhere, f"{where} it vanishes exactly when {condition}.")
-            yield Part(stuck(network, loss), [member("twins", 2, 2, loss, network)], f"{where} G_k is then 0.")
+            yield Part(
+                zero_head.gradient_length(network, loss), anywhere, f"{where} it vanishes exactly when {condition}."
+            )
+            yield Part(
+                zero_head.stuck(network, loss),
+                [checkpoints.member("twins", 2, 2, loss, network)],
+                f"{where} G_k is then 0.",
+            )
 
 
 @claim(
@@ -164,7 +122,7 @@ def _zero_head_gradient() -> Support:
     "contributes to the kernel, and its derivatives are the features.",
 )
 def _zero_head_entk() -> Support:
-    yield Part(entk_at_zero_head(), [arbitrary_checkpoint()])
+    yield Part(zero_head.entk_at_zero_head(), [checkpoints.arbitrary_checkpoint()])
 
 
 @claim(
@@ -175,7 +133,7 @@ def _zero_head_entk() -> Support:
     "feature where that is positive, and below zero elsewhere.",
 )
 def _realisable_features() -> Support:
-    yield Part(realisable_features(), [member("balanced", 4), member("silent", 3, 2)])
+    yield Part(zero_head.realisable_features(), [checkpoints.member("balanced", 4), checkpoints.member("silent", 3, 2)])
 
 
 @claim(
@@ -196,8 +154,8 @@ def _regression_counterexample() -> Support:
     from .in_torch import silent_under_sgd
 
     yield from _stuck_families("mse")
-    unmoved = explicitly(no_example_pulls(), SILENT.members)
-    yield Part(unmoved, [member("silent", 3, 2)], "In silent, every example's own gradient is 0.")
+    unmoved = explicitly(stuck.no_example_pulls(), SILENT.members)
+    yield Part(unmoved, [checkpoints.member("silent", 3, 2)], "In silent, every example's own gradient is 0.")
     yield silent_under_sgd()
 
 
@@ -234,12 +192,12 @@ def _random_init_progress() -> Support:
 
     yield Part(
         explicitly(wide(), HALVES),
-        [every_start(2, 36, counted=True)],
+        [checkpoints.every_start(2, 36, counted=True)],
         "From d = 18n on, both probabilities are over 0.8.",
     )
     yield Part(
         explicitly(any_width(), HALVES),
-        [every_start(2, 2), every_start(4, 1)],
+        [checkpoints.every_start(2, 2), checkpoints.every_start(4, 1)],
         "At any width: the mean mse gain, and the logistic gain from the mse gain.",
     )
     yield from (random_start("mse", "signs"), random_start("mse", "kaiming"), random_start("logistic", "kaiming"))
@@ -255,7 +213,7 @@ def _random_init_progress() -> Support:
     "that never sees the labels gives both tasks the same score.",
 )
 def _label_blindness() -> Support:
-    tasks = [two_tasks()]
+    tasks = [checkpoints.two_tasks()]
     yield Part(explicitly(label_blindness(), QUARTERS), tasks, "Whenever 4 divides n, there are two such tasks.")
     yield Part(label_blindness(), tasks, "Any balanced y′ orthogonal to y will do.")
 
@@ -269,7 +227,7 @@ def _label_blindness() -> Support:
     "the labels give no gradient.",
 )
 def _rank_inversion() -> Support:
-    yield Part(explicitly(rank_inversion(), HALVES), [two_tasks()])
+    yield Part(explicitly(rank_inversion(), HALVES), [checkpoints.two_tasks()])
 
 
 @claim(
@@ -281,12 +239,14 @@ def _rank_inversion() -> Support:
     "A zero gradient therefore puts the residual in the eNTK's null space.",
 )
 def _rank_ceiling() -> Support:
-    still = whole_model(stuck=True)
-    yield Part(rayleigh_quotient(), [whole_model(stuck=False), still], "S = (4/n)·rᵀKr/‖r‖².")
+    still = checkpoints.whole_model(stuck=True)
+    yield Part(rayleigh_quotient(), [checkpoints.whole_model(stuck=False), still], "S = (4/n)·rᵀKr/‖r‖².")
     yield Part(singular_kernel(), [still], "Where g = 0, the eNTK has rank at most n − 1.")
     for family, size in (BALANCED, 4), (SILENT, 3):
-        reached = explicitly(reaches_ceiling(family), family.members)
-        yield Part(reached, [member(family.name, size)], f"{family.name} reaches that, at every valid n and width.")
+        reached = explicitly(stuck.reaches_ceiling(family), family.members)
+        yield Part(
+            reached, [checkpoints.member(family.name, size)], f"{family.name} reaches that, at every valid n and width."
+        )
 
 
 @claim(
@@ -326,7 +286,7 @@ def _deep_counterexample() -> Support:
 def _stuck_on_any_data() -> Support:
     from .in_torch import stuck_on_digits
 
-    yield Part(any_data(), [on_inputs(mixed=False), on_inputs(mixed=True)])
+    yield Part(any_data(), [checkpoints.on_inputs(mixed=False), checkpoints.on_inputs(mixed=True)])
     yield stuck_on_digits()
 
 
@@ -342,7 +302,10 @@ def _stuck_on_any_data() -> Support:
 def _readiness_saddle() -> Support:
     from .in_torch import escape_by_noise
 
-    yield Part(explicitly(no_readiness(), BALANCED.members), [with_every_batch(member("balanced", 4), 2)])
+    yield Part(
+        explicitly(stuck.no_readiness(), BALANCED.members),
+        [checkpoints.with_every_batch(checkpoints.member("balanced", 4), 2)],
+    )
     yield escape_by_noise()
 
 
@@ -362,10 +325,17 @@ def _gain_rewards_a_bad_start() -> Support:
 
     yield Part(
         bad_start(),
-        [with_every_batch(each, 2) for each in (dead_family(4), uneven_dead_network(Fraction(7, 2)))],
+        [
+            checkpoints.with_every_batch(each, 2)
+            for each in (checkpoints.dead_family(4), checkpoints.uneven_dead_network(Fraction(7, 2)))
+        ],
         "The closed forms of S, R and G_k; OR tends to 4; the loss never falls below σ².",
     )
-    yield Part(half_step(), [dead_family(4), uneven_dead_network(Fraction(1, 2))], "At η = ½ the gain tends to 1.")
+    yield Part(
+        half_step(),
+        [checkpoints.dead_family(4), checkpoints.uneven_dead_network(Fraction(1, 2))],
+        "At η = ½ the gain tends to 1.",
+    )
     yield dead_closed_forms()
 
 
@@ -380,7 +350,7 @@ def _gain_rewards_a_bad_start() -> Support:
     "readiness is the strength.",
 )
 def _readiness_inversion() -> Support:
-    yield Part(explicitly(readiness_inversion(), HALVES), [dead_family(4)])
+    yield Part(explicitly(readiness_inversion(), HALVES), [checkpoints.dead_family(4)])
 
 
 # Claims about any smooth loss.
@@ -397,7 +367,7 @@ _AVERAGED = "Its mean over the batch needs only E ĝ = g and E‖ĝ‖², and th
 
 
 def _steps(*alphas: int | str) -> list[Example]:
-    return [one_step(problem, alpha) for problem in (CONVEX, SADDLE) for alpha in alphas]
+    return [quadratics.one_step(problem, alpha) for problem in (CONVEX, SADDLE) for alpha in alphas]
 
 
 @claim(
@@ -409,7 +379,7 @@ def _steps(*alphas: int | str) -> list[Example]:
     "independent and give ‖g‖². The first is never the smaller, so R ≤ 1.",
 )
 def _batch_second_moment() -> Support:
-    yield Part(batch_moments(), [every_batch(1), every_batch(3)])
+    yield Part(one_step.batch_moments(), [quadratics.every_batch(1), quadratics.every_batch(3)])
 
 
 @claim(
@@ -422,7 +392,7 @@ def _batch_second_moment() -> Support:
     "reported 1 − α is smaller. It is positive because η < R/β means α < 1.",
 )
 def _readiness_bound() -> Support:
-    yield Part(reported_bound(), _steps("1/10", "9/10"))
+    yield Part(one_step.reported_bound(), _steps("1/10", "9/10"))
 
 
 @claim(
@@ -435,7 +405,7 @@ def _readiness_bound() -> Support:
     "multiple of (1 − α)². When the Hessian is βI, the parabola is the loss itself.",
 )
 def _readiness_bound_sharp() -> Support:
-    yield Part(sharp_bound(), [*_steps(1, 3), one_step(ROUND, "2/3")])
+    yield Part(one_step.sharp_bound(), [*_steps(1, 3), quadratics.one_step(ROUND, "2/3")])
 
 
 @claim(
@@ -445,7 +415,7 @@ def _readiness_bound_sharp() -> Support:
     idea="Smoothness also puts a parabola below the loss, which limits what a step can gain. " + _AVERAGED.strip(),
 )
 def _readiness_upper_bound() -> Support:
-    yield Part(upper_bound(), _steps("1/2", 3))
+    yield Part(one_step.upper_bound(), _steps("1/2", 3))
 
 
 @claim(
@@ -456,7 +426,7 @@ def _readiness_upper_bound() -> Support:
     "zero, so ‖g‖² ≤ 2βL. Where L = 0, S is 0 by definition.",
 )
 def _strength_ceiling() -> Support:
-    yield Part(strength_ceiling(), [one_step(CONVEX, 1), one_step(ROUND, 1)])
+    yield Part(one_step.strength_ceiling(), [quadratics.one_step(CONVEX, 1), quadratics.one_step(ROUND, 1)])
 
 
 @claim(
@@ -471,9 +441,9 @@ def _strength_ceiling() -> Support:
     "formula. With P = I they are the sharp bound and its peak OR/(2β).",
 )
 def _readiness_preconditioned() -> Support:
-    steps = [preconditioned(CONVEX, "1/5"), preconditioned(SADDLE, 3)]
-    yield Part(preconditioned_bound(), steps, "The bound, at every η.")
-    yield Part(best_preconditioned_step(), steps, "Its peak, where gᵀPg > 0.")
+    steps = [quadratics.preconditioned(CONVEX, "1/5"), quadratics.preconditioned(SADDLE, 3)]
+    yield Part(one_step.preconditioned_bound(), steps, "The bound, at every η.")
+    yield Part(one_step.best_preconditioned_step(), steps, "Its peak, where gᵀPg > 0.")
 
 
 @claim(
@@ -487,7 +457,7 @@ def _readiness_preconditioned() -> Support:
     "with gᵀd < 0 makes every small enough step raise the loss.",
 )
 def _momentum_one_step() -> Support:
-    yield Part(heavy_ball(), list(map(with_momentum, (CONVEX, SADDLE, ROUND))))
+    yield Part(one_step.heavy_ball(), list(map(quadratics.with_momentum, (CONVEX, SADDLE, ROUND))))
 
 
 @claim(
@@ -501,7 +471,7 @@ def _momentum_one_step() -> Support:
     "multiplies these shares. Nothing is asked of later steps.",
 )
 def _readiness_k_step() -> Support:
-    yield Part(k_step_bound(), [adapted_runs(LEAST_SQUARES, 5)])
+    yield Part(k_step_bound(), [quadratics.adapted_runs(LEAST_SQUARES, 5)])
 
 
 @claim(
@@ -514,7 +484,7 @@ def _readiness_k_step() -> Support:
     "w = 0, and from (5c, 5c), which is as far out, it multiplies both weights by −24.",
 )
 def _readiness_curvature_blind() -> Support:
-    yield Part(curvature_blindness(), [two_weights("1/1000"), two_weights(7)])
+    yield Part(one_step.curvature_blindness(), [quadratics.two_weights("1/1000"), quadratics.two_weights(7)])
 
 
 @claim(
@@ -531,8 +501,8 @@ def _readiness_curvature_blind() -> Support:
     "the variate makes exact, plus its second-order term.",
 )
 def _forecast_control_variate() -> Support:
-    example = every_forecast(CONVEX, 2)
-    yield Part(control_variate(), [example, every_forecast(SADDLE, 3)])
+    example = quadratics.every_forecast(CONVEX, 2)
+    yield Part(control_variate(), [example, quadratics.every_forecast(SADDLE, 3)])
     evaluator = Evaluator(example.values)
     try:
         for failure, line in AT_OWN_WEIGHT.items():
@@ -558,5 +528,10 @@ def _forecast_control_variate() -> Support:
 def _forecast_one_step() -> Support:
     # The weight is near 1 at the short step, and 0 at the long one.
     yield Part(
-        second_order_error(), [one_forecast(SADDLE, "1/10"), one_forecast(CONVEX, 5), one_forecast(NOISELESS, 1)]
+        second_order_error(),
+        [
+            quadratics.one_forecast(SADDLE, "1/10"),
+            quadratics.one_forecast(CONVEX, 5),
+            quadratics.one_forecast(NOISELESS, 1),
+        ],
     )

@@ -14,37 +14,12 @@ from typing import Any
 import numpy as np
 
 from trainability.numerics.quantities import ReadinessFactors, batch_second_moment, readiness_factors
-from trainability.theory.checker.facts import (
-    batch,
-    batch_used,
-    beta,
-    draws,
-    fair_rollouts,
-    followed,
-    fresh_batches,
-    iterate,
-    loss,
-    loss_gradient,
-    rollouts,
-    smooth,
-    theta,
-)
+from trainability.theory.checker import facts
 from trainability.theory.checker.notation import K, eta, n, omega, p
 from trainability.theory.evaluation import Example, Values
 from trainability.theory.sgd import buffer, momentum, preconditioner, readiness, reliability, strength
-from trainability.theory.theorems.many_steps import (
-    AT_HORIZON,
-    ON_QUADRATIC,
-    ONE_STEP,
-    any_quadratic,
-    corrected,
-    fixed_weight,
-    gradient_sum,
-    hessian,
-    rho,
-    rollout_iterate,
-    step_gradient,
-)
+from trainability.theory.theorems import many_steps
+from trainability.theory.theorems.many_steps import AT_HORIZON, ON_QUADRATIC, ONE_STEP
 from trainability.theory.theorems.one_step import batch_reliability, estimate, example_gradient, round_loss
 
 from .checkpoints import FUNCTIONS, Array, every_draw, exact
@@ -105,12 +80,12 @@ class Quadratic:
         """The letters of a step of SGD from `START`, and these values too."""
         own = {
             p: 2,
-            batch: len(self.batches),
-            theta: START,
-            beta: self.smoothness,
-            loss: self.loss,
-            loss_gradient: self.gradient,
-            smooth: self.is_smooth,
+            facts.batch: len(self.batches),
+            facts.theta: START,
+            facts.beta: self.smoothness,
+            facts.loss: self.loss,
+            facts.loss_gradient: self.gradient,
+            facts.smooth: self.is_smooth,
             estimate: self.estimate,
             strength: lambda at: self.measured(at).strength,
             reliability: lambda at: self.measured(at).reliability,
@@ -197,9 +172,9 @@ def listed_runs(problem: Quadratic, runs: Sequence[tuple[int, ...]], lr: Callabl
     return {
         K: len(runs[0]),
         omega: len(runs),
-        iterate: lambda steps, run: reached(runs[run][: int(steps)]),
-        batch_used: lambda steps, run: runs[run][int(steps)],
-        fresh_batches: are_fresh,
+        facts.iterate: lambda steps, run: reached(runs[run][: int(steps)]),
+        facts.batch_used: lambda steps, run: runs[run][int(steps)],
+        facts.fresh_batches: are_fresh,
     }
 
 
@@ -211,14 +186,14 @@ def adapted_runs(problem: Quadratic, horizon: int) -> Example:
     """Steps of size R/β. ρ is the least readiness that a run meets before the horizon."""
     runs = every_run(problem, horizon)
     values = listed_runs(problem, runs, problem.best_lr)
-    before = {tuple(values[iterate](k, run)) for k, run in product(range(horizon), range(len(runs)))}
+    before = {tuple(values[facts.iterate](k, run)) for k, run in product(range(horizon), range(len(runs)))}
     found = [(at, problem.best_lr(at) * problem.smoothness) for at in map(exact, before)]
     least = min(sum(problem.gradient(at) ** 2) / problem.loss(at) * reliable for at, reliable in found)
     where = (
         f", over all {len(runs)} runs of {horizon} steps on fresh batches, where "
         f"R ≤ {float(max(reliable for _, reliable in found)):.2f} and ρ = {float(least):.2f}"
     )
-    return problem.example(where, {**values, rho: least})
+    return problem.example(where, {**values, many_steps.rho: least})
 
 
 @dataclass(frozen=True)
@@ -263,9 +238,9 @@ def one_forecast(problem: Quadratic, alpha: int | str) -> Example:
     (runs,) = design(np.arange(size), [1], problem.batch_size, budget, seed=0).trials[0].batches
     values = {
         eta: descent.lr,
-        corrected: _corrected,
-        rollouts: _ROLLOUTS,
-        step_gradient: lambda run: problem.on(runs[run, 0]).gradient(START),
+        many_steps.corrected: _corrected,
+        facts.rollouts: _ROLLOUTS,
+        many_steps.step_gradient: lambda run: problem.on(runs[run, 0]).gradient(START),
         ONE_STEP.plain: lambda: descent.forecast(runs, with_variate=False),
         ONE_STEP.forecast: lambda: descent.forecast(runs),
     }
@@ -282,16 +257,20 @@ def every_forecast(problem: Quadratic, horizon: int) -> Example:
     gradients = problem.example_gradients(START)
     values = {
         eta: descent.lr,
-        corrected: _corrected,
-        draws: len(rows),
-        rollouts: 2,
-        followed: lambda rollout, outcome: taken[rollout][outcome],
-        fair_rollouts: lambda count: all(sorted(each) == list(range(len(runs))) for each in taken[:count]),
-        fixed_weight: Fraction(2, 3),
-        rollout_iterate: lambda steps, rollout, outcome: descent.reached(rows[outcome, rollout, : int(steps)]),
-        gradient_sum: lambda steps, rollout, outcome: gradients[rows[outcome, rollout, : int(steps), 0]].sum(axis=0),
-        hessian: problem.hessians.mean(axis=0),
-        any_quadratic: problem.loss,
+        many_steps.corrected: _corrected,
+        facts.draws: len(rows),
+        facts.rollouts: 2,
+        facts.followed: lambda rollout, outcome: taken[rollout][outcome],
+        facts.fair_rollouts: lambda count: all(sorted(each) == list(range(len(runs))) for each in taken[:count]),
+        many_steps.fixed_weight: Fraction(2, 3),
+        many_steps.rollout_iterate: lambda steps, rollout, outcome: descent.reached(
+            rows[outcome, rollout, : int(steps)]
+        ),
+        many_steps.gradient_sum: lambda steps, rollout, outcome: gradients[rows[outcome, rollout, : int(steps), 0]].sum(
+            axis=0
+        ),
+        many_steps.hessian: problem.hessians.mean(axis=0),
+        many_steps.any_quadratic: problem.loss,
         AT_HORIZON.forecast: lambda outcome: descent.forecast(rows[outcome]),
         ON_QUADRATIC.plain: lambda outcome: descent.forecast(rows[outcome, :, :1], with_variate=False),
         **listed_runs(problem, runs, lambda _: descent.lr),

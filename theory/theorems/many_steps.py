@@ -1,11 +1,7 @@
 """Runs of SGD up to a horizon K: the gain that lasting readiness gives, and the forecast of the gain from rollouts."""
 
+from ..checker import facts
 from ..checker.facts import (
-    ANTISYMMETRY,
-    FRESH_BATCH,
-    POWER_STEPS,
-    SAME_MEAN,
-    SAME_RUNS,
     a,
     b,
     batch,
@@ -70,7 +66,7 @@ def _sgd_runs(step_size: Term) -> tuple[Term, ...]:
     move = substitute(
         theta - step_size * estimate(theta, x), {theta: iterate(k_before, omega), x: batch_used(k_before, omega)}
     )
-    return *FRESH_BATCH.assumptions, equal(iterate(0, omega), theta), equal(iterate(k_before + 1, omega), move)
+    return *facts.FRESH_BATCH.assumptions, equal(iterate(0, omega), theta), equal(iterate(k_before + 1, omega), move)
 
 
 gain_at_horizon = named("G_K", (loss(theta) - _mean_loss(K)) / loss(theta), "the gain of K steps from θ")
@@ -96,7 +92,7 @@ def k_step_bound() -> None:
     conclude(gain_at_horizon >= 1 - power(_contraction, K))
 
     each_run = use(_adapted_step(), along_the_run)
-    use(FRESH_BATCH, {of_step(theta, x): loss(theta - _best_size * estimate(theta, x))})
+    use(facts.FRESH_BATCH, {of_step(theta, x): loss(theta - _best_size * estimate(theta, x))})
     shrinks = have(_mean_loss(k + 1) <= _contraction * _mean_loss(k), expectation(each_run, omega), substituting=[move])
     contracts = have(_contraction >= 0, (shrinks + expectation(not_negative, omega)) / have(_mean_loss(k) > 0))
     decayed = _mean_loss(x) <= power(_contraction, x) * loss(theta)
@@ -104,7 +100,7 @@ def k_step_bound() -> None:
         k,
         [decayed],
         contracts * substitute(decayed, {x: k}),
-        substituting=[start, *apply(POWER_STEPS, {x: _contraction})],
+        substituting=[start, *apply(facts.POWER_STEPS, {x: _contraction})],
     )
     finish(at_horizon / have(HAS_LOSS, instance(has_loss, {k: 0}), substituting=[start]))
 
@@ -150,7 +146,7 @@ def _near_full_weight() -> None:
             finish(*(margin + at_most_one * (expects_gain + 2 * part) for part in parts))
         else:
             # With no scale the control variate is 0, and its weight does not matter.
-            finish(_weight(a, b, c) * use(ANTISYMMETRY, {x: c - b}))
+            finish(_weight(a, b, c) * use(facts.ANTISYMMETRY, {x: c - b}))
 
 
 def _mean(of_rollout: Term) -> Term:
@@ -244,7 +240,7 @@ def control_variate() -> None:
         equal(_summed(0), 0),
         equal(_summed(k + 1), _summed(k) + estimate(theta, own_batch)),
     ]
-    assume(*_sgd_runs(eta), unbiased, *SAME_MEAN.assumptions, *recursions)
+    assume(*_sgd_runs(eta), unbiased, *facts.SAME_MEAN.assumptions, *recursions)
     _, mean_zero, no_bias, _ = conclude(
         equal(AT_HORIZON.forecast, plain + _weight(*AT_HORIZON.parts) * variate),
         equal(expectation(variate, draws), 0),
@@ -253,8 +249,8 @@ def control_variate() -> None:
     )
 
     # Each batch of a rollout adds ‖∇L‖² to the mean of ∇Lᵀ Z.
-    use(SAME_MEAN, {variable.data(x): g.T @ estimate(theta, batch_used(k, x))})
-    use(FRESH_BATCH, {of_step(moved, x): g.T @ estimate(theta, x)})
+    use(facts.SAME_MEAN, {variable.data(x): g.T @ estimate(theta, batch_used(k, x))})
+    use(facts.FRESH_BATCH, {of_step(moved, x): g.T @ estimate(theta, x)})
     pulls = equal(expectation(g.T @ _summed(x), draws), x * signal)
     (pulled,) = induction(k, [pulls], g.T @ unbiased, substituting=recursions)
     have(mean_zero, -(eta * _mean(pulled) / loss(theta)))
@@ -263,9 +259,9 @@ def control_variate() -> None:
     now = iterate(k, x)
     for later, value in (iterate(0, x), theta), (iterate(k + 1, x), now - eta * estimate(now, batch_used(k, x))):
         of_rollout = substitute(equal(later, value), {x: followed})
-        recursions.append(use(SAME_RUNS, {of_run(x): later - value}, giving=of_rollout))
+        recursions.append(use(facts.SAME_RUNS, {of_run(x): later - value}, giving=of_rollout))
     alike = equal(_stands(x), iterate(x, followed))
     ends_alike = induction(k, [alike], substituting=[*recursions, substitute(alike, {x: k})])
-    same_loss = use(SAME_MEAN, {variable.data(x): loss(iterate(K, x))})
+    same_loss = use(facts.SAME_MEAN, {variable.data(x): loss(iterate(K, x))})
     have(no_bias, fixed_weight * mean_zero - _mean(same_loss) / loss(theta), substituting=ends_alike)
     finish(eta * (g.T @ unbiased) / loss(theta))

@@ -1,20 +1,8 @@
 """What the gradient and its noise say about one step of SGD on a smooth loss."""
 
-from ..checker.facts import (
-    POWER_AS_EXP,
-    UNIFORM_DRAWS,
-    a,
-    batch,
-    beta,
-    draw,
-    draw2,
-    drawn,
-    loss,
-    moved,
-    r,
-    smooth,
-    theta,
-)
+from .. import sgd
+from ..checker import facts
+from ..checker.facts import a, batch, beta, draw, draw2, drawn, loss, moved, r, smooth, theta
 from ..checker.notation import (
     equal,
     eta,
@@ -35,20 +23,7 @@ from ..checker.notation import (
 )
 from ..checker.terms import NO_AXIS, Definition, Symbol, Term, substitute
 from ..proving import apply, assume, cases, conclude, finish, have, search, theorem, use
-from ..sgd import (
-    alpha,
-    buffer,
-    g,
-    g_hat,
-    gain,
-    gain_of,
-    momentum,
-    preconditioner,
-    readiness,
-    reliability,
-    strength,
-    unbiased,
-)
+from ..sgd import alpha, g, g_hat, gain, readiness, reliability, strength, unbiased
 from .scalars import square_root
 
 estimate = g_hat.data
@@ -117,8 +92,8 @@ def strength_ceiling() -> None:
 
 
 # The step −ηPĝ, which RMSprop and Adam take if their second moment is held still.
-_direction = preconditioner @ g_hat
-_alignment = named("a", g.T @ preconditioner @ g, "how far the mean step points downhill")
+_direction = sgd.preconditioner @ g_hat
+_alignment = named("a", g.T @ sgd.preconditioner @ g, "how far the mean step points downhill")
 _moment = named("M", expectation(squared_norm(_direction), batch), "the step's second moment")
 _least_gain = (eta * _alignment - beta * eta**2 * _moment / 2) / loss(theta)
 
@@ -127,7 +102,7 @@ _least_gain = (eta * _alignment - beta * eta**2 * _moment / 2) / loss(theta)
 def preconditioned_bound() -> None:
     move = -eta * _direction
     assume(unbiased, HAS_LOSS, beta > 0, smooth(theta, theta + move, beta) > 0)
-    search(*conclude(named("G_P", gain_of(move), "the gain of the step −ηPĝ") >= _least_gain))
+    search(*conclude(named("G_P", sgd.gain_of(move), "the gain of the step −ηPĝ") >= _least_gain))
 
 
 @theorem("The best step for a fixed preconditioner", ANY_DISTRIBUTION)
@@ -139,15 +114,15 @@ def best_preconditioned_step() -> None:
     # M is positive, since E‖Pĝ − cg‖² ≥ 0 for a small c > 0.
     small = downhill / have(1 + signal > 0)
     gap = expectation(squared_norm(_direction - small * g), batch)
-    have(_moment > 0, gap + small**2 * (2 + signal) + 2 * small * g.T @ preconditioner @ unbiased)
+    have(_moment > 0, gap + small**2 * (2 + signal) + 2 * small * g.T @ sgd.preconditioner @ unbiased)
     finish((eta * beta * _moment - _alignment) ** 2 / (2 * (beta > 0) * HAS_LOSS * (_moment > 0)))
 
 
 @theorem("One step of heavy-ball momentum", ANY_DISTRIBUTION)
 def heavy_ball() -> None:
-    move = -eta * (momentum * buffer + g_hat)
-    gained = named("G_γ", gain_of(move), "the gain of the step −η(γv + ĝ)")
-    direction = named("d", momentum * buffer + g, "the mean direction of the step")
+    move = -eta * (sgd.momentum * sgd.buffer + g_hat)
+    gained = named("G_γ", sgd.gain_of(move), "the gain of the step −η(γv + ĝ)")
+    direction = named("d", sgd.momentum * sgd.buffer + g, "the mean direction of the step")
     noise = named("V", expectation(squared_norm(g_hat - g), batch), "the variance of the gradient estimate")
     first_order = eta * g.T @ direction / loss(theta)
     allowance = beta * eta**2 * (squared_norm(direction) + noise) / (2 * loss(theta))
@@ -170,7 +145,7 @@ batch_reliability = named("R", _squared_mean / _batch_moment, "the reliability")
 @theorem("The mean and the second moment of a mini-batch gradient")
 def batch_moments() -> None:
     own = example_gradient(i)
-    assume(*UNIFORM_DRAWS.assumptions)
+    assume(*facts.UNIFORM_DRAWS.assumptions)
     mean, moment, *_ = conclude(
         equal(expectation(_batch_gradient, batch), _mean_gradient),
         equal(_batch_moment, _squared_mean + (total(squared_norm(own), i) / n - _squared_mean) / m),
@@ -178,7 +153,7 @@ def batch_moments() -> None:
         batch_reliability <= 1,
     )
 
-    one_draw, two_draws = apply(UNIFORM_DRAWS)
+    one_draw, two_draws = apply(facts.UNIFORM_DRAWS)
     have(mean, total(one_draw * own, draw, i) / m)
     have(moment, total(two_draws * (own.T @ example_gradient(i2)), draw, draw2, i, i2) / m**2)
     noisier = have(_batch_moment >= _squared_mean, moment + total(squared_norm(own - _mean_gradient), i) / n / m)
@@ -223,5 +198,5 @@ def curvature_blindness() -> None:
 
     have(square > 0)
     use(square_root(), {x: square})
-    root = have(equal(unit**2, square), substituting=[use(POWER_AS_EXP, {x: square, r: number(1, 2)})])
+    root = have(equal(unit**2, square), substituting=[use(facts.POWER_AS_EXP, {x: square, r: number(1, 2)})])
     apply(_at_a_scale(), {a: unit}, eta * root / have(unit**2 > 0))

@@ -2,28 +2,8 @@
 
 from collections.abc import Sequence
 
-from ..checker.facts import (
-    ENERGY_RANK,
-    EXP_ABOVE_CUBIC,
-    EXP_INCREASES,
-    EXP_OF_LOG,
-    EXP_OF_SUM,
-    LEADING_VALUES,
-    LOG_OF_PRODUCT,
-    LOG_OF_QUOTIENT,
-    PROJECTIONS,
-    RANK_NULLITY,
-    SPECTRUM,
-    M,
-    P,
-    Q,
-    a,
-    b,
-    energy,
-    null_vector,
-    of_value,
-    r,
-)
+from ..checker import facts
+from ..checker.facts import M, P, Q, a, b, energy, null_vector, of_value, r
 from ..checker.notation import (
     ceiling,
     d,
@@ -61,7 +41,7 @@ _entropy = at_any_size("entropy", (M,), -total(_share * log(_share), i), "the en
 effective_rank = at_any_size("effective_rank", (M,), exp(_entropy(M)), "the effective rank")
 
 _TRACES, _GRAM = (equal(trace(P), high), equal(trace(Q), low)), equal(M @ M.T, s**2 * (mu**2 * P + Q))
-_TWO_LEVELS = (*PROJECTIONS, *_TRACES, _GRAM, s > 0)
+_TWO_LEVELS = (*facts.PROJECTIONS, *_TRACES, _GRAM, s > 0)
 """M has the singular values sμ (n₁ times), s (n₂ times) and 0."""
 _LEVELS = {a: s * mu, b: s}
 _deficit = -(high * mu * log(mu) / t)
@@ -75,7 +55,7 @@ def gram(level: Operand, projections: Sequence[Term]) -> Term:
 
 def _spectral_sum(summand: Term) -> Term:
     """Show what `summand`, a function of x, adds up to over the singular values."""
-    return use(SPECTRUM, _LEVELS | {of_value(x): summand}, giving=1)
+    return use(facts.SPECTRUM, _LEVELS | {of_value(x): summand}, giving=1)
 
 
 @theorem("The effective rank of a spectrum with two levels")
@@ -86,10 +66,10 @@ def effective_rank_of_two_levels() -> None:
     _spectral_sum(x)
     known = [have(equal(_nuclear(M), s * t), s * summed, substituting=_TRACES), *_TRACES]
     terms = _spectral_sum(x / (s * t) * log(x / (s * t)))
-    known += [use(LOG_OF_QUOTIENT, {x: value, z: s * t}) for value in (s * mu, s)]
-    known += [use(LOG_OF_PRODUCT, {x: s, z: factor}) for factor in (mu, t)]
+    known += [use(facts.LOG_OF_QUOTIENT, {x: value, z: s * t}) for value in (s * mu, s)]
+    known += [use(facts.LOG_OF_PRODUCT, {x: s, z: factor}) for factor in (mu, t)]
     value = have(equal(_entropy(M), log(t) + _deficit), -terms - summed * log(t) / t, substituting=known)
-    finish(substituting=[value, use(EXP_OF_SUM, {x: log(t), z: _deficit}), use(EXP_OF_LOG, {x: t})])
+    finish(substituting=[value, use(facts.EXP_OF_SUM, {x: log(t), z: _deficit}), use(facts.EXP_OF_LOG, {x: t})])
 
 
 @theorem("One singular value of up to about twice the rest costs little effective rank")
@@ -102,8 +82,8 @@ def nearly_flat() -> None:
     # The effective rank is t·exp(−μ·log μ/t). Bound μ·log μ by 3/2, and exp below by its cubic.
     most = number(3, 2)
     cost = have(high * mu * log(mu) <= most, (mu > 0) * use(log_up_to_two(), {x: mu}), substituting=[once])
-    increases = use(EXP_INCREASES, {x: -(most / t), z: _deficit}, cost / (t > 0))
-    cubic = use(EXP_ABOVE_CUBIC, {x: -(most / t)})
+    increases = use(facts.EXP_INCREASES, {x: -(most / t), z: _deficit}, cost / (t > 0))
+    cubic = use(facts.EXP_ABOVE_CUBIC, {x: -(most / t)})
     # In powers of t − 7/2, what is left has positive coefficients.
     left = (8 * large**3 + 34 * large**2 + 34 * large + number(1, 2)) / 80 / (t > 0) ** 2
     finish(use(effective_rank_of_two_levels()) + (t > 0) * (increases + cubic) + left)
@@ -120,13 +100,13 @@ def _energy_rank() -> None:
     conclude(equal(rank(M), high + low), equal(energy_rank(M), ceiling(_needed(mu))))
 
     have(mu > 0)
-    use(SPECTRUM, _LEVELS)
+    use(facts.SPECTRUM, _LEVELS)
     _spectral_sum(x**2)
     squares = have(equal(energy, s**2 * (high * mu**2 + low)), substituting=_TRACES)
     have(energy > 0, substituting=[squares])
-    use(LEADING_VALUES, _LEVELS | {r: _needed(mu)}, (s > 0) * ordered, some * mu**2)
+    use(facts.LEADING_VALUES, _LEVELS | {r: _needed(mu)}, (s > 0) * ordered, some * mu**2)
     have(equal(leading(M, _needed(mu)), SHARE * energy), substituting=_TRACES)
-    use(ENERGY_RANK, {r: _needed(mu)})
+    use(facts.ENERGY_RANK, {r: _needed(mu)})
 
 
 @theorem("The ranks of a spectrum with two levels, and of its Gram matrix")
@@ -140,7 +120,7 @@ def ranks_with_gram() -> None:
 
     apply(_energy_rank(), {}, some * mu**2 * have(mu**2 >= 1, ordered**2))
     twice = equal(M @ M.T @ (M @ M.T).T, s**4 * (mu**4 * P + Q))
-    have(twice, s**4 * gram(mu**2, PROJECTIONS), substituting=[_GRAM])
+    have(twice, s**4 * gram(mu**2, facts.PROJECTIONS), substituting=[_GRAM])
     apply(_energy_rank(), {M: M @ M.T, d: n, s: s**2, mu: mu**2})
 
 
@@ -170,4 +150,4 @@ def singular_kernel() -> None:
     conclude(rank(_kernel) <= n - 1)
 
     have(equal(_kernel @ _residual, 0), n / 2 * table(_tangent(theta, i).T @ no_gradient, i))
-    use(RANK_NULLITY, {P: _kernel, null_vector: _residual})
+    use(facts.RANK_NULLITY, {P: _kernel, null_vector: _residual})

@@ -2,16 +2,8 @@
 
 from collections.abc import Iterator
 
-from ..checker.facts import (
-    ABOVE_KINK,
-    ANTISYMMETRY,
-    BELOW_KINK,
-    EXP_ABOVE_CUBIC,
-    EXP_OF_LOG,
-    EXP_OF_SUM,
-    LOG_INCREASES,
-    a,
-)
+from ..checker import facts
+from ..checker.facts import a
 from ..checker.notation import equal, exp, log, number, relu, step, x, z
 from ..checker.terms import Definition, Term
 from ..proving import apply, assume, cases, conclude, finish, have, search, theorem, use
@@ -24,7 +16,7 @@ relu_preimage = step(x) * x - (1 - step(x))
 def at_the_kink(at: Term) -> Iterator[tuple[Term, ...]]:
     """`cases` on the sign of a number. Each case gets the equations for relu and for the step function there."""
     for above in cases(at):
-        yield apply(ABOVE_KINK if above else BELOW_KINK, {x: at})
+        yield apply(facts.ABOVE_KINK if above else facts.BELOW_KINK, {x: at})
 
 
 @theorem("A positive number has a square root")
@@ -32,9 +24,9 @@ def square_root() -> None:
     assume(x > 0)
     conclude(equal(sqrt(x) ** 2, x), sqrt(x) > 0)
 
-    use(EXP_OF_LOG)
+    use(facts.EXP_OF_LOG)
     for parts in 2, 4:
-        use(EXP_OF_SUM, {x: log(x) / parts, z: log(x) / parts})
+        use(facts.EXP_OF_SUM, {x: log(x) / parts, z: log(x) / parts})
     not_negative = have(sqrt(x) >= 0, exp(log(x) / 4) ** 2)
     for _ in cases(sqrt(x)):
         finish(not_negative * (sqrt(x) <= 0), not_negative + (x > 0))
@@ -46,9 +38,9 @@ def log_up_to_two() -> None:
     assume(x > 0, x <= number(201, 100))
     conclude(log(x) <= most)
 
-    use(EXP_ABOVE_CUBIC, {x: most})
+    use(facts.EXP_ABOVE_CUBIC, {x: most})
     have(exp(most) >= number(85, 42))
-    use(LOG_INCREASES, {z: most})
+    use(facts.LOG_INCREASES, {z: most})
 
 
 @theorem("A number's positive and negative parts")
@@ -66,8 +58,8 @@ def relu_is_onto() -> None:
 
     for values, preimage in zip(at_the_kink(x), (x, number(-1)), strict=True):
         if preimage is not x:
-            use(BELOW_KINK, {x: -1})
-            use(ANTISYMMETRY)
+            use(facts.BELOW_KINK, {x: -1})
+            use(facts.ANTISYMMETRY)
         finish(substituting=[have(equal(relu_preimage, preimage), substituting=values)])
 
 

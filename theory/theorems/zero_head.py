@@ -1,6 +1,6 @@
 """A network whose head is zero: its gradient, its eNTK, when descent cannot move it, and what its first step gains."""
 
-from ..checker.facts import LOG_ABOVE_ONE, SOFTPLUS_AT_ZERO, SOFTPLUS_BOUND
+from ..checker import facts
 from ..checker.notation import equal, eta, i, j, k, log, n, number, ones, relu, squared_norm, table, total, x, z
 from ..checker.terms import Term
 from ..proving import apply, assume, conclude, finish, have, induction, theorem, use
@@ -49,7 +49,7 @@ def gradient_at_zero_head(network: Network, loss: str) -> None:
     conclude(equal(for_hidden, 0), *map(equal, for_head, (-(_SLOPES[loss] * pull / n) for pull in pulls)))
 
     if loss == "logistic":
-        half = use(SOFTPLUS_AT_ZERO, giving=1)
+        half = use(facts.SOFTPLUS_AT_ZERO, giving=1)
         finish(*(half * pull / n for pull in pulls))
 
 
@@ -81,7 +81,7 @@ def has_loss(network: Network, loss: str) -> None:
     (labelled,) = assume(squared_norm(y) > 0)
     conclude(mean_loss(network, loss)(*network.at_zero_head(network.parameters[0]), y) > 0)
 
-    finish(labelled / n if loss == "mse" else use(SOFTPLUS_AT_ZERO) + use(LOG_ABOVE_ONE, {x: 2}))
+    finish(labelled / n if loss == "mse" else use(facts.SOFTPLUS_AT_ZERO) + use(facts.LOG_ABOVE_ONE, {x: 2}))
 
 
 @theorem("Features orthogonal to the labels are stuck under both losses, with {network.name}")
@@ -161,7 +161,7 @@ def _doubled_head() -> None:
     conclude(_logistic(W, 2 * v, y) <= log(2) - (1 - _mse(W, v, y)) / 2)
 
     output = SHALLOW.output(W, v, i)
-    parabola = use(SOFTPLUS_BOUND, {z: 2 * y[i] * output})
+    parabola = use(facts.SOFTPLUS_BOUND, {z: 2 * y[i] * output})
     finish(total(parabola + (1 - output**2) * UNIT_LABELS / 2, i) / n)
 
 
@@ -174,8 +174,8 @@ def logistic_step() -> None:
     *known, for_v = _first_mse_step()
     slopes = [*apply(gradient_at_zero_head(SHALLOW, "logistic")), for_v]
     known += [
-        have(equal(_logistic(*_start, y), log(2)), use(SOFTPLUS_AT_ZERO)),
+        have(equal(_logistic(*_start, y), log(2)), use(facts.SOFTPLUS_AT_ZERO)),
         have(equal(_logistic_w(*longer), W)),
         have(equal(_logistic_v(*longer), 2 * head), substituting=slopes),
     ]
-    finish(use(_doubled_head(), {v: head}) / use(LOG_ABOVE_ONE, {x: 2}), substituting=known)
+    finish(use(_doubled_head(), {v: head}) / use(facts.LOG_ABOVE_ONE, {x: 2}), substituting=known)

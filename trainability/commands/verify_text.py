@@ -31,10 +31,7 @@ def print_ledger(claims: Sequence[ClaimResult], small_run: "SmallRun") -> None:
         "",
     ]
     horizons = list(next(iter(small_run.accuracy.values())))
-    scores = [
-        (name, *(f"{by_k[k].mean:.3f} [{by_k[k].low:.3f}, {by_k[k].high:.3f}]" for k in horizons))
-        for name, by_k in small_run.accuracy.items()
-    ]
+    scores = [(name, *map(format, by_steps.values())) for name, by_steps in small_run.accuracy.items()]
     typer.echo("\n".join([*lines, *_table([("diagnostic", *(f"k = {k}" for k in horizons)), *scores])]))
 
 

@@ -9,6 +9,7 @@ from tests.paper_checks.ledger.support import parts_of
 from tests.paper_checks.report.page import Page
 from tests.trainability.commands.processes import imported, run_apart
 from trainability.commands.verify_text import print_ledger
+from trainability.numerics.intervals import Interval
 from trainability.paper_checks.ledger.claims import CLAIMS
 from trainability.paper_checks.ledger.results import Evidence
 from trainability.paper_checks.study import results as bench_results
@@ -59,7 +60,7 @@ def test_the_report_holds_every_claim_the_pictures_and_the_small_run(whole_ledge
 def test_the_table_shows_each_verdict_why_a_claim_fails_and_the_small_run(capsys):
     (held,) = tr.verify("strength-ceiling")
     failed = replace(held, id="other", holds=False, evidence=(Evidence("A line is false.", False),))
-    score = SimpleNamespace(mean=0.9, low=0.85, high=0.95)
+    score = Interval(mean=0.9, low=0.85, high=0.95, runs=4)
     print_ledger([held, failed], SimpleNamespace(description="A small run.", accuracy={"readiness": {10: score}}))
     printed = " ".join(capsys.readouterr().out.split())
     assert f"strength-ceiling ours proved holds {held.meaning} other ours proved FAILS {held.meaning}" in printed
