@@ -32,17 +32,11 @@ from trainability.theory.checker.notation import (
 )
 from trainability.theory.checker.terms import Definition, Operand, Term
 from trainability.theory.proving import apply, assume, conclude, finish, have, instance, theorem, use
+from trainability.theory.theorems import zero_head
 from trainability.theory.theorems.networks import UNIT_LABELS, F, W, features, realising, y
 from trainability.theory.theorems.ranks import gram
 from trainability.theory.theorems.scalars import log_up_to_two, relu_of_a_sign, sqrt, square_root, step_increases
-from trainability.theory.theorems.zero_head import (
-    first_step,
-    label_length,
-    logistic_gain,
-    logistic_step,
-    mse_gain,
-    realisable_features,
-)
+from trainability.theory.theorems.zero_head import label_length, logistic_gain, mse_gain
 
 from .blocks import BALANCED_LABELS, ORTHOGONAL_LABELS, other_labels, two_blocks
 from .stuck import BALANCED, REST, A, B, projections
@@ -53,8 +47,8 @@ balanced = Definition("F", (y,), BALANCED.own, "the balanced features for the la
 def _step_on(chosen: Term, size: Operand, labels: Term) -> Term:
     """Show that these features are realised, and what the first step from them gains."""
     width = {d: chosen.shape[1], F: chosen}
-    use(realisable_features(), width)
-    return use(first_step(), width | {W: realising(chosen), eta: size, y: labels})
+    use(zero_head.realisable_features(), width)
+    return use(zero_head.first_step(), width | {W: realising(chosen), eta: size, y: labels})
 
 
 def _no_gain_on_own_labels(line: Term, size: Operand) -> tuple[Term, ...]:
@@ -112,11 +106,12 @@ def rank_inversion() -> None:
     pulled = have(equal(squared_norm(pull), n**2 / 2), y.T @ fitted + n / 2 * length)
     have(solved, _step_on(_by_class, 1, y) - length / n, substituting=[fitted, pulled])
 
-    use(facts.SPECTRUM, {d: n, M: balanced, P: A, Q: REST, a: 2, b: 1}, gram(2, split))
+    high_rank = use(facts.SPECTRUM, {d: n, M: balanced, P: A, Q: REST, a: 2, b: 1}, gram(2, split))
     root, level = apply(square_root(), {x: n / 2})[0], sqrt(n / 2)
     hints = length * B / n, split[5] @ y.T / n, levels - root * (A + B)
-    use(facts.SPECTRUM, {d: 2, M: _by_class, P: A, Q: B, a: level, b: level}, *hints)
-    finish(substituting=[equal(features(high), balanced), equal(features(low), _by_class)])
+    low_rank = use(facts.SPECTRUM, {d: 2, M: _by_class, P: A, Q: B, a: level, b: level}, *hints)
+    realised = equal(features(high), balanced), equal(features(low), _by_class)
+    finish(high_rank + split[3] + split[4], low_rank + length / n, substituting=realised)
 
 
 # A zero head over d units whose weights are fair signs.
@@ -147,7 +142,7 @@ def _mean_gain() -> None:
     _, second, third, fourth = apply(facts.SIGN_MOMENTS)
     halved = Definition("F", (omega,), (ones(n) @ ones(d).T + signs.T) / 2)(omega)
     have(equal(features(signs), halved), table(use(relu_of_a_sign(), {x: signs[j, i]}), i, j))
-    formula, _ = apply(first_step(), {W: signs, F: halved, eta: _step_size})
+    formula, _ = apply(zero_head.first_step(), {W: signs, F: halved, eta: _step_size})
     pull = have(equal(halved.T @ y, signs @ y / 2), ones(d) * balance)
 
     # The means of the gain's two terms, from the moments of the signs.
@@ -180,7 +175,7 @@ def any_width() -> None:
     have(halved, tail + 2 * mean + 2 * d / have(_spread > 0, d) / have(d + 2 * n > 0))
 
     # A start that falls short under the logistic loss falls short under mse.
-    each = use(logistic_step(), {W: signs, eta: _step_size})
+    each = use(zero_head.logistic_step(), {W: signs, eta: _step_size})
     log_positive, log_small = use(facts.LOG_ABOVE_ONE, {x: 2}), use(log_up_to_two(), {x: 2})
     falls_short = use(
         step_increases(),

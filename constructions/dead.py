@@ -24,34 +24,19 @@ from trainability.theory.checker.notation import (
 )
 from trainability.theory.checker.terms import Symbol, substitute
 from trainability.theory.proving import apply, assume, conclude, finish, have, induction, instance, theorem, use
-from trainability.theory.theorems.networks import (
-    BIASED,
-    F,
-    ReadinessFormulas,
-    W,
-    at_any_size,
-    b,
-    descent,
-    features,
-    k_step_gain,
-    loss_gradients,
-    mean_loss,
-    realising,
-    stepped,
-    v,
-    y,
-)
+from trainability.theory.theorems import networks
+from trainability.theory.theorems.networks import BIASED, F, W, b, features, realising, v, y
 from trainability.theory.theorems.zero_head import gradient_at_zero_head, label_length, realisable_features
 
 from .blocks import BALANCED_LABELS
 
-_mse, _formulas = mean_loss(BIASED, "mse"), ReadinessFormulas(BIASED)
+_mse, _formulas = networks.mean_loss(BIASED, "mse"), networks.ReadinessFormulas(BIASED)
 _at, _start, _now = (W, v, b, y), BIASED.after(0), BIASED.after(k)
 _mean = named("μ", ones(n).T @ y / n, "the labels' mean")
 variance = named("Var", squared_norm(y - _mean * ones(n)) / n, "the labels' variance σ²")
 offset = named("δ", _start[2] - _mean, "how far the bias starts from the labels' mean")
 decay, _zero = Symbol("decay", 1), number(0)
-_DEAD_START = (_start[0] < 0, *descent(BIASED, "mse"))
+_DEAD_START = (_start[0] < 0, *networks.descent(BIASED, "mse"))
 
 
 @theorem("Where no unit fires, only the bias has a gradient")
@@ -59,7 +44,7 @@ def _dead_layer() -> None:
     (negative,) = assume(W < 0)
     conclude(
         equal(_mse(*_at), variance + (b - _mean) ** 2),
-        *map(equal, loss_gradients(BIASED, "mse", BIASED.parameters), (_zero, _zero, 2 * (b - _mean))),
+        *map(equal, networks.loss_gradients(BIASED, "mse", BIASED.parameters), (_zero, _zero, 2 * (b - _mean))),
         *map(equal, (slope(*_at, i) for slope in _formulas.example_gradients), (_zero, _zero, 2 * (b - y[i]))),
     )
 
@@ -96,7 +81,7 @@ def bad_start() -> None:
         equal(_formulas.reliability(*at), square / (square + noise)),
         readiness <= 4,
         readiness >= 4 - 4 * variance / (variance + square) - 4 * noise / (square + noise),
-        equal(k_step_gain(BIASED, "mse")(k), (1 - decay(k) ** 2) * share),
+        equal(networks.k_step_gain(BIASED, "mse")(k), (1 - decay(k) ** 2) * share),
         _mse(*_now, y) >= variance,
     )
 
@@ -129,7 +114,7 @@ def half_step() -> None:
     _, half, *_ = assume(variance > 0, equal(eta, number(1, 2)), *_DEAD_START)
     conclude(
         equal(_mse(*BIASED.after(k + 1), y), variance),
-        equal(k_step_gain(BIASED, "mse")(k + 1), 1 - variance / (variance + offset**2)),
+        equal(networks.k_step_gain(BIASED, "mse")(k + 1), 1 - variance / (variance + offset**2)),
     )
 
     bias_moves, loss = apply(_only_the_bias())
@@ -137,10 +122,10 @@ def half_step() -> None:
     finish(substituting=[instance(loss, {k: k + 1}), instance(loss, {k: 0}), bias_moves, half])
 
 
-_next_loss = at_any_size(
-    "L⁺", _at, _mse(*stepped(BIASED, "mse", BIASED.parameters), y), "the loss after one full-batch step"
+_next_loss = networks.at_any_size(
+    "L⁺", _at, _mse(*networks.stepped(BIASED, "mse", BIASED.parameters), y), "the loss after one full-batch step"
 )
-_gain = at_any_size("G₁", _at, (_mse(*_at) - _next_loss(*_at)) / _mse(*_at), "the gain of that step")
+_gain = networks.at_any_size("G₁", _at, (_mse(*_at) - _next_loss(*_at)) / _mse(*_at), "the gain of that step")
 
 
 @theorem("A dead network has the higher readiness and gain, and the higher loss")

@@ -35,21 +35,8 @@ from trainability.theory.checker.notation import (
 )
 from trainability.theory.checker.terms import Operand, Term
 from trainability.theory.proving import apply, assume, conclude, finish, have, instance, theorem, use
-from trainability.theory.theorems.networks import (
-    SHALLOW,
-    UNIT_LABELS,
-    F,
-    ReadinessFormulas,
-    W,
-    descent_from_zero_head,
-    features,
-    k_step_gain,
-    kernel,
-    loss_gradients,
-    mean_loss,
-    realising,
-    y,
-)
+from trainability.theory.theorems import networks, zero_head
+from trainability.theory.theorems.networks import SHALLOW, UNIT_LABELS, F, W, features, realising, y
 from trainability.theory.theorems.ranks import (
     SHARE,
     effective_rank,
@@ -62,14 +49,7 @@ from trainability.theory.theorems.ranks import (
     s,
     t,
 )
-from trainability.theory.theorems.zero_head import (
-    entk_at_zero_head,
-    gradient_at_zero_head,
-    has_loss,
-    label_length,
-    realisable_features,
-    stuck,
-)
+from trainability.theory.theorems.zero_head import label_length
 
 from .blocks import BALANCED_LABELS, EVEN, ExplicitMatrices, Widening, halves, labels, two_blocks
 
@@ -214,34 +194,36 @@ def _suited(family: FamilyFormula) -> None:
 def _realise(family: FamilyFormula) -> Term:
     """Show the family's properties and ranks, and that the weights realise(F) have the features F."""
     apply(_suited(family))
-    return apply(realisable_features(), {F: family.features})[0]
+    return apply(zero_head.realisable_features(), {F: family.features})[0]
 
 
 @theorem("{family.name} is stuck under {loss}, at high rank")
 def counterexample(family: FamilyFormula, loss: str) -> None:
     start = SHALLOW.after(0)
-    *_, chosen, zero_head, _, _ = assume(
-        *family.assumptions, equal(start[0], realising(family.features)), *descent_from_zero_head(SHALLOW, loss)
+    *_, chosen, no_head, _, _ = assume(
+        *family.assumptions,
+        equal(start[0], realising(family.features)),
+        *networks.descent_from_zero_head(SHALLOW, loss),
     )
     conclude(
-        equal(k_step_gain(SHALLOW, loss)(k), 0),
-        mean_loss(SHALLOW, loss)(*start, y) > 0,
+        equal(networks.k_step_gain(SHALLOW, loss)(k), 0),
+        networks.mean_loss(SHALLOW, loss)(*start, y) > 0,
         start[0][j, i] ** 2 > 0,
-        *family.ranks(features(start[0]), kernel(SHALLOW)(*start)),
+        *family.ranks(features(start[0]), networks.kernel(SHALLOW)(*start)),
     )
 
     weights = {W: chosen.args[1]}
-    known = [chosen, zero_head, use(entk_at_zero_head(), weights), _realise(family)]
+    known = [chosen, no_head, use(zero_head.entk_at_zero_head(), weights), _realise(family)]
     have(equal(features(start[0]).T @ y, 0), substituting=known)
-    use(stuck(SHALLOW, loss), giving=2)
-    finish(use(has_loss(SHALLOW, loss), weights), substituting=known)
+    use(zero_head.stuck(SHALLOW, loss), giving=2)
+    finish(use(zero_head.has_loss(SHALLOW, loss), weights), substituting=known)
 
 
 def _checkpoint(family: FamilyFormula) -> tuple[Term, ...]:
     return SHALLOW.at_zero_head(realising(family.features))
 
 
-_formulas = ReadinessFormulas(SHALLOW)
+_formulas = networks.ReadinessFormulas(SHALLOW)
 
 
 @theorem("In silent, every example's own gradient is zero")
@@ -258,21 +240,28 @@ def reaches_ceiling(family: FamilyFormula) -> None:
     checkpoint = _checkpoint(family)
     assume(*family.assumptions)
     conclude(
-        mean_loss(SHALLOW, "mse")(*checkpoint, y) > 0,
-        *(equal(slope, 0) for slope in loss_gradients(SHALLOW, "mse", checkpoint)),
-        equal(rank(kernel(SHALLOW)(*checkpoint)), n - 1),
+        networks.mean_loss(SHALLOW, "mse")(*checkpoint, y) > 0,
+        *(equal(slope, 0) for slope in networks.loss_gradients(SHALLOW, "mse", checkpoint)),
+        equal(rank(networks.kernel(SHALLOW)(*checkpoint)), n - 1),
     )
 
     weights, represented = {W: checkpoint[0]}, _realise(family)
-    use(has_loss(SHALLOW, "mse"), weights)
-    slopes = apply(gradient_at_zero_head(SHALLOW, "mse"), weights)
-    finish(substituting=[*slopes, use(entk_at_zero_head(), weights), represented, equal(family.features.T @ y, 0)])
+    use(zero_head.has_loss(SHALLOW, "mse"), weights)
+    slopes = apply(zero_head.gradient_at_zero_head(SHALLOW, "mse"), weights)
+    finish(
+        substituting=[
+            *slopes,
+            use(zero_head.entk_at_zero_head(), weights),
+            represented,
+            equal(family.features.T @ y, 0),
+        ]
+    )
 
 
 @theorem("balanced has a loss and no readiness")
 def no_readiness() -> None:
     at = (*_checkpoint(BALANCED), y)
     assume(*BALANCED.assumptions, *facts.UNIFORM_DRAWS.assumptions)
-    conclude(mean_loss(SHALLOW, "mse")(*at) > 0, equal(_formulas.readiness(*at), 0))
+    conclude(networks.mean_loss(SHALLOW, "mse")(*at) > 0, equal(_formulas.readiness(*at), 0))
 
     finish(substituting=apply(reaches_ceiling(BALANCED))[1:])

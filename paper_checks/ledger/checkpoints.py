@@ -1,7 +1,7 @@
 """The real checkpoints that the theorems on networks are evaluated on, in exact arithmetic.
 
-Each loss, gradient and eNTK in a theorem is compared with that of the network written out weight by weight, which sympy
-differentiates. The ranks are the product's own.
+Each loss, gradient and eNTK in a theorem is compared with that of the network itself, whose derivatives come from
+moving each weight in turn. The ranks are the product's own.
 """
 
 import math
@@ -26,25 +26,12 @@ from trainability.numerics import quantities
 from trainability.theory.checker import facts, notation
 from trainability.theory.checker.notation import d, eta, m, n, omega, p
 from trainability.theory.evaluation import Counted, Example, Values
-from trainability.theory.theorems.networks import (
-    BIASED,
-    SHALLOW,
-    F,
-    Network,
-    W,
-    any_loss,
-    any_slope,
-    features,
-    gradients,
-    kernel,
-    mean_loss,
-    theta,
-    y,
-)
+from trainability.theory.theorems import networks
+from trainability.theory.theorems.networks import BIASED, SHALLOW, F, W, features, y
 from trainability.theory.theorems.ranks import effective_rank, mse_gradient, mu, outputs
 
 Array = NDArray[Any]
-STEP_SIZE = Fraction(7, 2)
+STEP_SIZE, _NUDGE = Fraction(7, 2), Fraction(1, 1024)
 
 
 def exact(values: Any) -> Array:
@@ -81,44 +68,21 @@ FUNCTIONS: dict[Any, Any] = {
     facts.TOP: lambda rows, columns: np.eye(int(rows), int(columns), dtype=object),
     facts.BOTTOM: lambda rows, columns: np.eye(int(rows), dtype=object)[:, -int(columns) :],
     facts.COPIES: lambda rows, columns: np.tile(np.eye(int(rows), dtype=object), columns // rows),
-    any_loss: lambda output, label: (output - label) ** 4 + 3 * output,
-    any_slope: lambda output, label: 4 * (output - label) ** 3 + 3,
+    networks.any_loss: lambda output, label: (output - label) ** 4 + 3 * output,
+    networks.any_slope: lambda output, label: 4 * (output - label) ** 3 + 3,
 }
 """What the symbols with a fixed meaning come to, and a stand-in for a loss of which nothing is assumed."""
 
 
-def _flat(*parts: Any) -> Array:
-    return np.concatenate(parts, axis=None, dtype=object)
-
-
-@cache
-def _by_sympy(formula: Callable[..., Any], *options: object) -> Callable[..., Array]:
-    """Turn a formula in arrays of sympy's letters into a function of exact arrays, of any shapes."""
-
-    @cache
-    def written_out(*shapes: tuple[int, ...]) -> tuple[Array, Any]:
-        from sympy import symarray
-
-        letters = [symarray(f"x{position}", shape, real=True)[()] for position, shape in enumerate(shapes)]
-        return _flat(*letters), formula(*options, *letters)
-
-    def evaluate(*arguments: Any) -> Array:
-        from sympy import Rational
-
-        letters, expressions = written_out(*map(np.shape, arguments))
-        values = dict(zip(letters, map(Rational, _flat(*arguments)), strict=True))
-
-        def value(expression: Any) -> Fraction | float:
-            number = expression.xreplace(values)
-            return Fraction(number.p, number.q) if number.is_Rational else float(number)
-
-        return np.vectorize(value, otypes=[object])(expressions)
-
-    return evaluate
+_LOSSES = {
+    "mse": lambda output, label: (output - label) ** 2,
+    "logistic": lambda output, label: math.log1p(math.exp(-label * output)),
+    "any": FUNCTIONS[networks.any_loss],
+}
 
 
 def _features(weights: Array) -> Array:
-    return (weights + abs(weights)).T / 2
+    return np.maximum(weights, 0).T
 
 
 def _outputs(weights: Array, head: Array, bias: Any = 0) -> Array:
@@ -126,56 +90,58 @@ def _outputs(weights: Array, head: Array, bias: Any = 0) -> Array:
 
 
 def _loss(name: str, *arguments: Array) -> Any:
-    from sympy import exp, log
-
     *parameters, labels = arguments
-    loss = {
-        "mse": lambda output, label: (output - label) ** 2,
-        "logistic": lambda output, label: log(1 + exp(-label * output)),
-        "any": FUNCTIONS[any_loss],
-    }[name]
-    return sum(map(loss, _outputs(*parameters), labels.flat)) / len(labels)
+    return sum(map(_LOSSES[name], _outputs(*parameters), labels.flat)) / Fraction(len(labels))
 
 
-def _gradient(name: str, part: int, *arguments: Array) -> Array:
-    return np.vectorize(_loss(name, *arguments).diff)(arguments[part])
+def _slopes(function: Callable[..., Any], part: int, *arguments: Any) -> Array:
+    """The function's derivative in each entry of one argument, by central differences at four points.
+
+    Away from a kink that is exact for a polynomial of degree up to 4, which all but the logistic loss are.
+    """
+    at = arguments[part]
+
+    def rise(move: Array) -> Any:
+        above, below = (function(*arguments[:part], end, *arguments[part + 1 :]) for end in (at + move, at - move))
+        return above - below
+
+    moves = np.eye(np.size(at), dtype=object).reshape(-1, *np.shape(at)) * _NUDGE
+    return np.array([(8 * rise(move) - rise(2 * move)) / (12 * _NUDGE) for move in moves], dtype=object)
 
 
-def _jacobian(*parameters: Array) -> Array:
-    return np.array([list(map(output.diff, _flat(*parameters))) for output in _outputs(*parameters)])
-
-
-def _kernel(*parameters: Array) -> Array:
-    jacobian = _by_sympy(_jacobian)(*parameters)
-    return jacobian @ jacobian.T
+def _kernel(*parameters: Any) -> Array:
+    slopes = np.concatenate([_slopes(_outputs, part, *parameters) for part in range(len(parameters))])
+    return slopes.T @ slopes
 
 
 @cache
 def network_values() -> dict[Any, Any]:
-    """`FUNCTIONS`, and sympy's value of each definition on one ReLU layer."""
-    values = FUNCTIONS | {features: _by_sympy(_features), kernel(SHALLOW): _kernel, kernel(BIASED): _kernel}
-    for network, name in product((SHALLOW, BIASED), ("mse", "logistic", "any")):
-        loss = mean_loss(network, name)
-        values[loss] = _by_sympy(_loss, name)
-        for part, gradient in enumerate(gradients(network, loss)):
-            values[gradient] = _by_sympy(_gradient, name, part)
+    """`FUNCTIONS`, and the value of each definition on one ReLU layer, computed without the chain rule."""
+    values = FUNCTIONS | {features: _features, networks.kernel(SHALLOW): _kernel, networks.kernel(BIASED): _kernel}
+    for network, name in product((SHALLOW, BIASED), _LOSSES):
+        loss = networks.mean_loss(network, name)
+        values[loss] = partial(_loss, name)
+        for part, gradient in enumerate(networks.gradients(network, loss)):
+            values[gradient] = partial(_slopes, values[loss], part)
     return values
 
 
-def descent(network: Network, loss: str, start: Sequence[Any], labels: Array, lr: Fraction = STEP_SIZE) -> Values:
-    """Full-batch descent from these parameters, along sympy's gradients."""
+def descent(
+    network: networks.Network, loss: str, start: Sequence[Any], labels: Array, lr: Fraction = STEP_SIZE
+) -> Values:
+    """Full-batch descent from these parameters, along the gradients that differences give."""
 
     @cache
     def after(part: int, steps: int) -> Any:
         if not steps:
             return start[part]
         before = [after(each, steps - 1) for each in range(len(start))]
-        return before[part] - lr * _by_sympy(_gradient, loss, part)(*before, labels[:, None])
+        return before[part] - lr * _slopes(partial(_loss, loss), part, *before, labels).reshape(np.shape(start[part]))
 
     return {eta: lr, **{sequence: partial(after, part) for part, sequence in enumerate(network.sequences())}}
 
 
-def at_rest(network: Network, hidden: Array, width: int) -> Values:
+def at_rest(network: networks.Network, hidden: Array, width: int) -> Values:
     """Both runs of descent, if they never leave a zero head. The theorem's own rule of descent must confirm that."""
     values = hidden, np.zeros(width, dtype=object)
     return {
@@ -201,7 +167,7 @@ def arbitrary_checkpoint() -> Example:
     return Example("a network of 2 inputs and 2 units with arbitrary weights", network_values() | values)
 
 
-def member(family: str, size: int, copies: int = 1, loss: str = "mse", network: Network = SHALLOW) -> Example:
+def member(family: str, size: int, copies: int = 1, loss: str = "mse", network: networks.Network = SHALLOW) -> Example:
     """The matrices that `counterexample` builds, which the explicit ones must equal, and descent's path from them."""
     built = FAMILIES[family].instance(size, FAMILIES[family].own_width(size) * copies)
     # The theorems put the positive examples first, and in balanced each unit goes with its example.
@@ -277,17 +243,19 @@ def whole_model(*, stuck: bool) -> Example:
     built = SILENT.instance(3)
     labels = exact(built.labels)
 
-    def parts(at: Array) -> tuple[Array, Array]:
-        return at[:6].reshape(2, 3), at[6:]
+    def predicted(at: Array) -> Array:
+        return _outputs(at[:6].reshape(2, 3), at[6:])
 
     values = {
         n: 3,
         p: 8,
         y: labels,
-        theta: _flat(*zero_head(built.features.exact())) if stuck else arbitrary(8, 1, seed=1),
-        outputs: lambda at: _by_sympy(_outputs)(*parts(at)),
-        outputs.derivative: lambda at, weight: _by_sympy(_jacobian)(*parts(at))[:, weight],
-        mse_gradient: lambda at: _flat(*(_by_sympy(_gradient, "mse", part)(*parts(at), labels) for part in (0, 1))),
+        networks.theta: np.concatenate(zero_head(built.features.exact()), axis=None)
+        if stuck
+        else arbitrary(8, 1, seed=1),
+        outputs: predicted,
+        outputs.derivative: lambda at, weight: _slopes(predicted, 0, at)[weight],
+        mse_gradient: partial(_slopes, lambda at: np.mean((predicted(at) - labels) ** 2), 0),
     }
     description = "silent with n = 3" if stuck else "a network of 3 inputs and 2 units with arbitrary weights"
     return Example(description, FUNCTIONS | values)

@@ -15,15 +15,8 @@ from latex2mathml.converter import convert_to_element
 from markupsafe import Markup, escape
 
 from trainability.numerics.quantities import effective_rank, singular_values
+from trainability.numerics.smooth import problems
 from trainability.numerics.smooth.bounds import paper, sharp
-from trainability.numerics.smooth.problems import (
-    LeastSquares,
-    LogisticRegression,
-    Problem,
-    ProblemRecipe,
-    RobustRegression,
-    build,
-)
 from trainability.numerics.smooth.steps import take_step
 from trainability.theory.checker.printing import Math
 from trainability.theory.checker.writeup import HOW_TO_READ
@@ -140,12 +133,12 @@ def _stuck_checkpoint(loss: str, size: int = 16, steps: int = 100) -> _Illustrat
 
 
 def _bounds_and_gain(examples: int = 8, dimension: int = 4, batch_size: int = 4) -> _Illustration:
-    families: dict[str, type[Problem]] = {
-        "Least squares with Hessian βI": LeastSquares,
-        "Logistic regression": LogisticRegression,
-        "Robust regression (not convex)": RobustRegression,
+    families: dict[str, type[problems.Problem]] = {
+        "Least squares with Hessian βI": problems.LeastSquares,
+        "Logistic regression": problems.LogisticRegression,
+        "Robust regression (not convex)": problems.RobustRegression,
     }
-    recipe = ProblemRecipe(
+    recipe = problems.ProblemRecipe(
         examples, dimension, units=1, condition=1, noise=1, input_scale=1, output_scale=1, warm_up=0, seed=0
     )
     return _Illustration(
@@ -153,11 +146,11 @@ def _bounds_and_gain(examples: int = 8, dimension: int = 4, batch_size: int = 4)
         f"One SGD step on {examples} random examples in {dimension} dimensions. The gain is exact: every batch of "
         f"{batch_size} is enumerated. The reported bound speaks only of α < 1. The sharp bound holds at every step "
         "size, and equals the gain when the Hessian is βI.",
-        [_gain_panel(title, build(family, recipe), batch_size) for title, family in families.items()],
+        [_gain_panel(title, problems.build(family, recipe), batch_size) for title, family in families.items()],
     )
 
 
-def _gain_panel(title: str, problem: Problem, batch_size: int) -> Picture:
+def _gain_panel(title: str, problem: problems.Problem, batch_size: int) -> Picture:
     alphas = (np.arange(55) + 0.5) / 25
     steps = [take_step(problem, batch_size, alpha) for alpha in alphas]
     axes = _axes(title, "relative step size α = ηβ/R", "one-step gain")

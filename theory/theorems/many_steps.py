@@ -41,17 +41,8 @@ from ..checker.notation import (
 from ..checker.terms import NO_AXIS, Definition, Operand, Symbol, Term, substitute
 from ..proving import apply, assume, cases, conclude, finish, have, induction, instance, search, theorem, use
 from ..sgd import g, g_hat, gain, readiness, reliability, strength, unbiased
-from .one_step import (
-    ANY_DISTRIBUTION,
-    HAS_LOSS,
-    SMOOTH_STEP,
-    STANDING,
-    estimate,
-    gain_on,
-    quadratic,
-    second_moment,
-    signal,
-)
+from . import one_step
+from .one_step import ANY_DISTRIBUTION, HAS_LOSS, SMOOTH_STEP, STANDING, estimate, second_moment, signal
 from .scalars import at_the_kink, parts_of_a_number
 
 rho, fixed_weight, c = scalars("ρ w c")
@@ -204,7 +195,9 @@ def second_order_error() -> None:
 rollout_iterate = Symbol("θ′", 3, (p, NO_AXIS), meaning="θ′(k, t, D) is where rollout t stands after k steps")
 gradient_sum = Symbol("Z", 3, (p, NO_AXIS), meaning="Z(k, t, D) sums the gradients at θ of rollout t's first k batches")
 hessian = matrix("H", p, p)
-any_quadratic = quadratic((moved - theta).T @ hessian @ (moved - theta) / 2, "any quadratic that is tangent to L at θ")
+any_quadratic = one_step.quadratic(
+    (moved - theta).T @ hessian @ (moved - theta) / 2, "any quadratic that is tangent to L at θ"
+)
 
 
 def _stands(steps: Operand) -> Term:
@@ -225,7 +218,7 @@ _second_order_error = eta**2 / 2 * _missed_curvature / loss(theta)
 AT_OWN_WEIGHT = {
     "its mean is not G_K": equal(expectation(AT_HORIZON.forecast, draws), gain_at_horizon),
     "its error at one step is not that of the second-order term": equal(
-        ON_QUADRATIC.forecast - gain_on(any_quadratic), _second_order_error
+        ON_QUADRATIC.forecast - one_step.gain_on(any_quadratic), _second_order_error
     ),
 }
 """The last two conclusions of `control_variate` with the forecast's own weight, each under the way that it fails."""
@@ -245,7 +238,7 @@ def control_variate() -> None:
         equal(AT_HORIZON.forecast, plain + _weight(*AT_HORIZON.parts) * variate),
         equal(expectation(variate, draws), 0),
         equal(expectation(plain + fixed_weight * variate, draws), gain_at_horizon),
-        equal(ON_QUADRATIC.plain + ON_QUADRATIC.variate - gain_on(any_quadratic), _second_order_error),
+        equal(ON_QUADRATIC.plain + ON_QUADRATIC.variate - one_step.gain_on(any_quadratic), _second_order_error),
     )
 
     # Each batch of a rollout adds ‖∇L‖² to the mean of ∇Lᵀ Z.

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from trainability.paper_checks.ledger.results import ClaimResult
     from trainability.paper_checks.study.bench import SmallRun
 
 
@@ -34,12 +33,23 @@ def command(
         raise ValueError("--latex needs a claim and no --json, as in `trainability verify readiness-bound --latex`")
     # Nearly every object made from here on lives to the end, so collecting often would only cost time.
     gc.set_threshold(200_000)
-    from trainability.commands import verify_text
-    from trainability.commands.output import print_json
+    from trainability.commands.output import print_json, working
+    from trainability.commands.verify_text import print_claims, print_ledger
+    from trainability.paper_checks.ledger.verify import empirical_results, verify
     from trainability.paper_checks.report.pages import checked_destination
 
     page = None if report is None else checked_destination(report)
-    checked, small_run = (_check(claims, results), None) if claims else _check_all(results)
+    with working() as progress:
+        if claims:
+            checked, small_run = list(verify(claims, results=results, progress=progress)), None
+        else:
+            from trainability.paper_checks.study.workers import WorkerPool
+
+            empirical = empirical_results(results)  # First, so that a bad folder is refused at once.
+            # The small run goes in a second process, since on first use it spends most of its time compiling.
+            with WorkerPool(1) as worker:
+                running = worker.submit(_small_run)
+                checked, small_run = verify(progress=progress) + empirical, running.result()
     if page:
         from trainability.paper_checks.ledger.page import write_verify_page
 
@@ -49,34 +59,14 @@ def command(
     elif latex and all(claim.holds for claim in checked):
         typer.echo("\n".join(claim.latex for claim in checked))
     elif small_run:
-        verify_text.print_ledger(checked, small_run)
+        print_ledger(checked, small_run)
     else:
-        verify_text.print_claims(checked, with_lemmas=lemmas)
+        print_claims(checked, with_lemmas=lemmas)
     if page:
         typer.echo(f"Wrote {report}", err=True)
     gc.freeze()  # Spares the last collection, at exit.
     if any(claim.holds is False or claim.grade == "unproved" for claim in checked):
         raise typer.Exit(1)
-
-
-def _check(claims: list[str], results: Path | None) -> "list[ClaimResult]":
-    from trainability.commands.output import working
-    from trainability.paper_checks.ledger.verify import verify
-
-    with working() as progress:
-        return verify(claims, results=results, progress=progress)
-
-
-def _check_all(results: Path | None) -> "tuple[list[ClaimResult], SmallRun]":
-    """The small run goes in a second process, since on first use it spends most of its time compiling."""
-    from trainability.paper_checks.ledger.verify import empirical_results
-    from trainability.paper_checks.study.workers import WorkerPool
-
-    # First, so that a bad folder is refused at once.
-    empirical = empirical_results(results)
-    with WorkerPool(1) as worker:
-        small_run = worker.submit(_small_run)
-        return _check([], None) + empirical, small_run.result()
 
 
 def _small_run() -> "SmallRun":
@@ -87,7 +77,7 @@ def _small_run() -> "SmallRun":
 
 def _plain(small_run: "SmallRun") -> dict[str, Any]:
     accuracy = {
-        name: {str(k): {"mean": each.mean, "low": each.low, "high": each.high} for k, each in by_steps.items()}
+        name: {k: {"mean": each.mean, "low": each.low, "high": each.high} for k, each in by_steps.items()}
         for name, by_steps in small_run.accuracy.items()
     }
     return {"description": small_run.description, "accuracy": accuracy}
