@@ -49,6 +49,7 @@ class Evaluator:
         self._seen: dict[tuple[Any, ...], Any] = {}
 
     def counterexample(self, line: Term) -> str | None:
+        """How many values of a range are tried."""
         """Where the relation fails, at any value of its free indices; None if it holds."""
         for place in self.places(line.free_over(), {}):
             left, right = (self.value(side, place) for side in line.args)
@@ -74,7 +75,7 @@ class Evaluator:
 
     def shape(self, term: Term) -> tuple[int, ...]:
         """The numbers of rows and of columns."""
-        return tuple(map(self._count, term.shape))
+        return tuple(map(self.count, term.shape))
 
     def _computed(self, term: Term, place: Place) -> Any:
         match term.op, term.args:
@@ -90,7 +91,7 @@ class Evaluator:
             case "filled", _:
                 return np.full(self.shape(term), term.data, dtype=object)
             case "identity", (size,):
-                return np.eye(self._count(size), dtype=object)
+                return np.eye(self.count(size), dtype=object)
             case "symbol", (_, _, *arguments):
                 meant = self._values[term.data]
                 return meant(*(self.value(each, place) for each in arguments)) if arguments else meant
@@ -137,12 +138,13 @@ class Evaluator:
 
     def places(self, indices: Sequence[Term], place: Place) -> Iterator[Place]:
         """The place, with every choice of values for these indices."""
-        for chosen in product(*(range(self._count(index.args[0])) for index in indices)):
+        for chosen in product(*(range(self.count(index.args[0])) for index in indices)):
             yield place | dict(zip(indices, chosen, strict=True))
 
-    def _count(self, domain: Term) -> int:
+    def count(self, domain: Term) -> int:
+        """How many values of a range are tried."""
         if domain.op == "horizon":
-            return self._count(domain.args[0])
+            return self.count(domain.args[0])
         if domain.op in ("no axis", "steps", "everything"):
             return 1 if domain is NO_AXIS else STEPS_TRIED
         return int(domain.data if domain.op == "number" else self._values[domain])

@@ -109,6 +109,10 @@ def total(index: Atom, polynomial: Polynomial) -> Polynomial:
     return add(multiply(constant(coefficient), _total(index, monomial)) for monomial, coefficient in polynomial)
 
 
+def summed(indices: Iterable[Atom], body: Polynomial) -> Polynomial:
+    return reduce(lambda inner, index: total(index, inner), indices, body)
+
+
 @cache
 def _total(index: Atom, monomial: Monomial) -> Polynomial:
     inside = [factor for factor in monomial if index in factor.free]
@@ -126,9 +130,9 @@ def _total(index: Atom, monomial: Monomial) -> Polynomial:
         indices, inner = opened(factor) if factor.kind == "sum" else ([], single(factor))
         bound += indices
         body.append(inner)
-    summed = multiply(*body)
-    orders = (sum(parts, ()) for parts in product(*(in_time(permutations(each)) for each in _alike(bound, summed))))
-    return multiply(outside, min(bind("sum", order, summed) for order in in_time(orders)))
+    whole = multiply(*body)
+    orders = (sum(parts, ()) for parts in product(*(in_time(permutations(each)) for each in _alike(bound, whole))))
+    return multiply(outside, min(bind("sum", order, whole) for order in in_time(orders)))
 
 
 def _alike(indices: list[Atom], body: Polynomial) -> list[list[Atom]]:
@@ -181,7 +185,7 @@ def _renamed(factor: Atom, pairs: tuple[tuple[Atom, Atom], ...]) -> Polynomial:
         body = rename(body, indices)
         if factor.kind == "table":
             return bind("table", bound, body)
-        return reduce(lambda inner, index: total(index, inner), bound, body)
+        return summed(bound, body)
     args = [rename(arg, indices) for arg in factor.args]
     if factor.kind == "delta":
         return delta(*atoms(*args))
@@ -217,16 +221,13 @@ def expand(term: Term) -> Polynomial:
         case "power", (base,):
             return multiply(*[expand(base)] * term.data)
         case "product", (left, right):
-            return _summed(left.shape[1], multiply(_at(left, ROW, INNER), _at(right, INNER, COLUMN)))
+            return _inner_sum(left.shape[1], multiply(_at(left, ROW, INNER), _at(right, INNER, COLUMN)))
         case "transpose", (matrix,):
             return _at(matrix, COLUMN, ROW)
         case "trace", (matrix,):
-            return _summed(matrix.shape[0], _at(matrix, INNER, INNER))
+            return _inner_sum(matrix.shape[0], _at(matrix, INNER, INNER))
         case "squared norm", (matrix,):
-            squares = multiply(expand(matrix), expand(matrix))
-            for axis in _axes(matrix):
-                squares = total(axis, squares)
-            return squares
+            return summed(_axes(matrix), multiply(expand(matrix), expand(matrix)))
         case "entry", (matrix, *picked):
             return rename(expand(matrix), dict(zip(_axes(matrix), _indices(picked), strict=True)))
         case "table", (body, *bound):
@@ -257,7 +258,7 @@ def _at(matrix: Term, row: str, column: str) -> Polynomial:
     return rename(expand(matrix), dict(zip(_axes(matrix), _axes(matrix, (row, column)), strict=True)))
 
 
-def _summed(size: Term, polynomial: Polynomial) -> Polynomial:
+def _inner_sum(size: Term, polynomial: Polynomial) -> Polynomial:
     return polynomial if size is NO_AXIS else total(_ranging(INNER, size), polynomial)
 
 
@@ -267,26 +268,19 @@ def _argument(term: Term) -> Polynomial:
 
 
 def is_zero(term: Term, positive: Iterable[Term]) -> bool:
-    """Whether the term expands to zero, where x·(1/x) is 1 only for the x of `not_zero`."""
+    """Whether the term expands to zero, where x·(1/x) is 1 only for sizes, ± these scalars, and their factors."""
     remainder = expand(term)
     if not remainder:
         return True
-    divisors = not_zero(positive)
+    letters = _letters(remainder)
+    not_zero = {multiply(constant(side), expand(each)) for each in positive for side in (1, -1)}
+    not_zero |= {single(factor) for each in not_zero if len(each) == 1 for factor in atoms(each)}
+    not_zero |= {single(letter) for letter in letters if letter.kind == "size"}
     # An inverse is younger than the atoms in its divisor, so none comes back once it is cleared.
-    for letter in sorted(_letters(remainder), reverse=True):
-        if letter.kind == "inverse" and (letter.args[0] in divisors or _is_size(*letter.args)):
+    for letter in sorted(letters, reverse=True):
+        if letter.kind == "inverse" and letter.args[0] in not_zero:
             remainder = _cleared(remainder, letter)
     return not remainder
-
-
-def not_zero(positive: Iterable[Term]) -> set[Polynomial]:
-    """These positive scalars, their negatives, and the factors of those that are products."""
-    found = {multiply(constant(side), expand(each)) for each in positive for side in (1, -1)}
-    return found | {single(factor) for each in found if len(each) == 1 for factor in atoms(each)}
-
-
-def _is_size(polynomial: Polynomial) -> bool:
-    return any(factor.kind == "size" and polynomial == single(factor) for factor in atoms(polynomial))
 
 
 def _cleared(polynomial: Polynomial, reciprocal: Atom) -> Polynomial:

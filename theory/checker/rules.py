@@ -59,7 +59,7 @@ class Context:
         return replace(self, known=self.known + lines)
 
 
-def restates(line: Term, other: Term, known: Iterable[Term]) -> bool:
+def _restates(line: Term, other: Term, known: Iterable[Term]) -> bool:
     """Whether the line says no more than the other, written out."""
     is_weaker = other.shape == line.shape and ASSERTED[other.op].implies(ASSERTED[line.op])
     return is_weaker and is_zero(line - other, positive_among(known))
@@ -167,7 +167,7 @@ def _by_induction(lines: tuple[Term, ...], induction: Induction, context: Contex
 def _require_among(lines: Iterable[Term], shown: Iterable[Term], context: Context) -> None:
     shown = tuple(shown)
     for line in lines:
-        follows = line in shown or any(restates(line, other, context.known) for other in shown)
+        follows = line in shown or any(_restates(line, other, context.known) for other in shown)
         require(follows, "its line is not what was shown")
 
 

@@ -1,27 +1,17 @@
-"""A proof under way: what is known, and the ways to show one more line.
-
-At which values an assumption about all values is used.
-
-The facts and instances that a statement's own terms call for, added before a certificate is sought.
-
-Handing a finished derivation to the checker.
-"""
+"""A proof under way: the ways to show one more line, and the facts that a statement's own terms call for."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
-from functools import reduce
+from fractions import Fraction
 from itertools import islice, product
 from math import inf
 
-from ..checker import facts as elementary
-from ..checker import facts as order
-from ..checker import facts as smoothness
+from ..checker import facts
 from ..checker.deadline import OutOfTime, seconds_left, within
-from ..checker.expansion import is_zero
-from ..checker.facts import ANTISYMMETRY
-from ..checker.notation import equal, every, matrix_inverse, matrix_root, n, ones, p, root, squared_norm, x, zero_like
+from ..checker.notation import equal, matrix_inverse, matrix_root, n, ones, p, root, scalars, squared_norm, x, zero_like
+from ..checker.printing import asserted
 from ..checker.proofs import (
     ASSERTED,
     Algebra,
@@ -36,348 +26,249 @@ from ..checker.proofs import (
     positive_among,
     sign,
 )
-from ..checker.rules import check, restates
-from ..checker.terms import NO_AXIS, RELATIONS, SCALAR, Rejected, Term, as_term, make, rewrite, substitute
+from ..checker.rules import check, expands_to
+from ..checker.terms import (
+    NO_AXIS,
+    RELATIONS,
+    SCALAR,
+    Rejected,
+    Symbol,
+    Term,
+    as_term,
+    make,
+    rewrite_all,
+    substitute,
+    walk,
+)
 from ..checker.writeup import require_legible
-from .certificates import ABSURD, BY_PRODUCTS, CHEAP, QUICK, Attempt, Finder, Found, spelled_out
-from .generators import factors_of, is_quadratic_form, ordered, summable, universal, unused_names, walk, words_in
-from .variables import Centre, Variables
+from .certificates import ABSURD, BY_PRODUCTS, CHEAP, QUICK, Attempt, Finder, spelled_out
+from .generators import columns, is_quadratic_form, new_index, outside_calls, summable, universal, words_in
+from .variables import Variables
 
 Attempts = Sequence[Attempt]
-_DEEPEST_CASE = 3
+Values = dict[Term, Term]
+_DEEPEST_CASE, _MOST_INSTANCES = 3, 36
 
 
 class Derivation:
+    """The lines that are known, and the steps that showed them. Its methods return whether they showed their line."""
+
     def __init__(self, known: Iterable[Term], equations: Iterable[Term] = ()) -> None:
         self.known, self.equations = list(known), list(equations)
         """The equations are substituted, in order, wherever their left sides stand."""
         self.symmetric: dict[Term, Term] = {}
         """For a matrix M, the line M = (M + Mᵀ)/2."""
-        self._steps: list[tuple[ProofStep, set[Term]]] = []
+        self._steps: list[tuple[ProofStep, Iterable[Term]]] = []
         """Each with the lines that it needs."""
         self._depth = 0
 
     def steps_to(self, lines: Iterable[Term]) -> tuple[list[ProofStep], set[Term]]:
-        """Only the steps that these lines need, and what those need in turn."""
+        """Only the steps that these lines need, and the lines that those need in turn."""
         needed, kept = set(lines), []
         for step, needs in reversed(self._steps):
             if needed.intersection(step.lines):
                 kept.append(step)
-                needed |= needs
+                needed.update(needs)
         return kept[::-1], needed
 
-    def finder(self, line: Term, centre: Centre | None = None) -> Finder:
-        return Finder(line, self.known, Variables(self.known, self.equations, self.symmetric, centre or {}))
+    def finder(self, line: Term, equations: Iterable[Term] = ()) -> Finder:
+        return Finder(line, self.known, Variables(self.known, [*self.equations, *equations], self.symmetric))
 
-    def directly(self, line: Term, attempts: Attempts, centre: Centre | None = None) -> bool:
-        """Show the line by one certificate, once it is multiplied by something positive if need be."""
+    def directly(self, line: Term, attempts: Attempts, centre: Iterable[tuple[Term, Fraction]] = ()) -> bool:
+        """Show the line by one certificate, once it is multiplied by something positive if need be.
+
+        A letter of the centre is measured from its value there. Where the line is tight at that point, its certificate
+        then has no constant terms, which no rounding could have cancelled.
+        """
         if line in self.known:
             return True
-        finder = self.finder(line, centre)
+        moved = [(letter, at, *scalars(f"?{letter.name}")) for letter, at in centre if at]
+        back = {offset: letter - at if at > 0 else letter + -at for letter, at, offset in moved}
+        finder = self.finder(line, [equal(letter, offset + at) for letter, at, offset in moved])
         for attempt in attempts:
             found = None
             # No one attempt may use up the time of those after it.
             with suppress(OutOfTime), within((seconds_left() or inf) / 2):
                 found = finder.find(attempt)
-            if found and self._accept(line, found, attempts):
-                return True
+            if found:
+                certificate, multiplier, instances = found
+                for general, values in instances:
+                    self.instance(general, {index: substitute(value, back) for index, value in values.items()})
+                if self._divided(line, substitute(certificate, back), multiplier, attempts):
+                    return True
         seconds_left()
         return False
 
     def show(self, line: Term, attempts: Attempts) -> bool:
-        """Directly, by cases on a divisor, by two inequalities, or by contradiction."""
+        """Show the line directly, by cases on a divisor, by two inequalities, or by contradiction."""
         if self.directly(line, attempts) or self._by_divisor(line, attempts):
             return True
-        if line.shape != SCALAR:
+        if line.shape != SCALAR or line is ABSURD:
             return False
         gap = spelled_out(line)
         if line.op == "=":
-            both = all(self.show(each, attempts) for each in (gap >= 0, gap <= 0))
-            return both and self.apply(ANTISYMMETRY, {x: gap}) and self.directly(line, CHEAP)
-        return line is not ABSURD and not line.free and self._by_contradiction(line, gap, attempts)
+            both = self.show(gap >= 0, attempts) and self.show(gap <= 0, attempts)
+            return both and self.apply(facts.ANTISYMMETRY, {x: gap}) and self.directly(line, CHEAP)
+        plain = [each for each in attempts if not (each.multiplier or (each in QUICK and each.squares and each.rounds))]
 
-    def apply(self, fact: Statement, values: dict[Term, Term]) -> bool:
-        """Add the fact's conclusions, if its premises are known lines or restate them."""
-        premises = [substitute(premise, values) for premise in fact.assumptions]
-        cited = [
-            next(
-                (line for line in [each, *self.known] if line in self.known and restates(each, line, self.known)), None
+        def by_contradiction(case: Derivation, condition: Term) -> bool:
+            # Once −1 ≥ 0 is known, −1 + 1 is a positive term that expands to 0.
+            return case.have(line, condition) or (
+                case.directly(ABSURD, plain) and case.have(line, ABSURD * condition + ABSURD + 1)
             )
-            for each in premises
-        ]
-        if any(line is None for line in cited):
-            return False
-        lines = tuple(substitute(conclusion, values) for conclusion in fact.conclusions)
-        needs = {line for line in cited if line is not None}
-        divisors = set() if set(premises) == needs else set(positive_among(self.known))
-        if not all(line in self.known for line in lines):
-            self._add(ProofStep(lines, Application(fact, values, tuple(cited))), needs | divisors)  # type: ignore[arg-type]
-        return True
 
-    def instance(self, line: Term, values: dict[Term, Term]) -> Term:
-        if (instance := substitute(line, values)) not in self.known:
-            self._add(ProofStep((instance,), Instantiation(line, values)), {line})
+        return not line.free and self._by_cases(
+            line, gap if ASSERTED[line.op] is Sign.POSITIVE else -gap, by_contradiction
+        )
+
+    def apply(self, fact: Statement, values: Values) -> bool:
+        """Add the fact's conclusions, if its assumptions are known lines."""
+        premises, lines = ([substitute(line, values) for line in each] for each in (fact.assumptions, fact.conclusions))
+        if holds := set(premises) <= set(self.known):
+            self._add(lines, Application(fact, values, tuple(premises)), premises)
+        return holds
+
+    def instance(self, line: Term, values: Values) -> Term:
+        self._add([instance := substitute(line, values)], Instantiation(line, values), [line])
         return instance
 
     def have(self, line: Term, certificate: Term, equations: Sequence[Term] | None = None) -> bool:
         """Add the line if the certificate fits it, citing no equation and no divisor that it can do without."""
-        if not sign(certificate, self.known).implies(ASSERTED[line.op]):
-            return False
-
-        def fits(equations: Sequence[Term], positive: Sequence[Term]) -> bool:
-            rewritten = [reduce(rewrite, equations, each) for each in positive]
-            return is_zero(reduce(rewrite, equations, line - certificate), [*positive, *rewritten])
-
         positive = positive_among(self.known)
         if equations is None:
             outermost_first = sorted(self.symmetric, key=lambda matrix: -len(matrix.subterms))
-            equations = [*self.equations, *(self.symmetric[matrix] for matrix in outermost_first)]
-        if fits([], positive):
-            equations = []
-        elif not fits(equations, positive):
+            equations = [*self.equations, *map(self.symmetric.__getitem__, outermost_first)]
+        if not sign(certificate, self.known).implies(ASSERTED[line.op]):
             return False
-        used = _fewest(equations, lambda fewer: fits(fewer, positive))
-        divisors = _fewest(positive[::-1], lambda fewer: fits(used, fewer))
-        cited = {term for term in certificate.subterms if term.op in RELATIONS}
-        self._add(ProofStep((line,), Algebra(certificate, tuple(used))), {*cited, *used, *divisors})
+        used = _fewest(equations, lambda fewer: expands_to(line, certificate, fewer, positive))
+        if used is None:
+            return False
+        divisors = _fewest(positive[::-1], lambda fewer: expands_to(line, certificate, used, fewer)) or []
+        cited = [term for term in certificate.subterms if term.op in RELATIONS]
+        self._add([line], Algebra(certificate, tuple(used)), cited + used + divisors)
         return True
 
     def is_signed(self, divisor: Term) -> bool:
-        return sign(divisor, ()) is Sign.POSITIVE or any(each in self.known for each in (divisor > 0, divisor < 0))
+        return sign(divisor, ()) is Sign.POSITIVE or (divisor > 0) in self.known or (divisor < 0) in self.known
 
-    def _add(self, step: ProofStep, needs: set[Term]) -> None:
-        self._steps.append((step, needs))
-        self.known += [line for line in step.lines if line not in self.known]
+    def _add(self, lines: list[Term], reason: Algebra | Application | Cases | Instantiation, needs: list[Term]) -> None:
+        if new := [line for line in lines if line not in self.known]:
+            self._steps.append((ProofStep(tuple(lines), reason), needs))
+            self.known += new
 
-    def _accept(self, line: Term, found: Found, attempts: Attempts) -> bool:
-        for general, values in found.instances.values():
-            self.instance(general, values)
-        if found.multiplier is None:
-            return self.have(line, found.certificate)
-        multiplier = spelled_out(found.multiplier)
-        if sign(found.multiplier, self.known) is Sign.POSITIVE:
-            is_positive = (multiplier > 0) in self.known or self.have(multiplier > 0, found.multiplier)
-            return is_positive and self.have(line, found.certificate / (multiplier > 0))
-        return self._by_cases(
-            line,
-            multiplier,
-            lambda case: case.have(line, found.certificate / (multiplier > 0)),
-            lambda case: case.show(line, [each for each in (*CHEAP, *attempts) if each.multiplier != "any"]),
-        )
+    def _divided(self, line: Term, certificate: Term, multiplier: Term | None, attempts: Attempts) -> bool:
+        """Show the line from a certificate of its product with a multiplier. Where that may be 0, start again."""
+        if multiplier is None:
+            return self.have(line, certificate)
+        value = spelled_out(multiplier)
+        if self.have(value > 0, multiplier):
+            return self.have(line, certificate / (value > 0))
 
-    def _by_cases(
-        self, line: Term, scalar: Term, *ways: "Callable[[Derivation], bool]", deepest: int = _DEEPEST_CASE
-    ) -> bool:
-        if scalar.free or self._depth >= deepest:
-            return False
-        branches, needs = [], set()
-        for condition, way in zip((scalar > 0, scalar <= 0), ways, strict=True):
+        def by_sign(case: Derivation, condition: Term) -> bool:
+            if condition.op == ">":
+                return case.have(line, certificate / condition)
+            return case.show(line, [each for each in (*CHEAP, *attempts) if each.multiplier is not Sign.NOT_NEGATIVE])
+
+        return not value.free and self._by_cases(line, value, by_sign)
+
+    def _by_cases(self, line: Term, scalar: Term, way: "Callable[[Derivation, Term], bool]") -> bool:
+        """Show the line where the scalar is positive, and where it is not. `way` is given the case's condition."""
+        branches, needs = [], []  # type: tuple[list[tuple[ProofStep, ...]], list[Term]]
+        for condition in scalar > 0, scalar <= 0:
             case = copy(self)
             case.known, case.equations = [*self.known, condition], list(self.equations)
             case._steps, case._depth = [], self._depth + 1
-            if not way(case):
+            if not way(case, condition):
                 return False
             steps, needed = case.steps_to([line])
             branches.append(tuple(steps))
-            needs |= needed
-        self._add(ProofStep((line,), Cases(scalar, *branches)), needs)
+            needs += needed
+        self._add([line], Cases(scalar, *branches), needs)
         return True
-
-    def _by_contradiction(self, line: Term, gap: Term, attempts: Attempts) -> bool:
-        plain = [
-            each
-            for each in attempts
-            if each.multiplier == "none" and not (each in QUICK and each.squares and each.rounds)
-        ]
-        deepest = _DEEPEST_CASE + 1
-        if ASSERTED[line.op] is Sign.POSITIVE:
-            return self._by_cases(
-                line,
-                gap,
-                lambda case: line in case.known or case.have(line, gap > 0),
-                lambda case: case.directly(ABSURD, plain) and case.have(line, ABSURD * (gap <= 0) + ABSURD + 1),
-                deepest=deepest,
-            )
-        return self._by_cases(
-            line,
-            -gap,
-            lambda case: case.directly(ABSURD, plain) and case.have(line, ABSURD * (-gap > 0)),
-            lambda case: line in case.known or case.have(line, -gap <= 0),
-            deepest=deepest,
-        )
 
     def _by_divisor(self, line: Term, attempts: Attempts) -> bool:
         """A divisor of no known sign is positive, negative or 0, and then its inverse is 0."""
-        terms = [reduce(rewrite, self.equations, each) for each in (line, *self.known)]
-        inverses = [term for term in walk(terms) if term.op == "inverse" and not term.free]
-        unsigned = [
-            term.args[0] for term in inverses if not self.is_signed(term.args[0]) and term.args[0].op != "number"
-        ]
-        if not unsigned:
+        terms = outside_calls(rewrite_all(each, self.equations) for each in (line, *self.known))
+        divisors = (term.args[0] for term in terms if term.op == "inverse" and not term.free)
+        divisor = next((each for each in divisors if each.op != "number" and not self.is_signed(each)), None)
+        if divisor is None or self._depth >= _DEEPEST_CASE:
             return False
-        divisor = unsigned[0]
 
-        def at_zero(case: Derivation) -> bool:
+        def by_sign(case: Derivation, condition: Term) -> bool:
+            if condition.op == ">":
+                is_signed = condition is (divisor > 0) or case.have(divisor < 0, condition)
+                return is_signed and case.show(line, attempts)
+            if not case.directly(divisor >= 0, CHEAP):
+                return condition is (divisor <= 0) and case._by_cases(line, -divisor, by_sign)
             vanishes = equal(make("inverse", divisor), 0)
-            if not (case.directly(divisor >= 0, CHEAP) and case.apply(ANTISYMMETRY, {x: divisor})):
-                return False
-            try:
-                case.have(vanishes, zero_like(vanishes), [equal(divisor, 0)])
-            except Rejected:
-                return False
+            case.apply(facts.ANTISYMMETRY, {x: divisor})
+            with suppress(Rejected):  # Not every divisor can be rewritten.
+                case.have(vanishes, as_term(0), [equal(divisor, 0)])
             case.equations.append(vanishes)
             return vanishes in case.known and case.show(line, attempts)
 
-        def negative(case: Derivation) -> bool:
-            return case.have(divisor < 0, -divisor > as_term(0)) and case.show(line, attempts)
-
-        def not_positive(case: Derivation) -> bool:
-            if case.directly(divisor >= 0, CHEAP):
-                return at_zero(case)
-            return case._by_cases(line, -divisor, negative, at_zero, deepest=2 * _DEEPEST_CASE)
-
-        return self._by_cases(line, divisor, lambda case: case.show(line, attempts), not_positive)
+        return self._by_cases(line, divisor, by_sign)
 
 
-def _fewest(lines: Sequence[Term], suffice: Callable[[list[Term]], bool]) -> list[Term]:
-    if not lines or suffice([]):
+def _fewest(lines: Sequence[Term], suffice: Callable[[list[Term]], bool]) -> list[Term] | None:
+    """Some of the lines that suffice, none of which can be left out. None if all of them do not."""
+    if suffice([]):
         return []
-    kept = list(lines)
+    if not suffice(kept := list(lines)):
+        return None
     for line in lines:
         if suffice(fewer := [each for each in kept if each is not line]):
             kept = fewer
     return kept
 
 
-_MOST_INSTANCES = 36
-
-
-class Instances:
-    def __init__(self, assumptions: Sequence[Term], stated: list[Term]) -> None:
-        self._assumptions, self._stated = assumptions, stated
-        """The stated lines grow as the proof goes on, and the last is the one to show."""
-
-    def points(self, function: object) -> list[Term]:
-        calls = [term for term in walk(self._stated, into_calls=True) if term.op == "symbol" and term.data == function]
-        return [point for call in calls for point in call.args[2:] if not universal(point)]
-
-    def add_to(self, derivation: Derivation, attempts: Attempts) -> None:
-        """Take each line about all values at the points where the statement calls the functions that the line does."""
-        further = [] if attempts is QUICK else self._best_steps()
-        for line in self._assumptions:
-            bound = ordered(universal(line))
-            if not bound or is_quadratic_form(line):
-                continue
-            ranges = [list(dict.fromkeys(self._candidates(line, index, further))) for index in bound]
-            for chosen in islice(product(*ranges), _MOST_INSTANCES):
-                if len(set(chosen)) > 1 or len(chosen) == 1 or not asserts(line, smoothness.smooth):
-                    try:
-                        derivation.instance(line, dict(zip(bound, chosen, strict=True)))
-                    except Rejected:
-                        continue
-
-    def _best_steps(self) -> list[Term]:
-        """The points θ − ∇L(θ)/β, which many proofs visit though their statements do not."""
-        gradients = [
-            term for term in walk(self._stated) if term.op == "symbol" and term.data == smoothness.loss_gradient
-        ]
-        constants = [arguments_of(line)[2] for line in self._assumptions if asserts(line, smoothness.smooth)]
-        return [
-            each.args[2] - each / beta for each in gradients for beta in constants if not universal(each + each * beta)
-        ]
-
-    def _candidates(self, line: Term, index: Term, further: list[Term]) -> list[Term]:
-        called = {term.data for term in walk([line], into_calls=True) if term.op == "symbol" and index in term.args}
-        if called & {smoothness.loss, smoothness.loss_gradient, smoothness.smooth}:
-            called = {smoothness.loss_gradient, smoothness.loss}
-        goal = self._stated[-1]
-        found = [point for function in sorted(called, key=lambda each: each.name) for point in self.points(function)]
-        if not found:
-            inside = walk([goal, *self._stated], into_calls=True)
-            found = (
-                words_in(self._stated) if index.shape != SCALAR else [each for each in inside if each in _letters(each)]
-            )
-            found += [zero_like(index)]
-        fitting = [*found, *further, *ordered(universal(goal))]
-        return [each for each in fitting if each.shape == index.shape and universal(each) <= goal.free]
-
-
-def _letters(term: Term) -> set[Term]:
-    return {each for each in term.subterms if each.op in ("symbol", "size", "index")}
-
-
-def asserts(line: Term, fixed: object) -> bool:
-    left, right = line.args
-    return line.op == ">" and right is as_term(0) and left.op == "symbol" and left.data == fixed
-
-
-def arguments_of(line: Term) -> tuple[Term, ...]:
-    return line.args[0].args[2:]
-
-
-_WITH_MULTIPLIER = tuple(Attempt(3, multiplier=each) for each in ("none", "positive", "any"))
-
-
 class Prover:
-    """Shows lines one after another, from these assumptions."""
+    """Shows lines one after another from some assumptions, with the facts and instances that their terms call for."""
 
     def __init__(self, assumptions: Sequence[Term], wanted: Sequence[Term]) -> None:
         self.derivation = Derivation(assumptions, _solved_forms(assumptions))
-        self._assumptions = assumptions
-        self._name = next(unused_names("u", [*assumptions, *wanted]))
+        self._assumptions, self._lines = assumptions, [*assumptions, *wanted]
+        self._stated = list(assumptions)
+        """The assumptions and the lines that were asked for. The last is the one to show."""
         self._symmetries: list[Term] = []
-        self._failed: set[tuple[Term, Attempts]] = set()
         self._norms: list[Term] = []
         self._done: set[object] = set()
-        self._stated: list[Term] = list(assumptions)
-        self._instances = Instances(assumptions, self._stated)
 
     def show(self, line: Term, attempts: Attempts) -> bool:
-        if line in self.derivation.known:
-            return True
-        if (line, attempts) in self._failed:
-            return False
-        self._stated.append(line)
-        self._instances.add_to(self.derivation, attempts)
-        self._unfold()
-        self._norm_bounds()
-        if line is ABSURD:
-            self._forms_at_ones()
-        for term in walk([*self.derivation.known, line], into_calls=True):
-            if universal(term) <= line.free and self._is_new(term, attempts, len(self._stated)):
-                self._settle(term, QUICK if attempts is QUICK else (*QUICK, *attempts[:2]))
-        if not self._shown(line, attempts):
-            self._failed.add((line, attempts))
+        if line not in self.derivation.known and (line, attempts) not in self._done:
+            self._stated.append(line)
+            self._instantiate(attempts)
+            self._unfold()
+            self._bound_norms()
+            if line is ABSURD:
+                self._forms_at_ones()
+            for term in walk([*self.derivation.known, line]):
+                if universal(term) <= line.free:
+                    self._settle(term, QUICK if attempts is QUICK else (*QUICK, *attempts[:2]))
+            self._shown(line, attempts)
+            self._done.add((line, attempts))
         return line in self.derivation.known
 
     def _shown(self, line: Term, attempts: Attempts) -> bool:
+        """A ⪯ B follows from its quadratic forms, and A ≻ 0 from cI ⪯ A, for 1 or a c that some line has in cI."""
         derivation = self.derivation
-        if asserts(line, order.below):
-            lower, upper = arguments_of(line)
-            values = {n: lower.shape[0], order.A: lower, order.B: upper}
-            symmetric, form = (substitute(each, values) for each in order.BY_FORMS.assumptions)
-            holds = derivation.directly(line, CHEAP[:1]) or (
-                derivation.show(symmetric, QUICK)
-                and derivation.show(form, attempts)
-                and derivation.apply(order.BY_FORMS, values)
-            )
-        elif asserts(line, order.definite):
-            holds = derivation.directly(line, CHEAP[:1]) or self._by_margin(arguments_of(line)[0], attempts)
+        if orders := _arguments(line, facts.below):
+            ways = [(facts.BY_FORMS, _matrices(*orders))]
+        elif matrices := _arguments(line, facts.definite):
+            margins = [
+                term.args[0] for term in walk(self._stated) if term.op == "times" and term.args[1].op == "identity"
+            ]
+            ways = [(facts.BY_MARGIN, _matrices(*matrices) | {facts.a: each}) for each in (*margins, as_term(1))]
         else:
             return derivation.show(line, attempts)
+        holds = derivation.directly(line, CHEAP[:1]) or any(self._by_fact(*way, attempts) for way in ways)
         self._unfold()
         return holds
 
-    def _by_margin(self, matrix: Term, attempts: Attempts) -> bool:
-        """Try each c that some line cI ⪯ … mentions, and 1."""
-        lowers = [term for term in walk(self._stated, into_calls=True) if term.op == "times"]
-        margins = [term.args[0] for term in lowers if term.args[1].op == "identity"]
-        for margin in [*margins, as_term(1)]:
-            values = {n: matrix.shape[0], order.A: matrix, elementary.a: margin}
-            above, positive = (substitute(each, values) for each in order.BY_MARGIN.assumptions)
-            if self.derivation.directly(positive, CHEAP) and self._shown(above, attempts):
-                return self.derivation.apply(order.BY_MARGIN, values)
-        return False
+    def _by_fact(self, fact: Statement, values: Values, attempts: Attempts) -> bool:
+        """Show the fact's assumptions, and add its conclusions."""
+        premises = (substitute(each, values) for each in fact.assumptions)
+        return all(self._shown(each, attempts) for each in premises) and self.derivation.apply(fact, values)
 
     def _is_new(self, *key: object) -> bool:
         is_new = key not in self._done
@@ -388,49 +279,54 @@ class Prover:
         """Find a divisor's sign, or what a root or an inverse needs in order to be one."""
         derivation = self.derivation
         if term.op == "inverse":
-            *factors, divisor = [*factors_of(term.args[0]), term.args[0]]
-            for each in factors:
-                if not derivation.is_signed(each) and self._is_new(each, "sign", attempts, len(self._stated)):
+            for each in [*_factors(*term.args), *term.args]:
+                if (
+                    each.op != "number"
+                    and not derivation.is_signed(each)
+                    and self._is_new(each, attempts, len(self._stated))
+                ):
                     _ = derivation.show(each > 0, attempts) or derivation.directly(each < 0, CHEAP)
-            if factors and not derivation.is_signed(divisor):
-                _ = derivation.directly(divisor > 0, CHEAP) or derivation.directly(divisor < 0, CHEAP)
-        elif term.op == "symbol" and term.data in (root, matrix_root, matrix_inverse) and self._is_new(term, attempts):
-            argument = term.args[2]
-            values = {n: argument.shape[0], order.A: argument}
-            if term.data == root:
-                derivation.apply(elementary.ROOT_SIGN, {x: argument})
-                if derivation.show(argument >= 0, attempts):
-                    derivation.apply(elementary.ROOT_SQUARED, {x: argument})
-                    self._cauchy_schwarz(term)
-                return
-            fact = order.ROOT if term.data == matrix_root else order.INVERSE
-            if self._shown(substitute(fact.assumptions[0], values), attempts):
-                derivation.apply(fact, values)
-                self._unfold()
+        elif term.data == root and self._is_new(term, attempts):
+            values = {x: term.arguments[0]}
+            derivation.apply(facts.ROOT_SIGN, values)
+            if self._by_fact(facts.ROOT_SQUARED, values, attempts):
+                self._cauchy_schwarz(term)
+        elif term.data in (matrix_root, matrix_inverse) and self._is_new(term, attempts):
+            self._by_fact(
+                facts.ROOT if term.data == matrix_root else facts.INVERSE, _matrices(*term.arguments), attempts
+            )
+            self._unfold()
 
-    def _norm_bounds(self) -> None:
+    def _cauchy_schwarz(self, norm: Term) -> None:
+        """Bound the inner product of each two vectors whose norms are mentioned."""
+        (square,) = norm.arguments
+        if square.op == "squared norm" and (v := square.args[0]).shape[1] is NO_AXIS:
+            for other in self._norms[:4]:
+                if (u := other.arguments[0].args[0]).shape == v.shape:
+                    self.derivation.show(u.T @ v <= other * norm, [BY_PRODUCTS])
+                    self.derivation.show(u.T @ v >= -(other * norm), [BY_PRODUCTS])
+            self._norms.append(norm)
+
+    def _bound_norms(self) -> None:
         """Where M ⪯ cI and a norm holds M, try ‖Mu‖² ≤ c²‖u‖². It follows if M is semidefinite."""
-        norms = [term for term in walk([*self._stated, *self.derivation.known]) if term.op == "squared norm"]
+        derivation = self.derivation
+        in_norms = walk(term for term in outside_calls(self._stated + derivation.known) if term.op == "squared norm")
         for line in self._assumptions:
-            if not asserts(line, order.below) or universal(line):
-                continue
-            matrix, upper = arguments_of(line)
-            if upper.op == "identity":
-                upper = 1 * upper
-            is_multiple = upper.op == "times" and upper.args[1].op == "identity"
-            if is_multiple and any(matrix in each.subterms for each in norms) and self._is_new(line, "norms"):
-                size, limit = matrix.shape[0], upper.args[0]
-                self._sign_from_forms(limit)
-                u = every(self._name, (size, NO_AXIS))
-                self.derivation.directly(squared_norm(matrix @ u) <= limit**2 * squared_norm(u), _WITH_MULTIPLIER)
-
-    def _sign_from_forms(self, scalar: Term) -> None:
-        """From μI ⪯ M ⪯ cI, c ≥ μ follows at any one vector. No later step needs that vector."""
-        derivation, instances = self.derivation, self._forms_at_ones()
-        derivation.directly(scalar > 0, [Attempt(3, squares=False, dividing=True)])
-        derivation.known = [line for line in derivation.known if line not in instances]
+            match _arguments(line, facts.below):
+                case matrix, upper if matrix in in_norms and not universal(line) and self._is_new(line, "norms"):
+                    limit, unit = upper.args if upper.op == "times" else (as_term(1), upper)
+                    if unit.op == "identity":
+                        # From μI ⪯ M ⪯ cI, c ≥ μ follows at any one vector. No later step needs that vector.
+                        instances, u = self._forms_at_ones(), self._any_vector(matrix)
+                        derivation.directly(limit > 0, [Attempt(3, squares=False, dividing=True)])
+                        derivation.known = [each for each in derivation.known if each not in instances]
+                        derivation.directly(
+                            squared_norm(matrix @ u) <= limit**2 * squared_norm(u),
+                            [Attempt(3), Attempt(3, multiplier=Sign.POSITIVE)],
+                        )
 
     def _forms_at_ones(self) -> list[Term]:
+        """Take each line about all vectors at the vector of ones."""
         forms = [(line, *universal(line)) for line in self.derivation.known if len(universal(line)) == 1]
         return [
             self.derivation.instance(line, {index: ones(index.shape[0])})
@@ -438,15 +334,8 @@ class Prover:
             if index.shape[1] is NO_AXIS is not index.shape[0]
         ]
 
-    def _cauchy_schwarz(self, norm: Term) -> None:
-        """Bound the inner product of each two vectors whose norms are mentioned."""
-        if norm.args[2].op != "squared norm" or norm.args[2].args[0].shape[1] is not NO_AXIS:
-            return
-        for other in self._norms[:4]:
-            u, v = (each.args[2].args[0] for each in (other, norm))
-            for line in (u.T @ v <= other * norm, u.T @ v >= -(other * norm)) if u.shape == v.shape else ():
-                self.derivation.show(line, [BY_PRODUCTS])
-        self._norms.append(norm)
+    def _any_vector(self, matrix: Term) -> Term:
+        return new_index("u", make("everything", matrix.shape[0], NO_AXIS), self._lines)
 
     def _unfold(self) -> None:
         """Turn each property into the formulas that it stands for."""
@@ -454,55 +343,98 @@ class Prover:
         for line in derivation.known:  # It grows meanwhile.
             if universal(line) or not self._is_new(line):
                 continue
-            if asserts(line, smoothness.smooth):
-                start, end, beta = arguments_of(line)
-                values = {p: start.shape[0], smoothness.theta: start, smoothness.moved: end, smoothness.beta: beta}
-                derivation.apply(smoothness.DESCENT, values)
-                if all(each in self._instances.points(smoothness.loss_gradient) for each in (start, end)):
-                    derivation.apply(smoothness.LIPSCHITZ, values)
-            elif asserts(line, order.definite):
-                (matrix,) = arguments_of(line)
-                values = {n: matrix.shape[0], order.A: matrix}
-                derivation.apply(order.DEFINITE, values)
-                for vector in words_in(self._stated):
-                    if vector.shape == (matrix.shape[0], NO_AXIS) and derivation.directly(
-                        squared_norm(vector) > 0, CHEAP[:1]
-                    ):
-                        derivation.apply(order.STRICT_FORM, values | {order.v: vector})
-            elif asserts(line, order.below):
-                lower, upper = arguments_of(line)
-                vector = every(self._name, (lower.shape[0], NO_AXIS))
-                derivation.apply(order.FORMS, {n: lower.shape[0], order.A: lower, order.B: upper, order.v: vector})
-        for line in list(derivation.known):
-            if line.op == "=" and not line.free and line.args[0] is not line.args[1] and self._is_new(line, "symmetry"):
+            if segment := _arguments(line, facts.smooth):
+                start, end, beta = segment
+                values = {p: start.shape[0], facts.theta: start, facts.moved: end, facts.beta: beta}
+                derivation.apply(facts.DESCENT, values)
+                if {start, end} <= set(self._points([facts.loss_gradient])):
+                    derivation.apply(facts.LIPSCHITZ, values)
+            elif matrices := _arguments(line, facts.definite):
+                values = _matrices(*matrices)
+                derivation.apply(facts.DEFINITE, values)
+                for vector in columns(words_in(self._stated), values[n]):
+                    derivation.directly(squared_norm(vector) > 0, CHEAP[:1])
+                    derivation.apply(facts.STRICT_FORM, values | {facts.v: vector})
+            elif matrices := _arguments(line, facts.below):
+                derivation.apply(facts.FORMS, _matrices(*matrices) | {facts.v: self._any_vector(matrices[0])})
+            elif line.op == "=" and line.shape != SCALAR and not line.free:
                 self._note_symmetry(line)
 
     def _note_symmetry(self, line: Term) -> None:
         """If the line says that a combination of matrices is symmetric, each may be so once the others are."""
         left, right = line.args
-        if line.shape == SCALAR or not (left is right.T or right is left.T):
-            return
-        self._symmetries.append(line)
-        derivation = self.derivation
-        squares = [term for term in walk(self._symmetries) if term.op == "symbol" and term.shape == line.shape]
-        for matrix in (each for each in squares if each not in derivation.symmetric):
-            symmetric = equal(matrix, (matrix + matrix.T) / 2)
-            found = Derivation(self._symmetries).finder(symmetric).find(CHEAP[1])
-            if found and derivation.have(symmetric, found.certificate, []):
-                derivation.symmetric[matrix] = symmetric
+        if left is right.T or right is left.T:
+            self._symmetries.append(line)
+            for matrix in outside_calls(self._symmetries):
+                if matrix.op == "symbol" and matrix.shape == line.shape and matrix not in self.derivation.symmetric:
+                    symmetric = equal(matrix, (matrix + matrix.T) / 2)
+                    found = Derivation(self._symmetries).finder(symmetric).find(CHEAP[1])
+                    if found and self.derivation.have(symmetric, found.certificate, []):
+                        self.derivation.symmetric[matrix] = symmetric
+
+    def _instantiate(self, attempts: Attempts) -> None:
+        """Take each assumption about all values at the points where the statement calls the functions that it does."""
+        # Many proofs visit the points θ − ∇L(θ)/β, though their statements do not.
+        gradients = [term for term in outside_calls(self._stated) if term.data == facts.loss_gradient]
+        constants = [beta for line in self._assumptions for beta in _arguments(line, facts.smooth)[2:]]
+        further = (
+            [] if attempts is QUICK else [each.arguments[0] - each / beta for each in gradients for beta in constants]
+        )
+        for line in self._assumptions:
+            if (bound := line.free_over("everything")) and not is_quadratic_form(line):
+                for chosen in islice(
+                    product(*(self._candidates(line, index, further) for index in bound)), _MOST_INSTANCES
+                ):
+                    # A segment from a point to itself says nothing.
+                    if len(set(chosen)) > 1 or len(chosen) == 1 or not _arguments(line, facts.smooth):
+                        with suppress(Rejected):
+                            self.derivation.instance(line, dict(zip(bound, chosen, strict=True)))
+
+    def _candidates(self, line: Term, index: Term, further: list[Term]) -> Iterable[Term]:
+        called = {term.data for term in line.subterms if term.op == "symbol" and index in term.args}
+        if called & {facts.loss, facts.loss_gradient, facts.smooth}:
+            called = {facts.loss, facts.loss_gradient}
+        goal, found = self._stated[-1], self._points(called)
+        if not found:
+            letters = [each for each in walk([goal, *self._stated]) if each.op in ("symbol", "size", "index")]
+            found = [*(letters if index.shape == SCALAR else words_in(self._stated)), zero_like(index)]
+        found += [*further, *goal.free_over("everything")]
+        return dict.fromkeys(each for each in found if each.shape == index.shape and universal(each) <= goal.free)
+
+    def _points(self, functions: Iterable[Symbol]) -> list[Term]:
+        """The arguments at which the stated lines call these functions."""
+        calls = [term for term in walk(self._stated) if term.data in functions]
+        return [point for call in calls for point in call.arguments if not universal(point)]
+
+
+def _arguments(line: Term, function: Symbol) -> tuple[Term, ...]:
+    """The arguments of this property, if the line asserts it, and otherwise none."""
+    claim = asserted(line)
+    return claim.arguments if claim is not None and claim.data == function else ()
+
+
+def _matrices(*matrices: Term) -> Values:
+    """The values for a fact about the square matrix A, or about A and B."""
+    return {n: matrices[0].shape[0], **dict(zip((facts.A, facts.B), matrices, strict=False))}
+
+
+def _factors(term: Term) -> list[Term]:
+    """The factors of a scalar that is written as a product, a power or a quotient."""
+    inner = term.body if term.op == "defined" else term
+    return (
+        [factor for part in inner.args for factor in _factors(part)]
+        if inner.op in ("times", "power", "inverse")
+        else [term]
+    )
 
 
 def _solved_forms(assumptions: Sequence[Term]) -> list[Term]:
     """The assumptions "letter = …", each before those whose letters it holds."""
     waiting = {
-        line.args[0]: line
-        for line in assumptions
-        if line.op == "=" and line.args[0].op == "symbol" and not line.args[0].data.arity and not line.free
+        line.args[0]: line for line in assumptions if line.op == "=" and line.args[0].is_letter and not line.free
     }
     found = []
-    while ready := [
-        letter for letter in waiting if all(letter not in each.args[1].subterms for each in waiting.values())
-    ]:
+    while ready := [letter for letter in waiting if letter not in walk(each.args[1] for each in waiting.values())]:
         found.append(waiting.pop(ready[0]))
     return found
 
@@ -514,8 +446,7 @@ def checked_theorem(derivation: Derivation, statement: Statement, lines: Sequenc
         steps.append(ProofStep(statement.conclusions, Gathering()))
     finite = Theorem(replace(statement, square_integrable=()), tuple(steps))
     require_legible(finite)
-    terms = walk([*statement.assumptions, *statement.conclusions], into_calls=True)
-    if random := tuple(term for term in terms if term.op == "symbol" and not term.data.meaning and summable(term)):
+    if random := tuple(term for term in walk(statement.lines) if term.is_arbitrary and summable(term)):
         with suppress(Rejected):
             check(general := replace(finite, statement=replace(statement, square_integrable=random)))
             return general

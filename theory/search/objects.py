@@ -1,354 +1,138 @@
-"""Two stand-ins for a number, with which the evaluator computes as it does with fractions.
+"""The objects that are tried, and what a statement asks of their numbers.
 
-The objects that are tried: small sizes, equally likely outcomes, a quadratic loss and affine functions.
-
-What a line asks of an object of the family, as the signs of some numbers.
+An object has small sizes, equally likely outcomes, a quadratic loss and affine functions. Each line becomes a list of
+numbers and the signs that they must have. The same code runs on exact numbers, which confirms a counterexample, and on
+`Expression`s, which leaves the numbers open for a search.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from functools import partial
-from itertools import combinations, count, islice, product
+from itertools import combinations, count, islice
+from itertools import product as choices
 from math import isqrt, prod
 from typing import Any
 
 import numpy as np
 
-from ..checker import facts as order
-from ..checker import facts as smoothness
-from ..checker import notation
 from ..checker.deadline import in_time, seconds_left
-from ..checker.notation import equal, matrix_root, squared_norm, zero_like
+from ..checker.facts import below, definite, loss, loss_gradient, smooth
+from ..checker.notation import equal, matrix, matrix_inverse, matrix_root, root, squared_norm, zero_like
 from ..checker.printing import is_property, written
 from ..checker.proofs import ASSERTED, Sign
-from ..checker.terms import NO_AXIS, Symbol, Term, is_whole, make, rewrite, substitute
-from ..evaluation import Evaluator, Place, Values
-from .generators import ordered, universal, walk
+from ..checker.terms import NO_AXIS, Symbol, Term, is_whole, make, rewrite, substitute, walk
+from ..evaluation import Evaluator, Place
+from .semidefinite import symmetric_from
+from .variables import Laurent, combined, degree, product, times, variables_in
+
+Counts = dict[Term, int]
+"""Each size's number, and how many outcomes each outcome index has."""
+Supply = Callable[[str, tuple[int, ...]], Any]
+"""An array of numbers for this name and shape, the same each time."""
+Condition = tuple[Any, Sign]
+"""A number, and the sign that it must have."""
+
+_MOST_COUNTS, _LONGEST_AXIS, _LARGEST_MATRIX = 14, 12, 7
 
 
 class Unsupported(Exception):
     """No object of the family can be checked against this statement."""
 
 
-class _Arithmetic:
+class Expression:
+    """Arithmetic on unknowns, recorded to be done later. The evaluator computes with it as it does with fractions."""
+
+    def __init__(self, op: str, *parts: Any) -> None:
+        """The op is "+", "*", "inverse" or "root", or else "unknown" or "any" with a number to tell it from others.
+
+        "any" is an entry of a letter of a for_all.
+        """
+        seconds_left()
+        self.op, self.parts = op, parts
+
     def __add__(self, other: Any) -> Any:
-        return NotImplemented if isinstance(other, np.ndarray) else self if _is(other, 0) else self._plus(other)
+        return NotImplemented if isinstance(other, np.ndarray) else self if other == 0 else Expression("+", self, other)
 
     def __mul__(self, other: Any) -> Any:
         if isinstance(other, np.ndarray):
             return NotImplemented
-        return 0 if _is(other, 0) else self if _is(other, 1) else self._times(other)
+        return 0 if other == 0 else self if other == 1 else Expression("*", self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __neg__(self) -> Any:
-        return self * -1
-
     def __sub__(self, other: Any) -> Any:
-        return self + -other
+        return self + -1 * other
 
     def __rsub__(self, other: Any) -> Any:
-        return -self + other
-
-    def __pow__(self, exponent: int) -> Any:
-        half = 1 if exponent < 2 else self ** (exponent // 2)
-        return half * half * (self if exponent % 2 else 1)
-
-    def _plus(self, other: Any) -> Any:
-        raise NotImplementedError
-
-    def _times(self, other: Any) -> Any:
-        raise NotImplementedError
-
-
-class Expression(_Arithmetic):
-    """Arithmetic on unknowns, recorded to be done later."""
-
-    def __init__(self, op: str, *parts: Any) -> None:
-        seconds_left()
-        self.op, self.parts = op, parts
-
-    def _plus(self, other: Any) -> Any:
-        return other + self if isinstance(other, QuadraticPolynomial) else Expression("+", self, other)
-
-    def _times(self, other: Any) -> Any:
-        return other * self if isinstance(other, QuadraticPolynomial) else Expression("*", self, other)
+        return -1 * self + other
 
     def __rtruediv__(self, other: Any) -> Any:
         return Expression("inverse", self) * other
 
-
-class QuadraticPolynomial(_Arithmetic):
-    """A polynomial of degree at most 2 in the entries of the letters of a for_all, which are numbered from 1."""
-
-    def __init__(self, coefficients: dict[tuple[int, int], Any]) -> None:
-        self.coefficients = coefficients
-        """By the two factors of each term, in order, where 0 is the factor 1."""
-
-    def _plus(self, other: Any) -> Any:
-        mine, theirs = self.coefficients, coefficients_of(other)
-        return QuadraticPolynomial({key: mine.get(key, 0) + theirs.get(key, 0) for key in mine | theirs})
-
-    def _times(self, other: Any) -> Any:
-        result = QuadraticPolynomial({})
-        for first, a in self.coefficients.items():
-            for second, b in coefficients_of(other).items():
-                _, vanishing, low, high = sorted(first + second)
-                if vanishing:
-                    raise Unsupported("a for_all is of degree above 2")
-                result += QuadraticPolynomial({(low, high): a * b})
-        return result
-
-    def __rtruediv__(self, other: Any) -> Any:
-        raise Unsupported("a for_all divides by its letter")
+    def __pow__(self, exponent: int) -> Any:
+        return prod([self] * exponent)
 
 
-def coefficients_of(value: Any) -> dict[tuple[int, int], Any]:
-    return value.coefficients if isinstance(value, QuadraticPolynomial) else {(0, 0): value}
+class Formulas:
+    """Some numbers and expressions, ready to be computed in another arithmetic."""
 
+    def __init__(self, values: Sequence[Any]) -> None:
+        self._values = values
+        self.order: dict[Expression, None] = {}
+        """Every expression inside them, each after its parts."""
+        waiting = [value for value in values if isinstance(value, Expression)]
+        while waiting:  # A long sum is too deep for recursion.
+            if missing := [
+                part for part in waiting[-1].parts if isinstance(part, Expression) and part not in self.order
+            ]:
+                waiting += missing
+            else:
+                self.order[waiting.pop()] = None
 
-def _is(value: Any, number: int) -> bool:
-    return isinstance(value, int | Fraction) and value == number
+    def computed(self, constant: Callable[[Any], Any], operations: Mapping[str, Callable[..., Any]]) -> list[Any]:
+        """Their values, given the function that converts a constant and one for each op."""
+        done: dict[Expression, Any] = {}
 
+        def of(value: Any) -> Any:
+            return done[value] if isinstance(value, Expression) else constant(value)
 
-def in_order(values: Iterable[Any]) -> list[Expression]:
-    """Every expression inside these, each after its parts."""
-    found: dict[Expression, None] = {}
-    waiting = [value for value in values if isinstance(value, Expression)]
-    while waiting:
-        missing = [part for part in waiting[-1].parts if isinstance(part, Expression) and part not in found]
-        if missing:
-            waiting += missing
-        else:
-            found[waiting.pop()] = None
-    return list(found)
-
-
-def in_floats(values: Sequence[Any], order: Sequence[Expression], points: Any) -> list[Any]:
-    """The values at many points at once. The points have a row for each unknown."""
-    done: dict[Expression, Any] = {}
-
-    def of(value: Any) -> Any:
-        return done[value] if isinstance(value, Expression) else np.float64(value)
-
-    with np.errstate(all="ignore"):
-        for each in in_time(order):
-            match each.op, each.parts:
-                case "unknown", (number,):
-                    done[each] = points[number]
-                case "+", (left, right):
-                    done[each] = of(left) + of(right)
-                case "*", (left, right):
-                    done[each] = of(left) * of(right)
-                case "inverse", (divisor,):
-                    done[each] = np.where(of(divisor) == 0, 0, 1 / of(divisor))
-                case "root", (square,):
-                    done[each] = np.sqrt(np.maximum(of(square), 0))
-                case _:
-                    raise ValueError(f"unknown operation {each.op}")
-    return [np.broadcast_to(of(value), points.shape[1:]) for value in values]
-
-
-def in_smt(values: Sequence[Any]) -> tuple[list[str], list[str]]:
-    """SMT-LIB commands that define the values from the unknowns u0, u1 …, and each value's name there."""
-    names: dict[Expression, str] = {}
-    commands, defined = [], {}  # type: tuple[list[str], dict[str, str]]
-
-    def of(value: Any) -> str:
-        if isinstance(value, Expression):
-            return names[value]
-        above, below = Fraction(value).as_integer_ratio()
-        return f"(/ {above}.0 {below}.0)" if above >= 0 else f"(- {of(-value)})"
-
-    for each in in_time(in_order(values)):
-        if each.op == "unknown":
-            names[each] = f"u{each.parts[0]}"
-            continue
-        first, *_ = parts = [of(part) for part in each.parts]
-        formula, name = f"({each.op} {' '.join(parts)})", f"e{len(defined)}"
-        names[each] = defined.setdefault(formula, name)
-        if names[each] != name:
-            continue
-        if each.op in "+*":
-            commands.append(f"(define-fun {name} () Real {formula})")
-            continue
-        meaning = {
-            "inverse": f"(ite (= {first} 0.0) (= {name} 0.0) (= (* {first} {name}) 1.0))",
-            "root": f"(ite (<= {first} 0.0) (= {name} 0.0) (and (> {name} 0.0) (= (* {name} {name}) {first})))",
-        }
-        commands += [f"(declare-const {name} Real)", f"(assert {meaning[each.op]})"]
-    return commands, [of(value) for value in values]
-
-
-Counts = dict[Term, int]
-"""Each size's number, and how many outcomes each outcome index has."""
-Supply = Callable[[str, tuple[int, ...]], Any]
-"""An array of numbers for this name and shape, the same each time."""
-
-_MOST_COUNTS = 14
-_LONGEST_AXIS = 12
+        for each in in_time(self.order):
+            done[each] = operations[each.op](*(each.parts if each.op in ("unknown", "any") else map(of, each.parts)))
+        return list(map(of, self._values))
 
 
 def counts_to_try(assumptions: Sequence[Term], conclusions: Sequence[Term]) -> list[Counts]:
     """The smallest ones that meet the assumptions about sizes alone, and those near the numbers that are mentioned."""
-    terms = walk([*assumptions, *conclusions], into_calls=True)
-    letters = [term for term in terms if term.op == "size" or (term.op == "index" and term.args[0].op == "outcomes")]
-    axes = {axis for term in terms for axis in term.shape}
-    about_sizes = [
-        line
-        for line in (*assumptions, *conclusions)
-        if not any(each.op in ("symbol", "index") for each in line.subterms)
-    ]
+    lines = [*assumptions, *conclusions]
+    terms = walk(lines)
+    letters = [term for term in terms if term.op == "size" or term.over == "outcomes"]
+    about_sizes = [line for line in lines if not any(each.op in ("symbol", "index") for each in line.subterms)]
     mentioned = {int(term.data) + more for term in walk(about_sizes) if is_whole(term, 1) for more in (0, 1)}
 
     def numbers(letter: Term) -> list[int]:
-        is_counted = letter in axes or letter.op == "index"
-        near = [each for each in mentioned if letter.op == "size" and (each <= _LONGEST_AXIS or not is_counted)]
-        return sorted({1, 2, 3, 4, *near, *([] if is_counted else [100])})
+        is_axis = any(letter in term.shape for term in terms)
+        more = [each for each in {*mentioned, 100} if letter.op == "size" and (each <= _LONGEST_AXIS or not is_axis)]
+        return sorted({1, 2, 3, 4, *more})
 
     def meets(counts: Counts) -> bool:
         return not any(Evaluator(counts).counterexample(line) for line in about_sizes if line in assumptions)
 
-    ranges = [list(enumerate(numbers(letter))) for letter in letters]
-    ranked = sorted(islice(product(*ranges), 4096), key=lambda chosen: sum((rank + 1) ** 2 for rank, _ in chosen))
-    everyone = (dict(zip(letters, (number for _, number in chosen), strict=True)) for chosen in ranked)
-    return list(islice(filter(meets, everyone), _MOST_COUNTS))
-
-
-def values_of(lines: Sequence[Term], counts: Counts, supply: Supply) -> Values:
-    """What each symbol of these lines is on the object with the supplied numbers."""
-    values: dict[Any, Any] = {**counts, notation.root: root, notation.matrix_inverse: matrix_inverse}
-
-    def hessian(size: int) -> Any:
-        upper = supply("∇²L", (size * (size + 1) // 2,))
-        return symmetric_from(upper, size)
-
-    def gradient(at: Any) -> Any:
-        return supply("∇L(0)", (len(at),)) + hessian(len(at)) @ at.ravel()
-
-    def loss(at: Any) -> Any:
-        return supply("L(0)", ())[()] + (supply("∇L(0)", (len(at),)) + gradient(at)) @ at.ravel() * Fraction(1, 2)
-
-    values |= {smoothness.loss: loss, smoothness.loss_gradient: gradient}
-    calls: dict[Symbol, list[Term]] = {}
-    for term in walk(lines, into_calls=True):
-        if term.op == "symbol" and not term.data.meaning:
-            calls.setdefault(term.data, []).append(term)
-    for symbol, (first, *others) in calls.items():
-        shape = tuple(_count(axis, counts) for axis in first.shape if axis is not NO_AXIS)
-        if symbol.arity:
-            values[symbol] = partial(_called, first, _varying([first, *others], counts), shape, counts, supply)
-        else:
-            values[symbol] = supply(symbol.name, shape) if shape else supply(symbol.name, ())[()]
-    return values
-
-
-def symmetric_from(upper: Any, size: int) -> Any:
-    matrix = np.zeros((size, size), dtype=object)
-    matrix[np.triu_indices(size)] = matrix.T[np.triu_indices(size)] = upper
-    return matrix
-
-
-def _varying(calls: list[Term], counts: Counts) -> list[int]:
-    """The positions of the arguments that are no outcome, and are not the same at every call."""
-    by_position = list(zip(*(call.args[2:] for call in calls), strict=True))
-    if any(
-        len({each in counts and each.op == "index" and counts[each] for each in given}) > 1 for given in by_position
-    ):
-        raise Unsupported("a function takes two kinds of argument")
-    return [
-        position
-        for position, given in enumerate(by_position)
-        if not _is_outcome(given[0]) and (len(set(given)) > 1 or given[0].free)
-    ]
-
-
-def _is_outcome(term: Term) -> bool:
-    return term.op == "index" and term.args[0].op == "outcomes"
-
-
-def _called(call: Term, varying: list[int], shape: tuple[int, ...], counts: Counts, supply: Supply, *given: Any) -> Any:
-    """At each outcome, the function is affine in the arguments that vary."""
-    drawn = [(counts[term], value) for term, value in zip(call.args[2:], given, strict=True) if _is_outcome(term)]
-    outcomes, picked = (tuple(pair[side] for pair in drawn) for side in (0, 1))
-    value = supply(call.data.name, outcomes + shape)[picked]
-    if not varying:
-        return value
-    entries = np.concatenate([np.ravel(np.asarray(given[position], dtype=object)) for position in varying])
-    return value + supply(f"∂{call.data.name}", outcomes + shape + entries.shape)[picked] @ entries
-
-
-def _count(axis: Term, counts: Counts) -> int:
-    return int(axis.data) if axis.op == "number" else counts[axis]
-
-
-def root(square: Any) -> Any:
-    if isinstance(square, QuadraticPolynomial):
-        raise Unsupported("a for_all takes a root of its letter")
-    if isinstance(square, Expression):
-        return Expression("root", square)
-    if sign_of(square) <= 0:
-        return 0
-    if isinstance(square, int | Fraction):
-        nearest = Fraction(*map(isqrt, square.as_integer_ratio()))
-        if nearest**2 == square:
-            return nearest
-    import sympy
-
-    return sympy.sqrt(square)
-
-
-def sign_of(number: Any) -> int:
-    """Exactly, for an algebraic number too: sympy finds its minimal polynomial if its digits do not tell."""
-    try:
-        return int(bool(number > 0)) - int(bool(number < 0))
-    except TypeError:
-        raise Unsupported("the sign of an irrational number is unknown") from None
-
-
-def determinant(matrix: Any) -> Any:
-    if len(matrix) > 7:
-        raise Unsupported("a matrix is too large")
-    known: dict[tuple[int, ...], Any] = {(): 1}
-
-    def minor(columns: tuple[int, ...]) -> Any:
-        if columns not in known:
-            row = matrix[len(matrix) - len(columns)]
-            parts = (row[c] * minor(columns[:k] + columns[k + 1 :]) * (-1) ** k for k, c in enumerate(columns))
-            known[columns] = sum(parts)
-        return known[columns]
-
-    return minor(tuple(range(len(matrix))))
-
-
-def matrix_inverse(matrix: Any) -> Any:
-    size, whole = len(matrix), determinant(matrix)
-    if not isinstance(whole, Expression | QuadraticPolynomial) and not sign_of(whole):
-        return np.zeros((size, size), dtype=object)
-    scale = Fraction(1) / whole
-    cofactors: Iterator[Any] = (
-        determinant(np.delete(np.delete(matrix, column, 0), row, 1)) * (-1) ** (row + column) * scale
-        for row, column in product(range(size), repeat=2)
+    ranked = islice(choices(*(enumerate(numbers(letter), start=1) for letter in letters)), 4096)
+    smallest_first = sorted(ranked, key=lambda chosen: sum(rank**2 for rank, _ in chosen))
+    everyone = (
+        {letter: number for letter, (_, number) in zip(letters, chosen, strict=True)} for chosen in smallest_first
     )
-    return filled(cofactors, (size, size))
-
-
-def filled(entries: Any, shape: tuple[int, ...]) -> Any:
-    return np.fromiter(entries, dtype=object, count=prod(shape)).reshape(shape)
-
-
-Condition = tuple[Any, Sign]
-"""A number, and the sign that it must have."""
+    return list(islice(filter(meets, everyone), _MOST_COUNTS))
 
 
 class _Exactly(Evaluator):
     def value(self, term: Term, place: Place) -> Any:
         """An irrational formula that comes to 0 is made 0, so that nothing divides by it."""
         seconds_left()
-        if term.op == "symbol" and term.data.meaning and term.data not in self._values:
-            raise Unsupported(f"{term.data.name} has no value on these objects")
+        if term.op == "symbol" and term.data not in self._values:
+            raise Unsupported(f"{term.name} has no value on these objects")
         value = super().value(term, place)
-        return 0 if hasattr(value, "is_real") and not sign_of(value) else value
+        return 0 if hasattr(value, "is_real") and not _sign(value) else value
 
 
 class Conditions:
@@ -357,97 +141,209 @@ class Conditions:
     def __init__(
         self, assumptions: Sequence[Term], conclusions: Sequence[Term], counts: Counts, supply: Supply
     ) -> None:
+        self._conclusions, self._counts, self._supply = conclusions, counts, supply
         # A conclusion about all vectors fails if it fails at one, which becomes part of the object.
-        opened = [
-            substitute(line, {index: _letter(index.data, index) for index in universal(line)}) for line in conclusions
-        ]
-        lines, self.lines = _without_matrix_roots([*assumptions, *opened]), list(conclusions)
-        concluded, assumed = lines[len(assumptions) :][: len(conclusions)], lines[: len(assumptions)]
-        assumed += lines[len(assumptions) + len(conclusions) :]
-        self._counts, self._values = counts, values_of(lines, counts, supply)
+        lines = [*(substitute(line, _as_letters(line, "")) for line in conclusions), *assumptions]
+        # Each root of a matrix becomes a letter, which is assumed to be the one semidefinite root.
+        while roots := [term for term in walk(lines) if term.data == matrix_root]:
+            if roots[0].free:
+                raise Unsupported("a random matrix has a root")
+            letter = matrix(written(roots[0]).text, *roots[0].shape)
+            lines = [rewrite(line, equal(roots[0], letter)) for line in lines]
+            lines += [below(zero_like(letter), letter) > 0, equal(letter @ letter, *roots[0].arguments)]
+        self._opened, assumed = lines[: len(conclusions)], lines[len(conclusions) :]
+        self._values = self._meanings(assumed + self._opened)
         self._evaluator = _Exactly(self._values)
         self.assumed = [each for line in assumed for each in self._for_all(line)]
-        self.concluded = [list(self._of(line, self._evaluator)) for line in concluded]
-        self._concluded_lines = concluded
+        self.concluded = [list(self._of(line, self._evaluator)) for line in self._opened]
 
-    def how_it_fails(self, position: int) -> str:
-        line, shown = self._concluded_lines[position], written(self.lines[position]).text
-        if is_property(line.args[0]):
-            return f"{shown} fails"
-        return f"{shown} fails: {self._evaluator.counterexample(line)}"
+    def failure(self) -> str | None:
+        """With exact numbers: how the first conclusion to fail does so, or None if none does."""
+        for line, opened, conditions in zip(self._conclusions, self._opened, self.concluded, strict=True):
+            if not are_met(conditions):
+                return f"{written(line)} fails" + (
+                    "" if is_property(line.args[0]) else f": {self._evaluator.counterexample(opened)}"
+                )
+        return None
+
+    def _meanings(self, lines: list[Term]) -> dict[Any, Any]:
+        """What each symbol of these lines is on the object with the supplied numbers."""
+        supply, sizes = self._supply, Evaluator(self._counts)
+
+        def gradient(at: Any) -> Any:
+            size = len(at)
+            return (
+                supply("∇L(0)", (size,)) + symmetric_from(supply("∇²L", (size * (size + 1) // 2,)), size) @ at.ravel()
+            )
+
+        def quadratic(at: Any) -> Any:
+            return supply("L(0)", ())[()] + (supply("∇L(0)", (len(at),)) + gradient(at)) @ at.ravel() * Fraction(1, 2)
+
+        values: dict[Any, Any] = {
+            **self._counts,
+            root: _root,
+            matrix_inverse: _inverse,
+            loss: quadratic,
+            loss_gradient: gradient,
+        }
+        calls: dict[Symbol, list[Term]] = {}
+        for term in walk(lines):
+            if term.is_arbitrary:
+                calls.setdefault(term.data, []).append(term)
+        for symbol, uses in calls.items():
+            shape = tuple(sizes.count(axis) for axis in uses[0].shape if axis is not NO_AXIS)
+            function = self._affine(symbol.name, shape, zip(*(use.arguments for use in uses), strict=True))
+            values[symbol] = function if symbol.arity else function()
+        return values
+
+    def _affine(self, name: str, shape: tuple[int, ...], by_position: Iterable[tuple[Term, ...]]) -> Callable[..., Any]:
+        """A function that at each outcome is affine in the arguments that are not the same at every call."""
+        outcomes, varying = {}, []
+        for position, given in enumerate(by_position):
+            number, *others = {each.over == "outcomes" and self._counts[each] for each in given}
+            if others:
+                raise Unsupported("a function takes two kinds of argument")
+            if number:
+                outcomes[position] = number
+            elif len(set(given)) > 1 or given[0].free:
+                varying.append(position)
+        shape = (*outcomes.values(), *shape)
+
+        def function(*arguments: Any) -> Any:
+            picked = tuple(arguments[position] for position in outcomes)
+            value = self._supply(name, shape)[picked]
+            entries = [entry for position in varying for entry in np.asarray(arguments[position], dtype=object).flat]
+            return value + self._supply(f"∂{name}", (*shape, len(entries)))[picked] @ entries if entries else value
+
+        return function
 
     def _for_all(self, line: Term) -> Iterator[Condition]:
         """A quadratic polynomial is nowhere negative just if the matrix of its coefficients is semidefinite."""
-        if not universal(line):
+        if not (letters := _as_letters(line, "?")):
             yield from self._of(line, self._evaluator)
             return
-        letters, numbers = {index: _letter(f"?{index.data}", index) for index in ordered(universal(line))}, count(1)
-        values = dict(self._values)
-        for letter in letters.values():
-            shape = tuple(1 if axis is NO_AXIS else int(self._evaluator.value(axis, {})) for axis in letter.shape)
-            values[letter] = filled((QuadraticPolynomial({(0, number): 1}) for number in numbers), shape)
+        entries = (Expression("any", number) for number in count())
+        values = self._values | {letter: filled(entries, self._evaluator.shape(letter)) for letter in letters.values()}
         for value, needed in self._of(substitute(line, letters), _Exactly(values)):
-            coefficients = dict(coefficients_of(value))
+            coefficients = _quadratic(value)
             if needed is Sign.ZERO:
                 yield from ((each, needed) for each in coefficients.values())
                 continue
             if needed is Sign.POSITIVE:
                 # It is enough that the polynomial stays above half its value at 0.
-                yield coefficients.get((0, 0), 0), needed
-                coefficients[0, 0] = coefficients.get((0, 0), 0) * Fraction(1, 2)
-            factors = sorted({factor for key in coefficients for factor in key})
-            entries = (
-                coefficients.get((min(a, b), max(a, b)), 0) * (1 + (a == b)) for a, b in product(factors, repeat=2)
-            )
-            yield from _minors(filled(entries, (len(factors),) * 2), Sign.NOT_NEGATIVE)
+                coefficients[()] = coefficients.get((), 0) * Fraction(1, 2)
+                yield coefficients[()], needed
+            basis = [((variable, 1),) for variable in sorted(variables_in(*coefficients))]
+            basis += [()] * any(degree(each) < 2 for each in coefficients)
+            gram = (coefficients.get(times(a, b), 0) * (1 + (a == b)) for a, b in choices(basis, repeat=2))
+            yield from ((each, Sign.NOT_NEGATIVE) for each, _ in _invariants(filled(gram, (len(basis),) * 2)))
 
     def _of(self, line: Term, evaluator: Evaluator) -> Iterator[Condition]:
-        if any(index not in self._counts for index in line.free):
+        if not line.free <= self._counts.keys():
             raise Unsupported("a line has an index that is no outcome")
-        left, indices = line.args[0], ordered(line.free)
-        for chosen in in_time(product(*(range(self._counts[index]) for index in indices))):
-            place = dict(zip(indices, chosen, strict=True))
+        left = line.args[0]
+        for place in in_time(evaluator.places(line.free_over(), {})):
             if not is_property(left):
-                entries = np.ravel(np.asarray(evaluator.value(line.body, place), dtype=object))
-                yield from ((entry, ASSERTED[line.op]) for entry in entries)
-            elif left.data == smoothness.smooth:
+                yield from (
+                    (entry, ASSERTED[line.op])
+                    for entry in np.asarray(evaluator.value(line.body, place), dtype=object).flat
+                )
+            elif left.data == smooth:
                 # A quadratic loss has one Hessian, so the ends of a segment speak for all of it.
-                start, end, beta = left.args[2:]
-                slopes = [make("symbol", *each.shape, each, data=smoothness.loss_gradient) for each in (start, end)]
+                start, end, beta = left.arguments
+                first, last = (make("symbol", *each.shape, each, data=loss_gradient) for each in (start, end))
                 allowed = beta * squared_norm(end - start)
-                for each in allowed, beta * allowed - squared_norm(slopes[1] - slopes[0]):
+                for each in allowed, beta * allowed - squared_norm(last - first):
                     yield evaluator.value(each, place), Sign.NOT_NEGATIVE
-            elif left.data in (order.below, order.definite):
-                is_order = left.data == order.below
-                matrix = evaluator.value(left.args[3] - left.args[2] if is_order else left.args[2], place)
-                yield from ((matrix[a, b] - matrix[b, a], Sign.ZERO) for a, b in combinations(range(len(matrix)), 2))
-                yield from _minors(matrix, Sign.NOT_NEGATIVE if is_order else Sign.POSITIVE)
+            elif left.data in (below, definite):
+                *lower, upper = left.arguments
+                gap = evaluator.value(upper - lower[0] if lower else upper, place)
+                yield from ((gap[a, b] - gap[b, a], Sign.ZERO) for a, b in combinations(range(len(gap)), 2))
+                yield from ((each, Sign.NOT_NEGATIVE if lower else Sign.POSITIVE) for each, _ in _invariants(gap))
             else:
-                raise Unsupported(f"{left.data.name} has no value on these objects")
+                raise Unsupported(f"{left.name} has no value on these objects")
 
 
-def is_met(condition: Condition) -> bool:
-    value, needed = condition
-    return {-1: Sign.UNKNOWN, 0: Sign.ZERO, 1: Sign.POSITIVE}[sign_of(value)].implies(needed)
+def _as_letters(line: Term, mark: str) -> dict[Term, Term]:
+    return {index: matrix(mark + index.name, *index.shape) for index in line.free_over("everything")}
 
 
-def _minors(matrix: Any, needed: Sign) -> Iterator[Condition]:
-    determinant(matrix)  # Refuses a large one at once.
-    for size in range(1, len(matrix) + 1):
-        for chosen in in_time(combinations(range(len(matrix)), size)):
-            yield determinant(matrix[np.ix_(chosen, chosen)]), needed
+def _quadratic(value: Any) -> Laurent:
+    """The value as a polynomial of degree at most 2 in the entries of the letters of a for_all."""
+
+    def of_constant(function: Callable[[Any], Any], polynomial: Laurent) -> Laurent:
+        if degree(*polynomial):
+            raise Unsupported("a for_all divides by its letter, or takes its root")
+        return {(): function(polynomial.get((), 0))}
+
+    def times_within_degree(left: Laurent, right: Laurent) -> Laurent:
+        if degree(*left) + degree(*right) > 2:
+            raise Unsupported("a for_all is of degree above 2")
+        return product(left, right)
+
+    operations: dict[str, Callable[..., Laurent]] = {
+        "unknown": lambda number: {(): Expression("unknown", number)},
+        "any": lambda number: {((number, 1),): 1},
+        "+": lambda left, right: combined([(1, left), (1, right)]),
+        "*": times_within_degree,
+        "inverse": partial(of_constant, _reciprocal),
+        "root": partial(of_constant, _root),
+    }
+    return Formulas([value]).computed(lambda number: {(): number}, operations)[0]
 
 
-def _letter(name: str, like: Term) -> Term:
-    return Symbol(name, shape=like.shape)()
+def _invariants(square: Any) -> Iterator[tuple[Any, Any]]:
+    """For k from 1, k! times the sum of the principal k × k minors, by the Faddeev–LeVerrier recursion.
+
+    A symmetric matrix is semidefinite just if none is negative, and definite just if all are positive. The matrix that
+    comes with the last is (n − 1)! times the adjugate.
+    """
+    if len(square) > _LARGEST_MATRIX:
+        raise Unsupported("a matrix is too large")
+    adjugate = unit = np.eye(len(square), dtype=object)
+    for k in range(1, len(square) + 1):
+        whole = square @ adjugate
+        yield whole.trace(), adjugate
+        adjugate = unit * whole.trace() - k * whole
 
 
-def _without_matrix_roots(lines: list[Term]) -> list[Term]:
-    """Each root becomes a letter, and lines at the end say that it is the one semidefinite root."""
-    while roots := [term for term in walk(lines, into_calls=True) if term.op == "symbol" and term.data == matrix_root]:
-        if roots[0].free:
-            raise Unsupported("a random matrix has a root")
-        letter = _letter(written(roots[0]).text, roots[0])
-        lines = [rewrite(line, equal(roots[0], letter)) for line in lines]
-        lines += [order.below(zero_like(letter), letter) > 0, equal(letter @ letter, roots[0].args[2])]
-    return lines
+def _inverse(square: Any) -> Any:
+    *_, (determinant, adjugate) = _invariants(square)
+    return adjugate * (len(square) * _reciprocal(determinant))
+
+
+def _reciprocal(number: Any) -> Any:
+    return Fraction(1) / number if isinstance(number, Expression) or _sign(number) else 0
+
+
+def _root(square: Any) -> Any:
+    if isinstance(square, Expression):
+        return Expression("root", square)
+    if _sign(square) <= 0:
+        return 0
+    if (
+        isinstance(square, int | Fraction)
+        and (nearest := Fraction(*map(isqrt, square.as_integer_ratio()))) ** 2 == square
+    ):
+        return nearest
+    import sympy
+
+    return sympy.sqrt(square)
+
+
+def _sign(number: Any) -> int:
+    """Exactly, for an algebraic number too: sympy finds its minimal polynomial if its digits do not tell."""
+    try:
+        return bool(number > 0) - bool(number < 0)
+    except TypeError:
+        raise Unsupported("the sign of an irrational number is unknown") from None
+
+
+def are_met(conditions: Iterable[Condition]) -> bool:
+    signs = {-1: Sign.UNKNOWN, 0: Sign.ZERO, 1: Sign.POSITIVE}
+    return all(signs[_sign(value)].implies(needed) for value, needed in conditions)
+
+
+def filled(entries: Iterable[Any], shape: tuple[int, ...]) -> Any:
+    """An array of this shape from the next so many entries, which may be any objects."""
+    return np.fromiter(entries, dtype=object, count=prod(shape)).reshape(shape)

@@ -1,27 +1,23 @@
-"""`prove`: a checked proof, a confirmed counterexample, or neither.
+"""`prove`: a checked proof, a confirmed counterexample, or neither. Whatever is cheap is tried first."""
 
-The order in which `prove` looks for things: whatever is cheap comes first.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from numbers import Real
 from typing import Any
 
 from ..checker.deadline import OutOfTime, seconds_left, within
 from ..checker.printing import is_property, written
 from ..checker.proofs import Statement, Theorem
-from ..checker.terms import SCALAR, Rejected, Symbol, Term
-from ..checker.writeup import require_legible
+from ..checker.terms import SCALAR, Rejected, Term, walk
+from ..checker.writeup import latex_of, require_legible, write_up
 from ..vocabulary import Proposition, Relations
-from .certificates import ABSURD, CENTRED, QUICK, THOROUGH, spelled_out
+from .certificates import ABSURD, DENSE, QUICK, THOROUGH, spelled_out
 from .counterexamples import Assignment, ObjectSearch, RealObject
 from .derivation import Attempts, Prover, checked_theorem
-from .generators import walk
 
 TIME_LIMIT = 20.0
+_HIGHEST_DEGREE, _LONGEST_NUMBER, _LARGEST_SIZE = 1000, 100, 1000
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -46,7 +42,6 @@ class Answer:
     @property
     def latex(self) -> str:
         """The theorem and its proof, for a paper that uses amsmath, amssymb and amsthm."""
-        from ..checker.writeup import latex_of, write_up
 
         if not self.holds or self.theorem is None:
             raise ValueError(f"there is no theorem to write. {self.reason}")
@@ -76,7 +71,6 @@ def prove(
     """
     if isinstance(time_limit, bool) or not isinstance(time_limit, Real) or not 0 < time_limit <= 10**6:
         raise ValueError(f"time_limit must be a positive number of seconds, at most a million; got {time_limit!r}")
-    # The solvers take longer to import than the rest of the language.
 
     try:
         if not isinstance(conclusion, Proposition):
@@ -85,18 +79,15 @@ def prove(
             raise ValueError("a Proposition has its own assumptions and hints; give them to it instead")
         else:
             proposition = conclusion
-        return Inquiry(proposition, float(time_limit)).answer()
+        return _Inquiry(proposition, float(time_limit)).answer()
     except RecursionError:
         raise ValueError("a term is nested too deeply; write a sum of hundreds of terms in groups") from None
-
-
-_HIGHEST_DEGREE, _LONGEST_NUMBER, _LARGEST_SIZE = 1000, 100, 1000
 
 
 def _require_modest(lines: list[Term]) -> None:
     """Past these limits one step of arithmetic could outlast the time limit, or overflow the solvers' floats."""
     degrees: dict[Term, int] = {}
-    for term in walk(lines, into_calls=True):
+    for term in walk(lines):
         parts = [degrees[part] for part in term.parts]
         degree = sum(parts) if term.op in ("times", "product") else max(parts, default=1)
         degrees[term] = degree * (term.data if term.op == "power" else 2 if term.op == "squared norm" else 1)
@@ -108,15 +99,17 @@ def _require_modest(lines: list[Term]) -> None:
             raise ValueError(f"a size is above {_LARGEST_SIZE}; use sizes(), which covers every size")
 
 
-class Inquiry:
+class _Inquiry:
+    """One call of `prove`. Each of its stages returns the answer, or None to leave it to the next."""
+
     def __init__(self, proposition: Proposition, seconds: float) -> None:
         self._proposition, self._seconds = proposition, seconds
-        self._wanted = (*proposition.via, *proposition.conclusions)
+        self._assumptions, self._wanted = proposition.assumptions, proposition.via + proposition.conclusions
         require_legible(Theorem(replace(proposition.statement, conclusions=self._wanted), ()))
-        _require_modest([*proposition.assumptions, *self._wanted])
-        self._prover = Prover(proposition.assumptions, self._wanted)
-        self._example: RealObject | None = None
-        self._theorem: Theorem | None = None
+        _require_modest([*self._assumptions, *self._wanted])
+        self._prover = Prover(self._assumptions, self._wanted)
+        self._against = ObjectSearch(self._assumptions, proposition.conclusions)
+        self._example: Assignment | None = None
         self._stuck = self._wanted[0]
         self._remainders: dict[Term, Term | None] = {}
         self._notes: list[str] = []
@@ -124,73 +117,45 @@ class Inquiry:
     def answer(self) -> Answer:
         try:
             with within(self._seconds):
-                answer = self._settled()
-            return self._undecided("") if answer is None else answer
+                for answer in self._stages():
+                    if answer is not None:
+                        return answer
         except OutOfTime:
             return self._undecided(f" within {self._seconds:g} s")
+        return self._undecided("")
 
-    def _settled(self) -> Answer | None:
-        assumptions = self._proposition.assumptions
-        against, meeting = ObjectSearch(assumptions, self._proposition.conclusions), ObjectSearch(assumptions)
-        if found := self._briefly(against.among_simple_numbers):
-            return self._refuted(found)
-        self._example = self._briefly(meeting.among_simple_numbers)
-        if not self._example:
-            if self._briefly(self._is_contradictory, QUICK):
-                return self._contradictory("The checker accepted a proof of −1 ≥ 0 from them")
-            self._example = self._briefly(meeting.by_descent) or meeting.by_z3(self._seconds / 4)
-        if meeting.none_exists:
-            return self._contradictory("z3 finds that no numbers meet them")
-        if not self._example and self._briefly(self._is_contradictory, THOROUGH):
-            return self._contradictory("The checker accepted a proof of −1 ≥ 0 from them")
-        if self._briefly(self._is_proved, QUICK, share=1 / 2):
-            return self._proved()
-        if found := self._briefly(against.by_descent):
-            return self._refuted(found)
-        if self._briefly(self._is_proved_around, against.centres(), share=1 / 2):
-            return self._proved()
-        self._briefly(self._find_remainder)
-        if found := against.by_z3(min(self._seconds / 8, 1.5)):
-            return self._refuted(found)
+    def _stages(self) -> Iterator[Answer | None]:
+        against, meeting, briefly = self._against, ObjectSearch(self._assumptions), self._briefly
+        yield self._refuted(briefly(against.among_simple_numbers))
+        if not (example := briefly(meeting.among_simple_numbers)):
+            yield briefly(self._contradiction, QUICK)
+            example = briefly(meeting.by_descent) or meeting.by_z3(self._seconds / 4)
+        if example:
+            self._example = example.values
+        elif meeting.none_exists:
+            yield self._contradictory("z3 finds that no numbers meet them")
+        else:
+            yield briefly(self._contradiction, tuple(each for each in THOROUGH if not each.multiplier))
+        yield briefly(self._proved, QUICK, share=1 / 2)
+        yield self._refuted(briefly(against.by_descent))
+        yield briefly(self._proved_around_near_misses, share=1 / 2)
+        yield briefly(self._note_remainder)
+        yield self._refuted(against.by_z3(min(self._seconds / 8, 1.5)))
         if against.none_exists:
             self._notes.append("z3 finds no counterexample possible, but gives no certificate.")
-        if self._briefly(self._is_proved, THOROUGH, share=1 if against.none_exists else 3 / 4):
-            return self._proved()
-        self._briefly(self._find_remainder)
-        found = against.by_z3(self._seconds / 4)
-        return self._refuted(found) if found else None
+        yield briefly(self._proved, QUICK, THOROUGH, share=1 if against.none_exists else 3 / 4)
+        yield briefly(self._note_remainder)
+        yield self._refuted(against.by_z3(self._seconds / 4))
 
-    def _briefly(self, search: Any, *arguments: Any, share: float = 1 / 4) -> Any:
-        """So that one search cannot use up the time of those after it."""
+    def _briefly(self, search: Callable[..., Any], *arguments: Any, share: float = 1 / 4) -> Any:
+        """Run a search for a share of the time that is left, so that it cannot use up the time of those after it."""
         with suppress(OutOfTime), within(share * (seconds_left() or 0)):
-            try:
+            with suppress(OverflowError):  # Its numbers are beyond floating point.
                 return search(*arguments)
-            except OverflowError:
-                return None  # Its numbers are beyond floating point.
+            return None
         seconds_left()
         self._notes.append("A longer time_limit may help.")
         return None
-
-    def _is_contradictory(self, attempts: Attempts) -> bool:
-        statement = Statement("A contradiction", self._proposition.assumptions, (ABSURD,))
-        prover = Prover(statement.assumptions, [ABSURD])
-        plain = attempts if attempts is QUICK else tuple(each for each in attempts if each.multiplier == "none")
-        return prover.show(ABSURD, plain) and self._checked(prover, statement, [ABSURD]) is not None
-
-    def _is_proved(self, attempts: Attempts) -> bool:
-        for line in self._wanted:
-            self._stuck = line
-            if not (self._prover.show(line, QUICK) or (attempts is THOROUGH and self._prover.show(line, attempts))):
-                return False
-        self._theorem = self._checked(self._prover, self._proposition.statement, self._wanted)
-        return self._theorem is not None
-
-    def _is_proved_around(self, centres: list[dict[str, Fraction]]) -> bool:
-        for values in centres:
-            centre = {Symbol(name)(): value for name, value in values.items()}
-            if any(centre.values()) and self._prover.derivation.directly(self._stuck, CENTRED, centre):
-                return self._is_proved(QUICK)
-        return False
 
     def _checked(self, prover: Prover, statement: Statement, lines: Sequence[Term]) -> Theorem | None:
         try:
@@ -199,29 +164,50 @@ class Inquiry:
             self._notes.append(f"The checker rejected the proof that was found ({error}).")
             return None
 
-    def _find_remainder(self) -> None:
-        if (line := self._stuck).shape == SCALAR and line not in self._remainders:
-            self._remainders[line] = self._prover.derivation.finder(line).remainder()
+    def _contradiction(self, attempts: Attempts) -> Answer | None:
+        prover, statement = (
+            Prover(self._assumptions, [ABSURD]),
+            Statement("A contradiction", self._assumptions, (ABSURD,)),
+        )
+        if prover.show(ABSURD, attempts) and self._checked(prover, statement, [ABSURD]):
+            return self._contradictory("The checker accepted a proof of −1 ≥ 0 from them")
+        return None
 
-    def _proved(self) -> Answer:
-        assert self._theorem is not None
-        if not self._example:
+    def _proved(self, *efforts: Attempts) -> Answer | None:
+        for line in self._wanted:
+            self._stuck = line
+            if not any(self._prover.show(line, attempts) for attempts in efforts):
+                return None
+        if not (theorem := self._checked(self._prover, self._proposition.statement, self._wanted)):
+            return None
+        if self._example is None:
             reason = (
                 "Undecided: the checker accepted a proof, but no object was found that meets the assumptions, so they "
                 "may contradict one another."
             )
-            return Answer(self._proposition, None, reason, theorem=self._theorem)
-        statement, count = self._theorem.statement, len(self._theorem.steps)
+            return Answer(self._proposition, None, reason, theorem=theorem)
+        statement, count = theorem.statement, len(theorem.steps)
         reason = f"Proved: the checker accepted {'its one step' if count == 1 else f'all {count} steps'}."
-        terms = walk([*statement.assumptions, *statement.conclusions], into_calls=True)
-        if not statement.square_integrable and any(term.op == "outcomes" for term in terms):
+        if not statement.square_integrable and any(term.op == "outcomes" for term in walk(statement.lines)):
             reason += " It covers distributions with finitely many outcomes."
-        return Answer(self._proposition, True, reason, example=self._example.values, theorem=self._theorem)
+        return Answer(self._proposition, True, reason, example=self._example, theorem=theorem)
 
-    def _refuted(self, found: RealObject) -> Answer:
-        but = "the assumptions hold but " if self._proposition.assumptions else ""
-        reason = f"False: at {found.values}, {but}{found.failure}."
-        return Answer(self._proposition, False, reason, counterexample=found.values, example=found.values)
+    def _proved_around_near_misses(self) -> Answer | None:
+        for centre in filter(None, self._against.centres()):
+            if self._prover.derivation.directly(self._stuck, DENSE, centre):
+                return self._proved(QUICK)
+        return None
+
+    def _note_remainder(self) -> None:
+        if (line := self._stuck).shape == SCALAR and line not in self._remainders:
+            self._remainders[line] = self._prover.derivation.finder(line).remainder()
+
+    def _refuted(self, found: RealObject | None) -> Answer | None:
+        if found is None:
+            return None
+        values, failure = found
+        reason = f"False: at {values}, {'the assumptions hold but ' if self._assumptions else ''}{failure}."
+        return Answer(self._proposition, False, reason, counterexample=values, example=values)
 
     def _contradictory(self, how: str) -> Answer:
         reason = f"The assumptions are contradictory, so they prove nothing. {how}."
@@ -234,6 +220,5 @@ class Inquiry:
         reason = f"Undecided: found no counterexample{limit}, and no proof of {kind}{written(line)}."
         if not is_property(line.args[0]):
             reason += f" The remainder that it could not sign is {written(remainder)}."
-        example = self._example.values if self._example else None
         reason = " ".join([reason, *dict.fromkeys(self._notes)])
-        return Answer(self._proposition, None, reason, remainder=remainder, example=example)
+        return Answer(self._proposition, None, reason, remainder=remainder, example=self._example)

@@ -12,13 +12,13 @@ from typing import Any
 import z3
 
 
-def _model(script: str, unknowns: int, seconds: float) -> Any:
+def _model(script: str, unknowns: list[str], seconds: float) -> Any:
     solver = z3.SolverFor("QF_NRA")
     solver.set(timeout=max(1, int(1000 * seconds)))
     solver.from_string(script)
     if (answer := solver.check()) != z3.sat:
         return str(answer)
-    model, letters = solver.model(), [z3.Real(f"u{number}") for number in range(unknowns)]
+    model, letters = solver.model(), list(map(z3.Real, unknowns))
     # Fractions read better than roots, so each irrational value moves to a fraction near it if it can.
     solver.set(timeout=max(1, int(100 * seconds)))
     for letter in letters:
@@ -44,8 +44,7 @@ def _main() -> None:
     end = time.monotonic() + seconds
     for position, (script, unknowns) in enumerate(questions):
         answer = _model(script, unknowns, (end - time.monotonic()) / min(3, len(questions) - position))
-        sys.stdout.write(json.dumps(answer) + "\n")
-        sys.stdout.flush()
+        print(json.dumps(answer), flush=True)  # noqa: T201
         if isinstance(answer, list):
             return
 
