@@ -13,7 +13,7 @@ from statistics import median
 
 from inequalities import inequalities
 
-from trainability.paper_checks.ledger.support import SUPPORT
+from trainability.paper_checks.ledger.claims import CLAIMS, Part
 from trainability.proofs import prove, sgd
 from trainability.theory.checker import rules
 from trainability.theory.checker.deadline import OutOfTime, within
@@ -23,7 +23,6 @@ from trainability.theory.checker.proofs import (
     Algebra,
     Application,
     Cases,
-    HorizonInduction,
     Induction,
     ProofStep,
     Statement,
@@ -33,8 +32,7 @@ from trainability.theory.checker.terms import Term, substitute
 from trainability.theory.checker.writeup import sources
 from trainability.theory.search.certificates import QUICK
 from trainability.theory.search.derivation import Derivation
-from trainability.theory.theorems.bounds import momentum, one_step, preconditioned
-from trainability.theory.theorems.searched import searched
+from trainability.theory.theorems import one_step
 
 Task = tuple[Term, tuple[Term, ...], tuple[Term, ...]]
 """A line, the lines known before it, and the equations that its step substitutes."""
@@ -42,12 +40,13 @@ Task = tuple[Term, tuple[Term, ...], tuple[Term, ...]]
 
 def bounds() -> None:
     neighbours = {
-        one_step.REPORTED: sgd.gain >= one_step.bound(1 - sgd.alpha / 3),
-        one_step.SHARP: sgd.gain >= Fraction(101, 100) * one_step.sharp_value,
-        one_step.UPPER: sgd.gain <= one_step.bound(1 + sgd.alpha / 3),
-        one_step.CEILING: sgd.strength <= Fraction(199, 100) * sgd.beta,
+        one_step.reported_bound: sgd.gain >= one_step.bound(1 - sgd.alpha / 3),
+        one_step.sharp_bound: sgd.gain >= Fraction(101, 100) * one_step.sharp_value,
+        one_step.upper_bound: sgd.gain <= one_step.bound(1 + sgd.alpha / 3),
+        one_step.strength_ceiling: sgd.strength <= Fraction(199, 100) * sgd.beta,
     }
-    for statement, neighbour in neighbours.items():
+    for theorem, neighbour in neighbours.items():
+        statement = theorem().statement
         for label, conclusions in (statement.title, statement.conclusions), ("  its false neighbour", neighbour):
             start = time.perf_counter()
             holds = prove(conclusions, statement.assumptions).holds
@@ -81,10 +80,8 @@ def _tasks(steps: Iterable[ProofStep], known: tuple[Term, ...]) -> Iterator[Task
                 for premise, certificate in zip(statement.assumptions, certificates, strict=True):
                     if (line := substitute(premise, values)) not in known and certificate is not zero_like(certificate):
                         yield line, known, ()
-            case HorizonInduction(index, inner) as induction:
-                yield from _tasks(inner, (*known, *induction.at(index)))
-            case Induction(_, inner):
-                yield from _tasks(inner, known + step.lines)
+            case Induction(index, inner) as induction:
+                yield from _tasks(inner, (*known, *induction.supposed(step.lines, index)))
             case Cases(scalar, if_positive, otherwise):
                 yield from _tasks(if_positive, (*known, scalar > 0))
                 yield from _tasks(otherwise, (*known, scalar <= 0))
@@ -93,16 +90,11 @@ def _tasks(steps: Iterable[ProofStep], known: tuple[Term, ...]) -> Iterator[Task
 
 def certificates(every: int) -> None:
     """The search is given all the earlier lines, not only those that the certificate cites."""
-    stated = [theorem for support in SUPPORT.values() for theorem in support().parts]
+    stated = [part.theorem for claim in CLAIMS.values() for part in claim.support() if isinstance(part, Part)]
     theorems = dict.fromkeys(
         each for theorem in stated for each in (*sources(theorem), theorem) if isinstance(each, Theorem)
     )
-    found_by_search = [
-        searched(each) for each in (preconditioned.ANY_STEP, preconditioned.BEST_STEP, momentum.HEAVY_BALL)
-    ]
-    found_by_search += [one_step.reported_bound(), one_step.upper_bound(), one_step.strength_ceiling()]
-    by_hand = [theorem for theorem in theorems if theorem not in found_by_search]
-    tasks = [task for theorem in by_hand for task in _tasks(theorem.steps, theorem.statement.assumptions)][::every]
+    tasks = [task for theorem in theorems for task in _tasks(theorem.steps, theorem.statement.assumptions)][::every]
     found, start = 0, time.perf_counter()
     for line, known, equations in tasks:
         derivation = Derivation(known, equations)

@@ -237,7 +237,7 @@ def define(name: str, body: Operand, meaning: str = "", *, of: Term | None = Non
     value = _value(body)
     require(of is None or _is_letter(of), "a function is of a plain scalar, vector or matrix")
     if of is not None:
-        return Definition(_checked_name(name), (of,), value, meaning, any_size=False)
+        return Definition(_checked_name(name), (of,), value, meaning)
     random = value.free_over()
     return Definition(_checked_name(name), random, value, meaning)(*random)
 

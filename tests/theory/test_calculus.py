@@ -3,16 +3,15 @@ from fractions import Fraction
 import pytest
 
 from tests.theory.letters import A, a, b, f, u
-from trainability.paper_checks.ledger.checkpoints import arbitrary, exact
-from trainability.paper_checks.ledger.meanings import NETWORK
+from trainability.paper_checks.ledger.checkpoints import arbitrary, exact, network_values
 from trainability.theory.checker.expansion import is_zero
 from trainability.theory.checker.notation import d, gradient, n, squared_norm, step
 from trainability.theory.checker.terms import Definition, Rejected
 from trainability.theory.evaluation import Evaluator, Mismatch
-from trainability.theory.theorems.networks import BIASED, SHALLOW, W, kernel, v, y
-from trainability.theory.theorems.networks import definitions as networks
-from trainability.theory.theorems.networks.definitions import objective
+from trainability.theory.theorems import networks
+from trainability.theory.theorems.networks import BIASED, SHALLOW, W, gradients, kernel, mean_loss, v, y
 
+NETWORK = network_values()
 AWAY_FROM_ZERO = {
     **NETWORK,
     n: 3,
@@ -29,12 +28,12 @@ AWAY_FROM_ZERO = {
 def test_gradients_match_sympy_s_away_from_a_zero_head(network, loss):
     """The evaluator raises if a definition differs from the network that sympy differentiates."""
     evaluator = Evaluator(AWAY_FROM_ZERO)
-    terms = [each(*network.parameters, y) for each in objective(network, loss).gradients]
+    terms = [each(*network.parameters, y) for each in gradients(network, mean_loss(network, loss))]
     assert all(evaluator.value(squared_norm(each), {}) > 0 for each in [*terms, kernel(network)(*network.parameters)])
 
 
 def test_a_gradient_that_differs_from_the_measured_one_is_noticed():
-    for_w = objective(SHALLOW, "mse").gradients[0]
+    for_w = gradients(SHALLOW, mean_loss(SHALLOW, "mse"))[0]
     halved = AWAY_FROM_ZERO | {for_w: lambda *arguments: NETWORK[for_w](*arguments) / 2}
     with pytest.raises(Mismatch, match="∇_W L_mse"):
         Evaluator(halved).value(for_w(W, v, y), {})

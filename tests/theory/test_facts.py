@@ -7,16 +7,10 @@ from itertools import product
 import numpy as np
 import pytest
 
+from trainability.paper_checks.ledger import quadratics
 from trainability.paper_checks.ledger.checkpoints import FUNCTIONS, every_start
-from trainability.paper_checks.ledger.examples import smooth as smooth_examples
 from trainability.paper_checks.ledger.quadratics import adapted_runs, every_forecast
 from trainability.theory.checker import facts
-from trainability.theory.checker import facts as blocks
-from trainability.theory.checker import facts as elementary
-from trainability.theory.checker import facts as linear_algebra
-from trainability.theory.checker import facts as order
-from trainability.theory.checker import facts as probability
-from trainability.theory.checker import facts as smoothness
 from trainability.theory.checker.notation import K, d, m, n, omega, x, z
 from trainability.theory.evaluation import Evaluator
 
@@ -30,18 +24,18 @@ def _spectra():
         values = np.array([a] * high + [1.0] * low + [0.0] * (4 - high - low))
         first, second = left[:, :high], left[:, high : high + low]
         matrices = {
-            linear_algebra.M: left[:, :4] * values @ right,
-            linear_algebra.P: first @ first.T,
-            linear_algebra.Q: second @ second.T,
+            facts.M: left[:, :4] * values @ right,
+            facts.P: first @ first.T,
+            facts.Q: second @ second.T,
         }
         exactly_99 = np.interp(0.99 * (values**2).sum(), np.cumsum([0, *np.sort(values)[::-1] ** 2]), range(5))
         for r in (0.5, 1, 2.5, exactly_99):
             rest = {
-                elementary.a: a,
-                elementary.b: 1,
-                elementary.r: r,
-                linear_algebra.null_vector: left[:, 4],
-                linear_algebra.of_value: math.cos,
+                facts.a: a,
+                facts.b: 1,
+                facts.r: r,
+                facts.null_vector: left[:, 4],
+                facts.of_value: math.cos,
             }
             yield {n: 5, d: 4, **matrices, **rest}
 
@@ -53,14 +47,14 @@ def _products():
             generator.normal(size=(3, rank)) @ generator.normal(size=(rank, 3)),
             generator.normal(size=(3, width)),
         )
-        factors = {linear_algebra.P: square, linear_algebra.M: wide, linear_algebra.right_inverse: np.linalg.pinv(wide)}
+        factors = {facts.P: square, facts.M: wide, facts.right_inverse: np.linalg.pinv(wide)}
         yield {n: 3, d: width, **factors}
 
 
 def _smooth():
-    for problem in smooth_examples.CONVEX, smooth_examples.SADDLE, smooth_examples.ROUND:
+    for problem in quadratics.CONVEX, quadratics.SADDLE, quadratics.ROUND:
         for moved in product(GRID[:4], repeat=2):
-            yield {**smooth_examples.one_step(problem, Fraction(1)).values, smoothness.moved: moved}
+            yield {**quadratics.one_step(problem, Fraction(1)).values, facts.moved: moved}
 
 
 def _ordered():
@@ -76,55 +70,53 @@ def _ordered():
         return vectors * np.sqrt(values.clip(0)) @ vectors.T
 
     meanings = {
-        order.below: lambda lower, upper: int(lowest(upper - lower) > -1e-12),
-        order.definite: lambda matrix: int(lowest(matrix) > 1e-12),
-        order.matrix_inverse: lambda matrix: np.linalg.inv(matrix.astype(float)),
-        order.matrix_root: matrix_root,
+        facts.below: lambda lower, upper: int(lowest(upper - lower) > -1e-12),
+        facts.definite: lambda matrix: int(lowest(matrix) > 1e-12),
+        facts.matrix_inverse: lambda matrix: np.linalg.inv(matrix.astype(float)),
+        facts.matrix_root: matrix_root,
     }
     for first, second, v, a in product(squares, squares, ([0, 0], [2, -1], [1, 3]), (-2, 0, 1)):
-        yield {n: 2, order.A: first, order.B: second, order.v: v, elementary.a: a, **meanings}
+        yield {n: 2, facts.A: first, facts.B: second, facts.v: v, facts.a: a, **meanings}
     for first, second, v, a in product([np.array([[float(each)]]) for each in (-1, 0, 4)], *[(-2, 0, 1)] * 3):
-        yield {n: 1, order.A: first, order.B: [[second]], order.v: [v], elementary.a: a, **meanings}
+        yield {n: 1, facts.A: first, facts.B: [[second]], facts.v: [v], facts.a: a, **meanings}
 
 
 def _rollouts():
     for scale in 0, 1:
-        functions = {probability.variable: lambda run: run**3, probability.of_run: lambda run, by=scale: [by * run, 0]}
-        yield {**every_forecast(smooth_examples.CONVEX, 2).values, **functions}
+        functions = {facts.variable: lambda run: run**3, facts.of_run: lambda run, by=scale: [by * run, 0]}
+        yield {**every_forecast(quadratics.CONVEX, 2).values, **functions}
 
 
 def _objects(fact):
     special = {
-        smoothness.DESCENT: _smooth,
-        smoothness.LIPSCHITZ: _smooth,
-        **dict.fromkeys([order.FORMS, order.BY_FORMS, order.DEFINITE, order.STRICT_FORM, order.BY_MARGIN], _ordered),
-        **dict.fromkeys([order.INVERSE, order.ROOT], _ordered),
-        probability.MARKOV: lambda: (
-            {omega: 3, probability.variable: drawn.__getitem__, elementary.a: a}
+        facts.DESCENT: _smooth,
+        facts.LIPSCHITZ: _smooth,
+        **dict.fromkeys([facts.FORMS, facts.BY_FORMS, facts.DEFINITE, facts.STRICT_FORM, facts.BY_MARGIN], _ordered),
+        **dict.fromkeys([facts.INVERSE, facts.ROOT], _ordered),
+        facts.MARKOV: lambda: (
+            {omega: 3, facts.variable: drawn.__getitem__, facts.a: a}
             for a in GRID
             for drawn in product(GRID[2:], repeat=3)
         ),
-        probability.UNIFORM_DRAWS: lambda: [smooth_examples.every_batch(smooth_examples.CONVEX).values],
-        probability.SIGN_MOMENTS: lambda: [every_start(2, 2).values],
-        blocks.TWO_BLOCKS: lambda: ({n: a + b, blocks.h: a, blocks.rest: b} for a, b in product((1, 2, 3), repeat=2)),
-        blocks.SIDE_BY_SIDE: lambda: (
-            {d: a * b, blocks.h: a, blocks.repeats: b} for a, b in product((1, 2, 3), repeat=2)
-        ),
-        linear_algebra.RANK_KEPT: _products,
-        probability.SAME_MEAN: _rollouts,
-        probability.SAME_RUNS: _rollouts,
-        probability.FRESH_BATCH: lambda: [
+        facts.UNIFORM_DRAWS: lambda: [quadratics.every_batch(2).values],
+        facts.SIGN_MOMENTS: lambda: [every_start(2, 2).values],
+        facts.TWO_BLOCKS: lambda: ({n: a + b, facts.h: a, facts.rest: b} for a, b in product((1, 2, 3), repeat=2)),
+        facts.SIDE_BY_SIDE: lambda: ({d: a * b, facts.h: a, facts.repeats: b} for a, b in product((1, 2, 3), repeat=2)),
+        facts.RANK_KEPT: _products,
+        facts.SAME_MEAN: _rollouts,
+        facts.SAME_RUNS: _rollouts,
+        facts.FRESH_BATCH: lambda: [
             {
-                **adapted_runs(smooth_examples.LEAST_SQUARES, 3).values,
-                probability.of_step: lambda at, batch: at[0, 0] ** 2 * (batch + at[1, 0]),
+                **adapted_runs(quadratics.LEAST_SQUARES, 3).values,
+                facts.of_step: lambda at, batch: at[0, 0] ** 2 * (batch + at[1, 0]),
             }
         ],
         **dict.fromkeys(
             [
-                linear_algebra.SPECTRUM,
-                linear_algebra.LEADING_VALUES,
-                linear_algebra.ENERGY_RANK,
-                linear_algebra.RANK_NULLITY,
+                facts.SPECTRUM,
+                facts.LEADING_VALUES,
+                facts.ENERGY_RANK,
+                facts.RANK_NULLITY,
             ],
             _spectra,
         ),
@@ -132,7 +124,7 @@ def _objects(fact):
     return (
         special[fact]()
         if fact in special
-        else ({x: p, z: q, elementary.r: q, m: 3, K: 3} for p, q in product(GRID, repeat=2))
+        else ({x: p, z: q, facts.r: q, m: 3, K: 3} for p, q in product(GRID, repeat=2))
     )
 
 

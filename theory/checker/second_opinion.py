@@ -1,11 +1,9 @@
-"""z3 decides each inequality again, by its own arithmetic.
+"""z3 confirms each inequality by its own arithmetic: that the line equals its certificate, and each rule of signs.
 
-It first confirms that the line equals its certificate, and each rule of signs that the certificate uses. Where that is
-not quick, it decides the line from the cited lines alone, without the multipliers. To z3, a sum, an entry or a
-function's value is an unknown real number, so it is told the sign of each sum and matrix product in the certificate.
+To z3, a sum, an entry or a function's value is an unknown real number, so it checks the scalar reasoning only.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Mapping
 from functools import cache
 from threading import Timer
 
@@ -17,35 +15,27 @@ from .terms import RELATIONS, SCALAR, Term, make, require, rewrite_all
 
 EFFORT = 20_000_000
 """In z3's own units of work, so that the answer does not depend on the machine's speed."""
-_QUICK = 100_000
 
 _ARITHMETIC = ("plus", "times", "inverse", "power")
 _COMPARISONS = {Sign.ZERO: "=", Sign.POSITIVE: ">", Sign.NOT_NEGATIVE: ">="}
 
-Signed = tuple[Term, Sign]
-
 
 def confirm(line: Term, algebra: Algebra, known: Collection[Term], positive: Collection[Term]) -> None:
     """Raise `Rejected` unless z3 finds that the line cannot fail. An undecided answer is a rejection."""
-    certificate, needed = algebra.certificate, ASSERTED[line.op]
-    divisors = [(each, Sign.POSITIVE) for each in positive]
-    answer = _can_fail((line - certificate, Sign.ZERO), divisors, algebra.equations, min(_QUICK, EFFORT))
-    if answer != "unsat" or not _has_sign(certificate, needed, known):
-        answer = _can_fail((line, needed), [*_cited(certificate, known), *divisors], algebra.equations, EFFORT)
-    require(answer == "unsat", f"z3 does not confirm the inequality (it answers {answer} to its negation)")
+    remainder, *divisors = (rewrite_all(each, algebra.equations) for each in (line - algebra.certificate, *positive))
+    answer = _can_fail(remainder, Sign.ZERO, dict.fromkeys(divisors, Sign.POSITIVE))
+    require(answer == "unsat", f"z3 does not confirm the certificate (it answers {answer} to its negation)")
+    require(_has_sign(algebra.certificate, ASSERTED[line.op], known), "z3 does not confirm the certificate's sign")
 
 
-def _can_fail(claim: Signed, premises: Iterable[Signed], equations: Sequence[Term], effort: int) -> str:
+def _can_fail(claim: Term, wanted: Sign, premises: Mapping[Term, Sign]) -> str:
     """Ask z3 for numbers that give the premises their signs and the claim another: "sat", "unsat" or "unknown"."""
     question = _Question()
-
-    def formula(term: Term, wanted: Sign) -> str:
-        return has_sign(question.value(rewrite_all(term, equations)), wanted)
-
-    for premise in dict.fromkeys(premises):
-        question.add(formula(*premise))
-    question.add(f"(not {formula(*claim)})")
-    return _decide(question.text, effort)
+    for term, known in premises.items():
+        if known is not Sign.UNKNOWN:
+            question.add(has_sign(question.value(term), known))
+    question.add(f"(not {has_sign(question.value(claim), wanted)})")
+    return _decide(question.text)
 
 
 def _has_sign(certificate: Term, wanted: Sign, known: Collection[Term]) -> bool:
@@ -60,12 +50,11 @@ def _has_sign(certificate: Term, wanted: Sign, known: Collection[Term]) -> bool:
 def _is_rule(op: str, exponent: int | None, signs: tuple[Sign, ...], result: Sign) -> bool:
     """Whether this operation on any numbers of these signs gives that sign."""
     letters = scalars("a b")[: len(signs)]
-    premises = [pair for pair in zip(letters, signs, strict=True) if pair[1] is not Sign.UNKNOWN]
-    return _can_fail((make(op, *letters, data=exponent), result), premises, (), _QUICK) == "unsat"
+    return _can_fail(make(op, *letters, data=exponent), result, dict(zip(letters, signs, strict=True))) == "unsat"
 
 
-def _decide(script: str, effort: int) -> str:
-    """Run a script in z3, within this effort and the time limit.
+def _decide(script: str) -> str:
+    """Run a script in z3, within `EFFORT` and the time limit.
 
     A z3 context crashes if two threads touch it, and a garbage collector that frees a formula is such a thread.
     So each question has a context of its own, and its formulas go in as text and never become Python objects.
@@ -76,7 +65,7 @@ def _decide(script: str, effort: int) -> str:
     # z3.SolverFor would make the logic's name in the global context.
     solver = z3.Solver(z3.Z3_mk_solver_for_logic(context.ref(), z3.to_symbol("QF_NRA", context)), context)
     # Left to itself z3 would take over Ctrl-C and answer "unknown", as if the proof were wrong.
-    solver.set(rlimit=effort, ctrl_c=False)
+    solver.set(rlimit=EFFORT, ctrl_c=False)
     solver.from_string(script)
     if (seconds := seconds_left()) is None:
         return str(solver.check())
@@ -88,14 +77,6 @@ def _decide(script: str, effort: int) -> str:
         alarm.join()
     seconds_left()  # An interrupted answer says nothing about the line.
     return answer
-
-
-def _cited(certificate: Term, known: Collection[Term]) -> Iterator[Signed]:
-    if certificate.op in _ARITHMETIC and certificate.shape == SCALAR:
-        for part in certificate.args:
-            yield from _cited(part, known)
-    elif (known_sign := sign(certificate, known)) is not Sign.UNKNOWN:
-        yield certificate, known_sign
 
 
 class Script:

@@ -354,8 +354,8 @@ class Definition:
     parameters: tuple[Term, ...]
     body: Term
     meaning: str = ""
-    any_size: bool = True
-    """Whether the parameters' sizes are parameters too, wherever the body mentions them, as n is in a mean."""
+    any_size: bool = False
+    """Whether the parameters' sizes are parameters too, as n is in a mean. A reader is told so."""
 
     def __post_init__(self) -> None:
         require(self.body.free <= set(self.parameters), f"{self.name} hides an index that is not among its parameters")

@@ -187,7 +187,8 @@ def _definitions(shown: list[Term], stated: set[Term]) -> tuple[Meaning, ...]:
         if term.op == "defined":
             left = term.data(*term.data.parameters)
             formula = left if isinstance(term.data, Gradient) else equal(left, term.data.body)
-            meanings.append(Meaning(term.name, written(formula), term.data.meaning, term in stated))
+            meaning = ", ".join(filter(None, (term.data.meaning, term.data.any_size and "at any size")))
+            meanings.append(Meaning(term.name, written(formula), meaning, term in stated))
         elif term.op == "symbol" and not is_property(term) and (meaning := _meaning_of(term.data)):
             meanings.append(Meaning(term.name, Math(term.name, latex_name(term.name)), meaning, term in stated))
     return tuple(dict.fromkeys(meanings))

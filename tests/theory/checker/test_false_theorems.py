@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.theory.drafts import Proof
 from tests.theory.letters import a, f, u
 from trainability.theory.checker.notation import (
     Gradient,
@@ -23,7 +24,6 @@ from trainability.theory.checker.notation import (
 from trainability.theory.checker.proofs import Gathering, ProofStep, Statement, Theorem
 from trainability.theory.checker.rules import check
 from trainability.theory.checker.terms import Definition, Rejected
-from trainability.theory.proving import Proof
 
 theta = matrix("θ", n)
 

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from tests.theory.drafts import Proof
 from tests.theory.letters import A, a, b, u, v, w
 from tests.theory.random_terms import random_place, random_term, random_values
 from trainability.theory.checker.deadline import OutOfTime, within
@@ -15,7 +16,6 @@ from trainability.theory.checker.proofs import Statement
 from trainability.theory.checker.rules import check
 from trainability.theory.checker.terms import SCALAR, Rejected, Symbol, substitute
 from trainability.theory.evaluation import Evaluator, untried_assumption
-from trainability.theory.proving import Proof
 
 ANY = every("x", u.shape)
 

@@ -2,9 +2,9 @@
 
 import pytest
 
+from tests.theory.drafts import Proof
 from tests.theory.letters import A, a, b, c, f, g, u, w
-from trainability.theory.checker import facts as elementary
-from trainability.theory.checker import rules
+from trainability.theory.checker import facts, rules
 from trainability.theory.checker.notation import (
     K,
     equal,
@@ -38,7 +38,6 @@ from trainability.theory.checker.proofs import (
 )
 from trainability.theory.checker.rules import check
 from trainability.theory.checker.terms import Rejected, as_term, make
-from trainability.theory.proving import Proof
 
 (later,) = indices("l", make("steps"))
 
@@ -93,12 +92,10 @@ TRUE = {
     "a positive divisor cancels": theorem([P], algebra(equal(a / a, 1))),
     "equals in a function": theorem([equal(a, b)], algebra(equal(f(a), f(b)), None, equal(a, b))),
     "a sum of lines": theorem([u[i] > 0], algebra(total(u[i], i) > 0, total(u[i] > 0, i))),
-    "a fact": theorem([a >= 2], applied(log(a) > 0, elementary.LOG_ABOVE_ONE, {x: a}, (a >= 2) + 1)),
-    "a fact, weakened": theorem([], applied(log(2) >= 0, elementary.LOG_ABOVE_ONE, {x: 2}, 1)),
+    "a fact": theorem([a >= 2], applied(log(a) > 0, facts.LOG_ABOVE_ONE, {x: a}, (a >= 2) + 1)),
+    "a fact, weakened": theorem([], applied(log(2) >= 0, facts.LOG_ABOVE_ONE, {x: 2}, 1)),
     "a lemma": theorem([equal(w[i], b)], applied(equal(w, b * ones(n)), CONSTANT, {u: w, a: b}, equal(w[i], b))),
-    "one of a fact's conclusions, restated": theorem(
-        [P], applied(equal(step(a) + 1, 2), elementary.ABOVE_KINK, {x: a}, P)
-    ),
+    "one of a fact's conclusions, restated": theorem([P], applied(equal(step(a) + 1, 2), facts.ABOVE_KINK, {x: a}, P)),
     "an instance": SHIFTS,
     "induction": theorem([START, DOUBLES], induction(ZERO_AT_K, algebra(equal(f(k + 1), 0), DOUBLES + 2 * ZERO_AT_K))),
     "induction up to a horizon": theorem([START, DOUBLES_EARLY], up_to(equal(f(K), 0), STAYS_ZERO)),
@@ -148,12 +145,12 @@ FALSE = {
     "an instance turned round": theorem([u[i] >= 0], ProofStep((u[i2] <= 0,), Instantiation(u[i] >= 0, {i: i2}))),
     "a fact that is not listed": theorem([], applied(P, Statement("log of a product", (), (P,)), {})),
     "a lemma that is not proved": theorem([], applied(P, UNPROVED, {})),
-    "a premise with no certificate": theorem([], applied(log(a) > 0, elementary.LOG_ABOVE_ONE, {x: a})),
-    "a premise that does not follow": theorem([P], applied(log(a) > 0, elementary.LOG_ABOVE_ONE, {x: a}, P)),
-    "a premise about the fact's letter": theorem([x > 1], applied(log(a) > 0, elementary.LOG_ABOVE_ONE, {x: a}, x > 1)),
-    "a conclusion about the fact's letter": theorem([], applied(log(x) > 0, elementary.LOG_ABOVE_ONE, {x: 2}, 1)),
-    "a conclusion that the fact lacks": theorem([], applied(log(2) > 1, elementary.LOG_ABOVE_ONE, {x: 2}, 1)),
-    "a fact about another function": theorem([], applied(f(2) > 0, elementary.LOG_ABOVE_ONE, {x: 2, log(x): f(x)}, 1)),
+    "a premise with no certificate": theorem([], applied(log(a) > 0, facts.LOG_ABOVE_ONE, {x: a})),
+    "a premise that does not follow": theorem([P], applied(log(a) > 0, facts.LOG_ABOVE_ONE, {x: a}, P)),
+    "a premise about the fact's letter": theorem([x > 1], applied(log(a) > 0, facts.LOG_ABOVE_ONE, {x: a}, x > 1)),
+    "a conclusion about the fact's letter": theorem([], applied(log(x) > 0, facts.LOG_ABOVE_ONE, {x: 2}, 1)),
+    "a conclusion that the fact lacks": theorem([], applied(log(2) > 1, facts.LOG_ABOVE_ONE, {x: 2}, 1)),
+    "a fact about another function": theorem([], applied(f(2) > 0, facts.LOG_ABOVE_ONE, {x: 2, log(x): f(x)}, 1)),
     "a premise met only on the diagonal": theorem([], applied(equal(u, u[i] * ones(n)), CONSTANT, {a: u[i]}, 0)),
     "induction with no start": theorem(
         [DOUBLES], induction(ZERO_AT_K, algebra(equal(f(k + 1), 0), DOUBLES + 2 * ZERO_AT_K))
@@ -254,6 +251,6 @@ def test_a_rejection_says_where():
 def test_each_inequality_goes_to_z3(monkeypatch):
     asked = []
     monkeypatch.setattr(rules, "confirm", lambda line, *_: asked.append(line))
-    steps = algebra(equal(a, a)), algebra(a**2 >= 0, a**2), applied(log(2) > 0, elementary.LOG_ABOVE_ONE, {x: 2}, 1)
+    steps = algebra(equal(a, a)), algebra(a**2 >= 0, a**2), applied(log(2) > 0, facts.LOG_ABOVE_ONE, {x: 2}, 1)
     check(theorem([], *steps))
     assert asked == [a**2 >= 0, number(2) > 1]

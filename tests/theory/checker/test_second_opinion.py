@@ -18,15 +18,15 @@ def ask(line, certificate=0, *equations):
 @pytest.mark.parametrize(
     ("line", "cited"),
     [
-        (a**2 + b**2 >= 2 * a * b, 0),
-        (a + 1 / a >= 2, 0),
-        (a * b >= 0, -7 * NOT_NEGATIVE),
-        (c > 0, SAME),
-        (n >= 1, 0),
-        (total(u[i], i) + squared_norm(u) >= 0, total(ENTRY, i) * squared_norm(u)),
+        (a**2 + b**2 >= 2 * a * b, (a - b) ** 2),
+        (a + 1 / a >= 2, (a - 1) ** 2 / P),
+        (a * b >= 0, P * NOT_NEGATIVE),
+        (c > 0, SAME + P),
+        (n / n > 0, 1),
+        (total(u[i], i) + squared_norm(u) >= 0, total(ENTRY, i) + squared_norm(u)),
     ],
 )
-def test_z3_needs_no_multipliers(line, cited):
+def test_z3_confirms_a_right_certificate(line, cited):
     assert ask(line, cited) is None
 
 
@@ -34,8 +34,10 @@ def test_z3_needs_no_multipliers(line, cited):
     ("line", "cited"),
     [
         (a**2 + b**2 > 2 * a * b, 0),
+        (a**2 + b**2 > 2 * a * b, (a - b) ** 2),
         (a + 1 / a > 2, 0),
         (a * b > 0, NOT_NEGATIVE),
+        (a * b > 0, P * NOT_NEGATIVE),
         (b <= 0, NOT_NEGATIVE),
         (b >= 0, 0),
         (b >= 0, b),
@@ -50,12 +52,12 @@ def test_z3_needs_no_multipliers(line, cited):
     ],
 )
 def test_z3_refutes_a_false_inequality(line, cited):
-    with pytest.raises(Rejected, match="answers sat"):
+    with pytest.raises(Rejected, match="z3 does not confirm"):
         ask(line, cited)
 
 
 def test_equations_are_substituted():
-    assert ask(c > 0, 0, SAME) is None
+    assert ask(c > 0, P, SAME) is None
 
 
 def test_an_undecided_answer_is_a_rejection(monkeypatch):

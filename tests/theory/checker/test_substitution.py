@@ -50,7 +50,7 @@ def test_a_size_is_replaced_in_shapes_and_ranges():
 
 
 def test_a_definition_takes_its_sizes_from_its_arguments():
-    assert Definition("mean", (v,), ones(d).T @ v / d)(u).body is ones(n).T @ u / n
+    assert Definition("mean", (v,), ones(d).T @ v / d, any_size=True)(u).body is ones(n).T @ u / n
     assert substitute(ones(n), {n: number(2)}) is ones(number(2))
 
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 BESIDE_A_COLLECTOR = """
 import gc, sys, threading, time
@@ -19,7 +20,12 @@ threading.Thread(target=collect, daemon=True).start()
 
 def run(script):
     done = subprocess.run(
-        [sys.executable, "-c", BESIDE_A_COLLECTOR + script], capture_output=True, text=True, timeout=120, check=False
+        [sys.executable, "-c", BESIDE_A_COLLECTOR + script],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=False,
+        cwd=Path(__file__).parents[3],
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.split()
@@ -41,7 +47,7 @@ import z3
 from trainability.theory.checker.notation import named, scalars
 from trainability.theory.checker.proofs import Statement
 from trainability.theory.checker.rules import check
-from trainability.theory.proving import Proof
+from tests.theory.drafts import Proof
 
 a, b = scalars("a b")
 squares = [named("q", (a - size * b) ** 2) for size in range(60)]

@@ -5,7 +5,9 @@ import pytest
 from tests.theory.letters import a, f, u
 from trainability import proofs
 from trainability.theory.checker.notation import equal, every, k, k_before, number, omega, squared_norm, total
+from trainability.theory.checker.proofs import Statement
 from trainability.theory.checker.terms import NO_AXIS, SCALAR, Definition, Rejected, substitute
+from trainability.theory.checker.writeup import write_up
 
 RANGES = {
     "all scalars": every("t", SCALAR).args[0],
@@ -71,3 +73,12 @@ def test_a_function_that_does_not_mention_its_size_takes_any():
 def test_replacing_the_size_drops_the_name():
     scaled = proofs.define("h", n * proofs.squared_norm(x), of=x)
     assert proofs.substitute(scaled(x), {n: m, x: y}) is m * proofs.squared_norm(y)
+
+
+def test_a_definition_that_takes_any_size_says_so():
+    with pytest.raises(Rejected, match="takes no other size"):
+        Definition("mean", (x,), proofs.squared_norm(x) / n)(y)
+    mean = Definition("mean", (x,), proofs.squared_norm(x) / n, "the mean square", any_size=True)
+    assert mean(y).body is proofs.squared_norm(y) / m
+    (shown,) = write_up(Statement("a title", (), (mean(y) >= 0,))).definitions
+    assert shown.meaning == "the mean square, at any size"

@@ -29,6 +29,7 @@ from trainability.proofs import (
     smooth,
     sqrt,
     squared_norm,
+    trace,
     vectors,
 )
 from trainability.theory.checker import deadline
@@ -36,8 +37,7 @@ from trainability.theory.checker.expansion import expand
 from trainability.theory.checker.rules import check
 from trainability.theory.evaluation import Evaluator
 from trainability.theory.search import counterexamples, derivation
-from trainability.theory.theorems.bounds import momentum, one_step, preconditioned
-from trainability.theory.theorems.searched import searched
+from trainability.theory.theorems import one_step
 
 x, y, z, w, mu = scalars("x y z w μ")
 n = sizes("n")
@@ -45,6 +45,7 @@ n = sizes("n")
 X, Y = scalars("X Y", of=sgd.batch)
 a, b = vectors("a b", sgd.p)
 AMPLE = 120
+SCHUR = x * (x - y) * (x - z) + y * (y - z) * (y - x) + z * (z - x) * (z - y)
 POLYAK = [
     for_all([a, b], smooth(sgd.beta, a, b)),
     for_all(a, squared_norm(gradient(loss, a)) >= 2 * mu * loss(a)),
@@ -52,6 +53,14 @@ POLYAK = [
     mu > 0,
 ]
 AFTER = loss(sgd.theta - sgd.g / sgd.beta)
+FIRST_ORDER = sgd.eta * sgd.g.T @ (sgd.momentum * sgd.buffer + sgd.g) / loss(sgd.theta)
+
+
+def stated(theorem, neighbour):
+    """A bound of the ledger, with a false neighbour about its left side."""
+    statement = theorem().statement
+    return statement.conclusions, neighbour(statement.conclusions[0].args[0]), statement.assumptions
+
 
 # A true conclusion, its false neighbour, and the assumptions of both.
 PAIRS = {
@@ -63,6 +72,7 @@ PAIRS = {
     "by contradiction": (x > 0, x > 1, [x**3 > 0]),
     "an equation": (equal(x, 0), equal(x, 1), [equal(x * x + y * y, 0)]),
     "Motzkin": (x**4 * y**2 + x**2 * y**4 + 1 >= 3 * x**2 * y**2, x**4 * y**2 + x**2 * y**4 >= 3 * x**2 * y**2, []),
+    "a multiplier that may be 0": (SCHUR >= 0, SCHUR > 0, [x >= 0, y >= 0, z >= 0]),
     "a size": (x / n <= x, x / n <= x / 2, [x >= 0]),
     "a large size": (1 / n <= Fraction(1, 50), 1 / n < Fraction(1, 50), [n >= 50]),
     "roots": (sqrt(x * y) <= (x + y) / 2, sqrt(x * y) <= (x + y) / 3, [x >= 0, y >= 0]),
@@ -77,20 +87,12 @@ PAIRS = {
         (1 - 2 * mu / sgd.beta) * loss(sgd.theta) >= AFTER,
         POLYAK,
     ),
-    "reported": (
-        one_step.REPORTED.conclusions,
-        sgd.gain >= one_step.bound(1 - sgd.alpha / 3),
-        one_step.REPORTED.assumptions,
-    ),
-    "sharp": (one_step.SHARP.conclusions, sgd.gain > one_step.sharp_value, one_step.ASSUMED),
-    "upper": (one_step.UPPER.conclusions, sgd.gain <= one_step.bound(1 + sgd.alpha / 3), one_step.ASSUMED),
-    "ceiling": (one_step.CEILING.conclusions, sgd.strength < 2 * sgd.beta, one_step.CEILING.assumptions),
-    "preconditioned": (preconditioned.ANY_STEP.conclusions, preconditioned.gain >= 0, preconditioned.STANDING),
-    "momentum": (
-        momentum.HEAVY_BALL.conclusions,
-        momentum.gain >= momentum.first_order,
-        momentum.HEAVY_BALL.assumptions,
-    ),
+    "reported": stated(one_step.reported_bound, lambda _: sgd.gain >= one_step.bound(1 - sgd.alpha / 3)),
+    "sharp": (sgd.gain >= one_step.sharp_value, sgd.gain > one_step.sharp_value, one_step.ASSUMED),
+    "upper": stated(one_step.upper_bound, lambda _: sgd.gain <= one_step.bound(1 + sgd.alpha / 3)),
+    "ceiling": stated(one_step.strength_ceiling, lambda _: sgd.strength < 2 * sgd.beta),
+    "preconditioned": stated(one_step.preconditioned_bound, lambda gain: gain >= 0),
+    "momentum": stated(one_step.heavy_ball, lambda gain: gain >= FIRST_ORDER),
 }
 
 
@@ -140,7 +142,7 @@ def test_a_point_that_only_seems_to_refute_is_not_given(monkeypatch):
 
 
 def test_a_wrong_certificate_proves_nothing(monkeypatch):
-    monkeypatch.setattr(derivation, "is_zero", lambda *_: True)
+    monkeypatch.setattr(derivation, "expands_to", lambda *_: True)
     monkeypatch.setattr(derivation.Derivation, "directly", lambda self, line, _: self.have(line, y**2))
     answer = prove(x * x + y * y >= 0, time_limit=AMPLE)
     assert answer.holds is None and "rejected" in answer.reason
@@ -224,4 +226,16 @@ def test_a_certificate_does_not_depend_on_which_letters_the_process_met_first():
 def test_the_ledgers_searches_run_under_no_clock(monkeypatch):
     hours = count()
     monkeypatch.setattr(deadline, "monotonic", lambda: 3600.0 * next(hours))
-    assert searched.__wrapped__(one_step.UPPER).statement.conclusions == one_step.UPPER.conclusions
+    assert one_step.upper_bound.__wrapped__().statement.conclusions == one_step.upper_bound().statement.conclusions
+
+
+def test_a_counterexample_meets_the_order_and_inverts_its_matrix():
+    square = matrices("S", 3)
+    found = prove(trace(inverse(square)) <= trace(square), [definite(square)]).counterexample["S"].astype(float)
+    assert np.linalg.eigvalsh(found).min() > 0 and (found == found.T).all()
+    assert np.linalg.inv(found).trace() > found.trace()
+
+
+def test_an_assumption_about_all_values_is_met_at_all_of_them():
+    found = prove(y * y <= 3, [for_all(x, x * x + y * x + 1 >= 0)]).counterexample[y]
+    assert 3 < found**2 <= 4

@@ -156,7 +156,7 @@ def test_a_certificate_has_the_sign_that_it_is_given():
 
 def test_z3_is_asked_about_the_term_as_it_is():
     known = [equal(a, number(-3, 4)), equal(b, 0)]
-    scope, cited = {"a": matrix_of(-0.75), "b": matrix_of(0)}, Algebra(known[0] + known[1])
+    scope, cited = {"a": matrix_of(-0.75), "b": matrix_of(0)}, Algebra(as_term(0), known)
 
     def arithmetic(pick, depth):
         if not depth:
@@ -166,7 +166,7 @@ def test_z3_is_asked_about_the_term_as_it_is():
 
     for seed in range(40):
         term = arithmetic(Terms(seed).pick, 2)
-        near = Fraction(value(term, scope).item()).limit_denominator(10**6)
-        confirm((term - near) ** 2 < number(1, 10**6), cited, known, [])
+        near = Fraction(value(term, scope).item()).limit_denominator(10**7)
+        confirm(term >= near, cited, known, [])
         with pytest.raises(Rejected, match="answers sat"):
-            confirm((term - near) ** 2 > number(1, 10**6), cited, known, [])
+            confirm(term >= near + Fraction(1, 10**9), cited, known, [])
