@@ -93,10 +93,8 @@ def _method(module: nn.Module, names: tuple[str, ...], arguments: int) -> Callab
     for name in () if isinstance(module, torch.jit.ScriptModule) else names:
         if hasattr(type(module), name) and callable(method := getattr(module, name)):
             parameters = inspect.signature(method).parameters.values()
-            if (
-                sum(each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters)
-                == arguments
-            ):
+            needed = sum(each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters)
+            if needed == arguments:
                 return method
     return None
 

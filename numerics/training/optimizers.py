@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, optim
 
 from ..arguments import one_of
-from ..generators import intercepting, self_intercepting
+from ..generators import generators_in_use, intercepting, self_intercepting
 from ..problem.copying import Copier
 from ..problem.model import ModelCopy
 from ..problem.tensors import Weights
@@ -145,6 +145,8 @@ class Stepper:
         from_torch = type(optimizer).__module__.startswith("torch.optim.")
         may_draw = has_step_hooks(optimizer) if from_torch else not isinstance(optimizer, SGD)
         self._private_draws = partial(intercepting, True) if may_draw else nullcontext
+        self._backward_draws = True
+        """Until a backward pass has been seen to make none."""
         for name, (on_gradient, after_accumulation) in hooks.items():
             for hook in on_gradient:
                 weights[name].register_hook(self_intercepting(hook))
@@ -169,7 +171,11 @@ class Stepper:
             weight.grad = None
         loss = batch_loss()
         if loss.requires_grad:
-            loss.backward(torch.ones_like(loss), inputs=list(self.weights.values()))
+            generators: Any = generators_in_use()
+            draws = generators.draws
+            with intercepting(self._backward_draws):
+                loss.backward(torch.ones_like(loss), inputs=list(self.weights.values()))
+            self._backward_draws = generators.draws > draws
         for name, weight in self.weights.items():
             if weight.grad is None:
                 weight.grad = torch.zeros_like(weight) if name in self._zeroed else None
