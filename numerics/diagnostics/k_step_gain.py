@@ -238,7 +238,7 @@ def rollout_losses(
 
     starts = [Start(seed=int(np.random.SeedSequence([seed, each]).generate_state(1)[0])) for each in range(count)]
     _, losses, route = train(
-        problem, starts, batches[:, : steps[-1]], rule, steps, loss_reached, online=False, progress=progress
+        problem, starts, batches[:, : steps[-1]], rule, steps, loss_reached, rollouts=True, progress=progress
     )
     return initial, np.array([[losses.get((each, k), math.nan) for k in steps] for each in range(count)]), route
 

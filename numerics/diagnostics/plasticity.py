@@ -261,9 +261,7 @@ class Experiment:
         def scores(copy: int, _: Any) -> tuple[Score, Score]:
             return scored(held_out[copy]), self._on_kept()
 
-        online, after, route = train(
-            problem, starts, np.stack(batches), self.rule, [steps], scores, share_draws=True, progress=progress
-        )
+        online, after, route = train(problem, starts, np.stack(batches), self.rule, [steps], scores, progress=progress)
         self._routes.append(route)
         for copy, losses in enumerate(online):
             yield Outcome(losses, *before[copy], *after.get((copy, steps), (DIVERGED, DIVERGED)))
@@ -286,6 +284,8 @@ class Experiment:
         optimizer = self.rule.description + ", with its state" * self.rule.has_state
         examples = f"{len(self._rows):,} examples" + ("" if because else f", {held_out:,} held out")
         note = because and f"{because}, so random targets were fitted and judged on the same examples"
+        is_split = self._batch_size > self.problem.chunk_size()
+        remarks = self.problem.notes() if is_split else [self.problem.objective.note]
         length = f"{budget.steps:,} steps of {self._batch_size:,}, {budget.repeats} repeats"
         return Plasticity(
             *verdict(ours, theirs, gap, bool(because)),
@@ -300,7 +300,7 @@ class Experiment:
             training=f"{optimizer}, {length}; {examples}",
             random_targets=bool(because),
             reference_learned=amount_learned(theirs) > 0,
-            notes=tuple(filter(None, [note or self.problem.objective.note])),
+            notes=tuple(filter(None, [note] if note else remarks)),
             route=max(self._routes, key=fallback_remarks),
         )
 
@@ -353,16 +353,14 @@ class RandomTargets(Problem):
         objective = Elementwise(NamedLoss.MSE) if self._is_plain else Custom(self._squared_error)
         objective.reads = problem.objective.reads  # type: ignore[method-assign]
         traits = replace(problem.traits, loss_differentiates=False, loss_reads_weights=False, loss_coupling=None)
-        super().__init__(
-            problem.model, problem, objective, replace(traits, batch_first=traits.batch_first and self.by_example)
-        )
+        traits = replace(traits, batch_first=traits.batch_first and self.by_example)
+        super().__init__(problem.model, problem, objective, traits)
         self.examples, self._seed = SimpleNamespace(stacked=self.by_example), seed  # type: ignore[assignment]
         count = max(RANDOM_TARGETS, 0 if self.by_example else batch_size)
         self.chosen = np.random.default_rng(seed).permutation(problem.size)[:count]
-        # Read once, so that no augmentation changes an input.
-        self._inputs = [
-            problem.take(part).inputs for part in np.array_split(self.chosen, math.ceil(len(self.chosen) / batch_size))
-        ]
+        parts = np.array_split(self.chosen, math.ceil(len(self.chosen) / batch_size))
+        self._inputs = [problem.take(part).inputs for part in parts]
+        """Read once, so that no augmentation changes them. The model gets clones, since it may write to its inputs."""
 
     @torch.no_grad()
     def draw(self, starts: list[tuple[Start, int]]) -> list[Rows]:
@@ -370,7 +368,9 @@ class RandomTargets(Problem):
         self._batches: Any = []
         for start, repeat in starts:
             with using(self.model, start.tensors), in_eval_mode(self.model), self.model.seeded(self._seed):
-                parts = [(each, self.read_outputs(self.outputs(map_tensors(_fresh, each)))) for each in self._inputs]
+                parts = [
+                    (each, self.read_outputs(self.outputs(map_tensors(torch.clone, each)))) for each in self._inputs
+                ]
             random = generator(self._seed, Purpose.TEACHER, repeat)
             for inputs, heads in [concatenated(parts)] if self.by_example else parts:
                 targets = [_targets_around(head, random) for head in heads]
@@ -382,18 +382,15 @@ class RandomTargets(Problem):
         return np.split(np.arange(self.size), len(starts))
 
     def take(self, rows: Rows, *, lend: bool = False) -> Batch:
-        return map_tensors(_fresh, select_rows(self._batches, rows) if self.by_example else self._batches[rows.item()])
+        return map_tensors(
+            torch.clone, select_rows(self._batches, rows) if self.by_example else self._batches[rows.item()]
+        )
 
     def chunks(self, size: int | None = None, rows: Rows | None = None) -> Iterator[Rows]:
         return super().chunks(size if self.by_example else 1, rows)
 
     def _squared_error(self, outputs: Any, targets: list[Tensor]) -> Tensor:
         return all_outputs([head - own for head, own in zip(self.read_outputs(outputs), targets, strict=True)], None)
-
-
-def _fresh(tensor: Tensor) -> Tensor:
-    """A model may write to its inputs, or differentiate by them."""
-    return tensor.detach().clone().requires_grad_(tensor.requires_grad)
 
 
 def _targets_around(outputs: Tensor, random: np.random.Generator) -> Tensor:

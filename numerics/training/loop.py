@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..arguments import Progress, silent
 from ..problem.model import ModelCopy
-from ..problem.problem import FAILURES, Problem, failure_reason
+from ..problem.problem import FAILURES, ONE_BATCH_BYTES, Problem, failure_reason
 from ..problem.tensors import Weights, all_finite, select_rows
 from ..quantities import Floats
 from ..routes import Route
@@ -57,8 +57,7 @@ def train(
     observe_at: Collection[int] = (),
     observe: Callable[[int, Weights], Any] = lambda copy, weights: None,
     *,
-    share_draws: bool = False,
-    online: bool = True,
+    rollouts: bool = False,
     schedule: Callable[[dict[str, Any], int], None] | None = None,
     progress: Progress = silent,
 ) -> Trained:
@@ -71,20 +70,24 @@ def train(
         rule: What takes the steps.
         observe_at: The numbers of steps after which each copy is observed.
         observe: Called with a copy's number and its weights, while the model is using those and the copy's buffers.
-        share_draws: Whether the copies in a stack may share random draws, such as dropout's masks. If not, the copies
-            of a model that makes any train one at a time.
-        online: Whether each copy's `losses` are wanted. If not, a stack may give their mean, which is faster.
+        rollouts: Whether the copies are independent samples of one training, on a problem whose survey has checked any
+            custom loss. They then never share random draws, as other copies in a stack do, and a stack may give only
+            the mean of their `losses`.
         schedule: Called with each of the optimiser's groups and the steps taken so far, to set it for the next step.
         progress: Called with the copies trained so far.
     """
     model, (count, steps, batch_size) = problem.model, batches.shape
     losses, observed = np.empty((count, steps)), {}
-    route, stack_loss = choose_route(problem, rule, count, batch_size, share_draws, online)
+    route, stack_loss = choose_route(problem, rule, count, batch_size, rollouts)
 
     def run(members: range, stack_loss: StackLoss | None) -> None:
         """Train a stack of copies, or without a `stack_loss` one copy."""
         first, own = starts[members[0]], slice(members.start, members.stop)
         weights, buffers, cleared = _initial_tensors(problem, starts[own], stacked=bool(stack_loss))
+        if stack_loss:
+            loss_of_rows, rows = partial(stack_loss, weights, buffers), batches[own].swapaxes(0, 1)
+        else:
+            loss_of_rows, rows = partial(_batch_loss, problem, weights, rollouts), batches[members[0]]
 
         def after_step(taken: int) -> None:
             for group in stepper.optimizer.param_groups if schedule else ():
@@ -101,12 +104,7 @@ def train(
             for name, mask in cleared.items():
                 clear_state(stepper.optimizer, weights[name], mask)
             after_step(0)
-            if stack_loss:
-                losses[own] = descend(
-                    stepper, partial(stack_loss, weights, buffers), batches[own].swapaxes(0, 1), after_step
-                ).T
-            else:
-                losses[own] = descend(stepper, partial(batch_loss, problem, weights), batches[members[0]], after_step)
+            losses[own] = descend(stepper, loss_of_rows, rows, after_step).T
 
     for members in _groups(starts, rule, stack_size(problem, batch_size) if stack_loss else 1):
         if stack_loss:
@@ -150,9 +148,11 @@ def descend(
     return losses.cpu().double().numpy()
 
 
-def batch_loss(problem: Problem, weights: Weights, rows: Rows) -> Tensor:
+def _batch_loss(problem: Problem, weights: Weights, surveyed: bool, rows: Rows) -> Tensor:
     """The loss on these rows, for a `Stepper` of the weights that the model is using."""
-    if len(rows) <= problem.chunk_size():
+    # Only a survey shows that a custom loss is a mean. Without one, its batch is split only if it must be.
+    is_unchecked = problem.objective.custom and not surveyed
+    if len(rows) <= (ONE_BATCH_BYTES / problem.traits.example_bytes if is_unchecked else problem.chunk_size()):
         inputs, labels = problem.take(rows)
         outputs = problem.outputs(inputs, keep_state=True)
         is_named = problem.named_labels is not None

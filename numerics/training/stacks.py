@@ -36,7 +36,7 @@ def stack_size(problem: Problem, batch_size: int) -> int:
 
 
 def choose_route(
-    problem: Problem, rule: UpdateRule, count: int, batch_size: int, share_draws: bool, online: bool
+    problem: Problem, rule: UpdateRule, count: int, batch_size: int, rollouts: bool
 ) -> tuple[Route, StackLoss | None]:
     """The fastest route for `train` with these arguments, and its loss unless it is the loop."""
     traits, labels = problem.traits, problem.named_labels
@@ -44,8 +44,8 @@ def choose_route(
     reason = rule.unstackable if allows("vmap") else FORCED
     if traits.model_differentiates or traits.loss_differentiates:
         reason = reason or "the model or the loss takes a derivative"
-    if traits.random and not share_draws:
-        reason = reason or "each copy draws random numbers of its own"
+    if traits.random and rollouts:
+        reason = reason or "each rollout draws random numbers of its own"
     if together == 1 or reason:
         return Route("loop", reason if together > 1 else ""), None
 
@@ -62,7 +62,7 @@ def choose_route(
 
     ways: list[StackLoss] = [partial(_loss_inside, problem)] if problem.objective.custom else []
     if traits.batch_first and not traits.loss_reads_weights:
-        ways.append(partial(_loss_outside, problem, online))
+        ways.append(partial(_loss_outside, problem, rollouts))
     failure: str | None = "the outputs do not have a row for each example"
     for stack_loss in ways:
         if not (failure := _check(problem, stack_loss, batch_size)):
@@ -96,12 +96,12 @@ def _loss_inside(problem: Problem, weights: Weights, buffers: Weights, rows: Row
     return _mapped(problem, weights, buffers, rows, loss)[0]
 
 
-def _loss_outside(problem: Problem, online: bool, weights: Weights, buffers: Weights, rows: Rows) -> Tensor:
+def _loss_outside(problem: Problem, rollouts: bool, weights: Weights, buffers: Weights, rows: Rows) -> Tensor:
     """For a loss that looks at the labels' values, which vmap does not allow."""
     (outputs, labels), (count, size) = _mapped(problem, weights, buffers, rows), rows.shape
     if problem.named_labels is not None:
         return named_losses(problem, outputs, rows.ravel()).reshape(count, -1).mean(1)
-    if not (online or problem.coupling):
+    if rollouts and not problem.coupling:
         return problem.loss_of(outputs, labels)[0].expand(count)  # These add up to the sum of the copies' losses.
     parts = (select_rows((outputs, labels), slice(first, first + size)) for first in range(0, count * size, size))
     return torch.stack([problem.loss_of(*part)[0] for part in parts])

@@ -71,6 +71,25 @@ def test_beside_a_base_model_a_bare_parameter_rules_out_only_the_repairs_that_dr
     assert "offset" in table.note["fresh"]
 
 
+def test_a_reset_head_keeps_rprops_step_sizes_as_the_remedy_does():
+    model, fresh, data = mlp(), mlp(), task(100)
+    optimizer = torch.optim.Rprop(model.parameters(), 0.01)
+
+    def descend(steps):
+        for _ in range(steps):
+            optimizer.zero_grad()
+            F.cross_entropy(model(data[0]), data[1]).backward()
+            optimizer.step()
+
+    descend(3)
+    options = {"batch_size": None, "steps": 2, "repeats": 1, "eval_data": data, "reference": lambda: fresh}
+    found = tr.repairs(model, data, "cross_entropy", optimizer=optimizer, **options).loss["reset_head"]
+    tr.remedies.ResetHead().attach(model, optimizer, data[0]).end_task()
+    model[4].load_state_dict(fresh[4].state_dict())
+    descend(2)
+    assert found == pytest.approx(F.cross_entropy(model(data[0]), data[1]).item(), rel=1e-4)
+
+
 def test_a_cost_needs_a_loss():
     with pytest.raises(ValueError, match="needs a loss"):
         tr.repairs(mlp(), task()[0], keep=task())

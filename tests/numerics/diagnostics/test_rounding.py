@@ -6,8 +6,6 @@ import torch
 from torch import nn
 
 import trainability as tr
-from trainability.numerics.diagnostics import forecast as any_model
-from trainability.numerics.engine.from_torch import rollouts as bridge
 
 
 def problem(middle=nn.LayerNorm):
@@ -24,11 +22,11 @@ def gains(model, data, **options):
 @pytest.mark.parametrize("middle", [nn.LayerNorm, nn.Identity], ids=["torch", "engine"])
 @pytest.mark.parametrize("batch_size", [4, 128, None])
 @pytest.mark.parametrize("lr", [1e-5, 1e-9])
-def test_small_gains_agree_with_float64(monkeypatch, middle, batch_size, lr):
-    monkeypatch.setattr(bridge, "torch_seconds", lambda *_: 1e6)
+def test_small_gains_agree_with_float64(middle, batch_size, lr):
     model, data = problem(middle)
     twin, options = copy.deepcopy(model).double(), {"lr": lr, "batch_size": batch_size}
-    assert gains(model, data, **options) == pytest.approx(gains(twin, data, **options), rel=0.02, abs=0)
+    with tr.force(route="engine" if middle is nn.Identity else None):
+        assert gains(model, data, **options) == pytest.approx(gains(twin, data, **options), rel=0.02, abs=0)
     found, expected = (tr.forecast(each, data, "cross_entropy", (1, 10), **options) for each in (model, twin))
     assert found == pytest.approx(expected, rel=0.02, abs=0)
 
@@ -89,7 +87,7 @@ def test_a_forecast_adds_slight_rounding_to_its_larger_standard_error(monkeypatc
     model, data = problem()
     plain = tr.forecast(model, data, "cross_entropy", 10, 0.01, rollouts=3)
     assert plain.stderr[10] > 0.02 * abs(plain[10])
-    monkeypatch.setattr(any_model, "spoilt_gains", lambda *_: {10: error})
+    monkeypatch.setattr("trainability.numerics.diagnostics.forecast.spoilt_gains", lambda *_: {10: error})
     found = tr.forecast(model, data, "cross_entropy", 10, 0.01, rollouts=3)
     assert (found[10] != plain[10]) == again
     assert again or found.stderr[10] > plain.stderr[10]

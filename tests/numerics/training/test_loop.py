@@ -170,6 +170,24 @@ def test_what_is_forced_changes_only_the_rounding(forced):
     np.testing.assert_allclose(found[3].values, usual[3].values, rtol=1e-9)
 
 
+def test_a_custom_loss_that_was_not_surveyed_is_given_whole_batches():
+    def worst_ten(outputs, labels):
+        """On the few examples of a trial, this is a plain mean."""
+        return (outputs - labels).square().mean(1).topk(min(10, len(labels))).values.mean()
+
+    model, data = perceptron(), regression(40)
+    with tr.force(chunk_size=20):
+        found = trained(model, data, worst_ten, momentum)
+    expected = plain_loop(model, momentum(model.parameters()), data, worst_ten)
+    np.testing.assert_allclose(found.curve[0], expected[:-1], rtol=1e-5)
+
+
+def test_a_batch_norms_batch_that_had_to_be_split_is_noted():
+    with tr.force(chunk_size=20):
+        found = trained(perceptron().insert(1, nn.BatchNorm1d(7)), regression(40), "mse", momentum)
+    assert "batches of up to 20 examples" in found.notes[0]
+
+
 def test_a_result_says_why_its_copies_trained_one_at_a_time():
     found = tr.plasticity(perceptron(), regression(), "mse", optim.Rprop, steps=1)
     assert found.route == ("loop", "Rprop is not known to treat each number alone")

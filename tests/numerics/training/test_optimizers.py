@@ -173,6 +173,14 @@ def test_every_function_takes_an_optimisers_name(name, kind):
     assert measured(name) == measured(kind)
 
 
+def test_noise_in_a_backward_pass_is_seeded():
+    model, before = network(), torch.get_rng_state()
+    model[2].register_full_backward_hook(lambda _, gradients, __: (gradients[0] + torch.randn_like(gradients[0]),))
+    first, second = (tr.plasticity(model, (X, Y), "mse", steps=3, repeats=1).loss.mean for _ in range(2))
+    assert first == second
+    assert torch.equal(torch.get_rng_state(), before)
+
+
 def test_hooks_see_the_whole_gradient_of_a_batch_that_goes_in_chunks():
     model = network()
     hook_reads_its_weight(model, None)
