@@ -40,7 +40,7 @@ class OneStep:
 
 def one_step_forecast(step, rollouts, seed):
     """The forecast, and the gradient that each rollout stepped along."""
-    budget = RolloutBudget(rollouts, rollouts, 0, TINY.judged, shared_out=False)
+    budget = RolloutBudget(rollouts, rollouts, 0, TINY.evaluated, shared_out=False)
     plan = design(np.arange(len(step.problem.inputs)), [1], step.batch_size, budget, seed)
     drawn = step.problem.gradients()[plan.trials[0].batches[0, :, 0]].mean(axis=1)
     return forecast_gains(OneStep(step.problem, step.lr), plan, step.lr)[1].item(), drawn
