@@ -108,7 +108,7 @@ class Copier(cloudpickle.Pickler):
 
     def _maker(self, value: Any) -> Callable[[Any], Any] | None:
         """What makes the value's copy, or None if it is to be pickled."""
-        kind = type(value)
+        kind: Any = type(value)
         if issubclass(kind, _PICKLED):
             if (
                 kind is OrderedDict and not value

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -129,7 +130,7 @@ def _require_usable_graph(model: ModelCopy, graph: list[Any]) -> None:
             "the model or the loss uses a tensor made from a parameter beforehand, or kept in a global variable that "
             "a method reads: make it on each call, and keep it in an attribute"
         )
-    for name in (node.name() for node in graph if isinstance(node, BackwardCFunction)):
+    for name in (type(node).__name__ for node in graph if isinstance(node, BackwardCFunction)):
         if name == "CheckpointFunctionBackward":
             raise ValueError(
                 "reentrant gradient checkpointing cannot be measured: set use_reentrant=False, or turn it off"
@@ -172,7 +173,8 @@ def _first_pass(problem: Problem) -> tuple[Any, Any, Tensor]:
             "withholds_labels": problem.arguments.gave_labels and not needs_labels,
         }
         for trait in [name for name, applies in forms.items() if applies and not getattr(traits, name)]:
-            problem.traits = replace(traits, **{trait: True})
+            problem.traits = traits
+            _learn(problem, **{trait: True})
             with suppress(*FAILURES):
                 return _first_pass(problem)
         raise
@@ -287,7 +289,8 @@ def _refuse_a_sum(loss: float, of_twice_the_batch: Tensor) -> None:
 
 def _compare_with_singles(problem: Problem, outputs: Any, labels: Any, loss: float) -> None:
     """The batch's `outputs` are None unless their rows are known to be the examples."""
-    singles, alone, losses = problem.singles(problem.trial_rows), [], np.zeros(TRIAL_EXAMPLES)
+    singles, losses = problem.singles(problem.trial_rows), np.zeros(TRIAL_EXAMPLES)
+    alone: list[Any] = []
     # A named loss of stacked examples is known to be their mean.
     tries_loss = problem.objective.custom or outputs is None
     # The largest example comes first: it may be as long as the trial has examples, and lie along the first axis.
@@ -324,7 +327,8 @@ def _alone(problem: Problem, single: Batch) -> Any:
 
 def _find_weighting(problem: Problem, labels: Any, loss: float, singles: list[Batch], losses: np.ndarray) -> bool:
     """Whether some loss weights make the loss the mean of the examples' own. A custom loss gets the best fit."""
-    objective, fits = problem.objective, []
+    objective = problem.objective
+    fits: list[tuple[float, int, Any, np.ndarray]] = []
     _learn(problem, loss_scale=float(np.abs(np.nan_to_num(losses, posinf=0, neginf=0)).mean()))
     problem.note_loss(np.nan_to_num(losses).min())
     for weighting in usual_weightings(labels) if isinstance(objective, Custom) else [objective.loss_weights]:
@@ -354,11 +358,11 @@ def _gradients_average(problem: Problem) -> bool:
     def of_singles() -> tuple[dict[str, Tensor], float]:
         total, scale = map_tensors(torch.zeros_like, weights), 0.0
         for single in problem.singles(problem.trial_rows, batch):
-            own = gradient(math.prod(problem.loss(single)), weights)
+            own = gradient(mul(*problem.loss(single)), weights)
             total, scale = {name: total[name] + own[name] for name in own}, scale + squared_norm(own)
         return total, scale
 
-    return not problem.check_route(of_singles, lambda: math.prod(problem.loss(batch)))
+    return not problem.check_route(of_singles, lambda: mul(*problem.loss(batch)))
 
 
 def _never_negative(graph: list[Any]) -> bool:

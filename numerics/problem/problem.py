@@ -447,7 +447,7 @@ def mapped_outputs(
 
     def forward(*flat: Tensor) -> tuple[Tensor, ...]:
         """Flat, because vmap takes longer over nested arguments than a small model takes to run."""
-        weights, moving, (inputs, labels) = with_tensors((stack, stacked, batch), list(flat))
+        weights, moving, (inputs, labels) = with_tensors((stack, stacked, batch), flat)
         under = mode(weights)
         if moving:
             model.reset_buffers(moving)

@@ -139,7 +139,8 @@ def _unfused_attention(
 
 def _attention_with_weights(*args: Any, **kwargs: Any) -> Any:
     """For versions of torch that cannot look inside. They use no fused kernel when asked for the weights."""
-    return functional.multi_head_attention_forward(*args, **kwargs | {"need_weights": True})
+    kwargs["need_weights"] = True
+    return functional.multi_head_attention_forward(*args, **kwargs)
 
 
 def _lstm(from_input: Tensor, from_hidden: Tensor, state: State) -> State:

@@ -93,7 +93,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     return pytree.tree_map(function, tree) if isinstance(tree, tuple | dict) else function(tree)
 
 
-def with_tensors(template: Any, replacements: list[Tensor]) -> Any:
+def with_tensors(template: Any, replacements: Sequence[Tensor]) -> Any:
     """The template with its tensors replaced in order."""
     remaining = iter(replacements)
     return map_tensors(lambda _: next(remaining), template)
