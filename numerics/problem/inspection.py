@@ -186,8 +186,12 @@ class _Footprint(Rewrites):
     def __init__(self) -> None:
         super().__init__({})
         self.nbytes = self.operations = 0
-        self.differentiates = False
+        self.called: set[Any] = set()
+
+    @property
+    def differentiates(self) -> bool:
         """Whether the pass takes a derivative itself, as a physics-informed network does by its input."""
+        return not self.called.isdisjoint((torch.autograd.grad, torch.autograd.backward, Tensor.backward))
 
     def count(self, tensor: Tensor, times: int = 1) -> Tensor:
         if viewed(tensor) is tensor and not isinstance(tensor, nn.Parameter):
@@ -196,7 +200,7 @@ class _Footprint(Rewrites):
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = super().__torch_function__(func, types, args, kwargs)
-        self.differentiates |= func in (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
+        self.called.add(func)
         if func in RECURRENT:
             # The number of layers is the only whole number among the arguments.
             layers = next((each for each in args if type(each) is int), 1)
@@ -220,6 +224,7 @@ def _measured_outputs(problem: Problem, inputs: Any) -> Any:
         example_bytes=(footprint.nbytes + nbytes(inputs)) / TRIAL_EXAMPLES,
         operations=footprint.operations,
         model_differentiates=footprint.differentiates,
+        pools=functional.max_pool2d in footprint.called and model.device.type == "cpu",
         stateful=model.buffers_moved(),
     )
     model.reset_buffers()

@@ -22,7 +22,7 @@ from ..torch_compat import moved
 from .data import MOST_CACHED_BYTES, Batch, Examples, InMemory, Splitter, cached, open_data
 from .losses import ModelLoss, Objective, require_loss_weight
 from .model import Arguments, ModelCopy
-from .rewrites import UNFUSED_ATTENTION, Rewrites
+from .rewrites import UNFUSED_ATTENTION, WITHOUT_GRADIENTS, Rewrites
 from .tensors import (
     Weights,
     agree,
@@ -75,6 +75,8 @@ class Traits:
     """Whether the outputs and the labels are plain tensors with one row for each example."""
     perceptron: Perceptron | None = None
     """Set if the model is a chain of linear layers and activations, which keeps rows apart and only reads them."""
+    pools: bool = False
+    """Whether the model takes the maxima of windows of images, on a CPU."""
     floats_only: bool = False
     """Whether whole-number inputs must be turned into floats."""
     inputs_require_grad: bool = False
@@ -242,6 +244,8 @@ class Problem:
             return outputs if traits.loss_differentiates else map_tensors(Tensor.detach, outputs)
         if traits.needs_pairs and has_rows(inputs, 1):
             return select_rows(self.outputs(twice(inputs), keep_state=True, under=under), slice(1))
+        if traits.pools and under is _NO_MODE and not torch.is_grad_enabled():
+            under = Rewrites(WITHOUT_GRADIENTS)
         with under:
             outputs = self.whole_outputs(inputs)
         outputs = self.objective.reads(outputs)

@@ -5,6 +5,7 @@ the fused kernels of attention, for which torch's own switch would apply to ever
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import torch
@@ -205,6 +206,15 @@ def _scan(
     return torch.stack(hidden[::-1] if backwards else hidden), state
 
 
+def _max_pool(input: Tensor, size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, **options: Any) -> Any:
+    """On a CPU, torch also finds where each maximum lies, which takes as long as a convolution."""
+    if (type(size), stride or size, padding, dilation) != (int, size, 0, 1) or size < 2 or any(options.values()):
+        return None
+    for axis in -2, -1:
+        input = reduce(torch.maximum, input.unfold(axis, size, size).unbind(-1))
+    return input
+
+
 MAPPED: Table = {
     functional.linear: _mapped_linear,
     functional.embedding: _mapped_embedding,
@@ -217,3 +227,5 @@ UNFUSED_ATTENTION: Table = {
     functional.multi_head_attention_forward: _attention_with_weights,
 }
 """The fused kernels of attention have no second derivative, and on a GPU their dropout takes no generator."""
+WITHOUT_GRADIENTS: Table = {functional.max_pool2d: _max_pool}
+"""Faster where no gradient is taken. Between equal maxima, it would share the gradient otherwise than torch."""

@@ -182,3 +182,19 @@ def test_a_loss_that_is_merely_small_is_not_signed():
     model = net(plain)
     found = tr.readiness(model, (X, model(X).detach() + 1e-7), lambda f, y: (f - y).square().mean())
     assert found.readiness > 0
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [nn.MaxPool2d(2), nn.MaxPool2d(3), nn.MaxPool2d(3, 2), nn.MaxPool2d(2, ceil_mode=True), nn.MaxPool2d((2, 3))],
+)
+def test_max_pooling_gives_torchs_numbers_with_and_without_gradients(pool):
+    torch.manual_seed(0)
+    images = torch.randn(6, 1, 7, 9).double()
+    model = nn.Sequential(nn.Conv2d(1, 2, 1), nn.ReLU(), pool, nn.Flatten(), nn.LazyLinear(3)).double()
+    model(images)
+
+    def loss_of_rows(each, rows):
+        return F.cross_entropy(each(images[list(rows)]), Y[list(rows)])
+
+    assert_measured_rightly(model, (images, Y), "cross_entropy", loss_of_rows, 6)
