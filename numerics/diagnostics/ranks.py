@@ -100,7 +100,7 @@ class FeatureCollector:
         block = {name: self._by_example(name, part, traced) for name, part in self._parts(traced).items()}
         if all(each is not None for each in block.values()):
             self._append(block, len(traced.rows))
-        elif self._cannot_run_alone():
+        elif not self._runs_alone:
             self._failure = f"{self._name} does not have one row for each example"
         else:
             for row in traced.rows:
@@ -143,8 +143,9 @@ class FeatureCollector:
         parts = self._parts(self._passes.traced(np.array([row])))
         return {name: part.value.detach().reshape(1, -1) for name, part in parts.items()}
 
-    def _cannot_run_alone(self) -> bool:
-        return bool(self._problem.traits.model_coupling) or self._problem.traits.needs_pairs
+    @property
+    def _runs_alone(self) -> bool:
+        return not (self._problem.traits.model_coupling or self._problem.traits.needs_pairs)
 
     def _by_example(self, name: str, part: Operation, traced: Traced) -> Tensor | None:
         """A row for each example. None if they cannot be told apart, or if padding gave them values of its own."""
@@ -157,10 +158,9 @@ class FeatureCollector:
             return values.movedim(axis, 0).reshape(count, -1)
 
         shape = values.shape
-        positions = [axis for axis in range(len(shape)) if axis - len(shape) not in (part.unit_axes or ())]
-        if count == 1 or [shape[axis] for axis in positions] == [count]:
-            return along(positions[0] if positions else 0)
-        if self._cannot_run_alone():
+        if count == 1 or self._problem.traits.perceptron:
+            return along(0)
+        if not self._runs_alone:
             return along(shape.index(count)) if count in shape else None
         if (name, shape) not in self._axes:
             # The examples' axis is the one whose two ends are what the first example and the last give alone.

@@ -163,10 +163,6 @@ class Moments(NamedTuple):
     second_moment: float | None = None
     """E‖ĝ‖², where that was asked for and the examples' own gradients settle it."""
 
-    @property
-    def gradient(self) -> Weights:
-        return {name: torch.tensor(each**0.5, dtype=torch.float64, device="cpu") for name, each in self.squares.items()}
-
 
 @shared
 def gradient_moments(passes: Passes) -> Moments:

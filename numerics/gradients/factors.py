@@ -88,7 +88,11 @@ class Outer(Factor):
             return torch.cat(squares)
         scaled = ((deltas * scale, x) if q < p else (deltas, x * scale) for scale in scales[1:, :, None, None])
         for total, (left, right) in zip(sums, chain([(deltas, x)], scaled), strict=True):
-            self._add(total, left.flatten(0, 1).T @ right.flatten(0, 1))
+            left, right = left.flatten(0, 1).T, right.flatten(0, 1)
+            if self.swap == Outer.swap:
+                total.view(q, p).addmm_(left, right)
+            else:
+                self._add(total, left @ right)
         if t == 1:
             return _squares(x) * _squares(deltas)
         return widen(((x @ x.mT) * (deltas @ deltas.mT)).sum((1, 2))).clamp(min=0)
@@ -134,8 +138,7 @@ class Lookup(Factor):
 
     def add_moments(self, sums: Tensor, scales: Tensor) -> Tensor:
         indices, examples, parts = self._touched()
-        for total, scale in zip(sums, scales[:, examples, None], strict=True):
-            total.view(self.table_rows, -1).index_add_(0, indices, parts[:, 0] * scale)
+        sums.view(len(sums), self.table_rows, -1).index_add_(1, indices, scales[:, examples, None] * parts[:, 0])
         squares = _squares(parts)
         return squares.new_zeros(len(self.indices)).index_add_(0, examples.to(squares.device), squares)
 

@@ -27,7 +27,8 @@ MOST_ROWS = 16_384
 """Of a Gram matrix."""
 MOST_WEIGHT_BYTES = 2**31
 SWEEP_BYTES = 2**30
-GRAM_CHUNK_BYTES = 2**28
+FORMING_BYTES = 2**28
+"""For a chunk's factors of the gradients that are formed at once."""
 CALL_WORK = 1e6
 """About how many multiplications take as long as calling one torch function through the recorder."""
 _PERCEPTRON, _VMAP, _LOOP, _PLAIN = range(4)
@@ -44,7 +45,8 @@ class PerExample:
     def __init__(self, problem: Problem, scalars: Scalars, *, batched: bool = True) -> None:
         self.problem, self._checked, self._batched, traits = problem, scalars, batched, problem.traits
         self._level, self.route = _PERCEPTRON, Route("perceptron")
-        self._sizes: dict[str, tuple[float, float]] = {}
+        self.sizes: dict[str, tuple[float, float]] = {}
+        """After a `trial`, for each weight in use, the bytes of one example's inputs and of its output gradients."""
         obstacles = (
             (not traits.perceptron, _VMAP, "the model is not a plain perceptron"),
             (not (traits.batch_first or problem.objective.custom), _LOOP, "the outputs have no row for each example"),
@@ -60,21 +62,20 @@ class PerExample:
         self._settle()
 
     def chunks(
-        self, scalars: Scalars, rows: Rows, names: Sequence[str], count: int = 1, memory: int = 0
+        self, scalars: Scalars, rows: Rows, names: Sequence[str], *, memory: int = 0, most: float = math.inf
     ) -> Iterator[tuple[slice, list[Recorder]]]:
-        """Record `count` scalars for the weights of these names, a chunk of the rows at a time.
+        """Record the scalars' gradients for the weights of these names, a chunk of the rows at a time.
 
-        Each chunk comes with its place among the rows. It may take `memory` bytes, if that is more than usual.
+        Each chunk comes with its place among the rows. It has at `most` so many, and may take `memory` bytes if that
+        is more than usual.
         """
-        problem, done = self.problem, 0
+        problem, activations, done = self.problem, self.problem.traits.example_bytes, 0
         memory = memory_limit(max(memory, 2 * problem.chunk_bytes()))
         while left := len(rows) - done:
-            activations = problem.traits.example_bytes
             # A perceptron's factors are about as large as its activations, which saves a trial.
-            is_known = self._level == _PERCEPTRON and count == 1
-            needed = activations + (activations if is_known else sum(self.stored_bytes(count).values()))
-            most = forced().chunk_size or max(1, memory // needed)
-            part = slice(done, done + math.ceil(left / math.ceil(left / most)))
+            factors = activations if self._level == _PERCEPTRON else sum(map(sum, self.sizes.values()))
+            size = forced().chunk_size or max(1, min(most, memory // (activations + factors)))
+            part = slice(done, done + math.ceil(left / math.ceil(left / size)))
             try:
                 recorders = self._record(scalars, rows[part], names)
             except Exception as error:  # The model's own code may raise anything, and the route reports it.
@@ -90,15 +91,15 @@ class PerExample:
                 recorders.clear()
                 done = part.stop
 
-    def sizes(self) -> dict[str, tuple[float, float]]:
-        """For each weight that is used, the bytes of one example's recorded inputs, and of its output gradients."""
-        if not self._sizes:
-            self._trial()
-        return self._sizes
-
-    def stored_bytes(self, count: int) -> dict[str, float]:
-        """For each weight, what is recorded of one example if `count` scalars are differentiated."""
-        return {name: inputs + count * deltas for name, (inputs, deltas) in self.sizes().items()}
+    def trial(self) -> list[Recorder]:
+        """Record the largest example and the smallest. The first of them gives the `sizes`."""
+        recorders = self._record(self._checked, self.problem.trial_rows[[-1, 0]], list(self.problem.model.weights))
+        count = recorders[0].examples
+        self.sizes = {
+            name: (sum(use.input_bytes for use in uses) / count, sum(use.deltas[0].nbytes for use in uses) / count)
+            for name, uses in recorders[0].uses.items()
+        }
+        return recorders
 
     def _fall_to(self, level: int, reason: str) -> None:
         # Between the two loops, the reason for looping at all is the one to keep.
@@ -107,41 +108,30 @@ class PerExample:
         self._level = level
 
     def _settle(self) -> None:
+        """Drop routes until one passes the check against autograd."""
         problem, rows = self.problem, self.problem.trial_rows[[-1, 0]]
+
+        def fast() -> tuple[Weights, float]:
+            recorders, sums, squares = self.trial(), {}, 0.0
+            for name, weight in problem.model.weights.items():
+                if factor := pop_gradients(recorders, name):
+                    sums[name] = weight.new_zeros(1, weight.numel())
+                    squares += float(factor.add_moments(sums[name], weight.new_ones(1, 2)).sum())
+            return sums, squares
 
         def plain() -> Tensor:
             batches = [problem.take(rows)] if self._batched else problem.singles(rows)
             return torch.cat([self._checked(problem.outputs(inputs), labels) for inputs, labels in batches]).sum()
 
         # The trace has shown that a perceptron keeps its examples apart.
-        while self._level != _PERCEPTRON and (reason := problem.check_route(self._trial, plain)):
+        while self._level != _PERCEPTRON and (reason := problem.check_route(fast, plain)):
             if self._level == _PLAIN:
-                # This route is autograd itself, so only the model or the loss can be at fault.
-                self._trial()
+                # This route is autograd itself, so the model or the loss is at fault. If they raise, that is the error.
+                self.trial()
                 if not problem.indivisible:
                     problem.note_coupling("a batch's gradient is not the sum of its examples' gradients", of_model=True)
                 return
             self._fall_to(self._level + 1, reason)
-
-    def _trial(self) -> tuple[Weights, float]:
-        """Σg_i and Σ‖g_i‖² of the largest example and the smallest. The first of them gives the sizes."""
-        weights = self.problem.model.weights
-        recorders = self._record(self._checked, self.problem.trial_rows[[-1, 0]], list(weights))
-        first = recorders[0]
-        self._sizes = {
-            name: (
-                sum(use.input_bytes for use in uses) / first.examples,
-                sum(use.deltas[0].nbytes for use in uses) / first.examples,
-            )
-            for name, uses in first.uses.items()
-        }
-        sums = {name: weight.new_zeros(1, weight.numel()) for name, weight in weights.items()}
-        squares = [
-            factor.add_moments(total, total.new_ones(1, 2)).sum()
-            for name, total in sums.items()
-            if (factor := pop_gradients(recorders, name))
-        ]
-        return sums, float(sum(squares))
 
     def _record(self, scalars: Scalars, rows: Rows, names: Sequence[str]) -> list[Recorder]:
         problem, model = self.problem, self.problem.model
@@ -203,7 +193,10 @@ class Gram:
 
     def __init__(self, examples: PerExample, scalars: Scalars, count: int = 1) -> None:
         self.examples, self._scalars, self.count = examples, scalars, count
-        self._weights, self._bytes = examples.problem.model.weights, examples.stored_bytes(count)
+        self._weights = examples.problem.model.weights
+        if not examples.sizes:
+            examples.trial()
+        self._bytes = {name: inputs + count * deltas for name, (inputs, deltas) in examples.sizes.items()}
         self._formed = {
             name: size for name, stored in self._bytes.items() if (size := count * self._weights[name].nbytes) <= stored
         }
@@ -224,7 +217,7 @@ class Gram:
         one_pass = examples * forward_work + batches * self.examples.problem.traits.operations * CALL_WORK
         # A sweep's backward passes stop at its lowest weight.
         work = one_pass * (sweeps + self.count * (sweeps + 1) / 2)
-        for name, (inputs, deltas) in self.examples.sizes().items():
+        for name, (inputs, deltas) in self.examples.sizes.items():
             weight = self._weights[name]
             outputs = deltas / weight.element_size()
             positions = max(1, outputs // len(weight)) if inputs else 1
@@ -256,13 +249,13 @@ class Gram:
         kept: list[Recorder] = []
         # Made beforehand, since what outlives a chunk keeps the allocator from reusing the memory around it.
         formed = {
-            name: weight.new_zeros(len(rows), self.count, weight.numel())
-            for name, weight in self._weights.items()
-            if name in names and name in self._formed
+            name: self._weights[name].new_zeros(len(rows), self.count, self._weights[name].numel())
+            for name in self._formed.keys() & names
         }
+        most = memory_limit(FORMING_BYTES) // max(1, sum(self._bytes[name] for name in formed))
         # Each sweep must see the same augmentations.
         with self.examples.problem.model.seeded(0):
-            for part, recorders in self.examples.chunks(self._scalars, rows, names, self.count, GRAM_CHUNK_BYTES):
+            for part, recorders in self.examples.chunks(self._scalars, rows, names, most=most):
                 for name in formed:
                     if factor := pop_gradients(recorders, name):
                         formed[name][part] = factor.dense()

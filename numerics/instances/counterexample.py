@@ -269,6 +269,8 @@ Start = Literal["signs", "kaiming"]
 """±1 weights under a zero head, or Kaiming-normal weights in both layers."""
 
 
+@torch.inference_mode(False)
+@torch.enable_grad()
 def first_step_gains(c: Counterexample, start: Start, *, lr: float, starts: int, seed: int) -> Tensor:
     """The gain of one full-batch step on a counterexample's task, for each of many random ReLU networks as wide."""
     generator, n, width = torch.Generator().manual_seed(seed), c.recipe.n, c.recipe.width
@@ -277,17 +279,15 @@ def first_step_gains(c: Counterexample, start: Start, *, lr: float, starts: int,
         for shape, variance in (((n, width), 2 / n), ((width, 1), 1 / width))
     )
     if start == "signs":
-        hidden, head = hidden.sign(), torch.zeros_like(head)
+        hidden, head = hidden.sign(), 0 * head
 
     def losses(hidden: Tensor, head: Tensor) -> Tensor:
         # The inputs are the unit vectors, so the hidden weights are the pre-activations.
-        return torch.vmap(lambda outputs: c.loss(outputs, c.labels))(hidden.relu() @ head)
+        return c.loss.elementwise(hidden.relu() @ head, c.labels).mean((1, 2))
 
-    with torch.inference_mode(False), torch.enable_grad():
-        weights = hidden.clone().requires_grad_(), head.clone().requires_grad_()
-        before = losses(*weights)
-        for_hidden, for_head = torch.autograd.grad(before.sum(), weights)
-    return 1 - losses(hidden - lr * for_hidden, head - lr * for_head) / before.detach()
+    before = losses(hidden.requires_grad_(), head.requires_grad_())
+    for_hidden, for_head = torch.autograd.grad(before.sum(), (hidden, head))
+    return (1 - losses(hidden - lr * for_hidden, head - lr * for_head) / before).detach()
 
 
 def share_interval(successes: Tensor) -> tuple[float, float]:
