@@ -68,7 +68,7 @@ class Outer(Factor):
     """(b, t, p)"""
     deltas: Tensor
     """(b, t, c, q)"""
-    swap: tuple[int, int] = (1, 1)
+    swap: tuple[int, ...] = (1, 1)
     """The weight holds the entries of δxᵀ with each run of this shape transposed."""
 
     def dense(self) -> Tensor:

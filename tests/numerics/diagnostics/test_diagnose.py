@@ -228,7 +228,8 @@ def test_progress_may_be_none_and_otherwise_rises_to_its_total(function):
 def test_the_default_device_does_not_matter(name):
     model, inputs, labels = ZOO[name]()
     labels[4] = -100
-    measure = partial(tr.diagnose, model, (inputs, labels), "cross_entropy", lr=0.01, steps=1)
+    options = {"lr": 0.01, "steps": 1} if name == "mlp" else {"hessian": "gram"}
+    measure = partial(tr.diagnose, model, (inputs, labels), "cross_entropy", **options)
     expected = measure()
     with torch.device("meta"):
         found = measure()

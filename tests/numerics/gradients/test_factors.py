@@ -43,7 +43,7 @@ def dense(*sizes):
 
 @pytest.mark.parametrize("make", [outer, transposed, lookup, tied, dense])
 @pytest.mark.parametrize("scalars", [1, 3])
-@pytest.mark.parametrize(("positions", "p", "q"), [(1, 40, 30), (3, 30, 40), (20, 2, 5), (50, 40, 60)])
+@pytest.mark.parametrize(("positions", "p", "q"), [(1, 40, 30), (3, 30, 40), (20, 2, 5), (16, 60, 80)])
 def test_moments_and_inner_products(make, scalars, positions, p, q):
     """With few positions the factors are used, and with many the gradients are formed. Both span several blocks."""
     torch.manual_seed(0)
