@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from trainability.numerics.arguments import Progress, shown, whole_number
+from trainability.numerics.arguments import Progress, one_of, shown, whole_number
 from trainability.numerics.files.checkpoints import FOLDER_FILES, load_checkpoint
 from trainability.numerics.files.storage import file_checksum
 from trainability.numerics.generators import globally_seeded
@@ -27,6 +27,7 @@ from trainability.numerics.testbeds.tasks import DataSource, Location
 from trainability.numerics.torch_compat import one_thread
 from trainability.numerics.training.continual import Checkpoints, TrainedRun, stacked_states
 from trainability.numerics.training.continual_torch import OwnTrainer, model_state
+from trainability.numerics.training.optimizers import OPTIMIZERS
 
 from ..user_metric import declared_keywords
 from .fingerprint import Fingerprint, sketch, sketches_agree
@@ -55,7 +56,6 @@ _DEFAULTS = {
 _OFFERED = ("run", "index", "state")
 _OF_OUR_NETWORKS = {"widths", "activation", "normalization", "init", "hessian_examples"}
 _OF_TRAINING = {"train_examples", "train_tasks", "checkpoint_every", "remedies", "tune"}
-_NAMED_OPTIMIZERS = {torch.optim.Adam: "adam", torch.optim.SGD: "sgd"}
 _SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".tar")
 
 SavedRun = dict[int, Path]
@@ -161,17 +161,20 @@ def _check_functions(make_model: Any, tasks: Any, held_out: Any, train: Any, che
 
 def _own_optimizer(given: dict[str, Any]) -> Any:
     """Takes the optimiser out of the settings, unless it is one that the settings have a name for."""
-    optimizer = given.get("optimizer", "adam")
-    if isinstance(optimizer, type) and optimizer in _NAMED_OPTIMIZERS:
-        optimizer = given["optimizer"] = _NAMED_OPTIMIZERS[optimizer]
+    optimizer = given.pop("optimizer", None)
     if isinstance(optimizer, str):
+        optimizer = OPTIMIZERS[one_of("optimizer", optimizer, OPTIMIZERS)]
+    for name in ("adam", "sgd"):
+        if optimizer is OPTIMIZERS[name]:
+            given["optimizer"] = name
+    if optimizer is None or "optimizer" in given:
         return None
     if not callable(optimizer):
         kinds = "a name, a class, or a function from parameters to an optimiser"
         raise TypeError(f"optimizer must be {kinds}: each run needs its own")
     if not isinstance(optimizer, type):
         refuse_unused({"train_lr"} & given.keys(), "your optimizer function sets the step size")
-    return given.pop("optimizer")
+    return optimizer
 
 
 def _own_settings(given: dict[str, Any], stored: Settings | None, saved: list[SavedRun], *, measures: bool) -> Settings:

@@ -151,7 +151,7 @@ class _Queue:
         self._done: Any = Counter()
         self._spent: Any = Counter()
         for job in jobs:
-            self._planned[job.kind] += job.seconds
+            self._planned.update({job.kind: job.seconds})
 
     def drain(self, submit: Callable[[Work], Future], capacity: Callable[[], int]) -> None:
         running: dict[Future, Job] = {}

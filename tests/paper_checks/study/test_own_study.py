@@ -120,6 +120,13 @@ def test_the_users_function_trains_under_a_remedy(tmp_path):
     assert np.isnan(results.performance["Halve"].difference.mean)
 
 
+def test_an_optimiser_may_be_named(tmp_path):
+    settings = {"held": None, "held_out_tasks": 0, "runs": 1}
+    named = small_study(tmp_path / "name", optimizer="rmsprop", **settings)
+    assert named.training.equals(small_study(tmp_path / "class", optimizer=torch.optim.RMSprop, **settings).training)
+    assert "RMSprop step 0.01" in named.description
+
+
 def test_a_remedy_that_never_acted_is_pointed_out(tmp_path):
     results = small_study(tmp_path, held=None, held_out_tasks=0, remedies=["none", "redo", Halve()])
     assert "Exactly as without a remedy: redo. " in results.tables()["performance"].markdown()
