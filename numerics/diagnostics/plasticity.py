@@ -21,7 +21,7 @@ from ..problem.data import Batch, MissingLabels, unlabelled
 from ..problem.inspection import open_problem
 from ..problem.losses import Custom, Elementwise, LossLike, NamedLoss
 from ..problem.problem import FAILURES, TRIAL_EXAMPLES, NotFinite, Problem
-from ..problem.tensors import all_finite, concatenated, has_rows, identical, map_tensors, select_rows, tensors
+from ..problem.tensors import all_finite, concatenated, has_rows, identical, map_tensors, tensors
 from ..result import fallback_remarks
 from ..routes import Route
 from ..seeds import Purpose, Rows, derived_seed, generator
@@ -355,7 +355,7 @@ class RandomTargets(Problem):
         traits = replace(problem.traits, loss_differentiates=False, loss_reads_weights=False, loss_coupling=None)
         traits = replace(traits, batch_first=traits.batch_first and self.by_example)
         super().__init__(problem.model, problem, objective, traits)
-        self.examples, self._seed = SimpleNamespace(stacked=self.by_example), seed  # type: ignore[assignment]
+        self.examples, self._seed = SimpleNamespace(stacked=self.by_example), seed
         count = max(RANDOM_TARGETS, 0 if self.by_example else batch_size)
         self.chosen = np.random.default_rng(seed).permutation(problem.size)[:count]
         parts = np.array_split(self.chosen, math.ceil(len(self.chosen) / batch_size))
@@ -382,9 +382,9 @@ class RandomTargets(Problem):
         return np.split(np.arange(self.size), len(starts))
 
     def take(self, rows: Rows, *, lend: bool = False) -> Batch:
-        return map_tensors(
-            torch.clone, select_rows(self._batches, rows) if self.by_example else self._batches[rows.item()]
-        )
+        if self.by_example:
+            return map_tensors(lambda each: each[rows], self._batches)
+        return map_tensors(torch.clone, self._batches[rows.item()])
 
     def chunks(self, size: int | None = None, rows: Rows | None = None) -> Iterator[Rows]:
         return super().chunks(size if self.by_example else 1, rows)

@@ -77,7 +77,7 @@ class References:
         if self._first is not None and not repeat:
             return self._first
         with seeded(self._seed(repeat)):
-            built = self._given()
+            built = self._given()  # type: ignore[misc]
         if not isinstance(built, nn.Module):
             raise TypeError(f"the reference function must return a torch.nn.Module, got {type(built).__name__}")
         if all(each.device == self._private.device for each in built.parameters()):
@@ -96,14 +96,15 @@ class References:
 
 
 def _with_same_settings(live: Any) -> OptimizerLike:
-    accepted = set(inspect.signature(type(live)).parameters) - {"params"}
+    kind: Callable[..., optim.Optimizer] = type(live)
+    accepted = set(inspect.signature(kind).parameters) - {"params"}
     first, *rest = ({key: group[key] for key in accepted & group.keys()} for group in live.param_groups)
     if has_step_hooks(live) or any(each != first for each in rest):
         raise ValueError(
             "the reference has other weights than the model, so the optimiser's groups and hooks do not fit it: "
             "pass a function from parameters to an optimiser"
         )
-    return partial(type(live), **first)
+    return partial(kind, **first)
 
 
 def _tensors(model: nn.Module) -> dict[str, Tensor]:

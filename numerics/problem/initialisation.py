@@ -26,9 +26,9 @@ class NoInitialiser(ValueError):
 
 
 class Initialiser:
-    def __init__(self, model: ModelCopy, names: Collection[str] | None = None) -> None:
-        """For the weights of these `names`, by default all that train. The model must be at its checkpoint."""
-        self._model, self._names = model, list(model.weights if names is None else names)
+    def __init__(self, model: ModelCopy, names: Collection[str]) -> None:
+        """For the weights of these `names`. The model must be at its checkpoint."""
+        self._model, self._names = model, names
         parameters = [(each, nn.Parameter(each.detach().clone())) for each in model.parameters.values()]
         self._module = Copier(parameters)(model.module)
 

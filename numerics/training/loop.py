@@ -24,8 +24,6 @@ from .stacks import StackLoss, choose_route, named_losses, stack_size
 
 MOST_DRAWS = 2**28
 """The most examples that the batches of one call may name."""
-_CHECK_EVERY = 100
-"""Looking for divergence waits for the device, so it is done once in so many steps."""
 
 
 class Start(NamedTuple):
@@ -58,7 +56,7 @@ def train(
     observe: Callable[[int, Weights], Any] = lambda copy, weights: None,
     *,
     rollouts: bool = False,
-    schedule: Callable[[dict[str, Any], int], None] | None = None,
+    schedule: Callable[[dict[str, Any], int], None] = lambda group, taken: None,
     progress: Progress = silent,
 ) -> Trained:
     """Train a copy of the model from each start, in the mode that the problem was opened in.
@@ -77,7 +75,8 @@ def train(
         progress: Called with the copies trained so far.
     """
     model, (count, steps, batch_size) = problem.model, batches.shape
-    losses, observed = np.empty((count, steps)), {}
+    losses = np.empty((count, steps))
+    observed: dict[tuple[int, int], Any] = {}
     route, stack_loss = choose_route(problem, rule, count, batch_size, rollouts)
 
     def run(members: range, stack_loss: StackLoss | None) -> None:
@@ -90,7 +89,7 @@ def train(
             loss_of_rows, rows = partial(_batch_loss, problem, weights, rollouts), batches[members[0]]
 
         def after_step(taken: int) -> None:
-            for group in stepper.optimizer.param_groups if schedule else ():
+            for group in stepper.optimizer.param_groups:
                 schedule(group, taken)
             for place, member in enumerate(members) if taken in observe_at else ():
                 tensors = select_rows(weights | buffers, place) if stack_loss else weights
@@ -125,9 +124,10 @@ def descend(
     batches: Rows,
     after_step: Callable[[int], None] = lambda taken: None,
 ) -> Floats:
-    """Take a step on each batch, and return each one's loss before its step. Once training has diverged, that is NaN.
+    """Take a step on each batch, and return each one's loss before its step. No step waits for the device.
 
-    `batches` is (steps, batch size), or (steps, copies, batch size) for a stack.
+    `batches` is (steps, batch size), or (steps, copies, batch size) for a stack. Once training has diverged, the
+    losses are not finite.
     """
     weights = stepper.weights
     losses = next(iter(weights.values())).new_full(batches.shape[:-1], math.nan)
@@ -141,8 +141,6 @@ def descend(
                 raise
             for weight in weights.values():
                 weight.detach().fill_(math.nan)
-            break
-        if step % _CHECK_EVERY == 0 and not losses[step].isfinite().any() and not all_finite(weights):
             break
         after_step(step + 1)
     return losses.cpu().double().numpy()

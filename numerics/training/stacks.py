@@ -24,8 +24,6 @@ StackLoss = Callable[[Weights, Weights, Rows], Tensor]
 
 _LEAST_FITTING = 8
 """If fewer copies than this fit in a chunk's memory, each keeps the processor busy by itself."""
-_LEAST_MAPPED = 3
-"""Fewer copies than this do not make up for vmap's own time."""
 
 
 def stack_size(problem: Problem, batch_size: int) -> int:
@@ -39,15 +37,17 @@ def choose_route(
     problem: Problem, rule: UpdateRule, count: int, batch_size: int, rollouts: bool
 ) -> tuple[Route, StackLoss | None]:
     """The fastest route for `train` with these arguments, and its loss unless it is the loop."""
+    # Checking the labels runs the model, so it must come before any copy is in use.
     traits, labels = problem.traits, problem.named_labels
-    together = math.inf if forced().route else min(count, stack_size(problem, batch_size))
+    if min(count, stack_size(problem, batch_size)) == 1 and not forced().route:
+        return Route("loop"), None
     reason = rule.unstackable if allows("vmap") else FORCED
     if traits.model_differentiates or traits.loss_differentiates:
         reason = reason or "the model or the loss takes a derivative"
     if traits.random and rollouts:
         reason = reason or "each rollout draws random numbers of its own"
-    if together == 1 or reason:
-        return Route("loop", reason if together > 1 else ""), None
+    if reason:
+        return Route("loop", reason), None
 
     if not allows("perceptron"):
         not_by_hand = FORCED
@@ -57,8 +57,6 @@ def choose_route(
         not_by_hand = "the loss is not a named one with a plain label in memory for each example"
     else:
         return Route("perceptron"), partial(_by_hand, problem, activation_module(traits.perceptron.activation).forward)
-    if together < _LEAST_MAPPED:
-        return Route("loop"), None
 
     ways: list[StackLoss] = [partial(_loss_inside, problem)] if problem.objective.custom else []
     if traits.batch_first and not traits.loss_reads_weights:

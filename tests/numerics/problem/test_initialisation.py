@@ -13,7 +13,7 @@ from trainability.numerics.problem.model import private_copy
 
 def fresh(model, seed=0):
     with private_copy(model, train=True) as copy:
-        return Initialiser(copy)(seed)
+        return Initialiser(copy, copy.weights)(seed)
 
 
 def worn(model):
