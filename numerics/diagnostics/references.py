@@ -4,7 +4,7 @@ import copy
 import inspect
 import math
 from collections.abc import Callable, Collection
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -43,23 +43,21 @@ class References:
         self.is_drawn = not isinstance(given, nn.Module)
         """Whether each repeat has an initialisation of its own."""
         self.description = "models fresh from the factory" if self.is_drawn else "the given model"
-        # The first is made now, so that a reference that cannot be made fails before any training.
-        self._first: Any = None
+        # One is made now, so that a reference that cannot be made fails before any training.
         if given is None:
             self._initialiser = Initialiser(private, trained)
-            self._first = self._initialiser(self._seed(0))
-            self._own_scale = has_own_initialisation(private.weights, self._first)
+            self._own_scale = _has_own_initialisation(private.weights, self._initialiser(self._seed(0)))
             self.description = "a fresh initialisation" + " at the model's own scale" * self._own_scale
-        else:
-            self._first = self.module(0)
-        self.shares_modules = given is None or _computes_alike(model, self._first)
+        self.module = lru_cache(1)(self._module)
+        """The given model, or the factory's for a repeat."""
+        self.shares_modules = given is None or _computes_alike(model, self.module(0))
         """Whether a reference is only another `start` for the model's modules. If not, it is a `module` of its own."""
 
     def start(self, repeat: int) -> Start:
         """The reference's weights and buffers, without an optimiser's state, which belongs to the model's."""
         private = self._private
         if self._given is None:
-            drawn = self._initialiser(self._seed(repeat)) if repeat else self._first
+            drawn = self._initialiser(self._seed(repeat))
             tensors = _shuffled(private.weights, drawn, self._seed(repeat)) if self._own_scale else drawn
         elif _computes_alike(self._model, built := self.module(repeat)):
             held = _tensors(built)
@@ -70,12 +68,9 @@ class References:
             raise ValueError("the reference function must build the same architecture each time")
         return Start(tensors, keeps_state=False)
 
-    def module(self, repeat: int) -> nn.Module:
-        """The given model, or the factory's for this repeat."""
+    def _module(self, repeat: int) -> nn.Module:
         if isinstance(self._given, nn.Module):
             return self._given
-        if self._first is not None and not repeat:
-            return self._first
         with seeded(self._seed(repeat)):
             built = self._given()  # type: ignore[misc]
         if not isinstance(built, nn.Module):
@@ -138,7 +133,7 @@ def _equal(first: Any, second: Any) -> bool:
         return False
 
 
-def has_own_initialisation(weights: Weights, default: Weights) -> bool:
+def _has_own_initialisation(weights: Weights, default: Weights) -> bool:
     """Whether all the weights look like independent draws at a usual scale, and not all at that of this `default`.
 
     Such a network is still at an initialisation of its author's own, such as Kaiming's or N(0, 0.02²). The usual

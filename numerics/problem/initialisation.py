@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from textwrap import shorten
 from typing import Any
@@ -49,13 +49,13 @@ class Initialiser:
                 call()
         held = dict(self._module.named_parameters())  # An initialiser may have replaced some.
         drawn = {name: held[name].detach().to(self._model.dtype) for name in self._names}
-        if otherwise is not None:
-            drawn |= {name: otherwise(name) for name, weight in drawn.items() if weight.sum().isnan()}
-        if missed := [name for name, weight in drawn.items() if weight.sum().isnan()]:
-            raise NoInitialiser(
-                f"cannot re-initialise {shorten(', '.join(missed), 300)}: no module's reset_parameters() sets it. "
-                "Add that method, or pass as `reference` a function that builds a fresh model"
-            )
+        for name in (missed := [name for name, weight in drawn.items() if weight.sum().isnan()]):
+            if otherwise is None:
+                raise NoInitialiser(
+                    f"cannot re-initialise {shorten(', '.join(missed), 300)}: no module's reset_parameters() sets it. "
+                    "Add that method, or pass as `reference` a function that builds a fresh model"
+                )
+            drawn[name] = otherwise(name)
         before = self._model.buffers()
         for name, buffer in self._module.named_buffers():
             if name in before and buffer.shape == before[name].shape and not torch.equal(buffer, before[name]):
@@ -126,16 +126,11 @@ def _unparametrized(module: Any) -> Iterator[None]:
     values = {name: vars(module).pop(name) for name in blanks}
     module.__class__ = parametrized
     for name, value in values.items():
-        chain = module.parametrizations[name]
-        if value.isnan().any():
-            continue
-        for step in reversed(chain):
-            # As in torch, a step without an inverse takes the weight itself as its source.
-            with suppress(NotImplementedError):
-                value = step.right_inverse(value) if hasattr(step, "right_inverse") else value
-        parts = {"": value} if chain.is_tensor else {str(number): part for number, part in enumerate(value)}
-        for suffix, part in parts.items():
-            getattr(chain, f"original{suffix}").copy_(part)
+        if not value.isnan().any():
+            try:
+                setattr(module, name, value)
+            except RuntimeError:  # As in torch, a parametrization without an inverse takes the weight as its source.
+                module.parametrizations[name].original.copy_(value)
 
 
 @contextmanager

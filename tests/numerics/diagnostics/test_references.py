@@ -13,6 +13,14 @@ def reference_of(model, width):
     return tr.plasticity(model, torch.randn(8, width), steps=1, repeats=1).reference
 
 
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_factory_is_called_once_for_each_repeat(bias):
+    calls = []
+    model = nn.Linear(3, 2)
+    tr.plasticity(model, torch.randn(8, 3), steps=1, reference=lambda: calls.append(1) or nn.Linear(3, 2, bias))
+    assert len(calls) == 4
+
+
 def test_a_weight_without_an_initialiser_is_named():
     block = Net(
         lambda self, x: self.layer(x + self.position), position=nn.Parameter(torch.ones(3)), layer=nn.Linear(3, 3)

@@ -65,6 +65,11 @@ def test_constrained_weights_are_drawn_anew(wrap):
     assert 0.3 < (layer.weight - before).norm() < 10
 
 
+def test_a_parametrization_without_an_inverse_gets_the_plain_weight_as_its_source():
+    layer = worn(nn.utils.parametrize.register_parametrization(nn.Linear(5, 4), "weight", nn.Softplus()))
+    assert torch.equal(fresh(layer)["parametrizations.weight.original"], fresh(nn.Linear(5, 4))["weight"])
+
+
 def test_statistics_are_reset_and_frozen_parts_stay():
     model = nn.Sequential(nn.BatchNorm1d(3).requires_grad_(False), nn.Linear(3, 3), nn.BatchNorm1d(3))
     model(torch.randn(8, 3))
