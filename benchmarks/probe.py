@@ -47,7 +47,9 @@ def main() -> None:
         settings = settings_of(testbed, "standard", {"train_tasks": tasks, "checkpoint_every": 1})
         setup = setup_of(settings)
         checkpoints = setup.train(runs=[0], label="none")[0].checkpoints
-        probe, outcome = (engine_seconds(setup, checkpoints, column) for column in ("probe", "outcome_loss"))
+        probe, outcome = (
+            engine_seconds(setup, checkpoints, column) for column in ("cells/probe", "cells/outcome_loss")
+        )
         through_torch = torch_share(setup, setup.in_torch.module(0, checkpoints[-1].model))
         print(f"{testbed:8}engine {probe / outcome:.3f}   torch {through_torch:.3f}", flush=True)
 

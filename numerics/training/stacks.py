@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..activations import ACTIVATIONS, activation_module
+from ..generators import seeded
 from ..problem.losses import NamedLoss
 from ..problem.problem import Problem, mapped_outputs
 from ..problem.rewrites import MAPPED, Rewrites
@@ -80,7 +81,7 @@ def _check(problem: Problem, stack_loss: StackLoss, batch_size: int) -> str | No
         is_random = problem.traits.random or not identical(problem.take(rows[1]), problem.take(rows[1]))
         return select_rows(found, 1), math.inf if is_random else 0
 
-    with model.seeded(0):
+    with seeded(0):
         return problem.check_route(mapped, lambda: problem.loss(problem.take(rows[1]))[0])
 
 
