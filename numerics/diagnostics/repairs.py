@@ -14,7 +14,7 @@ from ..problem.initialisation import NoInitialiser
 from ..problem.losses import LossLike
 from ..problem.problem import Problem
 from ..problem.tensors import map_tensors
-from ..quantities import Floats
+from ..quantities import DORMANT_THRESHOLD, Floats
 from ..remedies.on_torch import Snapshot
 from ..remedies.remedy import Remedy
 from ..remedies.rules import ReDo, ResetHead, ShrinkPerturb
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 SHRINK, PERTURB = 0.4, 0.1
 ACTIVITY_EXAMPLES = 512
+_REDO = ReDo(threshold=DORMANT_THRESHOLD, every=1)
 _UNKNOWN = Interval(math.nan, math.nan, math.nan, 0)
 
 
@@ -125,7 +126,7 @@ def _repairs(experiment: Experiment, references: References) -> dict[str, Repair
     graph, all_sizes = _traced(problem, problem.trial_rows), _unit_sizes(experiment)
     head, wiring = [name for name in head_weights(graph) if name in trained], find_wiring(graph, model.module, trained)
     sizes = {name: each for name, each in all_sizes.items() if name in wiring.layers}
-    dormant = Counter({name: len(ReDo().dormant(each)) for name, each in all_sizes.items()})
+    dormant = Counter({name: len(_REDO.dormant(each)) for name, each in all_sizes.items()})
     skipped = [f"{name} is left alone: {why}" for name, why in wiring.left_alone.items() if dormant[name]]
 
     def applied(remedy: Remedy, repeat: int) -> Start:
@@ -143,10 +144,10 @@ def _repairs(experiment: Experiment, references: References) -> dict[str, Repair
     shrunk = f"{SHRINK} × the weights + {PERTURB} × fresh ones"
     found = {
         "none": Repair("", checkpoint),
-        "reset_dormant": Repair("; ".join([f"{count:,} units", *skipped]), partial(applied, ReDo())),
-        "shrink_perturb": Repair(shrunk, partial(applied, ShrinkPerturb(SHRINK, PERTURB))),
+        "reset_dormant": Repair("; ".join([f"{count:,} units", *skipped]), partial(applied, _REDO)),
+        "shrink_perturb": Repair(shrunk, partial(applied, ShrinkPerturb(shrink=SHRINK, perturb=PERTURB, every=0))),
         "restore_norms": Repair("", restore_norms),
-        "reset_head": Repair(", ".join(head), partial(applied, ResetHead())),
+        "reset_head": Repair(", ".join(head), partial(applied, ResetHead(to="fresh"))),
         "reset_optimizer": Repair("", lambda _: Start(keeps_state=False)),
     }
     try:
