@@ -106,7 +106,9 @@ def _inspect(problem: Problem) -> None:
     if not custom:
         problem.require_finite("the loss", loss.item())
     _require_usable_graph(model, graph)
+    may_be_signed = custom and not _never_negative(graph)
     outputs, value = map_tensors(Tensor.detach, outputs), loss.item()
+    del graph, loss  # They hold all the activations.
     if custom:
         reads_weights = problem.traits.loss_differentiates or problem.loss_of(outputs, labels)[0].requires_grad
         _learn(problem, loss_reads_weights=reads_weights)
@@ -118,7 +120,7 @@ def _inspect(problem: Problem) -> None:
             "the loader gives ready-made batches, whose rows may not be separate examples, since "
             f"{problem.indivisible}: pass a DataLoader of the examples, with a collate_fn that makes the batch"
         )
-    if custom and not _never_negative(graph):
+    if may_be_signed:
         _inspect_sign(problem)
 
 
@@ -294,25 +296,24 @@ def _refuse_a_sum(loss: float, of_twice_the_batch: Tensor) -> None:
 
 def _compare_with_singles(problem: Problem, outputs: Any, labels: Any, loss: float) -> None:
     """The batch's `outputs` are None unless their rows are known to be the examples."""
-    singles, losses = problem.singles(problem.trial_rows), np.zeros(TRIAL_EXAMPLES)
-    alone: list[Any] = []
+    singles, losses, ends = problem.singles(problem.trial_rows), np.zeros(TRIAL_EXAMPLES), {}
     # A named loss of stacked examples is known to be their mean.
     tries_loss = problem.objective.custom or outputs is None
     # The largest example comes first: it may be as long as the trial has examples, and lie along the first axis.
-    for row, single in reversed(list(enumerate(singles))):
-        own = _alone(problem, single)
-        alone.insert(0, map_tensors(torch.clone, own))  # The loss may overwrite its arguments.
-        if not has_rows((own, single.labels), 1):
+    for row in (-1, 0, *range(1, TRIAL_EXAMPLES - 1)) if tries_loss else (-1, 0):
+        own = _alone(problem, singles[row])
+        if row < 1:
+            ends[row] = map_tensors(torch.clone, own)  # The loss may overwrite its arguments.
+        if not has_rows((own, singles[row].labels), 1):
             _learn(problem, batch_first=False)
         if tries_loss:
-            losses[row] = _loss_or_nan(partial(problem.loss_of, own, single.labels))[0]
-    in_batch = alone if outputs is None else [select_rows(outputs, row) for row in range(TRIAL_EXAMPLES)]
+            losses[row] = _loss_or_nan(partial(problem.loss_of, own, singles[row].labels))[0]
     # Outputs or losses that hardly differ, as under a zero head, say nothing of the layers beneath.
-    alike = np.ptp(losses) <= abs(loss) / 100 if outputs is None else agree(alone[0], alone[-1], 0)
-    if not agree(alone[0], _alone(problem, singles[0]), problem.tolerance):
+    alike = np.ptp(losses) <= abs(loss) / 100 if outputs is None else agree(ends[0], ends[-1], 0)
+    if not agree(ends[0], _alone(problem, singles[0]), problem.tolerance):
         # Draws from Python's or numpy's generator show only in the outputs.
         _learn(problem, model_coupling=DRAWS, random=True)
-    elif not agree(in_batch, alone, problem.tolerance):
+    elif outputs is not None and not agree([select_rows(outputs, row) for row in ends], ends, problem.tolerance):
         _learn(problem, model_coupling="an example's output depends on the rest of its batch")
     elif tries_loss and not _find_weighting(problem, labels, loss, singles, losses):
         problem.note_coupling(

@@ -61,11 +61,8 @@ def private_copy(
         copy = ModelCopy(unwrapped_model(model), generators, train=train, dtype=dtype, earlier=earlier)
         device = copy.device
         # Backward passes must run on this thread, where the interception is.
-        blocks: list[Any] = [
-            torch.autograd.set_multithreading_enabled(False),
-            no_vmap_warnings(),
-            *full_precision(device),
-        ]
+        settings.enter_context(torch.autograd.set_multithreading_enabled(False))
+        blocks: list[Any] = [no_vmap_warnings(), *full_precision(device)]
         if torch.is_autocast_enabled(device.type):
             blocks.append(torch.autocast(device.type, enabled=False))
         if train and device.type != "cpu":
