@@ -68,8 +68,9 @@ class Architecture:
 
     def with_bias_input(self, values: Array, dtype: DTypeLike, depth: int = 0) -> Array:
         """What the layer at this depth multiplies: the values, and then its bias input."""
-        bias_input = np.full((*values.shape[:-1], 1), self.bias_inputs[depth])
-        return np.concatenate([values, bias_input], axis=-1, dtype=dtype)
+        inputs = np.empty((*values.shape[:-1], values.shape[-1] + 1), dtype)
+        inputs[..., :-1], inputs[..., -1] = values, self.bias_inputs[depth]
+        return inputs
 
 
 class ExampleTable(NamedTuple):
@@ -120,7 +121,7 @@ def example_losses(loss: str, outputs: Array, targets: Array) -> tuple[Floats, F
     outputs = np.ascontiguousarray(outputs, np.float64)
     if loss == "mse":
         errors = outputs - targets
-        return np.mean(errors**2, axis=-1), errors * (2 / errors.shape[-1])
+        return np.square(errors).sum(axis=-1) / errors.shape[-1], errors * (2 / errors.shape[-1])
     if loss == "logistic":
         margins = outputs * targets
         gradients = -targets * activation_derivative("sigmoid", -margins) / margins.shape[-1]
@@ -231,17 +232,27 @@ def in_stacks(
     A ReLU of the first layer that no example activates never gets a gradient. Given the `peaks` of that layer's
     pre-activations, as (networks, units), such units are left out. Otherwise the networks keep their order.
     """
-    living = np.ones(layers[0].shape[::2], bool) if peaks is None else are_living(peaks)
+    alike = [(np.arange(len(layers[0])), network, layers)] if peaks is None else _pruned(network, layers, peaks)
+    for members, shape, weights in alike:
+        for first in range(0, len(members), size):
+            yield members[first : first + size], shape, [layer[first : first + size] for layer in weights]
+
+
+def _pruned(network: Architecture, layers: Layers, peaks: Array) -> Iterator[tuple[Array, Architecture, Layers]]:
+    living = are_living(peaks)
     widths = living.sum(axis=1)
     for width in np.unique(widths):
-        shape, alike = replace(network, sizes=(network.sizes[0], int(width), *network.sizes[2:])), widths == width
-        for members in np.split(np.flatnonzero(alike), range(size, alike.sum(), size)):
-            first, second, *rest = (layer[members] for layer in layers)
-            units = living[members].nonzero()[1].reshape(-1, width, 1)
-            first = np.take_along_axis(first, units.swapaxes(1, 2), axis=2)
-            yield members, shape, [first, np.hstack([np.take_along_axis(second, units, axis=1), second[:, -1:]]), *rest]
+        members = np.flatnonzero(widths == width)
+        first, second, *rest = (layer[members] for layer in layers)
+        units = living[members].nonzero()[1].reshape(-1, width, 1)
+        first = np.take_along_axis(first, units.swapaxes(1, 2), axis=2)
+        second = np.hstack([np.take_along_axis(second, units, axis=1), second[:, -1:]])
+        yield members, replace(network, sizes=(network.sizes[0], int(width), *network.sizes[2:])), [first, second, *rest]
 
 
 def first_peaks(network: Architecture, layers: Layers, inputs: Array) -> Array | None:
     """The `peaks` that `in_stacks` takes, on inputs that have their bias input. None unless the units are ReLUs."""
-    return np.array([(inputs @ first).max(axis=0) for first in layers[0]]) if network.activation == "relu" else None
+    if network.activation != "relu":
+        return None
+    stacks = [layers[0]] if network.is_narrow else layers[0][:, None]
+    return np.vstack([(inputs @ stack).max(axis=1) for stack in stacks])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -136,7 +137,7 @@ class _Diagnostics:
     def __init__(self, network: Architecture, passed: Pass, ranks: bool, exact_hessian: bool) -> None:
         self._widths, self._passed, self._ranks = network.sizes[1:-1], passed, ranks
         pairs = zip(passed.inputs, passed.deltas, strict=True)
-        self._squared_examples = sum(_squared_rows(inputs) * _squared_rows(deltas) for inputs, deltas in pairs)
+        self._squared_examples: Any = sum(_squared_rows(inputs) * _squared_rows(deltas) for inputs, deltas in pairs)
         self._kernel = self._hessians = None
         if ranks and network.loss == "mse":  # These networks have one output.
             output_deltas = passed.backward(np.ones_like(passed.output_gradients))
@@ -196,7 +197,7 @@ class _Diagnostics:
         )
         return {name: energy_rank_of_spectrum(_eigenvalues(matrix)) for name, matrix in matrices.items()}
 
-    def _gram(self, deltas: Iterable[Array], rows: Rows) -> Array:
+    def _gram(self, deltas: Iterable[Array], rows: Rows) -> Any:
         """Inner products between the gradients of the rows on the last axis of `rows`."""
         pairs = zip(self._passed.inputs, deltas, strict=True)
         return sum(
@@ -250,7 +251,7 @@ class _Hessians:
 
 def _eigenvalues(matrices: Array) -> Floats:
     """Of each symmetric matrix of a stack, in no order. Zero rows are left out of the work; NaN where not finite."""
-    finite, used = np.isfinite(matrices).all(axis=(1, 2)), matrices.any(axis=2)
+    finite, used = np.isfinite(matrices).all(axis=(1, 2)), np.asarray(matrices.any(axis=2))
     sizes, values = used.sum(axis=1) * finite, np.zeros(used.shape)
     values[~finite] = np.nan
     for size in np.unique(sizes[sizes > 0]):

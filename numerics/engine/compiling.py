@@ -17,6 +17,7 @@ declare_function, stack_slot = cgutils.get_or_insert_function, cgutils.alloca_on
 
 # Kernels own no arrays, so they need no reference counts; and they never raise, not even on a division by zero.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_HELPER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 _DRIVERS = ("jobs", "from_torch")
 """The engine's modules that no kernel depends on."""
 
@@ -63,9 +64,9 @@ def kernel(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
-helper: Any = numba.njit(no_cpython_wrapper=True, **_OPTIONS)
+helper: Any = numba.njit(**_HELPER_OPTIONS)
 """Marks a function that only kernels call. It is cached as part of them."""
-inlined: Any = numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+inlined: Any = numba.njit(forceinline=True, **_HELPER_OPTIONS)
 """Marks a helper that is too short to pay for a call."""
 
 

@@ -29,7 +29,7 @@ _PIECE_SECONDS = 4
 """A thread cannot be interrupted, so it takes about this much work at a time."""
 
 
-def refusal(needed_bytes: int) -> str:
+def refusal(needed_bytes: float) -> str:
     """Why the engine may not do work that takes so much memory, or an empty string if it may."""
     if not allows("engine"):
         return FORCED
@@ -50,7 +50,7 @@ def as_engine_input(problem: Problem) -> tuple[Architecture, Layers, ExampleTabl
         _is_plain(each) and each.dtype == torch.float32 and each.numel() for each in (inputs, *weights.values())
     ):
         return "the engine needs float32 on the CPU"
-    layers = [_layer(weights[weight], weights.get(bias)) for weight, bias in perceptron.layers]
+    layers = [_layer(weights[weight], weights[bias] if bias else None) for weight, bias in perceptron.layers]
     sizes = (inputs[0].numel(), *(layer.shape[2] for layer in layers))
     targets = _targets(loss, problem.checked_labels(labels), sizes[-1])
     if targets is None or problem.coupling:

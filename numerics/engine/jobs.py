@@ -212,7 +212,7 @@ def _float64_changes(
     for length in np.unique(lengths[lengths > 0]):
         alike = np.argwhere(lengths == length)
         for networks, rollouts in map(np.transpose, np.split(alike, range(size, len(alike), size))):
-            sgd, moves = OptimizerSettings("sgd", plan.lr), []
+            sgd, moves = OptimizerSettings("sgd", plan.lr), list[Any]()
             stepper = _Stepper(network, sgd, [layer[networks] for layer in start], inputs, targets, length)
             for step in range(1, length + 1):
                 passed, deltas = stepper.step(plan.batches[rollouts, step - 1])

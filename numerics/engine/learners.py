@@ -97,7 +97,7 @@ def round_up(count: int, multiple: int) -> int:
 
 def for_kernels(array: Array, dtype: Any = np.float32) -> Array:
     """Contiguous and writeable, since numba would compile a kernel again for any other kind of array."""
-    return np.require(array, dtype, "CW")
+    return np.require(array, dtype, ["C", "W"])
 
 
 class Learners:

@@ -91,7 +91,7 @@ def _repeat(context: Any, builder: Any, source: Any, target: Vector, value: Any)
     return _shuffle(builder, value, [i % value.type.count for i in range(target.width)])
 
 
-def _widest(*kinds: Any) -> Vector | None:
+def _widest(*kinds: Any) -> Any:
     """The type of arithmetic on operands of these types, or None if it is not on vectors."""
     if not all(isinstance(kind, Vector | types.Number) for kind in kinds):
         return None

@@ -179,7 +179,8 @@ class WideLearner(Learners):
         super().__init__(network, optimizer, layers, weights, moments)
 
     def true_moments(self) -> Layers:
-        factors = (rows[_DECAY_MEAN:_DECAY_RATIO] / np.float32([[BETA1], [BETA2]]) for rows in self._layer_rows)
+        betas = np.array([[BETA1], [BETA2]], np.float32)
+        factors = (rows[_DECAY_MEAN:_DECAY_RATIO] / betas for rows in self._layer_rows)
         return [moments * each[:, None, :, None] for moments, each in zip(self.moments, factors, strict=True)]
 
     def settle_moments(self) -> None:
