@@ -239,6 +239,7 @@ def in_stacks(
 
 
 def _pruned(network: Architecture, layers: Layers, peaks: Array) -> Iterator[tuple[Array, Architecture, Layers]]:
+    """A stack for each number of living units in the first layer."""
     living = are_living(peaks)
     widths = living.sum(axis=1)
     for width in np.unique(widths):
@@ -247,7 +248,8 @@ def _pruned(network: Architecture, layers: Layers, peaks: Array) -> Iterator[tup
         units = living[members].nonzero()[1].reshape(-1, width, 1)
         first = np.take_along_axis(first, units.swapaxes(1, 2), axis=2)
         second = np.hstack([np.take_along_axis(second, units, axis=1), second[:, -1:]])
-        yield members, replace(network, sizes=(network.sizes[0], int(width), *network.sizes[2:])), [first, second, *rest]
+        sizes = network.sizes[0], int(width), *network.sizes[2:]
+        yield members, replace(network, sizes=sizes), [first, second, *rest]
 
 
 def first_peaks(network: Architecture, layers: Layers, inputs: Array) -> Array | None:
