@@ -55,13 +55,13 @@ def test_a_whole_run_against_torch(name, remedy):
             assert run.online[f"{prefix}loss"][age] == pytest.approx(online_loss, rel=1e-5, nan_ok=True)
             if name == "pmnist":
                 assert run.online[f"{prefix}accuracy"][age] == pytest.approx(accuracy, nan_ok=True)
-    assert [(each.age, bool(each.optimizer)) for each in run.checkpoints] == [(0, False), (2, False), (4, True)]
-    last = run.checkpoints[-1]
-    assert list(last.model) == list(model.state_dict())
+    assert run.checkpoints.ages.tolist() == [0, 2, 4]
+    assert list(run.checkpoints.model) == list(model.state_dict())
     states = {f"{name}.{key}": each for name, w in model.named_parameters() for key, each in optimizer.state[w].items()}
-    assert states.keys() == last.optimizer.keys()
+    assert states.keys() == run.checkpoints.optimizer.keys()
     for key, value in states.items():
-        np.testing.assert_allclose(last.optimizer[key], value, atol=1e-3 * value.abs().max().item(), err_msg=key)
+        [last] = run.checkpoints.optimizer[key]
+        np.testing.assert_allclose(last, value, atol=1e-3 * value.abs().max().item(), err_msg=key)
 
 
 @TESTBEDS
