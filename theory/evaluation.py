@@ -105,23 +105,23 @@ class Evaluator:
             case "sum", (body, index):
                 terms = [self.value(body, each) for each in self.places([index], place)]
                 return sum(terms) * (Fraction(1, len(terms)) if index.over == "outcomes" else 1)
-        parts = self._parts(term, place)
-        match term.op, *parts:
-            case "plus", left, right:
-                return left + right
-            case "times", left, right:
-                return left * right
-            case "inverse", divisor:
-                return Fraction(1) / divisor if divisor else 0
-            case "power", base:
-                return base**term.data
-            case "product", left, right:
-                return _matrix(left) @ _matrix(right)
-            case "transpose", matrix:
-                return _matrix(matrix).T
-            case "trace", matrix:
-                return _matrix(matrix).trace()
-        return (_matrix(*parts) ** 2).sum()
+        first, *others = self._parts(term, place)
+        match term.op:
+            case "plus":
+                return first + others[0]
+            case "times":
+                return first * others[0]
+            case "inverse":
+                return Fraction(1) / first if first else 0
+            case "power":
+                return first**term.data
+            case "product":
+                return _matrix(first) @ _matrix(*others)
+            case "transpose":
+                return _matrix(first).T
+            case "trace":
+                return _matrix(first).trace()
+        return (_matrix(first) ** 2).sum()
 
     def _parts(self, term: Term, place: Place) -> list[Any]:
         return [self.value(part, place) for part in term.args]

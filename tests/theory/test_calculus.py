@@ -25,8 +25,8 @@ AWAY_FROM_ZERO = {
 
 @pytest.mark.parametrize("network", [SHALLOW, BIASED], ids=lambda network: network.name)
 @pytest.mark.parametrize("loss", ["mse", "logistic", "any"])
-def test_gradients_match_sympy_s_away_from_a_zero_head(network, loss):
-    """The evaluator raises if a definition differs from the network that sympy differentiates."""
+def test_gradients_match_exact_differences_away_from_a_zero_head(network, loss):
+    """The evaluator raises if a definition differs from the exact differences of the network."""
     evaluator = Evaluator(AWAY_FROM_ZERO)
     terms = [each(*network.parameters, y) for each in gradients(network, mean_loss(network, loss))]
     assert all(evaluator.value(squared_norm(each), {}) > 0 for each in [*terms, kernel(network)(*network.parameters)])

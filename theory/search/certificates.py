@@ -29,6 +29,8 @@ _SCALE = "the weights of the goal's multiplier add up to 1"
 
 Summand = tuple[bool, Term]
 """Whether it is subtracted, and the term."""
+Diagonal = tuple[Generator, Form, int]
+"""A generator times a form's value at one of its words."""
 
 
 @dataclass(frozen=True)
@@ -111,9 +113,7 @@ class _Multiples:
         self._bases[generator, form, weight][root, word] = None
         return True
 
-    def add_all(
-        self, letters: Sequence[int], highest: int, diagonals: list["Diagonal"], zeros: list[Generator]
-    ) -> None:
+    def add_all(self, letters: Sequence[int], highest: int, diagonals: list[Diagonal], zeros: list[Generator]) -> None:
         """Take every multiple by these variables up to this degree."""
         for diagonal in in_time(diagonals):
             for powers in _monomials(letters, highest - degree(*self._weighted(*diagonal, diagonal[2]))):
@@ -123,7 +123,7 @@ class _Multiples:
                 self.of_zeros[zero, powers] = shifted(zero.polynomial, powers)
 
     def add_around(
-        self, seeds: list[Powers], highest: int, diagonals: list["Diagonal"], zeros: list[Generator], attempt: Attempt
+        self, seeds: list[Powers], highest: int, diagonals: list[Diagonal], zeros: list[Generator], attempt: Attempt
     ) -> None:
         """Take the multiples that share a monomial with the seeds, then with those multiples, and so on."""
         variables, dividing = self._variables, attempt.dividing
@@ -176,10 +176,6 @@ class _Multiples:
                 for row, column in combinations_with_replacement(range(len(basis)), 2):
                     if form is not SQUARE or row == column:
                         seeds += self.entry(block, row, column)
-
-
-Diagonal = tuple[Generator, Form, int]
-"""A generator times a form's value at one of its words."""
 
 
 def _monomials(letters: Sequence[int], highest: int) -> list[Powers]:
@@ -240,7 +236,7 @@ class Finder:
             return None
         self._tried.add(program.outline)
         solution = solve(program)
-        return solution and self._found(solution, multipliers, generators)
+        return self._found(solution, multipliers, generators) if solution else None
 
     def remainder(self) -> Term | None:
         """The shortest part of the line that is left when known lines and squares take up the rest."""
@@ -284,7 +280,8 @@ class Finder:
     def _choose(self, multiples: _Multiples, attempt: Attempt, generators: Generators, seeds: list[Powers]) -> None:
         signed, zeros = generators.signed, generators.zeros
         highest = max(1, degree(*self._goal, *(powers for each in signed + zeros for powers in each.polynomial)))
-        products, diagonals = [UNIT], []  # type: tuple[list[Generator], list[Diagonal]]
+        products = [UNIT]
+        diagonals: list[Diagonal] = []
         if self._line.op != "=":
             for count in range(1, attempt.factors + 1):
                 chosen = [
@@ -317,7 +314,7 @@ class Finder:
 
     def _found(self, solution: Solution, multipliers: list[_Block], generators: Generators) -> Found:
         """A cone's label is its block, or the position of a multiplier."""
-        of_goal = [(multipliers[label], *rest) for label, *rest in solution.squares if isinstance(label, int)]
+        of_goal = [(multipliers[at], weight, vector) for at, weight, vector in solution.squares if isinstance(at, int)]
         squares = [each for each in solution.squares if isinstance(each[0], _Block)]
         if self._line is ABSURD:
             # All the positive terms together may cancel to 0, so only one of them divides.

@@ -3,7 +3,7 @@
 import json
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from fractions import Fraction
 from functools import cache, lru_cache, partial
@@ -34,7 +34,7 @@ _STARTS, _STEP, _REACH = 8, 1e-6, 1e8
 _DENOMINATORS, _SIMPLE = (1, 2, 3, 5, 8, 12, 30, 100, 10**3, 10**4, 10**5, 10**7), 7
 _ROUNDING = 1e-8
 """A point that misses by less may be exactly on the boundary, so it is worth evaluating exactly."""
-_IN_FLOATS = {
+_IN_FLOATS: dict[str, Callable[..., Any]] = {
     "+": np.add,
     "*": np.multiply,
     "inverse": lambda divisor: np.where(divisor == 0, 0, 1 / divisor),
@@ -206,7 +206,6 @@ class ObjectSearch:
         self.none_exists = False
         """Whether z3 has answered so, where the family holds every object. The checker has not seen that."""
 
-    @np.errstate(all="ignore")
     def among_simple_numbers(self) -> RealObject | None:
         for counts in counts_to_try(*self._lines):
             with suppress(Unsupported, OverflowError):
@@ -215,7 +214,6 @@ class ObjectSearch:
                     return found
         return None
 
-    @np.errstate(all="ignore")
     def by_descent(self) -> RealObject | None:
         return _first(problem.confirmed(point) for problem in self._problems[:2] for point in problem.descended())
 

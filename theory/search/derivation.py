@@ -10,7 +10,7 @@ from math import inf
 
 from ..checker import facts
 from ..checker.deadline import OutOfTime, seconds_left, within
-from ..checker.notation import equal, matrix_inverse, matrix_root, n, ones, p, root, scalars, squared_norm, x, zero_like
+from ..checker.notation import equal, matrix_inverse, matrix_root, n, ones, p, root, squared_norm, x, zero_like
 from ..checker.printing import asserted
 from ..checker.proofs import (
     ASSERTED,
@@ -82,7 +82,7 @@ class Derivation:
         """
         if line in self.known:
             return True
-        moved = [(letter, at, *scalars(f"?{letter.name}")) for letter, at in centre if at]
+        moved = [(letter, at, Symbol(f"?{letter.name}")()) for letter, at in centre]
         back = {offset: letter - at if at > 0 else letter + -at for letter, at, offset in moved}
         finder = self.finder(line, [equal(letter, offset + at) for letter, at, offset in moved])
         for attempt in attempts:
@@ -173,7 +173,8 @@ class Derivation:
 
     def _by_cases(self, line: Term, scalar: Term, way: "Callable[[Derivation, Term], bool]") -> bool:
         """Show the line where the scalar is positive, and where it is not. `way` is given the case's condition."""
-        branches, needs = [], []  # type: tuple[list[tuple[ProofStep, ...]], list[Term]]
+        branches = []
+        needs: list[Term] = []
         for condition in scalar > 0, scalar <= 0:
             case = copy(self)
             case.known, case.equations = [*self.known, condition], list(self.equations)

@@ -146,7 +146,7 @@ class Generators:
         for u, v in self._pairs():
             if self._is_used(u.T @ v) or (self._is_used(_square(u)) and self._is_used(_square(v))):
                 copies = {
-                    index: new_index(index.name, *index.args, [*self._known, self._goal])
+                    index: new_index(index.name, index.args[0], [*self._known, self._goal])
                     for index in self._summed_over(u + v)
                 }
                 yield self._closed(squared_norm(u @ substitute(v, copies).T - v @ substitute(u, copies).T))

@@ -23,7 +23,7 @@ from ..checker.proofs import ASSERTED, Sign
 from ..checker.terms import NO_AXIS, Symbol, Term, is_whole, make, rewrite, substitute, walk
 from ..evaluation import Evaluator, Place
 from .semidefinite import symmetric_from
-from .variables import Laurent, combined, degree, product, times, variables_in
+from .variables import Laurent, Powers, combined, degree, product, times, variables_in
 
 Counts = dict[Term, int]
 """Each size's number, and how many outcomes each outcome index has."""
@@ -233,7 +233,7 @@ class Conditions:
                 # It is enough that the polynomial stays above half its value at 0.
                 coefficients[()] = coefficients.get((), 0) * Fraction(1, 2)
                 yield coefficients[()], needed
-            basis = [((variable, 1),) for variable in sorted(variables_in(*coefficients))]
+            basis: list[Powers] = [((variable, 1),) for variable in sorted(variables_in(*coefficients))]
             basis += [()] * any(degree(each) < 2 for each in coefficients)
             gram = (coefficients.get(times(a, b), 0) * (1 + (a == b)) for a, b in choices(basis, repeat=2))
             yield from ((each, Sign.NOT_NEGATIVE) for each, _ in _invariants(filled(gram, (len(basis),) * 2)))

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from ..checker.deadline import OutOfTime, seconds_left, within
 from ..checker.printing import is_property, written
 from ..checker.proofs import Statement, Theorem
@@ -116,7 +118,8 @@ class _Inquiry:
 
     def answer(self) -> Answer:
         try:
-            with within(self._seconds):
+            # The search passes over points at which floats overflow.
+            with within(self._seconds), np.errstate(all="ignore"):
                 for answer in self._stages():
                     if answer is not None:
                         return answer

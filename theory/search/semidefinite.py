@@ -106,7 +106,7 @@ class Program:
     def pruned(self) -> "Program | None":
         """The program without the squares that nothing could cancel. None if the target is then out of reach."""
         either = set().union(*self.free.values())
-        signs = set()
+        signs: set[tuple[Any, bool]] = set()
         for cone in in_time(self.cones):
             for (row, column), entry in cone.entries.items():
                 if row == column:
@@ -198,7 +198,7 @@ def _on_faces(program: Program, found: Floats, depth: int) -> Solution | None:
         return None
     *triangles, free = np.split(found, np.cumsum([len(cone.entries) for cone in program.cones]))
     matrices = list(map(symmetric_from, triangles, program.sizes))
-    # For each cone, the weight that counts as 0. The margin of a strict goal may be tiny, and is judged by itself.
+    # For each cone, the weight that counts as 0. The margin of a strict goal may be tiny, so it has a floor of its own.
     is_strict, largest = np.array(
         [(cone.is_strict, each.max()) for cone, each in zip(program.cones, matrices, strict=True)]
     ).T
@@ -325,14 +325,11 @@ def _echelon(factor: Floats) -> Floats:
     return np.linalg.solve(spanning[:, qr(spanning, mode="r", pivoting=True)[1][: len(spanning)]], spanning)
 
 
-def _in_fractions(vector: Floats, tolerance: float) -> Vector | None:
+def _in_fractions(vector: Any, tolerance: float) -> Vector | None:
     """None unless each entry is nearer to a simple fraction than chance would put it."""
     simple = [Fraction(entry).limit_denominator(_DENOMINATORS[tolerance]) for entry in vector]
-    return (
-        {position: each for position, each in enumerate(simple) if each}
-        if abs(simple - vector).max() <= tolerance
-        else None
-    )
+    is_near = abs(vector - simple).max() <= tolerance
+    return {position: each for position, each in enumerate(simple) if each} if is_near else None
 
 
 def _rounded(program: Program, found: Floats) -> Solution | None:
@@ -342,7 +339,7 @@ def _rounded(program: Program, found: Floats) -> Solution | None:
     # No weight in a cone depends on a free one, so those that are no pivots can be left out.
     weights = found[: len(found) - len(program.free)].tolist() + [0] * len(program.free)
     for grid in _GRIDS:
-        values = [*(Fraction(round(weight * grid), grid) for weight in weights), Fraction(1)]
+        values: list[Any] = [*(Fraction(round(weight * grid), grid) for weight in weights), Fraction(1)]
         for pivot, row in in_time(reversed(program.pivots.items())):
             values[pivot] = sum(value * values[other] for other, value in row.items())
         remaining, squares, is_strict = iter(values), [], False

@@ -21,7 +21,8 @@ Powers: TypeAlias = tuple[tuple[int, int], ...]
 """A monomial: its variables in order, each with an exponent other than 0."""
 Laurent: TypeAlias = dict[Powers, Any]
 
-ONE: Laurent = {(): 1}
+_NO_POWERS: Powers = ()
+ONE: Laurent = {_NO_POWERS: 1}
 
 
 @lru_cache(maxsize=1 << 16)
@@ -129,7 +130,7 @@ class Variables:
 
     def cleared(self, term: Term) -> tuple[Laurent, Powers]:
         """The term times a positive monomial that leaves no divisor and no common factor, and that monomial."""
-        polynomial, scale = self.polynomial(term), ()  # type: tuple[Laurent, Powers]
+        polynomial, scale = self.polynomial(term), _NO_POWERS
         while inverses := variables_in(*polynomial) & self._to_clear.keys():
             inverse = max(inverses)
             line, side = self._divisors[self._to_clear[inverse]]
@@ -175,7 +176,7 @@ class Variables:
 
     def _converted(self, polynomial: Polynomial) -> Laurent:
         return combined(
-            (coefficient, {reduce(times, map(self._powers, monomial), ()): 1})
+            (coefficient, {reduce(times, map(self._powers, monomial), _NO_POWERS): 1})
             for monomial, coefficient in _by_spelling(polynomial)
         )
 
