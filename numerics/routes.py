@@ -39,8 +39,9 @@ _forced: ContextVar[Forced | None] = ContextVar("forced", default=None)
 def force(*, route: str | None = None, chunk_size: int | None = None, memory: int | None = None) -> Iterator[None]:
     """Within a `with` block, and in this thread, override how measurements are computed.
 
-    Use it to check one route against another, or to fit in less memory. Results change only by rounding, unless a
-    batch's examples affect one another, when `notes` names the size of the batches.
+    Use it to check one route against another, or to fit in less memory. Results change only by rounding, with two
+    exceptions. The routes give a model that draws random numbers, as dropout does, other draws. And where a batch's
+    examples affect one another, the size of the batches matters, and `notes` names it.
 
     Args:
         route: Take no faster route than this, and take this one even where it is not expected to pay: `engine`,
