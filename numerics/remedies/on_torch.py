@@ -21,7 +21,7 @@ from ..units.resetting import Index, clear_state, reset_units
 from ..units.trace import Graph, head_weights, hidden_layers, trace
 from ..units.wiring import Wiring, find_wiring
 from .remedy import Arrays, LayerStatistics, Remedy, Statistic, Treatment, Units, WeightRole
-from .watching import Watcher, find_site, gather_statistics
+from .watching import Watcher, gather_statistics
 
 _FORMAT = 1
 _ARRAY = "numpy array"
@@ -124,7 +124,7 @@ class Attached:
         learner.random.bit_generator.state = saved["random"]
         learner.resets, learner.first_scales = dict(saved["resets"]), dict(saved["first_scales"])
         for name, watcher in learner.watchers.items():
-            watcher.resume(_unpacked(saved["statistics"][name], device))
+            watcher.steps, watcher.current = _unpacked(saved["statistics"][name], device), []
         with torch.no_grad():
             treatment.rule = self.remedy.step_rule(learner, treatment.state)
         treatment.prepare()
@@ -282,17 +282,12 @@ class _TorchLearner:
         """Find the units that can be reset, and hook the model for their statistics."""
         with self._traced("the hidden units") as (graph, copy):
             self.wiring, hidden = find_wiring(graph, copy, self.weights), hidden_layers(graph)
-        layers, left_alone = self.wiring
-        for name, layer in layers.items():
-            if site := find_site(graph, hidden[name].calls):
-                self.units[name], self.resets[name] = layer.units, 0
-                self.watchers[name] = Watcher(layer, hidden[name].calls[0], reads, self.weights)
-                for hook in self.watchers[name].install(self.model, graph, site, layer):
-                    hooks.enter_context(hook)
-            else:
-                left_alone[name] = "no hook can see them: make their activation a module of its own"
+        for name, layer in self.wiring.layers.items():
+            self.units[name], self.resets[name] = layer.units, 0
+            self.watchers[name] = Watcher(layer, hidden[name].calls[0], reads, self.weights)
+            self.watchers[name].install(self.model, graph, hidden[name].calls, hooks)
         if not self.units:
-            reasons = "".join(f"\n  {name}: {reason}" for name, reason in left_alone.items())
+            reasons = "".join(f"\n  {name}: {reason}" for name, reason in self.wiring.left_alone.items())
             raise ValueError(f"no hidden unit of this model can be reset safely{reasons or ': it has no hidden layer'}")
 
     @contextmanager

@@ -3,35 +3,30 @@
 Sums stay on their device until a remedy asks for them, so that a step does not wait.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import threading
+import warnings
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.utils.hooks import RemovableHandle
+from torch.overrides import TorchFunctionMode
 
 from ..problem.tensors import tensors
-from ..torch_compat import Observer, backward_pass, lasting_node, open_transforms
+from ..torch_compat import Observer, backward_pass, lasting_node, open_transforms, viewed
 from ..units.operations import Operation
 from ..units.trace import Graph
 from ..units.wiring import WiredLayer
 from .remedy import LayerStatistics, Statistic
 
-_TERMS = {"mean": lambda h: h, "size": Tensor.abs, "firing": lambda h: h.sign().relu_()}
+_TERMS = {"mean": lambda h: h, "size": abs, "firing": lambda h: h > 0}
 _NEVER_NEGATIVE = "relu", "relu6", "sigmoid", "softplus"
-
-
-class Site(NamedTuple):
-    """Where a hook sees the units of a layer."""
-
-    module: str
-    is_input: bool
-    """Whether they are the module's input, and not its output."""
-    activation: Callable[[Tensor], Tensor] | None
-    """What makes them of that output, where the model calls it as a function."""
+_MOST_FOR_NUMPY = 2**15
+"""On up to so many entries, numpy is faster than torch."""
 
 
 class Watcher:
@@ -40,10 +35,10 @@ class Watcher:
     def __init__(
         self, layer: WiredLayer, unit: Operation, reads: Collection[Statistic], weights: Mapping[str, Tensor]
     ) -> None:
-        self._count, self._axes, self._reads = layer.units, unit.unit_axes or (), reads
+        self._layer, self._axes, self._reads, self._weights = layer, unit.unit_axes or (), reads, weights
         self._size = "mean" if unit.function in _NEVER_NEGATIVE else "size"
         self._terms = sorted({self._size if each in ("size", "contribution") else each for each in reads})
-        self._incoming = next(weights[each.name] for each in layer.incoming if each.name in weights)
+        self._incoming = next(each.name for each in layer.incoming if each.name in weights)
         self._outgoing = [(weights[each.name], each.summed_axes) for each in layer.outgoing if "contribution" in reads]
         # A unit may own several columns of outgoing weights. In this order, each unit's are together.
         owners = np.concatenate([each.owners.ravel() for each in layer.outgoing])
@@ -52,38 +47,59 @@ class Watcher:
         heights = [np.full(e.owners.size, weights[e.name].numel() / e.owners.size, np.float32) for e in layer.outgoing]
         self._fan_outs = self._by_owner(np.concatenate(heights))
 
-        self.watching, self.keeps_inputs = True, False
+        self.watching, self.keeps_inputs, self._backward_pass = True, False, -1
         self.steps: list[list[Any]] = []
         """For each step: its examples, their positions, the sum of each term by unit, and Σ|w| by outgoing column."""
         self.current: list[Any] = []
         self.inputs: dict[str, list[Tensor]] = {}
         """The inputs of the modules that a reset looks at, in the last two passes of this step."""
-        self._backward_pass = -1
 
-    def install(self, model: nn.Module, graph: Graph, site: Site, layer: WiredLayer) -> Iterator[RemovableHandle]:
-        """Hook the model where it shows the units, and where a reset needs an input. The graph is of its copy."""
-        module, see = model.get_submodule(site.module), Observer(_untraced, self._see, site.activation)
-        yield module.register_forward_pre_hook(see) if site.is_input else module.register_forward_hook(see)
-        for name in (each.refit.module for each in layer.incoming if each.refit):
-            outputs, inputs = graph.module_outputs.get(name, []), graph.module_inputs.get(name, [])
+    def install(self, model: nn.Module, graph: Graph, calls: list[Operation], hooks: ExitStack) -> None:
+        """Hook the model for the units of these `calls`, and where a reset needs an input. The graph is of its copy."""
+
+        def hook(name: str, *call: Any, before: bool = False, **options: bool) -> None:
+            module = model.get_submodule(name)
+            register: Any = module.register_forward_pre_hook if before else module.register_forward_hook
+            hooks.enter_context(register(Observer(_untraced, *call), **options))
+
+        unit, inputs, outputs = calls[0], graph.module_inputs, graph.module_outputs
+        if names := _showing(outputs, calls):
+            hook(names[0], self._see, None)
+        elif _is_function_of_one(unit) and (names := _showing(outputs, [each.operands[0] for each in calls])):
+            hook(names[0], self._see, partial(_activate, unit.func, unit.args[1:], unit.kwargs, unit.writes))
+        elif names := _showing(inputs, calls):
+            hook(names[0], self._see, None, before=True)
+        elif unit.func:
+            # The calls are counted from the last use of the units' weight, in the innermost module that runs both.
+            start = [each for each in graph.operations if self._incoming in each.weights and each.number < unit.number][
+                -1
+            ]
+            count = graph.functions[start.number : unit.number].count(unit.func)
+            counter = _CallCounter(self._weights[self._incoming], start.func, unit.func, count, self._see)
+            around = max(filter(start.is_in, filter(unit.is_in, outputs)), key=len, default="")
+            hook(around, counter.switch, True, before=True)
+            hook(around, counter.switch, False, prepend=True, always_call=True)
+            hooks.callback(counter.switch, False)  # A Ctrl-C skips that hook.
+        else:
+            warnings.warn(f"no unit of {self._incoming} is reset unless its activation is made a module", stacklevel=6)
+        for name in (each.refit.module for each in self._layer.incoming if each.refit):
             # Only if the module is a single operation is its input that of the weights.
-            if [each.operands for each in outputs] == [[each] for each in inputs] != []:
-                yield model.get_submodule(name).register_forward_hook(Observer(_untraced, self._see_input, name))
+            if [each.operands for each in outputs.get(name, [])] == [[each] for each in inputs.get(name, [])] != []:
+                hook(name, self._see_input, name)
 
-    def _see(self, activation: Callable[[Tensor], Tensor] | None, _: nn.Module, *passed: Any) -> None:
-        """Sum the units, from the last of what torch passes to a hook, and count them if they are backpropagated."""
+    def _see(self, activation: Callable[[Tensor], Tensor] | None, *passed: Any) -> None:
+        """Sum the units, from the last of what a hook is passed, and count them if they are backpropagated."""
         for value in tensors(passed[-1])[:1] if self.watching else ():
-            if not (value.requires_grad and value.numel()):
-                return
-            units = activation(value.detach()) if activation else value.detach()
-            others = [axis for axis in range(-units.ndim, 0) if axis not in self._axes]
-            sums = [_sum(_TERMS[term](units), others) for term in self._terms]
-            sizes = units.shape[others[0]] if others else 1, units.numel() // self._count
-            lasting_node(value).register_prehook(partial(self._add, [*sizes, *sums]))
+            if value.requires_grad and value.numel():
+                units = activation(value.detach()) if activation else value.detach()
+                others = tuple(axis for axis in range(-units.ndim, 0) if axis not in self._axes)
+                sums = [_sum(term, units, others) for term in self._terms]
+                counts = units.shape[others[0]] if others else 1, units.numel() // self._layer.units
+                lasting_node(value).register_prehook(partial(self._add, [*counts, *sums]))
 
     def _add(self, sums: list[Any], _: Any) -> None:
         # Without a gradient, the earlier passes were discarded by zero_grad(), or were not for the weights.
-        if not self.current or (backward_pass() != self._backward_pass and self._incoming.grad is None):
+        if not self.current or (backward_pass() != self._backward_pass and self._weights[self._incoming].grad is None):
             self.current, self.inputs = sums, {}
         else:
             self.current = [total + more for total, more in zip(self.current, sums, strict=True)]
@@ -99,20 +115,15 @@ class Watcher:
 
     def end_step(self) -> None:
         if self.current:
-            self.steps.append(self.current + [_sum(weight.abs(), axes) for weight, axes in self._outgoing])
+            self.steps.append(self.current + [_sum("size", weight.detach(), axes) for weight, axes in self._outgoing])
             self.current = []
-
-    def resume(self, steps: list[list[Any]]) -> None:
-        """Go on from saved `steps`, whose sums may be arrays."""
-        device, self.current = self._incoming.device, []
-        self.steps = [step[:2] + [torch.as_tensor(each, device=device) for each in step[2:]] for step in steps]
 
     def statistics(self, sums: NDArray[Any]) -> LayerStatistics:
         """From all the sums of `steps`, end to end. A step whose values overflowed is left out."""
         examples, positions = np.array([step[:2] for step in self.steps]).T
-        sums, width = sums.reshape(len(examples), -1), len(self._terms) * self._count
+        sums, width = sums.reshape(len(examples), -1), len(self._terms) * self._layer.units
         means = sums[:, :width] / positions[:, None].astype(np.float32)
-        found = dict(zip(self._terms, means.reshape(len(sums), -1, self._count).swapaxes(0, 1), strict=True))
+        found = dict(zip(self._terms, means.reshape(len(sums), -1, self._layer.units).swapaxes(0, 1), strict=True))
         found |= {"size": found.get(self._size), "examples": examples}
         if self._outgoing:
             found["contribution"] = found["size"] * (self._by_owner(sums[:, width:]) / self._fan_outs)
@@ -125,22 +136,27 @@ class Watcher:
 
 def gather_statistics(watchers: Mapping[str, Watcher]) -> dict[str, LayerStatistics]:
     """The statistics of the layers that have any. All their sums leave the device at once."""
-    sums = {
-        name: torch.cat([each for step in watcher.steps for each in step[2:]])
-        for name, watcher in watchers.items()
-        if watcher.steps
-    }
-    parts = list(sums.values())
-    if not parts:
-        return {}
-    moved = torch.cat([each.to(parts[0].device) for each in parts]).cpu().split(list(map(len, parts)))
-    found = {name: watchers[name].statistics(each.numpy()) for name, each in zip(sums, moved, strict=True)}
+    sums = {name: [each for step in watcher.steps for each in step[2:]] for name, watcher in watchers.items()}
+    parts, found = [each for own in sums.values() for each in own], {}
+    if devices := [each.device for each in parts if isinstance(each, Tensor)]:
+        parts = [torch.cat([torch.as_tensor(each, device=devices[0]) for each in parts]).cpu().numpy()]
+    rest = np.concatenate(parts or [[]])
+    for name, own in sums.items():
+        if size := sum(map(len, own)):
+            found[name], rest = watchers[name].statistics(rest[:size]), rest[size:]
     return {name: each for name, each in found.items() if len(each["examples"])}
 
 
-def _sum(values: Tensor, axes: list[int]) -> Tensor:
-    wide = torch.promote_types(values.dtype, torch.float32)
-    return (values.sum(axes, dtype=wide) if axes else values.to(wide, copy=True)).flatten()
+@np.errstate(all="ignore")
+def _sum(term: str, values: Tensor, axes: tuple[int, ...]) -> Any:
+    """The sums of one of the `_TERMS` along these axes: an array for float32 on the CPU, and otherwise a tensor."""
+    is_plain = values.is_cpu and values.dtype is torch.float32
+    if is_plain and values.numel() <= _MOST_FOR_NUMPY:
+        return np.add.reduce(_TERMS[term](values.numpy()), axes, np.float32).ravel()
+    # torch would sum everything if there were no axes.
+    sums = _TERMS[term](values)[None].sum((0, *axes), dtype=torch.promote_types(values.dtype, torch.float32)).flatten()
+    # Small tensors that outlive a step fragment the heap, which slows the allocation of each gradient.
+    return sums.numpy().copy() if is_plain else sums
 
 
 def _untraced(function: Callable[..., None], *arguments: Any) -> None:
@@ -151,17 +167,43 @@ def _untraced(function: Callable[..., None], *arguments: Any) -> None:
         function(*arguments)
 
 
-def find_site(graph: Graph, calls: list[Operation]) -> Site | None:
-    """Where a hook can see these units: as a module's output, as one function of that, or as a module's input."""
-    unit = calls[0]
-    options: list[Any] = [(graph.module_outputs, calls, None), (graph.module_inputs, calls, None)]
-    has_one_tensor = unit.args and len(tensors((unit.args, unit.kwargs))) == 1
-    if unit.is_pointwise and has_one_tensor and unit.function != "rrelu":  # That one would draw again.
-        func, settings, named, writes = unit.func, unit.args[1:], unit.kwargs, unit.writes
-        activation = lambda z: func(z.clone() if writes else z, *settings, **named)  # noqa: E731
-        options.insert(1, (graph.module_outputs, [each.operands[0] for each in calls], activation))
-    for side, values, function in options:
-        for module, seen in side.items():
-            if set(seen) == set(values):
-                return Site(module, side is graph.module_inputs, function)
-    return None
+def _showing(by_module: dict[str, list[Operation]], values: list[Operation]) -> list[str]:
+    """The modules that have these values and no others."""
+    return [name for name, seen in by_module.items() if set(seen) == set(values)]
+
+
+def _is_function_of_one(unit: Operation) -> bool:
+    """Whether its first argument alone decides it. `rrelu` would draw again."""
+    return len(tensors(unit.args[:1])) == len(tensors((unit.args, unit.kwargs))) == 1 and unit.function != "rrelu"
+
+
+def _activate(func: Callable[..., Tensor], args: Any, kwargs: Any, writes: bool, values: Tensor) -> Tensor:
+    with torch.inference_mode():  # So that no `_CallCounter` counts it.
+        return func(values.clone() if writes else values, *args, **kwargs)
+
+
+class _CallCounter(TorchFunctionMode, threading.local):
+    """Lets `see` the result of the `count`th call of `function` after each call of `start` that takes the weight."""
+
+    def __init__(self, weight: Tensor, start: Any, function: Any, count: int, see: Callable[..., None]) -> None:
+        self._weight, self._start, self._function, self._count, self._see = weight, start, function, count, see
+        self._left, self._is_on = 0, False
+
+    def switch(self, on: bool, *_: Any) -> None:
+        if on != self._is_on:
+            self.__enter__() if on else self.__exit__(None, None, None)
+        self._left, self._is_on = 0, on
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if func in (self._start, self._function):
+            _untraced(self._note, func, (args, kwargs), result)
+        return result
+
+    def _note(self, func: Callable[..., Any], arguments: Any, result: Tensor) -> None:
+        if func == self._start and self._weight in set(map(viewed, tensors(arguments))):
+            self._left = self._count
+        elif func == self._function and not torch.is_inference_mode_enabled():
+            self._left -= 1
+            if not self._left:
+                self._see(None, result)

@@ -89,6 +89,12 @@ class Operation:
     """Whether the call overwrites one of its arguments."""
     position: int = 0
     """Which of the call's results it is."""
+    number: int = 0
+    """How many calls the pass had made, with this one."""
+
+    def is_in(self, module: str) -> bool:
+        """Whether it ran in this module, or in one of its parts."""
+        return f"{self.module}.".startswith(f"{module}.")
 
     @property
     def has_weights(self) -> bool:

@@ -84,7 +84,7 @@ def _like(tensor: Tensor, values: NDArray[Any]) -> Tensor:
 
 
 def _keep_mean(
-    weight: Entries, index: Index, bias: str, axes: list[int], means: NDArray[Any], tensors: Mapping[str, Tensor]
+    weight: Entries, index: Index, bias: str, axes: tuple[int, ...], means: NDArray[Any], tensors: Mapping[str, Tensor]
 ) -> None:
     """Add to a bias that trains what these outgoing weights make of the units' means."""
     if len({*weight.summed_axes, *axes}) < weight.owners.ndim:

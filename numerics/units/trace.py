@@ -38,6 +38,8 @@ class Graph(NamedTuple):
     """What each module gave, for each of its calls."""
     module_inputs: dict[str, list[Operation]]
     """Likewise the first tensor that it was given."""
+    functions: list[Callable[..., Any]]
+    """The function of each call that the pass made, whether or not it is among the operations."""
 
 
 def trace(model: nn.Module, forward: Callable[[], Any], verdicts: Verdicts | None = None) -> Graph:
@@ -54,18 +56,14 @@ def trace(model: nn.Module, forward: Callable[[], Any], verdicts: Verdicts | Non
                 undo.enter_context(module.register_forward_hook(recorder.leave))
         with torch.enable_grad(), recorder:
             outputs = forward()
-    ends = list(filter(None, map(recorder.origin, tensors(outputs))))
+    ends, graph = list(filter(None, map(recorder.origin, tensors(outputs)))), recorder.graph
     live = set(reachable(ends, _operands, lambda _: False))
-    operations = [each for each in recorder.operations if each in live]
-    return Graph(operations, ends, recorder.module_outputs, recorder.module_inputs)
+    return graph._replace(operations=[each for each in graph.operations if each in live], outputs=ends)
 
 
 class _Recorder(TorchFunctionMode):
     def __init__(self, model: nn.Module, verdicts: Verdicts) -> None:
-        super().__init__()
-        self.operations: list[Operation] = []
-        self.module_outputs: dict[str, list[Operation]] = {}
-        self.module_inputs: dict[str, list[Operation]] = {}
+        self.graph = Graph([], [], {}, {}, [])
         self._verdicts, self._running, self._paused = verdicts, [""], False
         self._edges: dict[Any, Operation] = {}
         """By the node of autograd's graph that made the value, and the number of that node's output."""
@@ -79,10 +77,10 @@ class _Recorder(TorchFunctionMode):
 
     def enter(self, name: str, module: nn.Module, inputs: Any) -> None:
         self._running.append(name)
-        self._note_first(inputs, self.module_inputs)
+        self._note_first(inputs, self.graph.module_inputs)
 
     def leave(self, module: nn.Module, inputs: Any, outputs: Any) -> None:
-        self._note_first(outputs, self.module_outputs)
+        self._note_first(outputs, self.graph.module_outputs)
         self._running.pop()
 
     def _note_first(self, values: Any, by_module: dict[str, list[Operation]]) -> None:
@@ -94,6 +92,7 @@ class _Recorder(TorchFunctionMode):
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if self._paused:
             return func(*args, **kwargs or {})
+        self.graph.functions.append(func)
         return layer_by_layer(self._run, func, args) if func in LAYERS else self._run(func, *args, **kwargs or {})
 
     def _run(self, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -141,7 +140,8 @@ class _Recorder(TorchFunctionMode):
         made.activated = made.kind in ("nonlinear", "maxout", "recurrent") or (
             not made.has_weights and any(each.activated for each in made.carriers)
         )
-        self.operations.append(made)
+        made.number = len(self.graph.functions)
+        self.graph.operations.append(made)
         self._fixed.pop(tensor, None)
         self._in_memory[memory(tensor)].append(made)
         if tensor.grad_fn:
@@ -366,7 +366,7 @@ class ChosenLayer(NamedTuple):
         outputs = self.outputs(graph)
 
         def is_within(step: Operation) -> bool:
-            return step in outputs or (not self.call and f"{step.module}.".startswith(f"{self.module}."))
+            return step in outputs or (not self.call and step.is_in(self.module))
 
         def deepest(step: Operation) -> list[Operation]:
             """A skip connection comes from an earlier layer, so it is not followed."""

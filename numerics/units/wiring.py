@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, product
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ..problem.tensors import map_tensors, tensors, with_tensors
+from ..torch_compat import viewed
 from .operations import Operation, by_unit
 from .trace import Graph, HiddenLayer, hidden_layers
 
@@ -54,8 +56,8 @@ class Entries(NamedTuple):
         return self._replace(owners=owners[self.owners])
 
     @property
-    def summed_axes(self) -> list[int]:
-        return [axis for axis, size in enumerate(self.owners.shape) if size == 1]
+    def summed_axes(self) -> tuple[int, ...]:
+        return tuple(axis for axis, size in enumerate(self.owners.shape, -self.owners.ndim) if size == 1)
 
 
 class Gate(NamedTuple):
@@ -71,7 +73,7 @@ class WiredLayer(NamedTuple):
     units: int
     incoming: list[Entries]
     outgoing: list[Entries]
-    biases: dict[str, tuple[str, list[int]]]
+    biases: dict[str, tuple[str, tuple[int, ...]]]
     """For an outgoing weight, the bias that is added to its product, and the weight's axes that the bias lacks."""
     gates: dict[str, Gate]
     """By the name of the gain."""
@@ -227,14 +229,21 @@ class _Finder:
 
     def _refit(self, step: Operation, axes: tuple[int, ...], examples: int | None = None) -> Refit:
         """The result holds nothing of the graph or of the traced model, which can then be freed."""
-        func, names = step.func, list(map(self._names.get, tensors((step.args, step.kwargs))))
-        blank = map_tensors(lambda each: each.detach().new_empty(0), (step.args, step.kwargs))
+        func, blank = step.func, map_tensors(lambda each: each.detach().new_empty(0), (step.args, step.kwargs))
+        getters = [self._getter(each) for each in tensors((step.args, step.kwargs))]
 
         def run(inputs: Tensor, held: Mapping[str, Tensor]) -> Tensor:
-            args, kwargs = with_tensors(blank, [held[name] if name else inputs for name in names])
+            args, kwargs = with_tensors(blank, [get(held) if get else inputs for get in getters])
             return by_unit(func(*args, **kwargs), axes).flatten(0, -2)
 
         return Refit(step.module, run, step.operands[0].value[:examples].detach().clone())
+
+    def _getter(self, view: Tensor) -> Callable[[Mapping[str, Tensor]], Tensor] | None:
+        """What gives the same view of another model's tensors, or None if it is no parameter or buffer."""
+        name, layout = self._names.get(viewed(view), ""), (view.shape, view.stride())
+        if view in self._names:
+            return itemgetter(name)
+        return (lambda held: held[name].as_strided(*layout)) if name else None
 
     def _add_outgoing(self, unit: Operation, found: WiredLayer, steps: set[Operation]) -> None:
         """Add the weights through which these units, and nothing else, reach the rest of the model."""
@@ -298,11 +307,18 @@ class _Finder:
             role: self._entries(each, value=int(role in ("weight", "variance"))) for role, each in named.items()
         }
 
-    def _entries(self, tensor: Tensor, axis: int | None = None, value: float = 0) -> Entries:
-        """The entries of a parameter or a buffer, numbered along one axis, or else one by one."""
-        if tensor not in self._names:
-            raise _Computed("a weight of theirs is computed from others, as under weight norm, or is a view of one")
-        shape = [size if axis in (None, each) else 1 for each, size in enumerate(tensor.shape)]
+    def _entries(self, view: Tensor, axis: int | None = None, value: float = 0) -> Entries:
+        """The entries of a parameter or a buffer, numbered along one axis of this view of it, or else one by one."""
+        tensor, axes = viewed(view), list(zip(view.shape, view.stride(), strict=True))
+        if tensor not in self._names or tensor.numel() != view.numel():
+            raise _Computed("their weight is computed from others, as under weight norm, or is part of a larger one")
+        # An axis is known by its size and its stride, however the view has moved it.
+        varying = axes if axis is None else [axes[axis]]
+        shape = [
+            size if (size, step) in varying else 1 for size, step in zip(tensor.shape, tensor.stride(), strict=True)
+        ]
+        if math.prod(shape) != math.prod(size for size, _ in varying):
+            raise _Computed(f"{self._names[tensor]} is reshaped before it is used")
         return Entries(self._names[tensor], np.arange(math.prod(shape)).reshape(shape), value)
 
 

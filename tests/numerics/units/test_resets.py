@@ -1,11 +1,14 @@
 import copy
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from torch import nn, optim
+from torch.nn import functional as F
 
-from tests.numerics.units.models import CASES, UNSAFE
+import trainability as tr
+from tests.numerics.units.models import CASES, UNSAFE, raw
 from tests.numerics.zoo import ZOO, Net
 from trainability import remedies
 from trainability.numerics.problem.tensors import flattened
@@ -120,19 +123,89 @@ def test_the_statistics_are_of_the_units_before_pooling_and_dropout():
         np.testing.assert_allclose(SEEN["a"][name][0], values, rtol=1e-5)
 
 
-def test_an_activation_module_that_serves_two_layers_never_shows_one_the_units_of_the_other():
+def test_an_activation_module_that_serves_two_layers_shows_each_its_own_units():
     def forward(m, x):
         first = m.relu(m.a(x) + m.b(x)).flip(0)
-        return m.head(m.relu(m.c(first)).flip(0))
+        return m.head(m.relu(m.c(first) + m.d(first)).flip(0))
 
     torch.manual_seed(0)
-    parts = {name: nn.Linear(4, 4) for name in "abc"}
+    parts = {name: nn.Linear(4, 4) for name in "abcd"}
     model, inputs = Net(forward, relu=nn.ReLU(), head=nn.Linear(4, 2), **parts), torch.randn(9, 4)
-    optimizer, second = optim.SGD(model.parameters(), 0), model.c((model.a(inputs) + model.b(inputs)).relu()).relu()
-    attached = Manual().attach(model, optimizer, inputs)
+    optimizer, first = optim.SGD(model.parameters(), 0), (model.a(inputs) + model.b(inputs)).relu().detach()
+    Manual().attach(model, optimizer, inputs)
     step(model, optimizer, inputs)
-    assert (list(SEEN), list(attached.left_alone)) == (["c"], ["a"])
-    np.testing.assert_allclose(SEEN["c"]["mean"][0], second.mean(0).detach(), rtol=1e-5)
+    np.testing.assert_allclose(SEEN["a"]["mean"][0], first.mean(0), rtol=1e-5)
+    np.testing.assert_allclose(SEEN["c"]["mean"][0], (model.c(first) + model.d(first)).relu().mean(0).detach(), 1e-5)
+
+
+def test_a_layer_that_is_written_by_hand_is_told_from_other_calls_of_its_activation():
+    def forward(m, x):
+        if m.training:
+            x = x + 0 * F.relu(x)
+        first, second = x @ m.a, F.linear(x, m.b)
+        m.unused = F.relu(-first)
+        parts = F.relu(m.c(x)), F.relu(second), F.relu(first)
+        return torch.cat(parts, 1) @ m.head
+
+    torch.manual_seed(0)
+    model, inputs = Net(forward, a=raw(4, 4), b=raw(4, 4), c=nn.Linear(4, 4), head=raw(12, 2)), torch.randn(9, 4)
+    optimizer = optim.SGD(model.parameters(), 0)
+    Manual().attach(model, optimizer, inputs)
+    step(model, optimizer, inputs)
+    for name, values in {"a": inputs @ model.a, "b": inputs @ model.b.T, "c": model.c(inputs)}.items():
+        np.testing.assert_allclose(SEEN[name]["mean"][0], values.relu().mean(0).detach(), rtol=1e-5)
+
+
+@pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
+def test_a_pass_that_fails_leaves_nothing_on_once_the_remedy_is_removed(error):
+    def forward(m, x):
+        if not len(x):
+            raise error
+        return (x @ m.a).relu() @ m.b
+
+    model = Net(forward, a=raw(4, 6), b=raw(6, 2))
+    with Manual().attach(model, optim.SGD(model.parameters(), 0), torch.ones(2, 4)), pytest.raises(error):
+        model(torch.ones(0, 4))
+    assert not torch.overrides.has_torch_function([torch.ones(1)])
+
+
+@pytest.mark.parametrize("name", ["raw", "written_out"])
+def test_a_model_that_is_written_by_hand_resumes_from_a_state_that_version_0_2_0_saved(name):
+    """The file has the model and the remedy after 17 steps, and the model as that version had it after 40."""
+    saved = torch.load(Path(__file__).with_name("states_of_0.2.0.pt"), weights_only=True)[name]
+    torch.manual_seed(0)
+    model, shape, *_ = CASES[name]()
+    optimizer = optim.SGD(model.parameters(), 0.003)
+    attached = remedies.ContinualBackprop(0.03, maturity=3, decay=0.9).attach(model, optimizer, torch.randn(8, *shape))
+    model.load_state_dict(saved["model"])
+    attached.load_state_dict(saved["remedy"])
+    for index in range(17, 40):
+        torch.manual_seed(index)
+        optimizer.zero_grad()
+        (model(torch.randn(8, *shape)) - 1).square().mean().backward()
+        optimizer.step()
+    torch.testing.assert_close(dict(model.state_dict()), saved["later"])
+
+
+def test_the_repair_resets_dormant_units_whose_weights_are_transposed():
+    torch.manual_seed(0)
+    model = Net(lambda m, x: (x @ m.a.T + m.b).relu() @ m.c.T, a=raw(6, 4), b=raw(6), c=raw(2, 6))
+    model.b.data[:] = -50
+    data = (inputs := torch.randn(200, 4)), inputs[:, :2]
+    table = tr.repairs(model, data, "mse", lr=0.03, steps=30, repeats=2, reference=copy.deepcopy(model))
+    assert table.note["reset_dormant"] == "6 units"
+    assert table.loss["reset_dormant"] < table.loss["none"] / 2
+
+
+def test_it_warns_of_an_autograd_function_that_no_module_shows():
+    class Doubled(torch.autograd.Function):
+        forward = staticmethod(lambda _, z: 2 * z.tanh())
+        backward = staticmethod(lambda _, gradient: gradient)
+
+    model = Net(lambda m, x: Doubled.apply(x @ m.a) @ m.b, a=raw(4, 6), b=raw(6, 2))
+    with pytest.warns(UserWarning, match="no unit of a is reset") as caught:
+        Manual().attach(model, optim.SGD(model.parameters(), 0), torch.randn(3, 4))
+    assert caught[0].filename == __file__
 
 
 def test_the_units_of_an_autograd_function_are_seen():
