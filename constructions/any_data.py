@@ -53,20 +53,17 @@ def _coupled_spectrum() -> None:
     over_length = 1 / _uu / _ww / (_uu + _ww)
     along = named("A", over_length * (top @ top.T), "the projection on c")
     across = named("B", identity(n) - u @ u.T / _uu - w @ w.T / _ww, "the projection off that plane")
-    crossed, spare = apart * (u @ w.T + w @ u.T) / _uu / _ww, 2 * apart / (_uu + _ww)
-    have(equal(along @ along.T, along), spare * along)
-    have(equal(across @ across.T, across), crossed)
-    have(equal(along @ across.T, 0), -(apart * over_length * (top @ (u + w).T)))
-    have(equal(own @ own.T, mu**2 * along + across), crossed - level * along)
-    have(equal(trace(along), 1), spare)
+    for line in facts.PROJECTIONS:
+        have(substitute(line, {P: along, Q: across}), apart)
+    have(equal(own @ own.T, mu**2 * along + across), apart)
+    have(equal(trace(along), 1), apart)
     have(equal(trace(across), n - 2))
-
     spectrum = {M: own, d: n, P: along, Q: across}
     use(facts.SPECTRUM, spectrum | {a: mu, b: 1})
     have(mu >= 2, (level + (_uu - _ww) ** 2 / has_u / has_w) / have(mu + 2 > 0))
     levels: dict[Term, Operand] = {s: 1, high: 1, low: n - 2, t: sum_of_values}
-    use(effective_rank_of_two_levels(), {**spectrum, **levels}, n, giving=effective)
-    finish(apart * (u / _ww - w / _uu))
+    use(effective_rank_of_two_levels(), {**spectrum, **levels}, giving=effective)
+    finish(apart)
 
 
 inputs, undoing, weights = matrix("X", n, p), matrix("X⁺", p, n), matrix("U", d, p)
@@ -84,22 +81,16 @@ def any_data() -> None:
     own, (start, _) = coupled(_above, _below), ON_INPUTS.after(0)
     wanted, representation = own @ mixing, _features(start)
     built = equal(start, realising(wanted) @ undoing.T)
-    independent, *_ = assume(
-        equal(inputs @ undoing, identity(n)),
-        *(substitute(line, parts) for line in lemma.assumptions[3:]),
-        *(equal(mixing @ unmixing, identity(n)), wanted >= 0, built, *both.statement.assumptions[2:]),
-    )
-    conclude(
-        *(substitute(line, parts) for line in lemma.conclusions[:2]),
-        *(equal(representation, wanted), equal(rank(representation), n - 1), (start @ inputs.T)[j, i] ** 2 > 0),
-        *both.statement.conclusions,
-    )
+    (independent,) = assume(equal(inputs @ undoing, identity(n)))
+    assume(*(substitute(line, parts) for line in lemma.assumptions[3:]))
+    assume(equal(mixing @ unmixing, identity(n)), wanted >= 0, built, *both.statement.assumptions[2:])
+    conclude(*(substitute(line, parts) for line in lemma.conclusions[:2]))
+    conclude(equal(representation, wanted), equal(rank(representation), n - 1), (start @ inputs.T)[j, i] ** 2 > 0)
+    conclude(*both.statement.conclusions)
 
     _, below, apart = apply(parts_of_a_number(), {x: y[i]})
-    *_, no_pull, _ = apply(_coupled_spectrum(), parts, table(below, i), total(apart, i))
-    reached = have(equal(start @ inputs.T, realising(wanted)), built @ inputs.T + realising(wanted) @ independent.T)
-    known = [reached, apply(realisable_features(), {F: wanted})[0]]
-    have(equal(representation.T @ y, 0), mixing.T @ no_pull, substituting=known)
-    apply(both, {}, total(apart, i))
+    *_, no_pull, _ = apply(_coupled_spectrum(), parts, below, apart)
+    have(equal(start @ inputs.T, realising(wanted)), realising(wanted) @ independent.T)
+    apply(realisable_features(), {F: wanted})
+    apply(both, {}, total(apart, i), mixing.T @ no_pull)
     use(facts.RANK_KEPT, {P: own, M: mixing, right_inverse: unmixing})
-    finish(substituting=known)

@@ -18,12 +18,11 @@ from trainability.theory.checker.notation import (
     scalars,
     size,
     table,
-    total,
     x,
 )
 from trainability.theory.checker.proofs import Theorem
 from trainability.theory.checker.terms import Definition, Symbol, Term
-from trainability.theory.proving import apply, assume, conclude, finish, have, induction, instance, theorem, use
+from trainability.theory.proving import apply, assume, conclude, have, induction, instance, theorem, use
 from trainability.theory.theorems.networks import DEEP, UNIT_LABELS, any_features, y
 from trainability.theory.theorems.ranks import effective_rank, gram, high, low, mu, nearly_flat, s, t
 from trainability.theory.theorems.scalars import relu_is_onto, relu_preimage
@@ -38,8 +37,9 @@ activation, preimage, carried = Symbol("act", 1), Symbol("preimage", 1), Symbol(
 
 _layer = Definition("layer", (M,), table(activation(M[i, j]), i, j), "the activation of each entry")
 _others = identity(n) - A
-_early_core, _inverse_core = (1 + shift) * A + _others, A / (1 + shift) + _others
-_early = named("H", _early_core @ EARLY.matrix, "a shifted identity, which each layer but the last is to output")
+_early = named(
+    "H", ((1 + shift) * A + _others) @ EARLY.matrix, "a shifted identity, which each layer but the last is to output"
+)
 _last = named(
     "F", ((2 + shift) * A + REST) @ LAST.matrix, "the balanced features, shifted, which the last layer is to output"
 )
@@ -47,7 +47,7 @@ _wanted = named("Z", table(preimage(_early[i, j]), i, j), "the pre-activations t
 _last_wanted = named(
     "Z′", table(preimage(_last[i, j]), i, j), "the pre-activations that give F, in place of Z in the last layer"
 )
-_undo = named("H⁺", EARLY.matrix.T @ _inverse_core / s**2, "a right inverse of H")
+_undo = named("H⁺", EARLY.matrix.T @ (A / (1 + shift) + _others) / s**2, "a right inverse of H")
 _hidden = Definition(
     "hidden",
     (k,),
@@ -68,40 +68,30 @@ def _high_rank(outputs: Term, base: int, rest: Term, widening: Widening) -> None
         {M: outputs, P: A, Q: rest, s: widening.level, mu: level, high: 1, low: n - base, t: n + shift},
         core @ widening.gram @ core.T + widening.level**2 * gram(level, list(map(have, split))),
     )
-    have(effective_rank(outputs) >= _least_rank)
 
 
 @theorem("A network of any depth, with hidden weights θ and representation Φ(θ), is stuck at high rank in every layer")
 def _stuck_at_any_depth() -> None:
     representation, both = any_features(DEEP.after(0)[0]), stuck_under_both(DEEP)
-    built, forward = equal(representation, _layer(carried(depth - 1) @ _last_wanted)), _hidden(k) @ _undo
-    assume(
-        *(*BALANCED_LABELS, n >= 4, *EARLY.properties[1:], *LAST.properties[1:], *_SMALL_SHIFT, *_REACHED),
-        *(equal(carried(0), identity(n)), equal(carried(k + 1), forward), built, *both.statement.assumptions[2:]),
-    )
-    conclude(
-        effective_rank(_hidden(k)) >= _least_rank,
-        effective_rank(representation) >= _least_rank,
-        *both.statement.conclusions,
-    )
+    assume(*BALANCED_LABELS, n >= 4, *EARLY.properties[1:], *LAST.properties[1:], *_SMALL_SHIFT, *_REACHED)
+    assume(equal(carried(0), identity(n)), equal(carried(k + 1), _hidden(k) @ _undo))
+    assume(equal(representation, _layer(carried(depth - 1) @ _last_wanted)), *both.statement.assumptions[2:])
+    conclude(effective_rank(_hidden(k)) >= _least_rank, effective_rank(representation) >= _least_rank)
+    conclude(*both.statement.conclusions)
 
     # Each layer undoes the one before it, so the early layers output H and the last outputs F.
     reaches, reaches_last = (table(line, i, j) for line in _REACHED)
     have(1 + shift > 0)
-    have(equal(_early @ _undo, identity(n)), _early_core @ EARLY.gram @ _inverse_core / s**2)
-    restored = equal(carried(k), identity(n))
-    induction(k, [restored], reaches @ _undo, substituting=[equal(carried(k + 1), forward), restored])
-    outputs = [
-        have(equal(_hidden(k), _early), reaches, substituting=[restored]),
-        have(equal(representation, _last), reaches_last, substituting=[built, instance(restored, {k: depth - 1})]),
-    ]
+    have(equal(_early @ _undo, identity(n)), EARLY.gram)
+    (restored,) = induction(k, [equal(carried(k), identity(n))], reaches @ _undo)
+    instance(restored, {k: depth - 1})
+    have(equal(_hidden(k), _early), reaches)
+    have(equal(representation, _last), reaches_last)
 
     *_, kills, also_kills, _ = apply(projections())
     _high_rank(_early, 1, _others, EARLY)
     _high_rank(_last, 2, REST, LAST)
-    have(equal(representation.T @ y, 0), LAST.matrix.T @ ((2 + shift) * kills + also_kills), substituting=outputs)
-    apply(both, {}, total(UNIT_LABELS, i) + n)
-    finish(substituting=outputs)
+    apply(both, {}, UNIT_LABELS, kills, also_kills)
 
 
 _SIZES = (EVEN, n >= 4, *EARLY.sizes, LAST.scale > 0)

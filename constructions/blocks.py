@@ -125,8 +125,7 @@ def halves() -> None:
     signs, _ = conclude(*HALVES.fill(*BALANCED_LABELS))
 
     use(_stacked_signs(), {rest: h, _head: ones(h), _tail: -ones(h)}, giving=signs)
-    sums, other_sums = apply(facts.TWO_BLOCKS, {rest: h}, giving=[2, 5])
-    finish(ones(h).T @ (sums - other_sums))
+    finish(*apply(facts.TWO_BLOCKS, {rest: h}, giving=[2, 5]))
 
 
 HALVES = ExplicitMatrices({y: labels}, halves)
@@ -173,7 +172,6 @@ class Widening:
 
     def show_properties(self) -> None:
         """Show the properties of the explicit T."""
-        _, copied = apply(facts.SIDE_BY_SIDE, {h: self._units})
-        squared, _ = apply(square_root(), {x: self._copies})
+        shown = *apply(facts.SIDE_BY_SIDE, {h: self._units}), *apply(square_root(), {x: self._copies})
         for line in self.properties:
-            have(substitute(line, self.values), self.scale**2 * copied, self.scale**2 * squared * identity(self._units))
+            have(substitute(line, self.values), *shown)

@@ -25,7 +25,6 @@ from trainability.theory.checker.notation import (
     scalars,
     squared_norm,
     step,
-    table,
     total,
     x,
     z,
@@ -36,7 +35,7 @@ from trainability.theory.theorems import zero_head
 from trainability.theory.theorems.networks import UNIT_LABELS, F, W, features, realising, y
 from trainability.theory.theorems.ranks import gram
 from trainability.theory.theorems.scalars import log_up_to_two, relu_of_a_sign, sqrt, square_root, step_increases
-from trainability.theory.theorems.zero_head import label_length, logistic_gain, mse_gain
+from trainability.theory.theorems.zero_head import logistic_gain, mse_gain
 
 from .blocks import BALANCED_LABELS, ORTHOGONAL_LABELS, other_labels, two_blocks
 from .stuck import BALANCED, REST, A, B, projections
@@ -44,31 +43,32 @@ from .stuck import BALANCED, REST, A, B, projections
 balanced = Definition("F", (y,), BALANCED.own, "the balanced features for the labels y, at width n")(y)
 
 
-def _step_on(chosen: Term, size: Operand, labels: Term) -> Term:
+def _step_on(chosen: Term, size: Operand, labels: Term) -> None:
     """Show that these features are realised, and what the first step from them gains."""
     width = {d: chosen.shape[1], F: chosen}
     use(zero_head.realisable_features(), width)
-    return use(zero_head.first_step(), width | {W: realising(chosen), eta: size, y: labels})
+    use(zero_head.first_step(), width | {W: realising(chosen), eta: size, y: labels})
 
 
-def _no_gain_on_own_labels(line: Term, size: Operand) -> tuple[Term, ...]:
-    """Show the line that `balanced` gains nothing on y, and return what `projections` says."""
+def _on_own_labels(size: Operand) -> tuple[Term, ...]:
+    """Show what a step from `balanced` gains on y, and return what `projections` says."""
     split = apply(projections())
-    have(line, _step_on(balanced, size, y), substituting=[have(equal(balanced.T @ y, 0))])
+    have(equal(balanced.T @ y, 0))
+    _step_on(balanced, size, y)
     return split
 
 
 @theorem("One checkpoint and one set of inputs, two tasks")
 def label_blindness() -> None:
     _, _, signs, balance, orthogonal = assume(*ORTHOGONAL_LABELS)
-    no_gain, _ = conclude(
-        equal(mse_gain(realising(balanced), n / 2, y), 0), equal(mse_gain(realising(balanced), n / 2, other_labels), 1)
-    )
+    conclude(equal(mse_gain(realising(balanced), n / 2, y), 0))
+    conclude(equal(mse_gain(realising(balanced), n / 2, other_labels), 1))
 
-    _no_gain_on_own_labels(no_gain, n / 2)
-    drift = (ones(n) * balance - y * orthogonal) / n
-    kept = [have(equal(side @ other_labels, other_labels), drift) for side in (balanced.T, balanced)]
-    finish(_step_on(balanced, n / 2, other_labels) + total(signs, i) / n, substituting=kept)
+    _on_own_labels(n / 2)
+    _step_on(balanced, n / 2, other_labels)
+    for side in balanced.T, balanced:
+        have(equal(side @ other_labels, other_labels), balance, orthogonal)
+    finish(signs)
 
 
 _one, _two = number(1), number(2)
@@ -84,34 +84,27 @@ def _class_features() -> None:
     conclude(_by_class >= 0, equal(_by_class @ _by_class.T, n / 2 * (A + B)))
 
     for side in _plus, _minus:
-        have(side >= 0, table(side[i] ** 2 - UNIT_LABELS, i))
-    apart, _, picks, _, _, other_picks, _ = apply(two_blocks(), {n: _two, h: _one, rest: _one})
-    first, second, across = (ones(_one).T @ each @ ones(_one) for each in (picks, other_picks, apart))
-    finish((first * _plus @ _plus.T + second * _minus @ _minus.T + across * (_plus @ _minus.T + _minus @ _plus.T)) / 4)
+        have(side >= 0)
+    finish(*apply(two_blocks(), {n: _two, h: _one, rest: _one}))
 
 
 @theorem("Rank 2 learns in one step what rank n − 1 cannot")
 def rank_inversion() -> None:
     high, low = realising(balanced), realising(_by_class)
     _, balance = assume(*BALANCED_LABELS)
-    _, no_gain, _, solved = conclude(
-        *(equal(rank(features(high)), n - 1), equal(mse_gain(high, 1, y), 0)),
-        *(equal(rank(features(low)), 2), equal(mse_gain(low, 1, y), 1)),
-    )
+    conclude(equal(rank(features(high)), n - 1), equal(mse_gain(high, 1, y), 0))
+    conclude(equal(rank(features(low)), 2), equal(mse_gain(low, 1, y), 1))
 
-    split, length = _no_gain_on_own_labels(no_gain, 1), label_length()
+    split, pull, level = _on_own_labels(1), _by_class.T @ y, sqrt(n / 2)
     _, levels = apply(_class_features())
-    pull = _by_class.T @ y
-    fitted = have(equal(_by_class @ pull, n / 2 * y), levels @ y + (ones(n) * balance + y * length) / 2)
-    pulled = have(equal(squared_norm(pull), n**2 / 2), y.T @ fitted + n / 2 * length)
-    have(solved, _step_on(_by_class, 1, y) - length / n, substituting=[fitted, pulled])
+    _step_on(_by_class, 1, y)
+    fitted = have(equal(_by_class @ pull, n / 2 * y), levels @ y + (ones(n) * balance + y * total(UNIT_LABELS, i)) / 2)
+    have(equal(squared_norm(pull), n**2 / 2), fitted, UNIT_LABELS)
 
-    high_rank = use(facts.SPECTRUM, {d: n, M: balanced, P: A, Q: REST, a: 2, b: 1}, gram(2, split))
-    root, level = apply(square_root(), {x: n / 2})[0], sqrt(n / 2)
-    hints = length * B / n, split[5] @ y.T / n, levels - root * (A + B)
-    low_rank = use(facts.SPECTRUM, {d: 2, M: _by_class, P: A, Q: B, a: level, b: level}, *hints)
-    realised = equal(features(high), balanced), equal(features(low), _by_class)
-    finish(high_rank + split[3] + split[4], low_rank + length / n, substituting=realised)
+    use(facts.SPECTRUM, {d: n, M: balanced, P: A, Q: REST, a: 2, b: 1}, gram(2, split))
+    apply(square_root(), {x: n / 2})
+    use(facts.SPECTRUM, {d: 2, M: _by_class, P: A, Q: B, a: level, b: level}, *BALANCED_LABELS)
+    finish(UNIT_LABELS)
 
 
 # A zero head over d units whose weights are fair signs.
@@ -138,15 +131,15 @@ def _mean_gain() -> None:
     _, balance, *_ = assume(*_RANDOM_START)
     conclude(equal(expectation(_gain, omega), d / _spread), _gain <= 1)
 
-    have(_spread > 0, d)
+    have(_spread > 0)
     _, second, third, fourth = apply(facts.SIGN_MOMENTS)
     halved = Definition("F", (omega,), (ones(n) @ ones(d).T + signs.T) / 2)(omega)
-    have(equal(features(signs), halved), table(use(relu_of_a_sign(), {x: signs[j, i]}), i, j))
+    have(equal(features(signs), halved), use(relu_of_a_sign(), {x: signs[j, i]}))
     formula, _ = apply(zero_head.first_step(), {W: signs, F: halved, eta: _step_size})
-    pull = have(equal(halved.T @ y, signs @ y / 2), ones(d) * balance)
+    have(equal(halved.T @ y, signs @ y / 2), balance)
 
     # The means of the gain's two terms, from the moments of the signs.
-    length, labels, u = label_length(), y[i] * y[i2], signs @ y
+    length, labels, u = total(UNIT_LABELS, i), y[i] * y[i2], signs @ y
     pulled = have(
         equal(expectation(squared_norm(u), omega), d * n),
         total(labels * instance(second, {j2: j}), j, i, i2) + d * length,
@@ -158,7 +151,7 @@ def _mean_gain() -> None:
         total(labels * instance(fourth, {j2: j3, j3: j, j4: j3, i4: i3}), j, j3, i, i2, i3),
         d * _spread * length,
     )
-    finish(expectation(formula, omega) + (2 * pulled - 4 * fitted / _spread) / _spread / n, substituting=[pull])
+    finish(expectation(formula, omega) + (2 * pulled - 4 * fitted / _spread) / _spread / n)
 
 
 @theorem("A random start at any width")
@@ -172,7 +165,7 @@ def any_width() -> None:
 
     mean, _ = apply(_mean_gain())
     tail = use(facts.MARKOV, {variable: 1 - _gain, a: _half})
-    have(halved, tail + 2 * mean + 2 * d / have(_spread > 0, d) / have(d + 2 * n > 0))
+    have(halved, tail + 2 * mean + 2 * d / have(_spread > 0) / have(d + 2 * n > 0))
 
     # A start that falls short under the logistic loss falls short under mse.
     each = use(zero_head.logistic_step(), {W: signs, eta: _step_size})
@@ -182,7 +175,7 @@ def any_width() -> None:
         {a: 2 * log(2), x: _third - _logistic_gain, z: _half - _gain},
         2 * log_positive * each + 2 * log_small / 3 + number(1, 42),
     )
-    finish(expectation(falls_short, omega))
+    finish(falls_short, halved)
 
 
 @theorem("From width 18n on, over four starts in five halve the mse and remove a third of the logistic loss")

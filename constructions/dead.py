@@ -17,7 +17,6 @@ from trainability.theory.checker.notation import (
     number,
     ones,
     squared_norm,
-    table,
     total,
     x,
     zero_like,
@@ -25,8 +24,8 @@ from trainability.theory.checker.notation import (
 from trainability.theory.checker.terms import Symbol, substitute
 from trainability.theory.proving import apply, assume, conclude, finish, have, induction, instance, theorem, use
 from trainability.theory.theorems import networks
-from trainability.theory.theorems.networks import BIASED, F, W, b, features, realising, v, y
-from trainability.theory.theorems.zero_head import gradient_at_zero_head, label_length, realisable_features
+from trainability.theory.theorems.networks import BIASED, UNIT_LABELS, F, W, b, features, realising, v, y
+from trainability.theory.theorems.zero_head import gradient_at_zero_head, realisable_features
 
 from .blocks import BALANCED_LABELS
 
@@ -41,41 +40,35 @@ _DEAD_START = (_start[0] < 0, *networks.descent(BIASED, "mse"))
 
 @theorem("Where no unit fires, only the bias has a gradient")
 def _dead_layer() -> None:
-    (negative,) = assume(W < 0)
+    assume(W < 0)
     conclude(
         equal(_mse(*_at), variance + (b - _mean) ** 2),
         *map(equal, networks.loss_gradients(BIASED, "mse", BIASED.parameters), (_zero, _zero, 2 * (b - _mean))),
         *map(equal, (slope(*_at, i) for slope in _formulas.example_gradients), (_zero, _zero, 2 * (b - y[i]))),
     )
 
-    blocked, off = apply(facts.BELOW_KINK, {x: W[j, i]}, negative[j, i])
-    silent, pull = have(equal(features(W), 0), table(blocked, i, j)), 2 * (b - y[i]) * v[j] * off
-    finish(table(pull, j, i) / n, table(pull * identity(n)[i, i2], j, i2), substituting=[silent])
+    blocked, off = apply(facts.BELOW_KINK, {x: W[j, i]})
+    have(equal(features(W), 0), blocked)
+    finish(off)
 
 
 @theorem("Where no unit fires, descent moves only the bias")
 def _only_the_bias() -> None:
     bias = _now[2]
-    _, *moves = assume(*_DEAD_START)
-    conclude(
-        equal(BIASED.after(k + 1)[2], bias - 2 * eta * (bias - _mean)),
-        equal(_mse(*_now, y), variance + (bias - _mean) ** 2),
-    )
+    assume(*_DEAD_START)
+    conclude(equal(BIASED.after(k + 1)[2], bias - 2 * eta * (bias - _mean)))
+    conclude(equal(_mse(*_now, y), variance + (bias - _mean) ** 2))
 
-    unmoved = list(map(equal, _now[:2], _start))
-    known = [*moves, *unmoved, *apply(_dead_layer(), {W: _start[0], v: _start[1], b: bias}, giving=range(4))]
-    induction(k, unmoved, substituting=known)
-    finish(substituting=known)
+    apply(_dead_layer(), {W: _start[0], v: _start[1], b: bias}, giving=range(4))
+    induction(k, list(map(equal, _now[:2], _start)))
 
 
 @theorem("A dead network's readiness and gain, where decay(k) is (1 − 2η)^k")
 def bad_start() -> None:
     at, noise, square = (*_start, y), variance / m, offset**2
     share, readiness = square / (variance + square), _formulas.readiness(*at)
-    varies, *_, first_decay, next_decay = assume(
-        *(variance > 0, *facts.UNIFORM_DRAWS.assumptions, *_DEAD_START),
-        *(equal(decay(0), 1), equal(decay(k + 1), (1 - 2 * eta) * decay(k))),
-    )
+    assume(variance > 0, *facts.UNIFORM_DRAWS.assumptions, *_DEAD_START)
+    assume(equal(decay(0), 1), equal(decay(k + 1), (1 - 2 * eta) * decay(k)))
     strength, reliability, *_, floor = conclude(
         equal(_formulas.strength(*at), 4 * share),
         equal(_formulas.reliability(*at), square / (square + noise)),
@@ -85,41 +78,33 @@ def bad_start() -> None:
         _mse(*_now, y) >= variance,
     )
 
-    at_start = apply(_dead_layer(), dict(zip(BIASED.parameters, _start, strict=True)))
+    apply(_dead_layer(), dict(zip(BIASED.parameters, _start, strict=True)))
     pairs = use(facts.UNIFORM_DRAWS, giving=1) * (_start[2] - y[i]) * (_start[2] - y[i2])
-    moment = have(
-        equal(_formulas.second_moment(*at), 4 * (square + noise)),
-        4 * total(pairs, draw, draw2, i, i2) / m**2,
-        substituting=at_start,
-    )
+    have(equal(_formulas.second_moment(*at), 4 * (square + noise)), 4 * total(pairs, draw, draw2, i, i2) / m**2)
     # S/4 and R fall short of 1 by these.
-    weak, noisy = varies / have(variance + square > 0), varies / m / have(square + noise > 0)
-    have(moment.args[1] > 0)
+    weak, noisy = (variance > 0) / have(variance + square > 0), (variance > 0) / m / have(square + noise > 0)
+    have(4 * (square + noise) > 0)
     for line in strength, reliability:
-        have(line, substituting=[moment, *at_start])
+        have(line)
 
-    bias_moves, later_loss = apply(_only_the_bias())
+    apply(_only_the_bias())
     have(floor, (_now[2] - _mean) ** 2)
-    bias = equal(_now[2], _mean + decay(k) * offset)
-    induction(k, [bias], substituting=[first_decay, next_decay, bias_moves, bias])
-    finish(
-        4 * weak + 4 * square / (variance + square > 0) * noisy,
-        4 * weak * noisy,
-        substituting=[strength, reliability, at_start[0], later_loss, bias],
-    )
+    induction(k, [equal(_now[2], _mean + decay(k) * offset)])
+    finish(4 * weak + 4 * square / (variance + square > 0) * noisy, 4 * weak * noisy)
 
 
 @theorem("At η = 1/2, one step takes a dead network as far as it will ever go")
 def half_step() -> None:
-    _, half, *_ = assume(variance > 0, equal(eta, number(1, 2)), *_DEAD_START)
+    assume(variance > 0, equal(eta, number(1, 2)), *_DEAD_START)
     conclude(
         equal(_mse(*BIASED.after(k + 1), y), variance),
         equal(networks.k_step_gain(BIASED, "mse")(k + 1), 1 - variance / (variance + offset**2)),
     )
 
-    bias_moves, loss = apply(_only_the_bias())
+    _, loss = apply(_only_the_bias())
     have(variance + offset**2 > 0)
-    finish(substituting=[instance(loss, {k: k + 1}), instance(loss, {k: 0}), bias_moves, half])
+    instance(loss, {k: k + 1})
+    instance(loss, {k: 0})
 
 
 _next_loss = networks.at_any_size(
@@ -137,38 +122,28 @@ def readiness_inversion() -> None:
         for terms in ([*_start, y], [*BIASED.after(k + 1), y], _DEAD_START[1:])
     )
     live = (realising(identity(n)), zero_like(y), _zero, y)
-    _, balance, large, half, _, _, bias, *_ = assume(
-        *(*BALANCED_LABELS, n >= 4, equal(eta, number(1, 2))),
-        *map(equal, dead, (-(ones(n) @ ones(n).T), _zero, number(2))),
-        *moves,
+    _, balance, large, _ = assume(*BALANCED_LABELS, n >= 4, equal(eta, number(1, 2)))
+    assume(*map(equal, dead, (-(ones(n) @ ones(n).T), _zero, number(2))), *moves)
+    *at_first, stays = conclude(
+        equal(strength(*dead), number(16, 5)), equal(_gain(*dead), number(4, 5)), equal(_mse(*later), 1)
     )
-    strong, gains, stays, weak, gains_less, *_ = conclude(
-        *(equal(strength(*dead), number(16, 5)), equal(_gain(*dead), number(4, 5)), equal(_mse(*later), 1)),
-        *(equal(strength(*live), 4 / n), equal(_gain(*live), 1 - left)),
-        *(strength(*live) < strength(*dead), _gain(*live) < _gain(*dead), _next_loss(*live) < 1),
-    )
+    weak, gains_less = conclude(equal(strength(*live), 4 / n), equal(_gain(*live), 1 - left))
+    conclude(strength(*live) < strength(*dead), _gain(*live) < _gain(*dead), _next_loss(*live) < 1)
 
-    length = label_length() / n
-    centred = have(equal(_mean.body, 0), balance / n)
-    unit = have(equal(variance.body, 1), length, substituting=[centred])
-    have(dead[0] < 0, ones(n) @ ones(n).T)
-    known = [*apply(_dead_layer(), square | dict(zip(_at, dead, strict=True)), giving=range(4)), unit, centred, bias]
+    have(equal(_mean.body, 0), balance)
+    have(equal(variance.body, 1), UNIT_LABELS)
+    apply(_dead_layer(), square | dict(zip(_at, dead, strict=True)), giving=range(4))
     use(half_step(), square)
-    first_moves = [instance(move, {k: 0}) for move in moves]
-    reached = have(equal(_next_loss(*dead), 1), instance(have(stays), {k: 0}), substituting=first_moves)
-    for line in strong, gains:
-        have(line, substituting=[reached, *known])
+    for move in moves:
+        instance(move, {k: 0})
+    have(equal(_next_loss(*dead), 1), instance(have(stays), {k: 0}))
+    for line in at_first:
+        have(line)
 
-    for_w, *for_head = apply(gradient_at_zero_head(BIASED, "mse"), square | {W: live[0]})
-    still = have(equal(live[0] - eta * for_w.args[0], live[0]))
-    known = [still, for_w, *for_head, use(realisable_features(), square | {F: identity(n)}), balance, half]
-    before = have(equal(_mse(*live), 1), length)
-    have(weak, 4 * length / n, substituting=[before, *known])
-    after = have(equal(_next_loss(*live), left), left * length, substituting=known)
-    have(gains_less, substituting=[after, before])
-    finish(
-        (16 * large + 44) / (5 * n),
-        (4 * large**2 + 22 * large + 29) / (5 * n**2),
-        (2 * large + 7) / n**2,
-        substituting=[strong, weak, gains, gains_less, after],
-    )
+    for_w, *_ = apply(gradient_at_zero_head(BIASED, "mse"), square | {W: live[0]})
+    have(equal(live[0] - eta * for_w.args[0], live[0]))
+    have(equal(_mse(*live), 1), total(UNIT_LABELS, i) / n)
+    use(realisable_features(), square | {F: identity(n)})
+    for line in weak, equal(_next_loss(*live), left), gains_less:
+        have(line, UNIT_LABELS)
+    finish((2 * large + 7) / n**2)

@@ -7,7 +7,7 @@ of matrices that are written out in blocks.
 from collections.abc import Iterable, Iterator, Sequence
 
 from trainability.theory.checker import facts
-from trainability.theory.checker.facts import M, P, Q, block, h, lower, r, rest, upper
+from trainability.theory.checker.facts import M, P, Q, block, h, r, rest, upper
 from trainability.theory.checker.notation import (
     ceiling,
     energy_rank,
@@ -15,7 +15,6 @@ from trainability.theory.checker.notation import (
     i,
     i2,
     identity,
-    indices,
     j,
     k,
     m,
@@ -27,8 +26,6 @@ from trainability.theory.checker.notation import (
     power,
     rank,
     squared_norm,
-    table,
-    total,
     trace,
     x,
     zero_like,
@@ -36,7 +33,7 @@ from trainability.theory.checker.notation import (
 from trainability.theory.checker.terms import Operand, Term
 from trainability.theory.proving import apply, assume, conclude, finish, have, instance, theorem, use
 from trainability.theory.theorems import networks, zero_head
-from trainability.theory.theorems.networks import SHALLOW, UNIT_LABELS, F, W, features, realising, y
+from trainability.theory.theorems.networks import SHALLOW, UNIT_LABELS, F, W, features, kernel, mean_loss, realising, y
 from trainability.theory.theorems.ranks import (
     SHARE,
     effective_rank,
@@ -49,7 +46,6 @@ from trainability.theory.theorems.ranks import (
     s,
     t,
 )
-from trainability.theory.theorems.zero_head import label_length
 
 from .blocks import BALANCED_LABELS, EVEN, ExplicitMatrices, Widening, halves, labels, two_blocks
 
@@ -78,6 +74,8 @@ class FamilyFormula:
         self.features = named(
             "F", own @ widening.matrix, f"the features to realise; {layout}T repeats, reorders and rescales units"
         )
+        self.weights = realising(self.features)
+        self.checkpoint = SHALLOW.at_zero_head(self.weights)
         self.assumptions, self.sizes = (*assumptions, *widening.properties), (*sizes, *widening.sizes)
         self.members = ExplicitMatrices(values | widening.values, lambda: _exists(self))
 
@@ -134,8 +132,7 @@ def _exists(family: FamilyFormula) -> None:
 
     family.widening.show_properties()
     if family is SILENT:
-        _, _, last_picks, apart = apply(facts.TWO_BLOCKS, {rest: _one}, giving=[0, 1, 4, 7])
-        finish(total(apart, *indices(lower.name, _one)), ones(_one).T @ last_picks @ ones(_one))
+        finish(*apply(facts.TWO_BLOCKS, {rest: _one}, giving=[0, 1, 4, 7]))
     else:
         apply(halves())
     if family is TWINS:
@@ -145,33 +142,21 @@ def _exists(family: FamilyFormula) -> None:
 
 @theorem("Balanced labels split the space in three")
 def projections() -> None:
-    _, balance = assume(*BALANCED_LABELS)
-    *_, kills, _, _ = conclude(
-        *(equal(A @ A.T, A), equal(REST @ REST.T, REST), equal(A @ REST.T, 0)),
-        *(equal(trace(A), 1), equal(trace(REST), n - 2)),
-        *(equal(A @ y, 0), equal(REST @ y, 0), BALANCED.own >= 0),
-    )
+    assume(*BALANCED_LABELS)
+    conclude(equal(A @ A.T, A), equal(REST @ REST.T, REST), equal(A @ REST.T, 0))
+    conclude(equal(trace(A), 1), equal(trace(REST), n - 2), equal(A @ y, 0), equal(REST @ y, 0), BALANCED.own >= 0)
 
-    length = label_length()
-    apart = have(equal(A @ B, 0), have(kills, ones(n) * balance / n) @ y.T / n)
-    agree = have(y[i] * y[i2] <= 1, (y[i] - y[i2]) ** 2, instance(UNIT_LABELS, {i: i2}))
-    finish(
-        length * B / n + apart + apart.T,
-        -length / n,
-        -kills - length * y / n,
-        identity(n) + table(agree, i, i2) / n,
-    )
+    finish(*BALANCED_LABELS, have(y[i] * y[i2] <= 1, UNIT_LABELS, instance(UNIT_LABELS, {i: i2})))
 
 
 @theorem("The {family.name} features")
 def _suited(family: FamilyFormula) -> None:
     own, features, widening = family.own, family.features, family.widening
     assume(*family.assumptions)
-    conclude(
-        features >= 0, equal(features.T @ y, 0), squared_norm(y) > 0, *family.ranks(features, features @ features.T)
-    )
+    conclude(features >= 0, equal(features.T @ y, 0), squared_norm(y) > 0)
+    conclude(*family.ranks(features, features @ features.T))
 
-    unwidened = own @ widening.gram @ own.T
+    no_pull, unwidened = have(equal(own.T @ y, 0)), own @ widening.gram @ own.T
     if family is BALANCED:
         levels: dict[Term, Operand] = {P: A, Q: REST, mu: 2, high: 1, low: n - 2, t: n}
         have(equal(features @ features.T, s**2 * (4 * A + REST)), unwidened + s**2 * gram(2, apply(projections())))
@@ -182,45 +167,35 @@ def _suited(family: FamilyFormula) -> None:
         projection = own @ own.T / family.share
         levels = {P: zero_like(projection), Q: projection, mu: 1, high: 0, low: h, t: h}
         own_gram = have(equal(own.T @ own, family.share * identity(h)), _APART.T)
-        have(equal(projection @ projection.T, projection), own @ own_gram @ own.T)
-        have(equal(trace(projection), h), trace(own_gram))
+        have(equal(projection @ projection.T, projection), own @ own_gram @ own.T, *_SELECTS)
+        have(equal(trace(projection), h), trace(own_gram), *_SELECTS)
         closed_form = h * use(facts.EXP_AT_ZERO)
     apply(ranks_with_gram(), levels | {M: features}, unwidened)
     use(effective_rank_of_two_levels(), levels | {M: features}, unwidened)
-    no_pull = have(equal(own.T @ y, 0), table(total(_UNSEEN, i), upper))
-    finish(widening.matrix.T @ no_pull, total(UNIT_LABELS, i) + n, closed_form)
+    finish(widening.matrix.T @ no_pull, UNIT_LABELS, closed_form)
 
 
-def _realise(family: FamilyFormula) -> Term:
-    """Show the family's properties and ranks, and that the weights realise(F) have the features F."""
+def _realise(family: FamilyFormula, loss: str) -> None:
+    """Show the family's properties and ranks, and its checkpoint's features, loss and eNTK."""
     apply(_suited(family))
-    return apply(zero_head.realisable_features(), {F: family.features})[0]
+    apply(zero_head.realisable_features(), {F: family.features})
+    use(zero_head.has_loss(SHALLOW, loss), {W: family.weights})
+    use(zero_head.entk_at_zero_head(), {W: family.weights})
 
 
 @theorem("{family.name} is stuck under {loss}, at high rank")
 def counterexample(family: FamilyFormula, loss: str) -> None:
     start = SHALLOW.after(0)
-    *_, chosen, no_head, _, _ = assume(
-        *family.assumptions,
-        equal(start[0], realising(family.features)),
-        *networks.descent_from_zero_head(SHALLOW, loss),
-    )
+    assume(*family.assumptions, equal(start[0], family.weights), *networks.descent_from_zero_head(SHALLOW, loss))
     conclude(
         equal(networks.k_step_gain(SHALLOW, loss)(k), 0),
-        networks.mean_loss(SHALLOW, loss)(*start, y) > 0,
+        mean_loss(SHALLOW, loss)(*start, y) > 0,
         start[0][j, i] ** 2 > 0,
-        *family.ranks(features(start[0]), networks.kernel(SHALLOW)(*start)),
     )
+    conclude(*family.ranks(features(start[0]), kernel(SHALLOW)(*start)))
 
-    weights = {W: chosen.args[1]}
-    known = [chosen, no_head, use(zero_head.entk_at_zero_head(), weights), _realise(family)]
-    have(equal(features(start[0]).T @ y, 0), substituting=known)
+    _realise(family, loss)
     use(zero_head.stuck(SHALLOW, loss), giving=2)
-    finish(use(zero_head.has_loss(SHALLOW, loss), weights), substituting=known)
-
-
-def _checkpoint(family: FamilyFormula) -> tuple[Term, ...]:
-    return SHALLOW.at_zero_head(realising(family.features))
 
 
 _formulas = networks.ReadinessFormulas(SHALLOW)
@@ -229,39 +204,28 @@ _formulas = networks.ReadinessFormulas(SHALLOW)
 @theorem("In silent, every example's own gradient is zero")
 def no_example_pulls() -> None:
     assume(*SILENT.assumptions)
-    conclude(*(equal(slope(*_checkpoint(SILENT), y, i), 0) for slope in _formulas.example_gradients))
+    conclude(*(equal(slope(*SILENT.checkpoint, y, i), 0) for slope in _formulas.example_gradients))
 
-    finish(SILENT.widening.matrix.T @ table(_UNSEEN, upper), substituting=[_realise(SILENT)])
+    _realise(SILENT, "mse")
+    finish(_UNSEEN)
 
 
 @theorem("{family.name} has a loss, no gradient and an eNTK of rank n − 1")
 def reaches_ceiling(family: FamilyFormula) -> None:
     """It is true of `balanced` and of `silent`."""
-    checkpoint = _checkpoint(family)
     assume(*family.assumptions)
-    conclude(
-        networks.mean_loss(SHALLOW, "mse")(*checkpoint, y) > 0,
-        *(equal(slope, 0) for slope in networks.loss_gradients(SHALLOW, "mse", checkpoint)),
-        equal(rank(networks.kernel(SHALLOW)(*checkpoint)), n - 1),
-    )
+    conclude(mean_loss(SHALLOW, "mse")(*family.checkpoint, y) > 0)
+    conclude(*(equal(slope, 0) for slope in networks.loss_gradients(SHALLOW, "mse", family.checkpoint)))
+    conclude(equal(rank(kernel(SHALLOW)(*family.checkpoint)), n - 1))
 
-    weights, represented = {W: checkpoint[0]}, _realise(family)
-    use(zero_head.has_loss(SHALLOW, "mse"), weights)
-    slopes = apply(zero_head.gradient_at_zero_head(SHALLOW, "mse"), weights)
-    finish(
-        substituting=[
-            *slopes,
-            use(zero_head.entk_at_zero_head(), weights),
-            represented,
-            equal(family.features.T @ y, 0),
-        ]
-    )
+    _realise(family, "mse")
+    apply(zero_head.gradient_at_zero_head(SHALLOW, "mse"), {W: family.weights})
 
 
 @theorem("balanced has a loss and no readiness")
 def no_readiness() -> None:
-    at = (*_checkpoint(BALANCED), y)
+    at = (*BALANCED.checkpoint, y)
     assume(*BALANCED.assumptions, *facts.UNIFORM_DRAWS.assumptions)
-    conclude(networks.mean_loss(SHALLOW, "mse")(*at) > 0, equal(_formulas.readiness(*at), 0))
+    conclude(mean_loss(SHALLOW, "mse")(*at) > 0, equal(_formulas.readiness(*at), 0))
 
-    finish(substituting=apply(reaches_ceiling(BALANCED))[1:])
+    apply(reaches_ceiling(BALANCED))

@@ -6,10 +6,8 @@ proof. Each of the other functions adds a step to the theorem being written, and
 >>> from trainability.theory.checker.notation import x, z
 >>> @theorem("A product of two numbers above 1 is above 1")
 ... def product_above_one():
-...     first, second = assume(x > 1, z > 1)
+...     assume(x > 1, z > 1)
 ...     conclude(x * z > 1)
-...
-...     finish(first * second)
 >>> product_above_one().statement.title
 'A product of two numbers above 1 is above 1'
 """
@@ -22,7 +20,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache, reduce, wraps
 from inspect import signature
-from itertools import accumulate, chain, compress
+from itertools import accumulate, compress
 from operator import add, is_not
 from typing import Any
 
@@ -32,9 +30,22 @@ from .checker.notation import number, x, zero_like
 from .checker.printing import written
 from .checker.proofs import ASSERTED, Algebra, ProofStep, Statement, Theorem, positive_among, sign
 from .checker.rules import expands_to
-from .checker.terms import RELATIONS, Operand, Term, as_term, make, require, rewrite, rewrite_all, substitute
+from .checker.terms import (
+    RELATIONS,
+    Operand,
+    Symbol,
+    Term,
+    as_term,
+    make,
+    relation,
+    require,
+    rewrite,
+    rewrite_all,
+    substitute,
+    walk,
+)
 from .search.certificates import QUICK
-from .search.derivation import Prover
+from .search.derivation import Derivation, Prover
 
 Values = Mapping[Term, Operand]
 _Row = dict[Any, Any]
@@ -82,34 +93,38 @@ def theorem(
 
 
 def assume(*lines: Term) -> tuple[Term, ...]:
-    """State all the assumptions."""
+    """State assumptions, before any step."""
     draft = _DRAFT.get()
-    draft.assumptions = lines
+    draft.assumptions += lines
     draft.known += lines
     return lines
 
 
 def conclude(*lines: Term) -> tuple[Term, ...]:
-    """State all the conclusions."""
-    _DRAFT.get().conclusions = lines
+    """State conclusions."""
+    _DRAFT.get().conclusions += lines
     return lines
 
 
-def have(line: Term, *hints: Term, substituting: Iterable[Term] = ()) -> Term:
-    """Show a line by algebra, after substituting these equations in order. See `_by_algebra` for the hints."""
+def have(line: Term, *hints: Term) -> Term:
+    """Show a line by algebra. A hint is a known line to use, or a part of the certificate: see `_by_algebra`."""
     if line not in _DRAFT.get().known:
-        _add(_by_algebra(line, hints, substituting), [line])
+        _add(_by_algebra(line, hints), [line])
     return line
 
 
-def finish(*hints: Term, substituting: Sequence[Term] = ()) -> None:
+def finish(*hints: Term) -> None:
     """Show each conclusion that is still open, as by `have`."""
     for line in _DRAFT.get().conclusions:
-        have(line, *hints, substituting=substituting)
+        have(line, *hints)
 
 
 def search(*lines: Term) -> None:
-    """Show these lines by the search of `tr.proofs.prove`. It has no time limit, so every machine finds one proof."""
+    """Show these lines, or else the conclusions, as `tr.proofs.prove` does: it brings in the facts that they call for.
+
+    It has no time limit, so a busy machine finds the same proof.
+    """
+    lines = lines or _DRAFT.get().conclusions
     prover = Prover(tuple(_DRAFT.get().known), lines)
     for line in lines:
         require(prover.show(line, QUICK), f"found no proof of {written(line)}")
@@ -131,7 +146,11 @@ def apply(
     `giving` picks conclusions by their positions, or restates them.
     """
     statement, chosen = source.statement if isinstance(source, Theorem) else source, _terms(values or {})
-    certificates = [_by_algebra(substitute(each, chosen), hints).certificate for each in statement.assumptions]
+    certificates = []
+    for premise in (substitute(each, chosen) for each in statement.assumptions):
+        algebra = _by_algebra(premise, hints)
+        # An application cannot substitute, so a premise that needs equations is a line of its own.
+        certificates += _add(algebra, [premise]) if algebra.equations else [algebra.certificate]
     lines = (
         substitute(statement.conclusions[line], chosen) if isinstance(line, int) else line
         for line in giving or range(len(statement.conclusions))
@@ -155,7 +174,7 @@ def cases(scalar: Term) -> Iterator[bool]:
     _add(proofs.Cases(scalar, *map(tuple, branches)), (line for line in draft.conclusions if line not in draft.known))
 
 
-def induction(index: Term, lines: Sequence[Term], *hints: Term, substituting: Sequence[Term] = ()) -> tuple[Term, ...]:
+def induction(index: Term, lines: Sequence[Term], *hints: Term) -> tuple[Term, ...]:
     """Show the lines at 0, and at k + 1 from themselves at k, both as by `have`.
 
     For an index below a horizon K, the lines call the number of steps x, and the result is the lines at K.
@@ -166,10 +185,10 @@ def induction(index: Term, lines: Sequence[Term], *hints: Term, substituting: Se
         [substitute(line, {letter: steps}) for line in lines] for steps in (number(0), index, index + 1)
     )
     for line in first:
-        have(line, substituting=substituting)
+        have(line)
     with _supposing(supposed) as steps:
         for line in following:
-            have(line, *hints, substituting=substituting)
+            have(line, *hints)
     if letter is index:
         return _add(proofs.Induction(index, tuple(steps)), lines)
     reason = proofs.HorizonInduction(index, tuple(steps), letter, tuple(lines))
@@ -197,33 +216,50 @@ def _terms(values: Values) -> dict[Term, Term]:
     return {key: as_term(value) for key, value in values.items()}
 
 
-def _by_algebra(line: Term, hints: Iterable[Term], substituting: Iterable[Term] = ()) -> Algebra:
+def _by_algebra(line: Term, hints: Iterable[Term]) -> Algebra:
     """The first of these certificates that fits the line. If none does, the checker will reject the step.
 
-    1. Zero, or one of the hints.
-    2. For a line such as xz > 0, its own left side, with the known lines x > 0 and z > 0 in the place of its parts.
-    3. A sum of rational multiples of hints, of known lines and of 1.
+    1. Zero, one of the hints, or the line's own left side with the known lines x > 0 in the place of its parts x.
+    2. A sum of rational multiples of hints, of known lines and of 1.
+    3. What the search makes of the lines that the hints cite and of the signs of scalars. With no hints, it is given
+       each known line that has no symbols but the line's own.
 
-    A hint or an equation that cites a line which is not known here is passed over.
+    The known equations that no hint cites are substituted first. A hint that cites an unknown line is passed over.
     """
     known, zero = _DRAFT.get().known, zero_like(line)
     if line in known:
         return Algebra(line)
-    equations = [each for each in substituting if each in known]
-    usable = [each for each in hints if all(part in known for part in each.subterms if part.op in RELATIONS)]
-    summands = [each for each in (*usable, *reversed(known), _ONE) if each.shape == line.shape]
-    signed = {each.args[0]: each for op in "≥>" for each in known if each.op == op and each.args[1] is zero_like(each)}
-    candidates = chain(
-        [zero, *usable, _with_signs(rewrite_all(line, equations).args[0], signed)],
-        _combinations(line, summands, equations),
-    )
-    for certificate in candidates:
+    hints = [each for each in hints if all(part in known for part in each.subterms if part.op in RELATIONS)]
+    cited, positive = walk(hints), positive_among(known)
+    equations = list(_substitutions([line, *hints], [each for each in known if each not in cited]))
+
+    def symbols(term: Term) -> set[Symbol]:
+        return {part.data for part in rewrite_all(term, equations).subterms if part.op == "symbol"}
+
+    def candidates() -> Iterator[Term]:
+        signed = {each.args[0]: each for op in "≥>" for each in known if each is relation(op, each.args[0], 0)}
+        yield from (zero, *hints, _with_signs(rewrite_all(line, equations).args[0], signed))
+        summands = (each for each in (*hints, *reversed(known), _ONE) if each.shape == line.shape)
+        yield from _combinations(line, summands, equations)
+        given = [each for each in known if (each in cited + positive if hints else symbols(each) <= symbols(line))]
+        yield from (found.certificate for found in map(Derivation(given, equations).finder(line).find, QUICK) if found)
+
+    for certificate in candidates():
         has_sign = certificate.shape == line.shape and sign(certificate, known).implies(ASSERTED[line.op])
-        if has_sign and expands_to(line, certificate, equations, positive_among(known)):
+        if has_sign and expands_to(line, certificate, equations, positive):
             stages = list(accumulate(equations, rewrite, initial=line - certificate))
             # A reader is shown only the equations that change something.
             return Algebra(certificate, tuple(compress(equations, map(is_not, stages, stages[1:]))))
     return Algebra(zero)
+
+
+def _substitutions(terms: list[Term], lines: Iterable[Term]) -> Iterator[Term]:
+    """The equations whose left sides stand in the terms, as these are rewritten: each once, the outermost first."""
+    equations = [each for each in lines if each.op == "=" and each.args[0].args]
+    while present := [each for each in equations if any(each.args[0] in term.subterms for term in terms)]:
+        yield (outermost := max(reversed(present), key=lambda each: len(each.args[0].subterms)))
+        equations.remove(outermost)
+        terms = [rewrite(term, outermost) for term in terms]
 
 
 def _with_signs(term: Term, signed: Mapping[Term, Term]) -> Term:
@@ -249,8 +285,8 @@ def _combinations(line: Term, summands: Iterable[Term], equations: Sequence[Term
     while waiting:
         rest, *rows = system = waiting.popleft()
         if monomials := [key for key in rest if isinstance(key, tuple)]:
-            last = max(monomials)
-            waiting += ([_eliminated(row, pivot, last) for row in system] for pivot in rows if last in pivot)
+            rarest = min(monomials, key=lambda monomial: sum(monomial in row for row in rows))
+            waiting += ([_eliminated(row, pivot, rarest) for row in system] for pivot in rows if rarest in pivot)
         else:
             yield reduce(add, map(_multiple, rest, rest.values()))
 

@@ -23,8 +23,28 @@ from trainability.constructions.dead import decay
 from trainability.constructions.families import DEAD, FAMILIES, SILENT, width_scale
 from trainability.constructions.stuck import FORMULAS
 from trainability.numerics import quantities
-from trainability.theory.checker import facts, notation
-from trainability.theory.checker.notation import d, eta, m, n, omega, p
+from trainability.theory.checker import facts
+from trainability.theory.checker.notation import (
+    ceiling,
+    d,
+    energy_rank,
+    eta,
+    exp,
+    leading,
+    log,
+    m,
+    n,
+    omega,
+    p,
+    power,
+    rank,
+    relu,
+    root,
+    sigmoid,
+    singular,
+    softplus,
+    step,
+)
 from trainability.theory.evaluation import Counted, Example, Values
 from trainability.theory.theorems import networks
 from trainability.theory.theorems.networks import BIASED, SHALLOW, F, W, features, y
@@ -50,20 +70,20 @@ def _leading(matrix: Array, count: Fraction) -> float:
 
 
 FUNCTIONS: dict[Any, Any] = {
-    notation.exp: math.exp,
+    exp: math.exp,
     # The entropy takes 0·log 0, which is 0 whatever log 0 is.
-    notation.log: lambda x: math.log(x) if x > 0 else 0,
-    notation.power: pow,
-    notation.ceiling: math.ceil,
-    notation.step: lambda x: int(x > 0),
-    notation.relu: lambda x: max(x, 0),
-    notation.root: lambda x: math.sqrt(max(x, 0)),
-    notation.sigmoid: lambda x: 1 / (1 + math.exp(-x)) if x else Fraction(1, 2),
-    notation.softplus: lambda x: math.log1p(math.exp(x)),
-    notation.singular: lambda matrix, position: _spectrum(matrix)[position],
-    notation.leading: _leading,
-    notation.rank: lambda matrix: np.linalg.matrix_rank(matrix.astype(float)),
-    notation.energy_rank: lambda matrix: quantities.energy_rank(matrix.astype(float)),
+    log: lambda x: math.log(x) if x > 0 else 0,
+    power: pow,
+    ceiling: math.ceil,
+    step: lambda x: int(x > 0),
+    relu: lambda x: max(x, 0),
+    root: lambda x: math.sqrt(max(x, 0)),
+    sigmoid: lambda x: 1 / (1 + math.exp(-x)) if x else Fraction(1, 2),
+    softplus: lambda x: math.log1p(math.exp(x)),
+    singular: lambda matrix, position: _spectrum(matrix)[position],
+    leading: _leading,
+    rank: lambda matrix: np.linalg.matrix_rank(matrix.astype(float)),
+    energy_rank: lambda matrix: quantities.energy_rank(matrix.astype(float)),
     effective_rank: lambda matrix: quantities.effective_rank(matrix.astype(float)),
     facts.TOP: lambda rows, columns: np.eye(int(rows), int(columns), dtype=object),
     facts.BOTTOM: lambda rows, columns: np.eye(int(rows), dtype=object)[:, -int(columns) :],

@@ -69,31 +69,25 @@ _best_size = reliability / beta
 def _adapted_step() -> None:
     landed = theta - _best_size * g_hat
     assume(*STANDING, smooth(theta, landed, beta) > 0, readiness >= rho)
-    search(*conclude(expectation(loss(landed), batch) <= _contraction * loss(theta)))
+    conclude(expectation(loss(landed), batch) <= _contraction * loss(theta))
+    search()
 
 
 @theorem("Readiness along every run, up to a horizon K, bounds the gain of K steps")
 def k_step_bound() -> None:
     k, along_the_run = k_before, {theta: iterate(k_before, omega)}
-    _, start, move, not_negative, _, _, has_loss, *_ = assume(
-        *_sgd_runs(_best_size),
-        loss(iterate(k + 1, omega)) >= 0,
-        *(substitute(line, along_the_run) for line in _adapted_step().statement.assumptions),
-    )
+    *_, move, not_negative = assume(*_sgd_runs(_best_size), loss(iterate(k + 1, omega)) >= 0)
+    _, _, has_loss, *_ = assume(*(substitute(line, along_the_run) for line in _adapted_step().statement.assumptions))
     conclude(gain_at_horizon >= 1 - power(_contraction, K))
 
-    each_run = use(_adapted_step(), along_the_run)
+    use(_adapted_step(), along_the_run)
     use(facts.FRESH_BATCH, {of_step(theta, x): loss(theta - _best_size * estimate(theta, x))})
-    shrinks = have(_mean_loss(k + 1) <= _contraction * _mean_loss(k), expectation(each_run, omega), substituting=[move])
-    contracts = have(_contraction >= 0, (shrinks + expectation(not_negative, omega)) / have(_mean_loss(k) > 0))
+    shrinks = have(_mean_loss(k + 1) <= _contraction * _mean_loss(k))
+    contracts = have(_contraction >= 0, shrinks, not_negative, have(_mean_loss(k) > 0), move)
     decayed = _mean_loss(x) <= power(_contraction, x) * loss(theta)
-    (at_horizon,) = induction(
-        k,
-        [decayed],
-        contracts * substitute(decayed, {x: k}),
-        substituting=[start, *apply(facts.POWER_STEPS, {x: _contraction})],
-    )
-    finish(at_horizon / have(HAS_LOSS, instance(has_loss, {k: 0}), substituting=[start]))
+    apply(facts.POWER_STEPS, {x: _contraction})
+    induction(k, [decayed], contracts * substitute(decayed, {x: k}), move)
+    have(HAS_LOSS, instance(has_loss, {k: 0}))
 
 
 # The forecast corrects the rollouts' gain a by c − b, where b is its first-order term and c is the mean of b.
@@ -118,26 +112,25 @@ def _fading() -> None:
     assume(x >= 0)
     conclude(relu(1 - x) ** 2 <= 1, relu(1 - x) ** 2 >= 1 - 2 * x)
 
-    for values in at_the_kink(1 - x):
-        finish(x**2, (x >= 0) * (1 + (1 - x > 0)), substituting=values)
+    for _ in at_the_kink(1 - x):
+        finish()
 
 
 @theorem("The forecast is near its value at full weight wherever the gain is near its first-order term")
 def _near_full_weight() -> None:
-    expects_gain, *_ = assume(c >= 0, b - a <= r, b - a >= -r)
+    assume(c >= 0, b - a <= r, b - a >= -r)
     conclude(corrected(a, b, c) <= a + (c - b) + 2 * r, corrected(a, b, c) >= a + (c - b) - 2 * r)
 
-    parts = apply(parts_of_a_number(), {x: c - b}, giving=[0, 1])
+    apply(parts_of_a_number(), {x: c - b}, giving=[0, 1])
     for scaled in cases(_scale):
         if scaled:
             apply(parts_of_a_number(), {x: b - a}, giving=[0, 1])
             have(_absolute(b - a) >= 0)
-            at_most_one, slowly = apply(_fading(), {x: _unexplained})
-            margin = 2 * use(_within(), {x: b - a}) + slowly * (_scale > 0)
-            finish(*(margin + at_most_one * (expects_gain + 2 * part) for part in parts))
+            apply(_fading(), {x: _unexplained})
+            use(_within(), {x: b - a})
         else:
             # With no scale the control variate is 0, and its weight does not matter.
-            finish(_weight(a, b, c) * use(facts.ANTISYMMETRY, {x: c - b}))
+            use(facts.ANTISYMMETRY, {x: c - b})
 
 
 def _mean(of_rollout: Term) -> Term:
@@ -227,13 +220,9 @@ AT_OWN_WEIGHT = {
 @theorem("Rollouts of SGD give the control variate mean zero, so that no fixed weight leaves a bias")
 def control_variate() -> None:
     k, own_batch, plain, variate = k_before, batch_used(k_before, followed), AT_HORIZON.plain, AT_HORIZON.variate
-    recursions = [
-        equal(_stands(0), theta),
-        equal(_stands(k + 1), _stands(k) - eta * estimate(_stands(k), own_batch)),
-        equal(_summed(0), 0),
-        equal(_summed(k + 1), _summed(k) + estimate(theta, own_batch)),
-    ]
-    assume(*_sgd_runs(eta), unbiased, *facts.SAME_MEAN.assumptions, *recursions)
+    assume(*_sgd_runs(eta), unbiased, *facts.SAME_MEAN.assumptions)
+    assume(equal(_stands(0), theta), equal(_stands(k + 1), _stands(k) - eta * estimate(_stands(k), own_batch)))
+    assume(equal(_summed(0), 0), equal(_summed(k + 1), _summed(k) + estimate(theta, own_batch)))
     _, mean_zero, no_bias, _ = conclude(
         equal(AT_HORIZON.forecast, plain + _weight(*AT_HORIZON.parts) * variate),
         equal(expectation(variate, draws), 0),
@@ -244,17 +233,12 @@ def control_variate() -> None:
     # Each batch of a rollout adds ‖∇L‖² to the mean of ∇Lᵀ Z.
     use(facts.SAME_MEAN, {variable.data(x): g.T @ estimate(theta, batch_used(k, x))})
     use(facts.FRESH_BATCH, {of_step(moved, x): g.T @ estimate(theta, x)})
-    pulls = equal(expectation(g.T @ _summed(x), draws), x * signal)
-    (pulled,) = induction(k, [pulls], g.T @ unbiased, substituting=recursions)
-    have(mean_zero, -(eta * _mean(pulled) / loss(theta)))
+    have(mean_zero, *induction(k, [equal(expectation(g.T @ _summed(x), draws), x * signal)], g.T @ unbiased))
 
     # A rollout and the run whose batches it takes start alike and step alike, so they end alike.
     now = iterate(k, x)
     for later, value in (iterate(0, x), theta), (iterate(k + 1, x), now - eta * estimate(now, batch_used(k, x))):
-        of_rollout = substitute(equal(later, value), {x: followed})
-        recursions.append(use(facts.SAME_RUNS, {of_run(x): later - value}, giving=of_rollout))
-    alike = equal(_stands(x), iterate(x, followed))
-    ends_alike = induction(k, [alike], substituting=[*recursions, substitute(alike, {x: k})])
-    same_loss = use(facts.SAME_MEAN, {variable.data(x): loss(iterate(K, x))})
-    have(no_bias, fixed_weight * mean_zero - _mean(same_loss) / loss(theta), substituting=ends_alike)
-    finish(eta * (g.T @ unbiased) / loss(theta))
+        use(facts.SAME_RUNS, {of_run(x): later - value}, giving=substitute(equal(later, value), {x: followed}))
+    induction(k, [equal(_stands(x), iterate(x, followed))])
+    have(no_bias, mean_zero, use(facts.SAME_MEAN, {variable.data(x): loss(iterate(K, x))}))
+    finish(unbiased)

@@ -61,34 +61,32 @@ round_loss = quadratic(beta * squared_norm(moved - theta) / 2, "the loss with He
 @theorem("The lower bound as reported", ANY_DISTRIBUTION)
 def reported_bound() -> None:
     assume(*ASSUMED, eta < reliability / beta)
-    search(*conclude(gain >= bound(1 - alpha), bound(1 - alpha) > 0))
+    conclude(gain >= bound(1 - alpha), bound(1 - alpha) > 0)
+    search()
 
 
 @theorem("The sharp lower bound, its peak at η = R/β, and equality when the Hessian is βI", ANY_DISTRIBUTION)
 def sharp_bound() -> None:
     peak = readiness / (2 * beta)
     assume(*ASSUMED)
-    lines = conclude(
-        gain >= sharp_value,
-        sharp_value <= peak,
-        equal(substitute(sharp_value, {eta: reliability / beta}), peak),
-        equal(gain_on(round_loss), sharp_value),
-    )
-
-    search(*lines)
+    conclude(gain >= sharp_value, sharp_value <= peak, equal(substitute(sharp_value, {eta: reliability / beta}), peak))
+    conclude(equal(gain_on(round_loss), sharp_value))
+    search()
 
 
 @theorem("The upper bound", ANY_DISTRIBUTION)
 def upper_bound() -> None:
     assume(*ASSUMED)
-    search(*conclude(gain <= bound(1 + alpha / 2)))
+    conclude(gain <= bound(1 + alpha / 2))
+    search()
 
 
 @theorem("The strength is at most 2β")
 def strength_ceiling() -> None:
     best = theta - g / beta
     assume(loss(theta) >= 0, loss(best) >= 0, beta > 0, smooth(theta, best, beta) > 0)
-    search(*conclude(strength <= 2 * beta))
+    conclude(strength <= 2 * beta)
+    search()
 
 
 # The step −ηPĝ, which RMSprop and Adam take if their second moment is held still.
@@ -102,7 +100,8 @@ _least_gain = (eta * _alignment - beta * eta**2 * _moment / 2) / loss(theta)
 def preconditioned_bound() -> None:
     move = -eta * _direction
     assume(unbiased, HAS_LOSS, beta > 0, smooth(theta, theta + move, beta) > 0)
-    search(*conclude(named("G_P", sgd.gain_of(move), "the gain of the step −ηPĝ") >= _least_gain))
+    conclude(named("G_P", sgd.gain_of(move), "the gain of the step −ηPĝ") >= _least_gain)
+    search()
 
 
 @theorem("The best step for a fixed preconditioner", ANY_DISTRIBUTION)
@@ -115,7 +114,6 @@ def best_preconditioned_step() -> None:
     small = downhill / have(1 + signal > 0)
     gap = expectation(squared_norm(_direction - small * g), batch)
     have(_moment > 0, gap + small**2 * (2 + signal) + 2 * small * g.T @ sgd.preconditioner @ unbiased)
-    finish((eta * beta * _moment - _alignment) ** 2 / (2 * (beta > 0) * HAS_LOSS * (_moment > 0)))
 
 
 @theorem("One step of heavy-ball momentum", ANY_DISTRIBUTION)
@@ -127,7 +125,8 @@ def heavy_ball() -> None:
     first_order = eta * g.T @ direction / loss(theta)
     allowance = beta * eta**2 * (squared_norm(direction) + noise) / (2 * loss(theta))
     assume(unbiased, HAS_LOSS, smooth(theta, theta + move, beta) > 0)
-    search(*conclude(gained >= first_order - allowance, gained <= first_order + allowance))
+    conclude(gained >= first_order - allowance, gained <= first_order + allowance)
+    search()
 
 
 # A batch of m draws with replacement from n examples.
@@ -156,9 +155,9 @@ def batch_moments() -> None:
     one_draw, two_draws = apply(facts.UNIFORM_DRAWS)
     have(mean, total(one_draw * own, draw, i) / m)
     have(moment, total(two_draws * (own.T @ example_gradient(i2)), draw, draw2, i, i2) / m**2)
-    noisier = have(_batch_moment >= _squared_mean, moment + total(squared_norm(own - _mean_gradient), i) / n / m)
+    noisier = have(_batch_moment >= _squared_mean, total(squared_norm(own - _mean_gradient), i) / n / m)
     for _ in cases(_batch_moment):
-        finish(noisier / (_batch_moment > 0), (noisier + (_batch_moment <= 0)) / _batch_moment)
+        finish(moment, noisier, (noisier + (_batch_moment <= 0)) / _batch_moment)
 
 
 # Two weights in a row, whose readiness sees their distance from 0 but not the curvature.
@@ -183,10 +182,8 @@ def _tied_but_opposite(unit: Term) -> tuple[Term, ...]:
 
 @theorem("Two checkpoints, at the step size that suits their scale")
 def _at_a_scale() -> None:
-    _, step_size = assume(a**2 > 0, equal(eta, 1 / (2 * a**2)))
+    assume(a**2 > 0, equal(eta, 1 / (2 * a**2)))
     conclude(*_tied_but_opposite(a))
-
-    finish(substituting=[step_size])
 
 
 @theorem("On one task, at any step size, two checkpoints of one readiness have gains of opposite sign")
@@ -196,7 +193,7 @@ def curvature_blindness() -> None:
     assume(eta > 0)
     conclude(*_tied_but_opposite(unit))
 
-    have(square > 0)
     use(square_root(), {x: square})
-    root = have(equal(unit**2, square), substituting=[use(facts.POWER_AS_EXP, {x: square, r: number(1, 2)})])
-    apply(_at_a_scale(), {a: unit}, eta * root / have(unit**2 > 0))
+    use(facts.POWER_AS_EXP, {x: square, r: number(1, 2)})
+    have(equal(unit**2, square))
+    apply(_at_a_scale(), {a: unit})

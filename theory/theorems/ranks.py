@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..checker import facts
-from ..checker.facts import M, P, Q, a, b, energy, null_vector, of_value, r
+from ..checker.facts import M, P, Q, a, b, null_vector, of_value, r
 from ..checker.notation import (
     ceiling,
     d,
@@ -13,7 +13,6 @@ from ..checker.notation import (
     gradient,
     i,
     i2,
-    leading,
     log,
     n,
     number,
@@ -40,9 +39,10 @@ _share = singular(M, i) / _nuclear(M)
 _entropy = at_any_size("entropy", (M,), -total(_share * log(_share), i), "the entropy of the singular values' shares")
 effective_rank = at_any_size("effective_rank", (M,), exp(_entropy(M)), "the effective rank")
 
-_TRACES, _GRAM = (equal(trace(P), high), equal(trace(Q), low)), equal(M @ M.T, s**2 * (mu**2 * P + Q))
-_TWO_LEVELS = (*facts.PROJECTIONS, *_TRACES, _GRAM, s > 0)
+_GRAM = equal(M @ M.T, s**2 * (mu**2 * P + Q))
+_TWO_LEVELS = (*facts.PROJECTIONS, equal(trace(P), high), equal(trace(Q), low), _GRAM, s > 0)
 """M has the singular values sμ (n₁ times), s (n₂ times) and 0."""
+_SUMMED = equal(t, high * mu + low)
 _LEVELS = {a: s * mu, b: s}
 _deficit = -(high * mu * log(mu) / t)
 
@@ -60,33 +60,33 @@ def _spectral_sum(summand: Term) -> Term:
 
 @theorem("The effective rank of a spectrum with two levels")
 def effective_rank_of_two_levels() -> None:
-    *_, summed, _ = assume(*_TWO_LEVELS, mu > 0, equal(t, high * mu + low), t > 0)
+    assume(*_TWO_LEVELS, mu > 0, _SUMMED, t > 0)
     conclude(equal(effective_rank(M), t * exp(_deficit)))
 
-    _spectral_sum(x)
-    known = [have(equal(_nuclear(M), s * t), s * summed, substituting=_TRACES), *_TRACES]
-    terms = _spectral_sum(x / (s * t) * log(x / (s * t)))
-    known += [use(facts.LOG_OF_QUOTIENT, {x: value, z: s * t}) for value in (s * mu, s)]
-    known += [use(facts.LOG_OF_PRODUCT, {x: s, z: factor}) for factor in (mu, t)]
-    value = have(equal(_entropy(M), log(t) + _deficit), -terms - summed * log(t) / t, substituting=known)
-    finish(substituting=[value, use(facts.EXP_OF_SUM, {x: log(t), z: _deficit}), use(facts.EXP_OF_LOG, {x: t})])
+    have(equal(_nuclear(M), s * t), _spectral_sum(x), _SUMMED)
+    for value, factor in (s * mu, mu), (s, t):
+        use(facts.LOG_OF_QUOTIENT, {x: value, z: s * t})
+        use(facts.LOG_OF_PRODUCT, {x: s, z: factor})
+    have(equal(_entropy(M), log(t) + _deficit), _spectral_sum(x / (s * t) * log(x / (s * t))), _SUMMED)
+    use(facts.EXP_OF_SUM, {x: log(t), z: _deficit})
+    use(facts.EXP_OF_LOG, {x: t})
 
 
 @theorem("One singular value of up to about twice the rest costs little effective rank")
 def nearly_flat() -> None:
-    *_, once, _, large = assume(
-        *effective_rank_of_two_levels().statement.assumptions, equal(high, 1), mu <= number(201, 100), t >= number(7, 2)
-    )
+    assume(*effective_rank_of_two_levels().statement.assumptions)
+    _, _, large = assume(equal(high, 1), mu <= number(201, 100), t >= number(7, 2))
     conclude(effective_rank(M) >= 9 * t / 10 - number(7, 8))
 
     # The effective rank is t·exp(−μ·log μ/t). Bound μ·log μ by 3/2, and exp below by its cubic.
     most = number(3, 2)
-    cost = have(high * mu * log(mu) <= most, (mu > 0) * use(log_up_to_two(), {x: mu}), substituting=[once])
-    increases = use(facts.EXP_INCREASES, {x: -(most / t), z: _deficit}, cost / (t > 0))
+    use(log_up_to_two(), {x: mu})
+    cost = have(high * mu * log(mu) <= most)
+    increases = use(facts.EXP_INCREASES, {x: -(most / t), z: _deficit}, cost, _SUMMED)
     cubic = use(facts.EXP_ABOVE_CUBIC, {x: -(most / t)})
     # In powers of t − 7/2, what is left has positive coefficients.
     left = (8 * large**3 + 34 * large**2 + 34 * large + number(1, 2)) / 80 / (t > 0) ** 2
-    finish(use(effective_rank_of_two_levels()) + (t > 0) * (increases + cubic) + left)
+    finish(use(effective_rank_of_two_levels()) + (t > 0) * (increases + cubic) + left, _SUMMED)
 
 
 def _needed(level: Term) -> Term:
@@ -96,32 +96,28 @@ def _needed(level: Term) -> Term:
 
 @theorem("The rank and the energy rank of a spectrum with two levels")
 def _energy_rank() -> None:
-    *_, ordered, some, _, _ = assume(*_TWO_LEVELS, mu >= 1, high >= 0, low > 0, low >= high * mu**2 / 99)
+    assume(*_TWO_LEVELS, mu >= 1, high >= 0, low > 0, low >= high * mu**2 / 99)
     conclude(equal(rank(M), high + low), equal(energy_rank(M), ceiling(_needed(mu))))
 
     have(mu > 0)
     use(facts.SPECTRUM, _LEVELS)
     _spectral_sum(x**2)
-    squares = have(equal(energy, s**2 * (high * mu**2 + low)), substituting=_TRACES)
-    have(energy > 0, substituting=[squares])
-    use(facts.LEADING_VALUES, _LEVELS | {r: _needed(mu)}, (s > 0) * ordered, some * mu**2)
-    have(equal(leading(M, _needed(mu)), SHARE * energy), substituting=_TRACES)
+    use(facts.LEADING_VALUES, _LEVELS | {r: _needed(mu)})
     use(facts.ENERGY_RANK, {r: _needed(mu)})
 
 
 @theorem("The ranks of a spectrum with two levels, and of its Gram matrix")
 def ranks_with_gram() -> None:
-    *_, ordered, some, _, _ = assume(*_TWO_LEVELS, mu >= 1, high >= 0, low > 0, low >= high * mu**4 / 99)
+    assume(*_TWO_LEVELS, mu >= 1, high >= 0, low > 0, low >= high * mu**4 / 99)
     conclude(
         *_energy_rank().statement.conclusions,
         equal(rank(M @ M.T), high + low),
         equal(energy_rank(M @ M.T), ceiling(_needed(mu**2))),
     )
 
-    apply(_energy_rank(), {}, some * mu**2 * have(mu**2 >= 1, ordered**2))
-    twice = equal(M @ M.T @ (M @ M.T).T, s**4 * (mu**4 * P + Q))
-    have(twice, s**4 * gram(mu**2, facts.PROJECTIONS), substituting=[_GRAM])
-    apply(_energy_rank(), {M: M @ M.T, d: n, s: s**2, mu: mu**2})
+    have(mu**2 >= 1)
+    apply(_energy_rank())
+    apply(_energy_rank(), {M: M @ M.T, d: n, s: s**2, mu: mu**2}, s**4 * gram(mu**2, facts.PROJECTIONS))
 
 
 # Any differentiable model under mse.
@@ -149,5 +145,4 @@ def singular_kernel() -> None:
     _, no_gradient = assume(squared_norm(_residual) > 0, equal(mse_gradient(theta), 0))
     conclude(rank(_kernel) <= n - 1)
 
-    have(equal(_kernel @ _residual, 0), n / 2 * table(_tangent(theta, i).T @ no_gradient, i))
-    use(facts.RANK_NULLITY, {P: _kernel, null_vector: _residual})
+    use(facts.RANK_NULLITY, {P: _kernel, null_vector: _residual}, n / 2 * table(_tangent(theta, i).T @ no_gradient, i))

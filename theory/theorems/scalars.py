@@ -13,10 +13,11 @@ relu_preimage = step(x) * x - (1 - step(x))
 """x where that is positive, and −1 elsewhere."""
 
 
-def at_the_kink(at: Term) -> Iterator[tuple[Term, ...]]:
-    """`cases` on the sign of a number. Each case gets the equations for relu and for the step function there."""
+def at_the_kink(at: Term) -> Iterator[bool]:
+    """`cases` on the sign of a number. Each case knows the values of relu and of the step function there."""
     for above in cases(at):
-        yield apply(facts.ABOVE_KINK if above else facts.BELOW_KINK, {x: at})
+        apply(facts.ABOVE_KINK if above else facts.BELOW_KINK, {x: at})
+        yield above
 
 
 @theorem("A positive number has a square root")
@@ -27,9 +28,9 @@ def square_root() -> None:
     use(facts.EXP_OF_LOG)
     for parts in 2, 4:
         use(facts.EXP_OF_SUM, {x: log(x) / parts, z: log(x) / parts})
-    not_negative = have(sqrt(x) >= 0, exp(log(x) / 4) ** 2)
+    have(sqrt(x) >= 0)
     for _ in cases(sqrt(x)):
-        finish(not_negative * (sqrt(x) <= 0), not_negative + (x > 0))
+        finish()
 
 
 @theorem("The logarithm of a number up to about 2")
@@ -47,8 +48,8 @@ def log_up_to_two() -> None:
 def parts_of_a_number() -> None:
     conclude(relu(x) >= 0, relu(x) - x >= 0, equal(relu(x) * (relu(x) - x), 0))
 
-    for values in at_the_kink(x):
-        finish(substituting=values)
+    for _ in at_the_kink(x):
+        finish()
 
 
 @theorem("A number that is not negative is the relu of one that is not 0")
@@ -56,11 +57,11 @@ def relu_is_onto() -> None:
     assume(x >= 0)
     conclude(equal(relu(relu_preimage), x), relu_preimage**2 > 0)
 
-    for values, preimage in zip(at_the_kink(x), (x, number(-1)), strict=True):
-        if preimage is not x:
+    for above in at_the_kink(x):
+        have(equal(relu_preimage, x if above else -1))
+        if not above:
             use(facts.BELOW_KINK, {x: -1})
             use(facts.ANTISYMMETRY)
-        finish(substituting=[have(equal(relu_preimage, preimage), substituting=values)])
 
 
 @theorem("relu of a sign")
@@ -68,15 +69,15 @@ def relu_of_a_sign() -> None:
     (unit,) = assume(equal(x**2, 1))
     conclude(equal(relu(x), (1 + x) / 2))
 
-    for (value, _), divisor in zip(at_the_kink(x), (1 + x, 1 - x), strict=True):
-        finish(value + unit / have(divisor > 0) / 2)
+    for above in at_the_kink(x):
+        finish(unit / have((1 + x if above else 1 - x) > 0) / 2)
 
 
 @theorem("A positive x forces a positive z")
 def step_increases() -> None:
     assume(a > 0, a * x <= z)
-    (line,) = conclude(step(x) <= step(z))
+    conclude(step(x) <= step(z))
 
     for _ in at_the_kink(x):
         for _ in at_the_kink(z):
-            search(line)
+            search()

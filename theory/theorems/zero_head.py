@@ -44,13 +44,13 @@ def gradient_for_any_loss() -> None:
 @theorem("The {loss} gradient at a zero head, with {network.name}")
 def gradient_at_zero_head(network: Network, loss: str) -> None:
     hidden = network.parameters[0]
-    pulls = _pulls(network, hidden)
     for_hidden, *for_head = loss_gradients(network, loss, network.at_zero_head(hidden))
-    conclude(equal(for_hidden, 0), *map(equal, for_head, (-(_SLOPES[loss] * pull / n) for pull in pulls)))
+    conclude(
+        equal(for_hidden, 0), *map(equal, for_head, (-(_SLOPES[loss] * pull / n) for pull in _pulls(network, hidden)))
+    )
 
     if loss == "logistic":
-        half = use(facts.SOFTPLUS_AT_ZERO, giving=1)
-        finish(*(half * pull / n for pull in pulls))
+        finish(*apply(facts.SOFTPLUS_AT_ZERO))
 
 
 @theorem("The length of the {loss} gradient at a zero head, with {network.name}")
@@ -59,50 +59,42 @@ def gradient_length(network: Network, loss: str) -> None:
     slopes = loss_gradients(network, loss, network.at_zero_head(W))
     conclude(equal(squared_length(slopes), (_SLOPES[loss] / n) ** 2 * squared_length(_pulls(network, W))))
 
-    finish(substituting=apply(gradient_at_zero_head(network, loss)))
+    apply(gradient_at_zero_head(network, loss))
 
 
 @theorem("Full-batch {loss} descent never moves, with {network.name}")
 def stuck(network: Network, loss: str) -> None:
     start = network.after(0)[0]
-    descends, no_pull = descent_from_zero_head(network, loss), [equal(pull, 0) for pull in _pulls(network, start)]
-    assume(*descends, *no_pull)
+    assume(*descent_from_zero_head(network, loss), *(equal(pull, 0) for pull in _pulls(network, start)))
     *unmoved, _ = conclude(
         *map(equal, network.after(k), network.at_zero_head(start)), equal(k_step_gain(network, loss)(k), 0)
     )
 
-    slopes = apply(gradient_at_zero_head(network, loss), {network.parameters[0]: start})
-    induction(k, unmoved, substituting=[*descends, *unmoved, *slopes, *no_pull])
-    finish(substituting=[*unmoved, *descends])
+    apply(gradient_at_zero_head(network, loss), {network.parameters[0]: start})
+    induction(k, unmoved)
 
 
 @theorem("A zero head has a positive {loss} loss, with {network.name}")
 def has_loss(network: Network, loss: str) -> None:
-    (labelled,) = assume(squared_norm(y) > 0)
+    assume(squared_norm(y) > 0)
     conclude(mean_loss(network, loss)(*network.at_zero_head(network.parameters[0]), y) > 0)
 
-    finish(labelled / n if loss == "mse" else use(facts.SOFTPLUS_AT_ZERO) + use(facts.LOG_ABOVE_ONE, {x: 2}))
+    if loss == "logistic":
+        finish(use(facts.SOFTPLUS_AT_ZERO), use(facts.LOG_ABOVE_ONE, {x: 2}))
 
 
 @theorem("Features orthogonal to the labels are stuck under both losses, with {network.name}")
 def stuck_under_both(network: Network) -> None:
     """Logistic descent starts where mse descent does. Its weights and its gain bear a prime."""
-    (start, _), (primed_start, _) = network.after(0), network.after(0, "′")
-    same_start, runs = equal(primed_start, start), {"mse": "", "logistic": "′"}
+    start, runs = network.after(0)[0], {"mse": "", "logistic": "′"}
     mse_descent, logistic_descent = (descent_from_zero_head(network, *run) for run in runs.items())
-    assumed = assume(
-        squared_norm(y) > 0, equal(network.features(start).T @ y, 0), *mse_descent, same_start, *logistic_descent
-    )
-    lines = [
-        (mean_loss(network, loss)(*network.after(0, mark), y) > 0, equal(k_step_gain(network, loss, mark)(k), 0))
-        for loss, mark in runs.items()
-    ]
-    conclude(*lines[0], *lines[1])
+    assume(squared_norm(y) > 0, equal(network.features(start).T @ y, 0), *mse_descent)
+    assume(equal(network.after(0, "′")[0], start), *logistic_descent)
+    for loss, mark in runs.items():
+        no_gain = equal(k_step_gain(network, loss, mark)(k), 0)
+        conclude(mean_loss(network, loss)(*network.after(0, mark), y) > 0, no_gain)
 
-    have(equal(network.features(primed_start).T @ y, 0), substituting=[same_start])
-    for (loss, mark), (positive, no_gain) in zip(runs.items(), lines, strict=True):
         use(has_loss(network, loss), {network.parameters[0]: start})
-        have(positive, substituting=assumed[2:])
         use(stuck(network, loss), dict(zip(network.after(x), network.after(x, mark), strict=True)), giving=no_gain)
 
 
@@ -119,8 +111,7 @@ def realisable_features() -> None:
     assume(F >= 0)
     _, off_kink = conclude(equal(features(realising(F)), F), weight**2 > 0)
 
-    entry, _ = apply(relu_is_onto(), {x: F[i, j]}, giving=[equal(relu(weight), F[i, j]), off_kink])
-    finish(table(entry, i, j))
+    finish(*apply(relu_is_onto(), {x: F[i, j]}, giving=[equal(relu(weight), F[i, j]), off_kink]))
 
 
 _new_w, _new_v, mse_gain = first_step_of("mse")
@@ -129,30 +120,24 @@ _mse, _logistic = mean_loss(SHALLOW, "mse"), mean_loss(SHALLOW, "logistic")
 _start = SHALLOW.at_zero_head(W)
 
 
-def label_length() -> Term:
-    """Show yᵀy = n, where the labels are known to be ±1."""
-    return have(equal(y.T @ y, n), total(UNIT_LABELS, i))
-
-
-def _first_mse_step() -> list[Term]:
-    """Show that the mse starts at 1 and that the first step leaves W as it is. The last line is the head's gradient."""
-    for_w, for_v = apply(gradient_at_zero_head(SHALLOW, "mse"))
-    return [
-        have(equal(_mse(*_start, y), 1), label_length() / n),
-        have(equal(_new_w(W, eta, y), W), substituting=[for_w]),
-        for_v,
-    ]
+def _first_mse_step() -> None:
+    """Show that the mse starts at 1 and that the first step leaves W as it is."""
+    have(equal(_mse(*_start, y), 1), UNIT_LABELS)
+    apply(gradient_at_zero_head(SHALLOW, "mse"))
+    have(equal(_new_w(W, eta, y), W))
 
 
 @theorem("One mse step from a zero head")
 def first_step() -> None:
     gained, rate, pull = mse_gain(W, eta, y), 2 * eta / n, F.T @ y
-    _, represented = assume(UNIT_LABELS, equal(features(W), F))
+    assume(UNIT_LABELS, equal(features(W), F))
     conclude(equal(gained, (2 * rate * squared_norm(pull) - rate**2 * squared_norm(F @ pull)) / n), gained <= 1)
 
+    _first_mse_step()
     residual = squared_norm(rate * (F @ pull) - y) / n
-    have(equal(gained, 1 - residual), substituting=[*_first_mse_step(), represented])
-    finish(label_length() / n, residual)
+    have(equal(gained, 1 - residual))
+    have(gained <= 1, residual)
+    finish(UNIT_LABELS)
 
 
 @theorem("The logistic loss of twice a head, from the mse of that head")
@@ -171,11 +156,9 @@ def logistic_step() -> None:
     assume(UNIT_LABELS)
     conclude(logistic_gain(*longer) >= mse_gain(W, eta, y) / (2 * log(2)))
 
-    *known, for_v = _first_mse_step()
-    slopes = [*apply(gradient_at_zero_head(SHALLOW, "logistic")), for_v]
-    known += [
-        have(equal(_logistic(*_start, y), log(2)), use(facts.SOFTPLUS_AT_ZERO)),
-        have(equal(_logistic_w(*longer), W)),
-        have(equal(_logistic_v(*longer), 2 * head), substituting=slopes),
-    ]
-    finish(use(_doubled_head(), {v: head}) / use(facts.LOG_ABOVE_ONE, {x: 2}), substituting=known)
+    _first_mse_step()
+    have(equal(_logistic(*_start, y), log(2)), use(facts.SOFTPLUS_AT_ZERO))
+    apply(gradient_at_zero_head(SHALLOW, "logistic"))
+    have(equal(_logistic_w(*longer), W))
+    have(equal(_logistic_v(*longer), 2 * head))
+    finish(use(_doubled_head(), {v: head}) / use(facts.LOG_ABOVE_ONE, {x: 2}))
