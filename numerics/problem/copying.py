@@ -28,6 +28,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, Dataset
 
 from ..torch_compat import eager_attributes, tensor_slots, uncompiled
+from .checkpointing import plain_call
 
 MOST_ARRAY_BYTES = 2**26
 """A larger array or tensor is taken to be data, and is shared."""
@@ -39,14 +40,13 @@ _CONTAINERS = (dict, list, set, deque, tuple, frozenset)
 _PICKLED = (*_CONTAINERS, partial, MethodType, CellType, SimpleNamespace)
 _GENERATORS = {torch.Generator, random.Random, np.random.Generator, np.random.RandomState}
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), getusersitepackages(), *getsitepackages())
-_CHECKPOINT_OPTIONS = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop")
 
 
 class Copier(cloudpickle.Pickler):
     """Makes copies in which nothing leads to an original. Later calls reuse the copies that earlier ones made.
 
-    Classes, Python modules, libraries' functions, datasets, and objects such as files, locks and queues are shared.
-    The originals are only read.
+    Classes, Python modules, libraries' functions, and objects such as files, locks and queues are shared, as are the
+    datasets that a model or a loss holds. The originals are only read.
     """
 
     def __init__(
@@ -67,6 +67,7 @@ class Copier(cloudpickle.Pickler):
     def __call__(self, value: Any, copy_tensor: Callable[[Tensor], Tensor] = Tensor.clone) -> Any:
         """A copy of the value. Unless `everything` is copied, one that leads to no module or copy is left as it is."""
         self._copy_tensor, self._must_copy = copy_tensor, self._everything
+        self._is_data = isinstance(value, Dataset | DataLoader)
         self._set_aside: dict[int, tuple[Any, Callable[[Any], Any]]] = {}
         self.clear_memo()
         self._file.seek(0)
@@ -110,15 +111,14 @@ class Copier(cloudpickle.Pickler):
         """What makes the value's copy, or None if it is to be pickled."""
         kind: Any = type(value)
         if issubclass(kind, _PICKLED):
-            if (
-                kind is OrderedDict and not value
-            ):  # A module has a dozen, and pickling them would take most of the time.
+            # A module has a dozen empty tables of hooks, and pickling them would take most of the time.
+            if kind is OrderedDict and not value:
                 return OrderedDict
             return copy.copy if kind in _CONTAINERS and len(value) > MOST_ITEMS else None
         if kind is FunctionType:
-            return (lambda _: _plain_call) if value is checkpoint else _same if _is_library_function(value) else None
+            return (lambda _: plain_call) if value is checkpoint else _same if _is_library_function(value) else None
         if issubclass(kind, nn.Module):
-            self._must_copy = True
+            self._must_copy |= not self._is_data
             return self._scripted if issubclass(kind, torch.jit.ScriptModule) else None
         if kind is Tensor or kind is nn.Parameter:
             if self._everything:
@@ -135,6 +135,8 @@ class Copier(cloudpickle.Pickler):
             return _same if isinstance(value.__self__, ModuleType | type | None) else None
         if kind is weakref.ref:
             return _same if value() is None else None
+        if issubclass(kind, Dataset | DataLoader) and not self._is_data:
+            return _same
         return None if _is_plain(kind) and (self._everything or not issubclass(kind, optim.Optimizer)) else _same
 
     def reducer_override(self, value: Any) -> Any:
@@ -198,7 +200,7 @@ def _is_plain(kind: type) -> bool:
     # A copy of a queue or a logger would be cut off from its threads, and a finaliser would close what it shares.
     bases = {str(base.__module__).partition(".")[0] for base in kind.__mro__ if is_library(base.__module__)}
     is_standard = (bases - {"builtins", "abc", "typing", "collections", "argparse"}) & sys.stdlib_module_names
-    if is_standard or kind is object or hasattr(kind, "__del__") or issubclass(kind, Dataset | DataLoader | enum.Enum):
+    if is_standard or kind is object or hasattr(kind, "__del__") or issubclass(kind, enum.Enum):
         return False
     try:
         object.__new__(kind)
@@ -227,8 +229,3 @@ def _fill_object(value: Any, state: tuple[dict[str, Any], dict[str, Any]]) -> No
         vars(value).update(attributes)
     for name, each in slots.items():
         object.__setattr__(value, name, each)
-
-
-def _plain_call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """In place of gradient checkpointing, which only saves memory, as our chunks do."""
-    return function(*args, **{name: value for name, value in kwargs.items() if name not in _CHECKPOINT_OPTIONS})

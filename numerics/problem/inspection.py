@@ -20,8 +20,10 @@ from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import disable_saved_tensors_hooks, saved_tensors_hooks
 from torch.nn import functional
 
+from ..generators import seeded
 from ..perceptron_trace import read_perceptron
 from ..torch_compat import is_batch_norm, viewed
+from .checkpointing import CHECKPOINTING, refuse_reentrant_checkpointing, skip_checkpointing
 from .data import Batch, Collated, MissingLabels
 from .losses import Custom, LossLike, ModelLoss, Objective, agreeing, make_objective, own_loss, usual_weightings
 from .model import ModelCopy, ModelError, private_copy
@@ -47,7 +49,6 @@ from .tensors import (
 SIGN_EXAMPLES = 32
 _RECURRENT_INTERMEDIATES = 12
 """About how many gates and products a recurrent layer makes for each number that it gives out."""
-_CHECKPOINTS = "the model uses gradient checkpointing"
 
 
 @contextmanager
@@ -116,10 +117,7 @@ def _inspect(problem: Problem) -> None:
         _learn(problem, perceptron=read_perceptron(model.module, problem.take(problem.trial_rows).inputs))
     _inspect_coupling(problem, outputs, labels, value)
     if problem.splitter.ready_made and problem.indivisible:
-        raise ValueError(
-            "the loader gives ready-made batches, whose rows may not be separate examples, since "
-            f"{problem.indivisible}: pass a DataLoader of the examples, with a collate_fn that makes the batch"
-        )
+        _require_rows_are_examples(problem)
     if may_be_signed:
         _inspect_sign(problem)
 
@@ -132,17 +130,32 @@ def _require_usable_graph(model: ModelCopy, graph: list[Any]) -> None:
             "the model or the loss uses a tensor made from a parameter beforehand, or kept in a global variable that "
             "a method reads: make it on each call, and keep it in an attribute"
         )
-    for name in (type(node).__name__ for node in graph if isinstance(node, BackwardCFunction)):
-        if name == "CheckpointFunctionBackward":
-            raise ValueError(
-                "reentrant gradient checkpointing cannot be measured: set use_reentrant=False, or turn it off"
-            )
-        if model.redirect.keeps_activations:
-            raise ValueError(f"gradient checkpointing cannot be measured with a custom function ({name}): turn it off")
+    if model.redirect.keeps_activations and any(isinstance(node, BackwardCFunction) for node in graph):
+        raise ValueError(
+            f"in a model with a custom autograd.Function, {CHECKPOINTING} can be measured only where a module's own "
+            "method calls it: turn it off"
+        )
+
+
+def _require_rows_are_examples(problem: Problem) -> None:
+    """Their order then means nothing in eval mode. It does if they are time steps, sorted by length, or in pairs."""
+    orders = problem.trial_rows, np.random.default_rng(0).permutation(problem.trial_rows)
+    module, training = problem.model.module, problem.model.module.training
+    module.eval()
+    with seeded(0) as generators:
+        given, shuffled = (_loss_or_nan(partial(problem.loss, problem.take(rows)))[0] for rows in orders)
+    module.train(training)
+    if not (generators.draws or problem.same_loss(given, shuffled)):
+        raise ValueError(
+            "the loader gives ready-made batches whose rows are not separate examples, since their order matters: "
+            "pass a DataLoader of the examples, with a collate_fn that makes the batch"
+        )
 
 
 def _inspect_collation(problem: Problem, examples: Collated) -> None:
     """Put the examples that are padded most and least into the trial, and see whether collating is random."""
+    with problem.model.redirect, seeded(0):  # Before all the data is read, refuse data that runs the user's own model.
+        examples.take(problem.trial_rows)
     try:
         problem.trial_rows[[0, -1]] = examples.scan()
     except FAILURES:
@@ -155,7 +168,7 @@ def _inspect_collation(problem: Problem, examples: Collated) -> None:
 
 def _first_pass(problem: Problem) -> tuple[Any, Any, Tensor]:
     """The trial's outputs, labels and loss, in the first form of the inputs that the model takes."""
-    traits, (inputs, labels) = problem.traits, problem.take(problem.trial_rows)
+    model, traits, (inputs, labels) = problem.model, problem.traits, problem.take(problem.trial_rows)
     try:
         whole = _measured_outputs(problem, inputs)
         if problem.arguments.gave_labels:
@@ -163,8 +176,9 @@ def _first_pass(problem: Problem) -> tuple[Any, Any, Tensor]:
         outputs = problem.objective.reads(whole)
         return outputs, labels, _measured_loss(problem, outputs, labels)
     except FAILURES as error:
-        if _CHECKPOINTS in str(error):
-            problem.model.redirect.keeps_activations = True
+        if CHECKPOINTING in str(error) and not model.redirect.keeps_activations:
+            model.reset_buffers()
+            model.redirect.keeps_activations = not skip_checkpointing(model.module, error)
             return _first_pass(problem)
         # Without its labels, a language model could not show a standard loss that they are shifted.
         no_shift = problem.objective.custom or all(each.numel() == TRIAL_EXAMPLES for each in tensors(labels))
@@ -201,6 +215,7 @@ class _Footprint(Rewrites):
         return tensor
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        refuse_reentrant_checkpointing()
         result = super().__torch_function__(func, types, args, kwargs)
         self.called.add(func)
         if func in RECURRENT:
@@ -215,7 +230,7 @@ class _Footprint(Rewrites):
 
 def _measured_outputs(problem: Problem, inputs: Any) -> Any:
     model, footprint = problem.model, _Footprint()
-    saving: Any = nullcontext() if model.redirect.keeps_activations else disable_saved_tensors_hooks(_CHECKPOINTS)
+    saving: Any = nullcontext() if model.redirect.keeps_activations else disable_saved_tensors_hooks(CHECKPOINTING)
     if any(isinstance(module, torch.jit.ScriptModule) for module in model.module.modules()):
         # Scripted code hides its calls, but not what it saves for the backward pass.
         saving = saved_tensors_hooks(footprint.count, lambda tensor: tensor)

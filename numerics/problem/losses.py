@@ -376,17 +376,18 @@ def agreeing(objective: Objective, outputs: Any, labels: Any) -> Objective:
 def _shifts(own: Tensor, logits: Tensor, labels: Tensor) -> bool:
     """Whether the model's loss scores each position on the next label, and not on its own.
 
-    Its gradient is negative at the class that it takes for right, even where all the logits are equal.
+    Its gradient is negative at the class that it takes for right, even where all the logits are equal. If it has no
+    gradient by these logits, the labels whose cross-entropy is nearer to it are taken.
     """
-    slope = gradient(own, {"logits": logits}, retain_graph=True)["logits"]
-    if not slope.any():
-        raise ValueError("the model's own loss does not come from the logits that it returns: pass loss='model'")
+    slope = gradient(own, {"logits": logits} if logits.requires_grad else {}, retain_graph=True).get("logits")
 
-    def at_labels(scored: Tensor) -> Tensor:
-        counted = (scored >= 0) & (scored < slope.shape[-1])
-        return slope.gather(-1, (scored * counted).long()[..., None])[..., 0][counted].sum()
+    def misfit(scored: Tensor) -> Tensor:
+        counted = (scored >= 0) & (scored < logits.shape[-1])
+        values = slope if (has_slope := slope is not None and slope.any()) else logits.log_softmax(-1)
+        picked = values.gather(-1, (scored * counted).long()[..., None])[..., 0][counted]
+        return picked.sum() if has_slope else (picked.mean() + own).abs()
 
-    return bool(at_labels(labels[..., 1:]) < at_labels(labels))
+    return bool(misfit(labels[..., 1:]) < misfit(labels))
 
 
 def hits(objective: Objective, outputs: Any, labels: Any, read: list[Tensor]) -> Tensor | None:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from traceback import walk_stack
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from ..torch_compat import (
     GradientHooks,
     full_precision,
     gradient_hooks,
+    is_intercepted,
     no_cudnn,
     no_vmap_warnings,
     own_references,
@@ -24,11 +26,13 @@ from ..torch_compat import (
     unwrapped_model,
 )
 from .copying import Copier
-from .data import LABEL_KEYS, Splitter
+from .data import LABEL_KEYS, OpenData, Splitter, open_data
 from .rewrites import UNFUSED_ATTENTION, Rewrites
 from .tensors import Weights, all_finite, is_graph, map_tensors, nbytes
 
 _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout)
+_MODE_ATTRIBUTES = ("p", "dropout", "running_mean", "lower")
+"""Those of torch's layers that have one of these compute something else in train mode."""
 _CASTS = {Tensor.half: torch.float16, Tensor.bfloat16: torch.bfloat16, Tensor.float: torch.float32}
 
 
@@ -118,6 +122,7 @@ class ModelCopy:
         self._buffer_slots = [slot for slot in self._slots if slot[-1] in buffers]
         places = {name: (table, key) for table, key, name in self._slots}
         self.redirect = Redirect(
+            original,
             {id(originals[name]): place for name, place in places.items()},
             {key: places[name] for key, name in names.items()},
             dtypes - {self.dtype},
@@ -139,6 +144,13 @@ class ModelCopy:
     def follow(self, value: Any) -> Any:
         """A loss, a layer or any other object of the user's, made to refer to the copy of the model."""
         return self._copier(value)
+
+    def open(self, data: Any, needs_labels: bool) -> OpenData:
+        """As `open_data`. A dataset or a loader that holds the model is given the copy, and keeps its own tensors."""
+        if isinstance(data, tuple | list | dict | OpenData):
+            return open_data(data, needs_labels)
+        with self.redirect:
+            return open_data(self._copier(data, Tensor.detach), needs_labels)
 
     def follow_training(self, value: Any, earlier: "ModelCopy | None" = None) -> Any:
         """As `follow`, for optimisers and their hooks. They write to what they hold, so all of that is copied.
@@ -296,14 +308,15 @@ class Redirect(TorchFunctionMode):
     """Points direct references to a model's tensors, and to their dtypes, at the tensors and the dtype now in use."""
 
     def __init__(
-        self, originals: dict[int, Any], copies: dict[int, Any], widened: set[torch.dtype], dtype: torch.dtype
+        self, model: nn.Module, originals: dict[int, Any], copies: dict[int, Any], widened: set[Any], dtype: torch.dtype
     ) -> None:
-        """By the ids of the user's tensors and of our first copies, the table and key of each in its module.
+        """By the ids of the tensors of the user's `model` and of our first copies, the table and key of each.
 
         The dtypes in `widened` become `dtype`.
         """
         super().__init__()
         self.originals, self._slots, self._widened, self._dtype = originals, originals | copies, widened, dtype
+        self._model, self._reached = model, set[nn.Module]()
         self.is_needed = False
         """Whether it has had to replace one of the user's own tensors or dtypes, or `keeps_activations`."""
         self.keeps_activations = False
@@ -315,11 +328,25 @@ class Redirect(TorchFunctionMode):
         redirected = self._redirect(args)
         if self._widened and _writes(func) and args and id(args[0]) not in self._slots:
             redirected = (args[0], *redirected[1:])
+        if self._reached:
+            self._refuse_users_modules(bool(kwargs and kwargs.get("training")))
         self.is_needed |= self.keeps_activations
         with saved_tensors_hooks(Tensor.detach, Tensor.detach) if self.keeps_activations else nullcontext():
             result = func(*redirected, **{key: self._redirect(value) for key, value in (kwargs or {}).items()})
         # Such as a first state from `torch.zeros`, which has the default dtype.
         return result if args and result is args[0] else self._widen(result)
+
+    def _refuse_users_modules(self, in_train_mode: bool) -> None:
+        """They may run in another mode than the copy, or write to themselves. Most of torch's own layers do neither."""
+        for frame, _ in walk_stack(None):
+            module = frame.f_locals.get("self") if in_train_mode or frame.f_code.co_name == "forward" else None
+            if isinstance(module, nn.Module) and module in self._reached:
+                is_torchs = type(module).__module__.startswith("torch.nn.") and not is_intercepted(module)
+                if not is_torchs or any(hasattr(module, name) for name in _MODE_ATTRIBUTES):
+                    raise ValueError(
+                        f"your own {type(module).__name__} is run, and not its copy, since a method or a Python module "
+                        "reaches it through a global variable: keep the model in an attribute or a closure"
+                    )
 
     def _widen(self, value: Any) -> Any:
         is_tensor = type(value) is Tensor
@@ -332,7 +359,8 @@ class Redirect(TorchFunctionMode):
         if type(value) in (tuple, list):
             return type(value)(map(self._redirect, value))
         if id(value) in self._slots:
-            self.is_needed |= id(value) in self.originals
+            if id(value) in self.originals:
+                self.is_needed, self._reached = True, self._reached or set(self._model.modules())
             table, key = self._slots[id(value)]
             return table[key]
         return self._widen(value) if self._widened else value

@@ -19,7 +19,7 @@ from ..perceptron_trace import Perceptron
 from ..routes import forced, memory_limit
 from ..seeds import Rows
 from ..torch_compat import moved
-from .data import MOST_CACHED_BYTES, Batch, Examples, InMemory, Splitter, cached, open_data
+from .data import MOST_CACHED_BYTES, Batch, Examples, InMemory, Splitter, cached
 from .losses import ModelLoss, Objective, require_loss_weight
 from .model import Arguments, ModelCopy
 from .rewrites import UNFUSED_ATTENTION, WITHOUT_GRADIENTS, Rewrites
@@ -114,7 +114,7 @@ class Problem:
 
     def __init__(self, model: ModelCopy, data: Any, objective: Objective, traits: Traits) -> None:
         """`data` may be another problem, whose examples are then shared."""
-        opened = data if isinstance(data, Problem) else open_data(data, objective.needs_labels)
+        opened = data if isinstance(data, Problem) else model.open(data, objective.needs_labels)
         self.examples: Examples = opened.examples
         self.splitter: Splitter = opened.splitter
         self.model, self.objective, self.traits, self.size = model, objective, traits, len(opened.examples)

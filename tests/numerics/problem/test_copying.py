@@ -9,13 +9,16 @@ import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial, reduce
+from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, checkpoint_sequential
+from torch.utils.data import DataLoader
 
 import trainability as tr
 from tests.numerics.zoo import Net
@@ -163,6 +166,67 @@ def test_a_method_that_reads_the_users_own_model_is_refused():
         tr.readiness(model, (X, CLASSES), Loss())
 
 
+def normalised():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.Dropout(), nn.Linear(6, 3)).double()
+
+
+class SelfLabelled(torch.utils.data.Dataset):
+    def __init__(self, holder):
+        self.holder = holder
+
+    def __len__(self):
+        return len(X)
+
+    def __getitem__(self, row):
+        return X[row], 2 * self.holder.model(X)[row].detach()
+
+
+def collated(dataset):
+    return DataLoader(dataset, collate_fn=lambda items: tuple(map(torch.stack, zip(*items, strict=True))))
+
+
+@pytest.mark.parametrize("wrap", [lambda each: each, DataLoader, collated])
+def test_a_dataset_that_holds_the_model_sees_the_copy(wrap):
+    model = normalised()
+    expected = tr.readiness(model, (X, 2 * normalised().eval()(X).detach()), "mse")
+    found = tr.readiness(model, wrap(SelfLabelled(SimpleNamespace(model=model))), "mse")
+    assert found.to_dict() == pytest.approx(expected.to_dict())
+    assert not model[1].num_batches_tracked
+
+
+@pytest.mark.parametrize("reader", ["loss", "dataset", "collated"])
+@pytest.mark.parametrize("make", [normalised, net])
+def test_running_the_users_own_modules_is_refused(make, reader):
+    holder = type(sys)("holder")
+    model = holder.model = make()
+
+    class Loss:
+        def __call__(self, f, y):
+            return F.cross_entropy(f, y) + model(X).square().mean()
+
+    cases = {
+        "loss": ((X, CLASSES), Loss()),
+        "dataset": (SelfLabelled(holder), "mse"),
+        "collated": (collated(SelfLabelled(holder)), "mse"),
+    }
+    with pytest.raises(ValueError, match="is run, and not its copy"):
+        tr.readiness(model, *cases[reader])
+    assert all(map(torch.equal, model.state_dict().values(), make().state_dict().values()))
+
+
+def test_a_method_that_reads_the_users_own_weights_gets_those_in_use():
+    class Loss:
+        def __call__(self, f, y):
+            return F.cross_entropy(f, y) + sum(each.square().sum() for each in model.parameters())
+
+    model = net()
+    found, expected = (
+        tr.k_step_gain(each, (X, CLASSES), loss, 3, 0.05) for each, loss in ((model, Loss()), penalty_in_a_closure())
+    )
+    assert found[3].values == pytest.approx(expected[3].values)
+
+
 def noisy(s, x):
     return s.b(F.dropout(s.a(x), 0.3).tanh()) * (1 + torch.rand(()))
 
@@ -227,43 +291,70 @@ def test_dropout_under_gradient_checkpointing(reentrant):
     assert gain(saving)[2] == gain(net(lambda s, x: block(s, s.a(x))))[2]
 
 
-class Checkpointed(nn.Module):
-    """A class is not copied, so its methods call torch's own `checkpoint`."""
-
-    def __init__(self, reentrant, middle=lambda h: F.dropout(h, 0.5).tanh()):
-        super().__init__()
-        torch.manual_seed(0)
-        self.reentrant, self.middle, self.a, self.b = reentrant, middle, nn.Linear(4, 6), nn.Linear(6, 3)
-        self.double()
-
-    def block(self, hidden):
-        return self.b(self.middle(hidden))
-
-    def forward(self, x):
-        if self.reentrant is None:
-            return self.block(self.a(x))
-        return checkpoint(self.block, self.a(x), use_reentrant=self.reentrant)
-
-
-def test_checkpointing_in_a_method_gives_the_numbers_without_it():
-    gain = partial(tr.k_step_gain, data=(X, CLASSES), loss="cross_entropy", steps=2, lr=0.1, rollouts=4, train=True)
-    assert gain(Checkpointed(False))[2].values == pytest.approx(gain(Checkpointed(None))[2].values)
-    found, expected = (
-        tr.diagnose(Checkpointed(each, torch.tanh), (X, CLASSES), "cross_entropy", lr=0.1) for each in (False, None)
-    )
-    assert found.to_dict() == pytest.approx(expected.to_dict())
+def in_a_function(block, x, reentrant):
+    return checkpoint(block, x, use_reentrant=reentrant)
 
 
 class Doubled(torch.autograd.Function):
     forward = backward = staticmethod(lambda ctx, values: 2 * values)
 
 
+class Checkpointed(nn.Module):
+    """A class is not copied, so its methods name torch's own `checkpoint`."""
+
+    def __init__(self, spelling, reentrant=False, middle=lambda h: F.dropout(h, 0.5).tanh()):
+        super().__init__()
+        torch.manual_seed(0)
+        self.spelling, self.reentrant, self.middle = spelling, reentrant, middle
+        self.a, self.b = nn.Linear(4, 6).double(), nn.Linear(6, 3).double()
+
+    def block(self, hidden):
+        return self.b(self.middle(hidden))
+
+    def forward(self, x):
+        match self.spelling:
+            case "name":
+                return checkpoint(self.block, self.a(x), use_reentrant=self.reentrant)
+            case "two methods":
+                return torch.utils.checkpoint.checkpoint(self.block, self.first(x), use_reentrant=self.reentrant)
+            case "sequence":
+                return checkpoint_sequential([self.a, self.middle, self.b], 2, x, use_reentrant=self.reentrant)
+            case "function":
+                return in_a_function(self.block, self.a(x), self.reentrant)
+        return self.block(self.a(x))
+
+    def first(self, x, *, scale=1):
+        return scale * checkpoint(self.a, x, use_reentrant=self.reentrant)  # Its input needs no gradient.
+
+
 @pytest.mark.parametrize(
-    ("model", "message"), [(Checkpointed(True), "use_reentrant=False"), (Checkpointed(False, Doubled.apply), "Doubled")]
+    ("spelling", "reentrant"), [*product(["name", "two methods", "sequence"], [False, True]), ("function", False)]
 )
-def test_checkpointing_that_would_recompute_is_refused(model, message):
+def test_checkpointing_in_a_method_gives_the_numbers_without_it(spelling, reentrant):
+    gain = partial(tr.k_step_gain, data=(X, CLASSES), loss="cross_entropy", steps=2, lr=0.1, rollouts=4, train=True)
+    model = Checkpointed(spelling, reentrant)
+    assert gain(model)[2].values == pytest.approx(gain(Checkpointed(None))[2].values)
+    assert "forward" not in vars(model)
+    found, expected = (
+        tr.diagnose(Checkpointed(each, reentrant, torch.tanh), (X, CLASSES), "cross_entropy", lr=0.1, steps=2)
+        for each in (spelling, None)
+    )
+    assert found.to_dict() == pytest.approx(expected.to_dict())
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_around_a_custom_function(reentrant):
+    found, expected = (Checkpointed(each, reentrant, Doubled.apply) for each in ("name", None))
+    for measure in (tr.readiness, partial(tr.plasticity, steps=3)):
+        assert str(measure(found, (X, CLASSES), "cross_entropy")) == str(
+            measure(expected, (X, CLASSES), "cross_entropy")
+        )
+
+
+@pytest.mark.parametrize(("reentrant", "message"), [(True, "use_reentrant=False"), (False, "autograd.Function")])
+def test_checkpointing_that_would_recompute_is_refused(reentrant, message):
     with pytest.raises(ValueError, match=message):
-        tr.readiness(model, (X, CLASSES), "cross_entropy")
+        tr.readiness(Checkpointed("function", reentrant, Doubled.apply), (X, CLASSES), "cross_entropy")
 
 
 def test_compiled_parts_run_uncompiled():

@@ -85,6 +85,21 @@ def test_the_shift_is_found_where_all_logits_are_equal():
     assert tr.readiness(model, (ids, ids), "cross_entropy").strength == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.parametrize("shift", [0, 1])
+@pytest.mark.parametrize("returned", [torch.clone, torch.Tensor.float])
+def test_the_shift_is_found_where_the_models_loss_bypasses_the_logits_it_returns(shift, returned):
+    class Bigram(nn.Embedding):
+        def forward(self, tokens, labels):
+            logits = super().forward(tokens)
+            own = F.cross_entropy(logits[:, : 5 - shift].mT, labels[:, shift:])
+            return {"logits": returned(logits), "loss": own}
+
+    torch.manual_seed(0)
+    model, tokens = Bigram(9, 9).double(), torch.randint(9, (12, 5))
+    found, expected = (tr.readiness(model, (tokens, tokens), loss) for loss in (nn.CrossEntropyLoss(), "model"))
+    assert found.to_dict() == pytest.approx(expected.to_dict(), rel=1e-5)
+
+
 def test_a_wrapper_that_only_passes_its_keywords_on():
     class Wrapper(nn.Module):
         def __init__(self):

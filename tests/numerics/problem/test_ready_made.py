@@ -1,5 +1,7 @@
 """Loaders that leave the batching to their dataset, and labels padded with a token of their own."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch import nn
@@ -28,16 +30,18 @@ EXAMPLES = TOKENS[:, :-1], TOKENS[:, 1:]
 
 def test_time_steps_are_not_taken_for_examples():
     batches = [(each.T[:-1], each.T[1:]) for each in TOKENS.split(3)]
-    with pytest.raises(ValueError, match="rows may not be separate examples"):
+    with pytest.raises(ValueError, match="rows are not separate examples"):
         tr.readiness(Tagger(batch_first=False), DataLoader(batches, batch_size=None), loss)
 
 
-def test_rows_that_affect_one_another_are_refused():
+def test_batch_norm_and_dropout_leave_the_rows_examples():
     model, inputs = nn.Sequential(nn.Linear(5, 4), nn.BatchNorm1d(4), nn.Dropout(), nn.Linear(4, 8)), TOKENS.float()
     loader = DataLoader(list(zip(inputs.split(3), TOKENS[:, 0].split(3), strict=True)), batch_size=None)
     assert tr.readiness(model, loader, "cross_entropy").examples == 12
-    with pytest.raises(ValueError, match="since the model uses batch statistics"):
-        tr.readiness(model, loader, "cross_entropy", train=True)
+    for measure in (partial(tr.plasticity, steps=3), partial(tr.readiness, batches=4, train=True)):
+        found, expected = (measure(model, each, "cross_entropy") for each in (loader, (inputs, TOKENS[:, 0])))
+        assert str(found) == str(expected)
+        model[2].p = 0  # Reading a loader takes a draw, so the masks of a readiness would differ.
 
 
 def test_a_dataset_that_is_given_lists_of_indices_makes_every_batch():
