@@ -1,7 +1,7 @@
 """The letters and quantities of one step of SGD, as the ledger's bounds use them."""
 
 from .checker.facts import batch, beta, theta
-from .checker.notation import eta, p
+from .checker.symbols import eta, p
 from .checker.terms import Definition, Term
 from .vocabulary import equal, expectation, gradient, loss, matrices, scalars, squared_norm, vectors
 

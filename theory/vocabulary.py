@@ -9,7 +9,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from .checker import facts, notation, terms
+from .checker import facts, notation, symbols, terms
 from .checker.printing import written
 from .checker.proofs import Statement
 from .checker.terms import (
@@ -148,13 +148,13 @@ def identity(size: Term | int) -> Term:
 def sqrt(term: Operand) -> Term:
     """The square root of `term`: of a number that is not negative, or of a semidefinite matrix. Otherwise 0."""
     value = _value(term)
-    return notation.root(value) if value.shape == SCALAR else _of_square(notation.matrix_root, value)
+    return symbols.root(value) if value.shape == SCALAR else _of_square(symbols.matrix_root, value)
 
 
 def inverse(term: Operand) -> Term:
     """The inverse of `term`, a scalar or a square matrix. It is 0 where there is none."""
     value = _value(term)
-    return 1 / value if value.shape == SCALAR else _of_square(notation.matrix_inverse, value)
+    return 1 / value if value.shape == SCALAR else _of_square(symbols.matrix_inverse, value)
 
 
 def below(lower: Operand, upper: Operand) -> Term:
@@ -214,7 +214,7 @@ def gradient(function: Any, at: Term) -> Term:
     return _gradient(function, *function.parameters)(at)
 
 
-_gradient = terms.interned(notation.gradient)
+_gradient = terms.interned(symbols.gradient)
 """Two gradients of one function would be two things of one name."""
 
 

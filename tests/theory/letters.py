@@ -1,6 +1,7 @@
 """Letters for the checker's tests."""
 
-from trainability.theory.checker.notation import d, matrix, n, scalars
+from trainability.theory.checker.notation import matrix, scalars
+from trainability.theory.checker.symbols import d, n
 from trainability.theory.checker.terms import NO_AXIS, Symbol
 
 a, b, c = scalars("a b c")

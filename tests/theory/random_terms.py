@@ -6,21 +6,8 @@ from math import prod
 import numpy as np
 
 from tests.theory.letters import A, B, M, a, b, f, g, u, v
-from trainability.theory.checker.notation import (
-    d,
-    i,
-    i2,
-    i3,
-    identity,
-    j,
-    n,
-    omega,
-    ones,
-    squared_norm,
-    table,
-    total,
-    trace,
-)
+from trainability.theory.checker.notation import identity, ones, squared_norm, table, total, trace
+from trainability.theory.checker.symbols import d, i, i2, i3, j, n, omega
 from trainability.theory.checker.terms import NO_AXIS, SCALAR
 
 I = identity(n)  # noqa: E741

@@ -4,7 +4,8 @@ from fractions import Fraction
 import pytest
 
 from tests.theory.letters import a, b, f, u
-from trainability.theory.checker.notation import equal, i, k, n
+from trainability.theory.checker.notation import equal
+from trainability.theory.checker.symbols import i, k, n
 from trainability.theory.evaluation import Evaluator
 
 

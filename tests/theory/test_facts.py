@@ -11,7 +11,7 @@ from trainability.paper_checks.ledger import quadratics
 from trainability.paper_checks.ledger.checkpoints import FUNCTIONS, every_start
 from trainability.paper_checks.ledger.quadratics import adapted_runs, every_forecast
 from trainability.theory.checker import facts
-from trainability.theory.checker.notation import K, d, m, n, omega, x, z
+from trainability.theory.checker.symbols import K, d, m, n, omega, x, z
 from trainability.theory.evaluation import Evaluator
 
 GRID = [Fraction(each) for each in (-9, "-1/2", 0, "1/3", 1, "5/2", 12)]

@@ -2,19 +2,9 @@ import pytest
 
 from tests.theory.letters import A, B, M, a, b, c, f, u
 from trainability.theory.checker.facts import beta, loss_gradient, smooth, theta
-from trainability.theory.checker.notation import (
-    ceiling,
-    expectation,
-    i,
-    j,
-    number,
-    omega,
-    power,
-    squared_norm,
-    table,
-    total,
-)
+from trainability.theory.checker.notation import expectation, number, squared_norm, table, total
 from trainability.theory.checker.printing import written
+from trainability.theory.checker.symbols import ceiling, i, j, omega, power
 
 
 @pytest.mark.parametrize(

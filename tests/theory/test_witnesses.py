@@ -3,7 +3,8 @@
 import pytest
 
 from tests.theory.letters import a, f, g, u
-from trainability.theory.checker.notation import K, equal, i, indices, k, k_before, n, relu, step
+from trainability.theory.checker.notation import equal, indices
+from trainability.theory.checker.symbols import K, i, k, k_before, n, relu, step
 from trainability.theory.checker.terms import Symbol, make
 from trainability.theory.evaluation import STEPS_TRIED, Evaluator, untried_assumption
 

@@ -2,7 +2,7 @@
 
 Read it in this order:
 
-1. `terms` and `notation`: the language, with substitution, the fixed functions and the chain rule.
+1. `terms`, `notation` and `symbols`: the language, with substitution, the fixed functions and the chain rule.
 2. `expansion`: when two terms are equal.
 3. `proofs` and `rules`: what a step may do. `rules.check` is the way in.
 4. `facts`: what is taken without proof.

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any
 
-from .notation import ceiling, matrix_inverse, matrix_root, power, root
+from .symbols import ceiling, matrix_inverse, matrix_root, power, root
 from .terms import NO_AXIS, RELATIONS, SCALAR, Term, as_term, make
 
 _RELATION, _SUM, _QUOTIENT, _PRODUCT, _MATRIX_PRODUCT, _POWER, _ATOM = range(7)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .facts import CHAIN_RULE, FEW_OUTCOMES, INDUCTION, LINEARITY
-from .notation import Gradient, equal, zero_like
+from .notation import equal, zero_like
 from .printing import Math, is_property, latex_name, written
 from .proofs import (
     Algebra,
@@ -24,6 +24,7 @@ from .proofs import (
     Statement,
     Theorem,
 )
+from .symbols import Gradient
 from .terms import NO_AXIS, RELATIONS, SCALAR, Symbol, Term, as_term, require, walk
 
 

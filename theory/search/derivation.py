@@ -10,7 +10,7 @@ from math import inf
 
 from ..checker import facts
 from ..checker.deadline import OutOfTime, seconds_left, within
-from ..checker.notation import equal, matrix_inverse, matrix_root, n, ones, p, root, squared_norm, x, zero_like
+from ..checker.notation import equal, ones, squared_norm, zero_like
 from ..checker.printing import asserted
 from ..checker.proofs import (
     ASSERTED,
@@ -27,6 +27,7 @@ from ..checker.proofs import (
     sign,
 )
 from ..checker.rules import check, expands_to
+from ..checker.symbols import matrix_inverse, matrix_root, n, p, root, x
 from ..checker.terms import (
     NO_AXIS,
     RELATIONS,

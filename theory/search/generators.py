@@ -14,9 +14,10 @@ from itertools import product as choices
 
 from ..checker.deadline import in_time
 from ..checker.expansion import atoms, constant, expand
-from ..checker.notation import Gradient, identity, matrix, ones, squared_norm, table, total, trace
+from ..checker.notation import identity, matrix, ones, squared_norm, table, total, trace
 from ..checker.printing import is_property
 from ..checker.proofs import ASSERTED, Sign, sign
+from ..checker.symbols import Gradient
 from ..checker.terms import NO_AXIS, RELATIONS, SCALAR, Term, as_term, make, substitute, walk
 from ..vocabulary import primed
 from .variables import ONE, Laurent, Powers, Variables, combined, product, times, variables_in

@@ -17,9 +17,10 @@ import numpy as np
 
 from ..checker.deadline import in_time, seconds_left
 from ..checker.facts import below, definite, loss, loss_gradient, smooth
-from ..checker.notation import equal, matrix, matrix_inverse, matrix_root, root, squared_norm, zero_like
+from ..checker.notation import equal, matrix, squared_norm, zero_like
 from ..checker.printing import is_property, written
 from ..checker.proofs import ASSERTED, Sign
+from ..checker.symbols import matrix_inverse, matrix_root, root
 from ..checker.terms import NO_AXIS, Symbol, Term, is_whole, make, rewrite, substitute, walk
 from ..evaluation import Evaluator, Place
 from .semidefinite import symmetric_from

@@ -3,9 +3,7 @@ import pytest
 from tests.theory.letters import A, a, b, c, f, u, w
 from trainability.theory.checker.notation import (
     equal,
-    i,
     identity,
-    n,
     named,
     number,
     ones,
@@ -16,6 +14,7 @@ from trainability.theory.checker.notation import (
     zero_like,
 )
 from trainability.theory.checker.proofs import Sign, sign
+from trainability.theory.checker.symbols import i, n
 from trainability.theory.checker.terms import Rejected
 
 POSITIVE, NOT_NEGATIVE, ZERO, LESS, AT_MOST = a > 0, b >= 0, equal(c, 0), a < 1, b <= 1

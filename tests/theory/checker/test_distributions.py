@@ -7,9 +7,10 @@ import pytest
 from tests.theory.drafts import Proof
 from tests.theory.letters import a, column, f, g
 from trainability.theory.checker.facts import UNIFORM_DRAWS, batch
-from trainability.theory.checker.notation import equal, exp, expectation, i, k, omega, squared_norm, total
+from trainability.theory.checker.notation import equal, expectation, squared_norm, total
 from trainability.theory.checker.proofs import Statement
 from trainability.theory.checker.rules import check
+from trainability.theory.checker.symbols import exp, i, k, omega
 from trainability.theory.checker.terms import Definition, Rejected
 
 X, V, other = f(batch), column(batch), g(batch, a)

@@ -8,23 +8,8 @@ from tests.theory.checker.polynomial_values import PolynomialReader
 from tests.theory.letters import A, B, M, a, b, c, column, f, g, u, v, w
 from tests.theory.random_terms import random_place, random_term, random_values
 from trainability.theory.checker.expansion import COLUMN, ROW, atoms, expand, is_zero
-from trainability.theory.checker.notation import (
-    d,
-    expectation,
-    i,
-    i2,
-    i3,
-    identity,
-    j,
-    matrix,
-    n,
-    omega,
-    ones,
-    squared_norm,
-    table,
-    total,
-    trace,
-)
+from trainability.theory.checker.notation import expectation, identity, matrix, ones, squared_norm, table, total, trace
+from trainability.theory.checker.symbols import d, i, i2, i3, j, n, omega
 from trainability.theory.checker.terms import NO_AXIS, SCALAR, Definition
 from trainability.theory.evaluation import Evaluator
 

@@ -11,9 +11,10 @@ from tests.theory.random_terms import random_place, random_term, random_values
 from trainability.theory.checker.deadline import OutOfTime, within
 from trainability.theory.checker.expansion import expand, is_zero
 from trainability.theory.checker.facts import BY_FORMS, B, below
-from trainability.theory.checker.notation import equal, every, i, n, omega, squared_norm, table, total
+from trainability.theory.checker.notation import equal, every, squared_norm, table, total
 from trainability.theory.checker.proofs import Statement
 from trainability.theory.checker.rules import check
+from trainability.theory.checker.symbols import i, n, omega
 from trainability.theory.checker.terms import SCALAR, Rejected, Symbol, substitute
 from trainability.theory.evaluation import Evaluator, untried_assumption
 

@@ -4,14 +4,10 @@ import pytest
 
 from tests.theory.letters import a, b, u
 from trainability.theory.checker.notation import (
-    d,
     equal,
-    i,
     identity,
     indices,
-    log,
     matrix,
-    n,
     named,
     number,
     squared_norm,
@@ -20,6 +16,7 @@ from trainability.theory.checker.notation import (
 )
 from trainability.theory.checker.printing import written
 from trainability.theory.checker.proofs import Statement, Theorem
+from trainability.theory.checker.symbols import d, i, log, n
 from trainability.theory.checker.terms import Definition, Rejected, Symbol
 from trainability.theory.checker.writeup import require_legible, write_up
 

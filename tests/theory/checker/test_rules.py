@@ -5,25 +5,7 @@ import pytest
 from tests.theory.drafts import Proof
 from tests.theory.letters import A, a, b, c, f, g, u, w
 from trainability.theory.checker import facts, rules
-from trainability.theory.checker.notation import (
-    K,
-    equal,
-    i,
-    i2,
-    indices,
-    k,
-    k_before,
-    log,
-    n,
-    number,
-    ones,
-    step,
-    steps_before,
-    table,
-    total,
-    x,
-    zero_like,
-)
+from trainability.theory.checker.notation import equal, indices, number, ones, steps_before, table, total, zero_like
 from trainability.theory.checker.proofs import (
     Algebra,
     Application,
@@ -37,6 +19,7 @@ from trainability.theory.checker.proofs import (
     Theorem,
 )
 from trainability.theory.checker.rules import check
+from trainability.theory.checker.symbols import K, i, i2, k, k_before, log, n, step, x
 from trainability.theory.checker.terms import Rejected, as_term, make
 
 (later,) = indices("l", make("steps"))

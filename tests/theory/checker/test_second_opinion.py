@@ -2,9 +2,10 @@ import pytest
 
 from tests.theory.letters import a, b, c, u
 from trainability.theory.checker import second_opinion
-from trainability.theory.checker.notation import equal, i, n, squared_norm, total
+from trainability.theory.checker.notation import equal, squared_norm, total
 from trainability.theory.checker.proofs import Algebra
 from trainability.theory.checker.second_opinion import confirm
+from trainability.theory.checker.symbols import i, n
 from trainability.theory.checker.terms import Rejected, as_term
 
 KNOWN = [a > 0, b >= 0, equal(c, a), u[i] >= 0]

@@ -4,24 +4,8 @@ import pytest
 
 from tests.theory.letters import A, M, a, b, c, f, g, u, v, w
 from tests.theory.random_terms import random_place, random_term, random_values
-from trainability.theory.checker.notation import (
-    d,
-    equal,
-    i,
-    i2,
-    indices,
-    j,
-    k,
-    log,
-    matrix,
-    n,
-    named,
-    number,
-    omega,
-    ones,
-    table,
-    total,
-)
+from trainability.theory.checker.notation import equal, indices, matrix, named, number, ones, table, total
+from trainability.theory.checker.symbols import d, i, i2, j, k, log, n, omega
 from trainability.theory.checker.terms import NO_AXIS, SCALAR, Definition, Rejected, rewrite, substitute
 from trainability.theory.evaluation import Evaluator
 

@@ -3,22 +3,8 @@ from fractions import Fraction
 import pytest
 
 from tests.theory.letters import A, M, a, b, f, u, v
-from trainability.theory.checker.notation import (
-    d,
-    equal,
-    i,
-    i2,
-    identity,
-    indices,
-    j,
-    k,
-    n,
-    number,
-    omega,
-    table,
-    total,
-    trace,
-)
+from trainability.theory.checker.notation import equal, identity, indices, number, table, total, trace
+from trainability.theory.checker.symbols import d, i, i2, j, k, n, omega
 from trainability.theory.checker.terms import NO_AXIS, SCALAR, Rejected, Symbol, Term, as_term, make
 
 ILL_FORMED = {

@@ -4,8 +4,9 @@ import pytest
 
 from tests.theory.letters import a, f, u
 from trainability import proofs
-from trainability.theory.checker.notation import equal, every, k, k_before, number, omega, squared_norm, total
+from trainability.theory.checker.notation import equal, every, number, squared_norm, total
 from trainability.theory.checker.proofs import Statement
+from trainability.theory.checker.symbols import k, k_before, omega
 from trainability.theory.checker.terms import NO_AXIS, SCALAR, Definition, Rejected, substitute
 from trainability.theory.checker.writeup import write_up
 

@@ -6,29 +6,17 @@ import torch
 
 from tests.theory.letters import A, M, a, b, c, u, v
 from trainability.theory.checker.notation import (
-    K,
-    d,
-    exp,
     gradient,
-    i,
-    i2,
     identity,
     indices,
-    j,
-    j2,
-    k,
-    n,
     number,
-    omega,
-    relu,
-    sigmoid,
-    softplus,
     squared_norm,
     steps_before,
     table,
     total,
     trace,
 )
+from trainability.theory.checker.symbols import K, d, exp, i, i2, j, j2, k, n, omega, relu, sigmoid, softplus
 from trainability.theory.checker.terms import NO_AXIS, SCALAR, Definition, Rejected, Symbol, make
 
 phi = Symbol("φ", 1, derivative=Symbol("φ′", 1, derivative=Symbol("φ′′", 1, derivative=Symbol("φ′′′", 1))))

@@ -12,10 +12,11 @@ from tests.theory.trusted_base.autograd_values import call, matrix_of, value
 from tests.theory.trusted_base.generated_terms import SHAPES, Terms, f, t
 from tests.theory.trusted_base.reading import as_seen, read
 from trainability.theory.checker.expansion import COLUMN, ROW, expand
-from trainability.theory.checker.notation import d, equal, i, i2, k, n, number
+from trainability.theory.checker.notation import equal, number
 from trainability.theory.checker.printing import written
 from trainability.theory.checker.proofs import Algebra, Sign, sign
 from trainability.theory.checker.second_opinion import confirm
+from trainability.theory.checker.symbols import d, i, i2, k, n
 from trainability.theory.checker.terms import SCALAR, Rejected, as_term, make, rewrite, substitute
 
 OPERATIONS = {"plus", "times", "inverse", "power", "product", "transpose", "trace", "squared norm", "entry", "table"}
