@@ -2,26 +2,8 @@
 
 from trainability.theory.checker import facts
 from trainability.theory.checker.facts import M, P, Q, a, b, right_inverse
-from trainability.theory.checker.notation import (
-    d,
-    equal,
-    exp,
-    i,
-    identity,
-    j,
-    log,
-    matrix,
-    n,
-    named,
-    p,
-    rank,
-    relu,
-    squared_norm,
-    table,
-    total,
-    trace,
-    x,
-)
+from trainability.theory.checker.notation import equal, identity, matrix, named, squared_norm, table, total, trace
+from trainability.theory.checker.symbols import d, exp, i, j, log, n, p, rank, relu, x
 from trainability.theory.checker.terms import Definition, Operand, Term, substitute
 from trainability.theory.proving import apply, assume, conclude, finish, have, theorem, use
 from trainability.theory.theorems.networks import F, Network, features, realising, y

@@ -5,22 +5,9 @@ output of k layers times H⁺, is what the next layer multiplies by Z or Z′.
 """
 
 from trainability.theory.checker.facts import M, P, Q
-from trainability.theory.checker.notation import (
-    equal,
-    i,
-    identity,
-    j,
-    k,
-    n,
-    named,
-    number,
-    relu,
-    scalars,
-    size,
-    table,
-    x,
-)
+from trainability.theory.checker.notation import equal, identity, named, number, scalars, size, table
 from trainability.theory.checker.proofs import Theorem
+from trainability.theory.checker.symbols import i, j, k, n, relu, x
 from trainability.theory.checker.terms import Definition, Symbol, Term
 from trainability.theory.proving import apply, assume, conclude, have, induction, instance, theorem, use
 from trainability.theory.theorems.networks import DEEP, UNIT_LABELS, any_features, y

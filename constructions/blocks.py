@@ -10,22 +10,19 @@ from functools import cache
 from trainability.theory.checker import facts
 from trainability.theory.checker.facts import block, h, lower, lower2, repeats, rest, upper, upper2
 from trainability.theory.checker.notation import (
-    d,
     equal,
-    i,
     identity,
     indices,
     matrix,
-    n,
     named,
     ones,
     scalars,
     size,
     table,
     total,
-    x,
 )
 from trainability.theory.checker.proofs import Theorem
+from trainability.theory.checker.symbols import d, i, n, x
 from trainability.theory.checker.terms import Definition, Term, make, substitute
 from trainability.theory.proving import apply, assume, conclude, finish, have, instance, theorem, use
 from trainability.theory.theorems.networks import UNIT_LABELS, y

@@ -2,25 +2,8 @@
 
 from trainability.theory.checker import facts
 from trainability.theory.checker.facts import draw, draw2
-from trainability.theory.checker.notation import (
-    d,
-    equal,
-    eta,
-    i,
-    i2,
-    identity,
-    j,
-    k,
-    m,
-    n,
-    named,
-    number,
-    ones,
-    squared_norm,
-    total,
-    x,
-    zero_like,
-)
+from trainability.theory.checker.notation import equal, identity, named, number, ones, squared_norm, total, zero_like
+from trainability.theory.checker.symbols import d, eta, i, i2, j, k, m, n, x
 from trainability.theory.checker.terms import Symbol, substitute
 from trainability.theory.proving import apply, assume, conclude, finish, have, induction, instance, theorem, use
 from trainability.theory.theorems import networks

@@ -9,27 +9,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from trainability.theory.checker import facts
 from trainability.theory.checker.facts import M, P, Q, block, h, r, rest, upper
 from trainability.theory.checker.notation import (
-    ceiling,
-    energy_rank,
     equal,
-    i,
-    i2,
     identity,
-    j,
-    k,
-    m,
     matrix,
-    n,
     named,
     number,
     ones,
-    power,
-    rank,
     squared_norm,
     trace,
-    x,
     zero_like,
 )
+from trainability.theory.checker.symbols import ceiling, energy_rank, i, i2, j, k, m, n, power, rank, x
 from trainability.theory.checker.terms import Operand, Term
 from trainability.theory.proving import apply, assume, conclude, finish, have, instance, theorem, use
 from trainability.theory.theorems import networks, zero_head

@@ -26,10 +26,11 @@ from typing import Any
 
 from .checker import proofs
 from .checker.expansion import expand
-from .checker.notation import number, x, zero_like
+from .checker.notation import number, zero_like
 from .checker.printing import written
 from .checker.proofs import ASSERTED, Algebra, ProofStep, Statement, Theorem, positive_among, sign
 from .checker.rules import expands_to
+from .checker.symbols import x
 from .checker.terms import (
     RELATIONS,
     Operand,

@@ -16,7 +16,7 @@ import numpy as np
 from trainability.numerics.quantities import Floats
 from trainability.numerics.smooth.problems import LinearProblem
 from trainability.numerics.smooth.steps import Step, batches
-from trainability.theory.checker.notation import exp, log, matrix_inverse, matrix_root, root
+from trainability.theory.checker.symbols import exp, log, matrix_inverse, matrix_root, root
 from trainability.theory.checker.terms import NO_AXIS, Term
 
 from .letters import Letters, Limit, pick

@@ -13,7 +13,7 @@ from numpy.random import Generator
 from trainability.numerics.quantities import Floats
 from trainability.numerics.smooth.steps import Step
 from trainability.theory.checker import facts as smoothness
-from trainability.theory.checker.notation import p
+from trainability.theory.checker.symbols import p
 from trainability.theory.checker.terms import NO_AXIS, SCALAR, Term
 
 _NAMED = {"η": "lr", "eta": "lr", "lr": "lr", "β": "smoothness", "beta": "smoothness", "γ": "momentum"}

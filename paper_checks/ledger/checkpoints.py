@@ -24,7 +24,7 @@ from trainability.constructions.families import DEAD, FAMILIES, SILENT, width_sc
 from trainability.constructions.stuck import FORMULAS
 from trainability.numerics import quantities
 from trainability.theory.checker import facts
-from trainability.theory.checker.notation import (
+from trainability.theory.checker.symbols import (
     ceiling,
     d,
     energy_rank,

@@ -33,7 +33,7 @@ from trainability.numerics.quantities import effective_rank
 from trainability.numerics.testbeds.mnist import SAMPLE, read_images
 from trainability.numerics.torch_compat import one_thread
 from trainability.theory.checker.facts import repeats
-from trainability.theory.checker.notation import d, eta, p
+from trainability.theory.checker.symbols import d, eta, p
 from trainability.theory.evaluation import Example
 from trainability.theory.theorems.networks import DEEP, any_features, mean_loss
 

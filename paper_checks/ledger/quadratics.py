@@ -15,7 +15,7 @@ import numpy as np
 
 from trainability.numerics.quantities import ReadinessFactors, batch_second_moment, readiness_factors
 from trainability.theory.checker import facts
-from trainability.theory.checker.notation import K, eta, n, omega, p
+from trainability.theory.checker.symbols import K, eta, n, omega, p
 from trainability.theory.evaluation import Example, Values
 from trainability.theory.sgd import buffer, momentum, preconditioner, readiness, reliability, strength
 from trainability.theory.theorems import many_steps

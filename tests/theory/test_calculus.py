@@ -5,8 +5,8 @@ import pytest
 from tests.theory.letters import A, a, b, f, u
 from trainability.paper_checks.ledger.checkpoints import arbitrary, exact, network_values
 from trainability.theory.checker.expansion import is_zero
-from trainability.theory.checker.notation import gradient, squared_norm
-from trainability.theory.checker.symbols import d, n, step
+from trainability.theory.checker.notation import squared_norm
+from trainability.theory.checker.symbols import d, gradient, n, step
 from trainability.theory.checker.terms import Definition, Rejected
 from trainability.theory.evaluation import Evaluator, Mismatch
 from trainability.theory.theorems import networks

@@ -6,8 +6,9 @@ from threading import Barrier
 import pytest
 
 from trainability.theory.checker.facts import a
-from trainability.theory.checker.notation import equal, x, z
+from trainability.theory.checker.notation import equal
 from trainability.theory.checker.rules import check
+from trainability.theory.checker.symbols import x, z
 from trainability.theory.checker.terms import Rejected
 from trainability.theory.proving import assume, cases, conclude, finish, search, theorem
 

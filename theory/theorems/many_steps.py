@@ -21,23 +21,8 @@ from ..checker.facts import (
     theta,
     variable,
 )
-from ..checker.notation import (
-    K,
-    equal,
-    eta,
-    expectation,
-    k_before,
-    matrix,
-    named,
-    omega,
-    p,
-    power,
-    relu,
-    scalars,
-    squared_norm,
-    total,
-    x,
-)
+from ..checker.notation import equal, expectation, matrix, named, scalars, squared_norm, total
+from ..checker.symbols import K, eta, k_before, omega, p, power, relu, x
 from ..checker.terms import NO_AXIS, Definition, Operand, Symbol, Term, substitute
 from ..proving import apply, assume, cases, conclude, finish, have, induction, instance, search, theorem, use
 from ..sgd import g, g_hat, gain, readiness, reliability, strength, unbiased

@@ -5,32 +5,8 @@ from functools import cache, partial, reduce
 from operator import add
 
 from ..checker.facts import batch, draw, drawn
-from ..checker.notation import (
-    Gradient,
-    d,
-    equal,
-    eta,
-    expectation,
-    gradient,
-    i,
-    i2,
-    j,
-    k,
-    m,
-    matrix,
-    n,
-    ones,
-    p,
-    relu,
-    scalars,
-    softplus,
-    squared_norm,
-    table,
-    total,
-    trace,
-    x,
-    zero_like,
-)
+from ..checker.notation import equal, expectation, matrix, ones, scalars, squared_norm, table, total, trace, zero_like
+from ..checker.symbols import Gradient, d, eta, gradient, i, i2, j, k, m, n, p, relu, softplus, x
 from ..checker.terms import NO_AXIS, Definition, Operand, Symbol, Term, substitute
 from .scalars import relu_preimage
 

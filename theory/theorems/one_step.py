@@ -3,24 +3,8 @@
 from .. import sgd
 from ..checker import facts
 from ..checker.facts import a, batch, beta, draw, draw2, drawn, loss, moved, r, smooth, theta
-from ..checker.notation import (
-    equal,
-    eta,
-    expectation,
-    gradient,
-    i,
-    i2,
-    m,
-    n,
-    named,
-    number,
-    p,
-    power,
-    scalars,
-    squared_norm,
-    total,
-    x,
-)
+from ..checker.notation import equal, expectation, named, number, scalars, squared_norm, total
+from ..checker.symbols import eta, gradient, i, i2, m, n, p, power, x
 from ..checker.terms import NO_AXIS, Definition, Symbol, Term, substitute
 from ..proving import apply, assume, cases, conclude, finish, have, search, theorem, use
 from ..sgd import alpha, g, g_hat, gain, readiness, reliability, strength, unbiased

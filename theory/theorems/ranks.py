@@ -4,28 +4,8 @@ from collections.abc import Sequence
 
 from ..checker import facts
 from ..checker.facts import M, P, Q, a, b, null_vector, of_value, r
-from ..checker.notation import (
-    ceiling,
-    d,
-    energy_rank,
-    equal,
-    exp,
-    gradient,
-    i,
-    i2,
-    log,
-    n,
-    number,
-    rank,
-    scalars,
-    singular,
-    squared_norm,
-    table,
-    total,
-    trace,
-    x,
-    z,
-)
+from ..checker.notation import equal, number, scalars, squared_norm, table, total, trace
+from ..checker.symbols import ceiling, d, energy_rank, exp, gradient, i, i2, log, n, rank, singular, x, z
 from ..checker.terms import NO_AXIS, Definition, Operand, Symbol, Term
 from ..proving import apply, assume, conclude, finish, have, theorem, use
 from .networks import at_any_size, theta, y

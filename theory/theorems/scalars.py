@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from ..checker import facts
 from ..checker.facts import a
-from ..checker.notation import equal, exp, log, number, relu, step, x, z
+from ..checker.notation import equal, number
+from ..checker.symbols import exp, log, relu, step, x, z
 from ..checker.terms import Definition, Term
 from ..proving import apply, assume, cases, conclude, finish, have, search, theorem, use
 

@@ -1,7 +1,8 @@
 """A network whose head is zero: its gradient, its eNTK, when descent cannot move it, and what its first step gains."""
 
 from ..checker import facts
-from ..checker.notation import equal, eta, i, j, k, log, n, number, ones, relu, squared_norm, table, total, x, z
+from ..checker.notation import equal, number, ones, squared_norm, table, total
+from ..checker.symbols import eta, i, j, k, log, n, relu, x, z
 from ..checker.terms import Term
 from ..proving import apply, assume, conclude, finish, have, induction, theorem, use
 from .networks import (

@@ -18,8 +18,8 @@ from trainability.paper_checks.ledger.quadratics import (
 from trainability.paper_checks.ledger.verify import failure
 from trainability.theory import sgd
 from trainability.theory.checker.facts import fresh_batches
-from trainability.theory.checker.notation import eta, k
 from trainability.theory.checker.rules import check
+from trainability.theory.checker.symbols import eta, k
 from trainability.theory.checker.terms import Rejected
 from trainability.theory.checker.writeup import write_up
 from trainability.theory.evaluation import Evaluator

@@ -49,9 +49,10 @@ from trainability.paper_checks.ledger.quadratics import (
 from trainability.paper_checks.ledger.verify import failure, judge
 from trainability.theory import sgd
 from trainability.theory.checker.facts import beta
-from trainability.theory.checker.notation import d, expectation, k, n, number, ones, squared_norm
+from trainability.theory.checker.notation import expectation, number, ones, squared_norm
 from trainability.theory.checker.proofs import Theorem
 from trainability.theory.checker.rules import check
+from trainability.theory.checker.symbols import d, k, n
 from trainability.theory.checker.terms import Rejected, make
 from trainability.theory.evaluation import Evaluator, Example
 from trainability.theory.theorems.many_steps import (

@@ -6,10 +6,10 @@ import pytest
 
 from tests.theory.drafts import Proof
 from tests.theory.letters import a, f, u
-from trainability.theory.checker.notation import equal, gradient, indices, matrix, number, ones, steps_before
+from trainability.theory.checker.notation import equal, indices, matrix, number, ones, steps_before
 from trainability.theory.checker.proofs import Gathering, ProofStep, Statement, Theorem
 from trainability.theory.checker.rules import check
-from trainability.theory.checker.symbols import Gradient, K, d, k_before, m, n
+from trainability.theory.checker.symbols import Gradient, K, d, gradient, k_before, m, n
 from trainability.theory.checker.terms import Definition, Rejected
 
 theta = matrix("θ", n)

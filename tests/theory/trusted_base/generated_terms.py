@@ -6,7 +6,6 @@ import torch
 
 from tests.theory.letters import A, M, a, b, c, u, v
 from trainability.theory.checker.notation import (
-    gradient,
     identity,
     indices,
     number,
@@ -16,7 +15,7 @@ from trainability.theory.checker.notation import (
     total,
     trace,
 )
-from trainability.theory.checker.symbols import K, d, exp, i, i2, j, j2, k, n, omega, relu, sigmoid, softplus
+from trainability.theory.checker.symbols import K, d, exp, gradient, i, i2, j, j2, k, n, omega, relu, sigmoid, softplus
 from trainability.theory.checker.terms import NO_AXIS, SCALAR, Definition, Rejected, Symbol, make
 
 phi = Symbol("φ", 1, derivative=Symbol("φ′", 1, derivative=Symbol("φ′′", 1, derivative=Symbol("φ′′′", 1))))
