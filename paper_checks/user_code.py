@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
-from importlib.util import module_from_spec, spec_from_file_location
+from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 from typing import Any
 
@@ -33,20 +33,16 @@ def load_object(reference: str, kind: str) -> Any:
         raise ValueError(f"expected FILE.py:{kind}, got {reference!r}")
     if not path.is_file():
         raise ValueError(f"no such file: {file}")
-    module_name = f"trainability_user_{path.stem}"
-    spec = spec_from_file_location(module_name, path, loader=SourceFileLoader(module_name, str(path)))
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = module_from_spec(spec)
+    loader = SourceFileLoader(f"trainability_user_{path.stem}", str(path))
+    module = sys.modules[loader.name] = module_from_spec(spec_from_loader(loader.name, loader))  # type: ignore[arg-type]
     sys.path.insert(0, str(path.parent))
-    try:
-        spec.loader.exec_module(module)
-    except (Exception, SystemExit) as error:
-        raise ValueError(f"running {file} raised {type(error).__name__}: {error}") from error
+    result_of(lambda: loader.exec_module(module), file)
     return getattr(module, name, None)
 
 
 def result_of(function: Callable[[], Any], name: str) -> Any:
+    """Whatever the user's code raises is bad input."""
     try:
         return function()
     except (Exception, SystemExit) as error:
-        raise ValueError(f"calling {name} raised {type(error).__name__}: {error}") from error
+        raise ValueError(f"running {name} raised {type(error).__name__}: {error}") from error

@@ -10,7 +10,7 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from io import BytesIO
 from pathlib import Path
 from typing import IO, Any
 
@@ -69,12 +69,9 @@ def read_pickled(path: Path) -> Any:
 
 def _rewrite_archive(path: Path, target: IO[bytes]) -> None:
     with zipfile.ZipFile(path) as source, zipfile.ZipFile(target, "w") as copy:
-        for member in source.infolist():
-            with source.open(member) as reader, copy.open(member.filename, "w", force_zip64=True) as writer:
-                if member.filename.endswith("/data.pkl"):
-                    writer.write(_without_inert_objects(reader))
-                else:
-                    shutil.copyfileobj(reader, writer)
+        for name in source.namelist():
+            content = source.read(name)
+            copy.writestr(name, _without_inert_objects(BytesIO(content)) if name.endswith("/data.pkl") else content)
 
 
 def _rewrite_old_format(path: Path, target: IO[bytes]) -> None:
@@ -86,13 +83,14 @@ def _rewrite_old_format(path: Path, target: IO[bytes]) -> None:
 
 
 def _without_inert_objects(source: IO[bytes]) -> bytes:
-    """The next pickle. `stack` follows the reader's stack, and says which of its entries are skipped objects."""
+    """The next pickle, which is parsed and not run. `stack` says which entries of the reader's stack are skipped."""
     stack: list[bool] = []
     marks: list[int] = []
     memo: dict[int, bool] = {}
     result = bytearray()
-    for operation, argument, code in _operations(source):
-        name, operands = operation.name, operation.stack_before
+    for operation, argument, position in pickletools.genops(source):
+        end, name, operands = source.tell(), operation.name, operation.stack_before
+        code = source.read(end - source.seek(position or 0))
         if name == "MARK":
             marks.append(len(stack))
         elif name.endswith("PUT"):
@@ -110,13 +108,3 @@ def _without_inert_objects(source: IO[bytes]) -> bytes:
             code = _AS_TUPLE[name] if skipped else code
         result += code
     return bytes(result)
-
-
-def _operations(source: IO[bytes]) -> Iterator[tuple[pickletools.OpcodeInfo, Any, bytes]]:
-    """Each operation with its argument and its bytes. Nothing is executed."""
-    start = source.tell()
-    found = list(pickletools.genops(source))
-    ends = [*(position for _, _, position in found[1:]), source.tell()]
-    source.seek(start)
-    for (operation, argument, _), end in zip(found, ends, strict=True):
-        yield operation, argument, source.read((end or 0) - source.tell())

@@ -42,6 +42,13 @@ def require_empty(folder: Path, *, but_for: Callable[[Path], bool] = lambda entr
             raise ValueError(f"{folder} already holds something else ({entry.name}): name a new or empty folder")
 
 
+def empty_folder(folder: str | os.PathLike[str]) -> Path:
+    """The folder, which is made if it is new and refused if it holds anything."""
+    require_empty(path := Path(folder).expanduser())
+    path.mkdir(parents=True, exist_ok=True)
+    return path
+
+
 Document = dict[str, Any]
 Record = TypeVar("Record")
 

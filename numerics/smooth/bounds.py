@@ -1,7 +1,6 @@
-"""The known bounds on the gain, with α = ηβ/R. The ledger proves each."""
+"""The known bounds on the gain, with α = ηβ/R and so α·OR/β = ηS. The ledger proves each."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,20 +13,18 @@ def sharp(*, strength: float, reliability: float, smoothness: float, lr: float) 
     >>> sharp(strength=4.0, reliability=1.0, smoothness=2.0, lr=0.5)
     1.0
     """
-    alpha = lr * smoothness / reliability
-    return alpha * (1 - alpha / 2) * strength * reliability / smoothness
+    return lr * strength * (1 - lr * smoothness / reliability / 2)
 
 
 def paper(*, strength: float, reliability: float, smoothness: float, lr: float) -> float | None:
     """The paper's, as it is reported: α(1 − α)·OR/β for 0 < η < R/β, and no claim about longer steps."""
     alpha = lr * smoothness / reliability
-    return alpha * (1 - alpha) * strength * reliability / smoothness if alpha < 1 else None
+    return lr * strength * (1 - alpha) if alpha < 1 else None
 
 
 def upper(*, strength: float, reliability: float, smoothness: float, lr: float) -> float:
     """Ours: G₁ is at most α(1 + α/2)·OR/β."""
-    alpha = lr * smoothness / reliability
-    return alpha * (1 + alpha / 2) * strength * reliability / smoothness
+    return lr * strength * (1 + lr * smoothness / reliability / 2)
 
 
 def k_step(*, least_readiness: float, smoothness: float, horizon: int, adaptive: bool) -> float | None:
@@ -53,19 +50,20 @@ def heavy_ball(
     return float(lr * gradient @ direction - smoothness * lr**2 * second_moment / 2) / loss
 
 
-class NamedBound(NamedTuple):
-    function: Callable[..., float | None]
-    claim: str
-    """The ledger's id of its proof."""
-    upper: bool = False
-    adaptive: bool = False
-
-
-NAMED_BOUNDS = {
-    "sharp": NamedBound(sharp, "readiness-bound-sharp"),
-    "paper": NamedBound(paper, "readiness-bound"),
-    "upper": NamedBound(upper, "readiness-upper-bound", upper=True),
-    "k-step": NamedBound(k_step, "readiness-k-step", adaptive=True),
-    "preconditioned": NamedBound(preconditioned, "readiness-preconditioned"),
-    "momentum": NamedBound(heavy_ball, "momentum-one-step"),
+NAMED_BOUNDS: dict[str, Callable[..., float | None]] = {
+    "sharp": sharp,
+    "paper": paper,
+    "upper": upper,
+    "k-step": k_step,
+    "preconditioned": preconditioned,
+    "momentum": heavy_ball,
 }
+NAMES_OF_CLAIMS = {
+    "readiness-bound-sharp": "sharp",
+    "readiness-bound": "paper",
+    "readiness-upper-bound": "upper",
+    "readiness-k-step": "k-step",
+    "readiness-preconditioned": "preconditioned",
+    "momentum-one-step": "momentum",
+}
+"""By the ledger's id of its proof."""

@@ -46,8 +46,8 @@ class LinearProblem(Problem):
     def smoothness(self, radius: float) -> float:
         return self.curvature * _mean_square_norm(self.inputs)
 
-    def outputs(self, points: Floats) -> Floats:
-        return points @ self.inputs.T
+    def _residuals(self, points: Floats) -> Floats:
+        return points @ self.inputs.T - self.labels
 
 
 class LeastSquares(LinearProblem):
@@ -57,10 +57,10 @@ class LeastSquares(LinearProblem):
     curvature = 2.0
 
     def losses(self, points: Floats) -> Floats:
-        return (self.outputs(points) - self.labels) ** 2
+        return self._residuals(points) ** 2
 
     def _gradients(self, points: Floats) -> Floats:
-        return 2 * (self.outputs(points) - self.labels)[..., None] * self.inputs
+        return 2 * self._residuals(points)[..., None] * self.inputs
 
 
 class RobustRegression(LinearProblem):
@@ -70,10 +70,10 @@ class RobustRegression(LinearProblem):
     curvature = 2.0
 
     def losses(self, points: Floats) -> Floats:
-        return np.log1p((self.outputs(points) - self.labels) ** 2)
+        return np.log1p(self._residuals(points) ** 2)
 
     def _gradients(self, points: Floats) -> Floats:
-        residuals = self.outputs(points) - self.labels
+        residuals = self._residuals(points)
         return (2 * residuals / (1 + residuals**2))[..., None] * self.inputs
 
 
@@ -84,11 +84,10 @@ class LogisticRegression(LinearProblem):
     curvature = 0.25
 
     def losses(self, points: Floats) -> Floats:
-        return np.logaddexp(0, -self.labels * self.outputs(points))
+        return np.logaddexp(0, -self.labels * (points @ self.inputs.T))
 
     def _gradients(self, points: Floats) -> Floats:
-        wrong = -np.expm1(-self.losses(points))
-        return -(wrong * self.labels)[..., None] * self.inputs
+        return (np.expm1(-self.losses(points)) * self.labels)[..., None] * self.inputs
 
 
 class SoftmaxRegression(LinearProblem):

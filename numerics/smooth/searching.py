@@ -26,6 +26,19 @@ T = TypeVar("T")
 
 _COIN = st.booleans()
 SEEDS = range(2**8)
+ROUND = 2500
+"""Hypothesis remembers every case of a run, so a long search is made of runs of this many."""
+_SETTINGS = settings(
+    phases=(Phase.generate, Phase.shrink),
+    database=None,
+    deadline=None,
+    derandomize=False,
+    backend="hypothesis",
+    suppress_health_check=list(HealthCheck),
+    report_multiple_bugs=False,
+    verbosity=Verbosity.quiet,
+)
+"""Spelled out, so that the user's own hypothesis profile changes nothing."""
 
 
 def choose(draw: st.DrawFn, options: Sequence[T]) -> T:
@@ -43,21 +56,9 @@ def drawn_by(draw: st.DrawFn, function: Callable[[st.DrawFn], T]) -> T:
     return function(draw)
 
 
-Case = TypeVar("Case")
-Finding = TypeVar("Finding")
-
-ROUND = 2500
-"""Hypothesis remembers every case of a run, so a long search is made of runs of this many."""
-
-
-def search(
-    cases: SearchStrategy[Case], examine: Callable[[Case], Finding | None], *, examples: int, seed: int
-) -> tuple[Finding | None, int]:
-    """What `examine` makes of the simplest case in which it finds something, and the cases tried up to its first find.
-
-    Without a find that is None and `examples`, unless the strategy has fewer cases than that.
-    """
-    simplest: tuple[Any, Finding] | None = None
+def search(cases: SearchStrategy[Any], examine: Callable[[Any], T | None], *, examples: int, seed: int) -> T | None:
+    """What `examine` makes of the simplest case in which it finds something. None if it finds nothing in `examples`."""
+    simplest: tuple[Any, T] | None = None
     tried = 0
 
     def run_case(data: ConjectureData) -> None:
@@ -67,7 +68,7 @@ def search(
                 finding = examine(data.draw(cases))
         except UnsatisfiedAssumption:
             data.mark_invalid()
-        tried += simplest is None
+        tried += 1
         if finding is not None:
             if simplest is None or sort_key(data.nodes) <= simplest[0]:
                 simplest = sort_key(data.nodes), finding
@@ -77,24 +78,10 @@ def search(
     random = Random(seed)
     for target in range(ROUND, examples + ROUND, ROUND):
         wanted = min(target, examples)
+        own = settings(_SETTINGS, max_examples=wanted - tried)
         # Hypothesis replays a find before it shrinks it. One that does not repeat (Flaky) was still made.
         with suppress(Flaky):
-            ConjectureRunner(run_case, settings=_settings(wanted - tried), random=Random(random.getrandbits(64))).run()
-        if simplest is not None or tried < wanted:
+            ConjectureRunner(run_case, settings=own, random=Random(random.getrandbits(64))).run()
+        if simplest or tried < wanted:
             break
-    return (None if simplest is None else simplest[1]), tried
-
-
-def _settings(examples: int) -> settings:
-    """Spelled out, so that the user's own hypothesis profile changes nothing."""
-    return settings(
-        max_examples=examples,
-        phases=(Phase.generate, Phase.shrink),
-        database=None,
-        deadline=None,
-        derandomize=False,
-        backend="hypothesis",
-        suppress_health_check=list(HealthCheck),
-        report_multiple_bugs=False,
-        verbosity=Verbosity.quiet,
-    )
+    return simplest[1] if simplest else None

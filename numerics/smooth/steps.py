@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import combinations_with_replacement
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -27,18 +27,11 @@ class Method:
     """Whether each step takes η = R/β, with R at its own iterate."""
 
 
-class RunExpectations(NamedTuple):
-    expected_loss: float
-    least_readiness: float
-    """Over every iterate from which a step is taken."""
-    reach: float
-    """How far from θ any run gets."""
+def _every_run(problem: Problem, batch_size: int | None, method: Method, lr: float, beta: float) -> tuple[Any, ...]:
+    """The expected final loss, the least readiness at which any run steps, and how far from θ any run gets.
 
-
-def every_run(
-    problem: Problem, batch_size: int | None, method: Method, lr: float, smoothness: float
-) -> RunExpectations:
-    """The runs branch at each step, one branch for each batch, and a row of `points` is one of them."""
+    The runs branch at each step, one branch for each batch, and a row of `points` is one of them.
+    """
     shares, chances = batches(len(problem.inputs), batch_size)
     start, least, reach = problem.parameters, math.inf, 0.0
     points, weights = start[None], np.ones(1)
@@ -46,17 +39,17 @@ def every_run(
     losses = problem.losses(points).mean(axis=-1)
     for _ in range(method.horizon):
         gradients = problem.gradients(points)
-        _, reliability, readiness = factors(losses, gradients, batch_size)
-        sizes = reliability[:, None, None] / smoothness if method.adaptive else lr
+        _, reliability, readiness = _factors(losses, gradients, batch_size)
+        sizes = reliability[:, None, None] / beta if method.adaptive else lr
         buffers = method.momentum * buffers[:, None] + shares @ gradients
         moves = buffers if method.preconditioner is None else buffers @ method.preconditioner.T
         points, buffers = (points[:, None] - sizes * moves).reshape(-1, start.size), buffers.reshape(-1, start.size)
         weights, losses = np.outer(weights, chances).ravel(), problem.losses(points).mean(axis=-1)
         least, reach = min(least, readiness.min()), np.maximum(reach, np.square(points - start).sum(axis=1).max())
-    return RunExpectations(float(weights @ losses), float(least), math.sqrt(reach))
+    return weights @ losses, float(least), math.sqrt(reach)
 
 
-def factors(losses: Floats, gradients: Floats, batch_size: int | None) -> ReadinessFactors:
+def _factors(losses: Floats, gradients: Floats, batch_size: int | None) -> ReadinessFactors:
     """At each point, from its mean loss and its examples' gradients (the last two axes)."""
     squared = np.square(gradients.mean(axis=-2)).sum(axis=-1)
     second_moment = batch_second_moment(squared, np.square(gradients).sum(axis=-1).mean(axis=-1), batch_size)
@@ -126,10 +119,9 @@ class Step(Method):
 
     def to_dict(self) -> dict[str, Any]:
         """As plain values, for JSON."""
-        own = {name: value for name, value in vars(self).items() if name != "problem"}
         derived = {"readiness": self.readiness, "relative_lr": self.relative_lr}
-        values = {"family": self.problem.family, **own, **derived, **vars(self.problem)}
-        return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in values.items()}
+        values = {"family": self.problem.family, **vars(self), **derived, **vars(self.problem)}
+        return {name: np.asarray(value).tolist() for name, value in values.items() if name != "problem"}
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -146,27 +138,28 @@ def take_step(
     """
     start, gradients = problem.parameters, problem.gradients()
     loss = problem.losses(start).mean()
-    strength, reliability, _ = map(float, factors(loss, gradients, batch_size))
+    strength, reliability, _ = map(float, _factors(loss, gradients, batch_size))
     lr_times_smoothness = size * reliability if over_reliability else size
     stretch = 1.0 if method.preconditioner is None else float(np.linalg.norm(method.preconditioner, 2))
     longest = float(np.linalg.norm(gradients, axis=1).max())
-    longest += 0 if method.buffer is None else method.momentum * float(np.linalg.norm(method.buffer))
+    longest += 0 if method.buffer is None else method.momentum * math.hypot(*method.buffer)
 
     # β only grows with the radius, and η shrinks with it, so this holds one step and some doubling holds the runs.
     radius = method.horizon * max(lr_times_smoothness * stretch, 1) * longest / problem.smoothness(0)
     while True:
         smoothness = problem.smoothness(radius)
-        runs = every_run(problem, batch_size, method, lr := lr_times_smoothness / smoothness, smoothness)
-        if runs.reach <= radius or problem.smoothness(runs.reach) == smoothness:
+        lr = lr_times_smoothness / smoothness
+        final_loss, least_readiness, reach = _every_run(problem, batch_size, method, lr, smoothness)
+        if reach <= radius or problem.smoothness(reach) == smoothness:
             break
         radius *= 2
 
-    gain = float(relative_gain(loss, runs.expected_loss))
+    gain = float(relative_gain(loss, final_loss))
     # Near a perfect fit the loss is a small difference of large terms: this is its condition number.
     sensitivity = 1 + float(np.mean(np.abs(gradients) @ np.abs(start)) / loss) if loss else math.inf
     # Each later step may magnify an error in the iterate, and one example curves at most n times as much as the mean.
     curved = (1 if method.adaptive else lr_times_smoothness) * stretch * (len(gradients) if batch_size else 1)
     growth = (1 + method.momentum + curved) ** (method.horizon - 1) - 1
     rounding = ROUNDING_UNIT * sensitivity * (1 + abs(gain) + growth * math.sqrt(1 + abs(gain)))
-    measured = float(loss), strength, reliability, gain, rounding, runs.least_readiness
-    return Step(problem, batch_size, lr, smoothness, max(radius, runs.reach), *measured, **vars(method))
+    measured = float(loss), strength, reliability, gain, rounding, least_readiness
+    return Step(problem, batch_size, lr, smoothness, max(radius, reach), *measured, **vars(method))

@@ -5,7 +5,6 @@ A problem shrinks to its smallest, cleanest case, and a step to one full-batch s
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -38,6 +37,13 @@ _LARGEST_ROUNDING = 1e-4
 _NORMS = (1.0, 4.0, 0.25, 1.0)
 _LANDMARK_STEPS = (1.0, 0.5, 2.0, 0.25, 1.5, 4.0, 0.1, 0.01)
 _STEP_GRID = 512
+_BUFFERS = (1, None, -1, 0)
+"""Multiples of g, and None for a random vector."""
+_PRECONDITIONERS = {
+    "diagonal": ("adam", "diagonal"),
+    "definite": ("adam", "diagonal", "definite", "definite"),
+    "any": ("adam", "diagonal", "definite", "symmetric", "any"),
+}
 
 
 class Bounds(TypedDict, total=False):
@@ -185,16 +191,17 @@ def sgd_steps(
         size = 1.0 if adaptive else choose(draw, choose(draw, ladders))
         batch_size = choose(draw, batch_sizes)
         over_reliability = batch_size is None or adaptive or choose(draw, (True, False))
-        method = Method(horizon=choose(draw, horizons), momentum=choose(draw, momenta), adaptive=adaptive)
+        steps, decay = choose(draw, horizons), choose(draw, momenta)
         buffer = (choose(draw, _BUFFERS), choose(draw, _NORMS)) if with_buffer else None
         matrix = (choose(draw, matrices), choose(draw, _NORMS)) if matrices else None
-        problem = draw(sources[method.horizon])
-        batch_size = _enumerable(len(problem.inputs), batch_size, max_batch_size, method.horizon)
-        if buffer or matrix:
-            method = _equipped(method, problem, buffer, matrix)
+        problem = draw(sources[steps])
+        batch_size = _enumerable(len(problem.inputs), batch_size, max_batch_size, steps)
+        rng = np.random.default_rng(problem.parameters[:4].copy().view(np.uint32))
+        start, scaling = buffer and _buffer(problem, rng, *buffer), matrix and _preconditioner(problem, rng, *matrix)
+        method = Method(horizon=steps, momentum=decay, buffer=start, preconditioner=scaling, adaptive=adaptive)
         step = take_step(problem, batch_size, size, over_reliability=over_reliability, method=method)
         assume(step.readiness > 0 and math.isfinite(step.gain))
-        assume(method.horizon == 1 or step.rounding <= _LARGEST_ROUNDING * (1 + abs(step.gain)))
+        assume(steps == 1 or step.rounding <= _LARGEST_ROUNDING * (1 + abs(step.gain)))
         return step
 
     return drawn_by(draw_step)
@@ -202,7 +209,7 @@ def sgd_steps(
 
 def problems_for(horizon: int) -> st.SearchStrategy[Problem]:
     """Problems with few enough examples that this many draws of one can be enumerated quickly."""
-    return smooth_problems(max_examples=max(each for each in range(1, 9) if each**horizon <= _USUAL_SEQUENCES))
+    return smooth_problems(max_examples=min(8, int(2 ** (MOST_HORIZON / horizon))))
 
 
 def _options(name: str, given: Any, checked: Callable[[str, Any], Any]) -> list[Any]:
@@ -214,35 +221,16 @@ def _options(name: str, given: Any, checked: Callable[[str, Any], Any]) -> list[
 
 def _enumerable(examples: int, batch_size: int | None, max_batch_size: int, horizon: int) -> int | None:
     """The batch size, lowered if several steps would otherwise have too many sequences."""
-    if horizon == 1 and count_batches(examples, max_batch_size) > MOST_BATCHES:
+    if (count_batches(examples, max_batch_size) if horizon == 1 else examples**horizon) > MOST_BATCHES:
         raise ValueError(
-            f"{examples} examples in batches of {max_batch_size} give more than {MOST_BATCHES:,} "
-            "batches to enumerate; lower max_examples or max_batch_size"
+            f"{examples} examples give more than {MOST_BATCHES:,} sequences of batches to enumerate: "
+            f"lower max_examples or {'max_batch_size' if horizon == 1 else 'horizon'}"
         )
-    if examples**horizon > MOST_BATCHES:
-        raise ValueError(
-            f"{horizon} steps on {examples} examples give more than {MOST_BATCHES:,} sequences of batches to "
-            "enumerate; lower max_examples or horizon"
-        )
-    if horizon == 1 or batch_size is None:
-        return batch_size
-    fitting = (
-        size for size in range(batch_size, 1, -1) if count_batches(examples, size) ** horizon <= _USUAL_SEQUENCES
-    )
-    return next(fitting, 1)
-
-
-def _equipped(method: Method, problem: Problem, buffer: Any, matrix: Any) -> Method:
-    """`buffer` and `matrix` are each None, or a builder and a scale."""
-    gradients, rng = problem.gradients(), np.random.default_rng(problem.parameters[:4].copy().view(np.uint32))
-    if buffer:
-        method = replace(method, buffer=buffer[1] * buffer[0](gradients, rng))
-    if matrix:
-        if problem.parameters.size > _MOST_PRECONDITIONED:
-            raise ValueError(f"a preconditioner takes problems of at most {_MOST_PRECONDITIONED:,} parameters")
-        built = matrix[0](gradients, rng)
-        method = replace(method, preconditioner=matrix[1] * built / np.linalg.norm(built, 2))
-    return method
+    while horizon > 1 and batch_size and batch_size > 1:
+        if count_batches(examples, batch_size) ** horizon <= _USUAL_SEQUENCES:
+            break
+        batch_size -= 1
+    return batch_size
 
 
 def _step_ladders(least: float, most: float) -> list[Sequence[float]]:
@@ -254,49 +242,25 @@ def _step_ladders(least: float, most: float) -> list[Sequence[float]]:
     return [landmarks, grid] if landmarks else [grid]
 
 
-Builder = Callable[[Floats, Generator], Floats]
-"""What makes a momentum buffer or a preconditioner to try a step with. It is given each example's gradient at θ."""
+def _buffer(problem: Problem, rng: Generator, multiple: float | None, scale: float) -> Floats:
+    gradients = problem.gradients()
+    if multiple is None:
+        return scale * np.sqrt(np.mean(gradients**2)) * rng.standard_normal(gradients.shape[1])
+    return scale * multiple * gradients.mean(axis=0)
 
 
-def _random_buffer(gradients: Floats, rng: Generator) -> Floats:
-    return np.sqrt(np.mean(gradients**2)) * rng.standard_normal(gradients.shape[1])
-
-
-_BUFFERS: tuple[Builder, ...] = (
-    lambda gradients, rng: gradients.mean(axis=0),
-    _random_buffer,
-    lambda gradients, rng: -gradients.mean(axis=0),
-    lambda gradients, rng: np.zeros(gradients.shape[1]),
-)
-
-
-def _adams(gradients: Floats, rng: Generator) -> Floats:
-    """The inverse root of each weight's second moment, as Adam and RMSprop use."""
-    roots = np.sqrt(np.mean(gradients**2, axis=0))
-    return np.diag(1 / (roots + 1e-8 * (roots.max() or 1)))
-
-
-def _diagonal(gradients: Floats, rng: Generator) -> Floats:
-    return np.diag(np.exp(1.5 * rng.standard_normal(gradients.shape[1])))
-
-
-def _definite(gradients: Floats, rng: Generator) -> Floats:
-    basis, _ = np.linalg.qr(_arbitrary(gradients, rng))
-    matrix = basis @ _diagonal(gradients, rng) @ basis.T
-    return (matrix + matrix.T) / 2
-
-
-def _arbitrary(gradients: Floats, rng: Generator) -> Floats:
-    return rng.standard_normal((gradients.shape[1], gradients.shape[1]))
-
-
-def _symmetric(gradients: Floats, rng: Generator) -> Floats:
-    matrix = _arbitrary(gradients, rng)
-    return matrix + matrix.T
-
-
-_PRECONDITIONERS: dict[str, tuple[Builder, ...]] = {
-    "diagonal": (_adams, _diagonal),
-    "definite": (_adams, _diagonal, _definite, _definite),
-    "any": (_adams, _diagonal, _definite, _symmetric, _arbitrary),
-}
+def _preconditioner(problem: Problem, rng: Generator, kind: str, norm: float) -> Floats:
+    if (size := problem.parameters.size) > _MOST_PRECONDITIONED:
+        raise ValueError(f"a preconditioner takes problems of at most {_MOST_PRECONDITIONED:,} parameters")
+    if kind == "adam":  # The inverse root of each weight's second moment.
+        roots = np.sqrt(np.mean(problem.gradients() ** 2, axis=0))
+        matrix = np.diag(1 / (roots + 1e-8 * (roots.max() or 1)))
+    elif kind == "diagonal":
+        matrix = np.diag(rng.lognormal(0, 1.5, size))
+    else:
+        matrix = rng.standard_normal((size, size))
+    if kind == "definite":
+        basis, _ = np.linalg.qr(matrix)
+        matrix = basis * rng.lognormal(0, 1.5, size) @ basis.T
+    matrix = matrix if kind == "any" else matrix + matrix.T
+    return norm * matrix / np.linalg.norm(matrix, 2)

@@ -1,28 +1,144 @@
-"""The audit: for each kind of failure, the catalogue of constructions and then a search."""
+"""`audit`: for each kind of pair, the catalogue of constructions and then a search."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
 from copy import deepcopy
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from trainability.numerics.arguments import Progress, one_of, shown, whole_number
-from trainability.numerics.files.storage import require_empty
+from trainability.numerics.files.storage import empty_folder, require_empty
+from trainability.numerics.quantities import SCOPE_OF_READINESS
+from trainability.numerics.result import Result, frame
 from trainability.numerics.smooth.searching import search
 from trainability.numerics.torch_compat import interruptible
 
 from ..user_metric import Metric, MetricFailure, metric_name
-from .judging import PairScores, as_metric, decisive, measure_gains, score_carefully, score_once, wrong
-from .pairs import Pair, build_pair, small_work
-from .recipes import KINDS, SPACES, PairRecipe, catalogue, recipes
-from .results import Audit, AuditVerdict
-from .witness import ROLLOUTS, Witness
+from .pairs import SPACES, TARGETS, Pair, Recipe, build_pair, catalogue, recipes
+from .witness import FORMAT, ROLLOUTS, Witness, as_metric, decisive, misjudged, small_work, with_gains, with_scores
 
-EXAMPLES = 30
-MOST_EXAMPLES = 100_000
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 _SCREENING_SEED = 2**31 - 1
 """A witness is measured again on other batches, since a pair that was picked for a large gap may owe it to chance."""
+_FAILINGS = {
+    "labels": "misjudges a change of labels",
+    "noise": "misjudges gradient noise",
+    "curvature": "misjudges curvature",
+    "scale": "changes when the gain does not",
+    "start": "misjudges a bad start",
+    "recovery": "misjudges a recovery",
+    "rank": "misjudges a learner of low rank",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class AuditVerdict:
+    """How a metric fared on one kind of pair."""
+
+    kind: str
+    cases: int
+    """The distinct pairs that descent tells clearly apart, and that the metric scored."""
+    witness: Witness | None
+    """None if no pair fooled the metric."""
+    sources: tuple[str, ...]
+    """The kinds of network on which a witness was found."""
+    failures: dict[str, int]
+    """On how many pairs the metric raised, gave no finite number or changed the model, by message."""
+
+    @property
+    def falsified(self) -> bool:
+        return self.witness is not None
+
+    @property
+    def status(self) -> str:
+        """One of "falsified", "survived", and "untested" if the metric scored no pair."""
+        return "falsified" if self.falsified else "survived" if self.cases else "untested"
+
+    def to_dict(self) -> dict[str, Any]:
+        """As plain values, for JSON."""
+        plain = {name: getattr(self, name) for name in ("kind", "status", "falsified", "cases", "failures")}
+        return plain | {"summary": str(self), "sources": list(self.sources)}
+
+    def __repr__(self) -> str:
+        failed = f"; the metric failed on {sum(self.failures.values()):,} pairs" if self.failures else ""
+        if self.falsified:
+            return f"falsified, {_FAILINGS[self.kind]} (on {', '.join(self.sources)}){failed}"
+        return (f"no counterexample in {self.cases:,} cases" if self.cases else "untested") + failed
+
+
+@dataclass(frozen=True, repr=False)
+class Audit(Result):
+    """What `audit` found: a verdict for each kind of pair."""
+
+    metric: str
+    seed: int
+    verdicts: dict[str, AuditVerdict]
+    target: str
+
+    @property
+    def falsified(self) -> bool:
+        """Whether some kind has a witness."""
+        return bool(self.witnesses)
+
+    @property
+    def survived(self) -> bool:
+        """Tested on every kind, with no counterexample. That is evidence, not a proof."""
+        return all(verdict.status == "survived" for verdict in self.verdicts.values())
+
+    @property
+    def witnesses(self) -> list[Witness]:
+        """One for each kind that has any."""
+        return [verdict.witness for verdict in self.verdicts.values() if verdict.witness]
+
+    @property
+    def failures(self) -> dict[str, int]:
+        """The verdicts' failures together, the commonest first."""
+        return dict(sum((Counter(verdict.failures) for verdict in self.verdicts.values()), Counter()).most_common())
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write to a new or empty `folder`: this summary, and each witness in a folder named after its kind."""
+        target = empty_folder(folder)
+        for witness in self.witnesses:
+            witness.save(target / witness.kind)
+        FORMAT.write(target / "audit.json", self.to_dict())
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `audit.json` holds."""
+        return {
+            "format_version": FORMAT.version,
+            **{name: getattr(self, name) for name in ("metric", "target", "seed", "falsified", "survived", "failures")},
+            "verdicts": {kind: verdict.to_dict() for kind, verdict in self.verdicts.items()},
+            "witnesses": [witness.to_dict() for witness in self.witnesses],
+        }
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each kind of pair."""
+        rows = {
+            kind: (each.status, each.cases, sum(each.failures.values()), str(each), str(each.witness or ""))
+            for kind, each in self.verdicts.items()
+        }
+        return frame(rows, "kind", ["status", "cases", "failures", "summary", "witness"])
+
+    def _headline(self) -> list[str]:
+        status = "survived, which is no proof" if self.survived else "not fully tested"
+        return [f"{self.metric}: {'falsified' if self.falsified else status} (target {self.target}, seed {self.seed})"]
+
+    def _remarks(self) -> list[str]:
+        failures = list(self.failures.items())[:3]
+        scope = [SCOPE_OF_READINESS] if self.target == "gain" else []
+        return [*(f"  on {count:,} pairs, {message}" for message, count in failures), *scope]
+
+    def _tables(self) -> list["DataFrame"]:
+        return [self.to_frame()[["cases", "summary", "witness"]]]
+
+    def _rows(self) -> list[str]:
+        verdicts = self.verdicts.values()
+        return [f"  {each.kind:<10} {each}" + f"\n{'':13}{each.witness}" * each.falsified for each in verdicts]
 
 
 @interruptible
@@ -30,7 +146,7 @@ def audit(
     metric: Metric | str,
     *,
     target: str = "gain",
-    examples: int = EXAMPLES,
+    examples: int = 30,
     seed: int = 0,
     kinds: str | Iterable[str] | None = None,
     out: str | PathLike[str] | None = None,
@@ -54,7 +170,7 @@ def audit(
     True
     """
     name = metric_name(as_metric(metric))
-    examples = whole_number("examples", examples, least=0, most=MOST_EXAMPLES)
+    examples = whole_number("examples", examples, least=0, most=100_000)
     seed = whole_number("seed", seed, least=0)
     wanted = _chosen_kinds(target, kinds)
     if out is not None:
@@ -72,7 +188,8 @@ def audit(
 
 
 def _chosen_kinds(target: str, kinds: str | Iterable[str] | None) -> list[str]:
-    offered = KINDS[one_of("target", target, KINDS)]
+    one_of("target", target, TARGETS)
+    offered = [kind for kind in SPACES if SPACES[kind].target == target]
     named = list(offered if kinds is None else [kinds] if isinstance(kinds, str) else kinds)
     for kind in named:
         if kind not in offered:
@@ -82,51 +199,51 @@ def _chosen_kinds(target: str, kinds: str | Iterable[str] | None) -> list[str]:
     return [kind for kind in offered if kind in named]
 
 
-def _verdict(
-    metric: Metric | str, kind: str, seed: int, examples: int, report: Callable[[float], None]
-) -> AuditVerdict:
+def _verdict(metric: Metric | str, kind: str, seed: int, examples: int, show: Callable[[float], None]) -> AuditVerdict:
     """Try the metric on the catalogue of this kind, and if none of that fools it, on a search."""
     function, listed = as_metric(metric), catalogue(kind)
     failures: Counter[str] = Counter()
     scored = 0
 
     @cache
-    def mistake(recipe: PairRecipe) -> PairScores | None:
-        """The metric's scores, if the pair is decisive and they get it wrong."""
+    def mistake(recipe: Recipe) -> Pair | None:
+        """The pair with the metric's scores, if it is decisive and they get it wrong."""
         nonlocal scored
-        report(min(mistake.cache_info().currsize / (len(listed) + examples), 1))
+        show(min(mistake.cache_info().currsize / (len(listed) + examples), 1))
         if (pair := _decisive_pair(recipe)) is None:
             return None
         try:
-            scores = score_once(function, pair, seed)
-            scores = score_carefully(function, pair, seed) if wrong(kind, scores) else scores
+            # One call clears most pairs, but one unlucky draw must not count against a metric that samples.
+            if misjudged(pair := with_scores(pair, function, seed, [1])):
+                pair = with_scores(pair, function, seed)
         except MetricFailure as failure:
             failures[str(failure)] += 1
             return None
         scored += 1
-        return scores if wrong(kind, scores) else None
+        return pair if misjudged(pair) else None
 
-    def confirmed(recipe: PairRecipe) -> Witness | None:
-        if (scores := mistake(recipe)) is None or (pair := deepcopy(_decisive_pair(recipe))) is None:
+    def confirmed(pair: Pair | None) -> Witness | None:
+        if pair is None:
             return None
-        witness = Witness(pair, metric, metric_name(function), seed, measure_gains(pair, ROLLOUTS, seed), scores)
+        measured = with_gains(deepcopy(pair), ROLLOUTS, seed)
+        witness = Witness(**vars(measured), metric=metric, name=metric_name(function), seed=seed)
         return witness if witness.fooled else None
 
+    def says_less(pair: Pair) -> bool:
+        """Against the outcome, a tie says less than a preference for the wrong checkpoint."""
+        return pair.target == "outcome" and misjudged(replace(pair, cases=pair.cases[::-1]))
+
     # The catalogue's recipes are those that a search would shrink to.
-    misjudged = {recipe: scores for recipe in listed if (scores := mistake(recipe))}
-    # Against the outcome, a preference for the wrong checkpoint says more than a tie.
-    ties = {recipe: wrong(kind, PairScores(scores.second, scores.first)) for recipe, scores in misjudged.items()}
-    ranked = sorted(ties, key=ties.__getitem__) if SPACES[kind].target == "outcome" else misjudged
-    witness = next(filter(None, map(confirmed, ranked)), None)
-    if witness is None and examples:
-        witness, _ = search(recipes(kind), confirmed, examples=examples, seed=seed)
-    report(1)
-    sources = [witness.pair.source, *(recipe.origin.source for recipe in misjudged)] if witness else []
-    return AuditVerdict(kind, scored, witness, tuple(dict.fromkeys(sources)), dict(failures))
+    mistakes = list(filter(None, map(mistake, listed)))
+    witness = next(filter(None, map(confirmed, sorted(mistakes, key=says_less))), None)
+    witness = witness or search(recipes(kind), lambda each: confirmed(mistake(each)), examples=examples, seed=seed)
+    show(1)
+    sources = dict.fromkeys(pair.source for pair in (witness, *mistakes)) if witness else ()
+    return AuditVerdict(kind, scored, witness, tuple(sources), dict(failures))
 
 
 @lru_cache(maxsize=512)
-def _decisive_pair(recipe: PairRecipe) -> Pair | None:
+def _decisive_pair(recipe: Recipe) -> Pair | None:
     """The pair, if it is decisive. That is the same for every metric, so it is measured once."""
-    pair, rollouts = build_pair(recipe), SPACES[recipe.kind].rollouts
-    return pair if pair and decisive(pair, measure_gains(pair, rollouts, _SCREENING_SEED)) else None
+    pair = build_pair(recipe)
+    return pair if pair and decisive(with_gains(pair, SPACES[recipe.kind].rollouts, _SCREENING_SEED)) else None

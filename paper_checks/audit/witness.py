@@ -1,54 +1,143 @@
-"""A pair that fooled a metric, with the figures that show it.
+"""What descent says about a pair, whether a metric agrees, and the witness that a pair is if the metric does not.
 
-On disk it is a JSON record, and one safetensors file with the weights and data of both cases.
+On disk a witness is a JSON record, and one safetensors file with the weights and data of both cases.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass, fields
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from statistics import mean, stdev
+from typing import Any, TypeVar
 
 import safetensors.torch
+import torch
 from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from trainability.numerics.activations import ACTIVATIONS
-from trainability.numerics.arguments import one_of, whole_number
+from trainability.numerics.arguments import one_of, silent, whole_number
+from trainability.numerics.diagnostics.diagnose import diagnose
+from trainability.numerics.diagnostics.k_step_gain import k_step_gain
+from trainability.numerics.diagnostics.table import DIAGNOSTICS
 from trainability.numerics.files.storage import (
     JsonFormat,
+    empty_folder,
     file_checksum,
     parse,
-    require_empty,
     verify_files,
     with_checksums,
     write_file,
 )
 from trainability.numerics.instances.counterexample import network
 from trainability.numerics.problem.losses import NamedLoss
+from trainability.numerics.torch_compat import one_thread
 
-from ..user_metric import Metric, MetricFailure, metric_name
-from .judging import (
-    LEAST_STANDARD_ERRORS,
-    Estimate,
-    PairScores,
-    as_metric,
-    decisive,
-    final_losses,
-    measure_gains,
-    score_carefully,
-    wrong,
-)
-from .pairs import Case, Pair, small_work
-from .recipes import SPACES
+from ..user_metric import Metric, MetricFailure, declared_settings, evaluate_metric, metric_name
+from .pairs import SPACES, TARGETS, Pair, WitnessCase
 
 ROLLOUTS = 256
+_LEAST_GAP, _LEAST_LOSS_RATIO, _LEAST_STANDARD_ERRORS = 0.25, 1.5, 5
+_TIE = 1e-11
+"""Two values of a metric this close, for their size, differ only by rounding."""
+_CHANGE = 1e-4
+"""A smaller relative change under y → cy is put down to a guard such as L + 1e-8."""
+_CLEAR_STANDARD_ERRORS = 30
+_BUILT_IN = [name for name in (*DIAGNOSTICS, *TARGETS) if name not in ("age", "probe")]
+
 FORMAT = JsonFormat(version=2)
 RECORD, TENSORS = "witness.json", "witness.safetensors"
 _SIDES = ("first", "second")
 _MODEL_PREFIXES = {"gain": ("model.", "model."), "outcome": ("first.model.", "second.model.")}
 """A checkpoint that both cases share is stored once. Format 1 had only those."""
+
+AnyPair = TypeVar("AnyPair", bound=Pair)
+
+
+@contextmanager
+def small_work() -> Iterator[None]:
+    """One thread, and gradients on whatever the caller's mode."""
+    with one_thread(), torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
+def with_gains(pair: AnyPair, rollouts: int, seed: int) -> AnyPair:
+    """The pair with its gains measured. Where a rollout diverged the standard error is NaN."""
+
+    def measured(case: WitnessCase) -> WitnessCase:
+        settings = case.loss, pair.steps, pair.lr, pair.batch_size, rollouts, seed
+        gain = k_step_gain(case.model, (case.inputs, case.labels), *settings, progress=silent)[pair.steps]
+        return case._replace(gain=gain.mean, stderr=gain.stderr)
+
+    return replace(pair, cases=tuple(map(measured, pair.cases)))
+
+
+def _targets(pair: Pair) -> list[tuple[float, float]]:
+    """What the metric should predict of each case, the gain or the final loss, with its standard error."""
+    if pair.target == "gain":
+        return [(case.gain, case.stderr) for case in pair.cases]
+    return [(case.final_loss, case.initial_loss * case.stderr) for case in pair.cases]
+
+
+def decisive(pair: Pair) -> bool:
+    """Whether the first case clearly does better by the pair's target, or for "scale" gains the same."""
+    (first, second), errors = zip(*_targets(pair), strict=True)
+    if pair.kind == "scale":
+        return math.isclose(first, second, abs_tol=1e-12)
+    if pair.target == "outcome" and second < _LEAST_LOSS_RATIO * first:
+        return False
+    gap = first - second if pair.target == "gain" else second - first
+    # Adding the errors is safe whatever the correlation that shared batches bring.
+    return gap >= _LEAST_GAP and gap >= _LEAST_STANDARD_ERRORS * sum(errors)
+
+
+def with_scores(pair: AnyPair, metric: Metric, seed: int, counts: Sequence[int] = (2, 8, 32)) -> AnyPair:
+    """The pair with the metric's means over more and more seeds, until it shows no randomness or a clear lead."""
+    settings: dict[str, Any] = {"batch_size": pair.batch_size, "lr": pair.lr, "steps": pair.steps}
+    trials: list[tuple[float, ...]] = []
+    for count in counts:
+        for own in range(seed + len(trials), seed + count):
+            trials.append(tuple(evaluate_metric(metric, *case[:4], **settings, seed=own) for case in pair.cases))
+        leads, is_random = [first - second for first, second in trials], len(set(trials)) > 1
+        stderr = stdev(leads) / math.sqrt(count) if is_random else 0.0
+        if not is_random or (count > 2 and abs(mean(leads)) >= _CLEAR_STANDARD_ERRORS * stderr):
+            break
+    cases = tuple(case._replace(score=mean(scores)) for case, *scores in zip(pair.cases, *trials, strict=True))
+    return replace(pair, cases=cases, score_stderr=stderr)
+
+
+def misjudged(pair: Pair, allowance: float = 0) -> bool:
+    """Whether the metric ties or misorders the cases, or for "scale" changes.
+
+    `allowance` is how many standard errors a random metric may lead by and still count as tied.
+    """
+    first, second = (case.score for case in pair.cases)
+    lead, size = first - second, max(abs(first), abs(second))
+    if pair.kind == "scale":
+        return abs(lead) > _CHANGE * size + _LEAST_STANDARD_ERRORS * pair.score_stderr
+    return lead <= _TIE * size + allowance * pair.score_stderr
+
+
+def as_metric(metric: Metric | str) -> Metric:
+    """A user's function as it is. A built-in diagnostic, or the measured gain or outcome, in the same form."""
+    if not isinstance(metric, str):
+        declared_settings(metric)
+        return metric
+    if metric in ("age", "probe"):
+        raise ValueError(f"the audit cannot try {metric}: age needs a training run, and probe a far larger task")
+
+    def built_in(model: nn.Module, *task: Any, batch_size: int | None, lr: float, steps: int, seed: int) -> float:
+        case = model, task[:2], task[2]
+        if name in TARGETS:
+            gains = k_step_gain(*case, steps, lr, batch_size, seed=seed, progress=silent)
+            return gains[steps].mean if name == "gain" else gains[steps].fall - gains.loss
+        value = diagnose(*case, batch_size, lr=lr, steps=steps, diagnostics=name, seed=seed, progress=silent)[name]
+        return DIAGNOSTICS[name].sign * value
+
+    name = built_in.__name__ = one_of("metric", metric, _BUILT_IN)
+    return built_in
 
 
 class _Record(BaseModel):
@@ -71,70 +160,19 @@ class _Record(BaseModel):
     score_stderr: float
 
 
-class WitnessCase(NamedTuple):
-    """A network on a task, with its measured gain."""
-
-    model: nn.Sequential
-    inputs: Tensor
-    labels: Tensor
-    loss: NamedLoss
-    gain: float
-    stderr: float
-    score: float
-    """The metric's value."""
-
-    @property
-    def initial_loss(self) -> float:
-        return self.loss(self.model(self.inputs), self.labels).item()
-
-    @property
-    def final_loss(self) -> float:
-        """The mean loss after the witness's steps."""
-        return self.initial_loss * (1 - self.gain)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Witness:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Witness(Pair):
     """Two cases that a metric ties or misorders."""
 
-    pair: Pair
     metric: Metric | str | None
     """The function, a built-in's name, or None for a user's function after loading."""
     name: str
     seed: int
-    gains: list[Estimate]
-    scores: PairScores
-
-    @property
-    def kind(self) -> str:
-        return self.pair.kind
-
-    @property
-    def target(self) -> str:
-        return self.pair.target
-
-    @property
-    def lr(self) -> float:
-        return self.pair.lr
-
-    @property
-    def batch_size(self) -> int | None:
-        return self.pair.batch_size
-
-    @property
-    def steps(self) -> int:
-        return self.pair.steps
-
-    @property
-    def cases(self) -> tuple[WitnessCase, ...]:
-        """The two cases, first the one with the greater gain, or for the outcome the lower final loss."""
-        figures = zip(self.pair.cases, self.gains, self.scores[:2], strict=True)
-        return tuple(WitnessCase(*case, self.pair.loss, *gain, score) for case, gain, score in figures)
 
     @property
     def fooled(self) -> bool:
         """Always true of a witness that an audit found; after `replay`, whether it still is one."""
-        return decisive(self.pair, self.gains) and wrong(self.kind, self.scores, allowance=LEAST_STANDARD_ERRORS)
+        return decisive(self) and misjudged(self, allowance=_LEAST_STANDARD_ERRORS)
 
     def replay(self, metric: Metric | str | None = None, *, seed: int | None = None) -> "Witness":
         """Measure the gains and the metric again.
@@ -150,68 +188,47 @@ class Witness:
         function = as_metric(metric)
         try:
             with small_work():
-                gains, scores = measure_gains(self.pair, ROLLOUTS, seed), score_carefully(function, self.pair, seed)
+                measured = with_scores(with_gains(self, ROLLOUTS, seed), function, seed)
         except MetricFailure as failure:
             raise ValueError(str(failure)) from failure
-        return Witness(self.pair, metric, metric_name(function), seed, gains, scores)
+        return replace(measured, metric=metric, name=metric_name(function), seed=seed)
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write to a new or empty `folder`."""
-        target = Path(folder).expanduser()
-        require_empty(target)
-        target.mkdir(parents=True, exist_ok=True)
         tensors: dict[str, Tensor] = {}
-        for side, prefix, (model, inputs, labels) in zip(
-            _SIDES, _MODEL_PREFIXES[self.target], self.pair.cases, strict=True
-        ):
-            tensors |= {**model.state_dict(prefix=prefix), f"{side}.inputs": inputs, f"{side}.labels": labels}
-        # Copies, because the two tasks may share their inputs, and safetensors refuses shared memory.
-        copies = {name: each.clone().contiguous() for name, each in tensors.items()}
-        write_file(target / TENSORS, safetensors.torch.save(copies))
+        for side, prefix, case in zip(_SIDES, _MODEL_PREFIXES[self.target], self.cases, strict=True):
+            tensors |= case.model.state_dict(prefix=prefix)
+            tensors |= {f"{side}.inputs": case.inputs, f"{side}.labels": case.labels}
+        # Copies, because the two cases may share their data, and safetensors refuses shared memory.
+        content = safetensors.torch.save({name: each.clone().contiguous() for name, each in tensors.items()})
+        write_file(path := empty_folder(folder) / TENSORS, content)
         # The record comes last, so a folder that has one is complete.
-        FORMAT.write(target / RECORD, with_checksums(self._record(), {TENSORS: file_checksum(target / TENSORS)}))
+        FORMAT.write(path.with_name(RECORD), with_checksums(self._record(), {TENSORS: file_checksum(path)}))
 
     def to_dict(self) -> dict[str, Any]:
         """As plain values, for JSON."""
         return self._record() | {
             "target": self.target,
-            "initial_losses": self.pair.initial_losses,
+            "initial_losses": [case.initial_loss for case in self.cases],
             "final_losses": [case.final_loss for case in self.cases],
             "fooled": self.fooled,
         }
 
     def _record(self) -> dict[str, Any]:
-        means, stderrs = zip(*self.gains, strict=True)
-        return _Record(
-            **vars(self.pair),
-            metric=self.name,
-            built_in=isinstance(self.metric, str),
-            seed=self.seed,
-            gains=means,
-            gain_stderrs=stderrs,
-            scores=self.scores[:2],
-            score_stderr=self.scores.stderr,
-        ).model_dump(mode="json")
+        *_, (loss, _), gains, stderrs, scores = zip(*self.cases, strict=True)
+        own = vars(self) | {"metric": self.name, "built_in": isinstance(self.metric, str)}
+        return _Record(**own, loss=loss, gains=gains, gain_stderrs=stderrs, scores=scores).model_dump(mode="json")
 
     def __repr__(self) -> str:
-        pair = self.pair
-        batch = "full batch" if self.batch_size is None else f"batch {self.batch_size}"
-        if self.target == "gain":
-            measured = f"gains {_both(self.gains)}"
-        else:
-            starts = _both((loss, 0) for loss in pair.initial_losses)
-            measured = f"final losses {_both(final_losses(pair, self.gains))} from {starts}"
+        first, second = self.cases
+        shown = (f"{round(value, 12):z.3g}" + f" ± {error:.2g}" * (error > 1e-12) for value, error in _targets(self))
+        both, starts = " and ".join(shown), f"from {first.initial_loss:.3g} and {second.initial_loss:.3g}"
+        measured = f"gains {both}" if self.target == "gain" else f"final losses {both} {starts}"
+        batch = f"batch {self.batch_size}" if self.batch_size else "full batch"
         return (
-            f"{measured}, scored {self.scores.first:.6g} and {self.scores.second:.6g} "
-            f"({pair.source}, {pair.activation}, {pair.loss}, n = {len(pair.cases[0].inputs)}, {batch}, "
-            f"lr = {self.lr:.3g}, k = {self.steps})"
+            f"{measured}, scored {first.score:.6g} and {second.score:.6g} ({self.source}, {self.activation}, "
+            f"{first.loss}, n = {len(first.inputs)}, {batch}, lr = {self.lr:.3g}, k = {self.steps})"
         )
-
-
-def _both(estimates: Iterable[tuple[float, float]]) -> str:
-    return " and ".join(
-        f"{round(mean, 12) + 0:.3g}" + (f" ± {stderr:.2g}" if stderr > 1e-12 else "") for mean, stderr in estimates
-    )
 
 
 def load_witness(folder: str | PathLike[str]) -> Witness:
@@ -226,30 +243,20 @@ def load_witness(folder: str | PathLike[str]) -> Witness:
     document = FORMAT.read(path)
     record = parse(_Record, document, path)
     prefixes = _MODEL_PREFIXES[SPACES[one_of("kind", record.kind, SPACES)].target]
-    activation = one_of("activation", record.activation, ACTIVATIONS)
+    sides = zip(_SIDES, prefixes, record.gains, record.gain_stderrs, record.scores, strict=True)
     try:
         tensors = safetensors.torch.load(path.with_name(TENSORS).read_bytes())
-        models = {prefix: _stored_model(tensors, prefix, activation) for prefix in prefixes}
+        models = {prefix: _stored_model(tensors, prefix, record.activation) for prefix in prefixes}
         cases = tuple(
-            Case(models[prefix], tensors[f"{side}.inputs"], tensors[f"{side}.labels"])
-            for side, prefix in zip(_SIDES, prefixes, strict=True)
+            WitnessCase(models[prefix], tensors[f"{side}.inputs"], tensors[f"{side}.labels"], record.loss, *figures)
+            for side, prefix, *figures in sides
         )
-        pair = Pair(cases, **record.model_dump(include={field.name for field in fields(Pair)}))
-        _ = pair.initial_losses  # Fails if the weights do not fit the data.
+        _ = [case.initial_loss for case in cases]  # Fails if the weights do not fit the data.
     except (SafetensorError, FileNotFoundError, KeyError, RuntimeError, ValueError) as error:
-        raise ValueError(f"{path.with_name(TENSORS)} is missing or damaged: {error!r}") from None
+        raise ValueError(f"{TENSORS} in {folder} is missing or damaged, or does not fit {RECORD}: {error!r}") from None
     verify_files(document, path, TENSORS)
-    gains = list(map(Estimate, record.gains, record.gain_stderrs))
-    scores = PairScores(*record.scores, record.score_stderr)
-    return Witness(pair, record.metric if record.built_in else None, record.metric, record.seed, gains, scores)
-
-
-def load_witnesses(folder: Path) -> list[Witness]:
-    """The witness in this folder, or else those in the folders beneath it."""
-    found = sorted(path.parent for pattern in ("", "*/") for path in folder.glob(pattern + RECORD))
-    if not found:
-        raise ValueError(f"{folder} holds no saved witness: no {RECORD} was found")
-    return list(map(load_witness, found))
+    own = record.model_dump(include={each.name for each in fields(Witness)}, exclude={"metric"})
+    return Witness(cases, **own, metric=record.metric if record.built_in else None, name=record.metric)
 
 
 def _stored_model(tensors: dict[str, Tensor], prefix: str, activation: str) -> nn.Sequential:

@@ -1,14 +1,14 @@
-"""The value of a statement's terms on one step, at all batches at once, with a bound on its rounding.
+"""The value of a statement's terms on one step, at all batches at once.
 
-Each index has an axis of its own, before the rows and columns. `theory.evaluation` does the same in fractions, one
-place at a time, which is too slow for a search.
+A statement speaks of all values of its letters, so any choice of them is a fair test. This file makes the telling ones.
+`theory.evaluation` computes in fractions, one batch at a time, which is too slow for a search.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import reduce
-from operator import mul
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -16,276 +16,224 @@ import numpy as np
 from trainability.numerics.quantities import Floats
 from trainability.numerics.smooth.problems import LinearProblem
 from trainability.numerics.smooth.steps import Step, batches
-from trainability.theory.checker.symbols import exp, log, matrix_inverse, matrix_root, root
-from trainability.theory.checker.terms import NO_AXIS, Term
+from trainability.theory.checker import facts, notation
+from trainability.theory.checker.terms import NO_AXIS, SCALAR, Term
 
-from .letters import Letters, Limit, pick
+from . import enclosures
+from .enclosures import MATRIX, UNIT, Enclosure, exact, minus, rounded, spread, square_root, summed, times
 
-UNIT = 2.0**-46
-"""The relative error allowed to one operation: 64 times float64's precision."""
-
-
-@dataclass(frozen=True, slots=True)
-class Enclosure:
-    """A float64 matrix with a bound on its rounding, so that an equality is never taken for a violation.
-
-    The true value is within `error` of `value`, entry by entry. The last two axes are rows and columns.
-    """
-
-    value: Floats
-    error: Floats
-
-    @classmethod
-    def exact(cls, value: Any) -> "Enclosure":
-        array = np.asarray(value, dtype=np.float64)
-        return cls(array, np.zeros_like(array))
-
-    @classmethod
-    def rounded(cls, value: Floats, error: Any) -> "Enclosure":
-        return cls(value, error + UNIT * np.abs(value))
-
-    def __add__(self, other: "Enclosure") -> "Enclosure":
-        return self.rounded(self.value + other.value, self.error + other.error)
-
-    def __sub__(self, other: "Enclosure") -> "Enclosure":
-        return self.rounded(self.value - other.value, self.error + other.error)
-
-    def __mul__(self, other: "Enclosure") -> "Enclosure":
-        carried = np.abs(self.value) * other.error + self.error * (np.abs(other.value) + other.error)
-        return self.rounded(self.value * other.value, carried)
-
-    def __matmul__(self, other: "Enclosure") -> "Enclosure":
-        size = np.abs(other.value)
-        carried = np.abs(self.value) @ (other.error + UNIT * size) + self.error @ (size + other.error)
-        return Enclosure(self.value @ other.value, carried)
-
-    def transposed(self) -> "Enclosure":
-        return Enclosure(self.value.swapaxes(-1, -2), self.error.swapaxes(-1, -2))
-
-    def summed(self, axes: int | tuple[int, ...], weights: Any = 1.0) -> "Enclosure":
-        terms = self.value * weights
-        errors = self.error * weights + UNIT * np.abs(terms)
-        return Enclosure(terms.sum(axis=axes, keepdims=True), errors.sum(axis=axes, keepdims=True))
-
-    def reciprocal(self) -> "Enclosure":
-        """1/0 is 0, and the reciprocal of what may or may not be 0 is unknown."""
-        size = np.abs(self.value)
-        value = np.where(size > 0, 1 / self.value, 0)
-        unclear = np.where(self.error > 0, np.inf, 0)
-        return self.rounded(value, np.where(size > self.error, self.error / size / (size - self.error), unclear))
-
-    def increasing(self, function: Any) -> "Enclosure":
-        value = function(self.value)
-        return self.rounded(value, function(self.value + self.error) - function(self.value - self.error))
-
-    @property
-    def spread(self) -> Floats:
-        """A bound on the norm of the error, with that of reading the matrix once more."""
-        return np.sqrt(np.square(self.error + UNIT * np.abs(self.value)).sum(axis=(-2, -1), keepdims=True))
-
-    def least_eigenvalue(self) -> "Enclosure":
-        """Negative for a matrix that is not symmetric, which is then neither definite nor semidefinite."""
-        skew = np.abs(self.value - self.value.swapaxes(-1, -2)).max(axis=(-2, -1), keepdims=True)
-        least = np.linalg.eigvalsh(self.value)[..., :1, None]
-        return Enclosure(np.where(skew > 2 * self.spread, -skew, least), self.spread)
-
-    def matrix_inverse(self) -> "Enclosure":
-        least: Any = np.linalg.svd(self.value, compute_uv=False)[..., -1:, None]
-        inverse: Any = np.linalg.pinv(self.value, rcond=0)
-        return self.rounded(inverse, Enclosure(least, self.spread).reciprocal().error)
-
-    def matrix_root(self) -> "Enclosure":
-        """0 for a matrix that is not semidefinite."""
-        least, (values, vectors) = self.least_eigenvalue(), np.linalg.eigh(self.value)
-        root = (vectors * np.sqrt(np.maximum(values, 0))[..., None, :]) @ vectors.swapaxes(-1, -2)
-        error = np.where(least.value >= least.error, least.increasing(np.sqrt).error, np.inf)
-        has_none = least.value < -least.error
-        return self.rounded(np.where(has_none, 0, root), np.where(has_none, 0, error))
-
-
-FUNCTIONS: dict[str, Callable[[Enclosure], Enclosure]] = {
-    root.name: lambda x: x.increasing(lambda value: np.sqrt(np.maximum(value, 0))),
-    exp.name: lambda x: x.increasing(np.exp),
-    log.name: lambda x: x.increasing(np.log),
-    matrix_inverse.name: Enclosure.matrix_inverse,
-    matrix_root.name: Enclosure.matrix_root,
+_OPERATIONS: dict[Any, Callable[..., Enclosure]] = {
+    "plus": enclosures.plus,
+    "times": times,
+    "product": partial(times, multiply=np.matmul),
+    "inverse": enclosures.reciprocal,
+    "transpose": lambda matrix: Enclosure(*(part.swapaxes(*MATRIX) for part in matrix)),
+    "trace": lambda matrix: summed(matrix, MATRIX, np.eye(matrix.value.shape[-1])),
+    "squared norm": lambda matrix: summed(times(matrix, matrix), MATRIX),
+    notation.root: square_root,
+    notation.exp: partial(enclosures.increasing, np.exp),
+    notation.log: partial(enclosures.increasing, np.log),
+    notation.matrix_inverse: enclosures.inverse_of_matrix,
+    notation.matrix_root: enclosures.root_of_matrix,
+    facts.definite: enclosures.least_eigenvalue,
+    facts.below: lambda lower, upper: enclosures.least_eigenvalue(minus(upper, lower)),
 }
-OF_THE_LOSS = ("L", "∇L")
+"""The operators and functions that depend on their operands alone. A property's value is the margin it holds by."""
+_ROLES = {"η": "lr", "eta": "lr", "lr": "lr", "β": "smoothness", "beta": "smoothness", "γ": "momentum"}
+_OUT_OF_ROLE = 0.1
+_ROUND_NUMBERS = (1, 0, 0.5, 2, -1)
 _ESTIMATES = ((0.5, 0), (-1, 0), *[(1, 0)] * 5, (1, 1))
 """Pairs (a, b), for the estimate aĝ − bg."""
 
 
-class StepValues:
-    def __init__(self, letters: Letters, axes: dict[Term, int], step: Step) -> None:
-        self.letters, self.axes, self.step = letters, axes, step
-        self.shares, self.chances = batches(len(step.problem.inputs), step.batch_size)
+class Letters:
+    """What a statement's letters stand for, read once from its lines."""
+
+    def __init__(self, assumptions: Sequence[Term], conclusions: Sequence[Term]) -> None:
+        self.terms = {term for line in (*assumptions, *conclusions) for term in line.subterms}
+        self.plain = sorted((term for term in self.terms if term.is_letter), key=attrgetter("name"))
+        indices = sorted((term for term in self.terms if term.over), key=attrgetter("name"))
+        self.axes = {index: -3 - place for place, index in enumerate(indices)}
+        """Each index has an axis of its own, before the rows and the columns."""
+        points = {term.args[2] for term in self.terms if term.data in (facts.loss, facts.loss_gradient, facts.smooth)}
+        self.parameter_sizes = {point.shape[0] for point in points} or {notation.p}
+        self.equated = {term.data for line in assumptions if line.op == "=" for term in line.subterms}
+        """What some assumed equation speaks of, as unbiasedness does of ĝ."""
+        self.limits: dict[Term, list[tuple[Term, Term, Term]]] = defaultdict(list)
+        """Each assumption with a letter or its square alone on one side, then that side and the other."""
+        for line in assumptions:
+            for own, other in line.args, line.args[::-1]:
+                is_usable = not other.free if line.op == "=" else own.shape == SCALAR
+                if is_usable:
+                    self.limits[own.args[0] if own.op == "power" and own.data == 2 else own].append((line, own, other))
+
+        vectors = list(filter(self.is_parameter_vector, self.plain))
+        self.points = [each for each in vectors if each.name in ("θ", "theta")]
+        self.points += [each for each in vectors if each in points]
+        squares = [each for each in self.plain if each.shape in [(size, size) for size in self.parameter_sizes]]
+        self.roles = {each: _ROLES[each.name] for each in self.plain if each.shape == SCALAR and each.name in _ROLES}
+        """The attribute of a step that a letter stands for."""
+        self.roles |= {term.args[4]: "smoothness" for term in self.terms if term.data is facts.smooth}
+        self.roles |= {each: "buffer" for each in vectors if each.name == "v" and each not in points}
+        self.roles |= dict(zip(self.points, ["problem.parameters"], strict=False))
+        self.roles |= dict(zip(squares, ["preconditioner"], strict=False))
+
+    def is_parameter_vector(self, term: Term) -> bool:
+        return term.shape[0] in self.parameter_sizes and term.shape[1] is NO_AXIS
+
+
+class StepValues(dict[Term, Enclosure]):
+    """The value of each term on one step, computed when it is first asked for."""
+
+    def __init__(self, letters: Letters, step: Step) -> None:
+        self.letters, self.step, self.problem = letters, step, step.problem
+        self.examples = len(self.problem.inputs)
+        self.shares, self.chances = batches(self.examples, step.batch_size)
         self.rng = np.random.default_rng(np.array([step.lr, step.loss, step.gain]).view(np.uint32))
-        self.sizes = dict.fromkeys(letters.parameter_sizes, step.problem.parameters.size) | {NO_AXIS: 1}
+        self.sizes = dict.fromkeys(letters.parameter_sizes, self.problem.parameters.size) | {NO_AXIS: 1}
         self.estimates: dict[str, str] = {}
         """What each estimate of the gradient is, if not the batch's own."""
-        self._known: dict[Term, Enclosure] = {}
         self._choosing: set[Term] = set()
-        self._random: dict[Any, Any] = {}
+        self._tables: dict[Any, Floats] = {}
 
-    def __call__(self, term: Term) -> Enclosure:
-        if term not in self._known:
-            self._known[term] = self._computed(term)
-        return self._known[term]
-
-    def is_smooth(self, start: Term, end: Term, beta: Term) -> bool:
-        """Whether this β is certified on every such segment. If it is not, it may still be valid."""
-        step, claimed = self.step, self(beta)
-        needed = step.smoothness
-        if not isinstance(step.problem, LinearProblem):
-            if any(index.args[0].op == "everything" for index in start.free | end.free):
-                return False
-            offsets = [self(point).value[..., 0] - step.problem.parameters for point in (start, end)]
-            reach = max(np.linalg.norm(each, axis=-1).max() for each in offsets)
-            needed = needed if reach <= step.radius else step.problem.smoothness(reach)
-        return bool((claimed.value + claimed.error >= needed).all())
+    def __missing__(self, term: Term) -> Enclosure:
+        return self.setdefault(term, self._computed(term))
 
     def _computed(self, term: Term) -> Enclosure:
-        match term.op, term.args:
-            case "number", _:
-                number = np.full((1, 1), float(term.data))
-                return Enclosure.exact(number) if number.item() == term.data else Enclosure.rounded(number, 0)
-            case "size", _:
-                return Enclosure.exact([[self._count(term)]])
-            case "filled", _:
-                return Enclosure.exact(np.full(self._shape(term), term.data))
-            case "identity", (size,):
-                return Enclosure.exact(np.eye(self._count(size)))
-            case "defined", _:
-                return self(term.body)
-            case "index", (domain,) if domain.op == "everything":
-                return Enclosure.exact(self.rng.standard_normal(self._shape(term)) * np.exp(self.rng.standard_normal()))
-            case "symbol", (_, _, *arguments):
-                return self._symbol(term, arguments)
-            case "plus", (left, right):
-                return self(left) + self(right)
-            case "times", (left, right):
-                return self(left) * self(right)
-            case "product", (left, right):
-                return self(left) @ self(right)
-            case "inverse", (divisor,):
-                return self(divisor).reciprocal()
-            case "power", (base,):
-                return reduce(mul, [self(base)] * term.data)
-            case "transpose", (matrix,):
-                return self(matrix).transposed()
-            case "trace", (matrix,):
-                return self(matrix).summed((-2, -1), np.eye(self._shape(matrix)[0]))
-            case "squared norm", (matrix,):
-                return (self(matrix) * self(matrix)).summed((-2, -1))
-            case "sum", (body, index):
-                weights = self.chances if is_outcome(index) else np.ones(self._count(index.args[0]))
-                return self(body).summed(self.axes[index], self._along(index, weights[:, None, None]))
-            case "entry", (matrix, row, column):
-                return self(matrix).summed((-2, -1), self._selector(row, column))
-            case "table", (entry, row, column):
-                bound = tuple(self.axes[index] for index in (row, column) if index is not NO_AXIS)
-                return self(entry).summed(bound, self._selector(row, column))
-        raise ValueError(f"check_bound cannot evaluate a term of the kind {term.op!r}")
-
-    def _symbol(self, term: Term, arguments: list[Term]) -> Enclosure:
-        name = term.data.name
-        if not term.data.meaning:
-            return self._function_letter(term, arguments) if arguments else self._letter(term)
-        if name in FUNCTIONS:
-            return FUNCTIONS[name](self(*arguments))
-        point = self(*arguments)
-        if name == "∇L":
-            return self._example_gradients(point).summed(-1, 1 / self.shares.shape[1])
-        loss = self.step.problem.losses(point.value[..., 0]).mean(axis=-1)[..., None, None]
-        # A loss that is smooth and not negative has ‖∇L‖² ≤ 2βL.
-        return Enclosure.rounded(
-            loss, (np.sqrt(2 * self._curvature * loss) + self._curvature * point.spread) * point.spread
-        )
-
-    @property
-    def _curvature(self) -> float:
-        """Of any one example's loss."""
-        return self.shares.shape[1] * self.step.smoothness
+        if term.is_arbitrary:
+            return self._function(term) if term.arguments else self._letter(term)
+        kind, operands = (term.data, term.arguments) if term.op == "symbol" else (term.op, term.args)
+        if kind in _OPERATIONS:
+            return _OPERATIONS[kind](*(self[each] for each in operands))
+        match kind, *operands:
+            case ["number"]:
+                return exact(term.data) if float(term.data) == term.data else rounded(*exact(term.data))
+            case ["size"]:
+                return exact(self._count(term))
+            case "filled", *_:
+                return exact(np.full(self._shape(term), term.data))
+            case "identity", size:
+                return exact(np.eye(self._count(size)))
+            case "defined", *_:
+                return self[term.body]
+            case "index", *_ if term.over == "everything":
+                return exact(self.rng.standard_normal(self._shape(term)) * self.rng.lognormal())
+            case "power", base:
+                return reduce(times, [self[base]] * term.data)
+            case "sum", body, index:
+                weights = self.chances if index.over == "outcomes" else np.ones(self._count(*index.args))
+                return summed(self[body], self.letters.axes[index], self._along(index, weights[:, None, None]))
+            case "entry" | "table", inner, row, column:
+                axes = [self.letters.axes[index] for index in (row, column) if index is not NO_AXIS]
+                selector = self._unit_vectors(row) * self._unit_vectors(column).swapaxes(*MATRIX)
+                return summed(self[inner], MATRIX if kind == "entry" else tuple(axes), selector)
+            case facts.loss, point:
+                loss = self.problem.losses(self[point].value[..., 0]).mean(axis=-1)[..., None, None]
+                # One example curves at most n times as much as the mean, and ‖∇L‖² ≤ 2βL.
+                curvature, distance = self.examples * self.step.smoothness, spread(self[point])
+                return rounded(loss, (np.sqrt(2 * curvature * loss) + curvature * distance) * distance)
+            case facts.loss_gradient, point:
+                return summed(self._example_gradients(self[point]), -1, 1 / self.examples)
+            case facts.smooth, start, end, beta:
+                return minus(self[beta], exact(self._certified(start, end)))
+        raise ValueError(f"check_bound has no value for {term.name or term.op}")
 
     def _example_gradients(self, point: Enclosure) -> Enclosure:
         """One column each."""
-        gradients = self.step.problem.gradients(point.value[..., 0]).swapaxes(-1, -2)
-        return Enclosure.rounded(gradients, self._curvature * point.spread)
+        gradients = self.problem.gradients(point.value[..., 0]).swapaxes(*MATRIX)
+        return rounded(gradients, self.examples * self.step.smoothness * spread(point))
+
+    def _certified(self, *ends: Term) -> float:
+        """A β that is certain to hold on every segment between these points."""
+        if isinstance(self.problem, LinearProblem):
+            return self.step.smoothness
+        if any(each.free_over("everything") for each in ends):
+            return math.inf
+        reach = max(np.linalg.norm(self[each].value[..., 0] - self.problem.parameters, axis=-1).max() for each in ends)
+        return self.problem.smoothness(max(reach, self.step.radius))
 
     def _letter(self, letter: Term) -> Enclosure:
-        """An equation among the assumptions settles a letter, and an inequality often puts it at its limit."""
+        """An assumed equation settles a letter. Failing that it plays its role, or is drawn, often at a limit."""
         self._choosing.add(letter)
-        limits = [
-            each for each in self.letters.limits.get(letter, ()) if self._choosing.isdisjoint(each.other_side.subterms)
-        ]
-        equations, shape = [each for each in limits if not each.side], self._shape(letter)
-        own = self.letters.in_role(letter, self.step, self.rng)
-        drawn = self.letters.drawn(letter, shape, self.step, self.rng) if own is None else own
-        value = Enclosure.exact(drawn.reshape(shape))
-        if equations or (limits and own is None and self.rng.random() < 0.8):
-            value = self._within(pick(self.rng, equations or limits), value)
+        limits = [each for each in self.letters.limits[letter] if self._choosing.isdisjoint(each[2].subterms)]
+        equations, role = [each for each in limits if each[0].op == "="], self.letters.roles.get(letter)
+        own = role and attrgetter(role)(self.step)
+        # A number sometimes leaves its role, since the statement lets it be any.
+        is_drawn = own is None or (letter.shape == SCALAR and self.rng.random() < _OUT_OF_ROLE)
+        value = exact(np.reshape(self._drawn(letter) if is_drawn else own, self._shape(letter)))
+        if equations or (limits and is_drawn and self.rng.random() < 0.8):
+            line, side, other = self._pick(equations or limits)
+            value = self[other] if equations else self._inside(line, side, other, value.value.item())
+            value = value if side is letter else square_root(value)
         self._choosing.remove(letter)
         return value
 
-    def _within(self, limit: Limit, drawn: Enclosure) -> Enclosure:
-        edge = self(limit.other_side)
-        if limit.side:
-            value = limit.side * np.max(limit.side * edge.value)
-            if not value or limit.strict or self.rng.random() < 0.3:
-                value = value + limit.side * (abs(value) * self.rng.random() or abs(drawn.value.item()))
-            edge = Enclosure(np.full((1, 1), value), np.full((1, 1), edge.error.max()))
-        edge = FUNCTIONS[root.name](edge) if limit.squared else edge
-        return Enclosure(*(part.reshape(drawn.value.shape) for part in (edge.value, edge.error)))
+    def _inside(self, line: Term, side: Term, other: Term, drawn: float) -> Enclosure:
+        """A number for one side of an inequality that meets it at every batch, most often with equality."""
+        sign = 1 if side is line.sides[0] else -1
+        edge = (sign * self[other].value).max()
+        if not edge or line.op in "<>" or self.rng.random() < 0.3:
+            edge += abs(edge) * self.rng.random() or abs(drawn)
+        return Enclosure(*np.atleast_2d(sign * edge, self[other].error.max()))
 
-    def _function_letter(self, term: Term, arguments: list[Term]) -> Enclosure:
+    def _drawn(self, letter: Term) -> Any:
+        step, noise = self.step, self.rng.standard_normal(self._shape(letter))
+        if letter in self.letters.points:
+            return self.problem.parameters + step.radius * self.rng.random() * noise.ravel() / np.linalg.norm(noise)
+        if letter.shape == SCALAR:
+            near = [step.lr, 1 / step.smoothness, step.smoothness]
+            if step.preconditioner is not None:
+                near += [np.linalg.norm(step.preconditioner, end) for end in (2, -2)]
+            return self._pick([self._pick(near), self._pick(_ROUND_NUMBERS), np.exp(2 * noise), noise])
+        if self.letters.is_parameter_vector(letter):
+            return self._pick([step.gradient, noise * abs(step.gradient).max(), noise])
+        if letter.shape[0] is letter.shape[1]:
+            return self._pick([noise @ noise.T, noise + noise.T, np.diag(np.exp(noise[0])), noise])
+        return noise
+
+    def _function(self, term: Term) -> Enclosure:
         """A random vector of the parameters' size comes from the batch's gradients. Any other function is a table."""
-        outcome = next(filter(is_outcome, arguments), None)
-        if outcome is not None and self.letters.is_parameter_vector(term):
-            if term.data not in self._random:
-                self._random[term.data] = self._example_weights(term)
-            point = next(filter(self.letters.is_parameter_vector, arguments), None)
-            at = Enclosure.exact(self.step.problem.parameters[:, None]) if point is None else self(point)
-            shares = self._along(outcome, self._random[term.data][:, :, None])
-            return self._example_gradients(at) @ Enclosure.rounded(shares, UNIT)
-        if term.data not in self._random:
-            table = self.rng.standard_normal((len(self.chances), *self._shape(term)))
-            self._random[term.data] = pick(self.rng, [table, table**2, table - np.tensordot(self.chances, table, 1)])
-        table = self._random[term.data]
-        return Enclosure.rounded(table[0] if outcome is None else self._along(outcome, table), UNIT)
+        outcome = next((each for each in term.arguments if each.over == "outcomes"), None)
+        is_estimate = outcome is not None and self.letters.is_parameter_vector(term)
+        if term.data not in self._tables:
+            self._tables[term.data] = self._example_weights(term) if is_estimate else self._random_table(term)
+        table = self._tables[term.data]
+        entries = rounded(table[0] if outcome is None else self._along(outcome, table), UNIT)
+        if not is_estimate:
+            return entries
+        points = (self[each] for each in term.arguments if self.letters.is_parameter_vector(each))
+        return times(self._example_gradients(next(points, exact(self.problem.parameters[:, None]))), entries, np.matmul)
+
+    def _random_table(self, term: Term) -> Floats:
+        """A matrix for each batch: normal, positive, or of mean zero."""
+        table = self.rng.standard_normal((len(self.chances), *self._shape(term)))
+        return self._pick([table, table**2, table - np.tensordot(self.chances, table, 1)])
 
     def _example_weights(self, estimate: Term) -> Floats:
-        """In each batch. Without an assumption that makes it unbiased, an estimate sometimes is not."""
-        name = estimate.data.name
+        """A column for each batch. Without an assumption that makes it unbiased, an estimate sometimes is not."""
         if estimate.data in self.letters.equated:
-            factor, shift = (1, 0) if name == "ĝ" else pick(self.rng, _ESTIMATES[-2:])
+            factor, shift = (1, 0) if estimate.name == "ĝ" else self._pick(_ESTIMATES[-2:])
         else:
-            factor, shift = pick(self.rng, _ESTIMATES)
-        if (factor, shift) != (1, 0):
-            self.estimates[name] = "the batch's gradient " + ("less g" if shift else f"times {factor}")
-        return factor * self.shares - shift / self.shares.shape[1]
+            factor, shift = self._pick(_ESTIMATES)
+        if shift or factor != 1:
+            self.estimates[estimate.name] = "the batch's gradient " + ("less g" if shift else f"times {factor}")
+        return factor * self.shares[..., None] - shift / self.examples
 
     def _along(self, index: Term, matrices: Floats) -> Floats:
         """A stack of matrices, laid along the index's axis."""
-        shape = [1] * len(self.axes)
-        shape[self.axes[index] + 2] = len(matrices)
-        return matrices.reshape(*shape, *matrices.shape[1:])
+        return np.moveaxis(np.array(matrices, ndmin=len(self.letters.axes) + 2), -3, self.letters.axes[index])
 
-    def _selector(self, row: Term, column: Term) -> Floats:
-        """The matrix with a single 1, at these indices."""
-        rows, columns = (
-            np.ones((1, 1)) if index is NO_AXIS else self._along(index, np.eye(self._count(index.args[0]))[:, :, None])
-            for index in (row, column)
-        )
-        return rows * columns.swapaxes(-1, -2)
+    def _unit_vectors(self, index: Term) -> Floats:
+        """For each value of the index, the column with a single 1 there."""
+        return np.eye(1) if index is NO_AXIS else self._along(index, np.eye(self._count(*index.args))[..., None])
 
     def _shape(self, term: Term) -> tuple[int, ...]:
         return tuple(map(self._count, term.shape))
 
     def _count(self, size: Term) -> int:
         if size not in self.sizes:
-            self.sizes[size] = int(size.data) if size.op == "number" else math.ceil(4 * self.rng.random())
+            self.sizes[size] = int(size.data) if size.op == "number" else self._pick(range(1, 5))
         return self.sizes[size]
 
-
-def is_outcome(term: Term) -> bool:
-    return term.op == "index" and term.args[0].op == "outcomes"
+    def _pick(self, options: Sequence[Any]) -> Any:
+        return options[int(self.rng.random() * len(options))]

@@ -1,14 +1,16 @@
-"""The search: steps are drawn until one refutes the bound, and that one is shrunk."""
+"""`check_bound`: steps are drawn until one refutes the bound, and that one is shrunk."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hypothesis.strategies import SearchStrategy
 
 from trainability.numerics.arguments import Progress, one_of, shown, whole_number
-from trainability.numerics.smooth.bounds import NAMED_BOUNDS
+from trainability.numerics.result import Result, frame
+from trainability.numerics.smooth.bounds import NAMED_BOUNDS, NAMES_OF_CLAIMS
 from trainability.numerics.smooth.searching import search
 from trainability.numerics.smooth.steps import Step
 from trainability.numerics.smooth.strategies import sgd_steps
@@ -18,14 +20,62 @@ from trainability.theory.search.prove import Answer
 from trainability.theory.vocabulary import Proposition
 
 from ..user_code import load_object, result_of
-from .functions import FunctionBound
-from .results import BoundCase, BoundCheck
+from .functions import USUAL_ARGUMENTS, BoundCase, FunctionBound, arguments_of
 from .statements import StatementBound
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 Bound = Callable[..., float | None] | Proposition | Answer | Statement | Term | str
 
-MOST_EXAMPLES = 1_000_000
-_BY_CLAIM = {named.claim: name for name, named in NAMED_BOUNDS.items()}
+
+@dataclass(frozen=True, repr=False)
+class BoundCheck(Result):
+    """What `check_bound` found."""
+
+    name: str
+    seed: int
+    cases: int
+    """Steps tried, up to the first that refutes the bound. Those tried while shrinking do not count."""
+    families: dict[str, int]
+    """In how many of them the bound made a claim, for each family of problems."""
+    tightest: BoundCase | None
+    """Of those in which the bound held, the one with the least slack for its size."""
+    counterexample: BoundCase | None
+
+    @property
+    def holds(self) -> bool:
+        """Whether no counterexample was found. That is evidence, not a proof."""
+        return self.counterexample is None
+
+    @property
+    def skipped(self) -> int:
+        """The cases in which the bound made no claim, or that did not meet its assumptions."""
+        return self.cases - sum(self.families.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        """As plain values, for JSON."""
+        own = {name: each.to_dict() if isinstance(each, BoundCase) else each for name, each in vars(self).items()}
+        return {"bound": own.pop("name"), "holds": self.holds, "skipped": self.skipped, **own}
+
+    def to_frame(self) -> "DataFrame":
+        """A row for the tightest case and one for the counterexample, as far as there are any."""
+        columns = ["value", "relation", "bound", "slack", *USUAL_ARGUMENTS, "horizon"]
+        row = attrgetter("problem.family", *columns)
+        rows = {name: row(each) for name, each in vars(self).items() if isinstance(each, BoundCase)}
+        return frame(rows, "case", ["family", *columns])
+
+    def _headline(self) -> list[str]:
+        found = f"no counterexample in {self.cases:,} cases" if self.holds else f"refuted at case {self.cases:,}"
+        return [f"{self.name}: {found} (seed {self.seed})"]
+
+    def _rows(self) -> list[str]:
+        if self.counterexample:
+            arrays = [f"  {name} = {array.tolist()}" for name, array in vars(self.counterexample.problem).items()]
+            return [f"shrunken counterexample: {self.counterexample}", *arrays]
+        counts = self.families | {"no claim made": self.skipped}
+        listing = ", ".join(f"{name} {count:,}" for name, count in counts.items() if count)
+        return [f"  {listing}", f"tightest: {self.tightest}"]
 
 
 def check_bound(
@@ -64,11 +114,11 @@ def check_bound(
     >>> check_bound(lambda *, strength, lr: lr * strength, examples=10).holds
     False
     """
-    examples, seed = whole_number("examples", examples, most=MOST_EXAMPLES), whole_number("seed", seed, least=0)
+    examples, seed = whole_number("examples", examples, most=1_000_000), whole_number("seed", seed, least=0)
     tested = _tested("sharp" if bound is None else bound, upper)
     asked = {"horizon": horizon, "momentum": momentum, "preconditioner": preconditioner, "adaptive": adaptive or None}
     options: dict[str, Any] = {name: value for name, value in asked.items() if value is not None}
-    if isinstance(tested, StatementBound) and (upper or options.keys() & {"horizon", "adaptive"}):
+    if isinstance(tested, StatementBound) and (upper or adaptive or "horizon" in options):
         raise ValueError("a statement gives its own direction and steps, so it takes no upper, horizon or adaptive")
     if steps is None:
         steps = sgd_steps(**tested.options | options)
@@ -78,26 +128,25 @@ def check_bound(
         raise ValueError(f"with steps, give {' and '.join(options)} to sgd_steps instead")
     families: Counter[str] = Counter()
     tightest: BoundCase | None = None
-    seen, shrinking = 0, False
+    cases, refuted = 0, False
 
-    def refutes(step: Step) -> BoundCase | None:
+    def refutation(step: Step) -> BoundCase | None:
         """The case, if it refutes the bound. Cases are counted until one does."""
-        nonlocal tightest, seen, shrinking
+        nonlocal tightest, cases, refuted
         if not isinstance(step, Step):
             raise TypeError(f"steps must draw steps, as sgd_steps(problems=...) does, but drew {type(step).__name__}")
         case = tested.case(step)
-        refuted = case is not None and case.refutes
-        if not shrinking:
-            seen, shrinking = seen + 1, refuted
-            report("cases", seen, examples)
+        if not refuted:
+            cases += 1
+            report("cases", cases, examples)
             if case:
                 families[step.problem.family] += 1
-                if not refuted:
+                if not (refuted := case.refutes):
                     tightest = min(tightest or case, case, key=attrgetter("relative_slack"))
-        return case if refuted else None
+        return case if case and case.refutes else None
 
     with shown(progress) as report:
-        counterexample, cases = search(steps, refutes, examples=examples, seed=seed)
+        counterexample = search(steps, refutation, examples=examples, seed=seed)
     if not families:
         raise ValueError(tested.nothing_checked(cases))
     return BoundCheck(tested.name, seed, cases, dict(sorted(families.items())), tightest, counterexample)
@@ -105,9 +154,8 @@ def check_bound(
 
 def _tested(bound: Any, upper: bool) -> FunctionBound | StatementBound:
     if isinstance(bound, str):
-        bound = _BY_CLAIM.get(bound, bound)
-        named = NAMED_BOUNDS[one_of("bound", bound, NAMED_BOUNDS)]
-        return FunctionBound(named.function, bound, upper or named.upper, named.adaptive)
+        name = one_of("bound", NAMES_OF_CLAIMS.get(bound, bound), NAMED_BOUNDS)
+        return FunctionBound(NAMED_BOUNDS[name], name, upper or name == "upper", adaptive=name == "k-step")
     if isinstance(bound, Term | Answer):
         bound = Proposition(bound) if isinstance(bound, Term) else bound.proposition
     if isinstance(bound, Proposition | Statement):
@@ -119,9 +167,7 @@ def _tested(bound: Any, upper: bool) -> FunctionBound | StatementBound:
 
 def load_bound(reference: str) -> Bound:
     """What FILE.py:NAME is. A function that names no quantity may build a statement, as one for `verify` does."""
-    found = load_object(reference, "NAME")
-    file, _, name = reference.rpartition(":")
-    if found is None:
-        raise ValueError(f"{file} defines no function or statement named {name!r}")
-    built = result_of(found, name) if callable(found) and not FunctionBound(found, name, False).arguments else None
+    if (found := load_object(reference, "NAME")) is None:
+        raise ValueError(f"there is no function or statement {reference}")
+    built = result_of(found, reference) if callable(found) and not arguments_of(found, reference) else None
     return built if isinstance(built, Term | Proposition | Answer) else found

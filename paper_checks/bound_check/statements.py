@@ -2,95 +2,94 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from trainability.numerics.quantities import Floats
 from trainability.numerics.smooth.steps import Step
 from trainability.numerics.smooth.strategies import MOST_BATCHES, problems_for
+from trainability.theory.checker.facts import below, loss, smooth
 from trainability.theory.checker.printing import written
-from trainability.theory.checker.terms import Term, as_term
+from trainability.theory.checker.terms import Term
 
-from .evaluation import FUNCTIONS, OF_THE_LOSS, Enclosure, StepValues, is_outcome
-from .functions import varying
-from .letters import Letters
-from .results import StatementCase, slack_of
+from .enclosures import minus
+from .evaluation import Letters, StepValues
+from .functions import BoundCase, slack_of, varying
 
-_PROPERTIES = ("smooth", "below", "definite")
 _UNCLEAR = 1e-6
 """Sides that agree only to within more rounding than this, for their size, settle nothing."""
 
 
-class _Comparison(NamedTuple):
-    """A relation at each of its places: at each batch, and entry by entry."""
+@dataclass(frozen=True, eq=False, repr=False)
+class StatementCase(BoundCase):
+    """A step that meets a statement's assumptions. `value` and `bound` are the two sides of one conclusion."""
 
-    relation: str
-    left: Floats
-    right: Floats
-    slack: Floats
-    rounding: Floats
-
-    @property
-    def size(self) -> Floats:
-        return np.maximum(np.abs(self.left), np.abs(self.right))
+    conclusion: str
+    left_side: float
+    letters: dict[str, Any]
+    """The value of each plain letter by name, and in words any estimate that is not the batch's own gradient."""
 
     @property
-    def is_clear(self) -> bool:
-        precise = self.rounding <= _UNCLEAR * np.maximum(self.size, 1)
-        return bool((np.isfinite(self.slack) & ((np.abs(self.slack) > self.rounding) | precise)).all())
+    def value(self) -> float:
+        return self.left_side
 
-    @property
-    def is_met(self) -> bool:
-        met = self.slack > self.rounding if self.relation in "<>" else self.slack >= -self.rounding
-        return bool(met.all()) and self.is_clear
+    def _comparison(self) -> str:
+        return f"{self.conclusion}, with the sides {self.value:.9g} and {self.bound:.9g}"
+
+    def _settings(self) -> dict[str, Any]:
+        return self.letters
 
 
 class StatementBound:
     def __init__(self, assumptions: Sequence[Term], conclusions: Sequence[Term], name: str) -> None:
         self.assumptions, self.conclusions, self.name = assumptions, conclusions, name
         self.letters = Letters(assumptions, conclusions)
-        _require_testable(assumptions, conclusions, self.letters.terms)
-        indices = [term for term in self.letters.terms if term.op == "index"]
-        self.axes = {index: -3 - place for place, index in enumerate(sorted(indices, key=lambda index: index.data))}
         self.texts = {line: written(line).text for line in (*assumptions, *conclusions)}
+        self._require_testable()
         self.unmet: Counter[str] = Counter()
-        self.draws = max(sum(map(is_outcome, term.free)) for term in self.letters.terms)
+        self.draws = max(len(term.free_over("outcomes")) for term in self.letters.terms)
         """How many independent batches one term depends on."""
-
-    @property
-    def options(self) -> dict[str, Any]:
-        roles = self.letters.roles.values()
-        options = {key: value for role in roles for key, value in varying(role).items()}
-        options |= {"preconditioner": "any"} if "preconditioner" in roles else {}
+        self.options = varying(self.letters.roles.values())
+        if "preconditioner" in self.options:
+            self.options["preconditioner"] = "any"
         if self.draws > 1:
-            options |= {"problems": problems_for(self.draws), "max_batch_size": 1}
-        return options
+            self.options.update(problems=problems_for(self.draws), max_batch_size=1)
+
+    def _require_testable(self) -> None:
+        if any(term.op in ("steps", "horizon") for term in self.letters.terms):
+            raise ValueError("check_bound has no value for an index over steps: give a function of horizon")
+        if any(line.args[0].data is smooth for line in self.conclusions):
+            raise ValueError("smoothness can be assumed but not tested: a problem's β is only known to be large enough")
+        for line in self.assumptions:
+            left = line.args[0]
+            # An equation that holds at a random point holds everywhere, but for chance; an inequality need not.
+            confirmable = line.op == "=" or left.data is smooth or (left.data is loss and line is (left >= 0))
+            if line.free_over("everything") and not confirmable:
+                raise ValueError(
+                    f"trying a few values cannot confirm the assumption {self.texts[line]} for all: state it at the "
+                    "points where it is needed, or with smooth(), below() or definite()"
+                )
 
     @np.errstate(all="ignore")
     def case(self, step: Step) -> StatementCase | None:
         """The conclusion that is broken, or else the tightest. None if the step does not meet the assumptions."""
-        if any(
-            size.op == "number" and size.data != step.problem.parameters.size for size in self.letters.parameter_sizes
-        ):
+        values = StepValues(self.letters, step)
+        if any(size.op == "number" and size.data != count for size, count in values.sizes.items()):
             self.unmet["the number of parameters"] += 1
             return None
-        values = StepValues(self.letters, self.axes, step)
         if len(values.chances) ** self.draws > MOST_BATCHES:
             raise ValueError(f"{self.name} has over {MOST_BATCHES:,} sequences of batches on these steps: draw fewer")
         for line in self.assumptions:
-            is_smoothness = _property(line) == "smooth"
-            if not (values.is_smooth(*line.args[0].args[2:]) if is_smoothness else _compared(line, values).is_met):
+            if not ((found := _compared(line, values)) and found.is_met):
                 self.unmet[self.texts[line]] += 1
                 return None
-        compared = {line: _compared(line, values) for line in self.conclusions}
-        letters = {each.data.name: np.squeeze(values(each).value).tolist() for each in self.letters.plain}
-        letters |= values.estimates
-        cases = [self._worst_place(step, line, each, letters) for line, each in compared.items() if each.is_clear]
-        if broken := next((case for case in cases if case.refutes), None):
-            return broken
-        if len(cases) < len(compared):
+        clear = {self.texts[line]: found for line in self.conclusions if (found := _compared(line, values))}
+        letters = {each.name: values[each].value.squeeze().tolist() for each in self.letters.plain} | values.estimates
+        cases = [StatementCase(**vars(step) | clear[text].worst, conclusion=text, letters=letters) for text in clear]
+        if broken := [case for case in cases if case.refutes]:
+            return broken[0]
+        if len(cases) < len(self.conclusions):
             self.unmet["a conclusion that rounding leaves clear"] += 1
             return None
         return min(cases, key=lambda case: (case.relation == "=", case.relative_slack))
@@ -99,55 +98,27 @@ class StatementBound:
         reasons = "; ".join(f"{count:,} lack {what}" for what, count in self.unmet.most_common(3))
         return f"none of {cases:,} cases meets the assumptions of {self.name}, so nothing was checked: {reasons}"
 
-    def _worst_place(self, step: Step, line: Term, found: _Comparison, letters: dict[str, Any]) -> StatementCase:
-        worst = np.argmin(np.nan_to_num((found.slack + found.rounding) / (found.size + found.rounding)))
-        left, right, _, rounding = (float(each.flat[worst]) for each in found[1:])
-        return StatementCase(
-            **vars(replace(step, rounding=rounding)),
-            bound=right,
-            relation=found.relation,
-            conclusion=self.texts[line],
-            left_side=left,
-            letters=letters,
-        )
+
+class _Comparison(NamedTuple):
+    is_met: bool
+    worst: dict[str, Any]
+    """The fields of a case, at the batch and the entry with the least slack."""
 
 
-def _property(line: Term) -> str | None:
-    """The name of the property, such as smoothness, that this line asserts."""
-    subject = line.args[0]
-    asserted = line.op == ">" and line.args[1] is as_term(0) and subject.op == "symbol" and subject.data.meaning
-    return subject.data.name if asserted and subject.data.name in _PROPERTIES else None
-
-
-def _compared(line: Term, values: StepValues) -> _Comparison:
-    if name := _property(line):
-        first, *rest = map(values, line.args[0].args[2:])
-        matrix = rest[0] - first if rest else first
-        is_finite = np.isfinite(matrix.value).all()
-        left = matrix.least_eigenvalue() if is_finite else Enclosure.exact([[np.nan]])
-        relation, right = ">" if name == "definite" else "≥", Enclosure.exact([[0]])
-    else:
-        relation, (left, right) = line.op, map(values, line.args)
-    gap = left - right
-    slack = slack_of(gap.value, relation)
-    return _Comparison(relation, *np.broadcast_arrays(left.value, right.value, slack, gap.error))
-
-
-def _require_testable(assumptions: Sequence[Term], conclusions: Sequence[Term], terms: set[Term]) -> None:
-    known = {*FUNCTIONS, *OF_THE_LOSS, *_PROPERTIES}
-    if unknown := sorted({term.data.name for term in terms if term.op == "symbol" and term.data.meaning} - known):
-        raise ValueError(f"check_bound has no value for {', '.join(unknown)}")
-    if any(term.op in ("steps", "horizon") for term in terms):
-        raise ValueError("check_bound has no value for an index over steps: give that bound as a function of horizon")
-    if any(_property(line) == "smooth" for line in conclusions):
-        raise ValueError("smoothness can be assumed but not tested: the problems' β is only known to be large enough")
-    for line in assumptions:
-        subject = line.args[0]
-        is_sign = subject.op == "symbol" and subject.data.name == "L" and line is (subject >= 0)
-        # An equation that holds at a random point holds everywhere, but for chance; an inequality need not.
-        confirmable = line.op == "=" or is_sign or _property(line) == "smooth"
-        if not confirmable and any(index.args[0].op == "everything" for index in line.free):
-            raise ValueError(
-                f"trying a few values cannot confirm the assumption {written(line).text} for all: state it at the "
-                "points where it is needed, or with smooth(), below() or definite()"
-            )
+def _compared(line: Term, values: StepValues) -> _Comparison | None:
+    """A relation at each batch, and entry by entry. None if overflow or rounding leaves it unclear anywhere."""
+    # These two properties hold also where their margin is 0.
+    relation = "≥" if line.args[0].data in (smooth, below) else line.op
+    try:
+        left, right = (values[side] for side in line.args)
+    except np.linalg.LinAlgError:
+        return None
+    gap, rounding = minus(left, right)
+    slack, size = slack_of(gap, relation), np.maximum(abs(left.value), abs(right.value))
+    if not (np.isfinite(slack) & ((abs(slack) > rounding) | (rounding <= _UNCLEAR * size.clip(1)))).all():
+        return None
+    place = ((slack + rounding) / (size + rounding + np.finfo(float).tiny)).argmin()
+    figures = {"left_side": left.value, "bound": right.value, "rounding": rounding}
+    worst = {name: np.broadcast_to(each, rounding.shape).item(place) for name, each in figures.items()}
+    is_met = slack > rounding if relation in "<>" else slack >= -rounding
+    return _Comparison(is_met.all(), worst | {"relation": relation})

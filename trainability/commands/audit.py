@@ -1,6 +1,5 @@
 """`trainability audit`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,14 +11,8 @@ from trainability.paper_checks.user_code import function_or_name
 
 
 def command(
-    metric: Annotated[
-        str | None,
-        typer.Argument(help="FILE.py:FUNCTION, or a built-in such as readiness or effective_rank.", show_default=False),
-    ] = None,
-    target: Annotated[
-        str | None,
-        typer.Option(help="gain (the default), or outcome: the loss at which a checkpoint ends.", show_default=False),
-    ] = None,
+    metric: Annotated[str | None, typer.Argument(help="FILE.py:FUNCTION, or a built-in such as readiness.")] = None,
+    target: Annotated[str | None, typer.Option(help="gain (the default), or outcome: the final loss.")] = None,
     examples: Annotated[int, typer.Option(help="Pairs to search for each kind, beyond the constructions.")] = 30,
     seed: Annotated[int | None, typer.Option(help="Seed of the search: 0, or with --replay the saved one.")] = None,
     kind: Annotated[
@@ -35,51 +28,37 @@ def command(
     Looks for two cases that the metric ties or misorders although their gains, or their final losses, are far apart.
     Exit status 1 means that it was fooled.
     """
-    if replay is not None and out is not None:
+    if replay and out:
         raise ValueError("--replay saves nothing, so it takes no --out")
-    with working():
-        function = metric and function_or_name(metric)
-    if replay is not None:
-        raise typer.Exit(int(_replay(replay, function, target, kind, seed, as_json)))
-    if function is None:
+    if replay:
+        raise typer.Exit(int(_replay(replay.expanduser(), metric, target, kind, seed, as_json)))
+    if metric is None:
         raise ValueError("name a metric: FILE.py:FUNCTION, or a built-in such as readiness")
     with working() as progress:
+        function, target = function_or_name(metric), target or "gain"
         result = trainability.audit(
-            function,
-            target="gain" if target is None else target,
-            examples=examples,
-            seed=seed or 0,
-            kinds=kind or None,
-            out=out,
-            progress=progress,
+            function, target=target, examples=examples, seed=seed or 0, kinds=kind or None, out=out, progress=progress
         )
     print_result(result, as_json)
-    if result.falsified and not as_json:
-        typer.echo(f"witnesses saved in {out}" if out else "to save the witnesses for --replay, add --out DIR")
-    if not result.falsified and not result.survived:
+    if result.falsified:
+        if not as_json:
+            typer.echo(f"witnesses saved in {out}" if out else "to save the witnesses for --replay, add --out DIR")
+        raise typer.Exit(1)
+    if not result.survived:
         raise ValueError(next(iter(result.failures)))
-    raise typer.Exit(int(result.falsified))
 
 
-def _replay(
-    folder: Path,
-    metric: Callable[..., Any] | str | None,
-    target: str | None,
-    kinds: list[str] | None,
-    seed: int | None,
-    as_json: bool,
-) -> bool:
-    """Whether any of the chosen witnesses still fools its metric."""
-    from trainability.paper_checks.audit.witness import load_witnesses
-
+def _replay(folder: Path, metric: str | None, target: str | None, kinds: Any, seed: int | None, as_json: bool) -> bool:
+    """Whether any of the chosen witnesses, in this folder or those beneath it, still fools its metric."""
     with working():
-        saved = load_witnesses(folder.expanduser())
+        function = metric and function_or_name(metric)
+        records = sorted([*folder.glob("witness.json"), *folder.glob("*/witness.json")])
+        saved = [trainability.load_witness(record.parent) for record in records]
         chosen = [each for each in saved if target in (None, each.target) and (not kinds or each.kind in kinds)]
-        witnesses = [each.replay(metric, seed=seed) for each in chosen]
+        witnesses = [each.replay(function, seed=seed) for each in chosen]
     if not witnesses:
-        raise ValueError(
-            f"{folder} holds witnesses only of {', '.join(each.kind for each in saved)} (target {saved[0].target})"
-        )
+        held = ", ".join(f"{each.kind} (target {each.target})" for each in saved)
+        raise ValueError(f"{folder} holds " + (f"witnesses only of {held}" if held else "no saved witness"))
     fooled = any(witness.fooled for witness in witnesses)
     if as_json:
         print_json({"falsified": fooled, "witnesses": [witness.to_dict() for witness in witnesses]})

@@ -1,6 +1,6 @@
 """`trainability check-bound`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -32,16 +32,8 @@ def command(
     from trainability.paper_checks.bound_check.run import check_bound, load_bound
 
     with working() as progress:
-        result = check_bound(
-            load_bound(bound) if names_a_file(bound) else bound,
-            examples,
-            seed,
-            upper=upper,
-            horizon=horizon or None,
-            momentum=momentum or None,
-            preconditioner=preconditioner,
-            adaptive=adaptive,
-            progress=progress,
-        )
+        tested = load_bound(bound) if names_a_file(bound) else bound
+        method: Any = {"horizon": horizon or None, "momentum": momentum or None, "preconditioner": preconditioner}
+        result = check_bound(tested, examples, seed, upper=upper, **method, adaptive=adaptive, progress=progress)
     print_result(result, as_json)
     raise typer.Exit(int(not result.holds))

@@ -1,20 +1,33 @@
 """`trainability diagnose`: rank checkpoints on one data set."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
+from rich.console import Group
+from rich.table import Column, Table
 
-from trainability.commands.diagnose_text import PLASTICITY, Row, as_document, print_ranking
-from trainability.commands.output import print_json, working
+from trainability.commands.output import console, print_json, working
 from trainability.numerics.arguments import Progress, one_of
-from trainability.numerics.diagnostics.table import OF_A_CHECKPOINT
+from trainability.numerics.diagnostics.table import DIAGNOSTICS, OF_A_CHECKPOINT
+from trainability.numerics.result import fallback_remarks
 from trainability.paper_checks.user_code import function_or_name, load_function, result_of
 
 if TYPE_CHECKING:
-    from torch import nn
+    from trainability.numerics.diagnostics.passes import Diagnostic
+    from trainability.numerics.diagnostics.verdict import Plasticity
+
+PLASTICITY = "plasticity"
+
+
+class Row(NamedTuple):
+    path: Path
+    plasticity: "Plasticity | None"
+    details: Mapping[str, "Diagnostic"]
 
 
 def command(
@@ -29,107 +42,144 @@ def command(
         float | None, typer.Option(help="Its step size, by default 0.001. Giving it adds the forecast for plain SGD.")
     ] = None,
     batch_size: Annotated[int | None, typer.Option(help="The mini-batch: by default 32, and 4 for readiness.")] = None,
-    steps: Annotated[
-        int | None, typer.Option(help="Steps of training: by default 300, and 10 for the forecast.")
-    ] = None,
+    steps: Annotated[int | None, typer.Option(help="Training steps: by default 300, and 10 for the forecast.")] = None,
     repeats: Annotated[int, typer.Option(help="How many times each checkpoint trains.")] = 4,
     eval_data: Annotated[Path | None, typer.Option(help="Examples to judge on, in place of a fifth of --data.")] = None,
     diagnostic: Annotated[list[str] | None, typer.Option(help="Measure only this; may be repeated.")] = None,
-    rank_by: Annotated[
-        str | None, typer.Option(help="plasticity, or a diagnostic such as readiness. By default the first measured.")
-    ] = None,
+    rank_by: Annotated[str | None, typer.Option(help="plasticity or a diagnostic; by default the first.")] = None,
     layer: Annotated[str | None, typer.Option(help="The module whose outputs' ranks are taken.")] = None,
     rank_examples: Annotated[int | None, typer.Option(help="Examples behind the representation's ranks.")] = None,
     kernel_examples: Annotated[int | None, typer.Option(help="Examples behind the eNTK and Hessian ranks.")] = None,
     hessian: Annotated[str, typer.Option(help="auto, exact or gram.")] = "auto",
     label_column: Annotated[list[str] | None, typer.Option(help="A CSV's label column; may be repeated.")] = None,
-    prefix: Annotated[
-        str | None, typer.Option(help="Of a file with several models, the keys of the one to take.")
-    ] = None,
+    prefix: Annotated[str | None, typer.Option(help="The keys of one model in a file of several.")] = None,
     train: Annotated[bool, typer.Option("--train", help="Measure in train mode, not eval mode.")] = False,
     device: Annotated[str, typer.Option(help="The torch device to run on.")] = "cpu",
     seed: Annotated[int, typer.Option(help="Seed of the samples.")] = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Rank checkpoints of your own model by how well they learn your data."""
-    from torch.nn.parameter import is_lazy
+    from torch import nn
 
     from trainability.numerics.diagnostics.diagnose import chosen_diagnostics, diagnose
     from trainability.numerics.diagnostics.plasticity import Budget, plasticity_of_each
     from trainability.numerics.files.checkpoints import load_checkpoint
     from trainability.numerics.files.datasets import load_data
+    from trainability.numerics.generators import globally_seeded
     from trainability.numerics.torch_compat import usable_device
 
     rank_by = rank_by or (diagnostic or [PLASTICITY])[0]
     usual = [row.name for row in chosen_diagnostics(None, lr)]
     asked = [one_of("diagnostic", each, [PLASTICITY, *OF_A_CHECKPOINT]) for each in [*(diagnostic or usual), rank_by]]
-    trains, others = PLASTICITY in asked, [each for each in asked if each != PLASTICITY]
-    names = [row.name for row in chosen_diagnostics(others, lr)] if others else []
+    names = [row.name for row in chosen_diagnostics([each for each in asked if each != PLASTICITY], lr)]
+
+    def build() -> nn.Module:
+        with globally_seeded(seed):
+            built = result_of(factory, f"{model}()")
+        if not isinstance(built, nn.Module):
+            raise TypeError(f"{model}() must return a torch.nn.Module, got {type(built).__name__}")
+        return built
+
+    def report(place: str, label: str, done: float, total: float) -> None:
+        progress(f"{place}, {label}", done, total)
+
+    def loaded() -> Iterator[tuple[nn.Module, Progress]]:
+        for number, path in enumerate(checkpoints, 1):
+            place = f"{path.name} ({number} of {len(checkpoints)})"
+            yield load_checkpoint(build(), path, prefix).to(target), partial(report, place)
+
     with working() as progress:
         target, factory = usable_device(device), load_function(model)
-        build = partial(_build, factory, model, seed)
         read = partial(load_data, label_columns=label_column or (), needs_labels=loss != "model")
         examples, objective, method = read(data), function_or_name(loss), function_or_name(optimizer)
-        measure = partial(
-            diagnose,
-            data=examples,
-            loss=objective,
-            batch_size=4 if batch_size is None else batch_size,
-            lr=lr,
-            steps=10 if steps is None else steps,
-            diagnostics=names,
-            optimizer=method if "probe" in names else None,
-            layer=layer,
-            rank_examples=rank_examples,
-            kernel_examples=kernel_examples,
-            hessian=hessian,  # type: ignore[arg-type]
-            train=train,
-            seed=seed,
-        )
         # A bad last file should not cost the work on all before it.
         for path in checkpoints[1:]:
             load_checkpoint(build(), path, prefix)
-        parts = len(checkpoints) * (trains + bool(names))
-
-        def loaded(first_part: int) -> Iterator[tuple["nn.Module", Progress]]:
-            for part, path in enumerate(checkpoints, first_part):
-                yield load_checkpoint(build(), path, prefix).to(target), _part_of(progress, path.name, part, parts)
-
-        rows = [Row(path) for path in checkpoints]
-        if trains:
-            budget = Budget(
-                method,
-                lr,
-                32 if batch_size is None else batch_size,
-                300 if steps is None else steps,
-                repeats,
-                seed,
-            )
+        # What is not given takes the default of each measurement.
+        given: Any = {name: each for name, each in [("batch_size", batch_size), ("steps", steps)] if each is not None}
+        rows = [Row(path, None, {}) for path in checkpoints]
+        if PLASTICITY in asked:
+            budget = Budget(method, lr, given.get("batch_size", 32), given.get("steps", 300), repeats, seed)
             # Lazy modules get their weights from a checkpoint, so the factory's own models have none.
-            reference = None if any(map(is_lazy, build().parameters())) else factory
-            held_out = read(eval_data) if eval_data else None
-            found = plasticity_of_each(loaded(0), examples, objective, held_out, budget, reference)
+            reference = None if any(map(nn.parameter.is_lazy, build().parameters())) else factory
+            found = plasticity_of_each(loaded(), examples, objective, eval_data and read(eval_data), budget, reference)
             rows = [row._replace(plasticity=each) for row, each in zip(rows, found, strict=True)]
         if names:
-            diagnoses = [measure(each, progress=report) for each, report in loaded(parts - len(checkpoints))]
+            given.update(lr=lr, diagnostics=names, optimizer=method if "probe" in names else None, hessian=hessian)
+            given.update(layer=layer, rank_examples=rank_examples, kernel_examples=kernel_examples, train=train)
+            measure = partial(diagnose, data=examples, loss=objective, seed=seed, **given)
+            diagnoses = (measure(each, progress=own) for each, own in loaded())
             rows = [row._replace(details=each.details) for row, each in zip(rows, diagnoses, strict=True)]
-    if as_json:
-        print_json(as_document(rows, rank_by))
+    rows.sort(key=partial(_badness, rank_by))
+    (_print_document if as_json else _print_ranking)(rows, rank_by)
+
+
+def _badness(name: str, row: Row) -> float:
+    if name == PLASTICITY and (found := row.plasticity):
+        # Where nothing carries over, the held-out loss would favour a network that cannot learn at all.
+        value = found.loss.mean if found.reference_learned or math.isinf(found.loss.mean) else found.training_loss
     else:
-        print_ranking(rows, rank_by)
+        value = -DIAGNOSTICS[name].sign * row.details[name].value
+    return math.inf if math.isnan(value) else value
 
 
-def _build(factory: Any, reference: str, seed: int) -> "nn.Module":
-    from torch import nn
+def _print_document(rows: list[Row], rank_by: str) -> None:
+    document: dict[str, Any] = {"ranked_by": rank_by, "checkpoints": []}
+    for rank, (path, found, details) in enumerate(rows, 1):
+        own: dict[str, Any] = {"checkpoint": str(path), "rank": rank}
+        own |= {name: each.value for name, each in details.items()}
+        own["details"] = {name: _plain(each) for name, each in details.items()}
+        if found:
+            document["training"] = found.training
+            own[PLASTICITY] = {name: each for name, each in _plain(found).items() if not name.endswith("curve")}
+            own[PLASTICITY]["training_loss"] = found.training_loss
+        document["checkpoints"].append(own)
+    print_json(document)
 
-    from trainability.numerics.generators import globally_seeded
 
-    with globally_seeded(seed):
-        model = result_of(factory, f"{reference}()")
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"{reference}() must return a torch.nn.Module, got {type(model).__name__}")
-    return model
+def _plain(result: "Diagnostic | Plasticity") -> dict[str, Any]:
+    return asdict(result) | {"route": result.route and result.route._asdict()}
 
 
-def _part_of(progress: Progress, name: str, part: int, parts: int) -> Progress:
-    return lambda label, done, total: progress(f"{name}, {label}", part + done / total, parts)
+def _print_ranking(rows: list[Row], rank_by: str) -> None:
+    from trainability.numerics.diagnostics.diagnose import scope_of
+
+    results, names = [row.plasticity for row in rows if row.plasticity], list(rows[0].details)
+    parts: list[str | Group]
+    if rank_by != PLASTICITY:
+        parts = [f"{'Highest' if DIAGNOSTICS[rank_by].sign > 0 else 'Lowest'} first, by {rank_by}."]
+    elif results[0].reference_learned:
+        parts = ["Most trainable first, by plasticity: the loss after training on the data."]
+    else:
+        parts = ["Most trainable first, by plasticity: the training loss, as the reference learned nothing that held."]
+    if results:
+        first = results[0]
+        accuracy = f", accuracy {first.reference_accuracy.mean:.1%}" if first.reference_accuracy.runs else ""
+        parts += [_table(rows, list(map(_outcome_cells, results))), f"Training: {first.training}."]
+        parts += [f"Reference: {first.reference}; loss {first.reference_loss:.3g}{accuracy}."]
+        parts += [f"Unclear: {each.reason}." for each in results if each.verdict == "unclear"]
+        parts += [f"Note: {each}." for each in first.notes]
+    if names:
+        parts += [_table(rows, [{name: row.details[name].shown for name in names} for row in rows])]
+        parts += [f"{name}: {row.details[name].description}" for name in names for row in rows]
+    measured: list[Any] = [*results, *(each for row in rows for each in row.details.values())]
+    parts += [*scope_of(names), *fallback_remarks(*(each.route for each in measured))]
+    out = console()
+    out.width = 100_000  # A cut number or name is worse than a line that the terminal wraps.
+    out.print(*dict.fromkeys(parts), sep="\n")
+
+
+def _outcome_cells(found: "Plasticity") -> dict[str, str]:
+    cells = {"verdict": found.verdict, "final_loss": f"{found.loss.mean:.4g}", "gap": f"{found.gap:.3g}"}
+    if found.accuracy.runs:
+        cells["accuracy"] = f"{found.accuracy.mean:.1%}"
+    return cells if found.reference_learned else cells | {"training_loss": f"{found.training_loss:.4g}"}
+
+
+def _table(rows: list[Row], cells: list[dict[str, str]]) -> Group:
+    names = dict.fromkeys(name for own in cells for name in own)
+    columns = (Column(name.replace("_", "\n"), justify="right") for name in names)
+    table = Table("rank", "checkpoint", *columns, box=None, pad_edge=False)
+    for rank, (row, own) in enumerate(zip(rows, cells, strict=True), 1):
+        table.add_row(str(rank), str(row.path), *(own.get(name, "not measured") for name in names))
+    return Group("", table, "")

@@ -1,7 +1,6 @@
 """What every command prints with: plain text, strict JSON, and progress on stderr."""
 
 import json
-import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -23,7 +22,8 @@ def console(*, stderr: bool = False) -> Console:
 
 def print_json(document: Any) -> None:
     """Strict JSON: a number that is not finite becomes null."""
-    sys.stdout.write(json.dumps(_finite(document), indent=2, allow_nan=False) + "\n")
+    finite = json.loads(json.dumps(document), parse_constant=lambda _: None)
+    sys.stdout.write(json.dumps(finite, indent=2) + "\n")
 
 
 def print_result(result: Any, as_json: bool) -> None:
@@ -31,14 +31,6 @@ def print_result(result: Any, as_json: bool) -> None:
         print_json(result.to_dict())
     else:
         sys.stdout.write(f"{result}\n")
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 @contextmanager

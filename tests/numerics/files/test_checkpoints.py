@@ -12,9 +12,9 @@ from safetensors.torch import save_file, save_model
 from torch import nn
 
 from tests.marks import reads_pickles
-from trainability.numerics.files.checkpoints import load_checkpoint
-from trainability.numerics.files.datasets import load_data
-from trainability.numerics.files.pickles import SAFE_TORCH
+from tests.numerics.files.through_the_command import load_checkpoint, load_data
+
+SAFE_TORCH = "2.10"
 
 
 def tied():
@@ -142,8 +142,12 @@ def test_an_unsafe_torch_reads_safetensors_alone(tmp_path, monkeypatch, version)
     assert_loads(tmp_path / "a.pt", saved)
 
 
+def named(name, module):
+    return nn.Sequential(collections.OrderedDict({name: module}))
+
+
 def compiled_inside(model):
-    return nn.Sequential(nn.ModuleDict({"_orig_mod": model[0]}), model[1])
+    return nn.Sequential(named("_orig_mod", model[0]), model[1])
 
 
 @pytest.mark.parametrize(
@@ -162,7 +166,7 @@ def test_a_model_saved_inside_a_wrapper(tmp_path, wrap):
     assert_loads(tmp_path / "a.ckpt", saved)
 
 
-@pytest.mark.parametrize("wrap", [compiled_inside, nn.DataParallel, lambda model: nn.ModuleDict({"net": model})])
+@pytest.mark.parametrize("wrap", [compiled_inside, nn.DataParallel, lambda model: named("net", model)])
 def test_a_model_loaded_inside_a_wrapper(tmp_path, wrap):
     save_model(saved := tied(), tmp_path / "a.safetensors")
     assert_loads(tmp_path / "a.safetensors", saved, wrap(tied()))

@@ -1,6 +1,6 @@
 import pytest
 
-from trainability.numerics.files.datasets import load_data
+from tests.numerics.files.through_the_command import load_data
 
 INPUTS, LABELS = [[0.5, 2], [-1.25, 3]], [1, 0]
 

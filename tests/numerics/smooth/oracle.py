@@ -1,9 +1,8 @@
 """Each family's loss again, in torch and from its textbook form, and a way to sample a strategy."""
 
 import torch
+from hypothesis import HealthCheck, given, seed, settings
 from torch.nn import functional
-
-from trainability.numerics.smooth.searching import search
 
 
 def example_losses(problem, point):
@@ -30,7 +29,14 @@ def curvatures(problem, point):
     return torch.linalg.eigvalsh(hessian).numpy()
 
 
-def sample(strategy, count, seed=0):
+def sample(strategy, count):
     drawn = []
-    search(strategy, drawn.append, examples=count, seed=seed)
+
+    @seed(0)
+    @settings(max_examples=count, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+    @given(strategy)
+    def draw(each):
+        drawn.append(each)
+
+    draw()
     return drawn

@@ -7,11 +7,8 @@ import pytest
 import torch
 
 import trainability as tr
-from tests.paper_checks.audit.test_pairs import pairs
+from tests.paper_checks.audit.test_pairs import constant, pairs, with_gains
 from tests.paper_checks.audit.test_run import fallen
-from trainability.paper_checks.audit.judging import Estimate, decisive
-from trainability.paper_checks.audit.pairs import build_pair
-from trainability.paper_checks.audit.recipes import catalogue
 
 
 def curve(model, inputs, labels, loss, lr, steps):
@@ -74,11 +71,12 @@ def test_a_witness_without_a_bias_loads(tmp_path):
 
 @pytest.mark.parametrize("kind", ["start", "recovery", "rank"])
 def test_the_second_checkpoint_never_does_better_than_a_constant(kind):
-    for pair in pairs(kind):
-        (learner, *task), (failure, inputs, labels) = pair.cases
-        assert repr(learner) == repr(failure) and task[0] is inputs and task[1] is labels
-        constant = pair.loss(labels.mean().expand_as(labels), labels).item()
-        assert min(curve(failure, inputs, labels, pair.loss, pair.lr, 2 * pair.steps)) > constant - 1e-9
+    for pair in pairs(kind, "outcome"):
+        learner, (failure, inputs, labels, *_) = pair.cases
+        assert repr(learner.model) == repr(failure)
+        assert torch.equal(learner.inputs, inputs) and torch.equal(learner.labels, labels)
+        floor = pair.loss(labels.mean().expand_as(labels), labels).item()
+        assert min(curve(failure, inputs, labels, pair.loss, pair.lr, 2 * pair.steps)) > floor - 1e-9
 
 
 @pytest.mark.parametrize(
@@ -86,6 +84,6 @@ def test_the_second_checkpoint_never_does_better_than_a_constant(kind):
     [(0.5, 1, 0, True), (0.1, 0.3, 0, False), (1, 1.4, 0, False), (1, 0.5, 0, False), (0.5, 1, 0.11, False)],
 )
 def test_final_losses_must_differ_widely_and_certainly(lower, higher, stderr, expected):
-    pair = build_pair(catalogue("start")[0])
-    first, second = pair.initial_losses
-    assert decisive(pair, [Estimate(1 - lower / first, 0), Estimate(1 - higher / second, stderr / second)]) == expected
+    (witness,) = tr.audit(constant, target="outcome", kinds="start").witnesses
+    first, second = (case.initial_loss for case in witness.cases)
+    assert with_gains(witness, (1 - lower / first, 0), (1 - higher / second, stderr / second)).fooled == expected

@@ -1,21 +1,38 @@
 """Each kind's pairs differ in what the kind names and in nothing else, by plain autograd."""
 
 import copy
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch import nn
 
-from trainability.numerics.smooth.searching import search
-from trainability.paper_checks.audit.judging import Estimate, decisive
-from trainability.paper_checks.audit.pairs import build_pair
-from trainability.paper_checks.audit.recipes import catalogue, recipes
+import trainability as tr
 
 
-def pairs(kind):
-    drawn = []
-    search(recipes(kind), drawn.append, examples=15, seed=1)
-    return [pair for pair in map(build_pair, catalogue(kind) + drawn) if pair]
+def pairs(kind, target="gain"):
+    """Every pair that an audit shows to a metric which is never fooled."""
+    cases, settings = [], []
+
+    def spy(model, inputs, labels, loss, *, lr, batch_size, steps):
+        cases.append(tr.WitnessCase(model, inputs, labels, loss))
+        settings.append({"loss": loss, "lr": lr, "batch_size": batch_size, "steps": steps})
+        return 0 if kind == "scale" else len(cases) % 2
+
+    assert tr.audit(spy, target=target, kinds=kind, examples=10).verdicts[kind].cases == len(cases) / 2 >= 5
+    return [SimpleNamespace(cases=cases[at : at + 2], **settings[at]) for at in range(0, len(cases), 2)]
+
+
+def constant(model, inputs, labels, loss):
+    return 7
+
+
+def with_gains(witness, *figures):
+    cases = [
+        case._replace(gain=gain, stderr=stderr) for case, (gain, stderr) in zip(witness.cases, figures, strict=True)
+    ]
+    return replace(witness, cases=tuple(cases))
 
 
 def gradients(model, values):
@@ -76,9 +93,15 @@ def test_scale_pairs_have_a_zero_head_and_proportional_labels():
 
 
 def test_the_catalogue_holds_every_family_and_deep_activation():
-    origins = {recipe.origin for recipe in catalogue("labels")}
-    assert {origin.source for origin in origins} == {"balanced", "twins", "silent", "deep", "random", "trained"}
-    assert len([origin for origin in origins if origin.source == "deep"]) == 6 * 2
+    sources = tr.audit(constant, kinds="labels").verdicts["labels"].sources
+    assert set(sources) == {"balanced", "twins", "silent", "deep", "random", "trained"}
+    deep = [pair for pair in pairs("labels") if len(pair.cases[0].model) > 3]
+    assert len({(type(pair.cases[0].model[1]), pair.loss) for pair in deep}) == 6 * 2
+
+
+@pytest.fixture(scope="module")
+def witness():
+    return tr.audit(constant, kinds="noise").witnesses[0]
 
 
 @pytest.mark.parametrize(
@@ -91,5 +114,5 @@ def test_the_catalogue_holds_every_family_and_deep_activation():
         ((0.3, 0), (float("-inf"), float("nan")), False),
     ],
 )
-def test_a_pair_needs_a_wide_and_certain_gap(first, second, expected):
-    assert decisive(build_pair(catalogue("noise")[0]), [Estimate(*first), Estimate(*second)]) == expected
+def test_a_pair_needs_a_wide_and_certain_gap(witness, first, second, expected):
+    assert with_gains(witness, first, second).fooled == expected

@@ -165,6 +165,17 @@ def test_global_state_is_neither_needed_nor_changed():
     assert states() == before
 
 
+@pytest.mark.parametrize(("target", "expected"), [("gain", {"curvature"}), ("outcome", {"start"})])
+def test_the_default_device_changes_nothing(target, expected, tmp_path):
+    """A process builds each pair once, so the seed is one that no other test searches with."""
+    torch.set_default_device("meta")
+    try:
+        audit = tr.audit("readiness", target=target, examples=3, seed=77, out=tmp_path, progress=None)
+        assert fallen(audit) == expected and tr.load_witness(tmp_path / min(expected)).replay().fooled
+    finally:
+        torch.set_default_device(None)
+
+
 @pytest.mark.parametrize(
     ("metric", "options", "message"),
     [

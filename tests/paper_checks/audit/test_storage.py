@@ -29,7 +29,7 @@ def test_each_witness_loads_and_replays_to_the_same_figures(saved):
 def test_replay_really_measures(saved):
     witness = tr.load_witness(saved[1] / "noise")
     again = witness.replay(initial_loss, seed=4)
-    assert again.fooled and again.gains != witness.gains
+    assert again.fooled and [case.gain for case in again.cases] != [case.gain for case in witness.cases]
     assert not witness.replay("readiness").fooled
     with pytest.raises(ValueError, match="holds no code"):
         witness.replay()

@@ -6,7 +6,11 @@ import pytest
 from hypothesis import assume
 
 import trainability as tr
-from trainability.numerics.smooth.bounds import sharp
+
+
+def sharp(*, strength, reliability, smoothness, lr):
+    alpha = lr * smoothness / reliability
+    return alpha * (1 - alpha / 2) * strength * reliability / smoothness
 
 
 def inflated(**quantities):

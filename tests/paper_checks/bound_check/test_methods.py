@@ -2,14 +2,15 @@
 
 import numpy as np
 import pytest
+from hypothesis.strategies import just
 
 import trainability as tr
 from tests.numerics.smooth.oracle import sample
-from trainability.numerics.smooth import bounds
+from tests.paper_checks.bound_check.test_functions import sharp
 from trainability.paper_checks.ledger.checkpoints import FUNCTIONS
 from trainability.paper_checks.ledger.claims import CLAIMS
 from trainability.theory.checker.facts import beta
-from trainability.theory.checker.symbols import K
+from trainability.theory.checker.notation import K
 from trainability.theory.evaluation import Evaluator
 from trainability.theory.theorems import many_steps
 
@@ -43,10 +44,10 @@ def test_the_k_step_bound_says_nothing_of_a_fixed_step():
 
 def test_a_bound_that_forgets_the_buffer_or_the_preconditioner_falls():
     def at_rest(*, buffer, **rest):
-        return bounds.sharp(**rest)
+        return sharp(**rest)
 
     def as_if_a_number(*, preconditioner, lr, **rest):
-        return bounds.sharp(lr=lr * np.linalg.norm(preconditioner, 2), **rest)
+        return sharp(lr=lr * np.linalg.norm(preconditioner, 2), **rest)
 
     assert tr.check_bound(at_rest).counterexample.buffer.any()
     assert len(tr.check_bound(as_if_a_number).counterexample.preconditioner) > 1
@@ -75,9 +76,20 @@ def test_bad_options_are_refused(options, message):
         tr.check_bound(**options)
 
 
-def test_a_named_bound_answers_to_the_id_of_its_claim():
-    assert {named.claim for named in bounds.NAMED_BOUNDS.values()} <= set(CLAIMS)
-    assert tr.check_bound("readiness-k-step", examples=10).to_dict() == tr.check_bound("k-step", examples=10).to_dict()
+@pytest.mark.parametrize(
+    ("name", "claim"),
+    [
+        ("sharp", "readiness-bound-sharp"),
+        ("paper", "readiness-bound"),
+        ("upper", "readiness-upper-bound"),
+        ("k-step", "readiness-k-step"),
+        ("preconditioned", "readiness-preconditioned"),
+        ("momentum", "momentum-one-step"),
+    ],
+)
+def test_a_named_bound_answers_to_the_id_of_its_claim(name, claim):
+    assert claim in CLAIMS
+    assert tr.check_bound(claim, examples=10).to_dict() == tr.check_bound(name, examples=10).to_dict()
 
 
 def test_the_k_step_function_is_the_right_side_of_the_theorem():
@@ -85,7 +97,5 @@ def test_the_k_step_function_is_the_right_side_of_the_theorem():
     assert conclusion is (many_steps.gain_at_horizon >= conclusion.args[1])
     for step in sample(tr.strategies.sgd_steps(horizon=(1, 2, 4), adaptive=True), 20):
         values = {many_steps.rho: step.least_readiness, beta: step.smoothness, K: step.horizon}
-        tested = bounds.k_step(
-            least_readiness=step.least_readiness, smoothness=step.smoothness, horizon=step.horizon, adaptive=True
-        )
+        tested = tr.check_bound("k-step", examples=1, steps=just(step)).tightest.bound
         assert Evaluator({**FUNCTIONS, **values}).value(conclusion.args[1], {}) == pytest.approx(tested, abs=1e-14)

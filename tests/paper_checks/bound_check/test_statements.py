@@ -2,12 +2,11 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from hypothesis.strategies import just
 
 import trainability as tr
 from tests.numerics.smooth.oracle import sample
 from trainability import proofs
-from trainability.paper_checks.bound_check import letters
-from trainability.paper_checks.bound_check.statements import StatementBound
 from trainability.proofs import (
     Proposition,
     below,
@@ -50,15 +49,21 @@ def test_the_ledgers_statements_hold_on_all_five_families(theorem):
     assert result.holds and len(result.families) == 5 and result.skipped < 90
 
 
-def test_a_statements_terms_are_the_steps_own_quantities(monkeypatch):
-    monkeypatch.setattr(letters, "_OUT_OF_ROLE", 0)
+def test_a_statements_terms_are_the_steps_own_quantities():
     method = {"preconditioner": "any", "momentum": 0.9, "with_buffer": True}
     moved = sgd.gain_of(-eta * P @ (sgd.momentum * sgd.buffer + g_hat))
+    steps = sample(tr.strategies.sgd_steps(**method), 80)
     for term, name in (moved, "gain"), (sgd.readiness, "readiness"), (sgd.alpha, "relative_lr"):
-        bound = StatementBound([sgd.unbiased], [term >= 0], name)
-        for step in sample(tr.strategies.sgd_steps(**method), 60):
-            case = bound.case(step)
-            assert abs(case.value - getattr(step, name)) <= case.rounding + step.rounding < 1e-5 * (1 + abs(case.value))
+        compared = 0
+        for step in steps:
+            result = tr.check_bound(Proposition(term >= 0, sgd.unbiased), examples=1, steps=just(step))
+            case, own = result.tightest or result.counterexample, {"η": step.lr, "β": step.smoothness, "γ": 0.9}
+            # One time in ten, a number is drawn at random.
+            if all(case.letters.get(letter, value) == value for letter, value in own.items()):
+                compared += 1
+                error = abs(case.value - getattr(step, name))
+                assert error <= case.rounding + step.rounding < 1e-5 * (1 + abs(case.value))
+        assert compared >= 60
 
 
 def noisy(factor):
@@ -114,6 +119,7 @@ NEIGHBOURS = {
     "for all": [Proposition(for_all(u, u.T @ P @ u >= 0), assumed) for assumed in (definite(P), ())],
     "chain rule": [Proposition(equal(gradient(_quartic, theta), c * squared_norm(theta) * theta)) for c in (4, 2)],
     "numbers": [Proposition(x * x + y * y >= c * x * y) for c in (2, 3)],
+    "trace": [Proposition(equal(proofs.trace(u @ u.T), c * squared_norm(u))) for c in (1, 2)],
     "strict": [Proposition(x > 0, assumed) for assumed in (x > 0, x >= 0)],
 }
 

@@ -9,8 +9,8 @@ from safetensors.torch import save_file
 
 import trainability as tr
 from tests.marks import reads_pickles
-from trainability.numerics.quantities import SCOPE_OF_READINESS
 
+SCOPE_OF_READINESS = "speak of the next few small steps"
 FACTORY = """
 from torch import nn
 
@@ -91,6 +91,16 @@ def test_it_ranks_by_plasticity_where_readiness_prefers_a_bad_start(run, models)
     assert out.count(SCOPE_OF_READINESS) == 1
     _, out, _ = run("--rank-by", "readiness")
     assert out.index("dead") < out.index("alive") < out.index(SCOPE_OF_READINESS) and "Adam" not in out
+
+
+def test_it_names_each_route_and_says_why_it_is_slow(run, models):
+    options = "--diagnostic", "plasticity", "--diagnostic", "readiness", "--diagnostic", "weight_norm", "--steps", "5"
+    with tr.force(route="loop"):
+        row, text = json.loads(run(*options, "--json")[1])["checkpoints"][0], run(*options)[1]
+    forced = {"name": "loop", "reason": "it was forced"}
+    assert row["plasticity"]["route"] == row["details"]["readiness"]["route"] == forced
+    assert row["details"]["weight_norm"]["route"] is None
+    assert text.count("which is slow, since it was forced.") == 1 and "slow" not in run(*options)[1]
 
 
 def test_the_probe_learns_with_the_chosen_optimiser(run, models):

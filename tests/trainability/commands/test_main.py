@@ -3,7 +3,8 @@ import sys
 from importlib.metadata import version
 
 from tests.trainability.commands.processes import imported, run_apart
-from trainability.commands.main import COMMANDS
+
+COMMANDS = "verify", "counterexample", "check-bound", "diagnose", "bench", "audit"
 
 
 def test_help_lists_every_command(run_here):
@@ -28,4 +29,4 @@ def test_a_command_does_not_wait_for_the_imports_of_another():
     # Every command needs rich's console, which imports rich's tables in older versions.
     command = [sys.executable, "-X", "importtime", "-c", "import rich.console"]
     unavoidable = imported(subprocess.run(command, capture_output=True, text=True, check=True))
-    assert not (imported(done) - unavoidable) & {"trainability.numerics.testbeds.settings", "numpy", "rich.table"}
+    assert not (imported(done) - unavoidable) & {"trainability.paper_checks.study.settings", "numpy", "rich.table"}
