@@ -19,24 +19,24 @@ from trainability.numerics.smooth.steps import Step, batches
 from trainability.theory.checker import facts, notation
 from trainability.theory.checker.terms import NO_AXIS, SCALAR, Term
 
-from . import enclosures
-from .enclosures import MATRIX, UNIT, Enclosure, exact, minus, rounded, spread, square_root, summed, times
+from . import rounding
+from .rounding import MATRIX, UNIT, Enclosure, exact, minus, rounded, spread, square_root, summed, times
 
 _OPERATIONS: dict[Any, Callable[..., Enclosure]] = {
-    "plus": enclosures.plus,
+    "plus": rounding.plus,
     "times": times,
     "product": partial(times, multiply=np.matmul),
-    "inverse": enclosures.reciprocal,
+    "inverse": rounding.reciprocal,
     "transpose": lambda matrix: Enclosure(*(part.swapaxes(*MATRIX) for part in matrix)),
     "trace": lambda matrix: summed(matrix, MATRIX, np.eye(matrix.value.shape[-1])),
     "squared norm": lambda matrix: summed(times(matrix, matrix), MATRIX),
     notation.root: square_root,
-    notation.exp: partial(enclosures.increasing, np.exp),
-    notation.log: partial(enclosures.increasing, np.log),
-    notation.matrix_inverse: enclosures.inverse_of_matrix,
-    notation.matrix_root: enclosures.root_of_matrix,
-    facts.definite: enclosures.least_eigenvalue,
-    facts.below: lambda lower, upper: enclosures.least_eigenvalue(minus(upper, lower)),
+    notation.exp: partial(rounding.increasing, np.exp),
+    notation.log: partial(rounding.increasing, np.log),
+    notation.matrix_inverse: rounding.inverse_of_matrix,
+    notation.matrix_root: rounding.root_of_matrix,
+    facts.definite: rounding.least_eigenvalue,
+    facts.below: lambda lower, upper: rounding.least_eigenvalue(minus(upper, lower)),
 }
 """The operators and functions that depend on their operands alone. A property's value is the margin it holds by."""
 _ROLES = {"η": "lr", "eta": "lr", "lr": "lr", "β": "smoothness", "beta": "smoothness", "γ": "momentum"}

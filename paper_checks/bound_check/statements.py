@@ -13,7 +13,7 @@ from trainability.theory.checker.facts import below, loss, smooth
 from trainability.theory.checker.printing import written
 from trainability.theory.checker.terms import Term
 
-from .enclosures import minus
+from .rounding import minus
 from .evaluation import Letters, StepValues
 from .functions import BoundCase, slack_of, varying
 

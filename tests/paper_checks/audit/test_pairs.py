@@ -29,9 +29,8 @@ def constant(model, inputs, labels, loss):
 
 
 def with_gains(witness, *figures):
-    cases = [
-        case._replace(gain=gain, stderr=stderr) for case, (gain, stderr) in zip(witness.cases, figures, strict=True)
-    ]
+    both = zip(witness.cases, figures, strict=True)
+    cases = [case._replace(gain=gain, stderr=stderr) for case, (gain, stderr) in both]
     return replace(witness, cases=tuple(cases))
 
 
