@@ -34,14 +34,14 @@ if TYPE_CHECKING:
     from trainability.numerics.quantities import energy_rank as energy_rank
     from trainability.numerics.routes import Route as Route
     from trainability.numerics.routes import force as force
-    from trainability.paper_checks.audit.results import Audit as Audit
-    from trainability.paper_checks.audit.results import AuditVerdict as AuditVerdict
+    from trainability.paper_checks.audit.pairs import WitnessCase as WitnessCase
+    from trainability.paper_checks.audit.run import Audit as Audit
+    from trainability.paper_checks.audit.run import AuditVerdict as AuditVerdict
     from trainability.paper_checks.audit.run import audit as audit
     from trainability.paper_checks.audit.witness import Witness as Witness
-    from trainability.paper_checks.audit.witness import WitnessCase as WitnessCase
     from trainability.paper_checks.audit.witness import load_witness as load_witness
-    from trainability.paper_checks.bound_check.results import BoundCase as BoundCase
-    from trainability.paper_checks.bound_check.results import BoundCheck as BoundCheck
+    from trainability.paper_checks.bound_check.functions import BoundCase as BoundCase
+    from trainability.paper_checks.bound_check.run import BoundCheck as BoundCheck
     from trainability.paper_checks.bound_check.run import check_bound as check_bound
     from trainability.paper_checks.ledger.results import ClaimResult as ClaimResult
     from trainability.paper_checks.ledger.results import Claims as Claims

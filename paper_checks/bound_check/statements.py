@@ -13,9 +13,9 @@ from trainability.theory.checker.facts import below, loss, smooth
 from trainability.theory.checker.printing import written
 from trainability.theory.checker.terms import Term
 
-from .rounding import minus
 from .evaluation import Letters, StepValues
 from .functions import BoundCase, slack_of, varying
+from .rounding import minus
 
 _UNCLEAR = 1e-6
 """Sides that agree only to within more rounding than this, for their size, settle nothing."""

@@ -10,7 +10,7 @@ from tests.paper_checks.bound_check.test_functions import sharp
 from trainability.paper_checks.ledger.checkpoints import FUNCTIONS
 from trainability.paper_checks.ledger.claims import CLAIMS
 from trainability.theory.checker.facts import beta
-from trainability.theory.checker.notation import K
+from trainability.theory.checker.symbols import K
 from trainability.theory.evaluation import Evaluator
 from trainability.theory.theorems import many_steps
 
