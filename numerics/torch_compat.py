@@ -109,11 +109,6 @@ def _hide_vmap_warning(undo: Undo) -> None:
         enable(False)
 
 
-def _switch_off_cudnn(undo: Undo) -> None:
-    """cuDNN's recurrent layers draw from the global generator, and have no gradient in eval mode."""
-    _set(torch.backends.cudnn, "enabled", False, undo)
-
-
 def _switch_off_tf32(paths: list[str], undo: Undo) -> None:
     """Since torch 2.9 the backends at these `paths` each have a setting, which must agree with an older one."""
     backends = [attrgetter(path)(torch.backends) for path in paths if hasattr(torch.backends, "fp32_precision")]
@@ -135,7 +130,9 @@ def _set(owner: Any, name: str, value: Any, undo: Undo) -> None:
     setattr(owner, name, value)
 
 
-no_vmap_warnings, no_cudnn = _Switch(_hide_vmap_warning), _Switch(_switch_off_cudnn)
+no_vmap_warnings = _Switch(_hide_vmap_warning)
+# cuDNN's recurrent layers draw from the global generator, and have no gradient in eval mode.
+no_cudnn = _Switch(partial(_set, torch.backends.cudnn, "enabled", False))
 _exact_products, _exact_cudnn, _exact_mkldnn = (
     _Switch(partial(_switch_off_tf32, paths))
     for paths in (["cuda.matmul", "mkldnn.matmul"], ["cudnn.conv", "cudnn.rnn"], ["mkldnn.conv", "mkldnn.rnn"])

@@ -28,7 +28,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, Dataset
 
 from ..torch_compat import eager_attributes, tensor_slots, uncompiled
-from .checkpointing import plain_call
+from .rewrites import plain_call
 
 MOST_ARRAY_BYTES = 2**26
 """A larger array or tensor is taken to be data, and is shared."""

@@ -28,7 +28,8 @@ from torch.utils.data import (
 
 from ..routes import memory_limit
 from ..seeds import Rows
-from .tensors import form, is_graph, leaves, map_leaves, map_tensors, nbytes, select_rows, tensors, with_tensors
+from ..torch_compat import pytree
+from .tensors import form, is_graph, leaves, map_tensors, nbytes, select_rows, tensors, with_tensors
 
 LABEL_KEYS = ("labels", "label", "targets", "target", "y")
 MOST_CACHED_BYTES = 2**28
@@ -175,12 +176,11 @@ class InMemory:
 
 
 def _copy_rows(tree: Any, rows: Rows) -> Any:
-    def of_leaf(leaf: Any) -> Tensor:
-        if isinstance(leaf, Tensor):
-            return leaf.index_select(0, torch.from_numpy(rows.copy()).to(leaf.device))
-        return _as_tensors(leaf[rows])
-
-    return map_leaves(of_leaf, tree)
+    if isinstance(tree, tuple | dict):
+        return pytree.tree_map(lambda leaf: _copy_rows(leaf, rows), tree)
+    if isinstance(tree, Tensor):
+        return tree.index_select(0, torch.from_numpy(rows.copy()).to(tree.device))
+    return _as_tensors(tree[rows])
 
 
 def _whole(examples: Examples) -> Batch:

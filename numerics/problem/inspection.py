@@ -8,9 +8,8 @@ some single examples, to see whether it is ever negative.
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import replace
 from functools import partial
-from operator import mul
+from operator import itemgetter, mul
 from typing import Any
 
 import numpy as np
@@ -23,12 +22,11 @@ from torch.nn import functional
 from ..generators import seeded
 from ..perceptron_trace import read_perceptron
 from ..torch_compat import is_batch_norm, viewed
-from .checkpointing import CHECKPOINTING, refuse_reentrant_checkpointing, skip_checkpointing
 from .data import Batch, Collated, MissingLabels
 from .losses import Custom, LossLike, ModelLoss, Objective, agreeing, make_objective, own_loss, usual_weightings
 from .model import ModelCopy, ModelError, private_copy
 from .problem import DRAWS, FAILURES, NOT_A_MEAN, TRIAL_EXAMPLES, Problem, Traits
-from .rewrites import RECURRENT, Rewrites
+from .rewrites import CHECKPOINTING, RECURRENT, Rewrites, refuse_reentrant_checkpointing, skip_checkpointing
 from .tensors import (
     agree,
     edge,
@@ -47,6 +45,8 @@ from .tensors import (
 )
 
 SIGN_EXAMPLES = 32
+_DERIVATIVES = (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
+"""A model or a loss may call these itself, as a physics-informed network does to differentiate by its input."""
 _RECURRENT_INTERMEDIATES = 12
 """About how many gates and products a recurrent layer makes for each number that it gives out."""
 
@@ -81,19 +81,14 @@ def _explained(problem: Problem, error: Exception) -> Exception | None:
     inputs, stacked = problem.examples.take(problem.trial_rows).inputs, problem.examples.stacked
     if isinstance(error, RuntimeError | IndexError):
         shapes = ", ".join(str(tuple(each.shape[stacked:])) for each in tensors(inputs))
-        return ModelError(
-            f"the model or the loss failed on {'examples' if stacked else 'a batch'} of shape {shapes}: {error}"
-        )
+        given = "examples" if stacked else "a batch"
+        return ModelError(f"the model or the loss failed on {given} of shape {shapes}: {error}")
     # A custom loss is given None for the labels that the data lacks.
     if not problem.labelled and problem.objective.custom and getattr(error, "obj", None) is None:
         return MissingLabels(f"the data has no labels, and {error}")
     if isinstance(error, TypeError) and isinstance(inputs, tuple):
         return TypeError(f"the data gives {len(inputs)} inputs, then its labels, but {error}")
     return None
-
-
-def _learn(problem: Problem, **traits: Any) -> None:
-    problem.traits = replace(problem.traits, **traits)
 
 
 def _inspect(problem: Problem) -> None:
@@ -112,9 +107,9 @@ def _inspect(problem: Problem) -> None:
     del graph, loss  # They hold all the activations.
     if custom:
         reads_weights = problem.traits.loss_differentiates or problem.loss_of(outputs, labels)[0].requires_grad
-        _learn(problem, loss_reads_weights=reads_weights)
+        problem.learn(loss_reads_weights=reads_weights)
     if problem.examples.stacked and problem.traits.batch_first:
-        _learn(problem, perceptron=read_perceptron(model.module, problem.take(problem.trial_rows).inputs))
+        problem.learn(perceptron=read_perceptron(model.module, problem.trial().inputs))
     _inspect_coupling(problem, outputs, labels, value)
     if problem.splitter.ready_made and problem.indivisible:
         _require_rows_are_examples(problem)
@@ -159,16 +154,16 @@ def _inspect_collation(problem: Problem, examples: Collated) -> None:
     try:
         problem.trial_rows[[0, -1]] = examples.scan()
     except FAILURES:
-        _learn(problem, model_coupling="the collate_fn makes no batch of a single example")
+        problem.learn(model_coupling="the collate_fn makes no batch of a single example")
     examples.hold(problem.trial_rows)
     draws, first = problem.model.generators.draws, examples.take(problem.trial_rows)
     if not identical(first, examples.take(problem.trial_rows)) or problem.model.generators.draws > draws:
-        _learn(problem, random=True, model_coupling="the collate_fn draws random numbers")
+        problem.learn(random=True, model_coupling="the collate_fn draws random numbers")
 
 
 def _first_pass(problem: Problem) -> tuple[Any, Any, Tensor]:
     """The trial's outputs, labels and loss, in the first form of the inputs that the model takes."""
-    model, traits, (inputs, labels) = problem.model, problem.traits, problem.take(problem.trial_rows)
+    model, traits, (inputs, labels) = problem.model, problem.traits, problem.trial()
     try:
         whole = _measured_outputs(problem, inputs)
         if problem.arguments.gave_labels:
@@ -190,7 +185,7 @@ def _first_pass(problem: Problem) -> tuple[Any, Any, Tensor]:
         }
         for trait in [name for name, applies in forms.items() if applies and not getattr(traits, name)]:
             problem.traits = traits
-            _learn(problem, **{trait: True})
+            problem.learn(**{trait: True})
             with suppress(*FAILURES):
                 return _first_pass(problem)
         raise
@@ -203,11 +198,6 @@ class _Footprint(Rewrites):
         super().__init__({})
         self.nbytes = self.operations = 0
         self.called: set[Any] = set()
-
-    @property
-    def differentiates(self) -> bool:
-        """Whether the pass takes a derivative itself, as a physics-informed network does by its input."""
-        return not self.called.isdisjoint((torch.autograd.grad, torch.autograd.backward, Tensor.backward))
 
     def count(self, tensor: Tensor, times: int = 1) -> Tensor:
         if viewed(tensor) is tensor and not isinstance(tensor, nn.Parameter):
@@ -236,11 +226,10 @@ def _measured_outputs(problem: Problem, inputs: Any) -> Any:
         saving = saved_tensors_hooks(footprint.count, lambda tensor: tensor)
     with footprint, saving:
         outputs = problem.whole_outputs(inputs)
-    _learn(
-        problem,
+    problem.learn(
         example_bytes=(footprint.nbytes + nbytes(inputs)) / TRIAL_EXAMPLES,
         operations=footprint.operations,
-        model_differentiates=footprint.differentiates,
+        model_differentiates=not footprint.called.isdisjoint(_DERIVATIVES),
         pools=functional.max_pool2d in footprint.called and model.device.type == "cpu",
         stateful=model.buffers_moved(),
     )
@@ -263,11 +252,11 @@ def _measured_loss(problem: Problem, outputs: Any, labels: Any) -> Tensor:
     footprint = _Footprint()
     with footprint if objective.custom else nullcontext():
         loss, _ = problem.loss_of(outputs, labels)
-    _learn(
-        problem,
-        loss_differentiates=footprint.differentiates,
+    differentiates = not footprint.called.isdisjoint(_DERIVATIVES)
+    problem.learn(
+        loss_differentiates=differentiates,
         read=tuple(first_reached(loss, edges)),
-        batch_first=has_each and not footprint.differentiates,
+        batch_first=has_each and not differentiates,
         output_axes=outputs.ndim if isinstance(outputs, Tensor) and has_each else 0,
         example_bytes=problem.traits.example_bytes + 4 * nbytes(outputs) / TRIAL_EXAMPLES,
     )
@@ -290,23 +279,19 @@ def _inspect_coupling(problem: Problem, outputs: Any, labels: Any, loss: float) 
     custom, cut = problem.objective.custom, problem.examples.stacked and problem.traits.batch_first
     norms = filter(is_batch_norm, problem.model.module.modules())
     if any(each.training or each.running_mean is None for each in norms):
-        _learn(problem, model_coupling="the model uses batch statistics")
-    if custom and cut:
-        _refuse_a_sum(loss, problem.loss_of(twice(outputs), twice(labels))[0])
+        problem.learn(model_coupling="the model uses batch statistics")
     if not problem.traits.model_coupling and (custom or not problem.traits.perceptron):
         try:
             _compare_with_singles(problem, outputs if cut else None, labels, loss)
         except FAILURES:
-            _learn(problem, model_coupling="the model fails on a batch of one example")
+            problem.learn(model_coupling="the model fails on a batch of one example")
     problem.check_mean(outputs, labels)
-    if custom and not cut and problem.indivisible and not problem.traits.random:
-        _refuse_a_sum(loss, problem.loss(problem.take(np.tile(problem.trial_rows, 2)))[0])
-
-
-def _refuse_a_sum(loss: float, of_twice_the_batch: Tensor) -> None:
-    # The rounding error of a loss that cancels can double too.
-    if abs(loss) > 1e-6 and math.isclose(2 * loss, of_twice_the_batch.item(), rel_tol=1e-3):
-        raise ValueError("the loss must be a mean over examples, but it doubles with the batch, as a sum does")
+    if custom and problem.indivisible and (cut or not problem.traits.random):
+        rows = np.tile(problem.trial_rows, 2)
+        doubled, _ = problem.loss_of(twice(outputs), twice(labels)) if cut else problem.loss(problem.take(rows))
+        # The rounding error of a loss that cancels can double too.
+        if abs(loss) > 1e-6 and math.isclose(2 * loss, doubled.item(), rel_tol=1e-3):
+            raise ValueError("the loss must be a mean over examples, but it doubles with the batch, as a sum does")
 
 
 def _compare_with_singles(problem: Problem, outputs: Any, labels: Any, loss: float) -> None:
@@ -320,20 +305,18 @@ def _compare_with_singles(problem: Problem, outputs: Any, labels: Any, loss: flo
         if row < 1:
             ends[row] = map_tensors(torch.clone, own)  # The loss may overwrite its arguments.
         if not has_rows((own, singles[row].labels), 1):
-            _learn(problem, batch_first=False)
+            problem.learn(batch_first=False)
         if tries_loss:
             losses[row] = _loss_or_nan(partial(problem.loss_of, own, singles[row].labels))[0]
     # Outputs or losses that hardly differ, as under a zero head, say nothing of the layers beneath.
     alike = np.ptp(losses) <= abs(loss) / 100 if outputs is None else agree(ends[0], ends[-1], 0)
     if not agree(ends[0], _alone(problem, singles[0]), problem.tolerance):
         # Draws from Python's or numpy's generator show only in the outputs.
-        _learn(problem, model_coupling=DRAWS, random=True)
+        problem.learn(model_coupling=DRAWS, random=True)
     elif outputs is not None and not agree([select_rows(outputs, row) for row in ends], ends, problem.tolerance):
-        _learn(problem, model_coupling="an example's output depends on the rest of its batch")
+        problem.learn(model_coupling="an example's output depends on the rest of its batch")
     elif tries_loss and not _find_weighting(problem, labels, loss, singles, losses):
-        problem.note_coupling(
-            NOT_A_MEAN if problem.examples.stacked else f"{NOT_A_MEAN}, as when padding is not masked"
-        )
+        problem.note_coupling(NOT_A_MEAN + ("" if problem.examples.stacked else ", as when padding is not masked"))
     elif (problem.traits.loss_reads_weights or alike) and not _gradients_average(problem):
         problem.note_coupling(of_model=not problem.traits.loss_reads_weights)
 
@@ -342,15 +325,15 @@ def _compare_with_singles(problem: Problem, outputs: Any, labels: Any, loss: flo
 def _alone(problem: Problem, single: Batch) -> Any:
     with suppress(*FAILURES):
         return problem.outputs(map_tensors(torch.clone, single.inputs))
-    _learn(problem, needs_pairs=problem.traits.batch_first)
+    problem.learn(needs_pairs=problem.traits.batch_first)
     return problem.outputs(map_tensors(torch.clone, single.inputs))
 
 
 def _find_weighting(problem: Problem, labels: Any, loss: float, singles: list[Batch], losses: np.ndarray) -> bool:
     """Whether some loss weights make the loss the mean of the examples' own. A custom loss gets the best fit."""
     objective = problem.objective
-    fits: list[tuple[float, int, Any, np.ndarray]] = []
-    _learn(problem, loss_scale=float(np.abs(np.nan_to_num(losses, posinf=0, neginf=0)).mean()))
+    fits: list[tuple[float, Any, np.ndarray]] = []
+    problem.learn(loss_scale=float(np.abs(np.nan_to_num(losses, posinf=0, neginf=0)).mean()))
     problem.note_loss(np.nan_to_num(losses).min())
     for weighting in usual_weightings(labels) if isinstance(objective, Custom) else [objective.loss_weights]:
         with suppress(*FAILURES):
@@ -359,12 +342,12 @@ def _find_weighting(problem: Problem, labels: Any, loss: float, singles: list[Ba
             if total and math.isclose(weights.sum(), total):
                 mean = float(weights[weights > 0] @ losses[weights > 0]) / total
                 gap = max(abs(mean - loss), problem.tolerance * abs(loss) / 500)
-                fits += [(gap, len(fits), weighting, weights)] if problem.same_loss(mean, loss) else []
+                fits += [(gap, weighting, weights)] if problem.same_loss(mean, loss) else []
             elif not (total or weights.any() or objective.custom):
                 return True  # Every label of the trial is ignored.
     if not fits:
         return False
-    *_, weighting, weights = min(fits)
+    _, weighting, weights = min(fits, key=itemgetter(0))
     if isinstance(objective, Custom):
         objective.weighting = weighting
     if weights.min() != weights.max():
@@ -374,7 +357,7 @@ def _find_weighting(problem: Problem, labels: Any, loss: float, singles: list[Ba
 
 def _gradients_average(problem: Problem) -> bool:
     """Whether the trial's gradient is the weighted mean of its examples' gradients."""
-    weights, batch = problem.model.weights, problem.take(problem.trial_rows)
+    weights, batch = problem.model.weights, problem.trial()
 
     def of_singles() -> tuple[dict[str, Tensor], float]:
         total, scale = map_tensors(torch.zeros_like, weights), 0.0
@@ -401,5 +384,5 @@ def _inspect_sign(problem: Problem) -> None:
     found = [_loss_or_nan(partial(problem.loss, batch)) for batch in batches]
     if found := [each for each in found if math.isfinite(each[0])]:
         losses, weights = np.array(found).T
-        _learn(problem, sampled_loss=float(losses @ weights))
+        problem.learn(sampled_loss=float(losses @ weights))
         problem.note_loss(losses.min(), np.abs(losses).mean())

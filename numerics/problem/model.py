@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from traceback import walk_stack
 from typing import Any
 
@@ -62,19 +63,17 @@ def private_copy(
             settings.enter_context(torch.inference_mode(False))
         settings.enter_context(torch.enable_grad())
         generators = settings.enter_context(seeded(seed, intercept=False))
-        copy = ModelCopy(unwrapped_model(model), generators, train=train, dtype=dtype, earlier=earlier)
+        copy = ModelCopy(unwrapped_model(model), generators, train, dtype, earlier)
         device = copy.device
         # Backward passes must run on this thread, where the interception is.
-        settings.enter_context(torch.autograd.set_multithreading_enabled(False))
-        blocks: list[Any] = [no_vmap_warnings(), *full_precision(device)]
-        if torch.is_autocast_enabled(device.type):
-            blocks.append(torch.autocast(device.type, enabled=False))
-        if train and device.type != "cpu":
-            blocks.append(Rewrites(UNFUSED_ATTENTION))
-        if device.type == "cuda" and any(isinstance(module, nn.RNNBase) for module in model.modules()):
-            blocks.append(no_cudnn())
-        for block in blocks:
+        for block in torch.autograd.set_multithreading_enabled(False), no_vmap_warnings(), *full_precision(device):
             settings.enter_context(block)
+        if torch.is_autocast_enabled(device.type):
+            settings.enter_context(torch.autocast(device.type, enabled=False))
+        if train and device.type != "cpu":
+            settings.enter_context(Rewrites(UNFUSED_ATTENTION))
+        if device.type == "cuda" and any(isinstance(module, nn.RNNBase) for module in model.modules()):
+            settings.enter_context(no_cudnn())
         intercept(True)
         yield copy
 
@@ -83,13 +82,7 @@ class ModelCopy:
     """Made by `private_copy`. Its modules and tensors are copies, which may be changed and hooked freely."""
 
     def __init__(
-        self,
-        original: nn.Module,
-        generators: PrivateGenerators,
-        *,
-        train: bool,
-        dtype: torch.dtype | None,
-        earlier: "ModelCopy | None" = None,
+        self, original: nn.Module, generators: PrivateGenerators, train: bool, dtype: Any, earlier: "ModelCopy | None"
     ) -> None:
         self.originals: Weights = dict(original.named_parameters())
         _require_measurable(self.originals)
@@ -97,13 +90,12 @@ class ModelCopy:
         dtypes = {each.dtype for each in self.originals.values() if each.is_floating_point()}
         # Sums of half-precision numbers keep three digits, so such a model is measured in float32.
         self.dtype = dtype or (torch.float64 if torch.float64 in dtypes else torch.float32)
-        self.generators = generators
-        self.draws = False
-        """Whether the model, the loss or the data has been seen to draw random numbers."""
-        self._intercepts = True
+        self.generators, copy = generators, partial(_copied, self.dtype)
+        self._intercepts = False
+        """Whether anything but a dropout layer has been seen to draw random numbers."""
 
         self.parameters: Weights = {
-            name: nn.Parameter(self._copy(parameter), parameter.requires_grad)
+            name: nn.Parameter(copy(parameter), parameter.requires_grad)
             for name, parameter in (earlier.parameters if earlier else self.originals).items()
         }
         self.weights: Weights = {name: each for name, each in self.parameters.items() if each.requires_grad}
@@ -111,35 +103,26 @@ class ModelCopy:
         self.size, self.nbytes = sum(weight.numel() for weight in self.weights.values()), nbytes(self.parameters)
         buffers: Weights = dict(original.named_buffers())
         values = buffers | (earlier._initial_buffers if earlier else {})
-        self._initial_buffers: Weights = {name: self._copy(values[name]) for name in buffers}
+        self._initial_buffers: Weights = {name: copy(values[name]) for name in buffers}
         originals, self._in_use = self.originals | buffers, self.parameters | self._initial_buffers
         self._copier = Copier((originals[name], each) for name, each in self._in_use.items())
-        self.module: nn.Module = self._copier(original, self._copy)
+        self.module: nn.Module = self._copier(original, copy)
         self._attributes = {name: self.follow(vars(each).copy()) for name, each in self.originals.items() if vars(each)}
 
         names = {id(each): name for name, each in self._in_use.items()}
         self._slots = [(table, key, names[id(each)]) for table, key, each in tensor_slots(self.module)]
-        self._buffer_slots = [slot for slot in self._slots if slot[-1] in buffers]
-        places = {name: (table, key) for table, key, name in self._slots}
-        self.redirect = Redirect(
-            original,
-            {id(originals[name]): place for name, place in places.items()},
-            {key: places[name] for key, name in names.items()},
-            dtypes - {self.dtype},
-            self.dtype,
-        )
+        users = {id(each): name for name, each in originals.items()}
+        self.redirect = Redirect(original, users, self._in_use, dtypes - {self.dtype}, self.dtype)
         self._mode: AbstractContextManager[Any] = self.redirect
         self._keyed_tables: list[Any] = []
         self._unpacks: bool | None = None
+        """The first batch settles it, since a list of one example would fit any `forward`."""
         self.use(self.parameters)
         self.reset_buffers()
         self.module.train(train)
         for module in self.module.modules() if train else ():
             if type(module) in _DROPOUTS and module.p:
                 vars(module)["forward"] = self_intercepting(module.forward)
-
-    def _copy(self, tensor: Tensor) -> Tensor:
-        return tensor.detach().to(self.dtype if tensor.is_floating_point() else tensor.dtype, copy=True)
 
     def follow(self, value: Any) -> Any:
         """A loss, a layer or any other object of the user's, made to refer to the copy of the model."""
@@ -174,7 +157,7 @@ class ModelCopy:
                 raise ValueError(f"the model's {name} holds NaN or infinity")
 
     def use(self, weights: Weights) -> None:
-        """Make the modules compute with these weights from now on."""
+        """Make the modules compute with these weights or buffers from now on."""
         for table in self._keyed_tables:
             _rekey(table, {id(self._in_use[name]): weight for name, weight in weights.items()})
         self._in_use.update(weights)
@@ -194,13 +177,21 @@ class ModelCopy:
             self.use(before)
 
     def buffers(self) -> Weights:
-        return {name: table[key] for table, key, name in self._buffer_slots}
+        return {name: table[key] for table, key, name in self._slots if name in self._initial_buffers}
 
     def reset_buffers(self, values: Weights | None = None) -> None:
         """Give the modules fresh copies of these buffers, by default the checkpoint's."""
-        fresh = {name: each.detach().clone() for name, each in self._resettable(values).items()}
-        for table, key, name in self._buffer_slots:
-            table[key] = fresh[name]
+        self.use({name: each.detach().clone() for name, each in self._resettable(values).items()})
+
+    @contextmanager
+    def using_buffers(self, values: Weights) -> Iterator[None]:
+        """Copies of the buffers, with these in place of some. Whatever moves them meanwhile is undone."""
+        before = self.buffers()
+        try:
+            self.reset_buffers(before | values)
+            yield
+        finally:
+            self.reset_buffers(before)
 
     def buffers_moved(self) -> bool:
         before = self._resettable()
@@ -219,11 +210,10 @@ class ModelCopy:
     def watching(self) -> Iterator[None]:
         """Look for random draws. If there are none, stop intercepting afterwards, since it slows every operation."""
         generators = generators_in_use() or self.generators
-        draws, intercepted = generators.draws, generators.intercepted
+        before = generators.intercepted
         intercept(True)
         yield
-        self._intercepts = (self.draws and self._intercepts) or generators.intercepted > intercepted
-        self.draws |= generators.draws > draws
+        self._intercepts |= generators.intercepted > before
         intercept(self._intercepts)
 
     def following_aliases(self) -> AbstractContextManager[Any]:
@@ -244,9 +234,7 @@ class ModelCopy:
 
     def caller(self, inputs: Any, dtype: torch.dtype) -> Callable[[nn.Module], Any]:
         """A function that calls a model of this kind, whose weights have this dtype, on the inputs."""
-        return lambda module: self._call(
-            module, map_tensors(lambda each: each.to(dtype if each.is_floating_point() else None, copy=True), inputs)
-        )
+        return lambda module: self._call(module, map_tensors(partial(_copied, dtype), inputs))
 
     def __call__(self, inputs: Any) -> Any:
         """Call the model, spreading a tuple or dict over its arguments if they fit."""
@@ -261,6 +249,10 @@ class ModelCopy:
         if self._unpacks is None:
             self._unpacks = _fits(self.module, positional, named)
         return module(*positional, **named) if self._unpacks else module(inputs)
+
+
+def _copied(dtype: torch.dtype, tensor: Tensor) -> Tensor:
+    return tensor.detach().to(dtype if tensor.is_floating_point() else None, copy=True)
 
 
 def _require_measurable(parameters: Weights) -> None:
@@ -308,14 +300,15 @@ class Redirect(TorchFunctionMode):
     """Points direct references to a model's tensors, and to their dtypes, at the tensors and the dtype now in use."""
 
     def __init__(
-        self, model: nn.Module, originals: dict[int, Any], copies: dict[int, Any], widened: set[Any], dtype: torch.dtype
+        self, model: nn.Module, originals: dict[int, str], in_use: Weights, widened: set[Any], dtype: torch.dtype
     ) -> None:
-        """By the ids of the tensors of the user's `model` and of our first copies, the table and key of each.
+        """`originals` names the tensors of the user's `model` by their ids. `in_use` changes with the copy's tensors.
 
         The dtypes in `widened` become `dtype`.
         """
         super().__init__()
-        self.originals, self._slots, self._widened, self._dtype = originals, originals | copies, widened, dtype
+        self.originals, self._in_use, self._widened, self._dtype = originals, in_use, widened, dtype
+        self._names = originals | {id(each): name for name, each in in_use.items()}
         self._model, self._reached = model, set[nn.Module]()
         self.is_needed = False
         """Whether it has had to replace one of the user's own tensors or dtypes, or `keeps_activations`."""
@@ -326,7 +319,7 @@ class Redirect(TorchFunctionMode):
         if _CASTS.get(func) in self._widened:
             func, args = Tensor.to, (args[0], _CASTS[func])
         redirected = self._redirect(args)
-        if self._widened and _writes(func) and args and id(args[0]) not in self._slots:
+        if self._widened and _writes(func) and args and id(args[0]) not in self._names:
             redirected = (args[0], *redirected[1:])
         if self._reached:
             self._refuse_users_modules(bool(kwargs and kwargs.get("training")))
@@ -358,11 +351,10 @@ class Redirect(TorchFunctionMode):
     def _redirect(self, value: Any) -> Any:
         if type(value) in (tuple, list):
             return type(value)(map(self._redirect, value))
-        if id(value) in self._slots:
+        if id(value) in self._names:
             if id(value) in self.originals:
                 self.is_needed, self._reached = True, self._reached or set(self._model.modules())
-            table, key = self._slots[id(value)]
-            return table[key]
+            return self._in_use[self._names[id(value)]]
         return self._widen(value) if self._widened else value
 
 
@@ -427,9 +419,8 @@ class Arguments:
             return None
         if self._splitter.label_key and len(self._names) < 2:
             return self._splitter.label_key
-        return next(
-            (name for name in self._names if name not in given and name in (*LABEL_KEYS, *self._required)), None
-        )
+        wanted = {*LABEL_KEYS, *self._required}.difference(given)
+        return next((name for name in self._names if name in wanted), None)
 
 
 def _parameters(module: nn.Module) -> list[inspect.Parameter]:

@@ -131,6 +131,10 @@ class Problem:
         """The same model and loss on other data of the same form, without inspecting them again."""
         return Problem(self.model, data, self.objective, self.traits)
 
+    def learn(self, **traits: Any) -> None:
+        """Record what has been found of the model or the loss."""
+        self.traits = replace(self.traits, **traits)
+
     @property
     def labelled(self) -> bool:
         """Whether the data has labels. If not, a batch's labels are zeros that only count its examples."""
@@ -163,16 +167,14 @@ class Problem:
         For a perceptron, which only reads them, the inputs may be the user's own memory.
         """
         examples, traits, model = self.examples, self.traits, self.model
-        inputs, labels = (
-            examples.lend(rows) if traits.perceptron and isinstance(examples, InMemory) else examples.take(rows)
-        )
+        take = examples.lend if traits.perceptron and isinstance(examples, InMemory) else examples.take
+        inputs, labels = take(rows)
         if not (self._labels_are_checked or all_finite(labels)):
             raise ValueError("the labels hold NaN or infinity")
 
         def as_input(tensor: Tensor) -> Tensor:
-            return moved(tensor, model.device).to(
-                model.dtype if traits.floats_only or tensor.is_floating_point() else None
-            )
+            is_float = traits.floats_only or tensor.is_floating_point()
+            return moved(tensor, model.device).to(model.dtype if is_float else None)
 
         def as_argument(tensor: Tensor) -> Tensor:
             whole = torch.bool if tensor.dtype == torch.bool else torch.int64
@@ -181,6 +183,10 @@ class Problem:
         labels = map_tensors(lambda each: moved(each, model.device), labels)
         make_labels = None if traits.withholds_labels or not self.labelled else lambda: map_tensors(as_argument, labels)
         return Batch(self.arguments(map_tensors(as_input, inputs), make_labels), labels)
+
+    def trial(self) -> Batch:
+        """The few examples on which the model and the loss are tried."""
+        return self.take(self.trial_rows)
 
     def singles(self, rows: Rows, batch: Batch | None = None) -> list[Batch]:
         """Each example as a batch of its own. Where they can be cut from their `batch`, they share its augmentation."""
@@ -225,19 +231,15 @@ class Problem:
         generators = generators_in_use() or self.model.generators
         draws, outputs = generators.draws, self.model(inputs)
         if generators.draws > draws and not self.traits.random:
-            self.traits = replace(self.traits, random=True, model_coupling=self.traits.model_coupling or DRAWS)
+            self.learn(random=True, model_coupling=self.traits.model_coupling or DRAWS)
         return outputs
 
     def outputs(self, inputs: Any, *, keep_state: bool = False, under: Mode = _NO_MODE) -> Any:
         """What the loss is given of the model's outputs. Buffers stay as they are, unless `keep_state`."""
         traits = self.traits
         if traits.stateful and not keep_state:
-            buffers = self.model.buffers()
-            self.model.reset_buffers(buffers)
-            try:
+            with self.model.using_buffers({}):
                 return self.outputs(inputs, keep_state=True, under=under)
-            finally:
-                self.model.reset_buffers(buffers)
         if (traits.model_differentiates or traits.loss_differentiates) and not torch.is_grad_enabled():
             with torch.enable_grad():
                 outputs = self.outputs(inputs, keep_state=True, under=under)
@@ -291,9 +293,7 @@ class Problem:
             for name, part in gradient(loss, weights).items():
                 summed[name].add_(part, alpha=weight)
             total, total_weight = total + loss.item() * weight, total_weight + weight
-        return total / require_loss_weight(total_weight), {
-            name: each.div_(total_weight) for name, each in summed.items()
-        }
+        return total / require_loss_weight(total_weight), map_tensors(lambda each: each.div_(total_weight), summed)
 
     def loss_weights(self) -> NDArray[np.float64]:
         """Each example's loss weight, from its labels alone."""
@@ -313,7 +313,7 @@ class Problem:
 
     @cached_property
     def _output(self) -> Tensor:
-        return self.outputs(self.take(self.trial_rows).inputs)[0].detach()
+        return self.outputs(self.trial().inputs)[0].detach()
 
     @cached_property
     def named_labels(self) -> Tensor | None:
@@ -361,9 +361,8 @@ class Problem:
         except FAILURES:
             parts = whole * math.nan
         first, second = (select_rows(gradient(value, variables), slice(1)) for value in (whole, parts))
-        if not (
-            self.same_loss(whole.item() / weight, parts.item() / weight) and agree(first, second, self.tolerance / 10)
-        ):
+        same_value = self.same_loss(whole.item() / weight, parts.item() / weight)
+        if not (same_value and agree(first, second, self.tolerance / 10)):
             self.note_coupling()
 
     def same_loss(self, first: float, second: float) -> bool:
@@ -374,8 +373,7 @@ class Problem:
 
     def note_coupling(self, reason: str = NOT_A_MEAN, *, of_model: bool = False) -> None:
         """Record why the loss, or the model, does not treat each example by itself."""
-        found: dict[str, Any] = {"model_coupling" if of_model else "loss_coupling": reason}
-        self.traits = replace(self.traits, **found)
+        self.learn(**{"model_coupling" if of_model else "loss_coupling": reason})
 
     def note_loss(self, loss: float, initial: float = 0) -> None:
         """Record that the loss is signed if this one, reached from `initial`, is negative by more than rounding."""
@@ -446,29 +444,21 @@ def mapped_outputs(
     `finish`, what that makes of each part's outputs and labels is stacked instead. `buffers` are stacked like the
     weights, and are replaced by those that the pass leaves.
     """
-    model, template, stacked = problem.model, [], {} if buffers is None else buffers
-    before = stacked and model.buffers()
+    model, stacked, template = problem.model, buffers or {}, list[Any]()
 
     def forward(*flat: Tensor) -> tuple[Tensor, ...]:
         """Flat, because vmap takes longer over nested arguments than a small model takes to run."""
         weights, moving, (inputs, labels) = with_tensors((stack, stacked, batch), flat)
         under = mode(weights)
-        if moving:
-            model.reset_buffers(moving)
-        with model.using(weights):
+        with model.using(weights), model.using_buffers(moving) if moving else _NO_MODE:
             outputs = problem.outputs(inputs, keep_state=bool(moving), under=under)
             with under:
-                template.append(
-                    ([model.buffers()[name] for name in moving], finish(outputs, labels)[None] if finish else outputs)
-                )
+                outputs = finish(outputs, labels)[None] if finish else outputs
+            template.extend(([model.buffers()[name] for name in moving], outputs))
         return tuple(tensors(template))
 
     parts = [leaf.unflatten(0, (count, -1)) for leaf in tensors(batch)]
-    try:
-        mapped = torch.vmap(forward, randomness=randomness)(*stack.values(), *stacked.values(), *parts)
-    finally:
-        if before:
-            model.reset_buffers(before)
-    left, outputs = with_tensors(template[0], mapped)
+    mapped = torch.vmap(forward, randomness=randomness)(*stack.values(), *stacked.values(), *parts)
+    left, outputs = with_tensors(template, mapped)
     stacked.update(zip(list(stacked), map(Tensor.detach, left), strict=True))
     return map_tensors(lambda each: each.flatten(0, 1), outputs)

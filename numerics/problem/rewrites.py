@@ -1,17 +1,24 @@
-"""Running some of torch's functions in another way that computes the same: one mode, and its tables.
+"""Running some of torch's functions in another way that computes the same.
 
-`MAPPED` lets `torch.vmap` run the layers that it would refuse, get wrong or run slowly. `UNFUSED_ATTENTION` avoids
-the fused kernels of attention, for which torch's own switch would apply to every thread.
+One mode applies a table. `MAPPED` lets `torch.vmap` run the layers that it would refuse, get wrong or run slowly.
+`UNFUSED_ATTENTION` avoids the fused kernels of attention, for which torch's own switch would apply to every thread.
+
+No mode sees gradient checkpointing, so it is replaced where it is named. It only saves memory, as our chunks do, and
+it would run a block again in the backward pass, with other random draws and perhaps with other weights in use.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
+from itertools import product
+from traceback import walk_stack, walk_tb
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch.utils.checkpoint import checkpoint, checkpoint_sequential
 
 from ..torch_compat import unfused_attention
 
@@ -21,6 +28,9 @@ State = tuple[Tensor, ...]
 Step = Callable[[Tensor, Tensor, State], State]
 """A recurrent layer's next state, from the input's and the hidden state's parts of the gates, and the last state."""
 
+CHECKPOINTING = "gradient checkpointing"
+"""What the error says by which a trial pass stops at a checkpoint."""
+_CHECKPOINT_OPTIONS = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop")
 _LOOKS_INSIDE = hasattr(torch.overrides, "redispatch_function")
 """Whether this version of torch lets a mode see the calls within `multi_head_attention_forward`."""
 
@@ -213,6 +223,51 @@ def _max_pool(input: Tensor, size: Any, stride: Any = None, padding: Any = 0, di
     for axis in -2, -1:
         input = reduce(torch.maximum, input.unfold(axis, size, size).unbind(-1))
     return input
+
+
+def plain_call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """In place of `checkpoint`."""
+    return function(*args, **{name: value for name, value in kwargs.items() if name not in _CHECKPOINT_OPTIONS})
+
+
+def _plain_sequence(functions: Iterable[Callable[..., Any]], segments: int, input: Any, *_: Any, **__: Any) -> Any:
+    return reduce(lambda value, function: function(value), functions, input)
+
+
+def _stand_in(value: Any) -> Any:
+    """What a global variable is to a method that runs without checkpointing, however it spells torch's functions."""
+    if isinstance(value, ModuleType) and value in (torch, torch.utils, torch.utils.checkpoint):
+        view = ModuleType(value.__name__)
+        vars(view)["__getattr__"] = lambda name: _stand_in(getattr(value, name))
+        return view
+    return plain_call if value is checkpoint else _plain_sequence if value is checkpoint_sequential else value
+
+
+def skip_checkpointing(model: nn.Module, error: Exception) -> bool:
+    """Make the methods that this error passed through call their blocks plainly, and say whether there were any.
+
+    Each module of the model gets such a method as an attribute of its own, so its class stays as it is.
+    """
+    running, found = {frame.f_code for frame, _ in walk_tb(error.__traceback__)}, False
+    for module, code in product(model.modules(), running):
+        method = getattr(module, code.co_name, None)
+        is_running = isinstance(method, MethodType) and getattr(method, "__code__", None) is code
+        if is_running and code.co_name not in vars(module) and not method.__module__.startswith("torch."):
+            names = {name: _stand_in(value) for name, value in method.__globals__.copy().items()}
+            function = FunctionType(code, names, None, method.__defaults__, method.__closure__)
+            function.__kwdefaults__, found = method.__kwdefaults__, True
+            vars(module)[code.co_name] = MethodType(function, method.__self__)
+    return found
+
+
+def refuse_reentrant_checkpointing() -> None:
+    """Raise an error if a reentrant checkpoint is running. It leaves no mark on the graph if its input is the data."""
+    frames = () if torch.is_grad_enabled() else walk_stack(None)
+    if any(frame.f_code.co_qualname == "CheckpointFunction.forward" for frame, _ in frames):
+        raise ValueError(
+            f"reentrant {CHECKPOINTING} can be measured only where a module's own method calls it: "
+            "set use_reentrant=False, or turn it off"
+        )
 
 
 MAPPED: Table = {

@@ -71,8 +71,6 @@ def tensors(tree: Any) -> list[Tensor]:
     """The tree's tensors, in the order in which `map_tensors` meets them."""
     if isinstance(tree, Tensor):
         return [tree]
-    if type(tree) in (tuple, list, dict):
-        return [leaf for part in (tree.values() if type(tree) is dict else tree) for leaf in tensors(part)]
     found: list[Tensor] = []
 
     def note(tensor: Tensor) -> Tensor:
@@ -86,11 +84,6 @@ def tensors(tree: Any) -> list[Tensor]:
 def leaves(tree: Any) -> list[Any]:
     """Everything in the containers, whether a tensor or not."""
     return pytree.tree_leaves(tree)
-
-
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """As `map_tensors`, for tuples and dicts whose leaves may be arrays."""
-    return pytree.tree_map(function, tree) if isinstance(tree, tuple | dict) else function(tree)
 
 
 def with_tensors(template: Any, replacements: Sequence[Tensor]) -> Any:
