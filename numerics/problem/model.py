@@ -32,7 +32,7 @@ from .rewrites import UNFUSED_ATTENTION, Rewrites
 from .tensors import Weights, all_finite, is_graph, map_tensors, nbytes
 
 _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout)
-_MODE_ATTRIBUTES = ("p", "dropout", "running_mean", "lower")
+_MODE_ATTRIBUTES = {"p", "dropout", "running_mean", "lower"}
 """Those of torch's layers that have one of these compute something else in train mode."""
 _CASTS = {Tensor.half: torch.float16, Tensor.bfloat16: torch.bfloat16, Tensor.float: torch.float32}
 
@@ -330,16 +330,14 @@ class Redirect(TorchFunctionMode):
         return result if args and result is args[0] else self._widen(result)
 
     def _refuse_users_modules(self, in_train_mode: bool) -> None:
-        """They may run in another mode than the copy, or write to themselves. Most of torch's own layers do neither."""
+        """They may run in another mode than the copy, or write to themselves."""
         for frame, _ in walk_stack(None):
             module = frame.f_locals.get("self") if in_train_mode or frame.f_code.co_name == "forward" else None
-            if isinstance(module, nn.Module) and module in self._reached:
-                is_torchs = type(module).__module__.startswith("torch.nn.") and not is_intercepted(module)
-                if not is_torchs or any(hasattr(module, name) for name in _MODE_ATTRIBUTES):
-                    raise ValueError(
-                        f"your own {type(module).__name__} is run, and not its copy, since a method or a Python module "
-                        "reaches it through a global variable: keep the model in an attribute or a closure"
-                    )
+            if isinstance(module, nn.Module) and module in self._reached and not _is_pure(module):
+                raise ValueError(
+                    f"your own {type(module).__name__} is run, and not its copy, since a method or a Python module "
+                    "reaches it through a global variable: keep the model in an attribute or a closure"
+                )
 
     def _widen(self, value: Any) -> Any:
         is_tensor = type(value) is Tensor
@@ -356,6 +354,14 @@ class Redirect(TorchFunctionMode):
                 self.is_needed, self._reached = True, self._reached or set(self._model.modules())
             return self._in_use[self._names[id(value)]]
         return self._widen(value) if self._widened else value
+
+
+def _is_pure(module: nn.Module) -> bool:
+    """Whether it is made of torch's own layers that compute the same in either mode, and has no hooks."""
+    return not is_intercepted(module) and all(
+        type(each).__module__.startswith("torch.nn.") and _MODE_ATTRIBUTES.isdisjoint(dir(each))
+        for each in module.modules()
+    )
 
 
 def _writes(function: Callable[..., Any]) -> bool:

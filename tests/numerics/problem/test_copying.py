@@ -196,7 +196,7 @@ def test_a_dataset_that_holds_the_model_sees_the_copy(wrap):
 
 
 @pytest.mark.parametrize("reader", ["loss", "dataset", "collated"])
-@pytest.mark.parametrize("make", [normalised, net])
+@pytest.mark.parametrize("make", [normalised, net, lambda: nn.Sequential(nn.Dropout(), normalised()[0])])
 def test_running_the_users_own_modules_is_refused(make, reader):
     holder = type(sys)("holder")
     model = holder.model = make()
