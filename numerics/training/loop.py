@@ -20,7 +20,7 @@ from ..routes import Route
 from ..seeds import Rows
 from ..units.resetting import clear_state
 from .optimizers import Stepper, UpdateRule
-from .stacks import StackLoss, choose_route, named_losses, stack_size
+from .stacks import StackLoss, batch_losses, choose_route, stack_size
 
 MOST_DRAWS = 2**28
 """The most examples that the batches of one call may name."""
@@ -153,8 +153,11 @@ def _batch_loss(problem: Problem, weights: Weights, surveyed: bool, rows: Rows) 
     if len(rows) <= (ONE_BATCH_BYTES / problem.traits.example_bytes if is_unchecked else problem.chunk_size()):
         inputs, labels = problem.take(rows)
         outputs = problem.outputs(inputs, keep_state=True)
-        is_named = problem.named_labels is not None
-        return named_losses(problem, outputs, rows).mean() if is_named else problem.loss_of(outputs, labels)[0]
+        return (
+            problem.loss_of(outputs, labels)[0]
+            if problem.named_labels is None
+            else batch_losses(problem, outputs, rows)
+        )
     # The chunks go through aliases of the weights, so that hooks see only the whole batch's gradient.
     aliases = {name: weight.detach().requires_grad_() for name, weight in weights.items()}
     with problem.model.using(aliases):
@@ -166,7 +169,7 @@ def _batch_loss(problem: Problem, weights: Weights, surveyed: bool, rows: Rows) 
 
 def with_gradient(weights: Weights, gradient: Weights, loss: float) -> Tensor:
     """The loss for a `Stepper`, once its gradient has reached the weights and their hooks as in a backward pass."""
-    torch.autograd.backward(list(weights.values()), [gradient[name] for name in weights])
+    torch.stack([(weight * gradient[name]).sum() for name, weight in weights.items()]).sum().backward()
     return torch.tensor(loss, dtype=torch.float64, device="cpu")
 
 

@@ -174,7 +174,8 @@ class Stepper:
             generators: Any = generators_in_use()
             draws = generators.draws
             with intercepting(self._backward_draws):
-                loss.backward(torch.ones_like(loss), inputs=list(self.weights.values()))
+                # Giving `backward` a gradient in place of the sum would make torch import sympy, which takes 35 MB.
+                loss.sum().backward(inputs=list(self.weights.values()))
             self._backward_draws = generators.draws > draws
         for name, weight in self.weights.items():
             if weight.grad is None:

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from ..activations import ACTIVATIONS, activation_module
 from ..generators import seeded
-from ..problem.losses import NamedLoss
+from ..problem.losses import NamedLoss, Objective
 from ..problem.problem import Problem, mapped_outputs
 from ..problem.rewrites import MAPPED, Rewrites
 from ..problem.tensors import Weights, concatenated, form, gradient, identical, map_tensors, select_rows
@@ -39,7 +39,7 @@ def choose_route(
 ) -> tuple[Route, StackLoss | None]:
     """The fastest route for `train` with these arguments, and its loss unless it is the loop."""
     # Checking the labels runs the model, so it must come before any copy is in use.
-    traits, labels = problem.traits, problem.named_labels
+    traits, objective, labels = problem.traits, problem.objective, problem.named_labels
     if min(count, stack_size(problem, batch_size)) == 1 and not forced().route:
         return Route("loop"), None
     reason = rule.unstackable if allows("vmap") else FORCED
@@ -54,12 +54,12 @@ def choose_route(
         not_by_hand = FORCED
     elif not (traits.perceptron and traits.perceptron.activation):
         not_by_hand = "the model is not a plain perceptron"
-    elif labels is None or (problem.objective.name is NamedLoss.CROSS_ENTROPY and labels.ndim > 1):
+    elif labels is None or not _is_plain(objective) or (objective.name is NamedLoss.CROSS_ENTROPY and labels.ndim > 1):
         not_by_hand = "the loss is not a named one with a plain label in memory for each example"
     else:
         return Route("perceptron"), partial(_by_hand, problem, activation_module(traits.perceptron.activation).forward)
 
-    ways: list[StackLoss] = [partial(_loss_inside, problem)] if problem.objective.custom else []
+    ways: list[StackLoss] = [partial(_loss_inside, problem)] if objective.custom else []
     if traits.batch_first and not traits.loss_reads_weights:
         ways.append(partial(_loss_outside, problem, rollouts))
     failure: str | None = "the outputs do not have a row for each example"
@@ -99,16 +99,25 @@ def _loss_outside(problem: Problem, rollouts: bool, weights: Weights, buffers: W
     """For a loss that looks at the labels' values, which vmap does not allow."""
     (outputs, labels), (count, size) = _mapped(problem, weights, buffers, rows), rows.shape
     if problem.named_labels is not None:
-        return named_losses(problem, outputs, rows.ravel()).reshape(count, -1).mean(1)
+        return batch_losses(problem, outputs, rows)
     if rollouts and not problem.coupling:
         return problem.loss_of(outputs, labels)[0].expand(count)  # These add up to the sum of the copies' losses.
     parts = (select_rows((outputs, labels), slice(first, first + size)) for first in range(0, count * size, size))
     return torch.stack([problem.loss_of(*part)[0] for part in parts])
 
 
-def named_losses(problem: Problem, outputs: Tensor, rows: Rows) -> Tensor:
-    """The terms of a named loss whose labels were all checked beforehand, so that nothing waits for the device."""
-    return problem.objective.name.elementwise(outputs, problem.named_labels[rows])  # type: ignore[index, union-attr]
+def batch_losses(problem: Any, outputs: Tensor, rows: Rows) -> Tensor:
+    """The loss of one batch, or of each in a stack. The labels were checked before, so nothing waits for the device."""
+    objective, labels = problem.objective, problem.named_labels[rows.ravel()]
+    if _is_plain(objective):
+        return objective.name.elementwise(outputs, labels).reshape(*rows.shape[:-1], -1).mean(-1)
+    value = torch.vmap(objective.value) if rows.ndim > 1 else objective.value
+    return value(outputs.movedim(objective.axis, 1).unflatten(0, rows.shape), labels.unflatten(0, rows.shape))
+
+
+def _is_plain(objective: Objective) -> bool:
+    """Whether it is a named loss whose terms all weigh alike, with any classes on the second axis."""
+    return bool(objective.name) and not objective.uneven and getattr(objective, "axis", 1) == 1
 
 
 def _mapped(problem: Problem, weights: Weights, buffers: Weights, rows: Rows, finish: Any = None) -> tuple[Any, Any]:
