@@ -18,10 +18,8 @@ def names_a_file(reference: str) -> bool:
 
 
 def load_function(reference: str) -> Callable[..., Any]:
-    function = load_object(reference, "FUNCTION")
-    if not callable(function):
-        file, _, name = reference.rpartition(":")
-        raise ValueError(f"{file} defines no function named {name!r}")
+    if not callable(function := load_object(reference, "FUNCTION")):
+        raise ValueError(f"{reference}: that file defines no function of that name")
     return function
 
 

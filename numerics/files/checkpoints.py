@@ -14,13 +14,10 @@ from ..torch_compat import WRAPPER_KEYS
 from .pickles import SKIPPED, read_pickled
 
 STATE_KEYS = ("model_state_dict", "state_dict", "model_state", "model", "net", "network")
-FOLDER_FILES = (
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-)
+_WITHOUT_PICKLES = ("model.safetensors", "model.safetensors.index.json")
+FOLDER_FILES = (*_WITHOUT_PICKLES, "pytorch_model.bin", "pytorch_model.bin.index.json")
 """Where a Hugging Face folder keeps its weights, or the list of their shards."""
+_USUAL_PREFIXES = ("model.", "net.", "network.")
 _EXTRA = "_extra_state"
 
 
@@ -41,18 +38,21 @@ def load_checkpoint(model: nn.Module, path: Path, prefix: str | None = None) -> 
 
     `prefix` says which model to take from a file that holds several.
     """
-    file = _weights_file(path) if path.is_dir() else path
-    saved = _read_shards(file) if file.name.endswith(".index.json") else _state_dict(read_tensors(file), file, prefix)
+    files = [path / name for name in FOLDER_FILES if (path / name).is_file()] if path.is_dir() else [path]
+    if not files:
+        raise ValueError(f"{path} is a folder with none of {', '.join(FOLDER_FILES)}: name the checkpoint's file")
+    file, start = files[0], prefix.removesuffix(".") + "." if prefix else ""
+    shards = _shards(file) if file.name.endswith(".index.json") else [file]
+    saved = {key: each for shard in shards for key, each in _state_dict(read_tensors(shard), shard, start).items()}
     expected = model.state_dict(keep_vars=True)
     saved = {key: each for key, each in saved.items() if torch.is_tensor(each) or key in expected or _EXTRA in key}
     try:
-        state = _matched(saved, expected, prefix)
-        if state.keys() != expected.keys() and file.name in FOLDER_FILES[:2] and hasattr(model, "from_pretrained"):
+        if not (saved := _under(saved, start)):
+            raise ValueError(f"no key starts with {start!r}")
+        state = saved if saved.keys() == expected.keys() else _matched(saved, expected)
+        if state.keys() != expected.keys() and file.name in _WITHOUT_PICKLES and hasattr(model, "from_pretrained"):
             state = _converted(model, file.parent) or state
-        _require_values(state, model)
-        if any(getattr(state.get(key), "dtype", None) == torch.float64 for key, _ in model.named_parameters()):
-            model.double()
-        model.load_state_dict(state)
+        _load(model, state)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
     except RuntimeError as error:
@@ -60,37 +60,25 @@ def load_checkpoint(model: nn.Module, path: Path, prefix: str | None = None) -> 
     return model
 
 
-def _weights_file(folder: Path) -> Path:
-    for name in FOLDER_FILES:
-        if (folder / name).is_file():
-            return folder / name
-    raise ValueError(f"{folder} is a folder with none of {', '.join(FOLDER_FILES)}: name the checkpoint's file")
-
-
-def _read_shards(index: Path) -> dict[str, Any]:
+def _shards(index: Path) -> list[Path]:
     try:
-        shards = sorted(set(map(Path, json.loads(index.read_bytes())["weight_map"].values())))
+        # `with_name` refuses a shard outside the folder.
+        return sorted(set(map(index.with_name, json.loads(index.read_bytes())["weight_map"].values())))
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise ValueError(f"{index} cannot be read as a list of shards: {error}") from error
-    if any(shard != Path(shard.name) for shard in shards):
-        raise ValueError(f"{index} names a shard outside its folder")
-    files = [index.parent / shard for shard in shards]
-    return {key: value for file in files for key, value in _state_dict(read_tensors(file), file).items()}
+        raise ValueError(f"{index} cannot be read as a list of shards in its folder: {error}") from error
 
 
-def _state_dict(saved: Any, path: Path, prefix: str | None = None) -> dict[str, Any]:
-    """What lies under a usual key, or else every entry, named by the keys that lead to it."""
+def _state_dict(saved: Any, path: Path, start: str) -> dict[str, Any]:
+    """What lies under a usual key, if some of its keys have this start. Or else every entry, by its path of keys."""
     if isinstance(saved, tuple | list):
         saved = {f"item_{number}": each for number, each in enumerate(saved)}
     if not isinstance(saved, Mapping):
         raise ValueError(f"{path} holds a {type(saved).__name__}, not a state dict")
-    nested = [key for key in STATE_KEYS if isinstance(saved.get(key), Mapping)]
-    if nested:
-        inner = _state_dict(saved[nested[0]], path, prefix)
-        if not prefix or any(key.startswith(prefix.removesuffix(".") + ".") for key in inner):
-            return inner
+    nested = [saved[key] for key in STATE_KEYS if isinstance(saved.get(key), Mapping)]
+    if nested and _under(inner := _state_dict(nested[0], path, start), start):
+        return inner
     state = dict(_entries(saved))
-    if not any(isinstance(value, Tensor) for value in state.values()):
+    if not any(map(torch.is_tensor, state.values())):
         raise ValueError(f"{path} has no state dict under any of {', '.join(STATE_KEYS)}; its keys are {list(saved)}")
     return state
 
@@ -111,27 +99,21 @@ def _converted(model: Any, folder: Path) -> dict[str, Any] | None:
     return None if report["missing_keys"] or report["unexpected_keys"] else loaded.state_dict()
 
 
-def _require_values(state: dict[str, Any], model: nn.Module) -> None:
+def _load(model: nn.Module, state: dict[str, Any]) -> None:
     for key, value in state.items():
         if not isinstance(value, Tensor) and SKIPPED in repr(value):
             raise ValueError(f"{key} holds Python objects, which are never loaded: save tensors and plain values")
-    for key, _ in model.named_parameters():
-        if isinstance(state.get(key), Tensor) and not torch.isfinite(state[key]).all():
+    weights = {key: state[key] for key, _ in model.named_parameters() if torch.is_tensor(state.get(key))}
+    for key, weight in weights.items():
+        if not weight.isfinite().all():
             raise ValueError(f"{key} holds NaN or infinity")
+    if any(weight.dtype == torch.float64 for weight in weights.values()):
+        model.double()
+    model.load_state_dict(state)
 
 
-_USUAL_PREFIXES = ("model.", "net.", "network.")
-
-
-def _matched(saved: Mapping[str, Any], expected: Mapping[str, Any], prefix: str | None) -> dict[str, Any]:
+def _matched(saved: Mapping[str, Any], expected: Mapping[str, Any]) -> dict[str, Any]:
     """The saved values under the model's keys. What lies outside the model's prefix in the file is left out."""
-    if prefix:
-        start = prefix.removesuffix(".") + "."
-        if not (inside := _under(saved, start)):
-            raise ValueError(f"no key starts with {start!r}")
-        saved = inside
-    if saved.keys() == expected.keys():
-        return dict(saved)
     names, state = {_plain(key): key for key in expected}, {_plain(key): value for key, value in saved.items()}
     if len(names) < len(expected) or len(state) < len(saved):
         names, state = {key: key for key in expected}, dict(saved)
@@ -148,12 +130,13 @@ def _aligned(state: dict[str, Any], expected: Mapping[str, Any]) -> dict[str, An
     # The model may be the one with the wrapper.
     options |= {start: {start + key: state[key] for key in state} for start in _prefixes(expected, state)}
     fitting = [prefix for prefix, part in options.items() if _fits(part, expected)]
-    usual = [prefix for prefix in fitting if prefix in _USUAL_PREFIXES]
-    if len(usual or fitting) > 1:
-        raise ValueError(f"the model fits under each of {', '.join(usual or fitting)}: choose one with --prefix")
-    # Where none fits, the nearest gives the most useful message.
-    nearest = sorted(options, key=lambda prefix: -len(options[prefix].keys() & expected.keys()))
-    return options[(usual or fitting or nearest)[0]] if options else state
+    fitting = [prefix for prefix in fitting if prefix in _USUAL_PREFIXES] or fitting
+    if len(fitting) > 1:
+        raise ValueError(f"the model fits under each of {', '.join(fitting)}: choose one with --prefix")
+    if fitting:
+        return options[fitting[0]]
+    # The nearest gives the most useful message.
+    return max(options.values(), key=lambda part: len(part.keys() & expected.keys()), default=state)
 
 
 def _prefixes(keys: Iterable[str], endings: Mapping[str, Any]) -> list[str]:

@@ -13,8 +13,6 @@ from .checkpoints import read_tensors
 
 def load_data(path: Path, label_columns: Sequence[str] = (), *, needs_labels: bool = True) -> Batch:
     """Named arrays are `inputs` and `labels`, or `labels` and one array for each argument of the model."""
-    if not path.is_file():
-        raise ValueError(f"no such file: {path}")
     suffix = path.suffix.lower()
     if suffix in (".csv", ".tsv", ".txt"):
         from .tables import read_table

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,43 +37,41 @@ def read_table(path: Path, label_columns: Sequence[str] = ()) -> tuple[NDArray[A
         raise ValueError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from error
     except (ValueError, csv.Error) as error:
         raise ValueError(f"{path}: {error}") from error
-    labels = frame[header.labels].to_numpy()
-    return frame.drop(columns=header.labels).to_numpy(), labels[:, 0] if len(header.labels) == 1 else labels
+    return frame.drop(columns=header.labels).to_numpy(), frame[header.labels].squeeze("columns").to_numpy()
 
 
 def _header(lines: list[str], label_columns: Sequence[str]) -> _Header:
-    wanted = [name.strip().casefold() for name in label_columns]
-    for number, line in enumerate(lines):
-        for delimiter in DELIMITERS:
-            names = [name.strip() for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
-            if len(names) < 2 or (sum(map(bool, names)) < 2 and not any(map(_is_number, names))):
-                continue
-            if wanted and all(name.isdigit() for name in wanted) and any(map(_is_number, names)):
-                return _numbered_columns(number, delimiter, names, [int(name) for name in wanted])
-            folded = [name.casefold().lstrip("# ") for name in names]
-            found = [index for name in wanted or LABEL_NAMES for index, each in enumerate(folded) if each == name]
-            if len(found) > max(len(wanted), 1):
-                raise ValueError(
-                    f"{' and '.join(names[each] for each in found)} could each be the labels: pick with --label-column"
-                )
-            if len(found) == max(len(wanted), 1):
-                return _Header(number + 1, delimiter, names, found)
+    wanted, count = [name.strip().casefold() for name in label_columns], len(label_columns) or 1
+    for (number, line), delimiter in product(enumerate(lines), DELIMITERS):
+        names = [name.strip() for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+        if len(names) < 2 or (sum(map(bool, names)) < 2 and not _has_a_number(names)):
+            continue
+        if wanted and all(map(str.isdigit, wanted)) and _has_a_number(names):
+            return _numbered_columns(number, delimiter, names, wanted)
+        folded = [name.casefold().lstrip("# ") for name in names]
+        found = [index for name in wanted or LABEL_NAMES for index, each in enumerate(folded) if each == name]
+        if len(found) > count:
+            both = " and ".join(names[each] for each in found)
+            raise ValueError(f"{both} could each be the labels: pick with --label-column")
+        if len(found) == count:
+            return _Header(number + 1, delimiter, names, found)
     raise ValueError(
         f"no header with a column named {' and '.join(label_columns) or ' or '.join(LABEL_NAMES)}: "
         "give --label-column the labels' name or, if there is no header, their column's number"
     )
 
 
-def _numbered_columns(line: int, delimiter: str, cells: list[str], labels: list[int]) -> _Header:
-    if cells == [str(column) for column in range(len(cells))]:
+def _numbered_columns(line: int, delimiter: str, cells: list[str], labels: list[str]) -> _Header:
+    names = [str(column + 1) for column in range(len(cells))]
+    if cells == ["0", *names[:-1]]:
         raise ValueError(f"line {line + 1} could be an example or a header of column numbers: name the columns")
-    if not all(1 <= column <= len(cells) for column in labels):
+    if not set(labels) <= set(names):
         raise ValueError(f"its columns are numbered 1 to {len(cells)}")
-    return _Header(line, delimiter, [str(column + 1) for column in range(len(cells))], [each - 1 for each in labels])
+    return _Header(line, delimiter, names, list(map(names.index, labels)))
 
 
-def _is_number(cell: str) -> bool:
-    return not pd.isna(pd.to_numeric(cell.replace(",", "."), errors="coerce"))
+def _has_a_number(cells: list[str]) -> bool:
+    return pd.notna(pd.to_numeric([cell.replace(",", ".") for cell in cells], errors="coerce")).any()
 
 
 def _with_decimal_points(text: str, header: _Header) -> str:

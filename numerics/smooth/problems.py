@@ -120,8 +120,7 @@ class TanhNetwork(Problem):
     family = "tanh_network"
 
     def losses(self, points: Floats) -> Floats:
-        hidden, head = self._forward(points)
-        return ((hidden * head).sum(axis=-1) - self.labels) ** 2
+        return self._forward(points)[0] ** 2
 
     def _gradients(self, points: Floats) -> Floats:
         residuals, jacobian = self._linearised(points)
@@ -145,13 +144,14 @@ class TanhNetwork(Problem):
     def width(self) -> int:
         return self.parameters.size // (self.inputs.shape[1] + 1)
 
-    def _forward(self, points: Floats) -> tuple[Floats, Floats]:
-        return np.tanh(_first_layer(points[..., : -self.width], self.inputs)), points[..., None, -self.width :]
+    def _forward(self, points: Floats) -> tuple[Floats, Floats, Floats]:
+        """The residuals, the hidden layer and the head."""
+        hidden, head = np.tanh(_first_layer(points[..., : -self.width], self.inputs)), points[..., None, -self.width :]
+        return (hidden * head).sum(axis=-1) - self.labels, hidden, head
 
     def _linearised(self, points: Floats) -> tuple[Floats, Floats]:
-        hidden, head = self._forward(points)
-        jacobian = np.concatenate([_row_products(head * (1 - hidden**2), self.inputs), hidden], axis=-1)
-        return (hidden * head).sum(axis=-1) - self.labels, jacobian
+        residuals, hidden, head = self._forward(points)
+        return residuals, np.concatenate([_row_products(head * (1 - hidden**2), self.inputs), hidden], axis=-1)
 
 
 def _first_layer(points: Floats, inputs: Floats) -> Floats:
@@ -194,12 +194,15 @@ def build(family: type[Problem], recipe: ProblemRecipe) -> Problem:
     inputs = _inputs(recipe, rng)
     teacher, learner = rng.standard_normal((2, recipe.units, recipe.dimension)) / recipe.input_scale
     noise = recipe.noise * rng.standard_normal((recipe.examples, recipe.units))
-    if issubclass(family, LinearProblem):
-        labels, start = _labels(family, inputs @ teacher.T + noise), recipe.output_scale * learner.ravel()
-    else:
+    scores, start = inputs @ teacher.T + noise, recipe.output_scale * learner.ravel()
+    if family is TanhNetwork:
         teacher_head, head = rng.standard_normal((2, recipe.units))
         labels = np.tanh(inputs @ teacher.T) @ teacher_head + noise[:, 0]
-        start = np.concatenate([learner.ravel(), recipe.output_scale * head])
+        start = np.append(learner, recipe.output_scale * head)
+    elif family is SoftmaxRegression:
+        labels = np.eye(recipe.units)[scores.argmax(axis=1)]
+    else:
+        labels = np.copysign(1, scores[:, 0]) if family is LogisticRegression else scores[:, 0]
     problem = family(inputs, labels, start)
     for _ in range(recipe.warm_up):
         # Short of 1/β, which could land on the minimum, where the bounds say nothing.
@@ -213,11 +216,3 @@ def _inputs(recipe: ProblemRecipe, rng: Generator) -> Floats:
     left, spectrum, right = np.linalg.svd(rng.standard_normal((recipe.examples, recipe.dimension)), full_matrices=False)
     decay = recipe.condition ** (-0.5 * np.arange(len(spectrum)) / max(len(spectrum) - 1, 1))
     return recipe.input_scale * math.sqrt(recipe.examples) * (left * decay) @ right
-
-
-def _labels(family: type[Problem], scores: Floats) -> Floats:
-    if family is SoftmaxRegression:
-        return np.eye(scores.shape[1])[scores.argmax(axis=1)]
-    if family is LogisticRegression:
-        return np.where(scores[:, 0] < 0, -1.0, 1.0)
-    return scores[:, 0]

@@ -59,7 +59,7 @@ def drawn_by(draw: st.DrawFn, function: Callable[[st.DrawFn], T]) -> T:
 def search(cases: SearchStrategy[Any], examine: Callable[[Any], T | None], *, examples: int, seed: int) -> T | None:
     """What `examine` makes of the simplest case in which it finds something. None if it finds nothing in `examples`."""
     simplest: tuple[Any, T] | None = None
-    tried = 0
+    tried = wanted = 0
 
     def run_case(data: ConjectureData) -> None:
         nonlocal simplest, tried
@@ -76,12 +76,11 @@ def search(cases: SearchStrategy[Any], examine: Callable[[Any], T | None], *, ex
 
     cases.validate()
     random = Random(seed)
-    for target in range(ROUND, examples + ROUND, ROUND):
-        wanted = min(target, examples)
+    # A run that stops short has found something, or has used up the strategy.
+    while not simplest and wanted <= tried < examples:
+        wanted = min(tried + ROUND, examples)
         own = settings(_SETTINGS, max_examples=wanted - tried)
         # Hypothesis replays a find before it shrinks it. One that does not repeat (Flaky) was still made.
         with suppress(Flaky):
             ConjectureRunner(run_case, settings=own, random=Random(random.getrandbits(64))).run()
-        if simplest or tried < wanted:
-            break
     return simplest[1] if simplest else None

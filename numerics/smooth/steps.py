@@ -46,7 +46,7 @@ def _every_run(problem: Problem, batch_size: int | None, method: Method, lr: flo
         points, buffers = (points[:, None] - sizes * moves).reshape(-1, start.size), buffers.reshape(-1, start.size)
         weights, losses = np.outer(weights, chances).ravel(), problem.losses(points).mean(axis=-1)
         least, reach = min(least, readiness.min()), np.maximum(reach, np.square(points - start).sum(axis=1).max())
-    return weights @ losses, float(least), math.sqrt(reach)
+    return weights @ losses, least, math.sqrt(reach)
 
 
 def _factors(losses: Floats, gradients: Floats, batch_size: int | None) -> ReadinessFactors:
@@ -140,9 +140,9 @@ def take_step(
     loss = problem.losses(start).mean()
     strength, reliability, _ = map(float, _factors(loss, gradients, batch_size))
     lr_times_smoothness = size * reliability if over_reliability else size
-    stretch = 1.0 if method.preconditioner is None else float(np.linalg.norm(method.preconditioner, 2))
-    longest = float(np.linalg.norm(gradients, axis=1).max())
-    longest += 0 if method.buffer is None else method.momentum * math.hypot(*method.buffer)
+    stretch = 1 if method.preconditioner is None else np.linalg.norm(method.preconditioner, 2)
+    longest = np.linalg.norm(gradients, axis=1).max()
+    longest += 0 if method.buffer is None else method.momentum * np.linalg.norm(method.buffer)
 
     # β only grows with the radius, and η shrinks with it, so this holds one step and some doubling holds the runs.
     radius = method.horizon * max(lr_times_smoothness * stretch, 1) * longest / problem.smoothness(0)
@@ -154,12 +154,12 @@ def take_step(
             break
         radius *= 2
 
-    gain = float(relative_gain(loss, final_loss))
+    gain = relative_gain(loss, final_loss)
     # Near a perfect fit the loss is a small difference of large terms: this is its condition number.
-    sensitivity = 1 + float(np.mean(np.abs(gradients) @ np.abs(start)) / loss) if loss else math.inf
+    sensitivity = 1 + np.mean(abs(gradients) @ abs(start)) / loss if loss else math.inf
     # Each later step may magnify an error in the iterate, and one example curves at most n times as much as the mean.
     curved = (1 if method.adaptive else lr_times_smoothness) * stretch * (len(gradients) if batch_size else 1)
     growth = (1 + method.momentum + curved) ** (method.horizon - 1) - 1
     rounding = ROUNDING_UNIT * sensitivity * (1 + abs(gain) + growth * math.sqrt(1 + abs(gain)))
-    measured = float(loss), strength, reliability, gain, rounding, least_readiness
-    return Step(problem, batch_size, lr, smoothness, max(radius, reach), *measured, **vars(method))
+    figures = lr, smoothness, max(radius, reach), loss, strength, reliability, gain, rounding, least_readiness
+    return Step(problem, batch_size, *map(float, figures), **vars(method))

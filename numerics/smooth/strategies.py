@@ -36,7 +36,6 @@ _MOST_PRECONDITIONED = 1024
 _LARGEST_ROUNDING = 1e-4
 _NORMS = (1.0, 4.0, 0.25, 1.0)
 _LANDMARK_STEPS = (1.0, 0.5, 2.0, 0.25, 1.5, 4.0, 0.1, 0.01)
-_STEP_GRID = 512
 _BUFFERS = (1, None, -1, 0)
 """Multiples of g, and None for a random vector."""
 _PRECONDITIONERS = {
@@ -140,9 +139,7 @@ def _problems(
         "warm_up": (0, 1, 3),
         "seed": SEEDS,
     }
-    return drawn_by(
-        lambda draw: build(family, ProblemRecipe(**{name: choose(draw, each) for name, each in options.items()}))
-    )
+    return drawn_by(lambda draw: build(family, ProblemRecipe(**{key: choose(draw, options[key]) for key in options})))
 
 
 def _sizes(name: str, least: int, most: int) -> range:
@@ -237,7 +234,7 @@ def _step_ladders(least: float, most: float) -> list[Sequence[float]]:
     """The round sizes at which bounds turn, and a fine geometric grid of the whole range, nearest to 1 first."""
     if not 0 < least <= most <= 1e6:
         raise ValueError(f"need 0 < min_step ≤ max_step ≤ 1e6, got {least} and {most}")
-    grid = sorted(set(np.geomspace(least, most, _STEP_GRID).clip(least, most).tolist()), key=lambda x: abs(math.log(x)))
+    grid = sorted(set(np.geomspace(least, most, 512).clip(least, most).tolist()), key=lambda x: abs(math.log(x)))
     landmarks = [size for size in _LANDMARK_STEPS if least <= size <= most]
     return [landmarks, grid] if landmarks else [grid]
 

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise, product
+from itertools import groupby, pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -127,11 +127,11 @@ def catalogue(kind: str) -> list[Recipe]:
 
 def recipes(kind: str) -> SearchStrategy[Recipe]:
     """Any recipe, as often on an ordinary network as on a construction. It shrinks towards the catalogue."""
-    groups = [[each for each in _origins(kind) if (each[0] in _ORDINARY) == ordinary] for ordinary in (False, True)]
+    groups = [list(group) for _, group in groupby(_origins(kind), lambda origin: origin[0] in _ORDINARY)]
 
     def draw_recipe(draw: DrawFn) -> Recipe:
         pick = partial(choose, draw)
-        return _recipe(pick, kind, *pick(pick(list(filter(None, groups)))))
+        return _recipe(pick, kind, *pick(pick(groups)))
 
     return drawn_by(draw_recipe)
 

@@ -6,11 +6,10 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trainability.numerics.arguments import Progress, one_of, shown, whole_number
-from trainability.numerics.files.storage import empty_folder, require_empty
+from trainability.numerics.files.storage import empty_folder
 from trainability.numerics.quantities import SCOPE_OF_READINESS
 from trainability.numerics.result import Result, frame
 from trainability.numerics.smooth.searching import search
@@ -133,9 +132,6 @@ class Audit(Result):
         scope = [SCOPE_OF_READINESS] if self.target == "gain" else []
         return [*(f"  on {count:,} pairs, {message}" for message, count in failures), *scope]
 
-    def _tables(self) -> list["DataFrame"]:
-        return [self.to_frame()[["cases", "summary", "witness"]]]
-
     def _rows(self) -> list[str]:
         verdicts = self.verdicts.values()
         return [f"  {each.kind:<10} {each}" + f"\n{'':13}{each.witness}" * each.falsified for each in verdicts]
@@ -173,17 +169,18 @@ def audit(
     examples = whole_number("examples", examples, least=0, most=100_000)
     seed = whole_number("seed", seed, least=0)
     wanted = _chosen_kinds(target, kinds)
-    if out is not None:
-        require_empty(Path(out).expanduser())
+    folder = None if out is None else empty_folder(out)
     verdicts: dict[str, AuditVerdict] = {}
     with small_work(), shown(progress) as report:
+
+        def show(share: float) -> None:
+            report("audit", len(verdicts) + share, len(wanted))
+
         for kind in wanted:
-            verdicts[kind] = _verdict(
-                metric, kind, seed, examples, lambda share: report("audit", len(verdicts) + share, len(wanted))
-            )
+            verdicts[kind] = _verdict(metric, kind, seed, examples, show)
     result = Audit(name, seed, verdicts, target)
-    if out is not None:
-        result.save(out)
+    if folder:
+        result.save(folder)
     return result
 
 

@@ -31,8 +31,6 @@ _OPERATIONS: dict[Any, Callable[..., Enclosure]] = {
     "trace": lambda matrix: summed(matrix, MATRIX, np.eye(matrix.value.shape[-1])),
     "squared norm": lambda matrix: summed(times(matrix, matrix), MATRIX),
     notation.root: square_root,
-    notation.exp: partial(rounding.increasing, np.exp),
-    notation.log: partial(rounding.increasing, np.log),
     notation.matrix_inverse: rounding.inverse_of_matrix,
     notation.matrix_root: rounding.root_of_matrix,
     facts.definite: rounding.least_eigenvalue,
@@ -120,9 +118,8 @@ class StepValues(dict[Term, Enclosure]):
                 return exact(self.rng.standard_normal(self._shape(term)) * self.rng.lognormal())
             case "power", base:
                 return reduce(times, [self[base]] * term.data)
-            case "sum", body, index:
-                weights = self.chances if index.over == "outcomes" else np.ones(self._count(*index.args))
-                return summed(self[body], self.letters.axes[index], self._along(index, weights[:, None, None]))
+            case "sum", body, index if index.over == "outcomes":
+                return summed(self[body], self.letters.axes[index], self._along(index, self.chances[:, None, None]))
             case "entry" | "table", inner, row, column:
                 axes = [self.letters.axes[index] for index in (row, column) if index is not NO_AXIS]
                 selector = self._unit_vectors(row) * self._unit_vectors(column).swapaxes(*MATRIX)

@@ -29,12 +29,9 @@ _ARGUMENTS = (*USUAL_ARGUMENTS, *_OTHERS, *_IMPLIED)
 class BoundCase(Step):
     """A step, and what the bound promised for it: `value`, then `relation`, then `bound`."""
 
-    bound: float
+    value: float
     relation: str
-
-    @property
-    def value(self) -> float:
-        return self.gain
+    bound: float
 
     @property
     def slack(self) -> float:
@@ -114,7 +111,7 @@ class FunctionBound:
             return None
         if isinstance(number, bool) or not isinstance(number, Real) or math.isnan(number):
             raise self._complaint(f"returned {number!r}, which is not a real number,", given)
-        case = BoundCase(**vars(step), bound=float(number), relation="≤" if self.upper else "≥")
+        case = BoundCase(**vars(step), value=step.gain, bound=float(number), relation="≤" if self.upper else "≥")
         return None if case.slack == math.inf else case
 
     def nothing_checked(self, cases: int) -> str:

@@ -1,6 +1,5 @@
 """Matrix arithmetic in float64 with a bound on its rounding, so that an equality is never taken for a violation."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,14 +57,10 @@ def reciprocal(divisor: Enclosure) -> Enclosure:
     return rounded(np.where(value, 1 / value, 0), carried)
 
 
-def increasing(function: Callable[[Floats], Floats], argument: Enclosure) -> Enclosure:
-    value, error = argument
-    return rounded(function(value), function(value + error) - function(value - error))
-
-
 def square_root(argument: Enclosure) -> Enclosure:
     """0 for a negative number."""
-    return increasing(lambda value: np.sqrt(value.clip(0)), argument)
+    low, root, high = (np.sqrt((argument.value + side * argument.error).clip(0)) for side in (-1, 0, 1))
+    return rounded(root, high - low)
 
 
 def spread(matrix: Enclosure) -> Floats:

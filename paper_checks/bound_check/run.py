@@ -168,6 +168,6 @@ def _tested(bound: Any, upper: bool) -> FunctionBound | StatementBound:
 def load_bound(reference: str) -> Bound:
     """What FILE.py:NAME is. A function that names no quantity may build a statement, as one for `verify` does."""
     if (found := load_object(reference, "NAME")) is None:
-        raise ValueError(f"there is no function or statement {reference}")
+        raise ValueError(f"{reference}: that file defines no function or statement of that name")
     built = result_of(found, reference) if callable(found) and not arguments_of(found, reference) else None
     return built if isinstance(built, Term | Proposition | Answer) else found

@@ -26,13 +26,8 @@ class StatementCase(BoundCase):
     """A step that meets a statement's assumptions. `value` and `bound` are the two sides of one conclusion."""
 
     conclusion: str
-    left_side: float
     letters: dict[str, Any]
     """The value of each plain letter by name, and in words any estimate that is not the batch's own gradient."""
-
-    @property
-    def value(self) -> float:
-        return self.left_side
 
     def _comparison(self) -> str:
         return f"{self.conclusion}, with the sides {self.value:.9g} and {self.bound:.9g}"
@@ -118,7 +113,7 @@ def _compared(line: Term, values: StepValues) -> _Comparison | None:
     if not (np.isfinite(slack) & ((abs(slack) > rounding) | (rounding <= _UNCLEAR * size.clip(1)))).all():
         return None
     place = ((slack + rounding) / (size + rounding + np.finfo(float).tiny)).argmin()
-    figures = {"left_side": left.value, "bound": right.value, "rounding": rounding}
+    figures = {"value": left.value, "bound": right.value, "rounding": rounding}
     worst = {name: np.broadcast_to(each, rounding.shape).item(place) for name, each in figures.items()}
     is_met = slack > rounding if relation in "<>" else slack >= -rounding
     return _Comparison(is_met.all(), worst | {"relation": relation})

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from trainability.commands.output import console
-from trainability.constructions.families import RANGES
+from trainability.constructions.families import DEAD, FAMILIES, RANGES
 
 
 def command(
@@ -20,23 +19,22 @@ def command(
     activation: Annotated[str, typer.Option(help=f"One of {', '.join(RANGES)}.")] = "relu",
 ) -> None:
     """Save a checkpoint that scores well on a diagnostic and cannot learn its task."""
-    from trainability.constructions.families import DEAD, FAMILIES
     from trainability.numerics.instances.counterexample import counterexample
 
     built = counterexample(family, n, loss, width, seed, depth=depth, activation=activation)
     built.save(out)
-    show = console().print
-    show(f"Saved {built} in {out}", soft_wrap=True)
+    typer.echo(f"Saved {built} in {out}")
     if family == DEAD.name:
-        show(
+        typer.echo(
             "By the theorem: full-batch readiness 3.2, and one step of 0.5 gains 0.8. Both speak of the next steps, "
             "relative to its own loss of 5: no unit fires, and the loss never falls below 1."
         )
     elif (depth, activation) == (1, "relu"):
         ranks = FAMILIES[family].ranks(n)
-        show(
+        typer.echo(
             f"By the closed forms: rank {ranks.rank}, effective rank {ranks.effective_rank:.6g}, "
             f"energy rank {ranks.energy_rank}, eNTK rank {ranks.entk_rank}; full-batch gain 0."
         )
     else:
-        show(f"By the theorem: effective rank at least {0.9 * (n - 1):g} in every hidden layer; full-batch gain 0.")
+        least = 0.9 * (n - 1)
+        typer.echo(f"By the theorem: effective rank at least {least:g} in every hidden layer; full-batch gain 0.")

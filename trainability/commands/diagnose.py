@@ -1,20 +1,19 @@
 """`trainability diagnose`: rank checkpoints on one data set."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
-from rich.console import Group
-from rich.table import Column, Table
 
-from trainability.commands.output import console, print_json, working
+from trainability.commands.output import print_json, working
 from trainability.numerics.arguments import Progress, one_of
 from trainability.numerics.diagnostics.table import DIAGNOSTICS, OF_A_CHECKPOINT
-from trainability.numerics.result import fallback_remarks
+from trainability.numerics.result import fallback_remarks, frame
 from trainability.paper_checks.user_code import function_or_name, load_function, result_of
 
 if TYPE_CHECKING:
@@ -71,7 +70,8 @@ def command(
     rank_by = rank_by or (diagnostic or [PLASTICITY])[0]
     usual = [row.name for row in chosen_diagnostics(None, lr)]
     asked = [one_of("diagnostic", each, [PLASTICITY, *OF_A_CHECKPOINT]) for each in [*(diagnostic or usual), rank_by]]
-    names = [row.name for row in chosen_diagnostics([each for each in asked if each != PLASTICITY], lr)]
+    names = [each for each in asked if each != PLASTICITY]
+    chosen_diagnostics(names, lr)  # A diagnostic that lacks --lr is refused before any training.
 
     def build() -> nn.Module:
         with globally_seeded(seed):
@@ -80,13 +80,9 @@ def command(
             raise TypeError(f"{model}() must return a torch.nn.Module, got {type(built).__name__}")
         return built
 
-    def report(place: str, label: str, done: float, total: float) -> None:
-        progress(f"{place}, {label}", done, total)
-
     def loaded() -> Iterator[tuple[nn.Module, Progress]]:
-        for number, path in enumerate(checkpoints, 1):
-            place = f"{path.name} ({number} of {len(checkpoints)})"
-            yield load_checkpoint(build(), path, prefix).to(target), partial(report, place)
+        for path in checkpoints:
+            yield load_checkpoint(build(), path, prefix).to(target), partial(_report, progress, path)
 
     with working() as progress:
         target, factory = usable_device(device), load_function(model)
@@ -97,21 +93,25 @@ def command(
             load_checkpoint(build(), path, prefix)
         # What is not given takes the default of each measurement.
         given: Any = {name: each for name, each in [("batch_size", batch_size), ("steps", steps)] if each is not None}
-        rows = [Row(path, None, {}) for path in checkpoints]
+        found: Iterable[Any] = repeat(None)
+        details: Iterable[Any] = repeat({})
         if PLASTICITY in asked:
             budget = Budget(method, lr, given.get("batch_size", 32), given.get("steps", 300), repeats, seed)
             # Lazy modules get their weights from a checkpoint, so the factory's own models have none.
             reference = None if any(map(nn.parameter.is_lazy, build().parameters())) else factory
-            found = plasticity_of_each(loaded(), examples, objective, eval_data and read(eval_data), budget, reference)
-            rows = [row._replace(plasticity=each) for row, each in zip(rows, found, strict=True)]
+            held_out = read(eval_data) if eval_data else None
+            found = list(plasticity_of_each(loaded(), examples, objective, held_out, budget, reference))
         if names:
             given.update(lr=lr, diagnostics=names, optimizer=method if "probe" in names else None, hessian=hessian)
             given.update(layer=layer, rank_examples=rank_examples, kernel_examples=kernel_examples, train=train)
             measure = partial(diagnose, data=examples, loss=objective, seed=seed, **given)
-            diagnoses = (measure(each, progress=own) for each, own in loaded())
-            rows = [row._replace(details=each.details) for row, each in zip(rows, diagnoses, strict=True)]
-    rows.sort(key=partial(_badness, rank_by))
+            details = [measure(each, progress=own).details for each, own in loaded()]
+    rows = sorted(map(Row, checkpoints, found, details), key=partial(_badness, rank_by))
     (_print_document if as_json else _print_ranking)(rows, rank_by)
+
+
+def _report(progress: Progress, path: Path, label: str, done: float, total: float) -> None:
+    progress(f"{path.name}, {label}", done, total)
 
 
 def _badness(name: str, row: Row) -> float:
@@ -126,8 +126,7 @@ def _badness(name: str, row: Row) -> float:
 def _print_document(rows: list[Row], rank_by: str) -> None:
     document: dict[str, Any] = {"ranked_by": rank_by, "checkpoints": []}
     for rank, (path, found, details) in enumerate(rows, 1):
-        own: dict[str, Any] = {"checkpoint": str(path), "rank": rank}
-        own |= {name: each.value for name, each in details.items()}
+        own: dict[str, Any] = {"checkpoint": str(path), "rank": rank, **{name: details[name].value for name in details}}
         own["details"] = {name: _plain(each) for name, each in details.items()}
         if found:
             document["training"] = found.training
@@ -145,41 +144,26 @@ def _print_ranking(rows: list[Row], rank_by: str) -> None:
     from trainability.numerics.diagnostics.diagnose import scope_of
 
     results, names = [row.plasticity for row in rows if row.plasticity], list(rows[0].details)
-    parts: list[str | Group]
     if rank_by != PLASTICITY:
-        parts = [f"{'Highest' if DIAGNOSTICS[rank_by].sign > 0 else 'Lowest'} first, by {rank_by}."]
+        order = f"{'Highest' if DIAGNOSTICS[rank_by].sign > 0 else 'Lowest'} first, by {rank_by}."
     elif results[0].reference_learned:
-        parts = ["Most trainable first, by plasticity: the loss after training on the data."]
+        order = "Most trainable first, by plasticity: the loss after training on the data."
     else:
-        parts = ["Most trainable first, by plasticity: the training loss, as the reference learned nothing that held."]
+        order = "Most trainable first, by plasticity: the training loss, since the reference learned nothing that held."
+    lines, routes = [order], [each.route for row in rows for each in row.details.values()]
     if results:
-        first = results[0]
-        accuracy = f", accuracy {first.reference_accuracy.mean:.1%}" if first.reference_accuracy.runs else ""
-        parts += [_table(rows, list(map(_outcome_cells, results))), f"Training: {first.training}."]
-        parts += [f"Reference: {first.reference}; loss {first.reference_loss:.3g}{accuracy}."]
-        parts += [f"Unclear: {each.reason}." for each in results if each.verdict == "unclear"]
-        parts += [f"Note: {each}." for each in first.notes]
+        first, routes = results[0], [*routes, *(each.route for each in results)]
+        cells = [{"verdict": each.verdict, **each.to_dict(), "training_loss": each.training_loss} for each in results]
+        lines += [_table(rows, cells), f"Training: {first.training}.", f"Reference: {first.reference}."]
+        lines += [f"Unclear: {each.reason}." for each in results if each.verdict == "unclear"]
+        lines += [f"Note: {each}." for each in first.notes]
     if names:
-        parts += [_table(rows, [{name: row.details[name].shown for name in names} for row in rows])]
-        parts += [f"{name}: {row.details[name].description}" for name in names for row in rows]
-    measured: list[Any] = [*results, *(each for row in rows for each in row.details.values())]
-    parts += [*scope_of(names), *fallback_remarks(*(each.route for each in measured))]
-    out = console()
-    out.width = 100_000  # A cut number or name is worse than a line that the terminal wraps.
-    out.print(*dict.fromkeys(parts), sep="\n")
+        lines.append(_table(rows, [{name: row.details[name].shown for name in names} for row in rows]))
+        lines += [f"{name}: {row.details[name].description}" for name in names for row in rows]
+    typer.echo("\n".join(dict.fromkeys([*lines, *scope_of(names), *fallback_remarks(*routes)])))
 
 
-def _outcome_cells(found: "Plasticity") -> dict[str, str]:
-    cells = {"verdict": found.verdict, "final_loss": f"{found.loss.mean:.4g}", "gap": f"{found.gap:.3g}"}
-    if found.accuracy.runs:
-        cells["accuracy"] = f"{found.accuracy.mean:.1%}"
-    return cells if found.reference_learned else cells | {"training_loss": f"{found.training_loss:.4g}"}
-
-
-def _table(rows: list[Row], cells: list[dict[str, str]]) -> Group:
-    names = dict.fromkeys(name for own in cells for name in own)
-    columns = (Column(name.replace("_", "\n"), justify="right") for name in names)
-    table = Table("rank", "checkpoint", *columns, box=None, pad_edge=False)
-    for rank, (row, own) in enumerate(zip(rows, cells, strict=True), 1):
-        table.add_row(str(rank), str(row.path), *(own.get(name, "not measured") for name in names))
-    return Group("", table, "")
+def _table(rows: list[Row], cells: list[dict[str, Any]]) -> str:
+    """A wide table goes on in further blocks."""
+    table = frame({f"{rank + 1:<6}{row.path}": cells[rank] for rank, row in enumerate(rows)}, "rank  checkpoint")
+    return f"\n{table.to_string(float_format='{:.4g}'.format, na_rep='not measured', line_width=120)}\n"
