@@ -16,7 +16,8 @@ import numpy as np
 from trainability.numerics.quantities import Floats
 from trainability.numerics.smooth.problems import LinearProblem
 from trainability.numerics.smooth.steps import Step, batches
-from trainability.theory.checker import facts, notation
+from trainability.theory.checker import facts
+from trainability.theory.checker.symbols import matrix_inverse, matrix_root, p, root
 from trainability.theory.checker.terms import NO_AXIS, SCALAR, Term
 
 from . import rounding
@@ -30,9 +31,9 @@ _OPERATIONS: dict[Any, Callable[..., Enclosure]] = {
     "transpose": lambda matrix: Enclosure(*(part.swapaxes(*MATRIX) for part in matrix)),
     "trace": lambda matrix: summed(matrix, MATRIX, np.eye(matrix.value.shape[-1])),
     "squared norm": lambda matrix: summed(times(matrix, matrix), MATRIX),
-    notation.root: square_root,
-    notation.matrix_inverse: rounding.inverse_of_matrix,
-    notation.matrix_root: rounding.root_of_matrix,
+    root: square_root,
+    matrix_inverse: rounding.inverse_of_matrix,
+    matrix_root: rounding.root_of_matrix,
     facts.definite: rounding.least_eigenvalue,
     facts.below: lambda lower, upper: rounding.least_eigenvalue(minus(upper, lower)),
 }
@@ -54,7 +55,7 @@ class Letters:
         self.axes = {index: -3 - place for place, index in enumerate(indices)}
         """Each index has an axis of its own, before the rows and the columns."""
         points = {term.args[2] for term in self.terms if term.data in (facts.loss, facts.loss_gradient, facts.smooth)}
-        self.parameter_sizes = {point.shape[0] for point in points} or {notation.p}
+        self.parameter_sizes = {point.shape[0] for point in points} or {p}
         self.equated = {term.data for line in assumptions if line.op == "=" for term in line.subterms}
         """What some assumed equation speaks of, as unbiasedness does of ĝ."""
         self.limits: dict[Term, list[tuple[Term, Term, Term]]] = defaultdict(list)
