@@ -32,9 +32,8 @@ def declared_keywords(function: Any, name: str, positional: Sequence[str], offer
     """Which of the keywords on offer a function of the user's takes. One that cannot be called so is refused."""
     try:
         signature = inspect.signature(function)
-        declared = [
-            key for key, each in signature.parameters.items() if key in offered and each.kind is each.KEYWORD_ONLY
-        ]
+        parameters = signature.parameters.values()
+        declared = [each.name for each in parameters if each.name in offered and each.kind is each.KEYWORD_ONLY]
         signature.bind(*positional, **dict.fromkeys(declared))
     except TypeError as error:
         wanted = "it must take those by position" + f", and may take keyword-only {', '.join(offered)}" * bool(offered)

@@ -148,9 +148,8 @@ class TestbedTrainer(TorchTrainer):
     def networks(self, runs: Sequence[int]) -> Iterator[nn.Module]:
         settings, sizes = self.settings, (self.stream.inputs, *self.settings.widths, self.stream.outputs)
         is_crelu = settings.activation == "crelu"
-        initial, fresh = (
-            generator(settings.seed, each, *runs) for each in (Purpose.INITIAL_WEIGHTS, Purpose.FRESH_WEIGHTS)
-        )
+        initial = generator(settings.seed, Purpose.INITIAL_WEIGHTS, *runs)
+        fresh = generator(settings.seed, Purpose.FRESH_WEIGHTS, *runs)
         for random in chain([initial], repeat(fresh)):
             network = nn.Sequential()
             for below, above in pairwise(sizes):
@@ -219,16 +218,15 @@ class OwnTrainer(TorchTrainer):
         return data.part(random.permutation(len(data))[:most])
 
     def start(self, network: nn.Module, runs: Sequence[int], task: Any, remedy: Remedy) -> Any:
-        return (
-            self._start_function(network, runs[0], remedy) if self.train else super().start(network, runs, task, remedy)
-        )
+        if self.train:
+            return self._start_function(network, runs[0], remedy)
+        return super().start(network, runs, task, remedy)
 
     @contextmanager
     def _start_function(self, model: nn.Module, run: int, remedy: Remedy) -> Iterator[TorchTrainee]:
         """The user's `train` works on the model itself."""
-        optimizer = build_optimizer(
-            self.optimizer, [each for each in model.parameters() if each.requires_grad], self.lr
-        )
+        trainable = [each for each in model.parameters() if each.requires_grad]
+        optimizer = build_optimizer(self.optimizer, trainable, self.lr)
         state: dict[str, Any] = {}
 
         def learn(task: Any, age: int) -> dict[str, float]:
@@ -241,10 +239,8 @@ class OwnTrainer(TorchTrainer):
         if data is None and remedy.reads:
             raise ValueError(f"{type(remedy).__name__} finds the model's hidden units on some data: give held_out")
         with one_thread():
-            with (
-                nullcontext() if data is None else open_problem(model, data, self.loss) as problem,
-                intercepting(False),
-            ):
+            opened = nullcontext() if data is None else open_problem(model, data, self.loss)
+            with opened as problem, intercepting(False):
                 end_task = self._attach(remedy, run, model, optimizer, problem)
             yield TorchTrainee(model, optimizer, learn, end_task)
 

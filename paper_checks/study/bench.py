@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from trainability.numerics.arguments import Progress, shown
+from trainability.numerics.intervals import Interval
 from trainability.numerics.perceptrons import Architecture
 from trainability.numerics.remedies.remedy import Remedy
 from trainability.numerics.remedies.rules import WeightDecay
@@ -20,10 +21,10 @@ from trainability.numerics.training.engine_trainer import EngineTrainer
 from .claims import BASELINES
 from .results import Results
 from .run import Metrics, Study, new_experiment, open_folders, remedies_of
-from .scores import Scores, within_tasks
+from .scores import within_tasks
 from .settings import TESTBEDS, Candidates, Settings, candidates, given_settings, settings_of
 from .setup import Setup, require_job_fits
-from .workers import Runner, on_one_thread
+from .workers import Runner
 
 _TIMED_TASKS = 6
 # A coarse clock can miss a whole trial.
@@ -75,7 +76,7 @@ def bench(
     """
     given = given_settings(config, settings if seed is None else settings | {"seed": seed})
     folder, source = open_folders(out, from_dir, testbed)
-    held, stored = folder.experiment(), source and source.experiment
+    held, stored = folder.experiment(), source.experiment() if source else None
     if held and held.settings.testbed == testbed and preset is None and config is None and not given:
         preset, chosen = held.preset, held.settings
     else:
@@ -86,7 +87,7 @@ def bench(
     setup = setup_of(chosen, stream, remedies_of(chosen, given, held or stored), device)
     wanted = new_experiment(preset, setup, stream.data)
     uses_torch = not all(setup.is_on_engine(tried[0]) for tried in setup.remedies.values())
-    estimate = None if chosen.needs_torch else partial(on_one_thread, partial(estimated_seconds, setup))
+    estimate = None if chosen.needs_torch else partial(estimated_seconds, setup)
     with shown(progress) as progress:
         runner = Runner(workers, scheduler, device, progress, announce, seeds_global_generators=uses_torch)
         return Study(folder, setup, wanted, runner, estimate).run(source, metrics, figures=figures)
@@ -152,7 +153,7 @@ def estimated_seconds(setup: Setup) -> tuple[float, float]:
 @dataclass(frozen=True)
 class SmallRun:
     description: str
-    accuracy: Scores
+    accuracy: dict[str, dict[int, Interval]]
     """`accuracy[name][k]` has `mean`, `low` and `high`."""
 
 

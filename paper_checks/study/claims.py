@@ -1,14 +1,15 @@
 """The empirical claims, the paper's and ours, each decided by paired intervals from a study's measurements."""
 
 from dataclasses import dataclass
-from typing import Literal
+from itertools import product
+from typing import Any, Literal
 
 import numpy as np
 
 from trainability.numerics.intervals import Interval, mean_of_known, t_interval
 from trainability.numerics.quantities import Columns, Floats
 
-from .scores import PairCounts, StudyArrays, accuracy_by_run, count_pairs, sign_of
+from .scores import PairCounts, StudyArrays, count_pairs, lead_over, signed
 
 READINESS = "readiness_sampled"
 """Optimization readiness as the paper estimates it."""
@@ -38,6 +39,7 @@ They are shown next to ours. No verdict is drawn from them."""
 _STAGES = 10
 _MARGINS_SHOWN = 3
 
+Verdict = Literal["reproduced", "not reproduced", "inconclusive"]
 Margins = dict[str, Interval]
 """Labelled differences, each of which a claim says is positive."""
 
@@ -47,7 +49,7 @@ class EmpiricalClaim:
     id: str
     origin: str
     statement: str
-    verdict: Literal["reproduced", "not reproduced", "inconclusive"]
+    verdict: Verdict
     """Reproduced if every margin's interval lies above zero, and not reproduced if any lies below it."""
     evidence: str
     meaning: str = ""
@@ -62,57 +64,50 @@ def claims_about(study: StudyArrays, data_name: str) -> list[EmpiricalClaim]:
     if not {READINESS, *(f"gain_{k}" for k in settings.steps)} <= cells.keys():
         raise ValueError(f"the results lack the column {READINESS} or a gain: run the same bench command again")
     gains = {k: cells[f"gain_{k}"][0] for k in settings.steps}
-    scale = (
-        f"Runs: {settings.runs}, each of {settings.train_tasks:,} tasks of {data_name}, "
-        f"{settings.optimizer} step {settings.train_lr:g}."
-    )
-    claims = []
+    scale = f"Runs: {settings.runs}, each of {settings.train_tasks:,} tasks of {data_name}, "
+    scale += f"{settings.optimizer} step {settings.train_lr:g}."
 
-    def claim(
-        name: str, meaning: str, statement: str, margins: Margins, aside: str = "", origin: str = "paper"
-    ) -> None:
-        verdict: Literal["reproduced", "not reproduced", "inconclusive"] = "inconclusive"
-        evidence = f"{scale} {_evidence(margins)}{aside}"
+    def claim(name: str, meaning: str, says: str, margins: Margins, aside: str = "", origin: str = "paper") -> Any:
+        verdict, evidence = _verdict(margins), f"{scale} {_evidence(margins)}{aside}"
         if settings.remedies[0] != "none":
-            evidence = "The paper trains without a remedy, and this folder has no such runs."
-        elif any(margin.high < 0 for margin in margins.values()):
-            verdict = "not reproduced"
-        elif margins and all(margin.low > 0 for margin in margins.values()):
-            verdict = "reproduced"
-        statement = f"On {settings.title}, {statement}"
-        claims.append(EmpiricalClaim(f"{settings.testbed}-{name}", origin, statement, verdict, evidence, meaning))
+            verdict, evidence = "inconclusive", "The paper trains without a remedy, and this folder has no such runs."
+        statement = f"On {settings.title}, {says}"
+        return EmpiricalClaim(f"{settings.testbed}-{name}", origin, statement, verdict, evidence, meaning)
 
-    claim(
-        "readiness-ranks-best",
-        "readiness ranks checkpoints best",
-        "readiness ranks checkpoints by gain better than the rank metrics and the active fraction, at each k.",
-        _leads({"": cells}, gains, BASELINES),
-        f" Against baselines that the paper does not try: {_evidence(_leads({'': cells}, gains, SIMPLE_BASELINES))}",
-    )
-    claim(
-        "readiness-best-on-little-data",
-        "it stays best on few examples",
-        "readiness stays ahead of those diagnostics when all of them see the same few examples.",
-        _leads({f" on {size:,} examples": columns for size, columns in study.subsampled.items()}, gains, BASELINES),
-    )
-    claim(
-        "gains-rise-then-fall",
-        "gains rise with training, then fall",
-        "the gain at each k first rises with training and then declines.",
-        _rise_and_fall(gains) if settings.checkpoint_count > 2 else {},
-    )
-    if "relative_lr" in cells and 1 in gains:
-        (inside, pairs), (outside, others) = accuracy_between(cells, 1, 0, 1), accuracy_between(cells, 1, 1, np.inf)
+    claims = [
         claim(
-            "readiness-ranks-within-range",
-            "it ranks better where the bound applies",
-            "readiness ranks the one-step gain better than chance among checkpoints with ηβ/R < 1, "
-            "and better than it does on the other pairs. β is the local estimate.",
-            {"lead over chance": t_interval(inside - 0.5), "lead over the other pairs": t_interval(inside - outside)},
-            f" Pairs within the range: {pairs.sum():,.0f}; others: {others.sum():,.0f}.",
-            origin="ours",
-        )
-    return claims
+            "readiness-ranks-best",
+            "readiness ranks checkpoints best",
+            "readiness ranks checkpoints by gain better than the rank metrics and the active fraction, at each k.",
+            _leads({0: cells}, gains, BASELINES),
+            f" Against baselines that the paper does not try: {_evidence(_leads({0: cells}, gains, SIMPLE_BASELINES))}",
+        ),
+        claim(
+            "readiness-best-on-little-data",
+            "it stays best on few examples",
+            "readiness stays ahead of those diagnostics when all of them see the same few examples.",
+            _leads(study.subsampled, gains, BASELINES),
+        ),
+        claim(
+            "gains-rise-then-fall",
+            "gains rise with training, then fall",
+            "the gain at each k first rises with training and then declines.",
+            _rise_and_fall(gains) if settings.checkpoint_count > 2 else {},
+        ),
+    ]
+    if "relative_lr" not in cells or 1 not in gains:
+        return claims
+    (inside, pairs), (outside, others) = accuracy_between(cells, 1, 0, 1), accuracy_between(cells, 1, 1, np.inf)
+    within_range = claim(
+        "readiness-ranks-within-range",
+        "it ranks better where the bound applies",
+        "readiness ranks the one-step gain better than chance among checkpoints with ηβ/R < 1, "
+        "and better than it does on the other pairs. β is the local estimate.",
+        {"lead over chance": t_interval(inside - 0.5), "lead over the other pairs": t_interval(inside - outside)},
+        f" Pairs within the range: {pairs.sum():,.0f}; others: {others.sum():,.0f}.",
+        origin="ours",
+    )
+    return [*claims, within_range]
 
 
 def accuracy_between(cells: Columns, k: int, low: float, high: float) -> tuple[Floats, Floats]:
@@ -129,16 +124,13 @@ def accuracy_between(cells: Columns, k: int, low: float, high: float) -> tuple[F
     return mean_of_known(counts.accuracy(), axis=1), counts.pairs.sum(axis=1)
 
 
-def _leads(samples: dict[str, Columns], gains: dict[int, Floats], rivals: tuple[str, ...]) -> Margins:
-    """The accuracy of readiness less that of each rival, run by run, on each labelled sample of the examples."""
+def _leads(samples: dict[int, Columns], gains: dict[int, Floats], rivals: tuple[str, ...]) -> Margins:
+    """The accuracy of readiness less that of each rival, on each number of examples, where 0 stands for all."""
     margins = {}
-    for where, columns in samples.items():
-        ours = {k: accuracy_by_run(columns[READINESS][0], gain) for k, gain in gains.items()}
-        for name in rivals:
-            if name in columns and not np.isnan(columns[name][0]).all():
-                for k, gain in gains.items():
-                    theirs = accuracy_by_run(sign_of(name) * columns[name][0], gain)
-                    margins[f"lead over {name} at k = {k}{where}"] = t_interval(ours[k] - theirs)
+    for (size, columns), name, k in product(samples.items(), rivals, gains):
+        if not np.isnan(columns.get(name, [np.nan])[0]).all():
+            label = f"lead over {name} at k = {k}" + (f" on {size:,} examples" if size else "")
+            margins[label] = lead_over(signed(columns, name)[0], columns[READINESS][0], gains[k])
     return margins
 
 
@@ -159,6 +151,12 @@ def _rise_and_fall(gains: dict[int, Floats]) -> Margins:
         peaks = [[t_interval(peak - end, among=len(middle)) for end in (curves[:, 0], last)] for peak in middle]
         margins[f"rise at k = {k}"], margins[f"fall at k = {k}"] = max(peaks, key=clearance)
     return margins
+
+
+def _verdict(margins: Margins) -> Verdict:
+    if any(margin.high < 0 for margin in margins.values()):
+        return "not reproduced"
+    return "reproduced" if margins and all(margin.low > 0 for margin in margins.values()) else "inconclusive"
 
 
 def _evidence(margins: Margins) -> str:

@@ -3,58 +3,41 @@
 import io
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from itertools import cycle, product
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from trainability.numerics.intervals import Interval, mean_of_known, t_interval
 from trainability.numerics.result import figure as new_figure
 from trainability.numerics.result import literal
 
 from .claims import BASELINES, READINESS
-from .scores import OUTCOMES, UNKNOWN, StudyArrays, Summary, diagnostic_columns, long_table, performance_of
+from .scores import OUTCOMES, UNKNOWN, StudyArrays, Summary, diagnostic_columns, long_table, online_scores
 from .store import Experiment
 from .tables import title_of
 
 # Okabe and Ito's colours, which stay distinct under colour blindness. Black is kept for what is not a remedy.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _LETTER_INCHES, _ROW_INCHES = 0.075, 0.22
-_LEAST_POINTS, _MOST_POINTS = 20, 50
+_MOST_POINTS = 50
 _NO_PANEL = ("age", "forecast", "plain_rollouts", "truncated_training")
 """The first is the axis, and the others estimate a target, so their panels would only repeat it."""
 
 
-class Series(NamedTuple):
-    label: str
-    positions: Any
-    intervals: Sequence[Interval]
-    colour: str
-    style: str
-
-    def columns(self) -> np.ndarray:
-        """The means, and the low and high ends."""
-        return np.reshape([(each.mean, each.low, each.high) for each in self.intervals], (-1, 3)).T
-
-
-Panels = dict[str, list[Series]]
-
-
-def drawings(
-    experiment: Experiment, study: Callable[[], StudyArrays], summary: Summary
-) -> dict[str, Callable[[], Figure]]:
+def drawings(experiment: Experiment, study: Callable[[], StudyArrays], summary: Summary) -> dict[str, Callable]:
     """How to draw each figure that these results have, by name. The measurements are read only if they are needed."""
-    title, settings, trained = title_of(experiment), experiment.settings, not experiment.own or study().online
+    title, settings, trained = title_of(experiment), experiment.settings, online_scores(summary.performance)
     known: dict[str, tuple[object, Callable[[], Figure]]] = {
-        "accuracy": (settings.held_out_tasks, lambda: _accuracies(summary, title)),
-        "figure3": (settings.held_out_tasks, lambda: _over_training(study(), title)),
-        "training": (trained, lambda: _online_scores(study(), title)),
-        "performance": (trained and settings.remedies[1:], lambda: _performance(study(), title)),
-        "figure4": (summary.subsampling, lambda: _on_fewer_examples(summary, settings.held_out_examples, title)),
+        "accuracy": (settings.held_out_tasks, lambda: _accuracies(summary, settings.steps[-1])),
+        "figure3": (settings.held_out_tasks, lambda: _over_training(study())),
+        "training": (trained, lambda: _online_scores(study(), trained)),
+        "performance": (trained and settings.remedies[1:], lambda: _performance(summary, trained[:2])),
+        "figure4": (summary.subsampling, lambda: _on_fewer_examples(summary, settings.held_out_examples)),
     }
-    return {name: draw for name, (applies, draw) in known.items() if applies}
+    return {name: lambda draw=draw: _framed(draw(), title) for name, (applies, draw) in known.items() if applies}
 
 
 def figure_files(experiment: Experiment, study: StudyArrays, summary: Summary) -> dict[str, bytes]:
@@ -68,188 +51,161 @@ def figure_files(experiment: Experiment, study: StudyArrays, summary: Summary) -
     return files
 
 
-def _accuracies(summary: Summary, title: str) -> Figure:
-    """A panel for the gain at the last horizon, and one for each outcome that was measured."""
-    k, measured = max(summary.noise_ceiling), summary.outcome.measured
-    tables = {"within runs": long_table(summary, across_remedies=False)}
-    if summary.across_remedies:
-        tables["across remedies"] = long_table(summary, across_remedies=True)
-    leading = OUTCOMES[0] if measured else f"gain_{k}"
-    means = {
-        name: score.mean for (of, name), (score, _) in tables["within runs"].items() if of == leading and score.runs
-    }
-    names = sorted(means, key=means.__getitem__)
-    panels: Panels = {}
-    for target in [f"gain_{k}", *OUTCOMES * measured]:
-        series = panels[f"against {target}"] = []
+def _accuracies(summary: Summary, k: int) -> Figure:
+    """A panel for the gain at the horizon k, and one for each outcome that was measured."""
+    targets = [f"gain_{k}", *OUTCOMES * summary.outcome.measured]
+    tables = {"within runs": long_table(summary), "across remedies": long_table(summary, across_remedies=True)}
+    leading, _ = tables["within runs"][OUTCOMES[0] if summary.outcome.measured else f"gain_{k}"]
+    names = sorted((name for name in leading if leading[name].runs), key=lambda name: leading[name].mean)
+    figure = _dot_plots([f"against {name}" for name in targets], names, "pairwise ranking accuracy")
+    for axes, target in zip(figure.axes, targets, strict=True):
         for index, (label, table) in enumerate(tables.items()):
-            # Against the gain, the forecast at its own horizon goes without the suffix.
-            found = [table.get((target, name)) or table.get((target, name.removesuffix(f"_{k}"))) for name in names]
-            rows = np.arange(len(names)) + 0.3 * ((len(tables) - 1) / 2 - index)
-            series.append(Series(label, rows, [each[0] if each else UNKNOWN for each in found], _COLOURS[index], "o"))
-            ceiling = table[target, "readiness"][1].mean
-            series.append(_level(f"noise ceiling {label}", (-1, len(names)), ceiling, _COLOURS[index], "--"))
-        series.append(_level("chance", (-1, len(names)), 0.5))
-    figure = _dot_plots(title, panels, names, "pairwise ranking accuracy")
-    for axes in figure.axes:
+            if target in table:
+                accuracy, ceiling = table[target]
+                # Against the gain, the forecast at its own horizon goes without the suffix.
+                found = [accuracy.get(name) or accuracy.get(name.removesuffix(f"_{k}"), UNKNOWN) for name in names]
+                _dots(axes, found, index, label)
+                axes.axvline(ceiling.mean, color=_COLOURS[index], linestyle="--", label=f"noise ceiling {label}")
+        axes.axvline(0.5, color="grey", linestyle=":", label="chance")
         axes.set_xlim(-0.03, 1.03)
     return figure
 
 
-def _performance(study: StudyArrays, title: str) -> Figure:
-    """For the first two online scores, each remedy's level and its paired difference from no remedy."""
-    performance = dict(reversed(performance_of(study).items()))
-    rows, panels = range(len(performance)), {}
-    for name in [name for name in study.online if not name.startswith("fresh_")][:2]:
-        scores = [each.score(name) for each in performance.values()]
-        panels[f"online {name}, last tenth"] = [Series("", rows, scores, _COLOURS[0], "o")]
+def _performance(summary: Summary, names: list[str]) -> Figure:
+    """For these online scores, each remedy's level and its paired difference from no remedy."""
+    performance = dict(reversed(summary.performance.items()))
+    panels: dict[str, Sequence[Interval]] = {}
+    for name in names:
+        scores = panels[f"online {name}, last tenth"] = [each.score(name) for each in performance.values()]
         if "none" in performance:
-            differences = Series("", rows, [score.difference for score in scores], _COLOURS[0], "o")
-            panels[f"{name} less none's"] = [differences, _level("", (-1, len(rows)), 0)]
-    labels = [label[:48] + " (diverged)" * bool(each.diverged) for label, each in performance.items()]
-    return _dot_plots(title, panels, labels, "")
+            panels[f"{name} less none's"] = [score.difference for score in scores]
+    figure = _dot_plots(panels, [label + " (diverged)" * bool(of.diverged) for label, of in performance.items()], "")
+    for axes, (title, intervals) in zip(figure.axes, panels.items(), strict=True):
+        _dots(axes, intervals)
+        if title.endswith("none's"):
+            axes.axvline(0, color="grey", linestyle=":")
+    return figure
 
 
-def _over_training(study: StudyArrays, title: str) -> Figure:
+def _over_training(study: StudyArrays) -> Figure:
     """The gains with their forecasts, the outcomes, then each diagnostic, against the number of tasks trained on."""
-    cells, steps = study.cells, study.settings.steps
-
-    def curves(column: str) -> list[Series]:
-        return _of_remedies(study, cells["age"][0, 0, 0], mean_of_known(cells[column], axis=2))
-
-    columns = diagnostic_columns(cells, steps)
-    panels = {f"gain_{k}": curves(f"gain_{k}") for k in steps}
-    for k, column in columns.get("forecast", {}).items():
-        panels[f"gain_{k}"] += [each._replace(label="forecast", colour="black", style=":") for each in curves(column)]
-    shown = [*OUTCOMES, *(row[steps[-1]] for name, row in columns.items() if name not in _NO_PANEL)]
-    panels |= {column: curves(column) for column in shown if not np.isnan(cells.get(column, np.nan)).all()}
-    return _line_plots(f"{title}: gains, outcomes and diagnostics on held-out tasks", panels, "tasks trained on", 4, 1)
+    cells, steps, ages = study.cells, study.settings.steps, study.cells["age"][0, 0, 0]
+    diagnostics = (row[steps[-1]] for name, row in diagnostic_columns(cells, steps).items() if name not in _NO_PANEL)
+    measured = [name for name in (*OUTCOMES, *diagnostics) if not np.isnan(cells.get(name, np.nan)).all()]
+    figure = _grid([f"gain_{k}" for k in steps] + measured, "tasks trained on", 4, (3.2, 2.5))
+    for axes in figure.axes:
+        _of_remedies(axes, study.settings.remedies, ages, mean_of_known(cells[axes.get_title()], axis=2))
+    for axes, k in zip(figure.axes, steps, strict=False):
+        if f"forecast_{k}" in cells:
+            axes.plot(ages, mean_of_known(cells[f"forecast_{k}"], axis=(1, 2)).T, "k:", label="forecast")
+    return figure
 
 
-def _online_scores(study: StudyArrays, title: str) -> Figure:
-    """Each online score of the continual learner, and of a fresh network."""
-    tasks, every = study.settings.train_tasks, study.settings.checkpoint_every
-    # A fresh network is tried once after each checkpoint, so where those are many, every bin spans one.
-    unit = every if tasks >= _LEAST_POINTS * every else 1
-    starts = np.arange(0, tasks, unit * math.ceil(tasks / unit / _MOST_POINTS))
-    middles = starts + (np.diff(starts, append=tasks) + 1) / 2
-    panels: Panels = {}
-    for name, values in study.online.items():
-        binned = np.stack([mean_of_known(part, axis=2) for part in np.split(values, starts[1:], axis=2)], axis=2)
-        known = ~np.isnan(binned).all(axis=(0, 1))
-        curves = _of_remedies(study, middles[known], binned[..., known])
-        if name.startswith("fresh_"):
-            curves = [curves[0]._replace(label="a fresh network", colour="black", style="--")]
-        panels.setdefault(f"online {name.removeprefix('fresh_')}", []).extend(curves)
-    return _line_plots(f"{title}: continual training", panels, "training task", 2, 1.6)
+def _online_scores(study: StudyArrays, names: list[str]) -> Figure:
+    """These online scores of the continual learner, and of a fresh network."""
+
+    def binned(values: np.ndarray) -> tuple[list[Any], np.ndarray]:
+        """The means over stretches of the tasks that have a value."""
+        tasks = np.flatnonzero(~np.isnan(values).all(axis=(0, 1)))
+        stretches = np.array_split(tasks, min(len(tasks), _MOST_POINTS) or 1)
+        means = [mean_of_known(values[..., each], axis=2) for each in stretches]
+        return [mean_of_known(each) + 1 for each in stretches], np.stack(means, axis=2)
+
+    figure = _grid([f"online {name}" for name in names], "training task", 2, (5, 3.5))
+    for axes, name in zip(figure.axes, names, strict=True):
+        _of_remedies(axes, study.settings.remedies, *binned(study.online[name]))
+        if f"fresh_{name}" in study.online:
+            tasks, fresh = binned(study.online[f"fresh_{name}"])
+            _band(axes, "a fresh network", tasks, _over_runs(fresh[0]), "--", "black")
+    return figure
 
 
-def _on_fewer_examples(summary: Summary, examples: int, title: str) -> Figure:
+def _on_fewer_examples(summary: Summary, examples: int) -> Figure:
     """Accuracy against the share of the held-out examples that the diagnostics saw."""
     by_size = dict(sorted(({examples: summary.accuracy} | summary.subsampling).items()))
-    shares = [100 * size / examples for size in by_size]
-    colours = dict(zip((READINESS, *BASELINES, "loss"), (*_COLOURS, "black"), strict=True))
-    panels = {
-        f"ranking accuracy, k = {k}": [
-            Series(name, shares, [scores[name][k] for scores in by_size.values()], colour, "o-")
-            for name, colour in colours.items()
-            if all(name in scores for scores in by_size.values())
-        ]
-        + [_level("chance", (shares[0], 100), 0.5)]
-        for k in summary.noise_ceiling
-    }
-    figure = _line_plots(f"{title}: fewer examples", panels, "share of the held-out examples", 3, 1.3)
-    lowest = min(axes.get_ylim()[0] for axes in figure.axes)
-    for axes in figure.axes:
-        axes.set(xscale="log", ylim=(max(0, lowest), 1.01))
-        axes.set_xticks(shares, [f"{share:.3g}%" for share in shares])
-        axes.minorticks_off()
+    shares, horizons = [100 * size / examples for size in by_size], summary.noise_ceiling
+    figure = _grid([f"ranking accuracy, k = {k}" for k in horizons], "% of the held-out examples", 3, (3.8, 3.5))
+    for axes, k in zip(figure.axes, horizons, strict=True):
+        for name, colour in zip((READINESS, *BASELINES, "loss"), (*_COLOURS, "black"), strict=True):
+            if all(name in scores for scores in by_size.values()):
+                _band(axes, name, shares, [scores[name][k] for scores in by_size.values()], "o-", colour)
+        axes.axhline(0.5, color="grey", linestyle=":", label="chance")
+        axes.set(xscale="log", ylim=(0, 1.02))
+        axes.xaxis.set_major_formatter("{x:g}")
     return figure
+
+
+def _of_remedies(axes: Axes, labels: Sequence[str], positions: Any, values: np.ndarray) -> None:
+    """A curve for each remedy, from values with the axes (remedy, run, position)."""
+    for label, runs, look in zip(labels, values, cycle(product(("-", "-.", ":"), _COLOURS))):
+        _band(axes, f"remedy: {label}", positions, _over_runs(runs), *look)
 
 
 @np.errstate(all="ignore")
-def _of_remedies(study: StudyArrays, positions: np.ndarray, values: np.ndarray) -> list[Series]:
-    """A curve for each remedy, from values with the axes (remedy, run, position)."""
-    # A band below zero would mislead for a quantity that never is.
-    least, curves = -np.inf if (values < 0).any() else 0, []
-    for index, label in enumerate(study.settings.remedies):
-        turn, colour = divmod(index, len(_COLOURS))
-        intervals = [t_interval(by_run).within(least, np.inf) for by_run in values[index].T]
-        curves.append(Series(f"remedy: {label}", positions, intervals, _COLOURS[colour], ("-", "-.", ":")[turn % 3]))
-    return curves
+def _over_runs(values: np.ndarray) -> list[Interval]:
+    """A band below zero would mislead for a quantity that never is."""
+    least = -np.inf if (values < 0).any() else 0
+    return [t_interval(each).within(least, np.inf) for each in values.T]
 
 
-def _level(label: str, ends: Iterable[float], value: float, colour: str = "grey", style: str = ":") -> Series:
-    """A straight line at one value."""
-    return Series(label, ends, [t_interval([value])] * 2, colour, style)
+def _band(axes: Axes, label: str, positions: Any, intervals: list[Interval], style: str, colour: str) -> None:
+    means, low, high = _columns(intervals)
+    axes.plot(positions, means, style, color=colour, label=literal(label), markersize=4)
+    # The means set the scale, since the interval of two runs can be wide enough to flatten them.
+    limits = axes.dataLim.frozen()
+    axes.fill_between(positions, low, high, color=colour, alpha=0.15, linewidth=0)
+    axes.dataLim.set(limits)
 
 
-def _line_plots(title: str, panels: Panels, x_label: str, across: int, zoom: float) -> Figure:
-    def draw(axes: Axes, curves: list[Series]) -> None:
-        for curve in curves:
-            axes.plot(curve.positions, curve.columns()[0], curve.style, **_look(curve))
-        # The means set the scale, since the interval of two runs can be wide enough to flatten them.
-        bottom, top = axes.get_ylim()
-        for curve in curves:
-            if curve.label != "forecast":
-                axes.fill_between(curve.positions, *curve.columns()[1:], color=curve.colour, alpha=0.15, linewidth=0)
-        reach = (top - bottom) / 2
-        axes.set_ylim(*np.clip(axes.get_ylim(), bottom - reach, top + reach))
-        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
-        axes.locator_params("y", nbins=6)
-
-    return _grid(title, panels, draw, x_label, across, (3.2 * zoom, 2.3 * zoom), left=0.7)
+def _dots(axes: Axes, intervals: Sequence[Interval], index: int = 0, label: str = "") -> None:
+    """One in each row. A second series, with the `index` 1, goes a little lower."""
+    (means, low, high), rows = _columns(intervals), np.arange(len(intervals)) - 0.3 * index
+    axes.plot(means, rows, "o", color=_COLOURS[index], label=label, markersize=4)
+    axes.hlines(rows, low, high, color=_COLOURS[index])
 
 
-def _dot_plots(title: str, panels: Panels, rows: list[str], x_label: str) -> Figure:
-    """Panels side by side, with a labelled row for each position."""
-
-    def draw(axes: Axes, series: list[Series]) -> None:
-        for each in series:
-            means, *ends = each.columns()
-            axes.plot(means, each.positions, each.style, **_look(each))
-            axes.hlines(each.positions, *ends, color=each.colour, linewidth=1.2)
-        axes.set(ylim=(-0.7, len(rows) - 0.3))
-        axes.set_yticks(range(len(rows)), rows if axes is axes.figure.axes[0] else [], fontsize=9, parse_math=False)
-        axes.grid(axis="y", color="#E5E5E5", linewidth=0.6)
-        axes.locator_params("x", nbins=5)
-
-    left = 0.3 + _LETTER_INCHES * max(map(len, rows), default=0)
-    return _grid(title, panels, draw, x_label, len(panels), (2.9, _ROW_INCHES * max(len(rows), 4)), left)
+def _columns(intervals: Sequence[Interval]) -> np.ndarray:
+    return np.reshape([(each.mean, each.low, each.high) for each in intervals], (-1, 3)).T
 
 
-def _look(series: Series) -> dict[str, Any]:
-    return {"color": series.colour, "label": literal(series.label), "linewidth": 1.3, "markersize": 4}
-
-
-def _grid(
-    title: str,
-    panels: Panels,
-    draw: Callable[[Axes, list[Series]], None],
-    x_label: str,
-    across: int,
-    size: tuple[float, float],
-    left: float,
-) -> Figure:
-    """Panels of this size, `across` in a row, under the title and the first panel's legend.
-
-    Sizes and margins are fixed in inches: matplotlib's own layout would draw everything twice more.
-    """
-    across = min(across, len(panels))
-    down, width = math.ceil(len(panels) / across), max(8, size[0] * across) + left
-    labels = {series.label for series in next(iter(panels.values()))}
-    columns = max(1, int(width / (0.7 + _LETTER_INCHES * max(map(len, labels)))))
-    head, foot = 0.75 + _ROW_INCHES * math.ceil(len(labels) / columns), 0.55
-    height = size[1] * down + head + foot
-    figure = new_figure(width, height, own_margins=True)
-    figure.subplots_adjust(left / width, foot / height, 0.98, 1 - head / height, wspace=0.25, hspace=0.38)
-    for index, (name, series) in enumerate(panels.items()):
-        axes = figure.add_subplot(down, across, index + 1, xlabel=x_label * (index >= len(panels) - across))
-        draw(axes, series)
-        axes.set_title(name, fontsize=10, y=1, parse_math=False)
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.suptitle(f"{title} (means and 95% intervals over runs)", y=1 - 0.1 / height, fontsize=10, parse_math=False)
-    if all(labels):
-        lines, anchor = {line.get_label(): line for line in figure.axes[0].lines}, (0.5, 1 - 0.28 / height)
-        figure.legend(handles=lines.values(), loc="upper center", bbox_to_anchor=anchor, ncols=columns, frameon=False)
+def _dot_plots(titles: Any, rows: list[str], x_label: str) -> Figure:
+    """Empty panels side by side, with these rows."""
+    figure = _grid(titles, x_label, len(titles), (2.9, _ROW_INCHES * max(len(rows), 4)))
+    for axes in figure.axes:
+        axes.set(ylim=(-0.7, len(rows) - 0.3), yticks=range(len(rows)), yticklabels=[])
+        axes.grid(axis="y", alpha=0.3)
+    figure.axes[0].set_yticklabels(rows, fontsize=9, parse_math=False)
     return figure
+
+
+def _grid(titles: Any, x_label: str, across: int, inches: tuple[float, float]) -> Figure:
+    """Empty panels of this size, at most `across` in a row."""
+    across = min(across, len(titles))
+    down = math.ceil(len(titles) / across)
+    figure = new_figure(max(7, inches[0] * across), inches[1] * down, own_margins=True)
+    for index, title in enumerate(titles):
+        axes = figure.add_subplot(down, across, index + 1, xlabel=x_label, ymargin=0.2)
+        axes.set_title(title, fontsize=10, y=1)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.locator_params(nbins=5)
+    return figure
+
+
+def _framed(figure: Figure, title: str) -> Figure:
+    """The panels, with a title above them and the first one's legend on their right.
+
+    The margins are fixed in inches, since matplotlib's own layout would draw everything twice more.
+    """
+    first = figure.axes[0]
+    legend: Any = {line.get_label(): line for line in first.get_legend_handles_labels()[0]}
+    left, right = 0.4 + _inches(each.get_text() for each in first.get_yticklabels()), 0.7 + _inches(legend)
+    width, height = figure.get_size_inches() + np.array([left + right, 1.3])
+    figure.set_size_inches(width, height)
+    figure.subplots_adjust(left / width, 0.55 / height, 1 - right / width, 1 - 0.75 / height, wspace=0.25, hspace=0.5)
+    figure.suptitle(f"{title} (means and 95% intervals over runs)", y=1 - 0.1 / height, fontsize=10, parse_math=False)
+    figure.legend(legend.values(), legend, loc="center right", frameon=False)
+    return figure
+
+
+def _inches(labels: Iterable[str]) -> float:
+    return _LETTER_INCHES * max(map(len, labels), default=0)

@@ -114,7 +114,7 @@ def study(
     is_mse, given = make_objective(loss).name == "mse", given_settings(config, settings)
     optimizer, saved = _own_optimizer(given), [] if checkpoints is None else _saved_runs(checkpoints)
     folder, source = open_folders(out, from_dir, OWN)
-    stored = source.experiment if source else None
+    stored = source.experiment() if source else None
     if train:
         refuse_unused({"train_examples"} & given.keys(), "your function does the training")
     chosen = _own_settings(given, stored.settings if stored else None, saved, measures=held_out is not None)

@@ -3,10 +3,10 @@
 import csv
 import hashlib
 import io
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice, product
+from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ import numpy as np
 
 from trainability.numerics.arguments import one_of
 from trainability.numerics.files.storage import (
+    Document,
     file_checksum,
     parse,
     replacing,
@@ -22,7 +23,6 @@ from trainability.numerics.files.storage import (
     with_checksums,
     write_file,
 )
-from trainability.numerics.intervals import Interval
 from trainability.numerics.quantities import (
     EFFECTIVE_RANK_CONVENTION,
     ENERGY_RANK_CONVENTION,
@@ -35,19 +35,18 @@ from trainability.numerics.testbeds.tasks import DataSource
 from ..report.pages import Picture, write_page
 from .claims import EmpiricalClaim, claims_about
 from .scores import (
-    MetricReport,
     Performance,
     StudyArrays,
     Summary,
-    Trial,
+    costs_of,
     long_table,
     outcome_not_measured,
     performance_of,
-    summarise,
+    ranking_scores,
 )
 from .settings import Settings
 from .store import EXPERIMENT, FORMAT, REPORT, Experiment, as_document
-from .tables import Table, describe, escape, every_table
+from .tables import MAIN_TABLES, Table, describe, escape, every_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -72,8 +71,6 @@ CAPTIONS = {
     "figure4.png": "Our version of the paper's Figure 4: ranking accuracy when the diagnostics see fewer examples.",
     "training.png": "The continual learner on its training tasks, beside a fresh network.",
 }
-_ROWS_AT_ONCE = 20_000
-_NOT_FINITE = {"nan": "", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 @dataclass(frozen=True)
@@ -88,15 +85,19 @@ class CsvFiles:
     def write(self, name: str, columns: Columns) -> str:
         """Returns the file's checksum."""
         with replacing(self.folder / name) as scratch, scratch.open("wb") as file:
-            file.writelines(self._encoded(name, columns))
+            file.writelines(self._lines(name, columns))
         return file_checksum(self.folder / name)
 
     def frame(self, name: str) -> "DataFrame":
         self.check(name)
         return _read_csv(self.folder / name)
 
+    def columns(self, name: str) -> Columns:
+        """With an axis for each key."""
+        return self._as_columns(name, self.frame(name))
+
     def arrays(self) -> StudyArrays:
-        cells, by_size, online = (self._columns(name, self.frame(name)) for name in CSV_FILES)
+        cells, by_size, online = map(self.columns, CSV_FILES)
         sizes = enumerate(self.settings.subsample_sizes)
         subsampled = {size: {name: values[index] for name, values in by_size.items()} for index, size in sizes}
         return StudyArrays(self.settings, cells, subsampled, online)
@@ -106,18 +107,15 @@ class CsvFiles:
         if self.checksums.get(name) == file_checksum(path):
             return
         try:
-            # A checksum needs each float's last bit, whichever parser pandas has.
-            numbers = _read_csv(path, nrows=0).columns.difference(KEY_COLUMNS)
-            exact = _read_csv(path, converters=dict.fromkeys(numbers, lambda text: float(text or "nan")))
-            columns = self._columns(name, exact)
+            columns = self._as_columns(name, _read_csv(path))
             if name in self.checksums:
-                if hashlib.sha256(b"".join(self._encoded(name, columns))).hexdigest() != self.checksums[name]:
+                if hashlib.sha256(b"".join(self._lines(name, columns))).hexdigest() != self.checksums[name]:
                     raise ValueError("its values do not match their checksum")
             elif b"\0" in (content := path.read_bytes()) or not content.endswith((b"\n", b"\r")):
                 raise ValueError("it ends within a line, or holds zero bytes")
-        except ValueError as fault:
+        except (ValueError, KeyError) as fault:
             cure = "Run the same command again to write it afresh"
-            raise ValueError(f"{path} was altered or cut short: {fault}. {cure}") from None
+            raise ValueError(f"{path} was altered or cut short: {fault!s:.200}. {cure}") from None
 
     def _keys(self, name: str) -> dict[str, Sequence[Any]]:
         """The values of each key. A file has a row for each combination, with the last key changing fastest."""
@@ -127,49 +125,39 @@ class CsvFiles:
         training = runs | {"task": range(settings.train_tasks)}
         return {CELLS: cells, SUBSAMPLING: {"examples": settings.subsample_sizes, **cells}, TRAINING: training}[name]
 
-    def _columns(self, name: str, frame: "DataFrame") -> Columns:
+    def _as_columns(self, name: str, frame: "DataFrame") -> Columns:
         from pandas import MultiIndex
 
         keys = self._keys(name)
-        if not set(keys) <= set(frame):
-            raise ValueError(f"its first line does not name {', '.join(keys)}")
-        expected, frame = MultiIndex.from_product(keys.values()), frame.set_index(list(keys))
-        if len(frame) != len(expected) or not expected.isin(frame.index).all():
-            raise ValueError(f"it has {len(frame):,} rows, not one for each of {len(expected):,} {', '.join(keys)}")
-        frame, shape = frame.reindex(expected), [*map(len, keys.values())]
-        return {column: frame[column].to_numpy(np.float64).reshape(shape) for column in frame}
+        rows, shape = MultiIndex.from_product(keys.values()), [*map(len, keys.values())]
+        frame = frame.set_index([*keys])
+        if len(frame) != len(rows) or not rows.isin(frame.index).all():
+            raise ValueError(f"it has {len(frame):,} rows, not one for each of {len(rows):,} {', '.join(keys)}")
+        return {name: each.to_numpy(np.float64).reshape(shape) for name, each in frame.reindex(rows).items()}
 
-    def _encoded(self, name: str, columns: Columns) -> Iterator[bytes]:
-        """Numbers need no quoting, and joining them is several times faster than the csv module."""
+    def _lines(self, name: str, columns: Columns) -> Iterator[bytes]:
+        """Only the keys may need quoting, and this is several times faster than pandas or the csv module."""
         keys = self._keys(name)
-        yield f"{_quoted([*keys, *columns])}\n".encode()
-        labels = product(*([_quoted([label]) for label in each] for each in keys.values()))
-        flat, start = {column: values.ravel() for column, values in columns.items()}, 0
-        while rows := [*map(",".join, islice(labels, _ROWS_AT_ONCE))]:
-            fields = [_as_text(values[start : start + len(rows)], column == "age") for column, values in flat.items()]
-            yield "".join(",".join(row) + "\n" for row in zip(rows, *fields, strict=True)).encode()
-            start += len(rows)
+        yield f"{','.join([*keys, *columns])}\n".encode()
+        template = "".join(",{:.17g}" if column == "age" else ",{!r}" for column in columns)
+        places = product(*(map(_quoted, each) for each in keys.values()))
+        for place, *row in zip(places, *(map(float, each.flat) for each in columns.values()), strict=True):
+            numbers = template.format(*row).replace("nan", "").replace("inf", "Infinity")
+            yield f"{','.join(place)}{numbers}\n".encode()
 
 
-def _read_csv(path: Path, **options: Any) -> "DataFrame":
+def _read_csv(path: Path) -> "DataFrame":
     import pandas as pd
 
-    if int(pd.__version__.partition(".")[0]) < 3:
-        options["float_precision"] = "round_trip"  # Its default parser can miss a float's last digits.
+    # Before pandas 3.1, the default parser can miss a float's last digits.
+    exact = {"float_precision": "round_trip"} if [*map(int, pd.__version__.split(".")[:2])] < [3, 1] else {}
     # By default a remedy called "NA" would be a missing value.
-    return pd.read_csv(path, dtype={"remedy": str}, keep_default_na=False, na_values=[""], **options).dropna(how="all")
+    return pd.read_csv(path, dtype={"remedy": str}, keep_default_na=False, na_values=[""], **exact).dropna(how="all")
 
 
-def _quoted(fields: Iterable[Any]) -> str:
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerow(fields)
+def _quoted(field: Any) -> str:
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerow([field])
     return text.getvalue()[:-1]
-
-
-def _as_text(values: np.ndarray, whole: bool) -> list[str]:
-    """Printing a float is the slow step, and most columns repeat a few values."""
-    distinct, positions = np.unique(values, return_inverse=True)
-    texts = [_NOT_FINITE.get(text, text) for text in map("{:.17g}".format if whole else repr, distinct.tolist())]
-    return np.array(texts, dtype=object)[positions].tolist()
 
 
 @dataclass(frozen=True, repr=False)
@@ -178,24 +166,11 @@ class Results(Result, Summary):
 
     folder: Path
     experiment: Experiment
-    metrics: dict[str, MetricReport]
-    """How each of your own metrics fared."""
-    tuning: dict[str, list[Trial]]
-    """For each remedy that was tuned, the settings that it tried."""
+    settings: Settings
+    data: DataSource
+    """The `name` of the data, and for images their `sha256`."""
     summary: dict[str, Any]
     """summary.json as it stands."""
-    _csv_files: CsvFiles
-    _performance: dict[str, Performance]
-    """Empty if the summary is older than this score."""
-
-    @property
-    def settings(self) -> Settings:
-        return self.experiment.settings
-
-    @property
-    def data(self) -> DataSource:
-        """The `name` of the data, and for images their `sha256`."""
-        return self.experiment.data
 
     @property
     def description(self) -> str:
@@ -221,14 +196,9 @@ class Results(Result, Summary):
         """All three CSV files as arrays."""
         return self._csv_files.arrays()
 
-    @property
-    def performance(self) -> dict[str, Performance]:
-        """By remedy, the online loss over the last tenth of training, with the accuracy, comparisons and the cost."""
-        return self._performance or performance_of(self.arrays)
-
     def tables(self) -> dict[str, Table]:
         """Every table of the report, by name."""
-        return every_table(self, self.performance, self.tuning, self.metrics, self.settings)
+        return every_table(self, self.settings)
 
     def to_frame(self, *, across_remedies: bool = False) -> "DataFrame":
         """A row for each target and diagnostic: its accuracy's `mean`, `low`, `high` and `runs`, and `noise_ceiling`.
@@ -244,7 +214,8 @@ class Results(Result, Summary):
             raise ValueError("these results have only one remedy, so nothing is scored across remedies")
         rows = [
             {"target": target, "diagnostic": name, **vars(score), "noise_ceiling": ceiling.mean}
-            for (target, name), (score, ceiling) in long_table(self, across_remedies=across_remedies).items()
+            for target, (accuracy, ceiling) in long_table(self, across_remedies=across_remedies).items()
+            for name, score in accuracy.items()
         ]
         return DataFrame(rows).set_index(["target", "diagnostic"])
 
@@ -258,7 +229,13 @@ class Results(Result, Summary):
         from .figures import drawings  # matplotlib is slow to import.
 
         known = drawings(self.experiment, lambda: self.arrays, self)
+        if not known:
+            raise ValueError("these results have nothing to draw: no held-out tasks, and no online scores")
         return known[next(iter(known)) if name is None else one_of("figure", name, known)]()
+
+    @property
+    def _csv_files(self) -> CsvFiles:
+        return CsvFiles(self.folder, self.settings, self.summary.get("checksums", {}))
 
     def _headline(self) -> list[str]:
         return [self.description]
@@ -276,8 +253,7 @@ class Results(Result, Summary):
         ]
 
     def _main_tables(self) -> list[Table]:
-        shown = ("ranking", "outcome", "performance", "performance_accuracy")
-        return [table for name, table in self.tables().items() if name in shown]
+        return [table for name, table in self.tables().items() if name in MAIN_TABLES]
 
 
 def load_results(folder: str | PathLike[str]) -> Results:
@@ -294,56 +270,38 @@ def load_results(folder: str | PathLike[str]) -> Results:
             raise ValueError(f"the experiment in {folder} is unfinished: {cure}")
         raise ValueError(f"{folder} is not a results folder: it holds no {SUMMARY}")
     document = FORMAT.read(path)
-    # Release 0.1 had neither of these.
-    later = {"outcome": outcome_not_measured(()), "noise_ceiling_across_remedies": {}}
-    summary, experiment = parse(Summary, later | document, path), parse(Experiment, document, path)
-    if "outcome" not in document:
-        summary = replace(summary, outcome=outcome_not_measured(summary.accuracy))
-    files = CsvFiles(folder, experiment.settings, verified_checksums(document, path))
+    # Release 0.1 had none of these.
+    later: Document = {"noise_ceiling_across_remedies": {}, "tuning": {}, "performance": {}}
+    later["outcome"] = outcome_not_measured(document.get("accuracy", ()))
+    results = parse(Results, later | document | {"folder": folder, "experiment": document, "summary": document}, path)
+    files = CsvFiles(folder, results.settings, verified_checksums(document, path))
     for name in CSV_FILES:
         if (folder / name).is_file():
             files.check(name)
-    performance = parse(dict[str, Performance], document.get("performance", {}), path)
-    if (folder / COST).is_file():
-        costs: Any = parse(dict[str, dict[str, Interval]], FORMAT.read(folder / COST).get("remedies"), folder / COST)
-        for label in performance.keys() & costs.keys():
-            performance[label] = replace(performance[label], **costs[label])
-    return Results(
-        **vars(summary),
-        folder=folder,
-        experiment=experiment,
-        metrics=parse(dict[str, MetricReport], document.get("metrics"), path),
-        tuning=parse(dict[str, list[Trial]], document.get("tuning", {}), path),
-        summary=document,
-        _csv_files=files,
-        _performance=performance,
-    )
+    achieved = document.get("performance") or performance_of(results.settings, files.columns(TRAINING))
+    if (path := folder / COST).is_file():
+        costs = parse(dict[str, Document], FORMAT.read(path).get("remedies"), path)
+        achieved = {label: each | costs.get(label, {}) for label, each in achieved.items()}
+    return replace(results, performance=parse(dict[str, Performance], achieved, path))
 
 
-def write_results(
-    folder: Path,
-    experiment: Experiment,
-    study: StudyArrays,
-    metrics: dict[str, MetricReport],
-    tuning: dict[str, list[Trial]],
-    *,
-    figures: bool,
-) -> Results:
-    """Score the measurements, and write every file that a finished experiment is read from."""
-    files, ablation = CsvFiles(folder, study.settings, {}), list(study.subsampled.values())
+def write_results(folder: Path, experiment: Experiment, study: StudyArrays, found: Document, figures: bool) -> Results:
+    """Score the measurements, and write every file that a finished experiment is read from.
+
+    `found` has the summary's `tuning` and `metrics`.
+    """
+    settings, ablation, drawn = study.settings, list(study.subsampled.values()), {}
     by_size = {name: np.stack([columns[name] for columns in ablation]) for name in next(iter(ablation), ())}
     contents = {CELLS: study.cells, SUBSAMPLING: by_size, TRAINING: study.online}
-    checksums = {name: files.write(name, columns) for name, columns in contents.items()}
-    achieved = as_document(performance_of(study))
+    checksums = {name: CsvFiles(folder, settings, {}).write(name, columns) for name, columns in contents.items()}
     # Times stand apart, so that the summary depends on the seed alone.
-    cost = {label: {name: each.pop(name) for name in ("seconds", "relative_cost")} for label, each in achieved.items()}
-    FORMAT.write(folder / COST, {"remedies": cost})
-    document = as_document(experiment) | {"conventions": CONVENTIONS} | as_document(summarise(study))
-    document |= as_document({"performance": achieved, "tuning": tuning, "metrics": metrics})
+    FORMAT.write(folder / COST, as_document({"remedies": costs_of(settings.remedies, study.seconds)}))
+    scores = ranking_scores(study) | found | {"performance": performance_of(settings, study.online)}
+    document = as_document(experiment) | {"conventions": CONVENTIONS} | as_document(scores)
     # After the CSV files, because a folder with a summary counts as finished.
     FORMAT.write(folder / SUMMARY, with_checksums(document, checksums))
 
-    results, drawn = load_results(folder), {}
+    results = load_results(folder)
     tables = results.tables().values()
     text = "\n\n".join([escape(results.description), *(table.markdown() for table in tables)])
     write_file(folder / TABLES, f"{text}\n".encode())
@@ -353,11 +311,11 @@ def write_results(
         drawn = figure_files(experiment, study, results)
     for name, content in drawn.items():
         write_file(folder / name, content)
-    place = experiment.data.name if experiment.own else study.settings.title
+    place = experiment.data.name if experiment.own else settings.title
     write_page(
         folder / REPORT,
         "bench.html",
-        heading=f"{'Ranking checkpoints' if study.settings.held_out_tasks else 'Comparing remedies'} on {place}",
+        heading=f"{'Ranking checkpoints' if settings.held_out_tasks else 'Comparing remedies'} on {place}",
         description=results.description,
         experiment=experiment,
         claims=claims_about(study, experiment.data.name),

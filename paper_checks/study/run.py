@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from importlib.metadata import version
-from itertools import chain, product
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from trainability.numerics.training.engine_trainer import as_states
 
 from .fingerprint import Fingerprint
 from .results import KEY_COLUMNS, CsvFiles, Results, write_results
-from .scores import OUTCOME_COLUMNS, MetricReport, StudyArrays, Trial, trials_of
+from .scores import OUTCOME_COLUMNS, MetricReport, StudyArrays, Trial, gain_columns, trials_of
 from .settings import OPTIONS, Candidates, MeasuringSettings, Settings, candidates
 from .setup import Setup
 from .store import (
@@ -45,7 +45,7 @@ from .store import (
     write_part,
 )
 from .tables import failure_note
-from .workers import Job, Runner, Work
+from .workers import Job, Runner, Work, on_one_thread
 
 Metrics: TypeAlias = Callable[..., Any] | Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]] | None
 _LIBRARIES = ("trainability", "numpy", "scipy", "numba", "torch")
@@ -58,26 +58,20 @@ class MetricWarning(UserWarning):
     """A user's metric failed on some checkpoints."""
 
 
-class Source(NamedTuple):
-    """Another results folder, whose checkpoints are measured again. It is only read."""
-
-    folder: Folder
-    experiment: Experiment
-
-
-def open_folders(out: Location, from_dir: Location | None, testbed: str) -> tuple[Folder, Source | None]:
+def open_folders(out: Location, from_dir: Location | None, testbed: str) -> tuple[Folder, Folder | None]:
+    """The results folder, and any other whose checkpoints are measured again. That one is only read."""
     folder = Folder(Path(out).expanduser().absolute())
     folder.experiment()  # Refuses a folder in another use, before any work.
     if from_dir is None:
         return folder, None
-    root = Path(from_dir).expanduser().absolute()
-    if not (root / EXPERIMENT).is_file() or not (stored := Folder(root).experiment()):
+    source = Folder(root := Path(from_dir).expanduser().absolute())
+    if not (root / EXPERIMENT).is_file() or not (stored := source.experiment()):
         raise ValueError(f"{root} has no checkpoints to measure: it holds no {EXPERIMENT}")
     if folder.root.resolve().is_relative_to(root.resolve()):
         raise ValueError(f"{root} is to stay as it is, so the results need a folder outside it")
     if stored.settings.testbed != testbed:
         raise ValueError(f"the checkpoints in {root} are of {stored.settings.testbed}, not {testbed}")
-    return folder, Source(Folder(root), stored)
+    return folder, source
 
 
 def remedies_of(settings: Settings, given: Mapping[str, Any], stored: Experiment | None) -> Candidates:
@@ -90,9 +84,8 @@ def remedies_of(settings: Settings, given: Mapping[str, Any], stored: Experiment
 
 def new_experiment(preset: str, setup: Setup, data: DataSource, own: OwnRecord | None = None) -> Experiment:
     versions = {"python": platform.python_version()} | {library: version(library) for library in _LIBRARIES}
-    return Experiment(
-        preset, setup.settings, data, setup.hessian_method, setup.device, versions, remedy_records(setup.remedies), own
-    )
+    remedies = remedy_records(setup.remedies)
+    return Experiment(preset, setup.settings, data, setup.hessian_method, setup.device, versions, remedies, own)
 
 
 @dataclass
@@ -110,7 +103,7 @@ class Study:
     held: Experiment = field(init=False)
     """The experiment as the folder records it. It may have begun with another release, or name more remedies."""
 
-    def run(self, source: Source | None, metrics: Metrics, *, figures: bool) -> Results:
+    def run(self, source: Folder | None, metrics: Metrics, *, figures: bool) -> Results:
         named = _named_metrics(metrics, self.setup.settings) if metrics else {}
         copies = self._check_source(source) if source else {}
         with self.folder.claimed(self.wanted) as self.held:
@@ -122,10 +115,11 @@ class Study:
             self._train_and_measure(tuning)
             for name, metric in named.items():
                 self._measure_metric(name, metric)
-            results = write_results(self.folder.root, self.held, *self._gather(), tuning, figures=figures)
+            study, reports = self._gather()
+            results = write_results(self.folder.root, self.held, study, {"tuning": tuning, "metrics": reports}, figures)
         for name in named:
-            if results.metrics[name].failures:
-                warnings.warn(failure_note(name, results.metrics[name]), MetricWarning, stacklevel=3)
+            if reports[name].failures:
+                warnings.warn(failure_note(name, reports[name]), MetricWarning, stacklevel=3)
         return results
 
     def _do(self, label: str, jobs: list[Job], purpose: str) -> None:
@@ -136,12 +130,12 @@ class Study:
                 f"this experiment began with trainability {began} on {self.held.device}, not {now} on "
                 f"{self.setup.device}: resume it that way, or name a new folder"
             )
-        distinct = list(dict.fromkeys(jobs))
-        self.runner.run(label, distinct, self.setup, self.setup.user_code, purpose if self.estimate else "")
+        self.runner.run(label, jobs, self.setup, self.setup.user_code, purpose if self.estimate else "")
 
     @cached_property
     def _seconds(self) -> tuple[float, float]:
-        return self.estimate() if self.estimate else (1, 1)
+        with on_one_thread():
+            return self.estimate() if self.estimate else (1, 1)
 
     def _training_jobs(self, label: str, number: int, files: dict[int, Path], *, trial: bool) -> dict[int, Job]:
         """For each of these runs whose file is missing, the job that trains it under a remedy's candidate."""
@@ -172,26 +166,25 @@ class Study:
     def _tune(self) -> dict[str, list[Trial]]:
         """Try each candidate of the remedies that have several."""
         trials, losses = self.folder.trial_files(self.held), defaultdict(list)
-        jobs: list[Job] = []
-        for (label, number), files in trials.items():
-            jobs += self._training_jobs(label, number, files, trial=True).values()
-        self._do("tuning", jobs, "tune")
+        jobs = [self._training_jobs(*candidate, files, trial=True).values() for candidate, files in trials.items()]
+        self._do("tuning", [*chain(*jobs)], "tune")
         for (label, _), files in trials.items():
             losses[label].append([read_part(file).arrays["online/loss"] for file in files.values()])
         return {label: trials_of(self.held.remedies[label].candidates, np.array(losses[label])) for label in losses}
 
     def _train_and_measure(self, tuning: dict[str, list[Trial]]) -> None:
         """Training comes first, since its jobs are the long ones."""
-        training, measuring = {}, []
+        training: dict[str, dict[int, Job]] = {}
+        jobs: list[Job] = []
         for label, files in self.folder.run_files(self.held).items():
             chosen = [each.chosen for each in tuning[label]].index(True) if label in tuning else 0
             training[label] = self._training_jobs(label, chosen, files, trial=False)
-        for label, run, task in self.held.places():
-            if not whole_part(file := self.folder.file("measurements", label, run, task)):
+            jobs += training[label].values()
+        for (label, run, task), file in self.folder.task_files(self.held, "measurements").items():
+            if not whole_part(file):
                 prepare, after = partial(self._work_at, _measurements, label, run, task), training[label].get(run)
-                measuring.append(Job("measuring", self._seconds[1], prepare, partial(write_part, file), after))
-        first = [job for jobs in training.values() for job in jobs.values()]
-        self._do("training and measuring", first + measuring, "train and measure")
+                jobs.append(Job("measuring", self._seconds[1], prepare, partial(write_part, file), after))
+        self._do("training and measuring", jobs, "train and measure")
 
     def _work_at(self, measure: Callable[..., Part], label: str, run: int, task: int, *rows: int) -> Work:
         """The measuring of a run's checkpoints, or of those in `rows`, on one held-out task."""
@@ -202,70 +195,70 @@ class Study:
         """Stored values stay only if the metric's code is the same, and three checkpoints give them again."""
         from .torch_measuring import measure_metric
 
-        files = {place: self.folder.file(f"metrics/{name}", *place) for place in self.held.places()}
+        files = self.folder.task_files(self.held, f"metrics/{name}")
         stored = {place: part for place, file in files.items() if (part := whole_part(file))}
         runner, fingerprint = replace(self.runner, seeds_global_generators=True), Fingerprint(metric).hex
         shared, code = (self.setup, name, metric, fingerprint), [metric, *self.setup.user_code]
-        if holds := {part.notes["fingerprint"] for part in stored.values()} == {fingerprint}:
-            # No fingerprint sees a data file that the metric reads, or a library that was upgraded.
-            last, rows = max(stored), [0, self.held.settings.checkpoint_count // 2, -1]
-            again = runner.call(self._work_at(measure_metric, *last, *rows), shared, code).arrays
-            before = stored[last].arrays
-            holds = all(np.allclose(again[key], before[key][rows], rtol=1e-6, atol=0, equal_nan=True) for key in again)
-        if stored and not holds:
+
+        def repeats(place: tuple[str, int, int]) -> bool:
+            """No fingerprint sees a data file that the metric reads, or a library that was upgraded."""
+            before, rows = stored[place].arrays, [0, self.held.settings.checkpoint_count // 2, -1]
+            again = runner.call(self._work_at(measure_metric, *place, *rows), shared, code).arrays
+            return all(np.allclose(again[key], before[key][rows], rtol=1e-6, atol=0, equal_nan=True) for key in again)
+
+        edited = any(each.notes["fingerprint"] != fingerprint for each in stored.values())
+        if stored and (edited or not repeats(max(stored))):
             shutil.rmtree(self.folder.root / "metrics" / name)
+            stored = {}
         jobs = [
             Job("metric", 1, partial(self._work_at, measure_metric, *place), partial(write_part, file))
             for place, file in files.items()
-            if not (holds and place in stored)
+            if place not in stored
         ]
         runner.run(name, jobs, shared, code)
 
     def _gather(self) -> tuple[StudyArrays, dict[str, MetricReport]]:
         """Every stored measurement, and how each metric fared."""
-        settings, places, file = self.held.settings, self.held.places(), self.folder.file
+        settings, folder, reports = self.held.settings, self.folder, {}
         shape = len(settings.remedies), settings.runs, settings.held_out_tasks, settings.checkpoint_count
-        records = []
-        for label, run in product(settings.remedies, range(settings.runs)):
-            arrays = read_part(file("runs", label, run)).arrays
-            records.append({key: array for key, array in arrays.items() if key.startswith(("online/", "cost/"))})
-        training = _stacked(records, (*shape[:2], settings.train_tasks))
-        parts = [read_part(file("measurements", *place)).arrays for place in places]
-        measured = _stacked(parts, shape, self.setup.columns() if places else ())
-        measured["cells/age"] = np.broadcast_to(arrays["tasks/age"].astype(np.float64), shape)
-        reports = {}
-        for name in self.folder.metric_names():
+        runs = [_record(file) for files in folder.run_files(self.held).values() for file in files.values()]
+        training = _stacked(runs, (*shape[:2], settings.train_tasks))
+        parts = [*map(read_part, folder.task_files(self.held, "measurements").values())]
+        measured = _stacked(parts, shape, self.setup.columns() if parts else ())
+        measured["cells/age"] = np.broadcast_to(folder.checkpoints(settings.remedies[0], 0).ages.astype(float), shape)
+        for name in folder.metric_names():
             try:
-                values, notes = zip(*(read_part(file(f"metrics/{name}", *place)) for place in places), strict=True)
+                parts = [*map(read_part, folder.task_files(self.held, f"metrics/{name}").values())]
             except ValueError:
                 cause = f"the stored values of {name} are unfinished or damaged"
                 warnings.warn(f"{cause}, so it is left out: name the metric again", stacklevel=4)
                 continue
-            measured |= (columns := _stacked(values, shape))
+            measured |= (columns := _stacked(parts, shape))
             gaps = np.isnan([*columns.values()])
-            seconds = sum(float(each["seconds"]) for each in notes) / gaps[0].size
-            failure = next((each["failure"] for each in notes if each["failure"]), None)
+            seconds = sum(float(each.notes["seconds"]) for each in parts) / gaps[0].size
+            failure = next(filter(None, (each.notes["failure"] for each in parts)), None)
             reports[name] = MetricReport(seconds, gaps.size, int(gaps.sum()), failure)
         subsampled = {size: group_of(measured, size) for size in settings.subsample_sizes}
         online, seconds = group_of(training, "online"), training.get("cost/seconds")
         return StudyArrays(settings, group_of(measured, "cells"), subsampled, online, seconds), reports
 
-    def _check_source(self, source: Source) -> dict[Path, Path]:
+    def _check_source(self, source: Folder) -> dict[Path, Path]:
         """Refuse whatever would take other training. Returns where each of our runs and trials is copied from."""
-        theirs, ours = source.experiment.settings, self.wanted.settings
+        stored: Any = source.experiment()
+        theirs, ours = stored.settings, self.wanted.settings
         free = {*MeasuringSettings.model_fields, "held_out_tasks", "held_out_examples", "held_out"}
         if ours.runs <= theirs.runs:
             free.add("runs")
         if set(ours.remedies) < set(theirs.remedies):
             free |= {"remedies", *OPTIONS}  # The remedies' records show any change in the options that still count.
-        if differences := source.experiment.differences(self.wanted, "was", free):
-            raise ValueError(f"that would change the training in {source.folder.root}: {'; '.join(differences)}")
-        self.check_tasks(*source)
-        records = {label: source.experiment.remedies[label] for label in ours.remedies}
+        if differences := stored.differences(self.wanted, "was", free):
+            raise ValueError(f"that would change the training in {source.root}: {'; '.join(differences)}")
+        self.check_tasks(source, stored)
+        records = {label: stored.remedies[label] for label in ours.remedies}
         self.wanted, copies = replace(self.wanted, remedies=records), {}
         for files in *self.folder.run_files(self.wanted).values(), *self.folder.trial_files(self.wanted).values():
             for file in files.values():
-                copies[file] = source.folder.root / file.relative_to(self.folder.root)
+                copies[file] = source.root / file.relative_to(self.folder.root)
                 self._part_of_any_format(copies[file])
         return copies
 
@@ -313,16 +306,22 @@ def _measurements(setup: Setup, progress: Progress, **place: Any) -> Part:
     return Part(setup.measure(**place))
 
 
-def _stacked(parts: Sequence[Arrays], shape: tuple[int, ...], expected: Iterable[str] = ()) -> Arrays:
+def _record(file: Path) -> Part:
+    """A run's online scores and times. The weights of all the runs might not fit in memory."""
+    return Part({key: array for key, array in read_part(file).arrays.items() if key.startswith(("online/", "cost/"))})
+
+
+def _stacked(parts: Sequence[Part], shape: tuple[int, ...], expected: Iterable[str] = ()) -> Arrays:
     """The parts' arrays, laid out in row-major order.
 
     One that some part lacks, as when it is newer than the folder, is NaN throughout: gaps would be scored as ties.
     """
+    found = [part.arrays for part in parts]
     return {
-        name: np.array([part[name] for part in parts], np.float64).reshape(shape)
-        if all(name in part for part in parts)
+        name: np.array([each[name] for each in found], np.float64).reshape(shape)
+        if all(name in each for each in found)
         else np.full(shape, np.nan)
-        for name in dict.fromkeys(chain(*parts, expected))
+        for name in dict.fromkeys(chain(*found, expected))
     }
 
 
@@ -337,12 +336,12 @@ def _named_metrics(given: Any, settings: Settings) -> dict[str, Callable[..., An
     else:
         functions = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
         named = [(metric_name(function).strip("<>"), function) for function in functions]
-    taken = {*DIAGNOSTICS, *KEY_COLUMNS, *OUTCOME_COLUMNS, "plain_rollouts", "gain"}
+    taken = {*DIAGNOSTICS, *KEY_COLUMNS, *OUTCOME_COLUMNS, *gain_columns(settings.steps), "plain_rollouts", "gain"}
     for name, function in named:
         declared_settings(function, PLACE)
         if not isinstance(name, str) or not name.isidentifier():
             raise ValueError(f"a metric's name must be a Python identifier, got {name!r}")
-        if name in taken or any(name.startswith(f"gain_{k}_") or name.endswith(f"_{k}") for k in settings.steps):
+        if name in taken or any(name.endswith(f"_{k}") for k in settings.steps):
             raise ValueError(f"the name {name!r} would clash with a built-in column or a horizon: rename the metric")
     # Names become folders, and some file systems ignore case.
     if len({name.casefold() for name, _ in named}) < len(named):

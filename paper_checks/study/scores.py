@@ -5,12 +5,13 @@ target is the gain or the outcome, and a rule says which pairs count.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, field, fields
+from functools import cache, partial
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import Field
 
 from trainability.numerics.arguments import one_of
 from trainability.numerics.diagnostics.table import DIAGNOSTICS
@@ -26,12 +27,12 @@ OUTCOME_COLUMNS = (*OUTCOMES, "outcome_loss_repeat", "outcome_late_loss_repeat",
 """Those, the same in another order of the examples, and the probe's rival: minus the loss over the first tenth."""
 MOST_PAIRS = 10**11
 UNKNOWN = t_interval([])
-_JACKKNIFE_GROUPS = 20
-_TIMED_STRETCHES = 10
+_JACKKNIFE_GROUPS, _TIMED_STRETCHES = 20, 10
 
-Scores = dict[str, dict[int, Interval]]
-"""By diagnostic, and then by horizon."""
-ByOutcome = dict[str, Interval]
+ByTarget = dict[Annotated[int | str, Field(union_mode="left_to_right")], Interval]
+"""A target is a horizon of the gain, or one of the `OUTCOMES`."""
+Scores = dict[str, ByTarget]
+"""By diagnostic, and then by target."""
 Rule = Callable[[Floats, Floats], Interval]
 """From a diagnostic and a target, both higher for better, with the axes (run, task, checkpoint).
 
@@ -49,29 +50,100 @@ class StudyArrays:
     """The diagnostics from fewer examples, with the same axes."""
     online: Columns
     """The record of the training, with the axes (remedy, run, training task)."""
-    seconds: np.ndarray | None = None
-    """With the same axes. The CSV files do not hold them."""
+    seconds: Any = None
+    """With the same axes. The CSV files do not hold them, nor does format 1."""
 
 
 @dataclass(frozen=True)
-class OutcomeScores:
-    """Fields mean what those against the gain do, and are keyed by a column of results.csv, then by outcome.
+class OnlineScore(Interval):
+    """The mean of an online score over the last tenth of training. Each comparison is paired by run."""
 
-    The gains are among the predictors here, as `gain_k`.
-    """
+    gap: Interval
+    """The score less that of a fresh network on the same tasks."""
+    difference: Interval
+    """The score less that without a remedy. Not measured unless `none` is among the remedies."""
+    change: Interval
+    """The score less its own over the first tenth of training."""
 
-    accuracy: dict[str, ByOutcome]
-    noise_ceiling: ByOutcome
-    """How well the outcome in another order of the examples ranks the outcome."""
-    accuracy_of_task_means: dict[str, ByOutcome] = field(default_factory=dict)
-    accuracy_without_ties: dict[str, ByOutcome] = field(default_factory=dict)
-    subsampling: dict[int, dict[str, ByOutcome]] = field(default_factory=dict)
-    accuracy_by_remedy: dict[str, dict[str, ByOutcome]] = field(default_factory=dict)
-    noise_ceiling_by_remedy: dict[str, ByOutcome] = field(default_factory=dict)
-    across_runs: dict[str, ByOutcome] = field(default_factory=dict)
-    across_remedies: dict[str, ByOutcome] = field(default_factory=dict)
-    noise_ceiling_across_remedies: ByOutcome = field(default_factory=dict)
-    diverged: int = 0
+
+_UNKNOWN_SCORE = OnlineScore(**vars(UNKNOWN), gap=UNKNOWN, difference=UNKNOWN, change=UNKNOWN)
+
+
+@dataclass(frozen=True)
+class Performance(OnlineScore):
+    """The online loss, and all else that is known of a remedy. If any run diverged, no score is measured."""
+
+    others: dict[str, OnlineScore]
+    """The accuracy, and whatever else the user's function returned."""
+    diverged: int
+    """How many runs ended with a loss that is not finite."""
+    gap_tasks: tuple[int, ...]
+    """The training tasks behind `gap`."""
+    seconds: Interval = field(default=UNKNOWN, compare=False)
+    """Of one core, for one training task."""
+    relative_cost: Interval = field(default=UNKNOWN, compare=False)
+    """`seconds` over those without a remedy."""
+
+    @property
+    def accuracy(self) -> OnlineScore:
+        """Not measured unless the tasks have classes."""
+        return self.others.get("accuracy", _UNKNOWN_SCORE)
+
+    def score(self, name: str) -> OnlineScore:
+        """The score of this `name`: "loss", or one of `others`."""
+        return self if name == "loss" else self.others[name]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One setting of a remedy, on the tuning runs."""
+
+    settings: dict[str, Any]
+    loss: Interval
+    """The online loss over the last tenth. Not measured if any run diverged."""
+    chosen: bool
+
+
+@dataclass(frozen=True)
+class MetricReport:
+    """How a user's metric fared."""
+
+    seconds_per_checkpoint: float
+    """On one held-out task and one core, for all horizons together."""
+    calls: int
+    failures: int
+    first_failure: str | None
+
+
+@dataclass(frozen=True)
+class Rankings:
+    """The scores that the gain and the outcome share. Unless it says otherwise, each is of the first remedy."""
+
+    accuracy: Scores
+    """Pairs of checkpoints within one run and one held-out task."""
+    accuracy_of_task_means: Scores
+    """Both the diagnostic and the target are averaged over tasks first."""
+    accuracy_without_ties: Scores
+    """The pairs that the diagnostic ties are left out."""
+    noise_ceiling: ByTarget
+    """How well one half of the rollouts ranks the other's gains, or another order of the examples the outcome."""
+    subsampling: dict[int, Scores]
+    """`accuracy` by the number of examples that the diagnostics saw."""
+    accuracy_by_remedy: dict[str, Scores]
+    across_runs: Scores
+    """Pairs of equal age from all runs and remedies, by their means over tasks."""
+    across_remedies: Scores
+    """Pairs of equal age, run and task that differ in their remedy. Empty with a single remedy."""
+    noise_ceiling_across_remedies: ByTarget
+    """`noise_ceiling` for those pairs."""
+
+
+@dataclass(frozen=True)
+class OutcomeScores(Rankings):
+    """The scores by a column of results.csv, and then by outcome. The gains are among the predictors, as `gain_k`."""
+
+    noise_ceiling_by_remedy: dict[str, ByTarget]
+    diverged: int
     """How many rows have an outcome of +∞, worse than every other, because learning diverged."""
 
     @property
@@ -80,34 +152,23 @@ class OutcomeScores:
 
 
 @dataclass(frozen=True)
-class Summary:
-    """Unless it says otherwise, a field scores the first remedy against the gain, by diagnostic and then horizon."""
+class Summary(Rankings):
+    """The scores against the gain, by diagnostic and then by horizon, and all else that a study has found."""
 
-    accuracy: Scores
-    """Pairs of checkpoints within one run and one held-out task."""
-    accuracy_of_task_means: Scores
-    """Both the diagnostic and the gain are averaged over tasks first."""
-    accuracy_without_ties: Scores
-    """The pairs that the diagnostic ties are left out."""
     difference_from_readiness: Scores
     """`accuracy` less that of exact readiness, paired by run."""
-    noise_ceiling: dict[int, Interval]
-    """How well one half of the rollouts ranks the other half's gains, by horizon."""
-    subsampling: dict[int, Scores]
-    """`accuracy` by the number of examples that the diagnostics saw."""
-    accuracy_by_remedy: dict[str, Scores]
-    across_runs: Scores
-    """Pairs of equal age from all runs and remedies, by their means over tasks."""
-    across_remedies: Scores
-    """Pairs of equal age, run and task that differ in their remedy. Empty with a single remedy."""
-    noise_ceiling_across_remedies: dict[int, Interval]
-    """`noise_ceiling` for those pairs."""
     outcome: OutcomeScores
     """The scores against the outcome."""
     unmeasured: dict[str, int]
     """For each gain or diagnostic column with gaps, how many rows have no value."""
     diverged: dict[int, int]
     """For each horizon with any, how many rows have a gain of −∞ because a rollout diverged."""
+    performance: dict[str, Performance]
+    """By remedy, the online loss over the last tenth of training, with the accuracy, comparisons and the cost."""
+    tuning: dict[str, list[Trial]]
+    """For each remedy that was tuned, the settings that it tried."""
+    metrics: dict[str, MetricReport]
+    """How each of your own metrics fared."""
 
 
 class PairCounts(NamedTuple):
@@ -141,9 +202,8 @@ def count_pairs(values: Floats, targets: Floats) -> PairCounts:
 
 
 def _count_pairs_in_rows(values: Floats, targets: Floats, counts: Floats) -> None:
-    for row in range(len(targets)):
-        value, target = values[row], targets[row]
-        pairs = right = wrong = 0
+    for row, target in enumerate(targets):
+        value, pairs, right, wrong = values[row], 0, 0, 0
         for i in range(len(target)):
             for j in range(i):
                 better, worse = target[i] > target[j], target[i] < target[j]
@@ -151,7 +211,7 @@ def _count_pairs_in_rows(values: Floats, targets: Floats, counts: Floats) -> Non
                 pairs += better | worse
                 right += (better & higher) | (worse & lower)
                 wrong += (better & lower) | (worse & higher)
-        counts[0, row], counts[1, row], counts[2, row] = pairs, right, wrong
+        counts[:, row] = pairs, right, wrong
 
 
 @cache
@@ -161,11 +221,6 @@ def _compiled_counting() -> Any:
     return kernel(_count_pairs_in_rows)
 
 
-def accuracy_by_run(values: Floats, targets: Floats) -> Floats:
-    """Each run's accuracy, averaged over its tasks."""
-    return mean_of_known(count_pairs(values, targets).accuracy(), axis=1)
-
-
 def accuracy_interval(accuracies: Floats) -> Interval:
     """Over the runs, which are the first axis. Any other axes are averaged first."""
     return t_interval(mean_of_known(accuracies.reshape(len(accuracies), -1), axis=1)).within(0, 1)
@@ -173,6 +228,12 @@ def accuracy_interval(accuracies: Floats) -> Interval:
 
 def within_tasks(values: Floats, targets: Floats) -> Interval:
     return accuracy_interval(count_pairs(values, targets).accuracy())
+
+
+def lead_over(rival: Floats, values: Floats, targets: Floats) -> Interval:
+    """The accuracy of `values` less that of `rival`, paired by run."""
+    ours, theirs = (mean_of_known(count_pairs(each, targets).accuracy(), axis=1) for each in (values, rival))
+    return t_interval(ours - theirs).within(-1, 1)
 
 
 def _without_ties(values: Floats, targets: Floats) -> Interval:
@@ -233,9 +294,9 @@ def ranking_accuracy(values: ArrayLike, targets: ArrayLike, *, ties: Literal["ha
     return rule(*np.atleast_2d(values, targets))
 
 
-def sign_of(name: str) -> int:
-    """1 if a higher value of this diagnostic predicts better training, as a user's metric must, and otherwise −1."""
-    return DIAGNOSTICS[name].sign if name in DIAGNOSTICS else 1
+def signed(columns: Columns, name: str) -> Floats:
+    """The column, negated if lower values of that diagnostic predict better training."""
+    return columns[name] * (DIAGNOSTICS[name].sign if name in DIAGNOSTICS else 1)
 
 
 def diagnostic_columns(columns: Mapping[str, object], steps: Sequence[int]) -> dict[str, dict[int, str]]:
@@ -246,12 +307,10 @@ def diagnostic_columns(columns: Mapping[str, object], steps: Sequence[int]) -> d
     >>> diagnostic_columns(dict.fromkeys(["gain_1", "gain_9", "loss", "forecast_1", "forecast_9"]), [1, 9])
     {'loss': {1: 'loss', 9: 'loss'}, 'forecast': {1: 'forecast_1', 9: 'forecast_9'}}
     """
-    found, of_gains = {}, tuple(f"gain_{k}_" for k in steps)
-    for column in columns:
+    found, targets = {}, [*gain_columns(steps), *OUTCOME_COLUMNS[:-1]]
+    for column in (column for column in columns if column not in targets):
         stem = column.rpartition("_")[0]
         by_horizon = {k: f"{stem}_{k}" for k in steps}
-        if column in OUTCOME_COLUMNS[:-1] or f"{column}_".startswith(of_gains):
-            continue
         if column in by_horizon.values() and set(by_horizon.values()) <= set(columns):
             found[stem] = by_horizon
         else:
@@ -259,225 +318,149 @@ def diagnostic_columns(columns: Mapping[str, object], steps: Sequence[int]) -> d
     return found
 
 
-def summarise(study: StudyArrays) -> Summary:
-    """Every ranking score of a study."""
+def gain_columns(steps: Sequence[int]) -> list[str]:
+    """For each horizon: the mean gain, its standard error, each half's mean, and how many rollouts diverged."""
+    return [f"gain_{k}{end}" for k in steps for end in ("", "_stderr", "_half_a", "_half_b", "_diverged")]
+
+
+def ranking_scores(study: StudyArrays) -> dict[str, Any]:
+    """The fields of a `Summary` that rank checkpoints."""
     cells, steps, remedies = study.cells, study.settings.steps, study.settings.remedies
     if not study.settings.held_out_tasks:
-        return Summary({}, {}, {}, {}, {}, {}, {}, {}, {}, {}, outcome_not_measured(()), {}, {})
-    diagnostics = diagnostic_columns(cells, steps)
-    signs = {column: sign_of(name) for name, row in diagnostics.items() for column in row.values()}
+        return _empty_fields(Summary) | {"outcome": outcome_not_measured(())}
 
-    def rankings(predictors: Callable[[Columns], dict], targets: dict, repeats: dict) -> dict[str, Any]:
-        """The fields that the gain and the outcome share.
+    def scores(predictors: dict, targets: dict, rule: Rule, remedy: Any = 0, columns: Columns = cells) -> Scores:
+        """`predictors` has the column that each diagnostic uses for each target."""
+        return {
+            name: {key: rule(signed(columns, column)[remedy], targets[key][remedy]) for key, column in row.items()}
+            for name, row in predictors.items()
+            if name in columns or columns is cells
+        }
 
-        `predictors` gives the column that each diagnostic uses for each target, and `repeats` has two independent
-        measurements of each target, for the noise ceiling.
-        """
+    def rankings(scored: Callable[..., Scores], repeats: dict) -> dict[str, Any]:
+        """`repeats` has two independent measurements of each target, for the noise ceiling."""
 
-        def scores(rule: Rule, remedy: Any = 0, columns: Columns = cells) -> dict:
-            return {
-                name: {
-                    key: rule(signs.get(at, 1) * columns[at][remedy], targets[key][remedy]) for key, at in row.items()
-                }
-                for name, row in predictors(columns).items()
-            }
-
-        def ceiling(rule: Rule, remedy: Any) -> dict:
+        def ceiling(rule: Rule, remedy: Any) -> ByTarget:
             return {key: rule(first[remedy], second[remedy]) for key, (first, second) in repeats.items()}
 
-        by_remedy = {label: scores(within_tasks, index) for index, label in enumerate(remedies)}
-        ceilings = {label: ceiling(within_tasks, index) for index, label in enumerate(remedies)}
+        by_remedy = {label: scored(within_tasks, index) for index, label in enumerate(remedies)}
         return {
             "accuracy": by_remedy[remedies[0]],
-            "noise_ceiling": ceilings[remedies[0]],
-            "accuracy_of_task_means": scores(_of_task_means),
-            "accuracy_without_ties": scores(_without_ties),
-            "subsampling": {size: scores(within_tasks, 0, columns) for size, columns in study.subsampled.items()},
+            "accuracy_of_task_means": scored(_of_task_means),
+            "accuracy_without_ties": scored(_without_ties),
+            "noise_ceiling": ceiling(within_tasks, 0),
+            "subsampling": {size: scored(within_tasks, 0, columns) for size, columns in study.subsampled.items()},
             "accuracy_by_remedy": by_remedy,
-            "noise_ceiling_by_remedy": ceilings,
-            "across_runs": scores(_across_runs, ...),
-            "across_remedies": scores(_across_remedies, ...) if remedies[1:] else {},
+            "noise_ceiling_by_remedy": {label: ceiling(within_tasks, index) for index, label in enumerate(remedies)},
+            "across_runs": scored(_across_runs, ...),
+            "across_remedies": scored(_across_remedies, ...) if remedies[1:] else {},
             "noise_ceiling_across_remedies": ceiling(_across_remedies, ...) if remedies[1:] else {},
         }
 
-    gains = {k: cells[f"gain_{k}"] for k in steps}
-    halves = {k: (cells[f"gain_{k}_half_a"], cells[f"gain_{k}_half_b"]) for k in steps}
-    of_gains = rankings(lambda columns: diagnostic_columns(columns, steps), gains, halves)
-    del of_gains["noise_ceiling_by_remedy"]
-    readiness = {k: accuracy_by_run(cells["readiness"][0], gains[k][0]) for k in steps}
-    differences = {
-        name: {
-            k: t_interval(accuracy_by_run(signs[column] * cells[column][0], gains[k][0]) - readiness[k]).within(-1, 1)
-            for k, column in row.items()
-        }
-        for name, row in diagnostics.items()
+    diagnostics, gains = diagnostic_columns(cells, steps), {k: cells[f"gain_{k}"] for k in steps}
+    against_gains = partial(scores, diagnostics, gains)
+    found = rankings(against_gains, {k: (cells[f"gain_{k}_half_a"], cells[f"gain_{k}_half_b"]) for k in steps})
+    del found["noise_ceiling_by_remedy"]
+    names = [f"gain_{k}" for k in steps] + [column for row in diagnostics.values() for column in row.values()]
+    outcome: Any = outcome_not_measured(names)
+    if not np.isnan(cells.get(OUTCOMES[0], np.nan)).all():
+        outcomes, repeated = {name: -cells[name] for name in OUTCOMES}, np.s_[:, :, : study.settings.repeated_tasks]
+        repeats = {name: (-cells[f"{name}_repeat"][repeated], outcomes[name][repeated]) for name in OUTCOMES}
+        outcome = rankings(partial(scores, {name: dict.fromkeys(OUTCOMES, name) for name in names}, outcomes), repeats)
+        outcome["diverged"] = int(np.isposinf(cells[OUTCOMES[0]]).sum())
+    return found | {
+        "difference_from_readiness": against_gains(partial(lead_over, cells["readiness"][0])),
+        "outcome": outcome,
+        "unmeasured": {column: rows for column in names if (rows := int(np.isnan(cells[column]).sum()))},
+        "diverged": {k: rows for k in steps if (rows := int(np.isneginf(gains[k]).sum()))},
     }
 
-    scored = [*(f"gain_{k}" for k in steps), *signs]
-    outcome = outcome_not_measured(scored)
-    if not np.isnan(cells.get(OUTCOMES[0], np.nan)).all():
-        outcomes = {name: -cells[name] for name in OUTCOMES}
-        repeated = np.s_[..., : study.settings.repeated_tasks, :]
-        repeats = {name: (-cells[f"{name}_repeat"][repeated], outcomes[name][repeated]) for name in OUTCOMES}
-        of_outcomes = rankings(
-            lambda columns: {name: dict.fromkeys(OUTCOMES, name) for name in scored if name in columns},
-            outcomes,
-            repeats,
-        )
-        outcome = OutcomeScores(**of_outcomes, diverged=int(np.isposinf(cells[OUTCOMES[0]]).sum()))
-    return Summary(
-        **of_gains,
-        difference_from_readiness=differences,
-        outcome=outcome,
-        unmeasured={column: rows for column in scored if (rows := int(np.isnan(cells[column]).sum()))},
-        diverged={k: rows for k in steps if (rows := int(np.isneginf(gains[k]).sum()))},
-    )
 
-
-def outcome_not_measured(predictors: Iterable[str]) -> OutcomeScores:
-    unknown = dict.fromkeys(OUTCOMES, UNKNOWN)
-    return OutcomeScores(dict.fromkeys(predictors, unknown), unknown)
-
-
-def long_table(summary: Summary, *, across_remedies: bool) -> dict[tuple[str, str], tuple[Interval, Interval]]:
-    """The accuracy and its noise ceiling, for each target and diagnostic. A target is a column of results.csv."""
-    table: dict[tuple[str, str], tuple[Interval, Interval]] = {}
-    for scores, prefix in ((summary, "gain_"), (summary.outcome, "")):
-        accuracy: Any = scores.across_remedies if across_remedies else scores.accuracy
-        ceilings: Any = scores.noise_ceiling_across_remedies if across_remedies else scores.noise_ceiling
-        for key in scores.noise_ceiling:
-            table |= {
-                (f"{prefix}{key}", name): (row[key], ceilings.get(key, UNKNOWN)) for name, row in accuracy.items()
-            }
+def long_table(summary: Summary, *, across_remedies: bool = False) -> dict[str, tuple[dict[str, Interval], Interval]]:
+    """For each target, a column of results.csv: the accuracy of each diagnostic, and the noise ceiling."""
+    table = {}
+    for prefix, scores in ("gain_", summary), ("", summary.outcome):
+        accuracy = scores.across_remedies if across_remedies else scores.accuracy
+        ceilings = scores.noise_ceiling_across_remedies if across_remedies else scores.noise_ceiling
+        for key in scores.noise_ceiling if accuracy else ():
+            table[f"{prefix}{key}"] = {name: row[key] for name, row in accuracy.items()}, ceilings.get(key, UNKNOWN)
     return table
 
 
-@dataclass(frozen=True)
-class OnlineScore(Interval):
-    """The mean of an online score over the last tenth of training. Each comparison is paired by run."""
-
-    gap: Interval
-    """The score less that of a fresh network on the same tasks."""
-    difference: Interval
-    """The score less that without a remedy. Not measured unless `none` is among the remedies."""
-    change: Interval
-    """The score less its own over the first tenth of training."""
+def outcome_not_measured(predictors: Iterable[str]) -> dict[str, Any]:
+    unknown = dict.fromkeys(OUTCOMES, UNKNOWN)
+    known = {"accuracy": dict.fromkeys(predictors, unknown), "noise_ceiling": unknown, "diverged": 0}
+    return _empty_fields(OutcomeScores) | known
 
 
-_UNKNOWN_SCORE = OnlineScore(**vars(UNKNOWN), gap=UNKNOWN, difference=UNKNOWN, change=UNKNOWN)
+def _empty_fields(kind: type) -> dict[str, Any]:
+    return {each.name: {} for each in fields(kind)}
 
 
-@dataclass(frozen=True)
-class Performance(OnlineScore):
-    """The online loss, and all else that is known of a remedy. If any run diverged, no score is measured."""
-
-    others: dict[str, OnlineScore]
-    """The accuracy, and whatever else the user's function returned."""
-    diverged: int
-    """How many runs ended with a loss that is not finite."""
-    gap_tasks: tuple[int, ...]
-    """The training tasks behind `gap`."""
-    seconds: Interval = field(default=UNKNOWN, compare=False)
-    """Of one core, for one training task."""
-    relative_cost: Interval = field(default=UNKNOWN, compare=False)
-    """`seconds` over those without a remedy."""
-
-    @property
-    def accuracy(self) -> OnlineScore:
-        """Not measured unless the tasks have classes."""
-        return self.others.get("accuracy", _UNKNOWN_SCORE)
-
-    def score(self, name: str) -> OnlineScore:
-        """The score of this `name`: "loss", or one of `others`."""
-        return self if name == "loss" else self.others[name]
+def online_scores(performance: dict[str, Performance]) -> list[str]:
+    """The names of those that there is something to show of."""
+    names = ("loss", *next(iter(performance.values())).others)
+    return [name for name in names if any(each.score(name).runs or each.diverged for each in performance.values())]
 
 
 @np.errstate(all="ignore")
-def performance_of(study: StudyArrays) -> dict[str, Performance]:
-    """What each remedy achieves over the last tenth of training."""
-    labels, online, seconds = study.settings.remedies, study.online, _timings(study)
-    late = last_tenth(study.settings.train_tasks)
+def performance_of(settings: Settings, online: Columns) -> dict[str, dict[str, Any]]:
+    """The fields of each remedy's `Performance`, but for its cost. `online` has the axes (remedy, run, task)."""
+    labels, late = settings.remedies, last_tenth(settings.train_tasks)
     diverged = [0] * len(labels)
     if "loss" in online:
         diverged = (~np.isfinite(online["loss"][..., late]).all(axis=2)).sum(axis=1).tolist()
-    has_none = labels[0] == "none"
 
     def compared(differences: Floats, tasks: Sequence[int]) -> Interval:
-        """Leaving out the runs that diverged would flatter the rest."""
-        by_run = mean_of_known(differences[:, tasks], axis=1)
-        return t_interval(by_run) if np.isfinite(by_run).all() else UNKNOWN
+        return _of_every_run(mean_of_known(differences[:, tasks], axis=1))
 
-    def score(name: str, index: int, gap_tasks: list[int]) -> OnlineScore:
+    def score(name: str, index: int, gap_tasks: list[int]) -> dict[str, Any]:
         own = online[name][index]
-        level = t_interval(mean_of_known(own[:, late], axis=1))
-        early = mean_of_known(own[:, : len(late)], axis=1)
-        return OnlineScore(
-            **vars(level.within(0, 1) if name == "accuracy" and 0 <= level.mean <= 1 else level),
-            gap=compared(own - online[f"fresh_{name}"][index], gap_tasks) if f"fresh_{name}" in online else UNKNOWN,
-            difference=compared(own - online[name][0], late) if has_none and not diverged[0] else UNKNOWN,
-            change=compared(own - early[:, None], late) if late[0] else UNKNOWN,
-        )
+        level, early = t_interval(mean_of_known(own[:, late], axis=1)), mean_of_known(own[:, : len(late)], axis=1)
+        return vars(level.within(0, 1) if name == "accuracy" and 0 <= level.mean <= 1 else level) | {
+            "gap": compared(own - online[f"fresh_{name}"][index], gap_tasks) if f"fresh_{name}" in online else UNKNOWN,
+            "difference": compared(own - online[name][0], late) if labels[0] == "none" and not diverged[0] else UNKNOWN,
+            "change": compared(own - early[:, None], late) if late[0] else UNKNOWN,
+        }
 
-    found = {}
+    found, unknown = {}, vars(_UNKNOWN_SCORE)
     for index, label in enumerate(labels):
         fresh = [~np.isnan(values[index]).all(axis=0) for name, values in online.items() if name.startswith("fresh_")]
         tried = np.flatnonzero(np.any(fresh, axis=0)).tolist()
         # Those of the last tenth, or else the latest, if that is in the last half.
         gap_tasks = [task for task in tried if task in late] or [task for task in tried[-1:] if 2 * task >= late[-1]]
-        scores = {
-            name: _UNKNOWN_SCORE if diverged[index] else score(name, index, gap_tasks)
-            for name in online
-            if not name.startswith("fresh_")
-        }
-        found[label] = Performance(
-            **vars(scores.pop("loss", _UNKNOWN_SCORE)),
-            others=scores,
-            diverged=diverged[index],
-            gap_tasks=tuple(gap_tasks),
-            seconds=t_interval(seconds[index]).within(0, np.inf),
-            relative_cost=t_interval(seconds[index] / seconds[0]).within(0, np.inf) if has_none else UNKNOWN,
-        )
+        names = [name for name in online if not name.startswith("fresh_")]
+        others = {name: unknown if diverged[index] else score(name, index, gap_tasks) for name in names}
+        more = {"others": others, "diverged": diverged[index], "gap_tasks": gap_tasks}
+        found[label] = others.pop("loss", unknown) | more
     return found
 
 
-def _timings(study: StudyArrays) -> Floats:
-    """Each remedy's seconds for a task, in each run. Where runs shared one clock, in ten stretches of training."""
-    if study.seconds is None:
-        return np.full((len(study.settings.remedies), 1), np.nan)
+@np.errstate(all="ignore")
+def costs_of(labels: Sequence[str], seconds: Floats | None) -> dict[str, dict[str, Interval]]:
+    """Each remedy's `seconds` and `relative_cost`, from times with the axes (remedy, run, task)."""
+    if seconds is None:
+        return {label: {"seconds": UNKNOWN, "relative_cost": UNKNOWN} for label in labels}
     # The first task also loads or compiles code.
-    seconds = study.seconds[..., int(study.seconds.shape[-1] > 1) :]
-    if not (seconds[:, 1:] == seconds[:, :-1]).all(axis=2).any():
-        return seconds.mean(axis=2)
-    stretches = np.array_split(seconds.mean(axis=1), min(_TIMED_STRETCHES, seconds.shape[-1]), axis=1)
-    return np.transpose([each.mean(axis=1) for each in stretches])
+    seconds = seconds[..., int(seconds.shape[-1] > 1) :]
+    samples = seconds.mean(axis=2)
+    if (seconds[:, 1:] == seconds[:, :-1]).all(axis=2).any():  # Runs that trained together share one clock.
+        stretches = np.array_split(seconds.mean(axis=1), min(_TIMED_STRETCHES, seconds.shape[-1]), axis=1)
+        samples = np.transpose([each.mean(axis=1) for each in stretches])
+    costs = {"seconds": samples, "relative_cost": samples / (samples[0] if labels[0] == "none" else np.nan)}
+    return {
+        label: {name: t_interval(values[index]).within(0, np.inf) for name, values in costs.items()}
+        for index, label in enumerate(labels)
+    }
 
 
-@dataclass(frozen=True)
-class Trial:
-    """One setting of a remedy, on the tuning runs."""
-
-    settings: dict[str, Any]
-    loss: Interval
-    """The online loss over the last tenth. Not measured if any run diverged."""
-    chosen: bool
+def _of_every_run(values: Floats) -> Interval:
+    """Leaving out the runs that diverged would flatter the rest."""
+    return t_interval(values) if np.isfinite(values).all() else UNKNOWN
 
 
 def trials_of(tried: list[dict[str, Any]], losses: Floats) -> list[Trial]:
     """From online losses with the axes (setting, run, training task). The lowest mean loss is chosen."""
-    late = np.nan_to_num(losses[..., last_tenth(losses.shape[-1])].mean(axis=2), False, np.inf, np.inf, np.inf)
-    best = int(late.mean(axis=1).argmin())
-    return [
-        Trial(settings, t_interval(by_run) if np.isfinite(by_run).all() else UNKNOWN, number == best)
-        for number, (settings, by_run) in enumerate(zip(tried, late, strict=True))
-    ]
-
-
-@dataclass(frozen=True)
-class MetricReport:
-    """How a user's metric fared."""
-
-    seconds_per_checkpoint: float
-    """On one held-out task and one core, for all horizons together."""
-    calls: int
-    failures: int
-    first_failure: str | None
+    scores = [*map(_of_every_run, losses[..., last_tenth(losses.shape[-1])].mean(axis=2))]
+    best = int(np.argmin([each.mean if each.runs else np.inf for each in scores]))
+    return [Trial(settings, scores[number], number == best) for number, settings in enumerate(tried)]

@@ -3,24 +3,25 @@
 The engine does what it can, and torch the rest. torch is slow to import, so it loads only when it is needed.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from trainability.numerics.arguments import Progress, silent
 from trainability.numerics.diagnostics.forecast_estimator import TINY_PARAMETERS
-from trainability.numerics.diagnostics.perceptron_stack import PerceptronStack, has_exact_hessian
+from trainability.numerics.diagnostics.perceptron_stack import PerceptronStack, Sample, has_exact_hessian
 from trainability.numerics.diagnostics.table import DIAGNOSTICS, DiagnosticRow, Need
 from trainability.numerics.quantities import Columns, Floats
 from trainability.numerics.remedies.remedy import Remedy
 from trainability.numerics.remedies.rules import REMEDIES
 from trainability.numerics.seeds import Purpose, derived_seed, generator
-from trainability.numerics.training.continual import Checkpoints, TrainedRun, Trainer, train_runs
+from trainability.numerics.training.continual import Checkpoints, TrainedRun, train_runs
 from trainability.numerics.training.engine_trainer import EngineTrainer
 
-from .scores import OUTCOME_COLUMNS
+from .scores import OUTCOME_COLUMNS, gain_columns
 from .settings import Candidates, Quantity, Settings
 from .store import Arrays, grouped
 
@@ -74,10 +75,10 @@ class Setup:
         return [self.own, *remedies] if self.own else remedies
 
     def is_on_engine(self, remedy: Remedy = Remedy()) -> bool:  # noqa: B008
-        return bool(self.engine) and not self.settings.needs_torch and (remedy.on_engine or type(remedy) is Remedy)
+        return not self.own and not self.settings.needs_torch and (remedy.on_engine or type(remedy) is Remedy)
 
-    def trainer(self, remedy: Remedy) -> Trainer:
-        return self.engine if self.engine and self.is_on_engine(remedy) else self.in_torch
+    def trainer(self, remedy: Remedy) -> Any:
+        return self.engine if self.is_on_engine(remedy) else self.in_torch
 
     def train(
         self, progress: Progress = silent, *, runs: Sequence[int], label: str, number: int = 0, trial: bool = False
@@ -105,7 +106,7 @@ class Setup:
         """
         wanted, found = self.columns(), {}
         if self.is_on_engine():
-            by_engine = wanted if self.device == "cpu" else [name for name in wanted if name in _LEARNT]
+            by_engine = wanted if self.device == "cpu" else _LEARNT.intersection(wanted)
             found = self.measure_on_engine(by_engine, run, task, checkpoints)
         if missing := [name for name in wanted if name not in found]:
             from .torch_measuring import measure_in_torch
@@ -114,18 +115,17 @@ class Setup:
         sound = np.isfinite(found["cells/loss"])
         return found | {name: np.where(sound, found[name], np.nan) for name in _LEARNT & found.keys()}
 
-    def measure_on_engine(self, wanted: list[str], run: int, task: int, checkpoints: Checkpoints) -> Arrays:
+    def measure_on_engine(self, wanted: Collection[str], run: int, task: int, checkpoints: Checkpoints) -> Arrays:
         assert self.engine
         network, held_out = self.engine.network, self.engine.stream.held_out_task(run, task)
         count, exact = self.settings.checkpoint_count, self.hessian_method == "exact"
         stack = PerceptronStack(network, checkpoints, held_out, self.engine.optimizer, count, exact)
         return self.measure_stack(stack, len(held_out.picks), network.parameter_count, wanted, run, task)
 
-    def measure_stack(
-        self, stack: Any, examples: int, parameters: int, wanted: list[str], run: int, task: int
-    ) -> Arrays:
+    def measure_stack(self, stack: Any, examples: int, size: int, wanted: Collection, run: int, task: int) -> Arrays:
         """Those of the wanted columns that a `PerceptronStack`, or its like in torch, can measure.
 
+        The task has so many `examples`, and the network this `size` in parameters.
         Every checkpoint of a run gets the same batches on a task, so that their noise cancels in comparisons.
         """
         cells: Columns = {}
@@ -137,19 +137,19 @@ class Setup:
 
         if has_gains := f"cells/gain_{settings.steps[0]}" in wanted:
             for k, gains in stack.gains(*sgd, settings.rollouts, seed(Purpose.ROLLOUTS)).items():
-                cells |= _gain_columns(k, np.ascontiguousarray(gains))
+                cells |= zip(gain_columns([k]), _of_rollouts(np.ascontiguousarray(gains)), strict=True)
         if set(wanted) - _LEARNT:
             # For the whole task, and then for each part of it, the batches of readiness_sampled.
-            sampling = {0: (settings.sampled_batches, settings.batch_size)}
-            sampling |= dict.fromkeys(settings.subsample_sizes, (settings.subsample_batches, 1))
-            samples = [(size or None, seed(Purpose.SAMPLED_READINESS, size), *sampling[size]) for size in sampling]
+            drawn, sizes = partial(seed, Purpose.SAMPLED_READINESS), settings.subsample_sizes
+            samples: list[Sample] = [(None, drawn(0), settings.sampled_batches, settings.batch_size)]
+            samples += [(each, drawn(each), settings.subsample_batches, 1) for each in sizes]
             ranks = "ranks" in settings.measure
             whole, *ablation = stack.diagnostics(samples, settings.batch_size, settings.hessian_examples, ranks)
-            cells, groups = cells | whole, dict(zip(settings.subsample_sizes, ablation, strict=True))
+            cells, groups = cells | whole, dict(zip(sizes, ablation, strict=True))
         if has_gains and "forecast" in settings.measure:
             cells |= {f"forecast_{k}": each for k, each in stack.forecast(*sgd, seed(Purpose.FORECAST)).items()}
             # The forecast's rival has as many plain rollouts as take the engine the same time.
-            rival = stack.gains(*sgd, 32 if parameters <= TINY_PARAMETERS else 8, seed(Purpose.PLAIN_ROLLOUTS))
+            rival = stack.gains(*sgd, 32 if size <= TINY_PARAMETERS else 8, seed(Purpose.PLAIN_ROLLOUTS))
             cells |= {f"plain_rollouts_{k}": np.ascontiguousarray(each).mean(axis=1) for k, each in rival.items()}
         if "cells/outcome_loss" in wanted:
             whole, late, early = self._online_losses(stack, np.arange(examples))
@@ -183,8 +183,7 @@ class Setup:
         # As in the paper, a classifier's eNTK is left out.
         left_out = Need.TRAINING_RUN if self.is_mse else Need.TRAINING_RUN | Need.ENTK
         rows = [row for row in DIAGNOSTICS.values() if not row.needs & left_out and quantity_of(row) in measure]
-        cells = [f"gain_{k}{end}" for k in settings.steps for end in ("", "_stderr", "_half_a", "_half_b", "_diverged")]
-        cells += [f"plain_rollouts_{k}" for k in settings.steps if "forecast" in measure]
+        cells = gain_columns(settings.steps) + [f"plain_rollouts_{k}" for k in settings.steps if "forecast" in measure]
         cells += [column for row in rows for column in columns_of(row, settings.steps)]
         cells += OUTCOME_COLUMNS * ("outcome" in measure)
         subsampled = [row.name for row in rows if quantity_of(row) in ("gain", "ranks")]
@@ -192,16 +191,12 @@ class Setup:
         return [f"cells/{name}" for name in cells] + [f"{size}/{name}" for size in sizes for name in subsampled]
 
 
-def _gain_columns(k: int, gains: Floats) -> Columns:
-    """From gains of shape (checkpoints, rollouts), which are −∞ where a rollout diverged."""
+def _of_rollouts(gains: Floats) -> list[Floats]:
+    """The values of `gain_columns`, from gains with the axes (checkpoint, rollout), where −∞ means divergence."""
     rollouts = gains.shape[1]
-    return {
-        f"gain_{k}": gains.mean(axis=1),
-        f"gain_{k}_stderr": gains.std(axis=1, ddof=1) / np.sqrt(rollouts),
-        f"gain_{k}_half_a": gains[:, : rollouts // 2].mean(axis=1),
-        f"gain_{k}_half_b": gains[:, rollouts // 2 :].mean(axis=1),
-        f"gain_{k}_diverged": (~np.isfinite(gains)).sum(axis=1, dtype=np.float64),
-    }
+    halves = (half.mean(axis=1) for half in np.hsplit(gains, [rollouts // 2]))
+    diverged = (~np.isfinite(gains)).sum(axis=1, dtype=np.float64)
+    return [gains.mean(axis=1), gains.std(axis=1, ddof=1) / np.sqrt(rollouts), *halves, diverged]
 
 
 def quantity_of(row: DiagnosticRow) -> Quantity:

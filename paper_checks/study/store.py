@@ -74,10 +74,6 @@ class Experiment:
     """By label."""
     own: OwnRecord | None = None
 
-    def places(self) -> list[tuple[str, int, int]]:
-        """Each remedy's label, with each run and each of its held-out tasks."""
-        return list(product(self.settings.remedies, range(self.settings.runs), range(self.settings.held_out_tasks)))
-
     def differences(self, other: "Experiment", verb: str, ignored: set[str]) -> list[str]:
         """In words: how the settings differ, or else the data, the remedies and the user's functions."""
         ours, theirs = (each.settings.model_dump(mode="json", exclude=ignored) for each in (self, other))
@@ -209,6 +205,12 @@ class Folder:
             for number in range(len(record.candidates))
             if len(record.candidates) > 1
         }
+
+    def task_files(self, experiment: Experiment, kind: str) -> dict[tuple[str, int, int], Path]:
+        """By label, run and held-out task."""
+        settings = experiment.settings
+        places = product(settings.remedies, range(settings.runs), range(settings.held_out_tasks))
+        return {place: self.file(kind, *place) for place in places}
 
     def metric_names(self) -> list[str]:
         return sorted(path.name for path in self.root.glob("metrics/*/") if path.name.isidentifier())

@@ -2,18 +2,30 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from trainability.numerics.intervals import Interval
 from trainability.numerics.quantities import SCOPE_OF_READINESS
 from trainability.numerics.training.continual import last_tenth
 
 from .claims import TABLE_2
-from .scores import OUTCOMES, MetricReport, OutcomeScores, Performance, Summary, Trial
+from .scores import (
+    OUTCOMES,
+    ByTarget,
+    MetricReport,
+    OutcomeScores,
+    Performance,
+    Rankings,
+    Scores,
+    Summary,
+    online_scores,
+)
 from .settings import OWN, Settings, as_text
 from .store import Experiment
+
+MAIN_TABLES = ("ranking", "outcome", "performance", "performance_accuracy")
+"""Those that a printed result shows."""
 
 
 @dataclass(frozen=True)
@@ -50,15 +62,14 @@ def describe(experiment: Experiment) -> str:
     settings, own = experiment.settings, experiment.own
     examples = f" of {settings.train_examples:,} examples" if settings.train_examples else ""
     work = f"{settings.train_tasks:,} training tasks{examples}, a checkpoint every {settings.checkpoint_every}"
-    learning = f"{settings.optimizer} step {settings.train_lr:g}, {settings.init} weights"
-    if own:
-        learning = "your optimiser" if own.optimizer == "function" else f"{own.optimizer} step {settings.train_lr:g}"
-        learning += f", batches of {settings.train_batch_size}"
-        learning += f", {settings.epochs:,} epochs" if settings.epochs > 1 else ""
-        if own.training != "ours":
-            learning += " for the outcome"
-            saved = f"{settings.checkpoint_count:,} saved checkpoints"
-            work = saved if own.training == "saved" else f"{work}, trained by your function"
+    optimizer = own.optimizer if own else settings.optimizer
+    learning = "your optimiser" if optimizer == "function" else f"{optimizer} step {settings.train_lr:g}"
+    learning += f", batches of {settings.train_batch_size}" if own else f", {settings.init} weights"
+    learning += f", {settings.epochs:,} epochs" if settings.epochs > 1 else ""
+    if own and own.training != "ours":
+        learning += " for the outcome"
+        saved = f"{settings.checkpoint_count:,} saved checkpoints"
+        work = saved if own.training == "saved" else f"{work}, trained by your function"
     if settings.held_out_tasks:
         work += f", {settings.held_out_tasks} × {settings.held_out_examples:,} held-out examples"
         work += f", {settings.rollouts} rollouts at step {settings.lr:g}"
@@ -66,20 +77,11 @@ def describe(experiment: Experiment) -> str:
     return f"{title_of(experiment)}, seed {settings.seed}: {settings.runs} × {work}; {learning}, remedies: {remedies}."
 
 
-def every_table(
-    summary: Summary,
-    performance: Mapping[str, Performance],
-    tuning: Mapping[str, list[Trial]],
-    metrics: Mapping[str, MetricReport],
-    settings: Settings,
-) -> dict[str, Table]:
+def every_table(summary: Summary, settings: Settings) -> dict[str, Table]:
     """Every table that has rows, under a short name. Where there are remedies to compare, they come first."""
-    remedies = _remedy_tables(performance, tuning, settings)
-    rankings = _ranking_tables(summary, metrics, settings) if settings.held_out_tasks else {}
-    tables = remedies | rankings if len(performance) > 1 else rankings | remedies
-    for label, scores in list(summary.accuracy_by_remedy.items())[1:]:
-        table = Table(f"Accuracy under {label}", ["diagnostic", *_horizons(settings)], _rows(scores))
-        tables[f"under_{label}" if label in tables else label] = table
+    remedies = _remedy_tables(summary, settings)
+    rankings = _ranking_tables(summary, settings) if settings.held_out_tasks else {}
+    tables = remedies | rankings if settings.remedies[1:] else rankings | remedies
     return {name: table for name, table in tables.items() if table.rows}
 
 
@@ -94,143 +96,103 @@ def shown(interval: Interval, sign: str = "") -> str:
     return format(interval, f"{sign}.{decimals}f" if decimals <= 6 and abs(interval.mean) < 1e6 else f"{sign}.3g")
 
 
-def _ranking_tables(summary: Summary, metrics: Mapping[str, MetricReport], settings: Settings) -> dict[str, Table]:
-    horizons, outcome, differences = _horizons(settings), summary.outcome, summary.difference_from_readiness
-    under = "" if settings.remedies == ("none",) else f" under the remedy {settings.remedies[0]}"
-    beside_paper = [
+def _ranking_tables(summary: Summary, settings: Settings) -> dict[str, Table]:
+    header, outcome = [f"k = {k}" for k in settings.steps], summary.outcome
+    of_paper = [
         [name, str(k), f"{ours}", f"{theirs:.3f}", f"{ours.mean - theirs:+.3f}" if ours.runs else ""]
         for name, reported in TABLE_2.get(settings.testbed, {}).items()
         for k, theirs in reported.items()
         if (ours := summary.accuracy.get(name, {}).get(k))
     ]
-    of_metrics = [
-        [name, *_cells(differences[name], "+.3f"), f"{1e3 * report.seconds_per_checkpoint:.2f} ms"]
-        for name, report in metrics.items()
-    ]
-    tables = {
-        "ranking": _gain_table(summary, settings, under),
-        "outcome": _outcome_table(outcome, under),
-        "paper": Table(
-            "Beside the paper's Table 2, as far as it is reported",
-            ["diagnostic", "k", "ours", "paper", "ours − paper"],
-            beside_paper,
-        ),
-        "metrics": Table(
-            "Your metrics: accuracy less that of readiness, paired by run",
-            ["metric", *horizons, "cost per checkpoint"],
-            of_metrics,
-            tuple(failure_note(name, report) for name, report in metrics.items() if report.failures),
-        ),
-        "difference": Table(
-            "Accuracy less that of readiness, paired by run", ["diagnostic", *horizons], _rows(differences, spec="+.3f")
-        ),
-        **_tables_by_rule(summary, "", "Accuracy", horizons),
-        **_tables_by_rule(outcome, "outcome_", "Accuracy against the outcome", [*OUTCOMES]),
-    }
-    for label, scores in list(outcome.accuracy_by_remedy.items())[1:]:
-        title, rows = (
-            f"Accuracy against the outcome under {label}",
-            _rows(scores, outcome.noise_ceiling_by_remedy[label]),
-        )
-        tables[f"outcome_under_{label}"] = Table(title, ["diagnostic", *OUTCOMES], rows)
-    return tables
-
-
-def _tables_by_rule(scores: Summary | OutcomeScores, prefix: str, title: str, targets: list[str]) -> dict[str, Table]:
-    header = ["diagnostic", *targets]
-    by_size: dict[int, Any] = scores.subsampling
-    across = _rows(scores.across_remedies, scores.noise_ceiling_across_remedies)
-    fewer = [
-        [name, f"{size:,}", *_cells(by_size[size][name])]
-        for name in next(iter(by_size.values()), ())
-        for size in by_size
-    ]
-    tables = {
-        "task_means": Table(f"{title} after averaging over tasks", header, _rows(scores.accuracy_of_task_means)),
-        "without_ties": Table(f"{title} with tied pairs left out", header, _rows(scores.accuracy_without_ties)),
-        "subsampling": Table(f"{title} from fewer examples", ["diagnostic", "examples", *targets], fewer),
-        "across_runs": Table(f"{title} across runs and remedies at equal age", header, _rows(scores.across_runs)),
-        "across_remedies": Table(f"{title} across remedies at equal age", header, across),
-    }
-    return {prefix + name: table for name, table in tables.items()}
-
-
-def _gain_table(summary: Summary, settings: Settings, under: str) -> Table:
-    rows = _rows(summary.accuracy, summary.noise_ceiling)
-    for row in rows:
-        of_means = summary.accuracy_of_task_means.get(row[0], {}).values()
-        row.append(" / ".join(f"{each.mean:.3f}" if each.runs else "–" for each in of_means))
-    notes = ["Chance is 0.5. The noise ceiling is one half of the rollouts ranking the other, so it errs low."]
-    notes.append(SCOPE_OF_READINESS)
-    if gaps := ", ".join(f"{column} {count:,}" for column, count in summary.unmeasured.items()):
-        notes.append(
-            f"Rows without a value: {gaps}. Pairs lacking a gain are left out; lacking a diagnostic, they tie."
-        )
-    if settings.testbed == OWN and not any(each.runs for each in summary.noise_ceiling.values()):
-        notes.append("A loss that can be negative has no meaningful zero, and so no gain, strength or readiness.")
-    if counts := ", ".join(f"{count:,} at k = {k}" for k, count in summary.diverged.items()):
-        notes.append(f"Rows in which a rollout diverged: {counts}. Their gain is −∞, below every other.")
+    leads, metrics = _rows(summary.difference_from_readiness, spec="+.3f"), summary.metrics
+    timed = [[*row, f"{1e3 * metrics[row[0]].seconds_per_checkpoint:.2f} ms"] for row in leads if row[0] in metrics]
+    failures = tuple(failure_note(name, report) for name, report in metrics.items() if report.failures)
+    paper, lead = "Beside the paper's Table 2, as far as it is reported", "less that of readiness, paired by run"
+    under = "" if settings.remedies == ("none",) else f" under the remedy {settings.remedies[0]}"
     title = f"Pairwise ranking accuracy against the gain{under}, with 95% intervals over runs"
-    return Table(title, ["diagnostic", *_horizons(settings), "tasks averaged first"], rows, tuple(notes))
+    rows = _rows(summary.accuracy, summary.noise_ceiling)
+    return {
+        "ranking": Table(title, ["diagnostic", *header], rows, tuple(_gain_notes(summary, settings))),
+        "outcome": _outcome_table(outcome, f"Pairwise ranking accuracy against the outcome{under}"),
+        "paper": Table(paper, ["diagnostic", "k", "ours", "paper", "ours − paper"], of_paper),
+        "metrics": Table(f"Your metrics: accuracy {lead}", ["metric", *header, "cost per checkpoint"], timed, failures),
+        "difference": Table(f"Accuracy {lead}", ["diagnostic", *header], leads),
+        **_further_tables(summary, "", "Accuracy", header),
+        **_further_tables(outcome, "outcome_", "Accuracy against the outcome", OUTCOMES),
+    }
 
 
-def _outcome_table(outcome: OutcomeScores, under: str) -> Table:
-    title, header = f"Pairwise ranking accuracy against the outcome{under}", ["diagnostic", *OUTCOMES]
+def _further_tables(scores: Rankings, prefix: str, title: str, targets: Sequence[str]) -> dict[str, Table]:
+    """A table for each other way to count the pairs, and for each remedy after the first."""
+    fewer = {f"{name} on {size:,}": row for size, rows in scores.subsampling.items() for name, row in rows.items()}
+    across = _rows(scores.across_remedies, scores.noise_ceiling_across_remedies)
+    views = {
+        "task_means": ("after averaging over tasks", _rows(scores.accuracy_of_task_means)),
+        "without_ties": ("with tied pairs left out", _rows(scores.accuracy_without_ties)),
+        "subsampling": ("on fewer examples", _rows(fewer)),
+        "across_runs": ("across runs and remedies at equal age", _rows(scores.across_runs)),
+        "across_remedies": ("across remedies at equal age", across),
+    }
+    ceilings = getattr(scores, "noise_ceiling_by_remedy", {})  # Only the outcome has these.
+    for label, rows in list(scores.accuracy_by_remedy.items())[1:]:
+        views[f"under_{label}"] = f"under {label}", _rows(rows, ceilings.get(label))
+    header = ["diagnostic", *targets]
+    return {prefix + name: Table(f"{title} {how}", header, rows) for name, (how, rows) in views.items()}
+
+
+def _gain_notes(summary: Summary, settings: Settings) -> Iterator[str]:
+    yield "Chance is 0.5. The noise ceiling is one half of the rollouts ranking the other, so it errs low."
+    yield SCOPE_OF_READINESS
+    if gaps := ", ".join(f"{column} {count:,}" for column, count in summary.unmeasured.items()):
+        yield f"Rows without a value: {gaps}. Pairs lacking a gain are left out; lacking a diagnostic, they tie."
+    if settings.testbed == OWN and not any(each.runs for each in summary.noise_ceiling.values()):
+        yield "A loss that can be negative has no meaningful zero, and so no gain, strength or readiness."
+    if counts := ", ".join(f"{count:,} at k = {k}" for k, count in summary.diverged.items()):
+        yield f"Rows in which a rollout diverged: {counts}. Their gain is −∞, below every other."
+
+
+def _outcome_table(outcome: OutcomeScores, title: str) -> Table:
+    header = ["diagnostic", *OUTCOMES]
     if not outcome.measured:
         how = "To measure it on these checkpoints, give this folder as --from or from_dir, with outcome in measure."
         return Table(title, header, _rows({"every diagnostic": outcome.noise_ceiling}), (how,))
-    notes = [
+    notes: tuple[str, ...] = (
         "The outcome is the mean online loss of learning a held-out task with the run's optimiser: over the whole "
         "task, and over its last half. The noise ceiling is the outcome in another order of the examples.",
         "A diagnostic keeps its sign, so below 0.5 it prefers the checkpoint that ends worse. A higher starting "
         "loss counts as better, as it does for the gain.",
-    ]
+    )
     if outcome.diverged:
-        notes.append(f"Rows in which learning diverged: {outcome.diverged:,}. Their outcome is +∞, the worst.")
-    return Table(title, header, _rows(outcome.accuracy, outcome.noise_ceiling), tuple(notes))
+        notes += (f"Rows in which learning diverged: {outcome.diverged:,}. Their outcome is +∞, the worst.",)
+    return Table(title, header, _rows(outcome.accuracy, outcome.noise_ceiling), notes)
 
 
-def _rows(scores: Mapping[str, Any], ceiling: Any = None, spec: str = "") -> list[list[str]]:
-    return [[name, *_cells(row, spec)] for name, row in {**scores, "(noise ceiling)": ceiling}.items() if row]
+def _rows(scores: Scores, ceiling: ByTarget | None = None, spec: str = "") -> list[list[str]]:
+    rows = scores | {"(noise ceiling)": ceiling}
+    return [[name, *(format(each, spec) for each in row.values())] for name, row in rows.items() if row]
 
 
-def _cells(row: Mapping[Any, Interval], spec: str = "") -> list[str]:
-    return [format(interval, spec) for interval in row.values()]
-
-
-def _horizons(settings: Settings) -> list[str]:
-    return [f"k = {k}" for k in settings.steps]
-
-
-def _remedy_tables(
-    performance: Mapping[str, Performance], tuning: Mapping[str, list[Trial]], settings: Settings
-) -> dict[str, Table]:
+def _remedy_tables(summary: Summary, settings: Settings) -> dict[str, Table]:
+    performance, trials = summary.performance, []
     tables = {
         "performance" if name == "loss" else f"performance_{name}": _online_table(name, performance, settings)
-        for name in ("loss", *performance[settings.remedies[0]].others)
-        if any(each.score(name).runs or each.diverged for each in performance.values())
+        for name in online_scores(performance)
     }
-    if any(each.seconds.runs for each in performance.values()):
-        tables["cost"] = Table(
-            "The cost of training",
-            ["remedy", "seconds a task", "times that of none"],
-            [[label, shown(each.seconds), shown(each.relative_cost)] for label, each in performance.items()],
-            ("Times are of one core, and vary with the machine and its load.",),
-        )
-    rows = []
-    for label, trials in tuning.items():
-        varied = [name for name in trials[0].settings if len({each.settings.get(name) for each in trials}) > 1]
-        for trial in trials:
+    timed = {label: each for label, each in performance.items() if each.seconds.runs}
+    costs = [[label, shown(each.seconds), shown(each.relative_cost)] for label, each in timed.items()]
+    note = "Times are of one core, and vary with the machine and its load."
+    tables["cost"] = Table("The cost of training", ["remedy", "seconds a task", "times that of none"], costs, (note,))
+    for label, tried in summary.tuning.items():
+        varied = [name for name in tried[0].settings if len({each.settings.get(name) for each in tried}) > 1]
+        for trial in tried:
             loss = shown(trial.loss) if trial.loss.runs else "diverged"
-            rows.append([label, as_text(trial.settings, varied), loss, "chosen" * trial.chosen])
+            trials.append([label, as_text(trial.settings, varied), loss, "chosen" * trial.chosen])
+    title = "Tuning: online loss over the last tenth"
     note = (
         f"Each remedy tried up to {settings.tune} settings, each on {settings.tuning_runs} × {settings.trial_tasks:,} "
         "tasks with other seeds than the table's. The optimiser's step size is the same for all, and is not tuned."
     )
-    tables["tuning"] = Table(
-        "Tuning: online loss over the last tenth", ["remedy", "settings", "loss", ""], rows, (note,)
-    )
-    return tables
+    return tables | {"tuning": Table(title, ["remedy", "settings", "loss", ""], trials, (note,))}
 
 
 def _online_table(name: str, performance: Mapping[str, Performance], settings: Settings) -> Table:

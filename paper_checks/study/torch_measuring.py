@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from time import perf_counter
 from typing import Any
@@ -54,10 +55,8 @@ def measure_in_torch(setup: Setup, wanted: list[str], run: int, task: int, check
             with ExitStack() as opened:
                 problem = opened.enter_context(open_problem(model, data, trainer.loss))
                 one = _OpenCheckpoint(setup, problem, data, opened, wanted, seed)
-                return (
-                    setup.measure_stack(one, len(data), sum(map(torch.numel, weights.values())), wanted, run, task)
-                    | one.diverged
-                )
+                size = sum(map(torch.numel, weights.values()))
+                return setup.measure_stack(one, len(data), size, wanted, run, task) | one.diverged
         except (ValueError, RuntimeError) as error:
             # A loss or a distribution may refuse what exploded weights give it.
             if isinstance(error, NotFinite) or any((each.abs() > _EXPLODED).any() for each in weights.values()):
@@ -70,28 +69,30 @@ def measure_in_torch(setup: Setup, wanted: list[str], run: int, task: int, check
     return {name: np.hstack([part[name] for part in parts], dtype=np.float64) for name in wanted}
 
 
+@dataclass
 class _OpenCheckpoint:
     """One checkpoint, with the methods that a `PerceptronStack` has for many.
 
     It is copied and inspected once in eval mode, and once more in train mode if it is to learn.
     """
 
-    def __init__(
-        self, setup: Setup, problem: Problem, data: OpenData, opened: ExitStack, wanted: list[str], seed: int
-    ) -> None:
-        self._setup, self._problem, self._data = setup, problem, data
-        self._opened, self._wanted, self._seed = opened, wanted, seed
-        self.diverged: dict[str, int] = {}
-        """The rollouts that diverged, which the gains do not show if the loss can be negative."""
+    setup: Setup
+    problem: Problem
+    data: OpenData
+    opened: ExitStack
+    wanted: list[str]
+    seed: int
+    diverged: dict[str, int] = field(default_factory=dict)
+    """The rollouts that diverged, which the gains do not show if the loss can be negative."""
 
     def gains(self, steps: tuple[int, ...], lr: float, batch_size: int, rollouts: int, seed: int) -> dict[int, Floats]:
-        rule = UpdateRule(self._problem.model, None, lr, zero_unused=True)
-        gains = measure_gains(self._problem, rule, steps, batch_size, rollouts, seed)
+        rule = UpdateRule(self.problem.model, None, lr, zero_unused=True)
+        gains = measure_gains(self.problem, rule, steps, batch_size, rollouts, seed)
         self.diverged = self.diverged or {f"cells/gain_{k}_diverged": gains[k].diverged for k in steps}
         return {k: gains[k].values[None] for k in steps}
 
     def forecast(self, steps: tuple[int, ...], lr: float, batch_size: int, seed: int) -> Any:
-        return forecast_problem(self._problem, steps, lr, batch_size, seed, most_rounds=1)
+        return forecast_problem(self.problem, steps, lr, batch_size, seed, most_rounds=1)
 
     def diagnostics(self, samples: Sequence[Sample], *_: Any) -> list[Columns]:
         return [self._diagnostics(*sample) for sample in samples]
@@ -99,27 +100,27 @@ class _OpenCheckpoint:
     def online_losses(self, batches: Rows, summarise: Callable[[Floats], Floats]) -> Floats:
         steps = self._in_epochs(batches.ravel()).reshape(1, -1, batches.shape[1])
         problem, rule = self._learner
-        return summarise(train(problem, [Start(seed=self._seed)], steps, rule).losses)
+        return summarise(train(problem, [Start(seed=self.seed)], steps, rule).losses)
 
     def probe(self) -> float:
         """On the first tenth, since a held-out task comes in random order."""
-        order = self._in_epochs(np.arange(len(self._data)))
-        plan = probe_plan(len(order), self._setup.settings.train_batch_size)
-        return probe_task(*self._learner, plan, order, self._seed) if plan else np.nan
+        order = self._in_epochs(np.arange(len(self.data)))
+        plan = probe_plan(len(order), self.setup.settings.train_batch_size)
+        return probe_task(*self._learner, plan, order, self.seed) if plan else np.nan
 
     @cached_property
     def _learner(self) -> tuple[Problem, UpdateRule]:
-        problem = self._opened.enter_context(self._problem.reopen(data=self._problem, train=True, seed=self._seed))
-        return problem, self._setup.in_torch.rule(problem)
+        problem = self.opened.enter_context(self.problem.reopen(data=self.problem, train=True, seed=self.seed))
+        return problem, self.setup.in_torch.rule(problem)
 
     def _in_epochs(self, first: Rows) -> Rows:
-        random = np.random.default_rng(self._seed)
-        return np.concatenate([first, *(random.permutation(first) for _ in range(self._setup.settings.epochs - 1))])
+        random = np.random.default_rng(self.seed)
+        return np.concatenate([first, *(random.permutation(first) for _ in range(self.setup.settings.epochs - 1))])
 
     def _diagnostics(self, size: int | None, seed: int, batches: int, batch_size: int) -> dict[str, Any]:
         """On the whole task or its first `size` examples. The rest of the arguments are for `readiness_sampled`."""
-        settings, method, found = self._setup.settings, self._setup.hessian_method, {}
-        count, is_testbed = size or len(self._data), not self._setup.own
+        settings, method, found = self.setup.settings, self.setup.hessian_method, {}
+        count, is_testbed = size or len(self.data), not self.setup.own
         usual = DiagnoseOptions(settings.batch_size, lr=settings.lr, hessian=method)
         special = {"readiness_sampled": usual._replace(batch_size=batch_size, seed=seed, batches=batches)}
         # The user's model takes the samples that `diagnose` chooses, and a testbed those of the paper.
@@ -130,7 +131,7 @@ class _OpenCheckpoint:
         together: dict[DiagnoseOptions, dict[str, Any]] = {}
         for name, row in DIAGNOSTICS.items():
             for column, k in columns_of(row, settings.steps).items():
-                if f"{size or 'cells'}/{column}" not in self._wanted or name in ("forecast", "probe"):
+                if f"{size or 'cells'}/{column}" not in self.wanted or name in ("forecast", "probe"):
                     continue
                 if is_testbed and name == "entk_rank":
                     found[name] = self._entk_rank(count)
@@ -138,16 +139,16 @@ class _OpenCheckpoint:
                     together.setdefault(special.get(name, usual)._replace(steps=k), {})[column] = row
         for options, rows in together.items():
             first = options.kernel_examples or size
-            problem = self._problem.on(self._data.part(np.arange(first))) if first else self._problem
+            problem = self.problem.on(self.data.part(np.arange(first))) if first else self.problem
             values = diagnose_problem(problem, list(rows.values()), options)
             found |= {column: values[row.name].value for column, row in rows.items()}
         return found
 
     def _entk_rank(self, count: int) -> float:
         """On all of a testbed's first `count` examples, from their few distinct rows."""
-        inputs = self._problem.take(np.arange(count)).inputs.cpu().numpy()
+        inputs = self.problem.take(np.arange(count)).inputs.cpu().numpy()
         _, rows, counts = np.unique(inputs, axis=0, return_index=True, return_counts=True)
-        return energy_rank(entk(self._problem, rows).cpu().numpy() * np.sqrt(np.outer(counts, counts)))
+        return energy_rank(entk(self.problem, rows).cpu().numpy() * np.sqrt(np.outer(counts, counts)))
 
 
 def measure_metric(

@@ -6,6 +6,7 @@ A job only returns its result. The calling process alone writes files, so worker
 import math
 import os
 import pickle
+import re
 import subprocess
 import sys
 import threading
@@ -37,6 +38,8 @@ ONE_THREAD = dict.fromkeys(
 """Threaded BLAS sums in an order that depends on its thread count, and that would change the numbers."""
 _HOW_TO_RESUME = "Finished work is saved: run the same command to resume"
 _WORKER_START_SECONDS = 2
+_SERVICES = re.compile(r"(ipykernel|IPython|debugpy|pydevd|_pydevd?_bundle|rich|tqdm|tensorboard|torch)\b")
+"""The packages whose threads only serve a notebook, a debugger, a progress bar, a log or a compiler."""
 # Ctrl-C is left to the parent.
 _WORKER_PROGRAM = f"""import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[1:]
 from {__name__} import serve; serve()"""
@@ -92,7 +95,7 @@ class Runner:
 
         A `purpose`, such as "tune", says that the jobs' estimates are real seconds, which are then announced.
         """
-        if not jobs:
+        if not (jobs := [*dict.fromkeys(jobs)]):
             return
         queue, seconds = _Queue(jobs, label, self.progress), sum(job.seconds for job in jobs)
         # A daemon, such as a worker of the caller's own pool, shares the cores with others.
@@ -108,11 +111,9 @@ class Runner:
                 self.announce(f"Estimated time to {purpose} on {used} CPU core{'s' * (used > 1)}: {time}")
             queue.drain(submit, capacity)
 
-        # With workers=1, the daemon threads of a notebook or a debugger are no reason to leave this process.
         others = [each for each in threading.enumerate() if each is not threading.current_thread()]
-        busy = self.seeds_global_generators and not all(each.daemon for each in others)
-        shares_generators = busy or (self.seeds_global_generators and others and self.workers != 1)
-        if count > 1 or self.scheduler or shares_generators or (others and not code and _blas_has_threads()):
+        busy = self.seeds_global_generators and not all(map(_is_service, others))
+        if count > 1 or self.scheduler or busy or (others and not code and _blas_has_threads()):
             try:
                 sent = _packed(shared, code)
                 with _dask_executor(self.scheduler) if self.scheduler else WorkerPool(count) as pool:
@@ -126,7 +127,8 @@ class Runner:
 
         def do_now(work: Work) -> Future:
             future: Future = Future()
-            future.set_result(on_one_thread(partial(work, shared, queue.report)))
+            with on_one_thread():
+                future.set_result(work(shared, queue.report))
             return future
 
         drain(do_now, lambda: 1)
@@ -195,10 +197,15 @@ class _Queue:
         return (self._spent[kind] or self._spent.total() or 1) / (self._done[kind] or self._done.total() or 1)
 
 
-def on_one_thread(work: Callable[[], Any]) -> Any:
+def on_one_thread() -> threadpool_limits:
     """As far as that leaves the user's other threads alone: OpenMP has a count for each thread, but BLAS only one."""
-    with threadpool_limits(1, None if threading.active_count() == 1 else "openmp"):
-        return work()
+    return threadpool_limits(1, None if threading.active_count() == 1 else "openmp")
+
+
+def _is_service(thread: threading.Thread) -> bool:
+    """Whether it is known never to draw random numbers. Any other thread, even a library's, may run the user's code."""
+    module = getattr(getattr(thread, "_target", None) or thread, "__module__", None)
+    return bool(_SERVICES.match(str(module))) or thread.name.startswith("Dask-Offload")
 
 
 def _blas_has_threads() -> bool:

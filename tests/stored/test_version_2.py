@@ -63,7 +63,9 @@ def test_a_finished_folder(name, remedy):
     assert vars(results.performance[remedy].difference) == summary["performance"][remedy]["difference"]
     assert results.performance[remedy].seconds.mean > 0
     stored_tables = (STORED / name / "tables.md").read_text(encoding="utf-8")
-    assert all(results.tables()[each].markdown() in stored_tables for each in ("ranking", "outcome", "performance"))
+    assert all(results.tables()[each].markdown() in stored_tables for each in ("outcome", "performance", "task_means"))
+    # That release gave this table one more column, which is now only in the table of task means.
+    assert all(line in stored_tables for line in results.tables()["ranking"].markdown().splitlines())
 
 
 def test_its_tuning_and_its_metric():

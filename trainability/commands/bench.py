@@ -1,8 +1,8 @@
 """`trainability bench`."""
 
-import inspect
 import os
 import warnings
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 
@@ -18,18 +18,7 @@ from trainability.paper_checks.user_code import load_function
 if TYPE_CHECKING:
     from trainability.paper_checks.study.tables import Table
 
-_SHOWN = (
-    "performance",
-    "performance_accuracy",
-    "cost",
-    "tuning",
-    "ranking",
-    "outcome",
-    "paper",
-    "across_remedies",
-    "outcome_across_remedies",
-    "metrics",
-)
+_ALSO_SHOWN = ("cost", "tuning", "task_means", "paper", "across_remedies", "outcome_across_remedies", "metrics")
 _TESTBED_HELP = " or ".join(f"{name} ({testbed.title})" for name, testbed in TESTBEDS.items()) + "."
 
 
@@ -67,7 +56,7 @@ def command(
     from trainability.paper_checks.study.bench import bench
     from trainability.paper_checks.study.results import TABLES
     from trainability.paper_checks.study.run import MetricWarning
-    from trainability.paper_checks.study.tables import failure_note
+    from trainability.paper_checks.study.tables import MAIN_TABLES, failure_note
     from trainability.paper_checks.study.workers import ONE_THREAD
 
     changes: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
@@ -98,7 +87,7 @@ def command(
         print_json(results.summary)
     else:
         console().print(results.description)
-        for table in (table for name, table in results.tables().items() if name in _SHOWN):
+        for table in (table for name, table in results.tables().items() if name in MAIN_TABLES + _ALSO_SHOWN):
             _print_table(table)
         console().print(f"\nEvery table is in {out / TABLES}.")
     for name in metrics:
@@ -115,7 +104,7 @@ def _print_table(table: "Table") -> None:
     console().print(f"\n{table.title}", grid, *table.notes, sep="\n")
 
 
-def _setting_option(name: str) -> inspect.Parameter:
+def _setting_option(name: str) -> Parameter:
     """The value stays text here, so that options, files and keywords are all checked in one place."""
     field = Settings.model_fields[name]
     is_list = get_origin(field.annotation) is tuple
@@ -126,12 +115,10 @@ def _setting_option(name: str) -> inspect.Parameter:
     if is_list and choices:
         metavar, described = "NAME", f"{described} Any of: {', '.join(choices)}."
     option = typer.Option(metavar=metavar + ",..." * is_list, help=described)
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, option]
-    )
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, option])
 
 
 # Typer reads its options from the signature, so one option for each setting takes the place of **settings.
-*_written_out, _ = inspect.signature(command).parameters.values()
+*_written_out, _ = signature(command).parameters.values()
 _from_settings = [_setting_option(name) for name in Settings.model_fields if name not in ("testbed", *OWN_ONLY)]
-command.__signature__ = inspect.Signature([*_written_out, *_from_settings])  # type: ignore[attr-defined]
+command.__signature__ = Signature([*_written_out, *_from_settings])  # type: ignore[attr-defined]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import trainability as tr
 from trainability.numerics.testbeds.tasks import DataSource
 from trainability.paper_checks.study.results import write_results
 from trainability.paper_checks.study.scores import StudyArrays
@@ -29,5 +30,9 @@ def planted_study(*, curve=HUMP, readiness_noise=0.01, rival_noise=1.0, runs=5, 
 
 def write_folder(folder, study):
     experiment = Experiment("quick", study.settings, DataSource("planted data"), "exact", "cpu", {})
-    write_results(folder, experiment, study, {}, {}, figures=False)
+    write_results(folder, experiment, study, {"tuning": {}, "metrics": {}}, figures=False)
     return folder
+
+
+def scored(folder, study):
+    return tr.load_results(write_folder(folder, study))

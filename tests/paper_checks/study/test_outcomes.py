@@ -7,7 +7,6 @@ import pytest
 import trainability as tr
 from tests.paper_checks.study.planted import planted_study, write_folder
 from tests.stored.test_version_1 import STORED
-from trainability.numerics.quantities import SCOPE_OF_READINESS
 
 OUTCOMES = ("outcome_loss", "outcome_late_loss")
 
@@ -47,7 +46,7 @@ def test_the_outcome_is_in_every_output(results):
     texts = [(results.folder / name).read_text(encoding="utf-8") for name in ("tables.md", "report.html")]
     for text in [*texts, repr(results), results._repr_html_()]:
         assert "outcome_late_loss" in text
-        assert SCOPE_OF_READINESS.partition("'")[0] in text
+        assert "speak of the next few small steps" in text
     assert results.tables()["outcome_across_remedies"].rows[-1][0] == "(noise ceiling)"
 
 

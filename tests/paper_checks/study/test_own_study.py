@@ -3,6 +3,7 @@ import random
 import subprocess
 import sys
 import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -136,6 +137,8 @@ def test_tasks_that_are_no_data_and_a_function_that_returns_nothing(tmp_path):
     settings = {"training": lambda run, index: "a game", "held": None, "held_out_tasks": 0, "figures": True}
     results = small_study(tmp_path / "idle", train=lambda *given: None, remedies=["none", "l2_init"], **settings)
     assert f"{results.performance['l2_init']}" == "not measured"
+    with pytest.raises(ValueError, match="nothing to draw"):
+        results.plot()
     with pytest.raises(ValueError, match="give held_out"):
         small_study(tmp_path / "redo", train=lambda *given: None, remedies="redo", **settings)
 
@@ -267,7 +270,8 @@ def test_workers_and_from_dir_give_the_same_numbers(tmp_path):
     assert outputs(tmp_path / "measured")["results.csv"] == outputs(tmp_path / "here")["results.csv"]
 
 
-def test_a_thread_that_draws_meanwhile_neither_disturbs_nor_is_disturbed(tmp_path):
+@pytest.mark.parametrize("daemon", [False, True])
+def test_a_thread_that_draws_meanwhile_neither_disturbs_nor_is_disturbed(tmp_path, daemon):
     settings = {"held": None, "held_out_tasks": 0, "runs": 1}
     alone, stop, drawn = small_study(tmp_path / "alone", **settings), threading.Event(), []
 
@@ -282,7 +286,7 @@ def test_a_thread_that_draws_meanwhile_neither_disturbs_nor_is_disturbed(tmp_pat
         torch.manual_seed(1), np.random.seed(1), random.seed(1)
 
     seed()
-    (thread := threading.Thread(target=keep_drawing)).start()
+    (thread := threading.Thread(target=keep_drawing, daemon=daemon)).start()
     try:
         beside = small_study(tmp_path / "beside", **settings)
     finally:
@@ -291,6 +295,28 @@ def test_a_thread_that_draws_meanwhile_neither_disturbs_nor_is_disturbed(tmp_pat
     seed()
     assert drawn == [draw() for _ in drawn]
     assert beside.training.equals(alone.training)
+
+
+def test_a_notebooks_own_threads_leave_the_work_in_this_process(tmp_path):
+    class Heartbeat(threading.Thread):
+        __module__ = "ipykernel.heartbeat"
+
+        def run(self):
+            stop.wait()
+
+    def noted(run, index):
+        processes.add(os.getpid())
+        return tasks(run, index)
+
+    stop, processes = threading.Event(), set()
+    (thread := Heartbeat(daemon=True)).start()
+    try:
+        with warnings.catch_warnings(action="error"):
+            small_study(tmp_path, training=noted, held=None, held_out_tasks=0, runs=1)
+    finally:
+        stop.set()
+        thread.join()
+    assert processes == {os.getpid()}
 
 
 def test_code_that_cannot_leave_the_process_warns_of_other_threads(tmp_path):

@@ -6,10 +6,10 @@ import pytest
 from scipy import stats
 
 import trainability as tr
-from tests.paper_checks.study.planted import planted_study
+from tests.paper_checks.study.planted import planted_study, scored
+from tests.paper_checks.study.test_presets import recorded
 from tests.paper_checks.study.tiny import outputs, stamps
 from tests.trainability.commands.processes import run_apart
-from trainability.paper_checks.study.scores import performance_of
 
 HERE = {"workers": 1, "figures": False}
 SHORT = {"runs": 2, "train_tasks": 10, "train_examples": 40, "held_out_tasks": 0}
@@ -25,7 +25,10 @@ class Scale(tr.remedies.Remedy):
 """
 
 
-def test_each_comparison_against_scipy():
+def test_each_comparison_against_scipy(tmp_path):
+    def performance_of(study):
+        return scored(tmp_path, study).performance
+
     study, random = planted_study(curve=np.ones(31), remedies="none,redo"), np.random.default_rng(0)
     loss, fresh, seconds = random.random((2, 5, 30)), np.full((2, 5, 30), np.nan), 1 + random.random((2, 5))
     timings = seconds[..., None] * np.r_[100, np.ones(29)]
@@ -128,6 +131,21 @@ def test_a_remedy_from_a_file_trains_through_torch_on_the_engines_data(tmp_path)
 def test_bad_remedies_name_their_cause(tmp_path, remedies, message):
     with pytest.raises(ValueError, match=message):
         tr.bench("scr", out=tmp_path, remedies=remedies)
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("none,redo,redo(threshold=0.025)", ["none", "redo", "redo(threshold=0.025)"]),
+        ("none, redo(threshold=0.025, every=500)", ["none", "redo(threshold=0.025, every=500)"]),
+        ("none,redo,l2_init(strength=[1e-4, 1e-2])", ["none", "l2_init(strength=[1e-4, 1e-2])", "redo"]),
+        ("none,my remedy.py:Scale(factor=0.1),my remedy.py:Scale", ["none", "Scale(factor=0.1)", "Scale"]),
+    ],
+)
+def test_remedies_as_text(tmp_path, monkeypatch, text, labels):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my remedy.py").write_text(MINE)
+    assert recorded(tmp_path / "out", remedies=text, tune=2)["settings"]["remedies"] == labels
 
 
 def test_the_published_scorer():

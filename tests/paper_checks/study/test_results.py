@@ -7,21 +7,20 @@ import numpy as np
 import pytest
 
 import trainability as tr
-from tests.paper_checks.study.planted import planted_study, write_folder
-from trainability.paper_checks.study.scores import summarise
+from tests.paper_checks.study.planted import planted_study, scored, write_folder
 
 
 def test_every_number_comes_back_exactly_even_after_a_spreadsheet_sorts_the_rows(tmp_path):
     study = planted_study(remedies="none,shrink_perturb")
     study.cells["effective_rank"][0, 0, 0, :4] = [np.nan, np.inf, -np.inf, 5e-324]
-    write_folder(tmp_path, study)
+    before = scored(tmp_path, study)
     header, *lines = (tmp_path / "results.csv").read_text().splitlines()
     (tmp_path / "results.csv").write_bytes("\r\n".join([header, *lines[::-1]]).encode("utf-8-sig"))
     results = tr.load_results(tmp_path)
     np.testing.assert_equal(results.arrays.cells, study.cells)
     np.testing.assert_equal(results.arrays.subsampled, study.subsampled)
     np.testing.assert_equal(results.arrays.online, study.online)
-    assert results.accuracy == summarise(study).accuracy
+    assert results.accuracy == before.accuracy
     assert results.unmeasured == {"effective_rank": 1}
     assert "Rows without a value: effective_rank 1" in repr(results)
 

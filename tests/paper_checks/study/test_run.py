@@ -5,9 +5,9 @@ import pytest
 from filelock import FileLock
 
 import trainability as tr
+from tests.paper_checks.study.test_claims import OF_THE_PAPER
 from tests.paper_checks.study.tiny import TINY, outputs, stamps
 from trainability.paper_checks.study.bench import small_scr_run
-from trainability.paper_checks.study.results import empirical_claims
 
 HERE = {"workers": 1, "figures": False}
 
@@ -21,7 +21,7 @@ def test_the_files_hold_a_row_for_everything(reference):
     assert len(reference.training) == 3 * 20
     assert {"readiness_sampled", "entk_rank", "hessian_rank", "loss", "age"} <= set(reference.accuracy)
     assert reference.summary["accuracy"]["readiness"]["10"]["mean"] == reference.accuracy["readiness"][10].mean
-    assert len(empirical_claims(reference.folder)) == 3
+    assert len(tr.verify(OF_THE_PAPER, results=reference.folder)) == 3
 
 
 def test_ctrl_c_loses_nothing(reference, tmp_path):

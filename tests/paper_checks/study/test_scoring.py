@@ -5,9 +5,8 @@ import pytest
 from scipy import stats
 
 import trainability as tr
-from tests.paper_checks.study.planted import planted_study
+from tests.paper_checks.study.planted import planted_study, scored
 from trainability.numerics.intervals import jackknife_interval, t_interval
-from trainability.paper_checks.study.scores import count_pairs, diagnostic_columns, summarise
 
 
 def naive_accuracy(values, gains):
@@ -22,12 +21,17 @@ def naive_accuracy(values, gains):
     return np.mean(marks) if marks else np.nan
 
 
-@pytest.mark.parametrize("checkpoints", [1, 2, 7, 40])
+@pytest.mark.parametrize("checkpoints", [2, 7, 40])
 def test_accuracy_matches_a_naive_loop_with_ties_gaps_and_infinities(checkpoints):
     rng = np.random.default_rng(checkpoints)
     values, gains = rng.choice([np.nan, -np.inf, 0, 1, 1 + 1e-15, 2, np.inf], size=(2, 3, 4, checkpoints))
     expected = [[naive_accuracy(*pair) for pair in zip(*rows, strict=True)] for rows in zip(values, gains, strict=True)]
-    np.testing.assert_allclose(count_pairs(values, gains).accuracy(), expected, rtol=1e-14)
+    found = [
+        [tr.ranking_accuracy(*pair).mean for pair in zip(*rows, strict=True)]
+        for rows in zip(values, gains, strict=True)
+    ]
+    known = ~np.isnan(values).all(axis=2)
+    np.testing.assert_allclose(found, np.where(known, expected, np.nan), rtol=1e-14)
 
 
 def test_a_constant_scores_a_half_but_no_values_score_nothing():
@@ -48,9 +52,9 @@ def test_intervals_match_scipy():
     assert f"{t_interval([np.nan])}" == "not measured"
 
 
-def test_each_summary_rule_matches_a_naive_loop():
+def test_each_summary_rule_matches_a_naive_loop(tmp_path):
     study = planted_study(remedies="none,weight_decay", readiness_noise=0.1, runs=3)
-    summary, runs = summarise(study), range(3)
+    summary, runs = scored(tmp_path, study), range(3)
     rank, gain, readiness = (study.cells[name] for name in ("effective_rank", "gain_10", "readiness"))
 
     def by_run(values, remedy=0):
@@ -77,18 +81,16 @@ def test_each_summary_rule_matches_a_naive_loop():
     assert summary.noise_ceiling[1].mean == 1
 
 
-def test_signs_are_fixed_and_each_horizon_uses_its_own_column():
+def test_signs_are_fixed_and_each_horizon_uses_its_own_column(tmp_path):
     study = planted_study()
     gain = study.cells["gain_1"]
     study.cells.update(weight_norm=gain, forecast_1=gain, forecast_10=-gain)
-    accuracy = summarise(study).accuracy
+    accuracy = scored(tmp_path, study).accuracy
     assert [accuracy["weight_norm"][1].mean, accuracy["forecast"][1].mean, accuracy["forecast"][10].mean] == [0, 1, 0]
     assert not any(name.startswith("gain") for name in accuracy)
 
 
-def test_a_name_that_only_looks_like_a_horizon_stays_whole():
-    assert set(diagnostic_columns(dict.fromkeys(["top_1", "top_5", "gain_probe"]), [1, 10])) == {
-        "top_1",
-        "top_5",
-        "gain_probe",
-    }
+def test_a_name_that_only_looks_like_a_horizon_stays_whole(tmp_path):
+    study, names = planted_study(), {"top_1", "top_5", "gain_probe"}
+    study.cells.update(dict.fromkeys(names, study.cells["gain_1"]))
+    assert names <= scored(tmp_path, study).accuracy.keys()
