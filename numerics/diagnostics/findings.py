@@ -123,9 +123,8 @@ def _of_units(layer: LayerProfile, beneath: Collection[LayerProfile], twin: Laye
     ranks = [each.row.effective_rank for each in beneath] or [layer.fan_in]
     expected = twin.row.effective_rank if twin else min(row.units, row.rank_rows, *ranks)
     if not explained and layer.leading_share > 0.9 and row.effective_rank < min(expected / 4, 3 + expected / 20):
-        yield f"its effective rank is only {row.effective_rank:.3g}" + f" ({expected:.3g} in the reference)" * bool(
-            twin
-        )
+        comparison = f" ({expected:.3g} in the reference)" if twin else ""
+        yield f"its effective rank is only {row.effective_rank:.3g}{comparison}"
 
 
 def _of_weights(layer: LayerProfile, others: list[float], twin: LayerProfile | None) -> Iterator[str]:

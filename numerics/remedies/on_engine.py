@@ -82,13 +82,10 @@ class _EngineLearner:
     def statistics(self) -> dict[str, LayerStatistics]:
         # Contiguous, so that numpy rounds alike however many networks were recorded together.
         record = np.ascontiguousarray(np.concatenate(self.records))
-        values, examples = {name: _STATISTICS[name](record) for name in self._reads}, np.ones(len(record), np.int64)
-        found, start = {}, 0
+        found, start, examples = {}, 0, np.ones(len(record), np.int64)
         for layer, count in self.units.items():
-            found[layer] = {name: each[:, start : start + count] for name, each in values.items()} | {
-                "examples": examples
-            }
-            start += count
+            own = record[..., start : (start := start + count)]
+            found[layer] = {name: _STATISTICS[name](own) for name in self._reads} | {"examples": examples}
         return found
 
     def forget_statistics(self) -> None:

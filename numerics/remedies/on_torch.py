@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -263,14 +264,14 @@ class _TorchLearner:
         if not self.weights:
             raise ValueError("the optimiser trains none of this model's parameters")
         self._groups = {name: places[each] for name, each in self.weights.items()}
-        self.roles, modules = {}, dict(model.named_modules())  # TorchScript has no get_submodule.
+        self.roles, self._modules = {}, dict(model.named_modules())
         self.first_scales: dict[str, list[float]] = {}
         """Each weight's spread and mean, for drawing one that no module's initialiser sets, such as a class token."""
         for name, weight in self.weights.items():
             if nn.parameter.is_lazy(weight):
                 raise ValueError(f"{name} is not initialised yet: run the model on one batch first")
             path, _, own = name.rpartition(".")
-            self.roles[name] = _role(modules[path], own, weight)
+            self.roles[name] = _role(self._modules[path], own, weight)
             scales = torch.std_mean(weight.detach(), correction=0) if weight.numel() else (0, 0)
             self.first_scales[name] = list(map(float, scales))
         self.wiring = Wiring({}, {})
@@ -295,9 +296,7 @@ class _TorchLearner:
         """The graph of one pass through a private copy of the model, and that copy."""
         inputs = self._inputs
         if inputs is None:
-            raise TypeError(
-                f"this remedy needs a batch of inputs to find {wanted}: use attach(model, optimizer, inputs)"
-            )
+            raise TypeError(f"this remedy needs a batch of inputs to find {wanted}: pass one to attach()")
 
         def forward() -> Any:
             with copy.following_aliases():
@@ -315,9 +314,7 @@ class _TorchLearner:
             try:
                 graph = trace(copy.module, forward)
             except (RuntimeError, TypeError, IndexError) as error:
-                raise ValueError(
-                    f"the model failed on the inputs given to attach, which take no labels: {error}"
-                ) from error
+                raise ValueError(f"the model failed on attach's inputs, which take no labels: {error}") from error
             yield graph, copy.module
 
     @cached_property
@@ -367,13 +364,12 @@ class _TorchLearner:
     def reset_units(self, units: Units, means: Mapping[str, NDArray[Any]] | None = None) -> None:
         if not (units := {name: chosen for name, chosen in units.items() if len(chosen)}):
             return
-        tensors, in_eval_mode = self._parameters | dict(self.model.named_buffers()), []
+        tensors = self._parameters | dict(self.model.named_buffers())
+        in_eval_mode = [name for name, module in self._modules.items() if not module.training]
         inputs: dict[str, list[Tensor]] = {}
         for name, chosen in units.items():
             self.resets[name] += len(chosen)
             inputs |= self.watchers[name].inputs
-            gates = self.wiring.layers[name].gates.values()
-            in_eval_mode += [each.module for each in gates if not self.model.get_submodule(each.module).training]
         for name, index in reset_units(self.wiring, tensors, units, self.random, means, inputs, in_eval_mode):
             clear_state(self.optimizer, tensors[name], index)
 
@@ -397,42 +393,30 @@ def _role(module: nn.Module, name: str, parameter: Tensor) -> WeightRole:
     return WeightRole("matrix" if weight is parameter else "bias", fan_in)
 
 
+@dataclass
 class Snapshot:
-    """Copies of a model's tensors as a learner, to which a remedy is applied once.
+    """Copies of a model's tensors as a learner, to which a remedy is applied once."""
 
-    Args:
-        tensors: The parameters and buffers, by name. They are changed in place.
-        trained: The names of those that train.
-        random: Draws new units.
-        fresh: The weights of a new initialisation, if the remedy needs them.
-        head: The names of the head's weights, likewise.
-        wiring: The model's, likewise.
-        sizes: For each layer of the wiring, the mean or the sum of each unit's |h|.
-    """
-
-    def __init__(
-        self,
-        tensors: Mapping[str, Tensor],
-        trained: Collection[str],
-        random: np.random.Generator,
-        *,
-        fresh: Any = None,
-        head: Collection[str] = (),
-        wiring: Any = None,
-        sizes: Any = None,
-    ) -> None:
-        self._tensors, self._fresh, self._wiring, self._sizes = tensors, fresh, wiring, sizes
-        self.weights, self.random, self.head = {name: tensors[name] for name in trained}, random, head
-        self._cleared: list[tuple[str, Index]] = []
+    tensors: Mapping[str, Tensor]
+    """The parameters and buffers, which are changed in place."""
+    trained: Collection[str]
+    random: np.random.Generator
+    fresh: Any
+    """The weights of a new initialisation, if the remedy needs them."""
+    head: Collection[str]
+    wiring: Wiring
+    sizes: Mapping[str, NDArray[Any]]
+    """For each layer of the wiring, the mean or the sum of each unit's |h|."""
+    _cleared: list[tuple[str, Index]] = field(default_factory=list)
 
     @torch.no_grad()
-    def apply(self, remedy: Remedy) -> dict[str, Tensor]:
+    def apply(self: Any, remedy: Remedy) -> dict[str, Tensor]:
         """Let the remedy act as between tasks, or as after a step if it resets units.
 
         Returns, for some weights, a mask of the entries to pass to `clear_state`.
         """
-        learner: Any = self
-        (remedy.after_step if remedy.reads else remedy.between_tasks)(learner, remedy.start(learner))
+        self.weights = {name: self.tensors[name] for name in self.trained}
+        (remedy.after_step if remedy.reads else remedy.between_tasks)(self, remedy.start(self))
         masks: dict[str, Tensor] = {}
         for name, index in self._cleared:
             if name in self.weights:
@@ -440,13 +424,13 @@ class Snapshot:
         return masks
 
     def fresh_weights(self, names: Collection[str]) -> Arrays:
-        return self._fresh
+        return self.fresh
 
     def statistics(self) -> dict[str, LayerStatistics]:
-        return {name: {"size": sizes[None], "examples": np.ones(1)} for name, sizes in self._sizes.items()}
+        return {name: {"size": sizes[None], "examples": np.ones(1)} for name, sizes in self.sizes.items()}
 
     def reset_units(self, units: Units) -> None:
-        self._cleared += reset_units(self._wiring, self._tensors, units, self.random)
+        self._cleared += reset_units(self.wiring, self.tensors, units, self.random)
 
     def reset_optimizer(self, names: Collection[str]) -> None:
         self._cleared += [(name, ...) for name in names]

@@ -288,9 +288,7 @@ class SelfNormalizedResets(Remedy):
     """
 
     patience: int = Field(
-        1000,
-        ge=_SHORTEST,
-        description="Silent examples after which self_normalized_resets at first resets a unit.",
+        1000, ge=_SHORTEST, description="Silent examples after which self_normalized_resets at first resets a unit."
     )
     quantile: Rate = Field(0.99, gt=0, le=1, description="The quantile of its silences that a unit's patience follows.")
     adapt_every: PositiveInt = Field(16, description="Tasks between the adaptations of each unit's patience.")

@@ -71,9 +71,8 @@ class Watcher:
             hook(names[0], self._see, None, before=True)
         elif unit.func:
             # The calls are counted from the last use of the units' weight, in the innermost module that runs both.
-            start = [each for each in graph.operations if self._incoming in each.weights and each.number < unit.number][
-                -1
-            ]
+            earlier = graph.operations[: graph.operations.index(unit)]
+            start = [each for each in earlier if self._incoming in each.weights][-1]
             count = graph.functions[start.number : unit.number].count(unit.func)
             counter = _CallCounter(self._weights[self._incoming], start.func, unit.func, count, self._see)
             around = max(filter(start.is_in, filter(unit.is_in, outputs)), key=len, default="")

@@ -39,6 +39,7 @@ _JOINS = {"cat", "concat", "concatenate", "stack", "setitem", "add", "radd", "su
 _RESHAPES = {"reshape", "reshape_as", "flatten", "unflatten"}
 _REDUCTIONS = {"sum", "mean", "max", "min", "amax", "amin", "prod", "std", "var", "logsumexp", "median"}
 _MAXIMA = {"max", "amax", "max_pool1d", "adaptive_max_pool1d"}
+_NEVER_POINTWISE = "normalize", "setitem", _ATTENTION_LAYER
 _UNTRIED: Verdicts = {
     "dropout": "affine",
     "dropout1d": "affine",
@@ -220,24 +221,20 @@ def _as_pointwise(made: Operation, learned: list[tuple[Tensor, Operation]], verd
         for tensor, source in learned
         if (tensor.shape == result.shape or name == "glu") and source.unit_axes is not None and _is_dense(source.value)
     }
-    if (
-        not (carriers and result.numel())
-        or name.endswith("_norm")
-        or name in ("normalize", "setitem", _ATTENTION_LAYER)
-    ):
+    if not (carriers and result.numel()) or name.endswith("_norm") or name in _NEVER_POINTWISE:
         return False
     varied = list(carriers.values())
-    ids = list(map(id, varied))
 
     def replay(values: Sequence[Tensor]) -> Tensor:
-        return made.rerun(lambda each: values[ids.index(id(each))] if id(each) in ids else each.detach())
+        given = dict(zip(varied, values, strict=True))
+        return made.rerun(lambda each: given.get(each, each.detach()))
 
     kind: Kind
     if not made.writes and memory(varied[0]) == memory(result):
         kind = "affine" if varied[0].stride() == result.stride() else "other"
     else:
-        form = map_tensors(lambda each: (id(each) in ids, each.dtype, each.ndim), (made.args, made.kwargs))
-        key = f"{name} {len(ids)} {form}"
+        form = map_tensors(lambda each: (each in set(varied), each.dtype, each.ndim), (made.args, made.kwargs))
+        key = f"{name} {len(varied)} {form}"
         kind = _UNTRIED.get(name) or verdicts.get(key) or _tried_kind(replay, varied)
         if result.numel() >= _ENOUGH_ENTRIES:
             verdicts[key] = kind
@@ -249,9 +246,7 @@ def _as_pointwise(made: Operation, learned: list[tuple[Tensor, Operation]], verd
 
 def _is_dense(tensor: Tensor) -> bool:
     """Whether it is neither sparse nor a smaller tensor that was expanded."""
-    return memory(tensor) > 0 and all(
-        step or size == 1 for size, step in zip(tensor.shape, tensor.stride(), strict=True)
-    )
+    return memory(tensor) > 0 and 0 not in tensor.squeeze().stride()
 
 
 def _tried_kind(replay: Callable[..., Tensor], values: list[Tensor]) -> Kind:

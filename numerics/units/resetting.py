@@ -10,10 +10,9 @@ from torch import Tensor, optim
 
 from .wiring import Entries, Gate, Refit, Wiring
 
+Tensors = Mapping[str, Tensor]
 Index = Any
 """Whatever selects some entries of a tensor, such as a mask."""
-Chosen = NDArray[np.bool_]
-"""Whether each unit is reset. It ends with one more False, which an owner of −1 finds."""
 
 _COPIES_OF_THE_WEIGHT = "ax", "z", "slow_buffer"
 """The state of averaged, schedule-free and look-ahead optimisers."""
@@ -24,7 +23,7 @@ _COUNTERS = "step", "mu_product", "eta", "mu"
 @torch.no_grad()
 def reset_units(
     wiring: Wiring,
-    tensors: Mapping[str, Tensor],
+    tensors: Tensors,
     units: Mapping[str, NDArray[np.intp]],
     random: np.random.Generator,
     means: Mapping[str, NDArray[Any]] | None = None,
@@ -46,18 +45,16 @@ def reset_units(
     # In this order, a new unit's bias is not moved, and a weight between two reset units ends at 0.
     for name, numbers in units.items():
         layer = wiring.layers[name]
+        # Each ends with one more place, which an owner of −1 finds.
         chosen, by_unit = np.zeros(layer.units + 1, bool), np.zeros(layer.units + 1)
-        chosen[numbers] = True
+        chosen[numbers], by_unit[numbers] = True, means[name] if means else 0
         incoming += _select(layer.incoming, chosen)
         outgoing += (own := _select(layer.outgoing, chosen))
         for entries, index in own:
-            if means and entries.name in layer.biases:
-                by_unit[numbers] = means[name]
-                _keep_mean(entries, index, *layer.biases[entries.name], by_unit, tensors)
-            if (gate := layer.gates.get(entries.name)) and "mean" in gate.parts:
-                outgoing += [(gate.parts[role], index) for role in ("mean", "variance")]
-                if gate.module in in_eval_mode and "bias" in gate.parts:
-                    _keep_constant(gate, index, tensors)
+            if means and entries.bias:
+                _keep_mean(entries, index, *entries.bias, by_unit, tensors)
+            if (gate := entries.gate) and "mean" in gate.names:
+                _reset_gate(gate, index, tensors, gate.module in in_eval_mode)
     for entries, index in incoming + outgoing:
         tensor, spread = tensors[entries.name], entries.spread
         tensor[index] = _like(tensor, random.uniform(-spread, spread, tensor[index].shape)) if spread else entries.value
@@ -67,7 +64,7 @@ def reset_units(
     return [(entries.name, index) for entries, index in incoming + outgoing]
 
 
-def _select(found: Sequence[Entries], chosen: Chosen) -> list[tuple[Entries, Index]]:
+def _select(found: Sequence[Entries], chosen: NDArray[np.bool_]) -> list[tuple[Entries, Index]]:
     """Those of the entries that the chosen units have a part in, each with the index of that part."""
     selected = []
     for entries in found:
@@ -83,9 +80,7 @@ def _like(tensor: Tensor, values: NDArray[Any]) -> Tensor:
     return torch.from_numpy(values).to(tensor.dtype).to(tensor.device)
 
 
-def _keep_mean(
-    weight: Entries, index: Index, bias: str, axes: tuple[int, ...], means: NDArray[Any], tensors: Mapping[str, Tensor]
-) -> None:
+def _keep_mean(weight: Entries, index: Index, bias: str, axes: Any, means: NDArray[Any], tensors: Tensors) -> None:
     """Add to a bias that trains what these outgoing weights make of the units' means."""
     if len({*weight.summed_axes, *axes}) < weight.owners.ndim:
         index = ...  # In a grouped convolution, the rows belong to different units too.
@@ -94,15 +89,15 @@ def _keep_mean(
         tensors[bias].add_((tensor[index] * _like(tensor, means[weight.owners])[index]).sum(axes))
 
 
-def _keep_constant(gate: Gate, index: Index, tensors: Mapping[str, Tensor]) -> None:
-    """Add to the offset what a batch norm in eval mode makes of a dead unit."""
-    gain, offset, mean, variance = (tensors[each.name] for each in gate.parts.values())
-    offset[index] -= (gain * mean / (variance + gate.epsilon).sqrt())[index]
+def _reset_gate(gate: Gate, index: Index, tensors: Tensors, is_in_eval_mode: bool) -> None:
+    """Reset a batch norm's running statistics. In eval mode, its offset takes over what it made of a dead unit."""
+    gain, *offset, mean, variance = (tensors[name] for name in gate.names.values())
+    if offset and is_in_eval_mode:
+        offset[0][index] -= (gain * mean / (variance + gate.epsilon).sqrt())[index]
+    mean[index], variance[index] = 0, 1
 
 
-def _make_fire(
-    entries: Entries, index: Index, refit: Refit, inputs: Sequence[Tensor], tensors: Mapping[str, Tensor]
-) -> None:
+def _make_fire(entries: Entries, index: Index, refit: Refit, inputs: Sequence[Tensor], tensors: Tensors) -> None:
     """Adjust new entries, so that their units fire for some of the inputs.
 
     Weights that never give a positive value are negated, unless a single example is all there is to tell by. Behind a

@@ -6,7 +6,7 @@ entry that comes from elsewhere. To follow them through a step that moves or poo
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, product
 from operator import itemgetter
@@ -40,6 +40,15 @@ class Refit(NamedTuple):
     traced_input: Tensor
 
 
+class Gate(NamedTuple):
+    """A batch norm after the units turns a dead one into its offset, so its gain is what a reset zeroes."""
+
+    module: str
+    epsilon: float
+    names: dict[str, str]
+    """Of its `weight`, and of any of `bias`, `mean` and `variance`."""
+
+
 class Entries(NamedTuple):
     """The entries of one parameter or buffer that belong to the units of a layer."""
 
@@ -50,6 +59,9 @@ class Entries(NamedTuple):
     spread: float = 0
     """A reset draws them uniformly from value ± spread."""
     refit: Refit | None = None
+    bias: tuple[str, tuple[int, ...]] | None = None
+    """For an outgoing weight, the bias that is added to its product, and the weight's axes that the bias lacks."""
+    gate: Gate | None = None
 
     def owned_by(self, owners: NDArray[np.int64]) -> "Entries":
         """For entries that are still numbered by row or by column: the same, given the unit of each number."""
@@ -60,23 +72,10 @@ class Entries(NamedTuple):
         return tuple(axis for axis, size in enumerate(self.owners.shape, -self.owners.ndim) if size == 1)
 
 
-class Gate(NamedTuple):
-    """A batch norm after the units turns a dead one into its offset, so its gain is what a reset zeroes."""
-
-    module: str
-    epsilon: float
-    parts: dict[str, Entries]
-    """Its `weight`, and any of `bias`, `mean` and `variance`."""
-
-
 class WiredLayer(NamedTuple):
     units: int
     incoming: list[Entries]
     outgoing: list[Entries]
-    biases: dict[str, tuple[str, tuple[int, ...]]]
-    """For an outgoing weight, the bias that is added to its product, and the weight's axes that the bias lacks."""
-    gates: dict[str, Gate]
-    """By the name of the gain."""
 
 
 class Wiring(NamedTuple):
@@ -125,11 +124,10 @@ class _Finder:
         first, before, after = layer.calls[0], set[Operation](), set[Operation]()
         if first.kind in ("recurrent", "maxout"):
             raise _Shared(f"they are {first.kind} units")
-        found, by_call = WiredLayer(first.units, [], [], {}, {}), [self._incoming(unit, before) for unit in layer.calls]
-        for unit in layer.calls:
-            self._add_outgoing(unit, found, after)
-        self._merged(chain(*by_call), before, found.units, "incoming")
-        outgoing = self._merged(found.outgoing, after, found.units, "outgoing")
+        by_call = [self._incoming(unit, before) for unit in layer.calls]
+        outgoing = [entries for unit in layer.calls for entries in self._outgoing(unit, after)]
+        self._merged(chain(*by_call), before, first.units, "incoming")
+        outgoing = self._merged(outgoing, after, first.units, "outgoing")
         for entries, (name, weight) in product(outgoing, self._unused.items()):
             # A head for another task, which these inputs did not run, would keep its weights from a reset unit.
             shape = entries.owners.shape
@@ -145,7 +143,7 @@ class _Finder:
         for each in chain(*by_call):  # Each later call mostly gives the same entries again.
             own = each._replace(refit=None) if each.spread and not signed else each
             incoming.setdefault((each.name, each.owners.tobytes()), own)
-        return found._replace(incoming=list(incoming.values()), outgoing=outgoing)
+        return WiredLayer(first.units, list(incoming.values()), outgoing)
 
     def _merged(self, found: Iterable[Entries], steps: set[Operation], count: int, side: str) -> list[Entries]:
         """One for each tensor. Each entry must serve one unit, only in these steps, and each unit must have some."""
@@ -245,8 +243,8 @@ class _Finder:
             return itemgetter(name)
         return (lambda held: held[name].as_strided(*layout)) if name else None
 
-    def _add_outgoing(self, unit: Operation, found: WiredLayer, steps: set[Operation]) -> None:
-        """Add the weights through which these units, and nothing else, reach the rest of the model."""
+    def _outgoing(self, unit: Operation, steps: set[Operation]) -> Iterator[Entries]:
+        """The weights through which these units, and nothing else, reach the rest of the model."""
         labels = {unit: _numbered(unit.value.shape, unit.unit_axes or ())}
         for step in self._graph.operations:
             if not (given := {each: labels[each] for each in step.operands if each in labels}):
@@ -256,7 +254,7 @@ class _Finder:
                 weights = [each for each, names in step.fixed if "weight_ih" in "".join(names)]
                 if not weights or list(given) != step.operands[:1]:
                     raise _Shared("they are the state of a recurrent layer")
-                found.outgoing.extend(self._entries(each, 1).owned_by(_along(given, -1)) for each in weights)
+                yield from (self._entries(each, 1).owned_by(_along(given, -1)) for each in weights)
             elif step.has_weights:
                 axis, rows, columns, bias = self._product(step)
                 owners = _along(given, axis)
@@ -264,18 +262,13 @@ class _Finder:
                 if (groups := len(owners) // columns.owners.size) > 1:
                     group = rows.owners // (step.units // groups)
                     columns = columns._replace(owners=columns.owners + group * columns.owners.size)
-                found.outgoing.append(columns.owned_by(owners))
-                if bias:
-                    found.biases[rows.name] = bias[0].name, rows.summed_axes
+                yield columns.owned_by(owners)._replace(bias=(bias[0].name, rows.summed_axes) if bias else None)
             elif step.function in _NORMS:
                 axes, named = self._norm(step)
                 if step.function not in _BY_CHANNEL or "weight" not in named:
-                    raise _Shared(
-                        f"{step.function} comes after them, and would turn a new unit into a change of the function"
-                    )
-                parts = {role: each.owned_by(_along(given, *axes)) for role, each in named.items()}
-                found.gates[parts["weight"].name] = Gate(step.module, step.kwargs["eps"], parts)
-                found.outgoing.append(parts["weight"]._replace(value=0))
+                    raise _Shared(f"{step.function} comes after them, so a new unit would change the function")
+                gate = Gate(step.module, step.kwargs["eps"], {role: each.name for role, each in named.items()})
+                yield Entries(gate.names["weight"], _along(given, *axes), gate=gate)
             elif (reached := (_kept if step.is_pointwise else _moved)(step, given)).max() >= 0:
                 labels[step] = reached
         if labels.keys() & self._graph.outputs:
@@ -303,9 +296,7 @@ class _Finder:
         if step.function in ("layer_norm", "rms_norm") and "weight" in named:
             axes = tuple(range(-named["weight"].ndim, 0))
         named |= zip(("mean", "variance"), (each for each, names in step.fixed if not names), strict=False)
-        return axes, {
-            role: self._entries(each, value=int(role in ("weight", "variance"))) for role, each in named.items()
-        }
+        return axes, {role: self._entries(each, value=role in ("weight", "variance")) for role, each in named.items()}
 
     def _entries(self, view: Tensor, axis: int | None = None, value: float = 0) -> Entries:
         """The entries of a parameter or a buffer, numbered along one axis of this view of it, or else one by one."""
@@ -371,9 +362,7 @@ def _moved(step: Operation, given: dict[Operation, Tensor]) -> Tensor:
     with suppress(RuntimeError, TypeError, IndexError):  # The step cannot be run, or not on labels.
         scale, rising, fallen = run(torch.ones_like), run(lambda labels: labels + 1), run(falling)
         found = (rising / scale).nan_to_num(0, 0, 0).round() - 1
-        commutes = torch.stack([rising, fallen]).allclose(
-            torch.stack([found + 1, falling(found)]) * scale, 1e-12, 1e-12
-        )
-        if commutes and not step.weights:
+        expected = torch.stack([found + 1, falling(found)]) * scale
+        if torch.stack([rising, fallen]).allclose(expected, 1e-12, 1e-12) and not step.weights:
             return found.long().where(found < other, -1).where(scale != 0, _PADDING)
     raise _Shared(f"{step.function} mixes them with each other or with other values")
