@@ -6,9 +6,8 @@ is the layer's input and δ its output gradient. So ⟨g_i, g_j⟩ = Σ_ts ⟨x_
 Axes: b examples, t positions, c scalars that are differentiated for each example, p inputs and q outputs of the layer.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, Protocol
 
 import torch
@@ -32,10 +31,7 @@ class Factor(Protocol):
         """The gradients themselves, as (b, c, size of the weight)."""
 
     def add_moments(self, sums: Tensor, scales: Tensor) -> Tensor:
-        """Add Σ_i scales[k, i]·g_i to each row k of `sums`, and return each ‖g_i‖² in float64.
-
-        Here c is 1, and the first row of `scales` is all ones.
-        """
+        """Add Σ_i scales[k, i]·g_i to each row k of `sums`, and return each ‖g_i‖² in float64. Here c is 1."""
 
     def add_gram(self, gram: Tensor) -> None:
         """Add ⟨g_ic, g_jd⟩ to at least the upper triangle of a (bc, bc) matrix."""
@@ -68,31 +64,25 @@ class Outer(Factor):
     """(b, t, p)"""
     deltas: Tensor
     """(b, t, c, q)"""
-    swap: tuple[int, ...] = (1, 1)
-    """The weight holds the entries of δxᵀ with each run of this shape transposed."""
+    transposed = False
 
     def dense(self) -> Tensor:
-        return self._products(self.deltas).unflatten(2, (-1, *self.swap)).mT.flatten(2)
+        return self._products(self.deltas)
 
     def add_moments(self, sums: Tensor, scales: Tensor) -> Tensor:
         x, deltas = self.inputs, self.deltas[:, :, 0]
+        x, deltas = (deltas, x) if self.transposed else (x, deltas)
         (b, t, p), q, k = x.shape, deltas.shape[-1], len(sums)
         if t > 1 and t**2 * (p + q + MOVE_WORK) > (k * MOVE_WORK / 4 - (k - 1) * t) * p * q:
             # Forming the gradients is cheaper, if they are taken a few at a time so that they stay in the cache.
-            own = torch.zeros_like(sums)
             squares = [
-                Dense((x[rows].mT @ deltas[rows]).view(-1, 1, p * q)).add_moments(own, scales[:, rows])
+                Dense((deltas[rows].mT @ x[rows]).view(-1, 1, p * q)).add_moments(sums, scales[:, rows])
                 for rows in _blocks(b, CACHE_BYTES // sums[0].nbytes)
             ]
-            self._add(sums, own.view(k, p, q).mT)
             return torch.cat(squares)
-        scaled = ((deltas * scale, x) if q < p else (deltas, x * scale) for scale in scales[1:, :, None, None])
-        for total, (left, right) in zip(sums, chain([(deltas, x)], scaled), strict=True):
-            left, right = left.flatten(0, 1).T, right.flatten(0, 1)
-            if self.swap == Outer.swap:
-                total.view(q, p).addmm_(left, right)
-            else:
-                self._add(total, left @ right)
+        for total, scale in zip(sums, scales[..., None, None], strict=True):
+            left, right = (deltas * scale, x) if q < p else (deltas, x * scale)
+            total.view(q, p).addmm_(left.flatten(0, 1).T, right.flatten(0, 1))
         if t == 1:
             return _squares(x) * _squares(deltas)
         return widen(((x @ x.mT) * (deltas @ deltas.mT)).sum((1, 2))).clamp(min=0)
@@ -112,11 +102,13 @@ class Outer(Factor):
             by_example[rows, :, later] += products.sum(1).sum(3) if t > 1 else products[:, 0, :, :, 0]
 
     def _products(self, deltas: Tensor) -> Tensor:
-        return torch.einsum("btcq,btp->bcqp", deltas, self.inputs).flatten(2)
+        return torch.einsum("btcq,btp->bcpq" if self.transposed else "btcq,btp->bcqp", deltas, self.inputs).flatten(2)
 
-    def _add(self, sums: Tensor, products: Tensor) -> None:
-        swapped = products.reshape(-1, *self.swap).mT
-        sums.view(swapped.shape).add_(swapped)
+
+class Transposed(Outer):
+    """g_i = Σ_t x_it δ_itᵀ, for a linear layer that stores its weight transposed, as GPT-2's do."""
+
+    transposed = True
 
 
 @dataclass
@@ -193,8 +185,8 @@ def gram_work(b: int, t: float, c: int, p: float, q: float) -> tuple[float, floa
 
 def summed(uses: Sequence[Factor]) -> Factor:
     """The gradients of a weight that the same examples use several times."""
-    kinds = set(map(_kind, uses))
-    if kinds == {Lookup, Outer.swap}:
+    kinds = set(map(type, uses))
+    if kinds == {Lookup, Outer}:
         lookups, outers = ([use for use in uses if isinstance(use, kind)] for kind in (Lookup, Outer))
         return Tied(summed(lookups), summed(outers))  # type: ignore[arg-type]
     if len(uses) > 1 and (len(kinds) > 1 or Dense in kinds):
@@ -204,14 +196,9 @@ def summed(uses: Sequence[Factor]) -> Factor:
 
 def stacked(batches: Sequence[Factor]) -> Factor:
     """The gradients of several batches as one. Examples with fewer positions are padded with zeros."""
-    if len(set(map(_kind, batches))) > 1:
+    if len(set(map(type, batches))) > 1:
         batches = [Dense(batch.dense()) for batch in batches]
     return _joined(batches, lambda parts: pad_sequence([row for part in parts for row in part], batch_first=True))
-
-
-def _kind(factor: Factor) -> Hashable:
-    """Factors of one kind can be joined."""
-    return getattr(factor, "swap", type(factor))
 
 
 def _joined(factors: Sequence[Factor], join: Callable[[Any], Tensor]) -> Factor:

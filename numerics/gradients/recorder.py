@@ -18,7 +18,7 @@ from torch.nn import functional
 from ..problem.problem import Mode
 from ..problem.rewrites import MAPPED, Rewrites, on_whole_batch
 from ..problem.tensors import Weights, map_tensors
-from .factors import Dense, Factor, Lookup, Outer, stacked, summed
+from .factors import Dense, Factor, Lookup, Outer, Transposed, stacked, summed
 
 
 class Use(NamedTuple):
@@ -84,11 +84,9 @@ class Recorder:
         return self._record(functional.linear, input, 1, weight, bias, Outer)
 
     def _addmm(self, input: Tensor, mat1: Tensor, mat2: Tensor, **options: Any) -> Tensor | None:
-        """A linear layer that stores its weight transposed, as GPT-2's do."""
         if options or id(input) not in self._names:
             return None
-        factor = partial(Outer, swap=tuple(mat2.shape[::-1]))
-        return self._record(lambda rows, weight, bias: torch.addmm(bias, rows, weight), mat1, 1, mat2, input, factor)
+        return self._record(lambda x, weight, bias: torch.addmm(bias, x, weight), mat1, 1, mat2, input, Transposed)
 
     def _convolution(
         self,
@@ -103,11 +101,10 @@ class Recorder:
     ) -> Tensor | None:
         if groups > 1:
             return None
-        _, channels, *kernel = weight.shape
 
         def factor(images: Tensor, deltas: Tensor) -> Outer:
-            cut = _patches(images.flatten(0, 1), kernel, stride, padding, dilation)
-            return Outer(cut.reshape(*deltas.shape[:2], -1), deltas, (math.prod(kernel), channels))
+            cut = _patches(images.flatten(0, 1), weight.shape[2:], stride, padding, dilation)
+            return Outer(cut.reshape(*deltas.shape[:2], -1), deltas)
 
         layer = partial(convolve, stride=stride, padding=padding, dilation=dilation)
         return self._record(layer, input, weight.ndim - 1, weight, bias, factor)
@@ -184,16 +181,15 @@ def _over_positions(deltas: Tensor) -> Dense:
 
 
 def _patches(images: Tensor, kernel: Sequence[int], stride: Any, padding: Any, dilation: Any) -> Tensor:
-    """What a convolution multiplies its weight with, as (images, *positions, *kernel, channels).
-
-    With the channels last, copying runs along neighbours, and takes a third of the time of `functional.unfold`.
-    """
-    axes, sides = [], [0, 0]
+    """What a convolution multiplies its weight with, as (images, positions, channels × kernel)."""
+    axes: list[tuple[int, int, int]] = []
+    sides: list[int] = []
     for size, step, margin, gap in np.broadcast(kernel, stride, padding, dilation):
         span = gap * (size - 1) + 1
-        sides[2:2] = {"same": ((span - 1) // 2, span // 2), "valid": (0, 0)}.get(margin, (margin, margin))
+        sides[:0] = {"same": ((span - 1) // 2, span // 2), "valid": (0, 0)}.get(margin, (margin, margin))
         axes.append((span, step, gap))
-    windows = functional.pad(images.movedim(1, -1), sides).contiguous()
-    for axis, (span, step, gap) in enumerate(axes, 1):
-        windows = windows.unfold(axis, span, step)[..., ::gap]
-    return windows.movedim(len(axes) + 1, -1)
+    windows = functional.pad(images, sides)
+    for axis, (span, step, gap) in enumerate(axes, 2):
+        # With the positions last, copying runs along the rows of the image, which is fastest.
+        windows = windows.unfold(axis, span, step)[..., ::gap].transpose(axis, -1)
+    return windows.flatten(1, len(axes) + 1).flatten(2).mT

@@ -9,7 +9,7 @@ import trainability as tr
 from tests.numerics import oracle
 from tests.numerics.zoo import ZOO, Net
 from trainability.numerics.diagnostics.ranks import entk_matrix
-from trainability.numerics.gradients.factors import Dense, Lookup, Outer, Tied
+from trainability.numerics.gradients.factors import Dense, Lookup, Outer, Tied, Transposed
 
 
 def normal(*shape):
@@ -23,7 +23,7 @@ def outer(b, t, c, p, q):
 
 def transposed(b, t, c, p, q):
     factor, gradients = outer(b, t, c, p, q)
-    return Outer(factor.inputs, factor.deltas, (q, p)), gradients.view(b, c, q, p).mT.flatten(2)
+    return Transposed(factor.inputs, factor.deltas), gradients.view(b, c, q, p).mT.flatten(2)
 
 
 def lookup(b, t, c, p, q):
@@ -55,7 +55,7 @@ def test_moments_and_inner_products(make, scalars, positions, p, q):
         factor.add_gram(gram)
     torch.testing.assert_close(gram.triu(), (1 + rows @ rows.T).triu())
     if scalars == 1:
-        scales, sums = normal(2, 70).index_fill(0, torch.tensor(0), 1), torch.ones(2, p * q).double()
+        scales, sums = normal(2, 70), torch.ones(2, p * q).double()
         torch.testing.assert_close(factor.add_moments(sums, scales), rows.square().sum(1))
         torch.testing.assert_close(sums, 1 + scales @ rows)
 
