@@ -17,7 +17,7 @@ from ..routes import FORCED, Route, allows
 from ..seeds import Rows
 from .passes import Diagnostic, Passes, Unmeasurable, require_own_gradients, shared
 from .ranks import KERNEL_EXAMPLES, affordable_examples, kernel_rank
-from .readiness import budgeted_readiness, loss_gradients, summed_loss
+from .readiness import budgeted_readiness, loss_gradients
 from .table import Need
 
 SMALL_MODEL = 1000
@@ -52,7 +52,7 @@ def hessian_rank(passes: Passes) -> Diagnostic:
             return Diagnostic(rank, "99% energy rank of the exact Hessian", len(rows), route=route)
     require_own_gradients(problem.indivisible)
     # ⟨g_i, g_j⟩ has the same non-zero spectrum as Σ g_i g_iᵀ.
-    kernel = Gram(loss_gradients(passes), summed_loss(problem))
+    kernel = Gram(gradients := loss_gradients(passes), gradients.scalars)
     require_own_gradients(problem.indivisible)
     examples = options.kernel_examples or affordable_examples(passes, kernel, KERNEL_EXAMPLES, Need.HESSIAN)
     what = "the Gram matrix of per-example gradients, an estimate"

@@ -20,7 +20,7 @@ from ..quantities import DORMANT_THRESHOLD, SCOPE_OF_READINESS
 from ..result import Result, fallback_remarks, frame
 from ..torch_compat import interruptible
 from .curvature import best_lr, hessian_rank, relative_lr, require_exact_fit, smoothness
-from .findings import LayerProfile, LayerRow, Profiles, findings, plot_layers
+from .findings import LayerRow, Profiles, findings, plot_layers
 from .layers import active_fraction, collectors, dormant_fraction, forward_pass, frozen_fraction, layer_profiles
 from .passes import DiagnoseOptions, Diagnostic, Passes, Unmeasurable
 from .probe import probe
@@ -228,11 +228,11 @@ def _measure(passes: Passes, rows: Iterable[DiagnosticRow]) -> dict[str, Diagnos
     return details
 
 
-def _layers(passes: Passes) -> dict[str, LayerProfile]:
-    try:
-        return layer_profiles(passes) if Need.UNITS in passes.needs else {}
-    except Unmeasurable:
-        return {}
+def _layers(passes: Passes) -> Profiles:
+    if Need.UNITS in passes.needs:
+        with suppress(Unmeasurable):
+            return layer_profiles(passes)
+    return {}
 
 
 def _layer_frame(profiles: Profiles) -> "DataFrame":

@@ -9,7 +9,7 @@ directions, the same for every example.
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -63,6 +63,8 @@ LEAST_KERNEL_ROWS, MOST_KERNEL_ROWS = 512, 2048
 LEAST_EXACT_EXAMPLES = 32
 """Rather than fall below this, the eNTK is sketched."""
 MOST_DIRECTIONS = 8
+FREE_PASS_BYTES = 2**30 + 2**28
+"""With factors this small, the Hessian's pass repeats so little of the pass for readiness that it is not charged."""
 
 
 class FeatureCollector:
@@ -190,10 +192,8 @@ def spectrum_of(matrix: Tensor) -> Floats:
 def entk_rank(passes: Passes) -> Diagnostic:
     """The energy rank of the eNTK, or of its sketch."""
     kernel, directions, examples = planned_entk(passes)
-    if not directions:
-        return kernel_rank(passes, kernel, examples, "eNTK", "the eNTK", "exact")
-    what = f"the eNTK of {directions} random projection{'s' * (directions > 1)} of the outputs"
-    return kernel_rank(passes, kernel, examples, "eNTK", what, "sketch")
+    sketch = f" of {directions} random projection{'s' * (directions > 1)} of the outputs" if directions else ""
+    return kernel_rank(passes, kernel, examples, "eNTK", f"the eNTK{sketch}", "sketch" if directions else "exact")
 
 
 @interruptible
@@ -225,7 +225,7 @@ def planned_entk(passes: Passes) -> tuple[Gram, int, int]:
     def kernel(directions: int) -> Gram:
         return Gram(examples, output_scalars(problem, directions, seed), directions or count)
 
-    def fits(directions: int, examples: int) -> bool:
+    def fits(directions: int, examples: int = KERNEL_EXAMPLES) -> bool:
         return _is_affordable(passes, kernel(directions), min(examples, problem.size), Need.ENTK)
 
     if asked := min(passes.options.kernel_examples or 0, problem.size):
@@ -235,8 +235,7 @@ def planned_entk(passes: Passes) -> tuple[Gram, int, int]:
     elif same_for_all and (count == 1 or fits(0, LEAST_EXACT_EXAMPLES)):
         directions = 0
     else:
-        most = min(MOST_DIRECTIONS, max(count - 1, 1))
-        directions = largest_affordable(most, 1, lambda directions: fits(directions, KERNEL_EXAMPLES))
+        directions = largest_affordable(min(MOST_DIRECTIONS, max(count - 1, 1)), 1, fits)
     wanted = KERNEL_EXAMPLES if directions else max(KERNEL_EXAMPLES, LEAST_KERNEL_ROWS // count)
     return kernel(directions), directions, asked or affordable_examples(passes, kernel(directions), wanted, Need.ENTK)
 
@@ -305,11 +304,11 @@ def affordable_examples(passes: Passes, kernel: Gram, wanted: int, need: Need) -
     """As many of the examples wanted as the budget allows, but at least two, whatever they cost."""
     if kernel.most_examples < 2:
         raise Unmeasurable("the gradients of two examples are too large")
-    wanted = min(wanted, passes.problem.size)
-    return largest_affordable(wanted, 2, lambda count: _is_affordable(passes, kernel, count, need))
+    return largest_affordable(min(wanted, passes.problem.size), 2, partial(_is_affordable, passes, kernel, need=need))
 
 
 def _is_affordable(passes: Passes, kernel: Gram, examples: int, need: Need) -> bool:
     rows = examples * kernel.count
-    work = kernel.work(examples, passes.forward_work) + spectrum_work(rows, rows)
+    free_bytes = FREE_PASS_BYTES if need is Need.HESSIAN else 0
+    work = kernel.work(examples, passes.forward_work, free_bytes) + spectrum_work(rows, rows)
     return rows <= MOST_KERNEL_ROWS and 2 * examples <= kernel.most_examples and work <= allowance(passes, need)

@@ -146,10 +146,8 @@ def _readiness(passes: Passes, batch_size: int | None, batches: int = 0, *, exac
     if batches and exact:
         notes = (f"{problem.indivisible}, so real mini-batches were sampled", *notes)
     stderr = product * relative_error if batches else 0.0
-    method: Literal["exact", "sampled"] = "sampled" if batches else "exact"
-    return Readiness(
-        loss, strength, reliability, product, method, batch_size, problem.size, batches, stderr, notes, route
-    )
+    values, size = (loss, strength, reliability, product), problem.size
+    return Readiness(*values, "sampled" if batches else "exact", batch_size, size, batches, stderr, notes, route)
 
 
 def _batch(found: Readiness) -> str:
@@ -229,7 +227,7 @@ def _example_moments(passes: Passes, *, wide: bool = False) -> Moments | None:
     sums: Weights = {}
     loss, mixed, parts = 0.0, 0.0, {}
 
-    for part, recorders in examples.chunks(summed_loss(problem), rows, list(model.weights), memory=memory):
+    for part, recorders in examples.chunks(examples.scalars, rows, list(model.weights), memory=memory):
         if problem.indivisible:
             return None
         if assumed_even and objective.uneven:

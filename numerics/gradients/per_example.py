@@ -43,7 +43,7 @@ class PerExample:
     """
 
     def __init__(self, problem: Problem, scalars: Scalars, *, batched: bool = True) -> None:
-        self.problem, self._checked, self._batched, traits = problem, scalars, batched, problem.traits
+        self.problem, self.scalars, self._batched, traits = problem, scalars, batched, problem.traits
         self._level, self.route = _PERCEPTRON, Route("perceptron")
         self.sizes: dict[str, tuple[float, float]] = {}
         """After a `trial`, for each weight in use, the bytes of one example's inputs and of its output gradients."""
@@ -69,12 +69,12 @@ class PerExample:
         Each chunk comes with its place among the rows. It has at `most` so many, and may take `memory` bytes if that
         is more than usual.
         """
-        problem, activations, done = self.problem, self.problem.traits.example_bytes, 0
+        problem, done = self.problem, 0
         memory = memory_limit(max(memory, 2 * problem.chunk_bytes()))
         while left := len(rows) - done:
-            # A perceptron's factors are about as large as its activations, which saves a trial.
-            factors = activations if self._level == _PERCEPTRON else sum(map(sum, self.sizes.values()))
-            size = forced().chunk_size or max(1, min(most, memory // (activations + factors)))
+            # The second share of the activations is for a perceptron's factors, or for the copies that vmap makes.
+            example_bytes = 2 * problem.traits.example_bytes + sum(map(sum, self.sizes.values()))
+            size = forced().chunk_size or max(1, min(most, memory // example_bytes))
             part = slice(done, done + math.ceil(left / math.ceil(left / size)))
             try:
                 recorders = self._record(scalars, rows[part], names)
@@ -93,7 +93,7 @@ class PerExample:
 
     def trial(self) -> list[Recorder]:
         """Record the largest example and the smallest. The first of them gives the `sizes`."""
-        recorders = self._record(self._checked, self.problem.trial_rows[[-1, 0]], list(self.problem.model.weights))
+        recorders = self._record(self.scalars, self.problem.trial_rows[[-1, 0]], list(self.problem.model.weights))
         count = recorders[0].examples
         self.sizes = {
             name: (sum(use.input_bytes for use in uses) / count, sum(use.deltas[0].nbytes for use in uses) / count)
@@ -121,7 +121,7 @@ class PerExample:
 
         def plain() -> Tensor:
             batches = [problem.take(rows)] if self._batched else problem.singles(rows)
-            return torch.cat([self._checked(problem.outputs(inputs), labels) for inputs, labels in batches]).sum()
+            return torch.cat([self.scalars(problem.outputs(inputs), labels) for inputs, labels in batches]).sum()
 
         # The trace has shown that a perceptron keeps its examples apart.
         while self._level != _PERCEPTRON and (reason := problem.check_route(fast, plain)):
@@ -210,29 +210,34 @@ class Gram:
                 f"ask for kernel_examples of at most {self.most_examples:,}"
             )
 
-    def work(self, examples: int, forward_work: float) -> float:
-        """About how many multiplications `matrix` takes, given those of one example's forward pass."""
-        route, sweeps = self.examples.route, len(self._sweeps(examples, SWEEP_BYTES))
-        batches = examples if route.name == "loop" and route.reason != FORCED else 1
-        one_pass = examples * forward_work + batches * self.examples.problem.traits.operations * CALL_WORK
-        # A sweep's backward passes stop at its lowest weight.
-        work = one_pass * (sweeps + self.count * (sweeps + 1) / 2)
+    def work(self, examples: int, forward_work: float, free_bytes: int = 0) -> float:
+        """About how many multiplications `matrix` takes, given those of one example's forward pass.
+
+        The passes through the model are not counted if the examples' factors take at most `free_bytes`.
+        """
+        problem, route, work, numbers = self.examples.problem, self.examples.route, 0.0, 0.0
         for name, (inputs, deltas) in self.examples.sizes.items():
             weight = self._weights[name]
             outputs = deltas / weight.element_size()
             positions = max(1, outputs // len(weight)) if inputs else 1
             q = outputs / positions
             p = weight.numel() / q
-            work += min(gram_work(examples, positions, self.count, p, q)) + MOVE_WORK * examples * positions * (p + q)
-        return work
+            work += min(gram_work(examples, positions, self.count, p, q))
+            numbers += examples * positions * (p + q)
+        if numbers * problem.model.dtype.itemsize > free_bytes:
+            batches = examples if route.name == "loop" and route.reason != FORCED else 1
+            one_pass = examples * forward_work + batches * problem.traits.operations * CALL_WORK
+            # A sweep's backward passes stop at its lowest weight.
+            sweeps = len(self._sweeps(examples, SWEEP_BYTES))
+            work += one_pass * (sweeps + self.count * (sweeps + 1) / 2)
+        return work + MOVE_WORK * numbers
 
     def matrix(self, rows: Rows, progress: Progress = silent, label: str = "", *, wide: bool = False) -> Tensor:
         """In float64, with the scalars of each example side by side. Products are taken in float64 too if `wide`."""
         self.require_fit(len(rows))
         problem, size = self.examples.problem, len(rows) * self.count
         gram = torch.zeros(size, size, dtype=problem.model.dtype, device=problem.model.device)
-        gram = widen(gram) if wide else gram
-        done = 0
+        gram, done = widen(gram) if wide else gram, 0
         for names in self._sweeps(len(rows), memory_limit(SWEEP_BYTES)):
             for factor in self._sweep(rows, names):
                 if factor:

@@ -45,33 +45,18 @@ def stuck_network(inputs: Any, labels: Any, loss: str = "mse") -> Counterexample
     True
     """
     named = NamedLoss(one_of("loss", loss, ("mse", "logistic")))
-    targets, data = _checked_labels(labels, named), _IndependentInputs(inputs)
-    n, dimension = data.rows.shape
-    if len(targets) != n:
+    targets, (rows, precision) = _checked_labels(labels, named), _checked_inputs(inputs)
+    if len(targets) != (n := len(rows)):
         raise ValueError(f"there are {n:,} inputs but {len(targets):,} labels")
     with np.errstate(all="ignore"):
         # Divided by the largest, the labels have squares that neither overflow nor vanish.
-        weights, spectrum, error = _realised(data, targets / abs(targets).max())
-    hidden = torch.from_numpy(weights)
-    return Counterexample(
-        network([hidden, hidden.new_zeros(1, n)], "relu"),
-        torch.from_numpy(data.rows),
-        torch.from_numpy(targets[:, None]),
-        named,
-        DataRecipe(
-            family=ON_DATA,
-            n=n,
-            loss=str(named),
-            width=n,
-            seed=None,
-            depth=1,
-            activation="relu",
-            dimension=dimension,
-            condition=data.condition,
-            effective_rank=float(effective_rank_of_spectrum(spectrum)),
-            relative_gradient=error,
-        ),
+        weights, measured = _first_layer(rows, targets / abs(targets).max(), precision)
+    recipe = DataRecipe(
+        family=ON_DATA, n=n, loss=str(named), width=n, seed=None, depth=1, activation="relu", **measured
     )
+    hidden = torch.from_numpy(weights)
+    model = network([hidden, hidden.new_zeros(1, n)], "relu")
+    return Counterexample(model, torch.from_numpy(rows), torch.from_numpy(targets[:, None]), named, recipe)
 
 
 def coupled_features(labels: Floats) -> Floats:
@@ -80,23 +65,32 @@ def coupled_features(labels: Floats) -> Floats:
     return np.eye(len(labels)) + np.outer(below / (below @ below), above) + np.outer(above / (above @ above), below)
 
 
-def _realised(data: "_IndependentInputs", labels: Floats) -> tuple[Floats, Floats, float]:
-    """Weights whose features keep every promise in float64, with their singular values and the relative gradient."""
+def _first_layer(rows: Floats, labels: Floats, precision: float) -> tuple[Floats, dict[str, Any]]:
+    """Weights W whose features relu(XWᵀ) keep every promise in float64, and what `DataRecipe` records of them."""
+    # The units of a feature and the length of an input say nothing about independence, so both are evened out.
+    sizes = abs(rows).max(1, keepdims=True)
+    scales = np.where(rows.any(0), abs(rows / sizes).max(0), 1)
+    basis, triangle = np.linalg.qr((rows / sizes / scales).T)
+    values = np.linalg.svd(triangle, compute_uv=False)
+    if (rank := (values > precision * values[0]).sum()) < len(rows):
+        raise ValueError(f"{_NEEDED}, but to within rounding these {len(rows):,} have rank {rank:,}")
+    condition = values[0] / values[-1]
     for features in _candidates(labels):
         wanted = np.where(features > 0, features, -1)
-        weights = data.weights_for(wanted)
-        reached = data.rows @ weights.T
+        weights = (basis @ solve_triangular(triangle, wanted / sizes, trans="T", check_finite=False)).T / scales
+        reached = rows @ weights.T
         if (abs(reached - wanted) < abs(wanted) / 100).all():
-            computed = reached.clip(0)
-            values = singular_values(computed)
-            error = float(norm(labels @ computed) / (values[0] * norm(labels)))
+            values = singular_values(computed := reached.clip(0))
+            error = norm(labels @ computed) / (values[0] * norm(labels))
             if error <= TOLERANCE and values[-2] > max(1000 * error, 1e-11) * values[0]:
-                return weights, values, error
+                measured = {"condition": condition, "effective_rank": float(effective_rank_of_spectrum(values))}
+                return weights, {"dimension": len(scales), **measured, "relative_gradient": error}
     raise ValueError(
         "such a network exists, but rounding in float64 would give it a gradient, a lower rank or a pre-activation on "
-        f"the kink: the inputs have a condition number of {data.condition:.2g}, the largest input is "
-        f"{data.size_ratio:.2g} times the smallest, and the largest label {1 / abs(labels[labels != 0]).min():.2g} "
-        "times. Leave out the examples that nearly depend on others, or that are extreme"
+        f"the kink: the inputs have a condition number of {condition:.2g}, the largest input is "
+        f"{sizes.max() / sizes.min():.2g} times the smallest, and the largest label "
+        f"{1 / abs(labels[labels != 0]).min():.2g} times. Leave out the examples that nearly depend on others, or that "
+        "are extreme"
     )
 
 
@@ -135,42 +129,27 @@ def _flattest(features: Floats) -> Floats:
     return features * max((lengths**-power for power in (0, 1, 1.5)), key=flatness)
 
 
-class _IndependentInputs:
-    """Inputs X, one flattened example to a row, factored so that XWᵀ = Z can be solved for any Z."""
-
-    def __init__(self, inputs: Any) -> None:
-        given = _array("inputs", inputs)
-        count, dimension = len(given), given[0].size
-        if count > dimension:
-            raise ValueError(f"{_NEEDED}, and at most {dimension:,} of this dimension can be; got {count:,}")
-        if count > MOST_EXAMPLES or 2 * given.size > MOST_NUMBERS:
-            raise ValueError(
-                f"{count:,} inputs of dimension {dimension:,} are too many; the limits are {MOST_EXAMPLES:,} inputs, "
-                f"and {MOST_NUMBERS // 2:,} numbers in all"
-            )
-        self.rows = rows = _finite_rows("inputs", given)
-        # The two commonest causes of dependence are named.
-        seen: dict[bytes, int] = {}
-        for number, row in enumerate(rows):
-            if not row.any():
-                raise ValueError(f"{_NEEDED}, but input {number} is zero")
-            if (first := seen.setdefault(hashlib.sha256(row.data).digest(), number)) != number:
-                raise ValueError(f"{_NEEDED}, but inputs {first} and {number} are equal")
-        # The units of a feature and the length of an input say nothing about independence, so both are evened out.
-        self._row_scales = sizes = abs(rows).max(1, keepdims=True)
-        self._column_scales = np.where(rows.any(0), abs(rows / sizes).max(0), 1)
-        self._basis, self._triangle = np.linalg.qr((rows / sizes / self._column_scales).T)
-        values = np.linalg.svd(self._triangle, compute_uv=False)
-        # Inputs in a narrower float that are dependent but for their own rounding count as dependent.
-        precision = 2.0**-23 if given.dtype.kind == "f" and given.itemsize < 8 else 2.0**-52 * dimension
-        if (rank := (values > precision * values[0]).sum()) < count:
-            raise ValueError(f"{_NEEDED}, but to within rounding these {count:,} have rank {rank:,}")
-        self.condition, self.size_ratio = float(values[0] / values[-1]), sizes.max() / sizes.min()
-
-    def weights_for(self, wanted: Floats) -> Floats:
-        """W, units by features, with XWᵀ = `wanted`."""
-        solved = solve_triangular(self._triangle, wanted / self._row_scales, trans="T", check_finite=False)
-        return (self._basis @ solved).T / self._column_scales
+def _checked_inputs(inputs: Any) -> tuple[Floats, float]:
+    """X, with one flattened example to a row, and the relative size of a singular value that is only rounding."""
+    given = _array("inputs", inputs)
+    count, dimension = len(given), given[0].size
+    if count > dimension:
+        raise ValueError(f"{_NEEDED}, and at most {dimension:,} of this dimension can be; got {count:,}")
+    if count > MOST_EXAMPLES or 2 * given.size > MOST_NUMBERS:
+        raise ValueError(
+            f"{count:,} inputs of dimension {dimension:,} are too many; the limits are {MOST_EXAMPLES:,} inputs, "
+            f"and {MOST_NUMBERS // 2:,} numbers in all"
+        )
+    rows = _finite_rows("inputs", given)
+    # The two commonest causes of dependence are named.
+    seen: dict[bytes, int] = {}
+    for number, row in enumerate(rows):
+        if not row.any():
+            raise ValueError(f"{_NEEDED}, but input {number} is zero")
+        if (first := seen.setdefault(hashlib.sha256(row.data).digest(), number)) != number:
+            raise ValueError(f"{_NEEDED}, but inputs {first} and {number} are equal")
+    # Inputs in a narrower float that are dependent but for their own rounding count as dependent.
+    return rows, 2.0**-23 if given.dtype.kind == "f" and given.itemsize < 8 else 2.0**-52 * dimension
 
 
 def _checked_labels(labels: Any, loss: NamedLoss) -> Floats:

@@ -1,1 +1,1 @@
-"""Streams of tasks, which know no learner: Slowly-Changing Regression, Permuted MNIST, and the table of them."""
+"""Streams of tasks, which know no learner: Slowly-Changing Regression and Permuted MNIST."""

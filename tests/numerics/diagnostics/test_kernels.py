@@ -97,6 +97,15 @@ def test_a_smaller_budget_gives_smaller_samples_whichever_diagnostics_are_asked_
         assert tr.diagnose(model, data, "cross_entropy", diagnostics=name).details[name] == found[name]
 
 
+def test_the_hessians_sample_is_limited_by_its_products_and_not_by_its_pass(monkeypatch):
+    """Each gradient is small, and dear to compute. The eNTK pays for its pass, and the Hessian does not."""
+    model = nn.Sequential(nn.Linear(8, 500), nn.Tanh(), nn.Linear(500, 500), nn.Tanh(), nn.Linear(500, 1))
+    model[2].requires_grad_(False)
+    monkeypatch.setattr(passes, "WORK_IN_A_SECOND", 1)
+    found = tr.diagnose(model, (torch.randn(64, 8), torch.randn(64)), "mse").details
+    assert (found["entk_rank"].examples, found["hessian_rank"].examples) == (4, 32)
+
+
 @pytest.mark.parametrize("name", ["cnn", "tied_embedding", "routed_experts", "lstm", "packed_sequences"])
 def test_the_hessians_gram_matrix_on_a_sample(name):
     model, inputs, labels = ZOO[name]()
