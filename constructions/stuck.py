@@ -7,7 +7,7 @@ of matrices that are written out in blocks.
 from collections.abc import Iterable, Iterator, Sequence
 
 from trainability.theory.checker import facts
-from trainability.theory.checker.facts import M, P, Q, block, h, r, rest, upper
+from trainability.theory.checker.facts import M, P, Q, block, energy_rank, h, r, rank, rest, upper
 from trainability.theory.checker.notation import (
     equal,
     identity,
@@ -19,7 +19,7 @@ from trainability.theory.checker.notation import (
     trace,
     zero_like,
 )
-from trainability.theory.checker.symbols import ceiling, energy_rank, i, i2, j, k, m, n, power, rank, x
+from trainability.theory.checker.symbols import ceiling, i, i2, j, k, m, n, power, x
 from trainability.theory.checker.terms import Operand, Term
 from trainability.theory.proving import apply, assume, conclude, finish, have, instance, theorem, use
 from trainability.theory.theorems import networks, zero_head

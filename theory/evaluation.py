@@ -49,7 +49,6 @@ class Evaluator:
         self._seen: dict[tuple[Any, ...], Any] = {}
 
     def counterexample(self, line: Term) -> str | None:
-        """How many values of a range are tried."""
         """Where the relation fails, at any value of its free indices; None if it holds."""
         for place in self.places(line.free_over(), {}):
             left, right = (self.value(side, place) for side in line.args)

@@ -12,20 +12,7 @@ from typing import Any
 from .checker import facts, notation, symbols, terms
 from .checker.printing import written
 from .checker.proofs import Statement
-from .checker.terms import (
-    NO_AXIS,
-    RELATIONS,
-    SCALAR,
-    Definition,
-    Operand,
-    Shape,
-    Symbol,
-    Term,
-    as_term,
-    is_size,
-    make,
-    require,
-)
+from .checker.terms import NO_AXIS, RELATIONS, SCALAR, Definition, Operand, Shape, Symbol, Term, as_term, require
 
 
 def sizes(names: str) -> Any:
@@ -80,7 +67,7 @@ def outcomes(names: str) -> Any:
 
 
 def _checked_size(size: Term | int) -> Term:
-    if not ((type(size) is int or isinstance(size, Term)) and is_size(as_term(size))):
+    if not ((type(size) is int or isinstance(size, Term)) and terms.is_size(as_term(size))):
         raise ValueError(f"a size must come from sizes(), or be an int of at least 1; got {size!r}")
     return as_term(size)
 
@@ -148,13 +135,13 @@ def identity(size: Term | int) -> Term:
 def sqrt(term: Operand) -> Term:
     """The square root of `term`: of a number that is not negative, or of a semidefinite matrix. Otherwise 0."""
     value = _value(term)
-    return symbols.root(value) if value.shape == SCALAR else _of_square(symbols.matrix_root, value)
+    return symbols.root(value) if value.shape == SCALAR else _of_square(facts.matrix_root, value)
 
 
 def inverse(term: Operand) -> Term:
     """The inverse of `term`, a scalar or a square matrix. It is 0 where there is none."""
     value = _value(term)
-    return 1 / value if value.shape == SCALAR else _of_square(symbols.matrix_inverse, value)
+    return 1 / value if value.shape == SCALAR else _of_square(facts.matrix_inverse, value)
 
 
 def below(lower: Operand, upper: Operand) -> Term:
@@ -208,7 +195,7 @@ def loss(at: Term) -> Term:
 def gradient(function: Any, at: Term) -> Term:
     """The gradient of `function` at `at`. The function is `loss`, or one from `define(..., of=letter)`."""
     if function is loss:
-        return make("symbol", *_vector(at).shape, at, data=facts.loss_gradient)
+        return terms.make("symbol", *_vector(at).shape, at, data=facts.loss_gradient)
     is_defined = isinstance(function, Definition) and len(function.parameters) == 1
     require(is_defined, "gradient() takes a function and a point, as in gradient(loss, theta)")
     return _gradient(function, *function.parameters)(at)
@@ -290,7 +277,7 @@ def _square(term: Term) -> Term:
 
 
 def _of_square(function: Symbol, matrix: Term) -> Term:
-    return make("symbol", *_square(matrix).shape, matrix, data=function)
+    return terms.make("symbol", *_square(matrix).shape, matrix, data=function)
 
 
 Relations = Term | Iterable[Term]

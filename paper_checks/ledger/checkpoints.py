@@ -24,24 +24,21 @@ from trainability.constructions.families import DEAD, FAMILIES, SILENT, width_sc
 from trainability.constructions.stuck import FORMULAS
 from trainability.numerics import quantities
 from trainability.theory.checker import facts
+from trainability.theory.checker.facts import energy_rank, leading, rank, singular
 from trainability.theory.checker.symbols import (
     ceiling,
     d,
-    energy_rank,
     eta,
     exp,
-    leading,
     log,
     m,
     n,
     omega,
     p,
     power,
-    rank,
     relu,
     root,
     sigmoid,
-    singular,
     softplus,
     step,
 )

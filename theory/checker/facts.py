@@ -1,57 +1,9 @@
 """Every textbook fact that a proof may use without proving it. The checker refuses any that `FACTS` does not list."""
 
-from .notation import (
-    equal,
-    every,
-    expectation,
-    identity,
-    indices,
-    matrix,
-    number,
-    ones,
-    outcome,
-    scalars,
-    size,
-    squared_norm,
-    total,
-    trace,
-    zero_like,
-)
+from . import notation, symbols
+from .notation import equal, expectation, identity, indices, matrix, number, ones, scalars, squared_norm, total, trace
 from .proofs import Statement
-from .symbols import (
-    K,
-    ceiling,
-    d,
-    energy_rank,
-    exp,
-    i,
-    i2,
-    i3,
-    i4,
-    j,
-    j2,
-    j3,
-    j4,
-    k_before,
-    leading,
-    log,
-    m,
-    matrix_inverse,
-    matrix_root,
-    n,
-    omega,
-    p,
-    power,
-    rank,
-    relu,
-    root,
-    sigmoid,
-    singular,
-    softplus,
-    step,
-    x,
-    z,
-)
+from .symbols import ceiling, d, exp, i, i2, j, k_before, log, m, n, omega, p, power, relu, root, step, x, z
 from .terms import NO_AXIS, Symbol, Term, make
 
 # Single numbers: relu, the ceiling, square roots, exp, log and softplus.
@@ -81,8 +33,10 @@ POWER_STEPS = Statement(
     (equal(power(x, 0), 1), equal(power(x, k_before + 1), x * power(x, k_before))),
 )
 
-SOFTPLUS_AT_ZERO = Statement("softplus at 0", (), (equal(softplus(0), log(2)), equal(sigmoid(0), number(1, 2))))
-SOFTPLUS_BOUND = Statement("a parabola above softplus", (), (softplus(-z) <= log(2) - z / 2 + z**2 / 8,))
+SOFTPLUS_AT_ZERO = Statement(
+    "softplus at 0", (), (equal(symbols.softplus(0), log(2)), equal(symbols.sigmoid(0), number(1, 2)))
+)
+SOFTPLUS_BOUND = Statement("a parabola above softplus", (), (symbols.softplus(-z) <= log(2) - z / 2 + z**2 / 8,))
 
 
 # Smooth losses.
@@ -108,13 +62,15 @@ LIPSCHITZ = Statement(
 # The semidefinite order, and the inverses and square roots of matrices.
 
 A, B, v = matrix("A", n, n), matrix("B", n, n), matrix("v", n)
-any_vector = every("𝐯", v.shape)
+any_vector = notation.every("𝐯", v.shape)
 below = Symbol("below", 2, meaning="{0} ⪯ {1}")
 """The second matrix minus the first is symmetric, and has no negative eigenvalue."""
 definite = Symbol("definite", 1, meaning="{0} ≻ 0")
 """The matrix is symmetric, and all its eigenvalues are positive."""
+matrix_inverse = Symbol("inv", 1, (n, n), meaning="M⁻¹ is the inverse, and 0 for a singular matrix")
+matrix_root = Symbol("sqrtm", 1, (n, n), meaning="M^½ is the semidefinite square root, and 0 if there is none")
 
-_zero, _symmetric = zero_like(A), equal((B - A).T, B - A)
+_zero, _symmetric = notation.zero_like(A), equal((B - A).T, B - A)
 FORMS = Statement("the order compares quadratic forms", (below(A, B) > 0,), (_symmetric, v.T @ (B - A) @ v >= 0))
 BY_FORMS = Statement(
     "quadratic forms settle the order", (_symmetric, any_vector.T @ (B - A) @ any_vector >= 0), (below(A, B) > 0,)
@@ -122,14 +78,11 @@ BY_FORMS = Statement(
 DEFINITE = Statement("a definite matrix is semidefinite", (definite(A) > 0,), (below(_zero, A) > 0,))
 STRICT_FORM = Statement("a definite form is positive", (definite(A) > 0, squared_norm(v) > 0), (v.T @ A @ v > 0,))
 BY_MARGIN = Statement("a margin makes a matrix definite", (below(a * identity(n), A) > 0, a > 0), (definite(A) > 0,))
+_inverse = matrix_inverse(A)
 INVERSE = Statement(
     "a definite matrix has a definite inverse",
     (definite(A) > 0,),
-    (
-        equal(A @ matrix_inverse(A), identity(n)),
-        equal(matrix_inverse(A) @ A, identity(n)),
-        definite(matrix_inverse(A)) > 0,
-    ),
+    (equal(A @ _inverse, identity(n)), equal(_inverse @ A, identity(n)), definite(_inverse) > 0),
 )
 ROOT = Statement(
     "a semidefinite matrix has a semidefinite square root",
@@ -140,20 +93,20 @@ ROOT = Statement(
 
 # Singular values and ranks.
 
+singular = Symbol("σ", 2, meaning="σ(M, i) is the i-th largest singular value of M, and 0 past the last")
+leading = Symbol("leading", 2, meaning="the sum of the r largest σ², the last counted in part if r is not whole")
+rank = Symbol("rank", 1, meaning="the algebraic rank")
+energy_rank = Symbol("energy_rank", 1, meaning="the least whole r whose r largest σ² hold 99% of Σσ²")
+
 M, P, Q, null_vector = matrix("M", n, d), matrix("P", n, n), matrix("Q", n, n), matrix("u", n)
 of_value = Symbol("φ", 1)
 PROJECTIONS = (equal(P @ P.T, P), equal(Q @ Q.T, Q), equal(P @ Q.T, 0))
 _two_levels = (*PROJECTIONS, equal(M @ M.T, a**2 * P + b**2 * Q), a > 0, b > 0)
-_zeros = n - trace(P) - trace(Q)
+_over_spectrum = trace(P) * of_value(a) + trace(Q) * of_value(b) + (n - trace(P) - trace(Q)) * of_value(0)
 SPECTRUM = Statement(
     "the singular values are a (tr P times), b (tr Q times) and 0",
     _two_levels,
-    (
-        equal(rank(M), trace(P) + trace(Q)),
-        equal(
-            total(of_value(singular(M, i)), i), trace(P) * of_value(a) + trace(Q) * of_value(b) + _zeros * of_value(0)
-        ),
-    ),
+    (equal(rank(M), trace(P) + trace(Q)), equal(total(of_value(singular(M, i)), i), _over_spectrum)),
 )
 LEADING_VALUES = Statement(
     "the largest singular values come first",
@@ -189,7 +142,7 @@ def block(kind: Symbol, rows: Term, columns: Term) -> Term:
     return make("symbol", rows, columns, rows, columns, data=kind)
 
 
-h, rest, repeats = size("h"), size("h′"), size("q")
+h, rest, repeats = notation.size("h"), notation.size("h′"), notation.size("q")
 (upper, upper2), (lower, lower2) = indices("u u′", h), indices("w w′", rest)
 _top, _bottom, _copies = block(TOP, n, h), block(BOTTOM, n, rest), block(COPIES, h, d)
 
@@ -222,26 +175,24 @@ MARKOV = Statement(
     (expectation(step(variable - a), omega) <= expectation(variable, omega) / a,),
 )
 
-batch = outcome("B", "batches")
+batch = notation.outcome("B", "batches")
 draw, draw2 = indices("t t′", m)
 drawn = Symbol("D", 1, (m, n), meaning="D(B)[t, i] is 1 if draw t of the batch B is example i, and otherwise 0")(batch)
 with_replacement = Symbol("with_replacement", 2, meaning="a batch is {0} independent uniform draws from {1} examples")
 _one_draw = identity(m)[draw, draw2]
+_both_drawn = _one_draw * identity(n)[i, i2] / n + (1 - _one_draw) / n**2
 UNIFORM_DRAWS = Statement(
     "draws with replacement",
     (with_replacement(m, n) > 0,),
     (
         equal(expectation(drawn[draw, i], batch), 1 / n),
-        equal(
-            expectation(drawn[draw, i] * drawn[draw2, i2], batch),
-            _one_draw * identity(n)[i, i2] / n + (1 - _one_draw) / n**2,
-        ),
+        equal(expectation(drawn[draw, i] * drawn[draw2, i2], batch), _both_drawn),
     ),
 )
 
 signs = Symbol("W", 1, (d, n), meaning="the weights in the outcome ω")(omega)
 fair_signs = Symbol("fair_signs", 2, meaning="the {0} by {1} entries of W are independent, each ±1 with equal chance")
-_places = [(j, i), (j2, i2), (j3, i3), (j4, i4)]
+_places = [(j, i), (symbols.j2, i2), (symbols.j3, symbols.i3), (symbols.j4, symbols.i4)]
 _w1, _w2, _w3, _w4 = (signs[place] for place in _places)
 
 
@@ -268,22 +219,16 @@ fresh_batches = Symbol(
     "fresh_batches", 2, meaning="at each k below {0}, B(k, ω) is distributed as B, independently of θ(k, ω) in ℝ^{1}"
 )
 of_step = Symbol("ψ", 2)
+_as_run = expectation(of_step(iterate(k_before, omega), batch_used(k_before, omega)), omega)
+_averaged = expectation(of_step(iterate(k_before, omega), batch), omega, batch)
 FRESH_BATCH = Statement(
-    "an independent batch can be averaged first",
-    (fresh_batches(K, p) > 0,),
-    (
-        equal(
-            expectation(of_step(iterate(k_before, omega), batch_used(k_before, omega)), omega),
-            expectation(of_step(iterate(k_before, omega), batch), omega, batch),
-        ),
-    ),
+    "an independent batch can be averaged first", (fresh_batches(symbols.K, p) > 0,), (equal(_as_run, _averaged),)
 )
 
-rollouts, draws = size("q"), outcome("D", "draws")
+rollouts, draws = notation.size("q"), notation.outcome("D", "draws")
 (rollout,) = indices("t", rollouts)
-followed = Symbol("ω", 2, meaning="ω(t, D) is the run whose batches rollout t takes, when the draws are D")(
-    rollout, draws
-)
+_run_of = Symbol("ω", 2, meaning="ω(t, D) is the run whose batches rollout t takes, when the draws are D")
+followed = _run_of(rollout, draws)
 fair_rollouts = Symbol("fair_rollouts", 1, meaning="for each t up to {0}, ω(t, D) by itself is a run distributed as ω")
 of_run = Symbol("V", 1, (p, NO_AXIS))
 SAME_MEAN = Statement(
@@ -298,32 +243,14 @@ SAME_RUNS = Statement(
 )
 
 
+_OF_RELU_AND_CEILING = (ABOVE_KINK, BELOW_KINK, CEILING_SHIFT)
+_OF_EXP = (EXP_OF_SUM, EXP_AT_ZERO, EXP_INCREASES, EXP_ABOVE_CUBIC, EXP_OF_LOG)
+_OF_LOG = (LOG_OF_PRODUCT, LOG_OF_QUOTIENT, LOG_INCREASES, LOG_ABOVE_ONE)
 FACTS = {
-    "definitions": (
-        ANTISYMMETRY,
-        ABOVE_KINK,
-        BELOW_KINK,
-        CEILING_SHIFT,
-        ENERGY_RANK,
-        ROOT_SIGN,
-        ROOT_SQUARED,
-        LIPSCHITZ,
-    ),
+    "definitions": (ANTISYMMETRY, *_OF_RELU_AND_CEILING, ENERGY_RANK, ROOT_SIGN, ROOT_SQUARED, LIPSCHITZ),
     "the semidefinite order": (BY_FORMS, FORMS, BY_MARGIN, DEFINITE, STRICT_FORM),
     "inverses and square roots of matrices": (INVERSE, ROOT),
-    "rules of exp and log": (
-        EXP_OF_SUM,
-        EXP_AT_ZERO,
-        EXP_INCREASES,
-        EXP_ABOVE_CUBIC,
-        EXP_OF_LOG,
-        LOG_OF_PRODUCT,
-        LOG_OF_QUOTIENT,
-        LOG_INCREASES,
-        LOG_ABOVE_ONE,
-        POWER_AS_EXP,
-        POWER_STEPS,
-    ),
+    "rules of exp and log": (*_OF_EXP, *_OF_LOG, POWER_AS_EXP, POWER_STEPS),
     "softplus bound": (SOFTPLUS_AT_ZERO, SOFTPLUS_BOUND),
     "two-sided descent lemma": (DESCENT,),
     "Markov's inequality": (MARKOV,),

@@ -2,17 +2,7 @@
 
 from fractions import Fraction
 
-from .terms import (
-    NO_AXIS,
-    Definition,
-    Operand,
-    Shape,
-    Symbol,
-    Term,
-    as_term,
-    make,
-    relation,
-)
+from .terms import NO_AXIS, Definition, Operand, Shape, Symbol, Term, as_term, make, relation
 
 
 def size(name: str) -> Term:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any
 
-from .symbols import ceiling, matrix_inverse, matrix_root, power, root
+from .facts import matrix_inverse, matrix_root
+from .symbols import ceiling, power, root
 from .terms import NO_AXIS, RELATIONS, SCALAR, Term, as_term, make
 
 _RELATION, _SUM, _QUOTIENT, _PRODUCT, _MATRIX_PRODUCT, _POWER, _ATOM = range(7)
@@ -125,9 +126,8 @@ class _Writer:
                 return self.write(make("filled", columns, rows, data=term.data).T)
             case "filled", axes:
                 entry = (r"\mathbf{1}" if self.latex else "𝟙") if term.data else "0"
-                return self._form(
-                    "vector" if NO_AXIS in axes else "matrix", entry, *(each for each in axes if each is not NO_AXIS)
-                )
+                sizes = [each for each in axes if each is not NO_AXIS]
+                return self._form("vector" if NO_AXIS in axes else "matrix", entry, *sizes)
             case "inverse", (divisor,):
                 return self._quotient(as_term(1), divisor)
             case "size" | "index", _:
@@ -140,18 +140,15 @@ class _Writer:
                 return self._call(term, term.arguments)
             case "defined", arguments:
                 pairs = zip(arguments, term.data.parameters, strict=True)
-                return self._call(
-                    term, [_plain_zero(given) if given.shape == asked.shape else given for given, asked in pairs]
-                )
+                shown = [_plain_zero(given) if given.shape == asked.shape else given for given, asked in pairs]
+                return self._call(term, shown)
             case "plus", (left, right) if _is_negative(right):
                 return self._form("minus", left, right.args[1])
             case "times", (_, right) if _is_negative(term):
                 return self._form("negative", right)
             case "times", (left, right) if right.op == "inverse":
                 return self._quotient(left, *right.args)
-            case "product", (left, right) if (
-                left.op == "times" and left.args[0].shape == SCALAR and left.args[1].op != "inverse"
-            ):
+            case "product", (left, right) if _is_scaled(left):
                 return self.write(left.args[0] * (left.args[1] @ right))
             case "power", (base,):
                 return self._form("superscript", base, str(term.data).translate({} if self.latex else _SUPERSCRIPTS))
@@ -209,5 +206,10 @@ def _plain_zero(term: Term) -> Term:
     return as_term(0) if term.op == "filled" and not term.data else term
 
 
+def _is_scaled(term: Term) -> bool:
+    """Whether it is a scalar times something, and not a quotient."""
+    return term.op == "times" and term.args[0].shape == SCALAR and term.args[1].op != "inverse"
+
+
 def _is_negative(term: Term) -> bool:
-    return term.op == "times" and term.args[0] is as_term(-1) and term.args[1].op != "inverse"
+    return _is_scaled(term) and term.args[0] is as_term(-1)

@@ -102,10 +102,13 @@ class Gathering:
     """Earlier lines, side by side."""
 
 
+Reason = Algebra | Instantiation | Application | Induction | Cases | Gathering
+
+
 @dataclass(frozen=True, eq=False)
 class ProofStep(_Fixed):
     lines: tuple[Term, ...]
-    reason: Algebra | Instantiation | Application | Induction | Cases | Gathering
+    reason: Reason
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,37 +5,12 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
+from . import proofs
 from .expansion import is_zero
 from .facts import FACT_NAMES
-from .proofs import (
-    ASSERTED,
-    Algebra,
-    Application,
-    Cases,
-    Gathering,
-    HorizonInduction,
-    Induction,
-    Instantiation,
-    ProofStep,
-    Sign,
-    Statement,
-    Theorem,
-    positive_among,
-    sign,
-)
+from .proofs import ASSERTED, Algebra, ProofStep, Sign, Statement, Theorem, positive_among, sign
 from .second_opinion import confirm
-from .terms import (
-    RELATIONS,
-    SCALAR,
-    Rejected,
-    Term,
-    as_term,
-    make,
-    require,
-    rewrite_all,
-    substitute,
-    walk,
-)
+from .terms import RELATIONS, SCALAR, Rejected, Term, as_term, make, require, rewrite_all, substitute, walk
 
 _ABOUT_DRAWS = {
     term.data
@@ -101,21 +76,21 @@ def _justify(step: ProofStep, context: Context) -> None:
         case Algebra() as algebra:
             for line in step.lines:
                 _by_algebra(line, algebra, context)
-        case Instantiation(line, values):
+        case proofs.Instantiation(line, values):
             require(line in context.known, "it cites a line that is neither an assumption nor an earlier step")
             require(all(key.op == "index" for key in values), "only an index stands for all of its values")
             require(context.fixed.isdisjoint(values), "the induction's index is fixed here")
             _require_among(step.lines, [substitute(line, values)], context)
-        case Application() as application:
+        case proofs.Application() as application:
             _require_among(step.lines, _conclusions(application, context), context)
-        case Induction() as induction:
+        case proofs.Induction() as induction:
             _by_induction(step.lines, induction, context)
-        case Cases(scalar, if_positive, otherwise):
+        case proofs.Cases(scalar, if_positive, otherwise):
             require(scalar.shape == SCALAR and not scalar.free, "cases need a scalar with no free index")
             for condition, steps in (scalar > 0, if_positive), (scalar <= 0, otherwise):
                 reached = _follow(steps, context.knowing([condition])).known
                 require(all(line in reached for line in step.lines), "a case does not reach the line")
-        case Gathering():
+        case proofs.Gathering():
             require(all(line in context.known for line in step.lines), "it gathers a line that was never shown")
         case _:
             raise Rejected("it gives no reason")
@@ -134,7 +109,7 @@ def _by_algebra(line: Term, algebra: Algebra, context: Context) -> None:
         confirm(line, algebra, context.known, positive)
 
 
-def _conclusions(application: Application, context: Context) -> list[Term]:
+def _conclusions(application: proofs.Application, context: Context) -> list[Term]:
     source = application.source
     if isinstance(source, Theorem):
         check(source)
@@ -149,9 +124,9 @@ def _conclusions(application: Application, context: Context) -> list[Term]:
     return [substitute(conclusion, application.values) for conclusion in source.conclusions]
 
 
-def _by_induction(lines: tuple[Term, ...], induction: Induction, context: Context) -> None:
+def _by_induction(lines: tuple[Term, ...], induction: proofs.Induction, context: Context) -> None:
     k = induction.index
-    if isinstance(induction, HorizonInduction):
+    if isinstance(induction, proofs.HorizonInduction):
         require(k.over == "horizon", "this induction needs an index below a horizon")
         require(induction.letter.is_letter, "the invariant needs a plain letter")
         require(all(k not in line.free for line in induction.invariant), "the invariant holds the induction's index")
@@ -188,10 +163,8 @@ def require_any_distribution(statement: Statement, shown: Collection[Term]) -> N
     for mean in _expectations(statement.assumptions):
         require(_is_quadratic(mean, variables), "an assumption holds an expectation that may not exist")
     for mean in _expectations(statement.conclusions):
-        require(
-            _is_quadratic(mean, variables) or _is_between_quadratics(mean, shown, variables),
-            "a conclusion holds an expectation that may not exist: bound its body on both sides",
-        )
+        exists = _is_quadratic(mean, variables) or _is_between_quadratics(mean, shown, variables)
+        require(exists, "a conclusion holds an expectation that may not exist: bound its body on both sides")
 
 
 def _expectations(lines: Iterable[Term]) -> list[Term]:

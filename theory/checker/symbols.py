@@ -1,4 +1,4 @@
-"""The usual letters, the functions that have a fixed meaning, and the chain rule.
+"""The usual letters, the functions of a number that have a fixed meaning, and the chain rule.
 
 A gradient in a statement is computed from its function, and never written down by a proof.
 """
@@ -9,18 +9,7 @@ from itertools import count
 from operator import add
 
 from .notation import identity, indices, number, outcome, scalars, size, steps_before, table, total, zero_like
-from .terms import (
-    NO_AXIS,
-    SCALAR,
-    Definition,
-    Rejected,
-    Symbol,
-    Term,
-    make,
-    remembered,
-    require,
-    walk,
-)
+from .terms import NO_AXIS, SCALAR, Definition, Rejected, Symbol, Term, make, remembered, require, walk
 
 n, d, m, p = map(size, "ndmp")
 i, i2, i3, i4 = indices("i i′ i″ i‴", n)
@@ -40,13 +29,6 @@ relu = Symbol("relu", 1, meaning="max(x, 0)", derivative=step)
 sigmoid = Symbol("sigmoid", 1, meaning="1/(1 + exp(−x))")
 softplus = Symbol("softplus", 1, meaning="log(1 + exp(x))", derivative=sigmoid)
 root = Symbol("root", 1, meaning="√(x) is the square root, and 0 for a negative number")
-matrix_inverse = Symbol("inv", 1, (n, n), meaning="M⁻¹ is the inverse, and 0 for a singular matrix")
-matrix_root = Symbol("sqrtm", 1, (n, n), meaning="M^½ is the semidefinite square root, and 0 if there is none")
-
-singular = Symbol("σ", 2, meaning="σ(M, i) is the i-th largest singular value of M, and 0 past the last")
-leading = Symbol("leading", 2, meaning="the sum of the r largest σ², the last counted in part if r is not whole")
-rank = Symbol("rank", 1, meaning="the algebraic rank")
-energy_rank = Symbol("energy_rank", 1, meaning="the least whole r whose r largest σ² hold 99% of Σσ²")
 
 
 _SLOPES: dict[Symbol, Callable[[Term], Term]] = {exp: exp, sigmoid: lambda x: sigmoid(x) * (1 - sigmoid(x))}
@@ -62,10 +44,8 @@ class Gradient(Definition):
     def __init__(self, function: Definition, variable: Term) -> None:
         require(function.body.shape == SCALAR, "a gradient needs a scalar function")
         require(variable.op == "symbol" and variable in function.parameters, "a gradient is taken in a real parameter")
-        name, partials = variable.name, _all_partials(function, variable)
-        super().__init__(
-            f"∇_{name} {function.name}", function.parameters, partials, f"the gradient of {function.name} in {name}"
-        )
+        name, meaning = f"∇_{variable.name} {function.name}", f"the gradient of {function.name} in {variable.name}"
+        super().__init__(name, function.parameters, _all_partials(function, variable), meaning)
         self.of = function
 
     @remembered

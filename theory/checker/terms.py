@@ -113,9 +113,8 @@ class Term:
 
     def free_over(self, *ranges: str) -> tuple["Term", ...]:
         """The free indices over these kinds of range, or over any, in the order of their names."""
-        return tuple(
-            sorted((index for index in self.free if index.over in ranges or not ranges), key=attrgetter("data"))
-        )
+        chosen = (index for index in self.free if index.over in ranges or not ranges)
+        return tuple(sorted(chosen, key=attrgetter("data")))
 
     @remembered
     def free(self) -> frozenset["Term"]:

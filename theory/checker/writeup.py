@@ -13,17 +13,7 @@ from typing import Any
 from .facts import CHAIN_RULE, FEW_OUTCOMES, INDUCTION, LINEARITY
 from .notation import equal, zero_like
 from .printing import Math, is_property, latex_name, written
-from .proofs import (
-    Algebra,
-    Application,
-    Cases,
-    Gathering,
-    Induction,
-    Instantiation,
-    ProofStep,
-    Statement,
-    Theorem,
-)
+from .proofs import Algebra, Application, Cases, Gathering, Induction, Instantiation, ProofStep, Statement, Theorem
 from .symbols import Gradient
 from .terms import NO_AXIS, RELATIONS, SCALAR, Symbol, Term, as_term, require, walk
 
@@ -304,6 +294,7 @@ _IN_TEXT = {
     "]": "{]}",
 }
 _IN_MATH = {
+    **{each: each for each in "<>|"},
     "ℝ": r"\mathbb{R}",
     "×": r"\times",
     "·": r"\cdot",
@@ -315,10 +306,6 @@ _IN_MATH = {
     "≤": r"\leq",
     "⪯": r"\preceq",
     "≻": r"\succ",
-    "<": "<",
-    ">": ">",
-    "|": "|",
-    "Σ": r"\Sigma",
     "²": "{}^2",
     "³": "{}^3",
     "ᵀ": r"{}^\top",
@@ -367,7 +354,7 @@ def text(words: str) -> str:
 
 
 def _defined(meanings: Iterable[Meaning]) -> list[str]:
-    shown = [_inline(each.formula.latex) + (f" ({text(each.meaning)})" if each.meaning else "") for each in meanings]
+    shown = [_inline(each.formula) + (f" ({text(each.meaning)})" if each.meaning else "") for each in meanings]
     return [f"Write {'; '.join(shown)}."] if shown else []
 
 
@@ -378,11 +365,11 @@ def _numbered(lines: Iterable[Line]) -> list[str]:
 
 def _explained(line: Line) -> str:
     if line.reason == "assumed":
-        return _inline(line.formula.latex)
-    certificate = f" {_inline(line.certificate.latex)}" if line.certificate else ""
-    values = f", with {', '.join(_inline(each.latex) for each in line.values)}" if line.values else ""
-    return f"{_inline(line.formula.latex)}, {text(line.reason)}{certificate}{values}."
+        return _inline(line.formula)
+    certificate = f" {_inline(line.certificate)}" if line.certificate else ""
+    values = f", with {', '.join(map(_inline, line.values))}" if line.values else ""
+    return f"{_inline(line.formula)}, {text(line.reason)}{certificate}{values}."
 
 
-def _inline(formula: str) -> str:
-    return f"${formula}$"
+def _inline(formula: Math) -> str:
+    return f"${formula.latex}$"

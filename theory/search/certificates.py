@@ -19,7 +19,7 @@ from ..checker.notation import table, zero_like
 from ..checker.proofs import ASSERTED, Sign
 from ..checker.terms import NO_AXIS, RELATIONS, SCALAR, Term, as_term, make
 from .generators import SQUARE, UNIT, Form, Generator, Generators, new_index
-from .semidefinite import Cone, Program, Solution, Vector, solve, triangle
+from .semidefinite import Cone, Program, Solution, Square, solve, triangle
 from .variables import Laurent, Powers, Variables, combined, common, degree, product, shifted, times, variables_in
 
 ABSURD = as_term(-1) >= 0
@@ -27,8 +27,6 @@ _MOST_PRODUCTS, _SHORT_PRODUCT, _MOST_ENTRIES = 300, 36, 60_000
 _MOST_MONOMIALS, _MOST_IN_A_SQUARE, _LONGEST_SUM = 1500, 24, 24
 _SCALE = "the weights of the goal's multiplier add up to 1"
 
-Summand = tuple[bool, Term]
-"""Whether it is subtracted, and the term."""
 Diagonal = tuple[Generator, Form, int]
 """A generator times a form's value at one of its words."""
 
@@ -92,11 +90,11 @@ class _Multiples:
         self._weighted = cache(lambda generator, form, *place: product(generator.polynomial, form.entry(*place)))
         self.of_zeros: dict[tuple[Generator, Powers], Laurent] = {}
 
-    def blocks(self, *, squares: bool = False) -> list[_Block]:
+    def blocks(self, *, squares: bool = False) -> Iterator[_Block]:
         """Without `squares`, each element of a basis is a block of its own."""
         if squares:
-            return [_Block(*key, tuple(basis)) for key, basis in self._bases.items()]
-        return [_Block(*key, (element,)) for key, basis in self._bases.items() for element in basis]
+            return (_Block(*key, tuple(basis)) for key, basis in self._bases.items())
+        return (_Block(*key, (element,)) for key, basis in self._bases.items() for element in basis)
 
     def entry(self, block: _Block, row: int = 0, column: int = 0) -> Laurent:
         generator, form, weight, basis = block
@@ -140,10 +138,8 @@ class _Multiples:
                             yield quotient
 
         for number in range(attempt.rounds + 1):
-            newest = {
-                each: variables_in(each)
-                for each in [each for each in dict.fromkeys(seeds) if each not in met][:_MOST_MONOMIALS]
-            }
+            unmet = [each for each in dict.fromkeys(seeds) if each not in met]
+            newest = {each: variables_in(each) for each in unmet[:_MOST_MONOMIALS]}
             met.update(newest)
             seeds = []
             for zero in zeros:
@@ -163,14 +159,9 @@ class _Multiples:
                 # A square can also meet a monomial by one of its cross terms.
                 for (root, word), other in choices(list(basis), range(len(form.words))):
                     room = highest + 2 * dividing - len(weight) - degree(*self._weighted(generator, form, other, other))
-                    for quotient in quotients(
-                        shifted(self._weighted(generator, form, word, other), times(weight, root))
-                    ):
-                        if (
-                            variables.is_named(quotient)
-                            and len(basis) < _MOST_IN_A_SQUARE
-                            and 2 * degree(quotient) <= room
-                        ):
+                    cross_term = shifted(self._weighted(generator, form, word, other), times(weight, root))
+                    for quotient in filter(variables.is_named, quotients(cross_term)):
+                        if len(basis) < _MOST_IN_A_SQUARE and 2 * degree(quotient) <= room:
                             basis[quotient, other] = None
                 block = _Block(generator, form, weight, tuple(basis))
                 for row, column in combinations_with_replacement(range(len(basis)), 2):
@@ -216,17 +207,16 @@ class Finder:
         multipliers = self._multipliers(attempt, generators)
         multiplied = [product(multiples.entry(block), self._goal) for block in multipliers]
         self._choose(multiples, attempt, generators, list(chain(*multiplied)))
-        blocks = multiples.blocks(squares=attempt.squares)
+        blocks = list(multiples.blocks(squares=attempt.squares))
         if sum(len(block.basis) ** 2 + 8 for block in blocks) > _MOST_ENTRIES:
             return None
         cones = [_cone(block, multiples) for block in in_time(blocks)]
+        positive = filter(self._is_positive, multiples.blocks())
         if self._line is ABSURD:
             # The negative of any positive term will do for −1.
-            multipliers += filter(self._is_positive, multiples.blocks())
+            multipliers += positive
         elif self._is_strict:
-            cones += [
-                _cone(block, multiples, is_strict=True) for block in multiples.blocks() if self._is_positive(block)
-            ]
+            cones += [_cone(block, multiples, is_strict=True) for block in positive]
         for position, block in enumerate(multipliers):
             counts = attempt.multiplier is Sign.NOT_NEGATIVE or self._is_positive(block)
             column = combined([(-1, product(multiples.entry(block), self._goal)), (counts, {_SCALE: 1})])
@@ -251,11 +241,12 @@ class Finder:
         program = Program(cones, multiples.of_zeros, self._goal).pruned()
         solution = self._goal and program and solve(program)
         left = [
-            self._summand(label[1] * weight * variables.orientation(self._scale), times(label[0], self._scale, -1))
+            (label[1] * weight * variables.orientation(self._scale), times(label[0], self._scale, -1))
             for label, weight, _ in (solution.squares if solution else ())
             if not isinstance(label, _Block)
         ]
-        return spelled_out(_sum(sorted(left, key=lambda part: part[0]))) if left else None
+        left.sort(key=lambda part: part[0] < 0)
+        return spelled_out(_sum([self._summand(*part) for part in left])) if left else None
 
     def _multipliers(self, attempt: Attempt, generators: Generators) -> list[_Block]:
         """What the goal may be multiplied by a sum of. The first is 1."""
@@ -267,7 +258,7 @@ class Finder:
             for generator in generators.signed:
                 if degree(*generator.polynomial) <= highest:
                     multiples.add(generator, SQUARE, 0, ())
-        return multiples.blocks()
+        return list(multiples.blocks())
 
     def _letters(self, generators: Generators) -> list[int]:
         """The named variables of the goal, and of the lines that are linked to it."""
@@ -323,9 +314,8 @@ class Finder:
         parts = self._squares(squares, divisor, self._scale)
         for (zero, powers), weight in solution.free.items():
             scale = times(zero.scale, self._scale, -1)
-            parts.append(
-                self._summand(weight / divisor * self._variables.orientation(scale), times(powers, scale), zero.factors)
-            )
+            number = weight / divisor * self._variables.orientation(scale)
+            parts.append(self._summand(number, times(powers, scale), zero.factors))
         certificate = _sum(parts) if self._line.shape == SCALAR else table(_sum(parts), *self._place)
         return Found(
             certificate,
@@ -333,9 +323,7 @@ class Finder:
             [how for line, how in generators.instances.items() if line in certificate.subterms],
         )
 
-    def _squares(
-        self, squares: Iterable[tuple[_Block, Fraction, Vector]], divisor: Fraction, scale: Powers
-    ) -> list[Summand]:
+    def _squares(self, squares: Iterable[Square], divisor: Fraction, scale: Powers) -> list[Term]:
         """The squares, divided by a positive number and a positive monomial, as terms that show their signs."""
         weights: dict[tuple[Powers, tuple[Term, ...]], Fraction] = defaultdict(Fraction)
         for (generator, form, sign, basis), weight, vector in squares:
@@ -351,10 +339,11 @@ class Finder:
             square = () if form is SQUARE and len(parts) == 1 else (form.of(_sum(parts)),)
             powers = times(times(sign, shared, 2), times(generator.scale, scale, -1))
             weights[powers, generator.factors + square] += weight * size**2 / divisor
-        return [(False, self._variables.written(weight, *key, signed=True)) for key, weight in weights.items()]
+        return [self._variables.written(weight, *key, signed=True) for key, weight in weights.items()]
 
-    def _summand(self, number: Fraction, powers: Powers, factors: Sequence[Term] = ()) -> Summand:
-        return number < 0, self._variables.written(abs(number), powers, factors)
+    def _summand(self, number: Fraction, powers: Powers, factors: Sequence[Term] = ()) -> Term:
+        term = self._variables.written(abs(number), powers, factors)
+        return -term if number < 0 else term
 
 
 def _cone(block: _Block, multiples: _Multiples, *, is_strict: bool = False) -> Cone:
@@ -363,13 +352,11 @@ def _cone(block: _Block, multiples: _Multiples, *, is_strict: bool = False) -> C
     return Cone(block, entries, cost, [{each: 1} for each in range(size)], is_strict)
 
 
-def _sum(parts: Sequence[Summand]) -> Term:
+def _sum(parts: Sequence[Term]) -> Term:
     """A long sum is written in groups, since the checker descends into a term by recursion."""
     if len(parts) > _LONGEST_SUM:
-        return _sum(
-            [(False, _sum(parts[start : start + _LONGEST_SUM])) for start in range(0, len(parts), _LONGEST_SUM)]
-        )
-    return reduce(Term.__add__, [-term if is_negative else term for is_negative, term in parts] or [as_term(0)])
+        return _sum([_sum(parts[start : start + _LONGEST_SUM]) for start in range(0, len(parts), _LONGEST_SUM)])
+    return reduce(Term.__add__, parts or [as_term(0)])
 
 
 def spelled_out(term: Term) -> Term:

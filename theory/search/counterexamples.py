@@ -15,10 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..checker.deadline import seconds_left
-from ..checker.notation import scalars
 from ..checker.proofs import Sign
 from ..checker.second_opinion import Script, has_sign, numeral
-from ..checker.terms import SCALAR, Term, walk
+from ..checker.terms import SCALAR, Symbol, Term, walk
 from .objects import Conditions, Counts, Expression, Formulas, Unsupported, are_met, counts_to_try, filled
 from .semidefinite import Floats, symmetric_from
 
@@ -102,9 +101,8 @@ class _Problem:
     def shortfall(self, points: Floats) -> Floats:
         """How far each point is from being what is sought. It is not positive where, up to rounding, the point is."""
         values, signs = self._in_floats(points), np.array(self._signs)[:, None]
-        gaps = np.where(signs == Sign.ZERO, abs(values), -values) + np.where(
-            signs == Sign.POSITIVE, _NEARLY_ZERO, -_NEARLY_ZERO
-        )
+        margins = np.where(signs == Sign.POSITIVE, _NEARLY_ZERO, -_NEARLY_ZERO)
+        gaps = np.where(signs == Sign.ZERO, abs(values), -values) + margins
         worst, concluded = gaps[: self._assumed].max(axis=0, initial=-np.inf), gaps[self._assumed :]
         return np.maximum(worst, -concluded.max(axis=0)) if len(concluded) else worst
 
@@ -171,9 +169,8 @@ class _Problem:
         """A script for z3, and the names of the unknowns in it."""
         script = Script()
         names = [script.unknown() for _ in range(self.unknowns)]
-        values = self._formulas.computed(
-            numeral, {op: partial(script.apply, op) for op in _IN_FLOATS} | {"unknown": names.__getitem__}
-        )
+        operations = {op: partial(script.apply, op) for op in _IN_FLOATS}
+        values = self._formulas.computed(numeral, operations | {"unknown": names.__getitem__})
         tests = list(map(has_sign, values, self._signs))
         for test in tests[: self._assumed]:
             script.add(test)
@@ -220,12 +217,9 @@ class ObjectSearch:
     def centres(self) -> Iterator[list[tuple[Term, Fraction]]]:
         """The scalars' values at the two simple points where descent came nearest to a counterexample."""
         for problem in self._problems[:1]:
+            letters = [(Symbol(name)(), at) for name, at in problem.positions.items() if not at.shape]
             for point in list(dict.fromkeys(point for *_, point in sorted(problem.near_misses)))[:2]:
-                yield [
-                    (scalars(name)[0], point[at])
-                    for name, at in problem.positions.items()
-                    if not at.shape and point[at]
-                ]
+                yield [(letter, point[at]) for letter, at in letters if point[at]]
 
     def by_z3(self, seconds: float) -> RealObject | None:
         problems = sorted(self._problems, key=lambda problem: problem.unknowns)[:6]
@@ -236,10 +230,8 @@ class ObjectSearch:
             term.shape == SCALAR and term.op not in ("size", "index") and not (term.is_arbitrary and term.arguments)
             for term in walk(chain(*self._lines))
         )
-        pairs = zip(problems, answers, strict=False)
-        return _first(
-            problem.confirmed(list(map(_number, model))) for problem, model in pairs if isinstance(model, list)
-        )
+        models = (pair for pair in zip(problems, answers, strict=False) if isinstance(pair[1], list))
+        return _first(problem.confirmed(list(map(_number, model))) for problem, model in models)
 
 
 def _first(objects: Iterable[RealObject | None]) -> RealObject | None:
@@ -248,10 +240,9 @@ def _first(objects: Iterable[RealObject | None]) -> RealObject | None:
 
 def _asked(questions: list[tuple[str, list[str]]], seconds: float) -> list[Any]:
     command = [sys.executable, "-P", str(Path(__file__).with_name("z3_process.py"))]
+    asked = json.dumps([seconds, questions]).encode()
     try:
-        printed = subprocess.run(
-            command, input=json.dumps([seconds, questions]).encode(), capture_output=True, timeout=seconds
-        ).stdout
+        printed = subprocess.run(command, input=asked, capture_output=True, timeout=seconds).stdout
     except subprocess.TimeoutExpired as stopped:
         printed = stopped.stdout or b""
     return list(map(json.loads, printed.split(b"\n")[:-1]))

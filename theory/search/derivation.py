@@ -8,39 +8,14 @@ from fractions import Fraction
 from itertools import islice, product
 from math import inf
 
-from ..checker import facts
+from ..checker import facts, proofs, terms
 from ..checker.deadline import OutOfTime, seconds_left, within
 from ..checker.notation import equal, ones, squared_norm, zero_like
 from ..checker.printing import asserted
-from ..checker.proofs import (
-    ASSERTED,
-    Algebra,
-    Application,
-    Cases,
-    Gathering,
-    Instantiation,
-    ProofStep,
-    Sign,
-    Statement,
-    Theorem,
-    positive_among,
-    sign,
-)
+from ..checker.proofs import ASSERTED, ProofStep, Sign, Statement, Theorem, positive_among, sign
 from ..checker.rules import check, expands_to
-from ..checker.symbols import matrix_inverse, matrix_root, n, p, root, x
-from ..checker.terms import (
-    NO_AXIS,
-    RELATIONS,
-    SCALAR,
-    Rejected,
-    Symbol,
-    Term,
-    as_term,
-    make,
-    rewrite_all,
-    substitute,
-    walk,
-)
+from ..checker.symbols import n, p, root, x
+from ..checker.terms import NO_AXIS, RELATIONS, SCALAR, Rejected, Symbol, Term, as_term, make, substitute, walk
 from ..checker.writeup import require_legible
 from .certificates import ABSURD, BY_PRODUCTS, CHEAP, QUICK, Attempt, Finder, spelled_out
 from .generators import columns, is_quadratic_form, new_index, outside_calls, summable, universal, words_in
@@ -118,19 +93,18 @@ class Derivation:
                 case.directly(ABSURD, plain) and case.have(line, ABSURD * condition + ABSURD + 1)
             )
 
-        return not line.free and self._by_cases(
-            line, gap if ASSERTED[line.op] is Sign.POSITIVE else -gap, by_contradiction
-        )
+        scalar = gap if ASSERTED[line.op] is Sign.POSITIVE else -gap
+        return not line.free and self._by_cases(line, scalar, by_contradiction)
 
     def apply(self, fact: Statement, values: Values) -> bool:
         """Add the fact's conclusions, if its assumptions are known lines."""
         premises, lines = ([substitute(line, values) for line in each] for each in (fact.assumptions, fact.conclusions))
         if holds := set(premises) <= set(self.known):
-            self._add(lines, Application(fact, values, tuple(premises)), premises)
+            self._add(lines, proofs.Application(fact, values, tuple(premises)), premises)
         return holds
 
     def instance(self, line: Term, values: Values) -> Term:
-        self._add([instance := substitute(line, values)], Instantiation(line, values), [line])
+        self._add([instance := substitute(line, values)], proofs.Instantiation(line, values), [line])
         return instance
 
     def have(self, line: Term, certificate: Term, equations: Sequence[Term] | None = None) -> bool:
@@ -146,13 +120,13 @@ class Derivation:
             return False
         divisors = _fewest(positive[::-1], lambda fewer: expands_to(line, certificate, used, fewer)) or []
         cited = [term for term in certificate.subterms if term.op in RELATIONS]
-        self._add([line], Algebra(certificate, tuple(used)), cited + used + divisors)
+        self._add([line], proofs.Algebra(certificate, tuple(used)), cited + used + divisors)
         return True
 
     def is_signed(self, divisor: Term) -> bool:
         return sign(divisor, ()) is Sign.POSITIVE or (divisor > 0) in self.known or (divisor < 0) in self.known
 
-    def _add(self, lines: list[Term], reason: Algebra | Application | Cases | Instantiation, needs: list[Term]) -> None:
+    def _add(self, lines: list[Term], reason: proofs.Reason, needs: list[Term]) -> None:
         if new := [line for line in lines if line not in self.known]:
             self._steps.append((ProofStep(tuple(lines), reason), needs))
             self.known += new
@@ -185,13 +159,13 @@ class Derivation:
             steps, needed = case.steps_to([line])
             branches.append(tuple(steps))
             needs += needed
-        self._add([line], Cases(scalar, *branches), needs)
+        self._add([line], proofs.Cases(scalar, *branches), needs)
         return True
 
     def _by_divisor(self, line: Term, attempts: Attempts) -> bool:
         """A divisor of no known sign is positive, negative or 0, and then its inverse is 0."""
-        terms = outside_calls(rewrite_all(each, self.equations) for each in (line, *self.known))
-        divisors = (term.args[0] for term in terms if term.op == "inverse" and not term.free)
+        parts = outside_calls(terms.rewrite_all(each, self.equations) for each in (line, *self.known))
+        divisors = (term.args[0] for term in parts if term.op == "inverse" and not term.free)
         divisor = next((each for each in divisors if each.op != "number" and not self.is_signed(each)), None)
         if divisor is None or self._depth >= _DEEPEST_CASE:
             return False
@@ -257,10 +231,9 @@ class Prover:
         if orders := _arguments(line, facts.below):
             ways = [(facts.BY_FORMS, _matrices(*orders))]
         elif matrices := _arguments(line, facts.definite):
-            margins = [
-                term.args[0] for term in walk(self._stated) if term.op == "times" and term.args[1].op == "identity"
-            ]
-            ways = [(facts.BY_MARGIN, _matrices(*matrices) | {facts.a: each}) for each in (*margins, as_term(1))]
+            scaled = [term for term in walk(self._stated) if term.op == "times" and term.args[1].op == "identity"]
+            margins = [*(term.args[0] for term in scaled), as_term(1)]
+            ways = [(facts.BY_MARGIN, _matrices(*matrices) | {facts.a: each}) for each in margins]
         else:
             return derivation.show(line, attempts)
         holds = derivation.directly(line, CHEAP[:1]) or any(self._by_fact(*way, attempts) for way in ways)
@@ -282,21 +255,17 @@ class Prover:
         derivation = self.derivation
         if term.op == "inverse":
             for each in [*_factors(*term.args), *term.args]:
-                if (
-                    each.op != "number"
-                    and not derivation.is_signed(each)
-                    and self._is_new(each, attempts, len(self._stated))
-                ):
+                is_open = each.op != "number" and not derivation.is_signed(each)
+                if is_open and self._is_new(each, attempts, len(self._stated)):
                     _ = derivation.show(each > 0, attempts) or derivation.directly(each < 0, CHEAP)
         elif term.data == root and self._is_new(term, attempts):
             values = {x: term.arguments[0]}
             derivation.apply(facts.ROOT_SIGN, values)
             if self._by_fact(facts.ROOT_SQUARED, values, attempts):
                 self._cauchy_schwarz(term)
-        elif term.data in (matrix_root, matrix_inverse) and self._is_new(term, attempts):
-            self._by_fact(
-                facts.ROOT if term.data == matrix_root else facts.INVERSE, _matrices(*term.arguments), attempts
-            )
+        elif term.data in (facts.matrix_root, facts.matrix_inverse) and self._is_new(term, attempts):
+            fact = facts.ROOT if term.data == facts.matrix_root else facts.INVERSE
+            self._by_fact(fact, _matrices(*term.arguments), attempts)
             self._unfold()
 
     def _cauchy_schwarz(self, norm: Term) -> None:
@@ -322,10 +291,8 @@ class Prover:
                         instances, u = self._forms_at_ones(), self._any_vector(matrix)
                         derivation.directly(limit > 0, [Attempt(3, squares=False, dividing=True)])
                         derivation.known = [each for each in derivation.known if each not in instances]
-                        derivation.directly(
-                            squared_norm(matrix @ u) <= limit**2 * squared_norm(u),
-                            [Attempt(3), Attempt(3, multiplier=Sign.POSITIVE)],
-                        )
+                        bound = squared_norm(matrix @ u) <= limit**2 * squared_norm(u)
+                        derivation.directly(bound, [Attempt(3), Attempt(3, multiplier=Sign.POSITIVE)])
 
     def _forms_at_ones(self) -> list[Term]:
         """Take each line about all vectors at the vector of ones."""
@@ -379,14 +346,11 @@ class Prover:
         # Many proofs visit the points θ − ∇L(θ)/β, though their statements do not.
         gradients = [term for term in outside_calls(self._stated) if term.data == facts.loss_gradient]
         constants = [beta for line in self._assumptions for beta in _arguments(line, facts.smooth)[2:]]
-        further = (
-            [] if attempts is QUICK else [each.arguments[0] - each / beta for each in gradients for beta in constants]
-        )
+        further = [each.arguments[0] - each / beta for each in gradients for beta in constants if attempts is not QUICK]
         for line in self._assumptions:
             if (bound := line.free_over("everything")) and not is_quadratic_form(line):
-                for chosen in islice(
-                    product(*(self._candidates(line, index, further) for index in bound)), _MOST_INSTANCES
-                ):
+                candidates = [self._candidates(line, index, further) for index in bound]
+                for chosen in islice(product(*candidates), _MOST_INSTANCES):
                     # A segment from a point to itself says nothing.
                     if len(set(chosen)) > 1 or len(chosen) == 1 or not _arguments(line, facts.smooth):
                         with suppress(Rejected):
@@ -423,18 +387,14 @@ def _matrices(*matrices: Term) -> Values:
 def _factors(term: Term) -> list[Term]:
     """The factors of a scalar that is written as a product, a power or a quotient."""
     inner = term.body if term.op == "defined" else term
-    return (
-        [factor for part in inner.args for factor in _factors(part)]
-        if inner.op in ("times", "power", "inverse")
-        else [term]
-    )
+    is_product = inner.op in ("times", "power", "inverse")
+    return [factor for part in inner.args for factor in _factors(part)] if is_product else [term]
 
 
 def _solved_forms(assumptions: Sequence[Term]) -> list[Term]:
     """The assumptions "letter = …", each before those whose letters it holds."""
-    waiting = {
-        line.args[0]: line for line in assumptions if line.op == "=" and line.args[0].is_letter and not line.free
-    }
+    solved = [line for line in assumptions if line.op == "=" and line.args[0].is_letter and not line.free]
+    waiting = {line.args[0]: line for line in solved}
     found = []
     while ready := [letter for letter in waiting if letter not in walk(each.args[1] for each in waiting.values())]:
         found.append(waiting.pop(ready[0]))
@@ -445,8 +405,8 @@ def checked_theorem(derivation: Derivation, statement: Statement, lines: Sequenc
     """The steps to these lines, under any distribution if the checker accepts that, else for finitely many outcomes."""
     steps, _ = derivation.steps_to(lines)
     if not steps or steps[-1].lines != statement.conclusions:
-        steps.append(ProofStep(statement.conclusions, Gathering()))
-    finite = Theorem(replace(statement, square_integrable=()), tuple(steps))
+        steps.append(ProofStep(statement.conclusions, proofs.Gathering()))
+    finite = Theorem(statement, tuple(steps))
     require_legible(finite)
     if random := tuple(term for term in walk(statement.lines) if term.is_arbitrary and summable(term)):
         with suppress(Rejected):

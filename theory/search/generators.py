@@ -54,10 +54,8 @@ class Form:
         """An entry of the form's matrix, by the polarisation identity."""
         if row == column:
             return self._polynomial(self.of(self.words[row]))
-        both, half = (
-            self._polynomial(self.of(self.words[min(row, column)] + self.words[max(row, column)])),
-            Fraction(1, 2),
-        )
+        first, second = sorted((row, column))
+        both, half = self._polynomial(self.of(self.words[first] + self.words[second])), Fraction(1, 2)
         return combined([(half, both), (-half, self.entry(row, row)), (-half, self.entry(column, column))])
 
 
@@ -77,11 +75,8 @@ class Generators:
         self.instances: dict[Term, tuple[Term, dict[Term, Term]]] = {}
         """Each instance of a line about all vectors that a form has cited, with that line and the value."""
         self._general = list(filter(is_quadratic_form, known))
-        self._lines = [
-            line
-            for line in known
-            if universal(line) <= goal.free and is_property(line.args[0]) <= is_property(goal.args[0])
-        ]
+        in_scope = [line for line in known if universal(line) <= goal.free]
+        self._lines = [line for line in in_scope if is_property(goal.args[0]) or not is_property(line.args[0])]
         self._inequalities = [line for line in self._lines if line.op != "="]
         self._terms = list(map(variables.rewritten, (goal, *self._lines, *self._general)))
         self._longest = max(2, *map(_length, self._terms))
@@ -122,10 +117,8 @@ class Generators:
             if over in map(self._summed_over, words) and (over or shape != SCALAR):
                 if shape == SCALAR:
                     words = [_ONE, *words, *(a * b for a, b in combinations_with_replacement(words, 2) if self._rich)]
-                forms += [
-                    Form(words[:_MOST_WORDS], partial(_mean, over, of), self._variables.polynomial)
-                    for of in self._quadratics(shape, over)
-                ]
+                for of in self._quadratics(shape, over):
+                    forms.append(Form(words[:_MOST_WORDS], partial(_mean, over, of), self._variables.polynomial))
         return forms
 
     def _quadratics(self, shape: tuple[Term, Term], over: tuple[Term, ...]) -> Iterator[Callable[[Term], Term]]:
@@ -146,10 +139,8 @@ class Generators:
         """‖uvᵀ − vuᵀ‖² is 2‖u‖²‖v‖² − 2(uᵀv)². For random vectors, the second factors take an independent outcome."""
         for u, v in self._pairs():
             if self._is_used(u.T @ v) or (self._is_used(_square(u)) and self._is_used(_square(v))):
-                copies = {
-                    index: new_index(index.name, index.args[0], [*self._known, self._goal])
-                    for index in self._summed_over(u + v)
-                }
+                lines = [*self._known, self._goal]
+                copies = {index: new_index(index.name, index.args[0], lines) for index in self._summed_over(u + v)}
                 yield self._closed(squared_norm(u @ substitute(v, copies).T - v @ substitute(u, copies).T))
 
     def _pairs(self) -> list[tuple[Term, Term]]:
@@ -185,9 +176,8 @@ class Generators:
                 yield self._closed(trace(word.T @ line))
             if width is NO_AXIS and not _length(word):
                 # The equation as it appears inside a longer word: E[Pĝ] = Pg, say.
-                yield from (
-                    self._closed(each.T @ (_transposed(word) @ line)) for each in columns(self._short, word.shape[1])
-                )
+                for each in columns(self._short, word.shape[1]):
+                    yield self._closed(each.T @ (_transposed(word) @ line))
 
     def _sides(self, size: Term, pool: Sequence[Term]) -> list[tuple[Term, Term]]:
         """Vectors of this size: each a word, and the index of the goal that picks its column."""
@@ -195,9 +185,8 @@ class Generators:
             return [(_ONE, NO_AXIS)]
         picked = choices([identity(size), *_matrices(pool, size)], self._goal.free_over("size"))
         vectors = [*columns(pool, size)[: 2 * _MOST_WORDS], ones(size)]
-        return [(each, index) for each, index in picked if index.args[0] is each.shape[1]] + [
-            (each, NO_AXIS) for each in vectors
-        ]
+        fitting = [(each, index) for each, index in picked if index.args[0] is each.shape[1]]
+        return fitting + [(each, NO_AXIS) for each in vectors]
 
     def _name_variables(self) -> None:
         """Give each variable a term, by preference a defined name, and cite a line for its sign if there is one."""
@@ -339,17 +328,15 @@ def _ends(word: Term) -> list[Term]:
 
 def _length(term: Term) -> int:
     """The most sums over sizes that one of its factors has: 1 for Au, and 2 for uᵀAv."""
-    return max(
-        (sum(index.args[1] != constant(1) for index in factor.bound) for factor in atoms(expand(term))), default=0
-    )
+    sums = (sum(index.args[1] != constant(1) for index in factor.bound) for factor in atoms(expand(term)))
+    return max(sums, default=0)
 
 
 def _matrices(words: Iterable[Term], rows: Term) -> list[Term]:
     """The matrices with so many rows among the words and their transposes."""
     both = [each for word in words if NO_AXIS not in word.shape for each in (word, _transposed(word))]
-    return list({expand(each): each for each in both if each.shape[0] is rows and each.op != "identity"}.values())[
-        :_MOST_WORDS
-    ]
+    distinct = {expand(each): each for each in both if each.shape[0] is rows and each.op != "identity"}
+    return list(distinct.values())[:_MOST_WORDS]
 
 
 def _transposed(term: Term) -> Term:
@@ -360,10 +347,6 @@ def _transposed(term: Term) -> Term:
 
 def _joined(left: Term, right: Term) -> Term:
     """The matrix product, without a factor that is the identity."""
-    return (
-        right
-        if left.op == "identity" or left is _ONE
-        else left
-        if right.op == "identity" or right is _ONE
-        else left @ right
-    )
+    if left.op == "identity" or left is _ONE:
+        return right
+    return left if right.op == "identity" or right is _ONE else left @ right

@@ -10,17 +10,17 @@ from fractions import Fraction
 from functools import partial
 from itertools import combinations, count, islice
 from itertools import product as choices
-from math import isqrt, prod
+from math import comb, isqrt, prod
 from typing import Any
 
 import numpy as np
 
 from ..checker.deadline import in_time, seconds_left
-from ..checker.facts import below, definite, loss, loss_gradient, smooth
+from ..checker.facts import below, definite, loss, loss_gradient, matrix_inverse, matrix_root, smooth
 from ..checker.notation import equal, matrix, squared_norm, zero_like
 from ..checker.printing import is_property, written
 from ..checker.proofs import ASSERTED, Sign
-from ..checker.symbols import matrix_inverse, matrix_root, root
+from ..checker.symbols import root
 from ..checker.terms import NO_AXIS, Symbol, Term, is_whole, make, rewrite, substitute, walk
 from ..evaluation import Evaluator, Place
 from .semidefinite import symmetric_from
@@ -83,11 +83,9 @@ class Formulas:
         """Every expression inside them, each after its parts."""
         waiting = [value for value in values if isinstance(value, Expression)]
         while waiting:  # A long sum is too deep for recursion.
-            if missing := [
-                part for part in waiting[-1].parts if isinstance(part, Expression) and part not in self.order
-            ]:
-                waiting += missing
-            else:
+            missing = [part for part in waiting[-1].parts if isinstance(part, Expression) and part not in self.order]
+            waiting += missing
+            if not missing:
                 self.order[waiting.pop()] = None
 
     def computed(self, constant: Callable[[Any], Any], operations: Mapping[str, Callable[..., Any]]) -> list[Any]:
@@ -120,9 +118,7 @@ def counts_to_try(assumptions: Sequence[Term], conclusions: Sequence[Term]) -> l
 
     ranked = islice(choices(*(enumerate(numbers(letter), start=1) for letter in letters)), 4096)
     smallest_first = sorted(ranked, key=lambda chosen: sum(rank**2 for rank, _ in chosen))
-    everyone = (
-        {letter: number for letter, (_, number) in zip(letters, chosen, strict=True)} for chosen in smallest_first
-    )
+    everyone = (dict(zip(letters, [number for _, number in chosen], strict=True)) for chosen in smallest_first)
     return list(islice(filter(meets, everyone), _MOST_COUNTS))
 
 
@@ -162,9 +158,8 @@ class Conditions:
         """With exact numbers: how the first conclusion to fail does so, or None if none does."""
         for line, opened, conditions in zip(self._conclusions, self._opened, self.concluded, strict=True):
             if not are_met(conditions):
-                return f"{written(line)} fails" + (
-                    "" if is_property(line.args[0]) else f": {self._evaluator.counterexample(opened)}"
-                )
+                where = "" if is_property(line.args[0]) else f": {self._evaluator.counterexample(opened)}"
+                return f"{written(line)} fails{where}"
         return None
 
     def _meanings(self, lines: list[Term]) -> dict[Any, Any]:
@@ -172,21 +167,13 @@ class Conditions:
         supply, sizes = self._supply, Evaluator(self._counts)
 
         def gradient(at: Any) -> Any:
-            size = len(at)
-            return (
-                supply("∇L(0)", (size,)) + symmetric_from(supply("∇²L", (size * (size + 1) // 2,)), size) @ at.ravel()
-            )
+            at_zero, upper = supply("∇L(0)", (len(at),)), supply("∇²L", (comb(len(at) + 1, 2),))
+            return at_zero + symmetric_from(upper, len(at)) @ at.ravel()
 
         def quadratic(at: Any) -> Any:
             return supply("L(0)", ())[()] + (supply("∇L(0)", (len(at),)) + gradient(at)) @ at.ravel() * Fraction(1, 2)
 
-        values: dict[Any, Any] = {
-            **self._counts,
-            root: _root,
-            matrix_inverse: _inverse,
-            loss: quadratic,
-            loss_gradient: gradient,
-        }
+        values: dict[Any, Any] = {root: _root, matrix_inverse: _inverse, loss: quadratic, loss_gradient: gradient}
         calls: dict[Symbol, list[Term]] = {}
         for term in walk(lines):
             if term.is_arbitrary:
@@ -195,7 +182,7 @@ class Conditions:
             shape = tuple(sizes.count(axis) for axis in uses[0].shape if axis is not NO_AXIS)
             function = self._affine(symbol.name, shape, zip(*(use.arguments for use in uses), strict=True))
             values[symbol] = function if symbol.arity else function()
-        return values
+        return values | self._counts
 
     def _affine(self, name: str, shape: tuple[int, ...], by_position: Iterable[tuple[Term, ...]]) -> Callable[..., Any]:
         """A function that at each outcome is affine in the arguments that are not the same at every call."""
@@ -245,10 +232,8 @@ class Conditions:
         left = line.args[0]
         for place in in_time(evaluator.places(line.free_over(), {})):
             if not is_property(left):
-                yield from (
-                    (entry, ASSERTED[line.op])
-                    for entry in np.asarray(evaluator.value(line.body, place), dtype=object).flat
-                )
+                entries = np.asarray(evaluator.value(line.body, place), dtype=object).flat
+                yield from ((entry, ASSERTED[line.op]) for entry in entries)
             elif left.data == smooth:
                 # A quadratic loss has one Hessian, so the ends of a segment speak for all of it.
                 start, end, beta = left.arguments
@@ -322,11 +307,8 @@ def _root(square: Any) -> Any:
         return Expression("root", square)
     if _sign(square) <= 0:
         return 0
-    if (
-        isinstance(square, int | Fraction)
-        and (nearest := Fraction(*map(isqrt, square.as_integer_ratio()))) ** 2 == square
-    ):
-        return nearest
+    if isinstance(square, int | Fraction) and (near := Fraction(*map(isqrt, square.as_integer_ratio()))) ** 2 == square:
+        return near
     import sympy
 
     return sympy.sqrt(square)

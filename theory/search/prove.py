@@ -44,7 +44,6 @@ class Answer:
     @property
     def latex(self) -> str:
         """The theorem and its proof, for a paper that uses amsmath, amssymb and amsthm."""
-
         if not self.holds or self.theorem is None:
             raise ValueError(f"there is no theorem to write. {self.reason}")
         return latex_of(write_up(self.theorem))
@@ -168,10 +167,8 @@ class _Inquiry:
             return None
 
     def _contradiction(self, attempts: Attempts) -> Answer | None:
-        prover, statement = (
-            Prover(self._assumptions, [ABSURD]),
-            Statement("A contradiction", self._assumptions, (ABSURD,)),
-        )
+        prover = Prover(self._assumptions, [ABSURD])
+        statement = Statement("A contradiction", self._assumptions, (ABSURD,))
         if prover.show(ABSURD, attempts) and self._checked(prover, statement, [ABSURD]):
             return self._contradictory("The checker accepted a proof of −1 ≥ 0 from them")
         return None

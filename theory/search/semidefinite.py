@@ -22,6 +22,8 @@ from .variables import combined
 Floats = NDArray[np.float64]
 Vector = dict[Any, Any]
 """The rational entries that are not 0."""
+Square = tuple[Any, Fraction, Vector]
+"""A cone's label, a positive weight, and a vector v in its first basis. The cone's matrix is Σ weight·vvᵀ."""
 
 _MOST_WORK, _MOST_UNKNOWNS = 3e8, 20_000
 """About the multiplications in one iteration. The solver looks at the clock only between iterations."""
@@ -44,6 +46,10 @@ class Cone:
     """What each row of the matrix stands for, as a combination of the rows that the cone started with."""
     is_strict: bool = False
 
+    @property
+    def size(self) -> int:
+        return len(self.basis)
+
     def within(self, vectors: Sequence[Vector]) -> "Cone":
         """The face of the cone that holds only combinations of these vectors."""
         entries = {
@@ -58,7 +64,7 @@ class Cone:
 
     def keeping(self, kept: Sequence[int]) -> "Cone":
         """`within` for some of the unit vectors, without any arithmetic."""
-        if len(kept) == len(self.basis):
+        if len(kept) == self.size:
             return self
         entries = {(row, column): self.entries[kept[row], kept[column]] for row, column in triangle(len(kept))}
         return replace(self, entries=entries, basis=[self.basis[position] for position in kept])
@@ -69,8 +75,7 @@ class Cone:
 
 @dataclass(frozen=True)
 class Solution:
-    squares: list[tuple[Any, Fraction, Vector]]
-    """A cone's label, a positive weight, and a vector v in its first basis. The cone's matrix is Σ weight·vvᵀ."""
+    squares: list[Square]
     free: dict[Any, Fraction]
 
 
@@ -87,16 +92,14 @@ class Program:
 
     @property
     def sizes(self) -> list[int]:
-        return [len(cone.basis) for cone in self.cones]
+        return [cone.size for cone in self.cones]
 
     @cached_property
     def columns(self) -> list[Vector]:
         """One for each unknown: the cones' upper triangles, twice over off the diagonal, and then the free ones."""
         entries = (each for cone in self.cones for each in cone.entries.items())
-        return [
-            entry if row == column else {key: 2 * value for key, value in entry.items()}
-            for (row, column), entry in entries
-        ] + list(self.free.values())
+        doubled = (entry if i == j else {key: 2 * value for key, value in entry.items()} for (i, j), entry in entries)
+        return [*doubled, *self.free.values()]
 
     @property
     def outline(self) -> object:
@@ -120,9 +123,7 @@ class Program:
         def cancels(entry: Vector) -> bool:
             return bool(entry) and all(key in either or (key, value < 0) in signs for key, value in entry.items())
 
-        cones = [
-            cone.keeping([k for k in range(len(cone.basis)) if cancels(cone.entries[k, k])]) for cone in self.cones
-        ]
+        cones = [cone.keeping([k for k in range(cone.size) if cancels(cone.entries[k, k])]) for cone in self.cones]
         smaller = replace(self, cones=[cone for cone in cones if cone.basis])
         if smaller.sizes != self.sizes:
             return smaller.pruned()
@@ -199,17 +200,11 @@ def _on_faces(program: Program, found: Floats, depth: int) -> Solution | None:
     *triangles, free = np.split(found, np.cumsum([len(cone.entries) for cone in program.cones]))
     matrices = list(map(symmetric_from, triangles, program.sizes))
     # For each cone, the weight that counts as 0. The margin of a strict goal may be tiny, so it has a floor of its own.
-    is_strict, largest = np.array(
-        [(cone.is_strict, each.max()) for cone, each in zip(program.cones, matrices, strict=True)]
-    ).T
+    is_strict, largest = np.array([cone.is_strict for cone in program.cones]), np.array(list(map(np.max, matrices)))
     floors = [np.where(is_strict, max(largest * is_strict) / 100, share * max(largest)) for share in _NEGLIGIBLE]
-    faces: Iterable[Iterable[Cone]] = (
-        [
-            cone.keeping(np.flatnonzero(matrix.diagonal() > floor).tolist())
-            for cone, matrix, floor in zip(program.cones, matrices, each, strict=True)
-        ]
-        for each in floors
-    )
+    diagonals = list(map(np.diagonal, matrices))
+    kept = (map(np.flatnonzero, map(np.greater, diagonals, each)) for each in floors)
+    faces: Iterable[Iterable[Cone]] = (map(Cone.keeping, program.cones, each) for each in kept)
     tried = [program.sizes]
     for cones in chain(faces, _ranges(program, matrices, free, floors)):
         face = replace(program, cones=list(cones))
@@ -222,12 +217,10 @@ def _on_faces(program: Program, found: Floats, depth: int) -> Solution | None:
 
 def _ranges(program: Program, matrices: list[Floats], free: Floats, floors: list[Floats]) -> Iterator[Iterable[Cone]]:
     """The cones within the ranges of the matrices, where those have bases of simple fractions."""
-    spectra, seen = list(map(np.linalg.eigh, matrices)), [program.sizes]
+    roots = [(values, vectors * np.sqrt(abs(values))) for values, vectors in map(np.linalg.eigh, matrices)]
+    seen = [program.sizes]
     for each in floors:
-        factors = [
-            (vectors * np.sqrt(abs(values)))[:, values > floor]
-            for (values, vectors), floor in zip(spectra, each, strict=True)
-        ]
+        factors = [whole[:, values > floor] for (values, whole), floor in zip(roots, each, strict=True)]
         if (ranks := [factor.shape[1] for factor in factors]) in seen:
             continue
         seen.append(ranks)
@@ -275,10 +268,9 @@ def _weights(program: Program, *, cheapest: bool) -> Floats | None:
     settings.tol_feas = settings.tol_gap_abs = settings.tol_gap_rel = 1e-10
     settings.time_limit = seconds_left() or inf
     right = np.repeat([0.0, -1.0, 0.0], [equalities, len(bounds), bounded])
+    no_quadratic_cost = sparse.csc_matrix((count, count))
     try:
-        solution = clarabel.DefaultSolver(
-            sparse.csc_matrix((count, count)), costs, rows, right, cones, settings
-        ).solve()
+        solution = clarabel.DefaultSolver(no_quadratic_cost, costs, rows, right, cones, settings).solve()
     except BaseException as error:
         # A failure inside the solver arrives as a Rust panic, whose class cannot be imported.
         if type(error).__name__ != "PanicException":
@@ -296,9 +288,8 @@ def _polished(program: Program, factors: list[Floats], free: Floats) -> list[Flo
 
     ends = np.cumsum([each.size for each in factors])
     for _ in in_time(range(30) if program.equations.shape[0] * (ends[-1] + len(free)) <= 500_000 else ()):
-        residual = program.equations @ np.concatenate(
-            [*((each @ each.T)[np.tril_indices(len(each))] for each in factors), free, [1]]
-        )
+        triangles = [(each @ each.T)[np.tril_indices(len(each))] for each in factors]
+        residual = program.equations @ np.concatenate([*triangles, free, [1]])
         if abs(residual).max() < 1e-14:
             break
         slopes = program.equations[:, :-1] @ sparse.block_diag([*map(_slopes, factors), np.eye(len(free))])
@@ -344,16 +335,15 @@ def _rounded(program: Program, found: Floats) -> Solution | None:
             values[pivot] = sum(value * values[other] for other, value in row.items())
         remaining, squares, is_strict = iter(values), [], False
         for cone in program.cones:
-            parts = _squares(dict(zip(cone.entries, remaining, strict=False)), len(cone.basis))
+            parts = _squares(dict(zip(cone.entries, remaining, strict=False)), cone.size)
             if parts is None:
                 break
             squares += [(cone.label, weight, cone.in_first_basis(vector)) for weight, vector in parts]
             is_strict |= cone.is_strict and bool(parts)
         else:
             if is_strict or not program.is_strict:
-                return Solution(
-                    squares, {label: value for label, value in zip(program.free, remaining, strict=False) if value}
-                )
+                free = zip(program.free, remaining, strict=False)
+                return Solution(squares, {label: value for label, value in free if value})
     return None
 
 

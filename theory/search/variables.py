@@ -62,9 +62,8 @@ def product(left: Laurent, right: Laurent) -> Laurent:
 def common(monomials: Iterable[Powers]) -> Powers:
     """Each variable at the lowest exponent that it has among the monomials."""
     exponents = list(map(dict, monomials))
-    return times(
-        (), tuple((variable, min(each.get(variable, 0) for each in exponents)) for variable in set().union(*exponents))
-    )
+    lowest = ((variable, min(each.get(variable, 0) for each in exponents)) for variable in set().union(*exponents))
+    return times((), tuple(lowest))
 
 
 def degree(*monomials: Powers) -> int:
@@ -134,13 +133,10 @@ class Variables:
         while inverses := variables_in(*polynomial) & self._to_clear.keys():
             inverse = max(inverses)
             line, side = self._divisors[self._to_clear[inverse]]
-            divisor = self._converted(self._to_clear[inverse])
+            divisor, over = self._converted(self._to_clear[inverse]), ((inverse, -1),)
             polynomial = combined(
-                (
-                    side * coefficient,
-                    {times(powers, ((inverse, -1),)): 1} if inverse in dict(powers) else shifted(divisor, powers),
-                )
-                for powers, coefficient in polynomial.items()
+                (side * number, {times(powers, over): 1} if inverse in dict(powers) else shifted(divisor, powers))
+                for powers, number in polynomial.items()
             )
             scale = times(scale, ((self._standing_for(line), 1),))
         lowest = [(variable, power) for variable, power in common(polynomial) if variable in self.invertible]
@@ -202,10 +198,8 @@ class Variables:
         if factor.kind != "sum" or not self._symmetric:
             return {factor}
         bound, body = opened(factor)
-        return {
-            factor,
-            *atoms(*(summed(bound, single(*chosen)) for chosen in choices(*map(self._mirrors, atoms(body))))),
-        }
+        mirrored = choices(*map(self._mirrors, atoms(body)))
+        return {factor, *atoms(*(summed(bound, single(*chosen)) for chosen in mirrored))}
 
 
 @cache

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from ..checker import facts
-from ..checker.facts import M, P, Q, a, b, null_vector, of_value, r
+from ..checker.facts import M, P, Q, a, b, energy_rank, null_vector, of_value, r, rank, singular
 from ..checker.notation import equal, number, scalars, squared_norm, table, total, trace
-from ..checker.symbols import ceiling, d, energy_rank, exp, gradient, i, i2, log, n, rank, singular, x, z
+from ..checker.symbols import ceiling, d, exp, gradient, i, i2, log, n, x, z
 from ..checker.terms import NO_AXIS, Definition, Operand, Symbol, Term
 from ..proving import apply, assume, conclude, finish, have, theorem, use
 from .networks import at_any_size, theta, y
