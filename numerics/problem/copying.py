@@ -32,8 +32,8 @@ from .rewrites import plain_call
 
 MOST_ARRAY_BYTES = 2**26
 """A larger array or tensor is taken to be data, and is shared."""
-MOST_ITEMS = 10_000
-"""A longer container is taken to hold data. It is copied, but its items are shared."""
+MOST_ITEMS, MOST_DATASET_ITEMS = 10_000, 100
+"""A longer container, in a model and in a dataset, is taken to hold data. It is copied, but its items are shared."""
 
 _ATOMS = {type(None), bool, int, float, str}
 _CONTAINERS = (dict, list, set, deque, tuple, frozenset)
@@ -114,7 +114,8 @@ class Copier(cloudpickle.Pickler):
             # A module has a dozen empty tables of hooks, and pickling them would take most of the time.
             if kind is OrderedDict and not value:
                 return OrderedDict
-            return copy.copy if kind in _CONTAINERS and len(value) > MOST_ITEMS else None
+            most = MOST_DATASET_ITEMS if self._is_data else MOST_ITEMS
+            return copy.copy if kind in _CONTAINERS and len(value) > most else None
         if kind is FunctionType:
             return (lambda _: plain_call) if value is checkpoint else _same if _is_library_function(value) else None
         if issubclass(kind, nn.Module):

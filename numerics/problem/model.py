@@ -66,7 +66,8 @@ def private_copy(
         copy = ModelCopy(unwrapped_model(model), generators, train, dtype, earlier)
         device = copy.device
         # Backward passes must run on this thread, where the interception is.
-        for block in torch.autograd.set_multithreading_enabled(False), no_vmap_warnings(), *full_precision(device):
+        settings.enter_context(torch.autograd.set_multithreading_enabled(False))
+        for block in no_vmap_warnings(), *full_precision(device):
             settings.enter_context(block)
         if torch.is_autocast_enabled(device.type):
             settings.enter_context(torch.autocast(device.type, enabled=False))

@@ -250,7 +250,7 @@ def skip_checkpointing(model: nn.Module, error: Exception) -> bool:
     """
     running, found = {frame.f_code for frame, _ in walk_tb(error.__traceback__)}, False
     for module, code in product(model.modules(), running):
-        method = getattr(module, code.co_name, None)
+        method: Any = getattr(module, code.co_name, None)
         is_running = isinstance(method, MethodType) and getattr(method, "__code__", None) is code
         if is_running and code.co_name not in vars(module) and not method.__module__.startswith("torch."):
             names = {name: _stand_in(value) for name, value in method.__globals__.copy().items()}
