@@ -149,7 +149,7 @@ def _require_rows_are_examples(problem: Problem) -> None:
 
 def _inspect_collation(problem: Problem, examples: Collated) -> None:
     """Put the examples that are padded most and least into the trial, and see whether collating is random."""
-    with problem.model.redirect, seeded(0):  # Before all the data is read, refuse data that runs the user's own model.
+    with problem.model.reading_data, seeded(0):
         examples.take(problem.trial_rows)
     try:
         problem.trial_rows[[0, -1]] = examples.scan()

@@ -114,6 +114,8 @@ class ModelCopy:
         self._slots = [(table, key, names[id(each)]) for table, key, each in tensor_slots(self.module)]
         users = {id(each): name for name, each in originals.items()}
         self.redirect = Redirect(original, users, self._in_use, dtypes - {self.dtype}, self.dtype)
+        self.reading_data = Redirect(original, users, self._in_use, set(), self.dtype)
+        """A context that refuses data which runs the user's own modules, and leaves the data's dtypes alone."""
         self._mode: AbstractContextManager[Any] = self.redirect
         self._keyed_tables: list[Any] = []
         self._unpacks: bool | None = None
@@ -133,7 +135,7 @@ class ModelCopy:
         """As `open_data`. A dataset or a loader that holds the model is given the copy, and keeps its own tensors."""
         if isinstance(data, tuple | list | dict | OpenData):
             return open_data(data, needs_labels)
-        with self.redirect:
+        with self.reading_data:
             return open_data(self._copier(data, Tensor.detach), needs_labels)
 
     def follow_training(self, value: Any, earlier: "ModelCopy | None" = None) -> Any:

@@ -20,7 +20,7 @@ from ..routes import forced, memory_limit
 from ..seeds import Rows
 from ..torch_compat import moved
 from .data import MOST_CACHED_BYTES, Batch, Examples, InMemory, Splitter, cached
-from .losses import ModelLoss, Objective, require_loss_weight
+from .losses import Classification, ModelLoss, Objective, require_loss_weight
 from .model import Arguments, ModelCopy
 from .rewrites import UNFUSED_ATTENTION, WITHOUT_GRADIENTS, Rewrites
 from .tensors import (
@@ -317,16 +317,16 @@ class Problem:
 
     @cached_property
     def named_labels(self) -> Tensor | None:
-        """All the labels, checked and on the device, if `objective.name(outputs, labels[rows])` is a batch's loss."""
-        name, labels = self.objective.name, self._labels(self.trial_rows)
-        if not isinstance(self.examples, InMemory) or nbytes(labels) * self.size > TRIAL_EXAMPLES * MOST_CACHED_BYTES:
+        """All the labels, checked and on the device, if they fit in memory and the loss is not a custom one."""
+        size = nbytes(self._labels(self.trial_rows)) * self.size / TRIAL_EXAMPLES
+        if not isinstance(self.examples, InMemory) or size > MOST_CACHED_BYTES:
             return None
         self._labels_are_checked = all_finite(labels := self._labels(np.arange(self.size)))
-        if not (name and self._labels_are_checked) or (name == "cross_entropy" and self._output.ndim > 1):
+        if self.objective.custom or not self._labels_are_checked:
             return None
         labels = self.checked_labels(moved(labels, self.model.device))
-        is_classes = name == "cross_entropy" and not labels.is_floating_point()
-        return None if self.objective.uneven else labels if is_classes else labels.to(self.model.dtype)
+        are_classes = isinstance(self.objective, Classification) and not labels.is_floating_point()
+        return labels if are_classes else labels.to(self.model.dtype)
 
     def survey(self) -> float:
         """L, from a pass that checks every label, and settles whether the examples are coupled and the loss signed."""

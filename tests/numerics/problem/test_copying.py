@@ -227,6 +227,15 @@ def test_a_method_that_reads_the_users_own_weights_gets_those_in_use():
     assert found[3].values == pytest.approx(expected[3].values)
 
 
+def test_a_stream_rounds_its_own_numbers_for_a_half_precision_model():
+    class Rounded(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return zip(X.half(), CLASSES, strict=True)
+
+    found, expected = (tr.readiness(net().half(), each, "cross_entropy") for each in (Rounded(), (X.half(), CLASSES)))
+    assert found.to_dict() == expected.to_dict()
+
+
 def noisy(s, x):
     return s.b(F.dropout(s.a(x), 0.3).tanh()) * (1 + torch.rand(()))
 
