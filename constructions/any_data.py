@@ -1,9 +1,9 @@
 """A stuck network of rank n − 1 exists on any linearly independent inputs with labels of both signs."""
 
 from trainability.theory.checker import facts
-from trainability.theory.checker.facts import M, P, Q, a, b, rank, right_inverse
+from trainability.theory.checker.facts import M, P, Q, a, b, right_inverse
 from trainability.theory.checker.notation import equal, identity, matrix, named, squared_norm, table, total, trace
-from trainability.theory.checker.symbols import d, exp, i, j, log, n, p, relu, x
+from trainability.theory.checker.symbols import d, exp, i, j, log, n, p, rank, relu, x
 from trainability.theory.checker.terms import Definition, Operand, Term, substitute
 from trainability.theory.proving import apply, assume, conclude, finish, have, theorem, use
 from trainability.theory.theorems.networks import F, Network, features, realising, y
@@ -19,10 +19,8 @@ coupled = Definition("F", (u, w), identity(n) + w @ u.T / _ww + u @ w.T / _uu, "
 @theorem("The coupled features have the singular values μ, 1 (n − 2 times) and 0")
 def _coupled_spectrum() -> None:
     """They are orthogonal to the labels u − w."""
-    own, sum_of_values = coupled(u, w), mu + n - 2
-    _, _, apart, has_u, has_w, _, level = assume(
-        u >= 0, w >= 0, equal(u.T @ w, 0), _uu > 0, _ww > 0, mu > 0, equal(mu**2, (_uu + _ww) ** 2 / _uu / _ww)
-    )
+    own, sum_of_values, apart = coupled(u, w), mu + n - 2, equal(u.T @ w, 0)
+    assume(u >= 0, w >= 0, apart, _uu > 0, _ww > 0, mu > 0, equal(mu**2, (_uu + _ww) ** 2 / _uu / _ww))
     _, effective, *_ = conclude(
         own >= 0,
         equal(effective_rank(own), sum_of_values * exp(-(mu * log(mu) / sum_of_values))),
@@ -42,7 +40,7 @@ def _coupled_spectrum() -> None:
     have(equal(trace(across), n - 2))
     spectrum = {M: own, d: n, P: along, Q: across}
     use(facts.SPECTRUM, spectrum | {a: mu, b: 1})
-    have(mu >= 2, (level + (_uu - _ww) ** 2 / has_u / has_w) / have(mu + 2 > 0))
+    have(n >= 2, squared_norm(across), trace(equal(across @ across.T, across)))
     levels: dict[Term, Operand] = {s: 1, high: 1, low: n - 2, t: sum_of_values}
     use(effective_rank_of_two_levels(), {**spectrum, **levels}, giving=effective)
     finish(apart)

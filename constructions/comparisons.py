@@ -1,9 +1,9 @@
 """What one step gains where `balanced` gains nothing: on other labels, from two features, and from a random start."""
 
 from trainability.theory.checker import facts
-from trainability.theory.checker.facts import M, P, Q, a, b, block, h, rank, rest, signs, variable
+from trainability.theory.checker.facts import M, P, Q, a, b, block, h, rest, signs, variable
 from trainability.theory.checker.notation import equal, expectation, named, number, ones, scalars, squared_norm, total
-from trainability.theory.checker.symbols import d, eta, i, i2, i3, i4, j, j2, j3, j4, log, n, omega, step, x, z
+from trainability.theory.checker.symbols import d, eta, i, i2, i3, i4, j, j2, j3, j4, log, n, omega, rank, step, x, z
 from trainability.theory.checker.terms import Definition, Operand, Term
 from trainability.theory.proving import apply, assume, conclude, finish, have, instance, theorem, use
 from trainability.theory.theorems import zero_head
@@ -25,17 +25,16 @@ def _step_on(chosen: Term, size: Operand, labels: Term) -> None:
     use(zero_head.first_step(), width | {W: realising(chosen), eta: size, y: labels})
 
 
-def _on_own_labels(size: Operand) -> tuple[Term, ...]:
-    """Show what a step from `balanced` gains on y, and return what `projections` says."""
-    split = apply(projections())
+def _on_own_labels(size: Operand) -> None:
+    """Show what a step from `balanced` gains on y."""
+    apply(projections())
     have(equal(balanced.T @ y, 0))
     _step_on(balanced, size, y)
-    return split
 
 
 @theorem("One checkpoint and one set of inputs, two tasks")
 def label_blindness() -> None:
-    _, _, signs, balance, orthogonal = assume(*ORTHOGONAL_LABELS)
+    *_, balance, orthogonal = assume(*ORTHOGONAL_LABELS)
     conclude(equal(mse_gain(realising(balanced), n / 2, y), 0))
     conclude(equal(mse_gain(realising(balanced), n / 2, other_labels), 1))
 
@@ -43,7 +42,6 @@ def label_blindness() -> None:
     _step_on(balanced, n / 2, other_labels)
     for side in balanced.T, balanced:
         have(equal(side @ other_labels, other_labels), balance, orthogonal)
-    finish(signs)
 
 
 _one, _two = number(1), number(2)
@@ -70,13 +68,14 @@ def rank_inversion() -> None:
     conclude(equal(rank(features(high)), n - 1), equal(mse_gain(high, 1, y), 0))
     conclude(equal(rank(features(low)), 2), equal(mse_gain(low, 1, y), 1))
 
-    split, pull, level = _on_own_labels(1), _by_class.T @ y, sqrt(n / 2)
+    _on_own_labels(1)
+    pull, level = _by_class.T @ y, sqrt(n / 2)
     _, levels = apply(_class_features())
     _step_on(_by_class, 1, y)
     fitted = have(equal(_by_class @ pull, n / 2 * y), levels @ y + (ones(n) * balance + y * total(UNIT_LABELS, i)) / 2)
     have(equal(squared_norm(pull), n**2 / 2), fitted, UNIT_LABELS)
 
-    use(facts.SPECTRUM, {d: n, M: balanced, P: A, Q: REST, a: 2, b: 1}, gram(2, split))
+    use(facts.SPECTRUM, {d: n, M: balanced, P: A, Q: REST, a: 2, b: 1}, gram(2, A, REST))
     apply(square_root(), {x: n / 2})
     use(facts.SPECTRUM, {d: 2, M: _by_class, P: A, Q: B, a: level, b: level}, *BALANCED_LABELS)
     finish(UNIT_LABELS)
@@ -145,12 +144,11 @@ def any_width() -> None:
     # A start that falls short under the logistic loss falls short under mse.
     each = use(zero_head.logistic_step(), {W: signs, eta: _step_size})
     log_positive, log_small = use(facts.LOG_ABOVE_ONE, {x: 2}), use(log_up_to_two(), {x: 2})
-    falls_short = use(
+    use(
         step_increases(),
         {a: 2 * log(2), x: _third - _logistic_gain, z: _half - _gain},
         2 * log_positive * each + 2 * log_small / 3 + number(1, 42),
     )
-    finish(falls_short, halved)
 
 
 @theorem("From width 18n on, over four starts in five halve the mse and remove a third of the logistic loss")

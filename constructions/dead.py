@@ -7,7 +7,7 @@ from trainability.theory.checker.symbols import d, eta, i, i2, j, k, m, n, x
 from trainability.theory.checker.terms import Symbol, substitute
 from trainability.theory.proving import apply, assume, conclude, finish, have, induction, instance, theorem, use
 from trainability.theory.theorems import networks
-from trainability.theory.theorems.networks import BIASED, UNIT_LABELS, F, W, b, features, realising, v, y
+from trainability.theory.theorems.networks import BIASED, UNIT_LABELS, F, W, b, realising, v, y
 from trainability.theory.theorems.zero_head import gradient_at_zero_head, realisable_features
 
 from .blocks import BALANCED_LABELS
@@ -30,9 +30,7 @@ def _dead_layer() -> None:
         *map(equal, (slope(*_at, i) for slope in _formulas.example_gradients), (_zero, _zero, 2 * (b - y[i]))),
     )
 
-    blocked, off = apply(facts.BELOW_KINK, {x: W[j, i]})
-    have(equal(features(W), 0), blocked)
-    finish(off)
+    apply(facts.BELOW_KINK, {x: W[j, i]})
 
 
 @theorem("Where no unit fires, descent moves only the bias")
@@ -105,7 +103,7 @@ def readiness_inversion() -> None:
         for terms in ([*_start, y], [*BIASED.after(k + 1), y], _DEAD_START[1:])
     )
     live = (realising(identity(n)), zero_like(y), _zero, y)
-    _, balance, large, _ = assume(*BALANCED_LABELS, n >= 4, equal(eta, number(1, 2)))
+    *_, large, _ = assume(*BALANCED_LABELS, n >= 4, equal(eta, number(1, 2)))
     assume(*map(equal, dead, (-(ones(n) @ ones(n).T), _zero, number(2))), *moves)
     *at_first, stays = conclude(
         equal(strength(*dead), number(16, 5)), equal(_gain(*dead), number(4, 5)), equal(_mse(*later), 1)
@@ -113,20 +111,16 @@ def readiness_inversion() -> None:
     weak, gains_less = conclude(equal(strength(*live), 4 / n), equal(_gain(*live), 1 - left))
     conclude(strength(*live) < strength(*dead), _gain(*live) < _gain(*dead), _next_loss(*live) < 1)
 
-    have(equal(_mean.body, 0), balance)
     have(equal(variance.body, 1), UNIT_LABELS)
     apply(_dead_layer(), square | dict(zip(_at, dead, strict=True)), giving=range(4))
     use(half_step(), square)
-    for move in moves:
-        instance(move, {k: 0})
-    have(equal(_next_loss(*dead), 1), instance(have(stays), {k: 0}))
-    for line in at_first:
+    for line in stays, *at_first:
         have(line)
 
     for_w, *_ = apply(gradient_at_zero_head(BIASED, "mse"), square | {W: live[0]})
     have(equal(live[0] - eta * for_w.args[0], live[0]))
-    have(equal(_mse(*live), 1), total(UNIT_LABELS, i) / n)
+    have(equal(_mse(*live), 1))
     use(realisable_features(), square | {F: identity(n)})
     for line in weak, equal(_next_loss(*live), left), gains_less:
-        have(line, UNIT_LABELS)
+        have(line)
     finish((2 * large + 7) / n**2)

@@ -20,7 +20,7 @@ class ExactFeatures:
     """A layer's outputs, examples by units. Entry (i, j) is `levels[pattern[i, j]]`, so large ones stay exact."""
 
     pattern: NDArray[np.uint8]
-    levels: tuple[Fraction, ...]
+    levels: tuple[Fraction, ...] = (Fraction(0), Fraction(1))
 
     def exact(self) -> NDArray[Any]:
         return np.array(self.levels, dtype=object)[self.pattern]
@@ -88,7 +88,7 @@ def width_scale(repeats: int) -> Fraction:
 
 
 def _alternating(n: int) -> NDArray[np.int64]:
-    return np.resize(np.array([1, -1], dtype=np.int64), n)
+    return np.resize([1, -1], n)
 
 
 def _balanced(n: int) -> Construction:
@@ -101,20 +101,19 @@ def _balanced(n: int) -> Construction:
 
 def _twins(n: int) -> Construction:
     """Each pair of inputs shares one unit and has opposite labels."""
-    pattern = np.repeat(np.eye(n // 2, dtype=np.uint8), 2, axis=0)
-    return Construction(ExactFeatures(pattern, (Fraction(0), Fraction(1))), _alternating(n))
+    return Construction(ExactFeatures(np.eye(n // 2, dtype=np.uint8).repeat(2, axis=0)), _alternating(n))
 
 
 def _silent(n: int) -> Construction:
     """Φ is I above a zero row, and only that row's example has a label to learn."""
     labels = np.zeros(n, dtype=np.int64)
     labels[-1] = 1
-    return Construction(ExactFeatures(np.eye(n, n - 1, dtype=np.uint8), (Fraction(0), Fraction(1))), labels)
+    return Construction(ExactFeatures(np.eye(n, n - 1, dtype=np.uint8)), labels)
 
 
 def _dead(n: int) -> Construction:
     """No unit fires, and the bias starts at 2, far from the labels' mean of 0."""
-    return Construction(ExactFeatures(np.zeros((n, n), dtype=np.uint8), (Fraction(0),)), _alternating(n), output_bias=2)
+    return Construction(ExactFeatures(np.zeros((n, n), dtype=np.uint8)), _alternating(n), output_bias=2)
 
 
 def _covering(energy: int) -> int:
@@ -179,7 +178,7 @@ def deep_balanced(
     peak = outputs.peak / depth
     scale = peak * width_scale(repeats)
     early_scale = outputs.saturated or scale
-    identity = ExactFeatures(np.eye(n, dtype=np.uint8), (Fraction(0), Fraction(1))).repeated(repeats)
+    identity = ExactFeatures(np.eye(n, dtype=np.uint8)).repeated(repeats)
     shallow = BALANCED.instance(n, width, seed)
     return DeepConstruction(
         identity.mapped(scale=early_scale, shift=early_scale * outputs.offset / n),

@@ -7,35 +7,14 @@ of matrices that are written out in blocks.
 from collections.abc import Iterable, Iterator, Sequence
 
 from trainability.theory.checker import facts
-from trainability.theory.checker.facts import M, P, Q, block, energy_rank, h, r, rank, rest, upper
-from trainability.theory.checker.notation import (
-    equal,
-    identity,
-    matrix,
-    named,
-    number,
-    ones,
-    squared_norm,
-    trace,
-    zero_like,
-)
-from trainability.theory.checker.symbols import ceiling, i, i2, j, k, m, n, power, x
-from trainability.theory.checker.terms import Operand, Term
-from trainability.theory.proving import apply, assume, conclude, finish, have, instance, theorem, use
-from trainability.theory.theorems import networks, zero_head
+from trainability.theory.checker.facts import M, P, Q, block, h, r, rest, upper
+from trainability.theory.checker.notation import equal, identity, matrix, named, ones, squared_norm, trace
+from trainability.theory.checker.symbols import ceiling, energy_rank, i, j, k, m, n, power, rank, x
+from trainability.theory.checker.terms import Operand, Term, as_term
+from trainability.theory.proving import apply, assume, conclude, finish, have, theorem, use
+from trainability.theory.theorems import networks, ranks, zero_head
 from trainability.theory.theorems.networks import SHALLOW, UNIT_LABELS, F, W, features, kernel, mean_loss, realising, y
-from trainability.theory.theorems.ranks import (
-    SHARE,
-    effective_rank,
-    effective_rank_of_two_levels,
-    gram,
-    high,
-    low,
-    mu,
-    ranks_with_gram,
-    s,
-    t,
-)
+from trainability.theory.theorems.ranks import SHARE, effective_rank, gram, high, low, mu, s, t
 
 from .blocks import BALANCED_LABELS, EVEN, ExplicitMatrices, Widening, halves, labels, two_blocks
 
@@ -70,14 +49,14 @@ class FamilyFormula:
         self.members = ExplicitMatrices(values | widening.values, lambda: _exists(self))
 
     def ranks(self, representation: Term, kernel: Term) -> Iterator[Term]:
-        ranks = (measure(each) for each in (representation, kernel) for measure in (rank, energy_rank))
-        return map(equal, (*ranks, effective_rank(representation)), self.closed_forms)
+        counts = (measure(each) for each in (representation, kernel) for measure in (rank, energy_rank))
+        return map(equal, (*counts, effective_rank(representation)), self.closed_forms)
 
 
 _FLAT = (h, ceiling(SHARE * h), h, ceiling(SHARE * h), h)
 _SELECTS = (firsts >= 0, equal(firsts.T @ firsts, identity(h)))
 _APART, _UNSEEN = equal(firsts.T @ seconds, 0), equal(y[i] * firsts[i, upper], 0)
-_one = number(1)
+_one = as_term(1)
 
 BALANCED = FamilyFormula(
     "balanced",
@@ -136,7 +115,7 @@ def projections() -> None:
     conclude(equal(A @ A.T, A), equal(REST @ REST.T, REST), equal(A @ REST.T, 0))
     conclude(equal(trace(A), 1), equal(trace(REST), n - 2), equal(A @ y, 0), equal(REST @ y, 0), BALANCED.own >= 0)
 
-    finish(*BALANCED_LABELS, have(y[i] * y[i2] <= 1, UNIT_LABELS, instance(UNIT_LABELS, {i: i2})))
+    finish(*BALANCED_LABELS)
 
 
 @theorem("The {family.name} features")
@@ -146,22 +125,23 @@ def _suited(family: FamilyFormula) -> None:
     conclude(features >= 0, equal(features.T @ y, 0), squared_norm(y) > 0)
     conclude(*family.ranks(features, features @ features.T))
 
-    no_pull, unwidened = have(equal(own.T @ y, 0)), own @ widening.gram @ own.T
+    no_pull, squared = have(equal(own.T @ y, 0)), own @ widening.gram @ own.T
     if family is BALANCED:
         levels: dict[Term, Operand] = {P: A, Q: REST, mu: 2, high: 1, low: n - 2, t: n}
-        have(equal(features @ features.T, s**2 * (4 * A + REST)), unwidened + s**2 * gram(2, apply(projections())))
+        apply(projections())
+        squared += s**2 * gram(2, A, REST)
         for shift in 2, 14:
             use(facts.CEILING_SHIFT, {x: SHARE * (n + shift), m: shift + 1})
         closed_form = n * use(facts.POWER_AS_EXP, {x: 2, r: -2 / n})
     else:
         projection = own @ own.T / family.share
-        levels = {P: zero_like(projection), Q: projection, mu: 1, high: 0, low: h, t: h}
+        levels = {P: 0 * projection, Q: projection, mu: 1, high: 0, low: h, t: h}
         own_gram = have(equal(own.T @ own, family.share * identity(h)), _APART.T)
         have(equal(projection @ projection.T, projection), own @ own_gram @ own.T, *_SELECTS)
         have(equal(trace(projection), h), trace(own_gram), *_SELECTS)
         closed_form = h * use(facts.EXP_AT_ZERO)
-    apply(ranks_with_gram(), levels | {M: features}, unwidened)
-    use(effective_rank_of_two_levels(), levels | {M: features}, unwidened)
+    apply(ranks.ranks_with_gram(), levels | {M: features}, squared)
+    use(ranks.effective_rank_of_two_levels(), levels | {M: features}, squared)
     finish(widening.matrix.T @ no_pull, UNIT_LABELS, closed_form)
 
 

@@ -20,16 +20,14 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache, reduce, wraps
 from inspect import signature
-from itertools import accumulate, compress
-from operator import add, is_not
+from operator import add
 from typing import Any
 
 from .checker import proofs
 from .checker.expansion import expand
 from .checker.notation import number, zero_like
 from .checker.printing import written
-from .checker.proofs import ASSERTED, Algebra, ProofStep, Statement, Theorem, positive_among, sign
-from .checker.rules import expands_to
+from .checker.proofs import Algebra, ProofStep, Statement, Theorem, positive_among
 from .checker.symbols import x
 from .checker.terms import (
     RELATIONS,
@@ -47,6 +45,7 @@ from .checker.terms import (
 )
 from .search.certificates import QUICK
 from .search.derivation import Derivation, Prover
+from .search.variables import combined
 
 Values = Mapping[Term, Operand]
 _Row = dict[Any, Any]
@@ -245,12 +244,11 @@ def _by_algebra(line: Term, hints: Iterable[Term]) -> Algebra:
         given = [each for each in known if (each in cited + positive if hints else symbols(each) <= symbols(line))]
         yield from (found.certificate for found in map(Derivation(given, equations).finder(line).find, QUICK) if found)
 
+    derivation = Derivation(known, equations)
     for certificate in candidates():
-        has_sign = certificate.shape == line.shape and sign(certificate, known).implies(ASSERTED[line.op])
-        if has_sign and expands_to(line, certificate, equations, positive):
-            stages = list(accumulate(equations, rewrite, initial=line - certificate))
-            # A reader is shown only the equations that change something.
-            return Algebra(certificate, tuple(compress(equations, map(is_not, stages, stages[1:]))))
+        if certificate.shape == line.shape and derivation.have(line, certificate):
+            (step,), _ = derivation.steps_to([line])
+            return step.reason
     return Algebra(zero)
 
 
@@ -293,10 +291,7 @@ def _combinations(line: Term, summands: Iterable[Term], equations: Sequence[Term
 
 
 def _eliminated(row: _Row, pivot: _Row, monomial: object) -> _Row:
-    if monomial not in row:
-        return row
-    factor = Fraction(row[monomial], pivot[monomial])
-    return {key: value for key in row | pivot if (value := row.get(key, 0) - factor * pivot.get(key, 0))}
+    return combined([(1, row), (-Fraction(row[monomial], pivot[monomial]), pivot)]) if monomial in row else row
 
 
 def _multiple(summand: Term, weight: Fraction) -> Term:

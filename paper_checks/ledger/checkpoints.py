@@ -6,9 +6,9 @@ moving each weight in turn. The ranks are the product's own.
 
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
-from functools import cache, partial
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -17,34 +17,17 @@ from numpy.typing import NDArray
 
 from trainability.constructions.any_data import ON_INPUTS, coupled, inputs, mixing, undoing, unmixing
 from trainability.constructions.blocks import HALVES, other_labels, quarter
-from trainability.constructions.blocks import labels as explicit_labels
 from trainability.constructions.comparisons import balanced, chance, logistic_chance
 from trainability.constructions.dead import decay
 from trainability.constructions.families import DEAD, FAMILIES, SILENT, width_scale
 from trainability.constructions.stuck import FORMULAS
 from trainability.numerics import quantities
-from trainability.theory.checker import facts
-from trainability.theory.checker.facts import energy_rank, leading, rank, singular
-from trainability.theory.checker.symbols import (
-    ceiling,
-    d,
-    eta,
-    exp,
-    log,
-    m,
-    n,
-    omega,
-    p,
-    power,
-    relu,
-    root,
-    sigmoid,
-    softplus,
-    step,
-)
+from trainability.theory.checker import facts, symbols
+from trainability.theory.checker.symbols import d, eta, m, n, omega, p
+from trainability.theory.checker.terms import Definition
 from trainability.theory.evaluation import Counted, Example, Values
 from trainability.theory.theorems import networks
-from trainability.theory.theorems.networks import BIASED, SHALLOW, F, W, features, y
+from trainability.theory.theorems.networks import BIASED, SHALLOW, F, Network, W, features, y
 from trainability.theory.theorems.ranks import effective_rank, mse_gradient, mu, outputs
 
 Array = NDArray[Any]
@@ -67,20 +50,20 @@ def _leading(matrix: Array, count: Fraction) -> float:
 
 
 FUNCTIONS: dict[Any, Any] = {
-    exp: math.exp,
+    symbols.exp: math.exp,
     # The entropy takes 0·log 0, which is 0 whatever log 0 is.
-    log: lambda x: math.log(x) if x > 0 else 0,
-    power: pow,
-    ceiling: math.ceil,
-    step: lambda x: int(x > 0),
-    relu: lambda x: max(x, 0),
-    root: lambda x: math.sqrt(max(x, 0)),
-    sigmoid: lambda x: 1 / (1 + math.exp(-x)) if x else Fraction(1, 2),
-    softplus: lambda x: math.log1p(math.exp(x)),
-    singular: lambda matrix, position: _spectrum(matrix)[position],
-    leading: _leading,
-    rank: lambda matrix: np.linalg.matrix_rank(matrix.astype(float)),
-    energy_rank: lambda matrix: quantities.energy_rank(matrix.astype(float)),
+    symbols.log: lambda x: math.log(x) if x > 0 else 0,
+    symbols.power: pow,
+    symbols.ceiling: math.ceil,
+    symbols.step: lambda x: int(x > 0),
+    symbols.relu: lambda x: max(x, 0),
+    symbols.root: lambda x: math.sqrt(max(x, 0)),
+    symbols.sigmoid: lambda x: 1 / (1 + math.exp(-x)) if x else Fraction(1, 2),
+    symbols.softplus: lambda x: math.log1p(math.exp(x)),
+    symbols.singular: lambda matrix, position: _spectrum(matrix)[position],
+    symbols.leading: _leading,
+    symbols.rank: lambda matrix: np.linalg.matrix_rank(matrix.astype(float)),
+    symbols.energy_rank: lambda matrix: quantities.energy_rank(matrix.astype(float)),
     effective_rank: lambda matrix: quantities.effective_rank(matrix.astype(float)),
     facts.TOP: lambda rows, columns: np.eye(int(rows), int(columns), dtype=object),
     facts.BOTTOM: lambda rows, columns: np.eye(int(rows), dtype=object)[:, -int(columns) :],
@@ -111,7 +94,7 @@ def _loss(name: str, *arguments: Array) -> Any:
     return sum(map(_LOSSES[name], _outputs(*parameters), labels.flat)) / Fraction(len(labels))
 
 
-def _slopes(function: Callable[..., Any], part: int, *arguments: Any) -> Array:
+def slopes(function: Callable[..., Any], part: int, *arguments: Any) -> Array:
     """The function's derivative in each entry of one argument, by central differences at four points.
 
     Away from a kink that is exact for a polynomial of degree up to 4, which all but the logistic loss are.
@@ -127,44 +110,33 @@ def _slopes(function: Callable[..., Any], part: int, *arguments: Any) -> Array:
 
 
 def _kernel(*parameters: Any) -> Array:
-    slopes = np.concatenate([_slopes(_outputs, part, *parameters) for part in range(len(parameters))])
-    return slopes.T @ slopes
+    jacobian = np.concatenate([slopes(_outputs, part, *parameters) for part in range(len(parameters))])
+    return jacobian.T @ jacobian
 
 
-@cache
-def network_values() -> dict[Any, Any]:
-    """`FUNCTIONS`, and the value of each definition on one ReLU layer, computed without the chain rule."""
-    values = FUNCTIONS | {features: _features, networks.kernel(SHALLOW): _kernel, networks.kernel(BIASED): _kernel}
-    for network, name in product((SHALLOW, BIASED), _LOSSES):
-        loss = networks.mean_loss(network, name)
-        values[loss] = partial(_loss, name)
-        for part, gradient in enumerate(networks.gradients(network, loss)):
-            values[gradient] = partial(_slopes, values[loss], part)
-    return values
+def _measured(network: Network) -> Iterator[tuple[Definition, Callable[..., Any]]]:
+    """The network's eNTK, losses and gradients, each with a way to compute it without the chain rule."""
+    yield networks.kernel(network), _kernel
+    for name in _LOSSES:
+        definition, loss = networks.mean_loss(network, name), partial(_loss, name)
+        yield definition, loss
+        for part, gradient in enumerate(networks.gradients(network, definition)):
+            yield gradient, partial(slopes, loss, part)
 
 
-def descent(
-    network: networks.Network, loss: str, start: Sequence[Any], labels: Array, lr: Fraction = STEP_SIZE
-) -> Values:
-    """Full-batch descent from these parameters, along the gradients that differences give."""
-
-    @cache
-    def after(part: int, steps: int) -> Any:
-        if not steps:
-            return start[part]
-        before = [after(each, steps - 1) for each in range(len(start))]
-        return before[part] - lr * _slopes(partial(_loss, loss), part, *before, labels).reshape(np.shape(start[part]))
-
-    return {eta: lr, **{sequence: partial(after, part) for part, sequence in enumerate(network.sequences())}}
+MEASURED = dict([*FUNCTIONS.items(), (features, _features), *_measured(SHALLOW), *_measured(BIASED)])
+"""`FUNCTIONS`, and the value that each definition on one ReLU layer must have."""
 
 
-def at_rest(network: networks.Network, hidden: Array, width: int) -> Values:
-    """Both runs of descent, if they never leave a zero head. The theorem's own rule of descent must confirm that."""
-    values = hidden, np.zeros(width, dtype=object)
+def at_rest(network: Network, *start: Any) -> dict[Any, Any]:
+    """Runs of descent that never leave these parameters.
+
+    A theorem assumes that each step goes along the gradient, so its assumptions fail unless the gradient is 0 here.
+    """
     return {
         sequence: lambda _, value=value: value
         for mark in ("", "′")
-        for sequence, value in zip(network.sequences(mark), values, strict=True)
+        for sequence, value in zip(network.sequences(mark), start, strict=True)
     }
 
 
@@ -181,32 +153,33 @@ def arbitrary(rows: int, columns: int, seed: int) -> Array:
 
 def arbitrary_checkpoint() -> Example:
     values = {n: 2, d: 2, W: arbitrary(2, 2, seed=0), y: exact([1, -1])}
-    return Example("a network of 2 inputs and 2 units with arbitrary weights", network_values() | values)
+    return Example("a network of 2 inputs and 2 units with arbitrary weights", MEASURED | values)
 
 
-def member(family: str, size: int, copies: int = 1, loss: str = "mse", network: networks.Network = SHALLOW) -> Example:
-    """The matrices that `counterexample` builds, which the explicit ones must equal, and descent's path from them."""
+def member(family: str, size: int, copies: int = 1) -> Example:
+    """The matrices that `counterexample` builds, which the explicit ones must equal, at rest under descent."""
     built = FAMILIES[family].instance(size, FAMILIES[family].own_width(size) * copies)
-    # The theorems put the positive examples first, and in balanced each unit goes with its example.
-    order = np.arange(size) if family == "silent" else np.argsort(-built.labels, kind="stable")
+    # The theorems put the negative examples last, and in balanced each unit goes with its example.
+    order = np.argsort(built.labels < 0, kind="stable")
     outputs, labels, formula = built.features.exact()[order], exact(built.labels[order]), FORMULAS[family]
     if family == "balanced":
         outputs = outputs.reshape(size, copies, size)[:, :, order].reshape(size, -1)
-    start, width = [*zero_head(outputs), 0], outputs.shape[1]
+    (weights, head), width = zero_head(outputs), outputs.shape[1]
     values = {
         n: size,
         d: width,
         y: labels,
         F: outputs,
-        W: start[0],
+        W: weights,
+        eta: STEP_SIZE,
         facts.h: size - 1 if family == "silent" else size // 2,
         facts.repeats: copies,
         formula.widening.scale: width_scale(copies),
         formula.members.values[y]: lambda: labels,
         formula.members.fill(formula.features)[0]: lambda: outputs,
-        **descent(network, loss, start[: len(network.parameters)], labels),
+        **at_rest(BIASED, weights, head, 0),
     }
-    return Example(f"{family} with n = {size} and width {width}", network_values() | values)
+    return Example(f"{family} with n = {size} and width {width}", MEASURED | values)
 
 
 def two_tasks() -> Example:
@@ -234,12 +207,16 @@ def every_draw(size: int, batch_size: int) -> Values:
 
 def balanced_labels(size: int) -> dict[Any, Any]:
     labels = exact([1, -1]).repeat(size // 2)
-    return {n: size, facts.h: size // 2, y: labels, explicit_labels: lambda: labels}
+    return {n: size, facts.h: size // 2, y: labels, HALVES.values[y]: lambda: labels}
 
 
 def _dead(labels: Array, start: Sequence[Any], lr: Fraction) -> dict[Any, Any]:
-    sizes = {n: len(labels), d: len(start[0]), y: labels, decay: partial(pow, 1 - 2 * lr)}
-    return {**network_values(), **sizes, **descent(BIASED, "mse", start, labels, lr)}
+    """Only the bias moves, towards the labels' mean. The theorem's rule of descent must confirm that path."""
+    mean, left = np.mean(labels * Fraction(1)), partial(pow, 1 - 2 * lr)
+    bias = {BIASED.sequences()[2]: lambda steps: mean + left(steps) * (start[2] - mean)}
+    return (
+        MEASURED | {n: len(labels), d: len(start[0]), y: labels, eta: lr, decay: left} | at_rest(BIASED, *start) | bias
+    )
 
 
 def dead_family(size: int) -> Example:
@@ -267,12 +244,10 @@ def whole_model(*, stuck: bool) -> Example:
         n: 3,
         p: 8,
         y: labels,
-        networks.theta: np.concatenate(zero_head(built.features.exact()), axis=None)
-        if stuck
-        else arbitrary(8, 1, seed=1),
+        networks.theta: np.concatenate(zero_head(built.features.exact()), axis=None) if stuck else arbitrary(8, 1, 1),
         outputs: predicted,
-        outputs.derivative: lambda at, weight: _slopes(predicted, 0, at)[weight],
-        mse_gradient: partial(_slopes, lambda at: np.mean((predicted(at) - labels) ** 2), 0),
+        outputs.derivative: lambda at, weight: slopes(predicted, 0, at)[weight],
+        mse_gradient: partial(slopes, lambda at: np.mean((predicted(at) - labels) ** 2), 0),
     }
     description = "silent with n = 3" if stuck else "a network of 3 inputs and 2 units with arbitrary weights"
     return Example(description, FUNCTIONS | values)
@@ -285,6 +260,7 @@ def on_inputs(*, mixed: bool) -> Example:
     labels, own = [3, -10, 4], exact([[10, 12, 0], [3, 10, 4], [0, 16, 10]]) * Fraction(1, 10)
     right_inverse = exact([[3, -2, -2], [-1, 1, 1], [-1, 0, 1], [0, 0, 0]])
     mix, unmix = (exact([[1, sign * mixed, 0], [0, 1, 0], [0, 0, 1]]) for sign in (1, -1))
+    weights, head = zero_head(own @ mix)
     values = {
         n: 3,
         d: 3,
@@ -298,7 +274,7 @@ def on_inputs(*, mixed: bool) -> Example:
         unmixing: unmix,
         # F must be what `stuck_network` builds.
         coupled: lambda above, below: coupled_features((above - below).astype(float).ravel()),
-        **at_rest(ON_INPUTS, zero_head(own @ mix)[0] @ right_inverse.T, 3),
+        **at_rest(ON_INPUTS, weights @ right_inverse.T, head),
     }
     description = f"3 inputs of dimension 4 with the labels {labels} and D {'≠' if mixed else '='} I"
     return Example(description, FUNCTIONS | values)
@@ -343,4 +319,4 @@ def every_start(size: int, width: int, *, counted: bool = False) -> Example:
             count = partial(_chance, loss, width)
             values[HALVES.fill(definition(1))[0]] = Counted(count) if counted else count
     description = f"all 2^{entries} starts with n = {size} and width {width}{', counted by kind' if counted else ''}"
-    return Example(description, network_values() | values)
+    return Example(description, MEASURED | values)

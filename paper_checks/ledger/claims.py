@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from trainability.constructions import stuck
 from trainability.constructions.any_data import any_data
-from trainability.constructions.any_depth import any_depth
+from trainability.constructions.any_depth import LAYERS, RELU_LAYERS, any_depth
 from trainability.constructions.blocks import HALVES, QUARTERS, explicitly
 from trainability.constructions.comparisons import any_width, label_blindness, rank_inversion, wide
 from trainability.constructions.dead import bad_start, half_step, readiness_inversion
@@ -81,7 +81,7 @@ def _stuck_families(loss: str) -> Support:
         if loss in FAMILIES[name].losses:
             yield Part(
                 explicitly(stuck.counterexample(family, loss), family.members),
-                [checkpoints.member(name, 3 if family is SILENT else 4, 2, loss)],
+                [checkpoints.member(name, 3 if family is SILENT else 4, 2)],
                 f"{name} exists at every valid n and width, has G_k = 0 and has those ranks.",
             )
             yield stuck_family(name, loss)
@@ -109,7 +109,7 @@ def _zero_head_gradient() -> Support:
             )
             yield Part(
                 zero_head.stuck(network, loss),
-                [checkpoints.member("twins", 2, 2, loss, network)],
+                [checkpoints.member("twins", 2, 2)],
                 f"{where} G_k is then 0.",
             )
 
@@ -266,8 +266,9 @@ def _deep_counterexample() -> Support:
     # The cost grows with the square of the number of weights. The measurements go deeper.
     depths = {"relu": 3, "leaky_relu": 2, "tanh": 2, "sigmoid": 2, "gelu": 1, "silu": 1}
     models = list(map(deep_model, depths, depths.values()))
-    yield Part(any_depth(), models, "The whole claim, for any activation that attains those values.")
-    yield Part(any_depth(with_relu=True), models[:1], "The whole claim for ReLU, of which nothing is assumed.")
+    general, with_relu = explicitly(any_depth(), LAYERS), explicitly(any_depth(), RELU_LAYERS)
+    yield Part(general, models, "The whole claim, for any activation that attains those values.")
+    yield Part(with_relu, models[:1], "The whole claim for ReLU, of which nothing is assumed.")
     yield from map(stuck_at_depth, RANGES)
 
 

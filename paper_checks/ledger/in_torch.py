@@ -8,30 +8,22 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.func import functional_call, jacrev
+from torch.func import functional_call
 
-from trainability.constructions.any_depth import EARLY, LAST, carried, shift
-from trainability.constructions.any_depth import activation as any_activation
-from trainability.constructions.any_depth import depth as any_depth
-from trainability.constructions.any_depth import preimage as any_preimage
+from trainability.constructions import any_depth
 from trainability.constructions.blocks import labels as explicit_labels
 from trainability.constructions.families import RANGES, STUCK_FAMILIES
 from trainability.numerics.diagnostics.diagnose import diagnose
 from trainability.numerics.diagnostics.k_step_gain import k_step_gain
 from trainability.numerics.diagnostics.readiness import readiness
-from trainability.numerics.instances.counterexample import (
-    Counterexample,
-    Start,
-    counterexample,
-    first_step_gains,
-    preimage,
-    share_interval,
-)
+from trainability.numerics.instances import counterexample as instances
+from trainability.numerics.instances.counterexample import Counterexample, Start, counterexample, share_interval
 from trainability.numerics.instances.stuck_network import stuck_network
 from trainability.numerics.problem.losses import NamedLoss
 from trainability.numerics.quantities import effective_rank
 from trainability.numerics.testbeds.mnist import SAMPLE, read_images
 from trainability.numerics.torch_compat import one_thread
+from trainability.paper_checks.ledger.checkpoints import slopes
 from trainability.theory.checker.facts import repeats
 from trainability.theory.checker.symbols import d, eta, p
 from trainability.theory.evaluation import Example
@@ -103,7 +95,9 @@ def random_start(loss: str, start: Start) -> Evidence:
     size, width = 16, 288
     spread = 2 * size + width - 1
     lr = 2 * size / spread * (8 if loss == "logistic" else 1)
-    gains = first_step_gains(counterexample("balanced", size, loss, width), start, lr=lr, starts=STARTS, seed=0)
+    gains = instances.first_step_gains(
+        counterexample("balanced", size, loss, width), start, lr=lr, starts=STARTS, seed=0
+    )
     if start == "kaiming":
         low, high = share_interval(gains >= 0.1)
         return Evidence(
@@ -188,31 +182,32 @@ def deep_model(activation: str, depth: int) -> Example:
     # The theorem has the positive examples first, and all the hidden weights in one vector.
     start = {name: each.detach()[order][:, order] for name, each in layers.named_parameters()}
 
-    def features(weights: Tensor) -> Tensor:
-        return functional_call(layers, dict(zip(start, weights.view(-1, size, size), strict=True)), built.inputs)
+    def features(weights: Array) -> Array:
+        parameters = zip(start, _tensor(weights).view(-1, size, size), strict=True)
+        return functional_call(layers, dict(parameters), built.inputs).numpy()
 
     def loss(name: str, weights: Array, head: Array, _: Array) -> float:
-        return float(NamedLoss(name)(features(_tensor(weights)) @ _tensor(head), labels))
+        return float(NamedLoss(name)(_tensor(features(weights) @ head), labels))
 
-    slopes = cache(lambda *weights: jacrev(features)(_tensor(weights)).numpy())
+    derivative = cache(lambda *weights: slopes(features, 0, weights))
     values = {
         **balanced_labels(size),
         d: size,
         repeats: 1,
         p: depth * size**2,
         eta: STEP_SIZE,
-        any_depth: depth,
-        shift: outputs.offset,
-        EARLY.scale: outputs.saturated or outputs.peak / depth,
-        LAST.scale: outputs.peak / depth,
+        any_depth.depth: depth,
+        any_depth.shift: outputs.offset,
+        any_depth.EARLY.scale: outputs.saturated or outputs.peak / depth,
+        any_depth.LAST.scale: outputs.peak / depth,
         explicit_labels: labels.numpy,
-        any_activation: lambda value: float(built.model[1](_tensor(value))),
-        any_preimage: cache(lambda level: preimage(level, activation)),
+        any_depth.activation: lambda value: float(built.model[1](_tensor(value))),
+        any_depth.preimage: cache(lambda level: instances.preimage(level, activation)),
         # The theorem's own recursion is what confirms that each layer undoes the one before it.
-        carried: lambda _: np.eye(size),
-        any_features: lambda weights: features(_tensor(weights)).numpy(),
-        any_features.derivative: lambda weights, weight: slopes(*weights.flat)[..., weight],
+        any_depth.carried: lambda _: np.eye(size),
+        any_features: features,
+        any_features.derivative: lambda weights, weight: derivative(*weights.flat)[weight],
         **{mean_loss(DEEP, name): partial(loss, name) for name in ("mse", "logistic")},
-        **at_rest(DEEP, np.stack(list(start.values())), size),
+        **at_rest(DEEP, np.stack(list(start.values())), np.zeros(size)),
     }
-    return Example(f"the torch model of depth {depth} with {activation}", FUNCTIONS | values)
+    return Example(f"the torch model of depth {depth} with {activation}, held at its start", FUNCTIONS | values)

@@ -48,7 +48,8 @@ def write_verify_page(
         claims=claims,
         lemma_numbers={lemma: number for number, lemma in enumerate(lemmas, start=1)},
         illustrations=list(_illustrations({claim.id for claim in claims})),
-        small_run=small_run and {"description": small_run.description, "table": _small_run_table(small_run)},
+        small_run=small_run,
+        small_run_table=small_run and _small_run_table(small_run),
         folder=None if results is None else _folder(results),
         grades=GRADES,
         origins=ORIGINS,
@@ -87,12 +88,8 @@ def _folder(folder: str | PathLike[str]) -> dict[str, Any]:
 
     results = load_results(folder)
     saved = {name: path.read_bytes() for name in CAPTIONS if (path := results.folder / name).is_file()}
-    return {
-        "name": results.folder.name,
-        "description": results.description,
-        "tables": results.tables().values(),
-        "pictures": pictures_of(saved or figure_files(results.experiment, results.arrays, results)),
-    }
+    drawn = saved or figure_files(results.experiment, results.arrays, results)
+    return {"results": results, "pictures": pictures_of(drawn)}
 
 
 class _Illustration(NamedTuple):

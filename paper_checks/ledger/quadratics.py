@@ -220,7 +220,8 @@ class _Descent:
 
         steps, examples = runs.shape[1], np.arange(len(self.problem.centres))
         plan = Design([RolloutGroup((steps,), runs[None])], [examples], examples[:0])
-        return float(forecast_gains(self, plan, float(self.lr), unbiased=with_variate)[steps][0])
+        # The estimator reads the step size only for its control variate.
+        return float(forecast_gains(self, plan, float(self.lr) if with_variate else 0)[steps][0])
 
 
 def _corrected(*parts: Fraction) -> Array:

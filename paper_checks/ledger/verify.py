@@ -49,7 +49,7 @@ def verify(
     [ClaimResult(id='strength-ceiling', origin='ours', grade='proved', holds=True)]
     """
     page = None if report is None else checked_destination(report)
-    empirical = {claim.id: claim for claim in empirical_results(results)}
+    empirical = {claim.id: claim for claim in _empirical_results(results)}
     known = [*CLAIMS, *empirical]
     asked: list[Any] = [each for given in claims for each in _listed(given)]
     chosen = list(dict.fromkeys(each if _is_users(each) else one_of("claim", each, known) for each in asked)) or known
@@ -104,10 +104,9 @@ def judge(claim: Claim) -> ClaimResult:
     )
 
 
-def _sources(theorems: Collection[Theorem]) -> tuple[list[Theorem], set[Statement]]:
+def _sources(theorems: Collection[Theorem]) -> list[Theorem | Statement]:
     """The other theorems and the facts that these apply, however indirectly."""
-    used = dict.fromkeys(source for theorem in theorems for source in sources(theorem) if source not in theorems)
-    return [each for each in used if isinstance(each, Theorem)], {each for each in used if isinstance(each, Statement)}
+    return list(dict.fromkeys(source for theorem in theorems for source in sources(theorem) if source not in theorems))
 
 
 def _checked(theorems: Collection[Theorem]) -> Evidence:
@@ -117,7 +116,7 @@ def _checked(theorems: Collection[Theorem]) -> Evidence:
             require_legible(theorem)
     except Rejected as error:
         return Evidence(f"The checker rejects a proof. {error}", False)
-    steps = sum(len(theorem.steps) for theorem in (*theorems, *_sources(theorems)[0]))
+    steps = sum(len(theorem.steps) for theorem in (*theorems, *_sources(theorems)) if isinstance(theorem, Theorem))
     return Evidence(f"The checker accepts all {steps} steps, and z3 confirms each certificate of an inequality.", True)
 
 
@@ -158,7 +157,8 @@ def _written_up(
     theorems: Mapping[Theorem, str],
 ) -> tuple[tuple[WrittenStatement, ...], tuple[WrittenStatement, ...], tuple[NamedFact, ...]]:
     """The theorems, each with the words that it states, then their lemmas, then the facts that they all rest on."""
-    lemmas, used = _sources(theorems)
+    used = _sources(theorems)
+    lemmas = [each for each in used if isinstance(each, Theorem)]
     rules = {name for theorem in (*theorems, *lemmas) for name in built_in_facts(theorem)}
     forms = {name: tuple(write_up(fact) for fact in facts if fact in used) for name, facts in FACTS.items()}
     facts = [NamedFact(name, description, ()) for name, description in BUILT_IN.items() if name in rules]
@@ -217,7 +217,7 @@ def _rechecked(answer: Answer) -> Theorem:
     return theorem
 
 
-def empirical_results(folder: str | PathLike[str] | None) -> list[ClaimResult]:
+def _empirical_results(folder: str | PathLike[str] | None) -> list[ClaimResult]:
     """The empirical claims on a folder's testbed, as its results decide them."""
     if folder is None:
         return []

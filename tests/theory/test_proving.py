@@ -8,7 +8,7 @@ import pytest
 from trainability.theory.checker.facts import a
 from trainability.theory.checker.notation import equal
 from trainability.theory.checker.rules import check
-from trainability.theory.checker.symbols import x, z
+from trainability.theory.checker.symbols import exp, x, z
 from trainability.theory.checker.terms import Rejected
 from trainability.theory.proving import assume, cases, conclude, finish, search, theorem
 
@@ -32,6 +32,9 @@ def stated(assumptions, line, *hints):
         ([z - x <= a, z - x >= -a], a >= 0, a > 0, []),
         ([equal(x, z + 1), z <= a], x <= a + 1, x <= a, []),
         ([x > 1, z > 1], x * z > 1, x * z > 2, [(x > 1) * (z > 1)]),
+        ([x > 1, z > 1], x * z > 1, x * z > 2, []),
+        ([equal(x, z**2), equal(z, a + 1)], exp(x) >= exp((a + 1) ** 2), exp(x) >= exp(a**2), []),
+        ([equal(x, z), equal(z, x)], equal(x * a, z * a), equal(x, a), []),
         ([x > 0], x + 1 > 0, z > 0, [z > 0]),
     ],
 )

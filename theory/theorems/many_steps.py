@@ -1,26 +1,7 @@
 """Runs of SGD up to a horizon K: the gain that lasting readiness gives, and the forecast of the gain from rollouts."""
 
 from ..checker import facts
-from ..checker.facts import (
-    a,
-    b,
-    batch,
-    batch_used,
-    beta,
-    draws,
-    followed,
-    iterate,
-    loss,
-    moved,
-    of_run,
-    of_step,
-    r,
-    rollout,
-    rollouts,
-    smooth,
-    theta,
-    variable,
-)
+from ..checker.facts import a, b, batch, batch_used, beta, draws, followed, iterate, loss, moved, r, rollout, theta
 from ..checker.notation import equal, expectation, matrix, named, scalars, squared_norm, total
 from ..checker.symbols import K, eta, k_before, omega, p, power, relu, x
 from ..checker.terms import NO_AXIS, Definition, Operand, Symbol, Term, substitute
@@ -53,7 +34,7 @@ _best_size = reliability / beta
 @theorem("One step of size R/β shrinks the expected loss by the factor q")
 def _adapted_step() -> None:
     landed = theta - _best_size * g_hat
-    assume(*STANDING, smooth(theta, landed, beta) > 0, readiness >= rho)
+    assume(*STANDING, facts.smooth(theta, landed, beta) > 0, readiness >= rho)
     conclude(expectation(loss(landed), batch) <= _contraction * loss(theta))
     search()
 
@@ -66,12 +47,12 @@ def k_step_bound() -> None:
     conclude(gain_at_horizon >= 1 - power(_contraction, K))
 
     use(_adapted_step(), along_the_run)
-    use(facts.FRESH_BATCH, {of_step(theta, x): loss(theta - _best_size * estimate(theta, x))})
+    use(facts.FRESH_BATCH, {facts.of_step(theta, x): loss(theta - _best_size * estimate(theta, x))})
     shrinks = have(_mean_loss(k + 1) <= _contraction * _mean_loss(k))
     contracts = have(_contraction >= 0, shrinks, not_negative, have(_mean_loss(k) > 0), move)
     decayed = _mean_loss(x) <= power(_contraction, x) * loss(theta)
     apply(facts.POWER_STEPS, {x: _contraction})
-    induction(k, [decayed], contracts * substitute(decayed, {x: k}), move)
+    induction(k, [decayed], contracts * substitute(decayed, {x: k}))
     have(HAS_LOSS, instance(has_loss, {k: 0}))
 
 
@@ -81,15 +62,6 @@ _scale = c + _absolute(c - b)
 _unexplained = _absolute(b - a) / _scale
 _weight = Definition("weight", (a, b, c), relu(1 - _unexplained) ** 2, "the forecast's weight for its control variate")
 corrected = Definition("corrected", (a, b, c), a + _weight(a, b, c) * (c - b), "the gain a, with the control variate")
-
-
-@theorem("An absolute value within bounds")
-def _within() -> None:
-    assume(x <= r, x >= -r)
-    conclude(_absolute(x) <= r)
-
-    for _ in at_the_kink(x):
-        finish()
 
 
 @theorem("The weight fades slowly")
@@ -106,20 +78,18 @@ def _near_full_weight() -> None:
     assume(c >= 0, b - a <= r, b - a >= -r)
     conclude(corrected(a, b, c) <= a + (c - b) + 2 * r, corrected(a, b, c) >= a + (c - b) - 2 * r)
 
-    apply(parts_of_a_number(), {x: c - b}, giving=[0, 1])
+    apply(parts_of_a_number(), {x: c - b})
     for scaled in cases(_scale):
         if scaled:
-            apply(parts_of_a_number(), {x: b - a}, giving=[0, 1])
-            have(_absolute(b - a) >= 0)
-            apply(_fading(), {x: _unexplained})
-            use(_within(), {x: b - a})
+            for _ in at_the_kink(b - a):
+                apply(_fading(), {x: _unexplained})
         else:
             # With no scale the control variate is 0, and its weight does not matter.
             use(facts.ANTISYMMETRY, {x: c - b})
 
 
 def _mean(of_rollout: Term) -> Term:
-    return total(of_rollout, rollout) / rollouts
+    return total(of_rollout, rollout) / facts.rollouts
 
 
 class Estimates:
@@ -154,7 +124,7 @@ def second_order_error() -> None:
     drawn_moment, noiseless_loss = _mean(squared_norm(step_gradient(rollout))), loss(theta - eta * g)
     noiseless = Estimates(noiseless_loss, g, eta, suffix="_noiseless", where=", were every batch's gradient ∇L(θ)")
     allowed = beta * eta**2 * (3 * drawn_moment + second_moment) / (2 * loss(theta))
-    assume(unbiased, HAS_LOSS, eta > 0, SMOOTH_STEP, smooth(theta, _landed, beta) > 0)
+    assume(unbiased, HAS_LOSS, eta > 0, SMOOTH_STEP, facts.smooth(theta, _landed, beta) > 0)
     conclude(
         ONE_STEP.forecast - gain <= allowed,
         ONE_STEP.forecast - gain >= -allowed,
@@ -163,11 +133,10 @@ def second_order_error() -> None:
 
     # The true gain and the rollouts' gain are each near their first-order terms.
     plain, linear, expected = ONE_STEP.parts
-    true_gap, own_gap = (beta * eta**2 * moment / (2 * loss(theta)) for moment in (second_moment, drawn_moment))
-    search(
-        gain >= expected - true_gap, gain <= expected + true_gap, linear - plain <= own_gap, linear - plain >= -own_gap
-    )
-    apply(_near_full_weight(), {a: plain, b: linear, c: expected, r: own_gap})
+    gap = beta * eta**2 * drawn_moment / (2 * loss(theta))
+    search(linear - plain <= gap, linear - plain >= -gap)
+    apply(_near_full_weight(), {a: plain, b: linear, c: expected, r: gap})
+    search()
 
 
 rollout_iterate = Symbol("θ′", 3, (p, NO_AXIS), meaning="θ′(k, t, D) is where rollout t stands after k steps")
@@ -216,14 +185,14 @@ def control_variate() -> None:
     )
 
     # Each batch of a rollout adds ‖∇L‖² to the mean of ∇Lᵀ Z.
-    use(facts.SAME_MEAN, {variable.data(x): g.T @ estimate(theta, batch_used(k, x))})
-    use(facts.FRESH_BATCH, {of_step(moved, x): g.T @ estimate(theta, x)})
+    use(facts.SAME_MEAN, {facts.variable.data(x): g.T @ estimate(theta, batch_used(k, x))})
+    use(facts.FRESH_BATCH, {facts.of_step(moved, x): g.T @ estimate(theta, x)})
     have(mean_zero, *induction(k, [equal(expectation(g.T @ _summed(x), draws), x * signal)], g.T @ unbiased))
 
     # A rollout and the run whose batches it takes start alike and step alike, so they end alike.
     now = iterate(k, x)
     for later, value in (iterate(0, x), theta), (iterate(k + 1, x), now - eta * estimate(now, batch_used(k, x))):
-        use(facts.SAME_RUNS, {of_run(x): later - value}, giving=substitute(equal(later, value), {x: followed}))
+        use(facts.SAME_RUNS, {facts.of_run(x): later - value}, giving=substitute(equal(later, value), {x: followed}))
     induction(k, [equal(_stands(x), iterate(x, followed))])
-    have(no_bias, mean_zero, use(facts.SAME_MEAN, {variable.data(x): loss(iterate(K, x))}))
+    have(no_bias, mean_zero, use(facts.SAME_MEAN, {facts.variable.data(x): loss(iterate(K, x))}))
     finish(unbiased)

@@ -179,5 +179,4 @@ def curvature_blindness() -> None:
 
     use(square_root(), {x: square})
     use(facts.POWER_AS_EXP, {x: square, r: number(1, 2)})
-    have(equal(unit**2, square))
     apply(_at_a_scale(), {a: unit})

@@ -1,11 +1,11 @@
 """The ranks of a matrix whose singular values take two values and 0, and the rank of a stuck network's eNTK."""
 
-from collections.abc import Sequence
+from trainability.theory.checker.terms import substitute
 
 from ..checker import facts
-from ..checker.facts import M, P, Q, a, b, energy_rank, null_vector, of_value, r, rank, singular
+from ..checker.facts import M, P, Q, a, b, null_vector, of_value, r
 from ..checker.notation import equal, number, scalars, squared_norm, table, total, trace
-from ..checker.symbols import ceiling, d, exp, gradient, i, i2, log, n, x, z
+from ..checker.symbols import ceiling, d, energy_rank, exp, gradient, i, i2, log, n, rank, singular, x, z
 from ..checker.terms import NO_AXIS, Definition, Operand, Symbol, Term
 from ..proving import apply, assume, conclude, finish, have, theorem, use
 from .networks import at_any_size, theta, y
@@ -27,10 +27,13 @@ _LEVELS = {a: s * mu, b: s}
 _deficit = -(high * mu * log(mu) / t)
 
 
-def gram(level: Operand, projections: Sequence[Term]) -> Term:
-    """The certificate that CCᵀ = level²·P + Q for C = level·P + Q, from the lines that P and Q are projections."""
-    first, second, orthogonal, *_ = projections
-    return level * level * first + second + level * (orthogonal + orthogonal.T)
+def gram(level: Operand, top: Term, rest: Term) -> Term:
+    """Show that P = `top` and Q = `rest` are orthogonal projections.
+
+    The result is the certificate that CCᵀ = level²·P + Q for C = level·P + Q.
+    """
+    first, second, apart = (have(substitute(line, {P: top, Q: rest})) for line in facts.PROJECTIONS)
+    return level * level * first + second + level * (apart + apart.T)
 
 
 def _spectral_sum(summand: Term) -> Term:
@@ -43,7 +46,7 @@ def effective_rank_of_two_levels() -> None:
     assume(*_TWO_LEVELS, mu > 0, _SUMMED, t > 0)
     conclude(equal(effective_rank(M), t * exp(_deficit)))
 
-    have(equal(_nuclear(M), s * t), _spectral_sum(x), _SUMMED)
+    have(equal(_nuclear(M), s * t), _spectral_sum(x))
     for value, factor in (s * mu, mu), (s, t):
         use(facts.LOG_OF_QUOTIENT, {x: value, z: s * t})
         use(facts.LOG_OF_PRODUCT, {x: s, z: factor})
@@ -61,8 +64,8 @@ def nearly_flat() -> None:
     # The effective rank is t·exp(−μ·log μ/t). Bound μ·log μ by 3/2, and exp below by its cubic.
     most = number(3, 2)
     use(log_up_to_two(), {x: mu})
-    cost = have(high * mu * log(mu) <= most)
-    increases = use(facts.EXP_INCREASES, {x: -(most / t), z: _deficit}, cost, _SUMMED)
+    have(high * mu * log(mu) <= most)
+    increases = use(facts.EXP_INCREASES, {x: -(most / t), z: _deficit})
     cubic = use(facts.EXP_ABOVE_CUBIC, {x: -(most / t)})
     # In powers of t − 7/2, what is left has positive coefficients.
     left = (8 * large**3 + 34 * large**2 + 34 * large + number(1, 2)) / 80 / (t > 0) ** 2
@@ -79,7 +82,6 @@ def _energy_rank() -> None:
     assume(*_TWO_LEVELS, mu >= 1, high >= 0, low > 0, low >= high * mu**2 / 99)
     conclude(equal(rank(M), high + low), equal(energy_rank(M), ceiling(_needed(mu))))
 
-    have(mu > 0)
     use(facts.SPECTRUM, _LEVELS)
     _spectral_sum(x**2)
     use(facts.LEADING_VALUES, _LEVELS | {r: _needed(mu)})
@@ -97,7 +99,7 @@ def ranks_with_gram() -> None:
 
     have(mu**2 >= 1)
     apply(_energy_rank())
-    apply(_energy_rank(), {M: M @ M.T, d: n, s: s**2, mu: mu**2}, s**4 * gram(mu**2, facts.PROJECTIONS))
+    apply(_energy_rank(), {M: M @ M.T, d: n, s: s**2, mu: mu**2}, s**4 * gram(mu**2, P, Q))
 
 
 # Any differentiable model under mse.

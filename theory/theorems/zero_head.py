@@ -5,26 +5,8 @@ from ..checker.notation import equal, number, ones, squared_norm, table, total
 from ..checker.symbols import eta, i, j, k, log, n, relu, x, z
 from ..checker.terms import Term
 from ..proving import apply, assume, conclude, finish, have, induction, theorem, use
-from .networks import (
-    BIASED,
-    SHALLOW,
-    UNIT_LABELS,
-    F,
-    Network,
-    W,
-    any_slope,
-    descent_from_zero_head,
-    features,
-    first_step_of,
-    k_step_gain,
-    kernel,
-    loss_gradients,
-    mean_loss,
-    realising,
-    squared_length,
-    v,
-    y,
-)
+from . import networks
+from .networks import BIASED, SHALLOW, UNIT_LABELS, F, Network, W, features, kernel, mean_loss, realising, v, y
 from .scalars import relu_is_onto
 
 _SLOPES = {"mse": number(2), "logistic": number(1, 2)}
@@ -38,14 +20,14 @@ def _pulls(network: Network, hidden: Term) -> list[Term]:
 
 @theorem("The gradient at a zero head, for any loss ℓ with derivative ℓ′")
 def gradient_for_any_loss() -> None:
-    for_w, for_v = loss_gradients(SHALLOW, "any", SHALLOW.at_zero_head(W))
-    conclude(equal(for_w, 0), equal(for_v, features(W).T @ table(any_slope(0, y[i]), i) / n))
+    for_w, for_v = networks.loss_gradients(SHALLOW, "any", SHALLOW.at_zero_head(W))
+    conclude(equal(for_w, 0), equal(for_v, features(W).T @ table(networks.any_slope(0, y[i]), i) / n))
 
 
 @theorem("The {loss} gradient at a zero head, with {network.name}")
 def gradient_at_zero_head(network: Network, loss: str) -> None:
     hidden = network.parameters[0]
-    for_hidden, *for_head = loss_gradients(network, loss, network.at_zero_head(hidden))
+    for_hidden, *for_head = networks.loss_gradients(network, loss, network.at_zero_head(hidden))
     conclude(
         equal(for_hidden, 0), *map(equal, for_head, (-(_SLOPES[loss] * pull / n) for pull in _pulls(network, hidden)))
     )
@@ -57,8 +39,10 @@ def gradient_at_zero_head(network: Network, loss: str) -> None:
 @theorem("The length of the {loss} gradient at a zero head, with {network.name}")
 def gradient_length(network: Network, loss: str) -> None:
     """Each side is a sum of squares, so either vanishes exactly when the other does."""
-    slopes = loss_gradients(network, loss, network.at_zero_head(W))
-    conclude(equal(squared_length(slopes), (_SLOPES[loss] / n) ** 2 * squared_length(_pulls(network, W))))
+    slopes = networks.loss_gradients(network, loss, network.at_zero_head(W))
+    conclude(
+        equal(networks.squared_length(slopes), (_SLOPES[loss] / n) ** 2 * networks.squared_length(_pulls(network, W)))
+    )
 
     apply(gradient_at_zero_head(network, loss))
 
@@ -66,9 +50,9 @@ def gradient_length(network: Network, loss: str) -> None:
 @theorem("Full-batch {loss} descent never moves, with {network.name}")
 def stuck(network: Network, loss: str) -> None:
     start = network.after(0)[0]
-    assume(*descent_from_zero_head(network, loss), *(equal(pull, 0) for pull in _pulls(network, start)))
+    assume(*networks.descent_from_zero_head(network, loss), *(equal(pull, 0) for pull in _pulls(network, start)))
     *unmoved, _ = conclude(
-        *map(equal, network.after(k), network.at_zero_head(start)), equal(k_step_gain(network, loss)(k), 0)
+        *map(equal, network.after(k), network.at_zero_head(start)), equal(networks.k_step_gain(network, loss)(k), 0)
     )
 
     apply(gradient_at_zero_head(network, loss), {network.parameters[0]: start})
@@ -88,11 +72,11 @@ def has_loss(network: Network, loss: str) -> None:
 def stuck_under_both(network: Network) -> None:
     """Logistic descent starts where mse descent does. Its weights and its gain bear a prime."""
     start, runs = network.after(0)[0], {"mse": "", "logistic": "′"}
-    mse_descent, logistic_descent = (descent_from_zero_head(network, *run) for run in runs.items())
+    mse_descent, logistic_descent = (networks.descent_from_zero_head(network, *run) for run in runs.items())
     assume(squared_norm(y) > 0, equal(network.features(start).T @ y, 0), *mse_descent)
     assume(equal(network.after(0, "′")[0], start), *logistic_descent)
     for loss, mark in runs.items():
-        no_gain = equal(k_step_gain(network, loss, mark)(k), 0)
+        no_gain = equal(networks.k_step_gain(network, loss, mark)(k), 0)
         conclude(mean_loss(network, loss)(*network.after(0, mark), y) > 0, no_gain)
 
         use(has_loss(network, loss), {network.parameters[0]: start})
@@ -115,14 +99,14 @@ def realisable_features() -> None:
     finish(*apply(relu_is_onto(), {x: F[i, j]}, giving=[equal(relu(weight), F[i, j]), off_kink]))
 
 
-_new_w, _new_v, mse_gain = first_step_of("mse")
-_logistic_w, _logistic_v, logistic_gain = first_step_of("logistic")
+_new_w, _new_v, mse_gain = networks.first_step_of("mse")
+*_, logistic_gain = networks.first_step_of("logistic")
 _mse, _logistic = mean_loss(SHALLOW, "mse"), mean_loss(SHALLOW, "logistic")
 _start = SHALLOW.at_zero_head(W)
 
 
 def _first_mse_step() -> None:
-    """Show that the mse starts at 1 and that the first step leaves W as it is."""
+    """Show that the mse starts at 1, and that the first step leaves W as it is."""
     have(equal(_mse(*_start, y), 1), UNIT_LABELS)
     apply(gradient_at_zero_head(SHALLOW, "mse"))
     have(equal(_new_w(W, eta, y), W))
@@ -135,10 +119,6 @@ def first_step() -> None:
     conclude(equal(gained, (2 * rate * squared_norm(pull) - rate**2 * squared_norm(F @ pull)) / n), gained <= 1)
 
     _first_mse_step()
-    residual = squared_norm(rate * (F @ pull) - y) / n
-    have(equal(gained, 1 - residual))
-    have(gained <= 1, residual)
-    finish(UNIT_LABELS)
 
 
 @theorem("The logistic loss of twice a head, from the mse of that head")
@@ -153,13 +133,10 @@ def _doubled_head() -> None:
 
 @theorem("A logistic step of 8η gains at least what an mse step of η does, over 2 log 2")
 def logistic_step() -> None:
-    longer, head = (W, 8 * eta, y), _new_v(W, eta, y)
     assume(UNIT_LABELS)
-    conclude(logistic_gain(*longer) >= mse_gain(W, eta, y) / (2 * log(2)))
+    conclude(logistic_gain(W, 8 * eta, y) >= mse_gain(W, eta, y) / (2 * log(2)))
 
     _first_mse_step()
     have(equal(_logistic(*_start, y), log(2)), use(facts.SOFTPLUS_AT_ZERO))
     apply(gradient_at_zero_head(SHALLOW, "logistic"))
-    have(equal(_logistic_w(*longer), W))
-    have(equal(_logistic_v(*longer), 2 * head))
-    finish(use(_doubled_head(), {v: head}) / use(facts.LOG_ABOVE_ONE, {x: 2}))
+    finish(use(_doubled_head(), {v: _new_v(W, eta, y)}) / use(facts.LOG_ABOVE_ONE, {x: 2}))

@@ -35,21 +35,20 @@ def command(
     gc.set_threshold(200_000)
     from trainability.commands.output import print_json, working
     from trainability.commands.verify_text import print_claims, print_ledger
-    from trainability.paper_checks.ledger.verify import empirical_results, verify
+    from trainability.paper_checks.ledger.verify import verify
     from trainability.paper_checks.report.pages import checked_destination
 
     page = None if report is None else checked_destination(report)
     with working() as progress:
         if claims:
-            checked, small_run = list(verify(claims, results=results, progress=progress)), None
+            checked, small_run = verify(claims, results=results, progress=progress), None
         else:
             from trainability.paper_checks.study.workers import WorkerPool
 
-            empirical = empirical_results(results)  # First, so that a bad folder is refused at once.
             # The small run goes in a second process, since on first use it spends most of its time compiling.
             with WorkerPool(1) as worker:
                 running = worker.submit(_small_run)
-                checked, small_run = verify(progress=progress) + empirical, running.result()
+                checked, small_run = verify(results=results, progress=progress), running.result()
     if page:
         from trainability.paper_checks.ledger.page import write_verify_page
 

@@ -30,9 +30,9 @@ def print_ledger(claims: Sequence[ClaimResult], small_run: "SmallRun") -> None:
         _wrapped(f"{small_run.description} Pairwise ranking accuracy, with 95% intervals over runs:"),
         "",
     ]
-    horizons = list(next(iter(small_run.accuracy.values())))
+    header = ("diagnostic", *(f"k = {k}" for k in small_run.accuracy["readiness"]))
     scores = [(name, *map(format, by_steps.values())) for name, by_steps in small_run.accuracy.items()]
-    typer.echo("\n".join([*lines, *_table([("diagnostic", *(f"k = {k}" for k in horizons)), *scores])]))
+    typer.echo("\n".join([*lines, *_table([header, *scores])]))
 
 
 def print_claims(claims: Sequence[ClaimResult], *, with_lemmas: bool) -> None:
@@ -43,11 +43,11 @@ def _claim(claim: ClaimResult, with_lemmas: bool) -> Iterator[str]:
     verdict = f"{claim.id}: {VERDICTS[claim.holds]}; grade {claim.grade} ({GRADES[claim.grade]})"
     yield from (verdict, f"Origin: {claim.origin}" + (f" ({claim.credit})" if claim.credit != claim.origin else ""))
     if claim.idea:
-        yield from ("", "IDEA", _wrapped(claim.idea))
-    yield from ("", "STATEMENT", _wrapped(claim.statement))
+        yield from ("\nIDEA", _wrapped(claim.idea))
+    yield from ("\nSTATEMENT", _wrapped(claim.statement))
     if claim.theorems:
         yield from _mathematics(claim, with_lemmas)
-    yield from ("", "EVIDENCE")
+    yield "\nEVIDENCE"
     yield from (_wrapped(f"{VERDICTS[each.holds]}: {each.description}", 2) for each in claim.evidence)
     yield from ("", verdict)
 
@@ -55,7 +55,7 @@ def _claim(claim: ClaimResult, with_lemmas: bool) -> Iterator[str]:
 def _mathematics(claim: ClaimResult, with_lemmas: bool) -> Iterator[str]:
     in_force: dict[str, Meaning] = {}
     if len(claim.theorems) > 1 and all(each.says for each in claim.theorems):
-        yield from ("", f"{len(claim.theorems)} theorems make it up:")
+        yield f"\n{len(claim.theorems)} theorems make it up:"
         yield from (_wrapped(f"{number}. {each.says}", 2) for number, each in enumerate(claim.theorems, start=1))
     with_proofs = with_lemmas or len(claim.theorems) <= _MOST_PROOFS
     yield from ("", _wrapped(HOW_TO_READ))
@@ -64,13 +64,10 @@ def _mathematics(claim: ClaimResult, with_lemmas: bool) -> Iterator[str]:
             yield from ("", _wrapped(f"{kind} {number}. {statement.title}"), *_stated(statement, in_force))
             yield from _proof(statement, in_force) if with_proofs else ()
     if not with_proofs:
-        yield from (
-            "",
-            f"PROOFS AND LEMMAS: {len(claim.theorems + claim.lemmas)}, all checked. `--lemmas` prints them.",
-        )
+        yield f"\nPROOFS AND LEMMAS: {len(claim.theorems + claim.lemmas)}, all checked. `--lemmas` prints them."
     elif claim.lemmas and not with_lemmas:
-        yield from ("", f"LEMMAS: {len(claim.lemmas)}, all checked. `--lemmas` prints them with their proofs.")
-    yield from ("", "FACTS USED WITHOUT PROOF" + ("" if claim.facts else ": none"))
+        yield f"\nLEMMAS: {len(claim.lemmas)}, all checked. `--lemmas` prints them with their proofs."
+    yield "\nFACTS USED WITHOUT PROOF" + ("" if claim.facts else ": none")
     if with_lemmas or not claim.lemmas:
         yield from _facts(claim, in_force)
     elif claim.facts:
@@ -82,7 +79,7 @@ def _stated(statement: WrittenStatement, in_force: dict[str, Meaning]) -> Iterat
     yield from _definitions([each for each in statement.definitions if each.in_statement], in_force, 2)
     if statement.assumptions:
         yield "  Assume"
-        yield from (_numbered(line) for line in statement.assumptions)
+        yield from map(_numbered, statement.assumptions)
     yield "  Then"
     yield from (_wrapped(conclusion.text, 9) for conclusion in statement.conclusions)
 

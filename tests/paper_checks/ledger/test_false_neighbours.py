@@ -8,7 +8,7 @@ import pytest
 
 from tests.paper_checks.ledger.support import judged_with, stating
 from trainability.constructions.any_data import any_data
-from trainability.constructions.any_depth import any_depth
+from trainability.constructions.any_depth import LAYERS, any_depth
 from trainability.constructions.blocks import BALANCED_LABELS, HALVES, explicitly, other_labels
 from trainability.constructions.comparisons import label_blindness, rank_inversion, wide
 from trainability.constructions.dead import bad_start, decay, offset, readiness_inversion, variance
@@ -16,9 +16,10 @@ from trainability.constructions.stuck import BALANCED, counterexample, no_readin
 from trainability.numerics.diagnostics import forecast_estimator
 from trainability.paper_checks.ledger import quadratics
 from trainability.paper_checks.ledger.checkpoints import (
+    MEASURED,
+    STEP_SIZE,
     arbitrary_checkpoint,
     dead_family,
-    descent,
     every_start,
     exact,
     member,
@@ -54,7 +55,7 @@ from trainability.theory.checker.proofs import Theorem
 from trainability.theory.checker.rules import check
 from trainability.theory.checker.symbols import d, k, n
 from trainability.theory.checker.terms import Rejected, make
-from trainability.theory.evaluation import Evaluator, Example
+from trainability.theory.evaluation import STEPS_TRIED, Evaluator, Example
 from trainability.theory.theorems.many_steps import (
     AT_HORIZON,
     ONE_STEP,
@@ -64,7 +65,7 @@ from trainability.theory.theorems.many_steps import (
     rollout_iterate,
     second_order_error,
 )
-from trainability.theory.theorems.networks import SHALLOW, F, y
+from trainability.theory.theorems.networks import SHALLOW, F, gradients, mean_loss, y
 from trainability.theory.theorems.one_step import (
     SMOOTH_STEP,
     batch_moments,
@@ -108,10 +109,15 @@ def changed(example, values):
     )
 
 
-def flipped_label(loss):
+def flipped_label():
+    """`balanced` with one label changed, and the path of its mse descent."""
     checkpoint, labels = member("balanced", 4), exact([1, 1, 1, -1])
-    start = zero_head(checkpoint.values[F])
-    return changed(checkpoint, {y: labels, **descent(SHALLOW, loss, start, labels)})
+    path = [zero_head(checkpoint.values[F])]
+    for _ in range(STEPS_TRIED):
+        slopes = [MEASURED[each](*path[-1], labels) for each in gradients(SHALLOW, mean_loss(SHALLOW, "mse"))]
+        path.append([at - STEP_SIZE * slope.reshape(at.shape) for at, slope in zip(path[-1], slopes, strict=True)])
+    weights, head = SHALLOW.sequences()
+    return changed(checkpoint, {y: labels, weights: lambda k: path[int(k)][0], head: lambda k: path[int(k)][1]})
 
 
 def balanced(general):
@@ -125,7 +131,7 @@ def on_round(alpha):
 NEIGHBOURS = {
     "zero-head-gradient": lambda: (
         without(stuck(SHALLOW, "mse"), -1),
-        flipped_label("mse"),
+        flipped_label(),
     ),
     "zero-head-entk": lambda: (
         concluding(entk_at_zero_head(), 1, lambda kernel: kernel - ones(n) @ ones(n).T),
@@ -137,11 +143,11 @@ NEIGHBOURS = {
     ),
     "regression-counterexample": lambda: (
         concluding(balanced(counterexample(BALANCED, "mse")), 3, lambda rank: rank + 1),
-        member("balanced", 4, 1, "mse"),
+        member("balanced", 4),
     ),
     "classification-counterexample": lambda: (
         concluding(balanced(counterexample(BALANCED, "logistic")), 7, lambda _: n - 1),
-        member("balanced", 4, 1, "logistic"),
+        member("balanced", 4),
     ),
     "random-init-progress": lambda: (
         without(explicitly(wide(), HALVES), d >= 18 * n),
@@ -160,7 +166,7 @@ NEIGHBOURS = {
         whole_model(stuck=True),
     ),
     "deep-counterexample": lambda: (
-        concluding(any_depth(), 1, lambda _: number(95, 100) * (n - 1)),
+        concluding(explicitly(any_depth(), LAYERS), 1, lambda _: number(95, 100) * (n - 1)),
         deep_model("tanh", 2),
     ),
     "stuck-on-any-data": lambda: (concluding(any_data(), 3, lambda _: n), on_inputs(mixed=True)),
@@ -201,7 +207,7 @@ NEIGHBOURS = {
     ),
     "readiness-saddle": lambda: (
         without(no_readiness(), BALANCED_LABELS[1]),
-        with_every_batch(changed(flipped_label("mse"), {BALANCED.widening.matrix: np.eye(4, dtype=object), s: 1}), 1),
+        with_every_batch(changed(flipped_label(), {BALANCED.widening.matrix: np.eye(4, dtype=object), s: 1}), 1),
     ),
     "gain-rewards-a-bad-start": lambda: (
         concluding(bad_start(), 4, lambda _: (1 - decay(k)) * offset**2 / (variance + offset**2)),
