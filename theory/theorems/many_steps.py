@@ -133,10 +133,10 @@ def second_order_error() -> None:
 
     # The true gain and the rollouts' gain are each near their first-order terms.
     plain, linear, expected = ONE_STEP.parts
-    gap = beta * eta**2 * drawn_moment / (2 * loss(theta))
-    search(linear - plain <= gap, linear - plain >= -gap)
-    apply(_near_full_weight(), {a: plain, b: linear, c: expected, r: gap})
-    search()
+    true_gap, own_gap = (beta * eta**2 * moment / (2 * loss(theta)) for moment in (second_moment, drawn_moment))
+    search(gain >= expected - true_gap, gain <= expected + true_gap)
+    search(linear - plain <= own_gap, linear - plain >= -own_gap)
+    apply(_near_full_weight(), {a: plain, b: linear, c: expected, r: own_gap})
 
 
 rollout_iterate = Symbol("θ′", 3, (p, NO_AXIS), meaning="θ′(k, t, D) is where rollout t stands after k steps")
