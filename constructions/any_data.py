@@ -1,9 +1,9 @@
 """A stuck network of rank n − 1 exists on any linearly independent inputs with labels of both signs."""
 
 from trainability.theory.checker import facts
-from trainability.theory.checker.facts import M, P, Q, a, b, right_inverse
+from trainability.theory.checker.facts import M, P, Q, a, b, rank, right_inverse
 from trainability.theory.checker.notation import equal, identity, matrix, named, squared_norm, table, total, trace
-from trainability.theory.checker.symbols import d, exp, i, j, log, n, p, rank, relu, x
+from trainability.theory.checker.symbols import d, exp, i, j, log, n, p, relu, x
 from trainability.theory.checker.terms import Definition, Operand, Term, substitute
 from trainability.theory.proving import apply, assume, conclude, finish, have, theorem, use
 from trainability.theory.theorems.networks import F, Network, features, realising, y

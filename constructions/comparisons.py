@@ -1,9 +1,9 @@
 """What one step gains where `balanced` gains nothing: on other labels, from two features, and from a random start."""
 
 from trainability.theory.checker import facts
-from trainability.theory.checker.facts import M, P, Q, a, b, block, h, rest, signs, variable
+from trainability.theory.checker.facts import M, P, Q, a, b, block, h, rank, rest, signs, variable
 from trainability.theory.checker.notation import equal, expectation, named, number, ones, scalars, squared_norm, total
-from trainability.theory.checker.symbols import d, eta, i, i2, i3, i4, j, j2, j3, j4, log, n, omega, rank, step, x, z
+from trainability.theory.checker.symbols import d, eta, i, i2, i3, i4, j, j2, j3, j4, log, n, omega, step, x, z
 from trainability.theory.checker.terms import Definition, Operand, Term
 from trainability.theory.proving import apply, assume, conclude, finish, have, instance, theorem, use
 from trainability.theory.theorems import zero_head

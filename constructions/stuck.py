@@ -7,9 +7,9 @@ of matrices that are written out in blocks.
 from collections.abc import Iterable, Iterator, Sequence
 
 from trainability.theory.checker import facts
-from trainability.theory.checker.facts import M, P, Q, block, h, r, rest, upper
+from trainability.theory.checker.facts import M, P, Q, block, energy_rank, h, r, rank, rest, upper
 from trainability.theory.checker.notation import equal, identity, matrix, named, ones, squared_norm, trace
-from trainability.theory.checker.symbols import ceiling, energy_rank, i, j, k, m, n, power, rank, x
+from trainability.theory.checker.symbols import ceiling, i, j, k, m, n, power, x
 from trainability.theory.checker.terms import Operand, Term, as_term
 from trainability.theory.proving import apply, assume, conclude, finish, have, theorem, use
 from trainability.theory.theorems import networks, ranks, zero_head

@@ -23,13 +23,12 @@ from trainability.numerics.problem.losses import NamedLoss
 from trainability.numerics.quantities import effective_rank
 from trainability.numerics.testbeds.mnist import SAMPLE, read_images
 from trainability.numerics.torch_compat import one_thread
-from trainability.paper_checks.ledger.checkpoints import slopes
 from trainability.theory.checker.facts import repeats
 from trainability.theory.checker.symbols import d, eta, p
 from trainability.theory.evaluation import Example
 from trainability.theory.theorems.networks import DEEP, any_features, mean_loss
 
-from .checkpoints import FUNCTIONS, Array, at_rest, balanced_labels
+from .checkpoints import FUNCTIONS, Array, at_rest, balanced_labels, slopes
 from .results import Evidence
 
 STEP_SIZE, NO_GAIN = 0.1, 1e-12

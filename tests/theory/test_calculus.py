@@ -3,7 +3,7 @@ from fractions import Fraction
 import pytest
 
 from tests.theory.letters import A, a, b, f, u
-from trainability.paper_checks.ledger.checkpoints import arbitrary, exact, network_values
+from trainability.paper_checks.ledger.checkpoints import MEASURED, arbitrary, exact
 from trainability.theory.checker.expansion import is_zero
 from trainability.theory.checker.notation import squared_norm
 from trainability.theory.checker.symbols import d, gradient, n, step
@@ -12,9 +12,8 @@ from trainability.theory.evaluation import Evaluator, Mismatch
 from trainability.theory.theorems import networks
 from trainability.theory.theorems.networks import BIASED, SHALLOW, W, gradients, kernel, mean_loss, v, y
 
-NETWORK = network_values()
 AWAY_FROM_ZERO = {
-    **NETWORK,
+    **MEASURED,
     n: 3,
     d: 2,
     W: arbitrary(2, 3, seed=3),
@@ -35,7 +34,7 @@ def test_gradients_match_exact_differences_away_from_a_zero_head(network, loss):
 
 def test_a_gradient_that_differs_from_the_measured_one_is_noticed():
     for_w = gradients(SHALLOW, mean_loss(SHALLOW, "mse"))[0]
-    halved = AWAY_FROM_ZERO | {for_w: lambda *arguments: NETWORK[for_w](*arguments) / 2}
+    halved = AWAY_FROM_ZERO | {for_w: lambda *arguments: MEASURED[for_w](*arguments) / 2}
     with pytest.raises(Mismatch, match="∇_W L_mse"):
         Evaluator(halved).value(for_w(W, v, y), {})
 

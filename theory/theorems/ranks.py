@@ -1,12 +1,10 @@
 """The ranks of a matrix whose singular values take two values and 0, and the rank of a stuck network's eNTK."""
 
-from trainability.theory.checker.terms import substitute
-
 from ..checker import facts
-from ..checker.facts import M, P, Q, a, b, null_vector, of_value, r
+from ..checker.facts import M, P, Q, a, b, energy_rank, null_vector, of_value, r, rank, singular
 from ..checker.notation import equal, number, scalars, squared_norm, table, total, trace
-from ..checker.symbols import ceiling, d, energy_rank, exp, gradient, i, i2, log, n, rank, singular, x, z
-from ..checker.terms import NO_AXIS, Definition, Operand, Symbol, Term
+from ..checker.symbols import ceiling, d, exp, gradient, i, i2, log, n, x, z
+from ..checker.terms import NO_AXIS, Definition, Operand, Symbol, Term, substitute
 from ..proving import apply, assume, conclude, finish, have, theorem, use
 from .networks import at_any_size, theta, y
 from .scalars import log_up_to_two
