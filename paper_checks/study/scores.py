@@ -202,8 +202,9 @@ def count_pairs(values: Floats, targets: Floats) -> PairCounts:
 
 
 def _count_pairs_in_rows(values: Floats, targets: Floats, counts: Floats) -> None:
-    for row, target in enumerate(targets):
-        value, pairs, right, wrong = values[row], 0, 0, 0
+    for row in range(len(targets)):
+        value, target = values[row], targets[row]
+        pairs = right = wrong = 0
         for i in range(len(target)):
             for j in range(i):
                 better, worse = target[i] > target[j], target[i] < target[j]
@@ -211,7 +212,7 @@ def _count_pairs_in_rows(values: Floats, targets: Floats, counts: Floats) -> Non
                 pairs += better | worse
                 right += (better & higher) | (worse & lower)
                 wrong += (better & lower) | (worse & higher)
-        counts[:, row] = pairs, right, wrong
+        counts[0, row], counts[1, row], counts[2, row] = pairs, right, wrong
 
 
 @cache
