@@ -27,6 +27,8 @@ _TERMS = {"mean": lambda h: h, "size": abs, "firing": lambda h: h > 0}
 _NEVER_NEGATIVE = "relu", "relu6", "sigmoid", "softplus"
 _MOST_FOR_NUMPY = 2**15
 """On up to so many entries, numpy is faster than torch."""
+_PIECE = 2**18
+"""So many entries are summed at a time, since a copy of a whole weight would need fresh memory in each step."""
 
 
 class Watcher:
@@ -152,6 +154,8 @@ def _sum(term: str, values: Tensor, axes: tuple[int, ...]) -> Any:
     is_plain = values.is_cpu and values.dtype is torch.float32
     if is_plain and values.numel() <= _MOST_FOR_NUMPY:
         return np.add.reduce(_TERMS[term](values.numpy()), axes, np.float32).ravel()
+    if is_plain and -values.ndim in axes and 1 <= (rows := len(values) * _PIECE // values.numel()) < len(values):
+        return sum(_sum(term, piece, axes) for piece in values.split(rows))
     # torch would sum everything if there were no axes.
     sums = _TERMS[term](values)[None].sum((0, *axes), dtype=torch.promote_types(values.dtype, torch.float32)).flatten()
     # Small tensors that outlive a step fragment the heap, which slows the allocation of each gradient.

@@ -216,10 +216,13 @@ def test_the_units_of_an_autograd_function_are_seen():
     np.testing.assert_allclose(SEEN["a"]["mean"][0], model.a(inputs).pow(3).mean(0).detach(), atol=1e-6)
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
-def test_the_statistics_are_summed_in_at_least_single_precision(dtype):
+@pytest.mark.parametrize(
+    ("dtype", "length"),
+    [(torch.bfloat16, 99), (torch.float64, 99), (torch.float32, 99), (torch.float32, 999), (torch.float32, 2999)],
+)
+def test_the_statistics_are_summed_in_at_least_single_precision(dtype, length):
     torch.manual_seed(0)
-    model, inputs = nn.Sequential(nn.Linear(4, 37), nn.Tanh(), nn.Linear(37, 19)).to(dtype), torch.randn(3, 99, 4)
+    model, inputs = nn.Sequential(nn.Linear(4, 37), nn.Tanh(), nn.Linear(37, 19)).to(dtype), torch.randn(3, length, 4)
     optimizer, h = optim.SGD(model.parameters(), 0), model[:2](inputs.to(dtype)).detach().double().flatten(0, 1)
     Manual().attach(model, optimizer, inputs)
     step(model, optimizer, inputs.to(dtype))
