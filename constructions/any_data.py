@@ -4,7 +4,7 @@ from trainability.theory.checker import facts
 from trainability.theory.checker.facts import M, P, Q, a, b, rank, right_inverse
 from trainability.theory.checker.notation import equal, identity, matrix, named, squared_norm, table, total, trace
 from trainability.theory.checker.symbols import d, exp, i, j, log, n, p, relu, x
-from trainability.theory.checker.terms import Definition, Operand, Term, substitute
+from trainability.theory.checker.terms import Definition, substitute
 from trainability.theory.proving import apply, assume, conclude, finish, have, theorem, use
 from trainability.theory.theorems.networks import F, Network, features, realising, y
 from trainability.theory.theorems.ranks import effective_rank, effective_rank_of_two_levels, high, low, mu, s, t
@@ -35,14 +35,17 @@ def _coupled_spectrum() -> None:
     across = named("B", identity(n) - u @ u.T / _uu - w @ w.T / _ww, "the projection off that plane")
     for line in facts.PROJECTIONS:
         have(substitute(line, {P: along, Q: across}), apart)
-    have(equal(own @ own.T, mu**2 * along + across), apart)
     have(equal(trace(along), 1), apart)
     have(equal(trace(across), n - 2))
     spectrum = {M: own, d: n, P: along, Q: across}
-    use(facts.SPECTRUM, spectrum | {a: mu, b: 1})
+    use(facts.SPECTRUM, spectrum | {a: mu, b: 1}, apart)
     have(n >= 2, squared_norm(across), trace(equal(across @ across.T, across)))
-    levels: dict[Term, Operand] = {s: 1, high: 1, low: n - 2, t: sum_of_values}
-    use(effective_rank_of_two_levels(), {**spectrum, **levels}, giving=effective)
+    use(
+        effective_rank_of_two_levels(),
+        {**spectrum, s: 1, high: 1, low: n - 2, t: sum_of_values},
+        apart,
+        giving=effective,
+    )
     finish(apart)
 
 

@@ -142,7 +142,7 @@ def _quarters() -> None:
     instance(half_signs, {upper: indices(lower.name, h)[0]})
     use(_stacked_signs(), {rest: h, _head: _pattern, _tail: _pattern}, giving=signs)
     apart, _, picks, sums, _, other_picks, other_sums = apply(two_blocks(), {rest: h})
-    finish((sums + other_sums).T @ _pattern, ones(h).T @ (picks - other_picks + apart - apart.T) @ _pattern)
+    finish((sums + other_sums).T @ _pattern, apart, picks, other_picks)
 
 
 QUARTERS = ExplicitMatrices({y: labels, other_labels: _other_labels}, _quarters)
@@ -169,6 +169,6 @@ class Widening:
 
     def show_properties(self) -> None:
         """Show the properties of the explicit T."""
-        shown = *apply(facts.SIDE_BY_SIDE, {h: self._units}), *apply(square_root(), {x: self._copies})
+        shown = apply(facts.SIDE_BY_SIDE, {h: self._units}) + apply(square_root(), {x: self._copies})
         for line in self.properties:
             have(substitute(line, self.values), *shown)

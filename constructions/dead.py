@@ -40,7 +40,7 @@ def _only_the_bias() -> None:
     conclude(equal(BIASED.after(k + 1)[2], bias - 2 * eta * (bias - _mean)))
     conclude(equal(_mse(*_now, y), variance + (bias - _mean) ** 2))
 
-    apply(_dead_layer(), {W: _start[0], v: _start[1], b: bias}, giving=range(4))
+    apply(_dead_layer(), {W: _start[0], v: _start[1], b: bias})
     induction(k, list(map(equal, _now[:2], _start)))
 
 
@@ -50,7 +50,7 @@ def bad_start() -> None:
     share, readiness = square / (variance + square), _formulas.readiness(*at)
     assume(variance > 0, *facts.UNIFORM_DRAWS.assumptions, *_DEAD_START)
     assume(equal(decay(0), 1), equal(decay(k + 1), (1 - 2 * eta) * decay(k)))
-    strength, reliability, *_, floor = conclude(
+    conclude(
         equal(_formulas.strength(*at), 4 * share),
         equal(_formulas.reliability(*at), square / (square + noise)),
         readiness <= 4,
@@ -65,13 +65,10 @@ def bad_start() -> None:
     # S/4 and R fall short of 1 by these.
     weak, noisy = (variance > 0) / have(variance + square > 0), (variance > 0) / m / have(square + noise > 0)
     have(4 * (square + noise) > 0)
-    for line in strength, reliability:
-        have(line)
 
     apply(_only_the_bias())
-    have(floor, (_now[2] - _mean) ** 2)
     induction(k, [equal(_now[2], _mean + decay(k) * offset)])
-    finish(4 * weak + 4 * square / (variance + square > 0) * noisy, 4 * weak * noisy)
+    finish(4 * weak + 4 * square / (variance + square > 0) * noisy, 4 * weak * noisy, (_now[2] - _mean) ** 2)
 
 
 @theorem("At η = 1/2, one step takes a dead network as far as it will ever go")
@@ -105,17 +102,13 @@ def readiness_inversion() -> None:
     live = (realising(identity(n)), zero_like(y), _zero, y)
     *_, large, _ = assume(*BALANCED_LABELS, n >= 4, equal(eta, number(1, 2)))
     assume(*map(equal, dead, (-(ones(n) @ ones(n).T), _zero, number(2))), *moves)
-    *at_first, stays = conclude(
-        equal(strength(*dead), number(16, 5)), equal(_gain(*dead), number(4, 5)), equal(_mse(*later), 1)
-    )
+    conclude(equal(strength(*dead), number(16, 5)), equal(_gain(*dead), number(4, 5)), equal(_mse(*later), 1))
     weak, gains_less = conclude(equal(strength(*live), 4 / n), equal(_gain(*live), 1 - left))
     conclude(strength(*live) < strength(*dead), _gain(*live) < _gain(*dead), _next_loss(*live) < 1)
 
     have(equal(variance.body, 1), UNIT_LABELS)
-    apply(_dead_layer(), square | dict(zip(_at, dead, strict=True)), giving=range(4))
+    apply(_dead_layer(), square | dict(zip(_at, dead, strict=True)))
     use(half_step(), square)
-    for line in stays, *at_first:
-        have(line)
 
     for_w, *_ = apply(gradient_at_zero_head(BIASED, "mse"), square | {W: live[0]})
     have(equal(live[0] - eta * for_w.args[0], live[0]))

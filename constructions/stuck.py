@@ -105,8 +105,7 @@ def _exists(family: FamilyFormula) -> None:
     else:
         apply(halves())
     if family is TWINS:
-        apart, _, picks, _, _, other_picks, _ = apply(two_blocks(), {rest: h})
-        finish((picks - other_picks - apart + apart.T) @ ones(h))
+        finish(*apply(two_blocks(), {rest: h}))
 
 
 @theorem("Balanced labels split the space in three")
@@ -132,14 +131,14 @@ def _suited(family: FamilyFormula) -> None:
         squared += s**2 * gram(2, A, REST)
         for shift in 2, 14:
             use(facts.CEILING_SHIFT, {x: SHARE * (n + shift), m: shift + 1})
-        closed_form = n * use(facts.POWER_AS_EXP, {x: 2, r: -2 / n})
+        closed_form = use(facts.POWER_AS_EXP, {x: 2, r: -2 / n})
     else:
         projection = own @ own.T / family.share
         levels = {P: 0 * projection, Q: projection, mu: 1, high: 0, low: h, t: h}
         own_gram = have(equal(own.T @ own, family.share * identity(h)), _APART.T)
         have(equal(projection @ projection.T, projection), own @ own_gram @ own.T, *_SELECTS)
         have(equal(trace(projection), h), trace(own_gram), *_SELECTS)
-        closed_form = h * use(facts.EXP_AT_ZERO)
+        closed_form = use(facts.EXP_AT_ZERO)
     apply(ranks.ranks_with_gram(), levels | {M: features}, squared)
     use(ranks.effective_rank_of_two_levels(), levels | {M: features}, squared)
     finish(widening.matrix.T @ no_pull, UNIT_LABELS, closed_form)
@@ -177,7 +176,6 @@ def no_example_pulls() -> None:
     conclude(*(equal(slope(*SILENT.checkpoint, y, i), 0) for slope in _formulas.example_gradients))
 
     _realise(SILENT, "mse")
-    finish(_UNSEEN)
 
 
 @theorem("{family.name} has a loss, no gradient and an eNTK of rank n − 1")

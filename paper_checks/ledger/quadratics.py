@@ -264,12 +264,8 @@ def every_forecast(problem: Quadratic, horizon: int) -> Example:
         facts.followed: lambda rollout, outcome: taken[rollout][outcome],
         facts.fair_rollouts: lambda count: all(sorted(each) == list(range(len(runs))) for each in taken[:count]),
         many_steps.fixed_weight: Fraction(2, 3),
-        many_steps.rollout_iterate: lambda steps, rollout, outcome: descent.reached(
-            rows[outcome, rollout, : int(steps)]
-        ),
-        many_steps.gradient_sum: lambda steps, rollout, outcome: gradients[rows[outcome, rollout, : int(steps), 0]].sum(
-            axis=0
-        ),
+        many_steps.rollout_iterate: lambda k, rollout, outcome: descent.reached(rows[outcome, rollout, : int(k)]),
+        many_steps.gradient_sum: lambda k, rollout, outcome: gradients[rows[outcome, rollout, : int(k)]].sum(axis=0),
         many_steps.hessian: problem.hessians.mean(axis=0),
         many_steps.any_quadratic: problem.loss,
         AT_HORIZON.forecast: lambda outcome: descent.forecast(rows[outcome]),

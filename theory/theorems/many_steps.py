@@ -187,7 +187,7 @@ def control_variate() -> None:
     # Each batch of a rollout adds ‖∇L‖² to the mean of ∇Lᵀ Z.
     use(facts.SAME_MEAN, {facts.variable.data(x): g.T @ estimate(theta, batch_used(k, x))})
     use(facts.FRESH_BATCH, {facts.of_step(moved, x): g.T @ estimate(theta, x)})
-    have(mean_zero, *induction(k, [equal(expectation(g.T @ _summed(x), draws), x * signal)], g.T @ unbiased))
+    have(mean_zero, *induction(k, [equal(expectation(g.T @ _summed(x), draws), x * signal)]))
 
     # A rollout and the run whose batches it takes start alike and step alike, so they end alike.
     now = iterate(k, x)
@@ -195,4 +195,3 @@ def control_variate() -> None:
         use(facts.SAME_RUNS, {facts.of_run(x): later - value}, giving=substitute(equal(later, value), {x: followed}))
     induction(k, [equal(_stands(x), iterate(x, followed))])
     have(no_bias, mean_zero, use(facts.SAME_MEAN, {facts.variable.data(x): loss(iterate(K, x))}))
-    finish(unbiased)

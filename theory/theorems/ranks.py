@@ -56,7 +56,7 @@ def effective_rank_of_two_levels() -> None:
 @theorem("One singular value of up to about twice the rest costs little effective rank")
 def nearly_flat() -> None:
     assume(*effective_rank_of_two_levels().statement.assumptions)
-    _, _, large = assume(equal(high, 1), mu <= number(201, 100), t >= number(7, 2))
+    *_, large = assume(equal(high, 1), mu <= number(201, 100), t >= number(7, 2))
     conclude(effective_rank(M) >= 9 * t / 10 - number(7, 8))
 
     # The effective rank is t·exp(−μ·log μ/t). Bound μ·log μ by 3/2, and exp below by its cubic.
