@@ -3,7 +3,7 @@
 A theorem is a function under `@theorem`. It states its result with `assume` and `conclude`, and the rest of it is the
 proof. Each of the other functions adds a step to the theorem being written, and returns its lines for later steps.
 
->>> from trainability.theory.checker.notation import x, z
+>>> from trainability.theory.checker.symbols import x, z
 >>> @theorem("A product of two numbers above 1 is above 1")
 ... def product_above_one():
 ...     assume(x > 1, z > 1)
