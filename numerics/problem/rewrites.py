@@ -216,13 +216,11 @@ def _scan(
     return torch.stack(hidden[::-1] if backwards else hidden), state
 
 
-def _max_pool(input: Tensor, size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, **options: Any) -> Any:
-    """On a CPU, torch also finds where each maximum lies, which takes as long as a convolution."""
-    if (type(size), stride or size, padding, dilation) != (int, size, 0, 1) or size < 2 or any(options.values()):
+def _max_pool(input: Tensor, *args: Any, **kwargs: Any) -> Tensor | None:
+    """On a CPU, torch pools several times faster where the channels of a pixel lie together."""
+    if input.ndim != 4 or not input.is_contiguous():
         return None
-    for axis in -2, -1:
-        input = reduce(torch.maximum, input.unfold(axis, size, size).unbind(-1))
-    return input
+    return functional.max_pool2d(input.contiguous(memory_format=torch.channels_last), *args, **kwargs).contiguous()
 
 
 def plain_call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -283,4 +281,4 @@ UNFUSED_ATTENTION: Table = {
 }
 """The fused kernels of attention have no second derivative, and on a GPU their dropout takes no generator."""
 WITHOUT_GRADIENTS: Table = {functional.max_pool2d: _max_pool}
-"""Faster where no gradient is taken. Between equal maxima, it would share the gradient otherwise than torch."""
+"""For the passes over all the data that only give a loss, in which pooling would take half of the time."""
