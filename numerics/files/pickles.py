@@ -86,7 +86,7 @@ def _without_inert_objects(source: IO[bytes]) -> bytes:
     """The next pickle, which is parsed and not run. `stack` says which entries of the reader's stack are skipped."""
     stack: list[bool] = []
     marks: list[int] = []
-    memo: dict[int, bool] = {}
+    memo: dict[Any, bool] = {}
     result = bytearray()
     for operation, argument, position in pickletools.genops(source):
         end, name, operands = source.tell(), operation.name, operation.stack_before
@@ -98,7 +98,7 @@ def _without_inert_objects(source: IO[bytes]) -> bytes:
         elif name.endswith("GET"):
             stack.append(memo[argument])
         elif name == "GLOBAL":
-            stack.append(bool(_INERT.fullmatch(argument)))
+            stack.append(bool(_INERT.fullmatch(str(argument))))
             code = _PUSH_SKIPPED if stack[-1] else code
         else:
             marked = pickletools.markobject in operands

@@ -216,7 +216,7 @@ class Witness(Pair):
 
     def _record(self) -> dict[str, Any]:
         *_, (loss, _), gains, stderrs, scores = zip(*self.cases, strict=True)
-        own = vars(self) | {"metric": self.name, "built_in": isinstance(self.metric, str)}
+        own: Any = vars(self) | {"metric": self.name, "built_in": isinstance(self.metric, str)}
         return _Record(**own, loss=loss, gains=gains, gain_stderrs=stderrs, scores=scores).model_dump(mode="json")
 
     def __repr__(self) -> str:

@@ -17,8 +17,7 @@ from trainability.numerics.quantities import Floats
 from trainability.numerics.smooth.problems import LinearProblem
 from trainability.numerics.smooth.steps import Step, batches
 from trainability.theory.checker import facts
-from trainability.theory.checker.facts import matrix_inverse, matrix_root
-from trainability.theory.checker.symbols import p, root
+from trainability.theory.checker.symbols import matrix_inverse, matrix_root, p, root
 from trainability.theory.checker.terms import NO_AXIS, SCALAR, Term
 
 from . import rounding
@@ -102,7 +101,8 @@ class StepValues(dict[Term, Enclosure]):
     def _computed(self, term: Term) -> Enclosure:
         if term.is_arbitrary:
             return self._function(term) if term.arguments else self._letter(term)
-        kind, operands = (term.data, term.arguments) if term.op == "symbol" else (term.op, term.args)
+        kind: Any = term.data if term.op == "symbol" else term.op
+        operands: Any = term.arguments if term.op == "symbol" else term.args
         if kind in _OPERATIONS:
             return _OPERATIONS[kind](*(self[each] for each in operands))
         match kind, *operands:
@@ -156,7 +156,7 @@ class StepValues(dict[Term, Enclosure]):
         self._choosing.add(letter)
         limits = [each for each in self.letters.limits[letter] if self._choosing.isdisjoint(each[2].subterms)]
         equations, role = [each for each in limits if each[0].op == "="], self.letters.roles.get(letter)
-        own = role and attrgetter(role)(self.step)
+        own: Any = role and attrgetter(role)(self.step)
         # A number sometimes leaves its role, since the statement lets it be any.
         is_drawn = own is None or (letter.shape == SCALAR and self.rng.random() < _OUT_OF_ROLE)
         value = exact(np.reshape(self._drawn(letter) if is_drawn else own, self._shape(letter)))
@@ -180,7 +180,7 @@ class StepValues(dict[Term, Enclosure]):
         if letter in self.letters.points:
             return self.problem.parameters + step.radius * self.rng.random() * noise.ravel() / np.linalg.norm(noise)
         if letter.shape == SCALAR:
-            near = [step.lr, 1 / step.smoothness, step.smoothness]
+            near: list[Any] = [step.lr, 1 / step.smoothness, step.smoothness]
             if step.preconditioner is not None:
                 near += [np.linalg.norm(step.preconditioner, end) for end in (2, -2)]
             return self._pick([self._pick(near), self._pick(_ROUND_NUMBERS), np.exp(2 * noise), noise])
@@ -222,7 +222,7 @@ class StepValues(dict[Term, Enclosure]):
         """A stack of matrices, laid along the index's axis."""
         return np.moveaxis(np.array(matrices, ndmin=len(self.letters.axes) + 2), -3, self.letters.axes[index])
 
-    def _unit_vectors(self, index: Term) -> Floats:
+    def _unit_vectors(self, index: Term) -> Any:
         """For each value of the index, the column with a single 1 there."""
         return np.eye(1) if index is NO_AXIS else self._along(index, np.eye(self._count(*index.args))[..., None])
 

@@ -59,7 +59,8 @@ def reciprocal(divisor: Enclosure) -> Enclosure:
 
 def square_root(argument: Enclosure) -> Enclosure:
     """0 for a negative number."""
-    low, root, high = (np.sqrt((argument.value + side * argument.error).clip(0)) for side in (-1, 0, 1))
+    value, error = argument
+    low, root, high = (np.sqrt(each.clip(0)) for each in (value - error, value, value + error))
     return rounded(root, high - low)
 
 

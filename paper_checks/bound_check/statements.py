@@ -101,12 +101,14 @@ class _Comparison(NamedTuple):
 
 
 def _compared(line: Term, values: StepValues) -> _Comparison | None:
-    """A relation at each batch, and entry by entry. None if overflow or rounding leaves it unclear anywhere."""
+    """A relation at each batch, and entry by entry. None if floating point leaves it unclear anywhere."""
     # These two properties hold also where their margin is 0.
     relation = "≥" if line.args[0].data in (smooth, below) else line.op
     try:
-        left, right = (values[side] for side in line.args)
-    except np.linalg.LinAlgError:
+        # The bounds on rounding are relative, so they hold only within float64's normal range.
+        with np.errstate(over="raise", under="raise"):
+            left, right = (values[side] for side in line.args)
+    except (FloatingPointError, np.linalg.LinAlgError):
         return None
     gap, rounding = minus(left, right)
     slack, size = slack_of(gap, relation), np.maximum(abs(left.value), abs(right.value))

@@ -91,23 +91,36 @@ def command(
         # A bad last file should not cost the work on all before it.
         for path in checkpoints[1:]:
             load_checkpoint(build(), path, prefix)
-        # What is not given takes the default of each measurement.
-        given: Any = {name: each for name, each in [("batch_size", batch_size), ("steps", steps)] if each is not None}
         found: Iterable[Any] = repeat(None)
         details: Iterable[Any] = repeat({})
         if PLASTICITY in asked:
-            budget = Budget(method, lr, given.get("batch_size", 32), given.get("steps", 300), repeats, seed)
+            budget = Budget(method, lr, _or(batch_size, 32), _or(steps, 300), repeats, seed)
             # Lazy modules get their weights from a checkpoint, so the factory's own models have none.
             reference = None if any(map(nn.parameter.is_lazy, build().parameters())) else factory
             held_out = read(eval_data) if eval_data else None
             found = list(plasticity_of_each(loaded(), examples, objective, held_out, budget, reference))
         if names:
-            given.update(lr=lr, diagnostics=names, optimizer=method if "probe" in names else None, hessian=hessian)
-            given.update(layer=layer, rank_examples=rank_examples, kernel_examples=kernel_examples, train=train)
-            measure = partial(diagnose, data=examples, loss=objective, seed=seed, **given)
-            details = [measure(each, progress=own).details for each, own in loaded()]
+            settings: Any = {
+                "batch_size": _or(batch_size, 4),
+                "lr": lr,
+                "steps": _or(steps, 10),
+                "optimizer": method if "probe" in names else None,
+                "diagnostics": names,
+                "layer": layer,
+                "rank_examples": rank_examples,
+                "kernel_examples": kernel_examples,
+                "hessian": hessian,
+                "train": train,
+                "seed": seed,
+            }
+            details = [diagnose(each, examples, objective, **settings, progress=own).details for each, own in loaded()]
     rows = sorted(map(Row, checkpoints, found, details), key=partial(_badness, rank_by))
     (_print_document if as_json else _print_ranking)(rows, rank_by)
+
+
+def _or(given: int | None, default: int) -> int:
+    """Zero is kept, so that it is refused."""
+    return default if given is None else given
 
 
 def _report(progress: Progress, path: Path, label: str, done: float, total: float) -> None:
@@ -166,4 +179,4 @@ def _print_ranking(rows: list[Row], rank_by: str) -> None:
 def _table(rows: list[Row], cells: list[dict[str, Any]]) -> str:
     """A wide table goes on in further blocks."""
     table = frame({f"{rank + 1:<6}{row.path}": cells[rank] for rank, row in enumerate(rows)}, "rank  checkpoint")
-    return f"\n{table.to_string(float_format='{:.4g}'.format, na_rep='not measured', line_width=120)}\n"
+    return f"\n{table.to_string(float_format='{:.4g}'.format, na_rep='not measured', line_width=140)}\n"

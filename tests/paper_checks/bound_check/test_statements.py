@@ -131,6 +131,19 @@ def test_a_true_statement_survives_and_its_false_neighbour_falls(name):
     assert not tr.check_bound(false, examples=500).holds
 
 
+@pytest.mark.parametrize(
+    "statement",
+    [
+        Proposition((x**30) ** 30 > 0, x > 0),
+        Proposition(below(0, (x**30) ** 30 * P @ P.T)),
+        Proposition(below(0, inverse((x**30) ** 30 * P @ P.T))),
+    ],
+)
+def test_underflow_and_overflow_refute_nothing(statement):
+    result = tr.check_bound(statement, examples=150, seed=7)
+    assert result.holds and 0 < result.skipped < 150
+
+
 def test_a_counterexample_gives_its_letters_and_meets_the_assumptions():
     found = tr.check_bound(Proposition(x * y <= 1, [x > 0, y > x, y <= 3])).counterexample
     a, b = found.letters["x"], found.letters["y"]
