@@ -17,7 +17,8 @@ from trainability.numerics.quantities import Floats
 from trainability.numerics.smooth.problems import LinearProblem
 from trainability.numerics.smooth.steps import Step, batches
 from trainability.theory.checker import facts
-from trainability.theory.checker.symbols import matrix_inverse, matrix_root, p, root
+from trainability.theory.checker.facts import matrix_inverse, matrix_root
+from trainability.theory.checker.symbols import p, root
 from trainability.theory.checker.terms import NO_AXIS, SCALAR, Term
 
 from . import rounding

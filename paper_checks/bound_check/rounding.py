@@ -8,6 +8,8 @@ from trainability.numerics.quantities import Floats
 
 UNIT = 2.0**-46
 """The relative error allowed to one operation: 64 times float64's precision."""
+UNDERFLOW = 2.0**-1000
+"""The absolute error allowed to a product, which may be too small for float64."""
 MATRIX = (-2, -1)
 """The axes of the rows and the columns. Those before them hold a stack of matrices."""
 
@@ -39,9 +41,10 @@ def minus(left: Enclosure, right: Enclosure) -> Enclosure:
 
 def times(left: Enclosure, right: Enclosure, multiply: Any = np.multiply) -> Enclosure:
     """The product entry by entry, or with `np.matmul` the matrix product."""
-    size = abs(right.value)
-    error = multiply(abs(left.value), right.error + UNIT * size) + multiply(left.error, size + right.error)
-    return Enclosure(multiply(left.value, right.value), error)
+    size, other = abs(left.value), abs(right.value)
+    error = multiply(size, right.error + UNIT * other) + multiply(left.error, most := other + right.error)
+    is_zero = not (most.any() and (size + left.error).any())
+    return Enclosure(multiply(left.value, right.value), error if is_zero else error + UNDERFLOW)
 
 
 def summed(terms: Enclosure, axes: int | tuple[int, ...], weights: Any = 1) -> Enclosure:
@@ -66,7 +69,7 @@ def square_root(argument: Enclosure) -> Enclosure:
 
 def spread(matrix: Enclosure) -> Floats:
     """A bound on the norm of the error, with that of reading the matrix once more."""
-    return np.linalg.norm(rounded(*matrix).error, axis=MATRIX, keepdims=True)
+    return np.hypot.reduce(rounded(*matrix).error, axis=MATRIX, keepdims=True)  # Squares could underflow.
 
 
 def least_eigenvalue(matrix: Enclosure) -> Enclosure:

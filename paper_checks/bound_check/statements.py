@@ -105,8 +105,7 @@ def _compared(line: Term, values: StepValues) -> _Comparison | None:
     # These two properties hold also where their margin is 0.
     relation = "≥" if line.args[0].data in (smooth, below) else line.op
     try:
-        # The bounds on rounding are relative, so they hold only within float64's normal range.
-        with np.errstate(over="raise", under="raise"):
+        with np.errstate(over="raise"):
             left, right = (values[side] for side in line.args)
     except (FloatingPointError, np.linalg.LinAlgError):
         return None
