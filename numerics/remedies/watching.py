@@ -25,9 +25,9 @@ from .remedy import LayerStatistics, Statistic
 
 _TERMS = {"mean": lambda h: h, "size": abs, "firing": lambda h: h > 0}
 _NEVER_NEGATIVE = "relu", "relu6", "sigmoid", "softplus"
-_MOST_FOR_NUMPY = 2**15
-"""On up to so many entries, numpy is faster than torch."""
-_PIECE = 2**18
+_MOST_FOR_NUMPY = 2**17
+"""On up to so many entries, numpy is at least as fast as torch."""
+_PIECE = 2**19
 """So many entries are summed at a time, since a copy of a whole weight would need fresh memory in each step."""
 
 

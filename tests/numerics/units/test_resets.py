@@ -218,7 +218,7 @@ def test_the_units_of_an_autograd_function_are_seen():
 
 @pytest.mark.parametrize(
     ("dtype", "length"),
-    [(torch.bfloat16, 99), (torch.float64, 99), (torch.float32, 99), (torch.float32, 999), (torch.float32, 2999)],
+    [(torch.bfloat16, 99), (torch.float64, 99), (torch.float32, 99), (torch.float32, 1999), (torch.float32, 4999)],
 )
 def test_the_statistics_are_summed_in_at_least_single_precision(dtype, length):
     torch.manual_seed(0)
