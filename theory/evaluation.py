@@ -54,10 +54,8 @@ class Evaluator:
             left, right = (self.value(side, place) for side in line.args)
             if not _holds(line.op, left, right):
                 # Steps count from 0, and everything else from 1.
-                where = "".join(
-                    f"at {index.data} = {value + (index.over not in ('steps', 'horizon'))}, "
-                    for index, value in place.items()
-                )
+                shifted = ((index, value + (index.over not in ("steps", "horizon"))) for index, value in place.items())
+                where = "".join(f"at {index.name} = {value}, " for index, value in shifted)
                 return f"{where}the left side is {_shown(left)} and the right side is {_shown(right)}"
         return None
 

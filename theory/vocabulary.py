@@ -73,10 +73,9 @@ def _checked_size(size: Term | int) -> Term:
 
 
 def _checked_name(name: str) -> str:
-    (only, *more) = _split(name)
-    if more:
+    if len(found := _split(name)) > 1:
         raise ValueError(f"expected one name, got {name!r}")
-    return only
+    return found[0]
 
 
 def primed(name: str, taken: Container[str]) -> str:
@@ -312,9 +311,8 @@ class Proposition:
         return Statement(self.title or "The proposition", self.assumptions, self.conclusions)
 
     def __str__(self) -> str:
-        assumed, concluded = (
-            "; ".join(written(line).text for line in lines) for lines in (self.assumptions, self.conclusions)
-        )
+        assumed = "; ".join(written(line).text for line in self.assumptions)
+        concluded = "; ".join(written(line).text for line in self.conclusions)
         return f"If {assumed}, then {concluded}." if assumed else f"{concluded}."
 
     def __repr__(self) -> str:

@@ -34,12 +34,6 @@ class Context:
         return replace(self, known=self.known + lines)
 
 
-def _restates(line: Term, other: Term, known: Iterable[Term]) -> bool:
-    """Whether the line says no more than the other, written out."""
-    is_weaker = other.shape == line.shape and ASSERTED[other.op].implies(ASSERTED[line.op])
-    return is_weaker and is_zero(line - other, positive_among(known))
-
-
 def expands_to(line: Term, certificate: Term, equations: Sequence[Term], positive: Sequence[Term]) -> bool:
     """Whether the line's greater side minus its lesser side is the certificate, with the equations substituted."""
     rewritten = [rewrite_all(each, equations) for each in positive]
@@ -139,10 +133,12 @@ def _by_induction(lines: tuple[Term, ...], induction: proofs.Induction, context:
     _require_among(induction.supposed(lines, k + 1), after.known, after)
 
 
-def _require_among(lines: Iterable[Term], shown: Iterable[Term], context: Context) -> None:
-    shown = tuple(shown)
+def _require_among(lines: Iterable[Term], shown: Collection[Term], context: Context) -> None:
+    """Each line must say no more than one of those shown, once both are written out."""
+    positive = positive_among(context.known)
     for line in lines:
-        follows = line in shown or any(_restates(line, other, context.known) for other in shown)
+        stronger = (each for each in shown if each.shape == line.shape and ASSERTED[each.op].implies(ASSERTED[line.op]))
+        follows = line in shown or any(is_zero(line - each, positive) for each in stronger)
         require(follows, "its line is not what was shown")
 
 

@@ -108,11 +108,9 @@ class Script:
             self._commands.append(f"(define-fun {name} () Real {formula})")
         else:
             name, (x,) = self.unknown(), parts
-            self.add(
-                f"(ite (= {x} 0.0) (= {name} 0.0) (= (* {x} {name}) 1.0))"
-                if operator == "inverse"
-                else f"(ite (<= {x} 0.0) (= {name} 0.0) (and (> {name} 0.0) (= (* {name} {name}) {x})))"
-            )
+            inverse = f"(ite (= {x} 0.0) (= {name} 0.0) (= (* {x} {name}) 1.0))"
+            root = f"(ite (<= {x} 0.0) (= {name} 0.0) (and (> {name} 0.0) (= (* {name} {name}) {x})))"
+            self.add(inverse if operator == "inverse" else root)
         self._names[formula] = name
         return name
 

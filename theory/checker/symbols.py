@@ -37,7 +37,10 @@ _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
 
 class Gradient(Definition):
-    """A definition whose body is the work of the chain rule. A reader is not shown that body, so none can be given."""
+    """The gradient of a scalar function in one of its parameters, as a function of the same parameters.
+
+    Its body is the work of the chain rule. A reader is not shown that body, so none can be given.
+    """
 
     of: Definition
 
@@ -53,9 +56,7 @@ class Gradient(Definition):
         return self.of.fixed_sizes
 
 
-def gradient(function: Definition, variable: Term) -> Gradient:
-    """The gradient of a scalar function in one of its parameters, as a function of the same parameters."""
-    return Gradient(function, variable)
+gradient = Gradient
 
 
 def _all_partials(function: Definition, variable: Term) -> Term:

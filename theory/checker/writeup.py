@@ -84,7 +84,8 @@ def require_legible(theorem: Theorem) -> None:
             is_plain = isinstance(thing, Gradient) or not _NOT_A_NAME.search(name)
             require(is_plain, f"{title}: the name {name!r} reads as a formula")
             # Two names may differ only in plain text, as eta and η do.
-            namesake, other = meant.setdefault((latex_name(name), _arity(term)), (name, thing))
+            arity = len(term.args if term.op == "defined" else term.arguments)
+            namesake, other = meant.setdefault((latex_name(name), arity), (name, thing))
             also = "" if namesake == name else f", since it is typeset as {namesake} is"
             require(other == thing, f"{title}: {name} names two things{also}")
 
@@ -93,11 +94,6 @@ def require_legible(theorem: Theorem) -> None:
         require(term.op not in RELATIONS, f"{title}: it holds a relation in the place of a number")
         if term.is_arbitrary:
             require(shapes.setdefault(term.data, term.shape) == term.shape, f"{title}: {term.name} has two shapes")
-
-
-def _arity(term: Term) -> int:
-    """How many arguments are printed after a name."""
-    return len(term.args if term.op == "defined" else term.arguments)
 
 
 LIKEWISE = "likewise"
@@ -198,7 +194,7 @@ def _letters(shown: list[Term], statement: Statement) -> tuple[str, ...]:
     kinds: dict[str, dict[str, None]] = defaultdict(dict)
     for term in shown:
         if term.op in ("size", "index") or term.is_arbitrary:
-            places = f"({', '.join('·' * _arity(term))})" if term.arguments else ""
+            places = f"({', '.join('·' * term.data.arity)})" if term.arguments else ""
             kinds[_range(term, statement)][term.name + places] = None
     return tuple(f"{', '.join(names)} {kind}" for kind, names in kinds.items())
 

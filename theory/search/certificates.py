@@ -191,11 +191,9 @@ class Finder:
         self._is_strict = ASSERTED[line.op] is Sign.POSITIVE
         self._tried: set[object] = set()
         # A line about a matrix is one about its entry at new indices.
-        row, column = self._place = [
-            size if size is NO_AXIS else new_index(name, size, [line, *known])
-            for size, name in zip(line.shape, "ij", strict=True)
-        ]
-        goal = line if line.shape == SCALAR else line.body[row, column]
+        axes = zip("ij", line.shape, strict=True)
+        self._place = [size if size is NO_AXIS else new_index(name, size, [line, *known]) for name, size in axes]
+        goal = line if line.shape == SCALAR else make("entry", line.body, *self._place)
         self._generators = cache(partial(Generators, goal, known, variables))
         self._generators(False)  # It finds the variables' signs, which clearing the goal needs.
         self._goal, self._scale = variables.cleared(goal)
@@ -317,11 +315,9 @@ class Finder:
             number = weight / divisor * self._variables.orientation(scale)
             parts.append(self._summand(number, times(powers, scale), zero.factors))
         certificate = _sum(parts) if self._line.shape == SCALAR else table(_sum(parts), *self._place)
-        return Found(
-            certificate,
-            _sum(self._squares(of_goal, divisor, ())) if more or first is not multipliers[0] else None,
-            [how for line, how in generators.instances.items() if line in certificate.subterms],
-        )
+        multiplier = _sum(self._squares(of_goal, divisor, ())) if more or first is not multipliers[0] else None
+        instances = [how for line, how in generators.instances.items() if line in certificate.subterms]
+        return Found(certificate, multiplier, instances)
 
     def _squares(self, squares: Iterable[Square], divisor: Fraction, scale: Powers) -> list[Term]:
         """The squares, divided by a positive number and a positive monomial, as terms that show their signs."""

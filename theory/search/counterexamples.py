@@ -18,7 +18,7 @@ from ..checker.deadline import seconds_left
 from ..checker.proofs import Sign
 from ..checker.second_opinion import Script, has_sign, numeral
 from ..checker.terms import SCALAR, Symbol, Term, walk
-from .objects import Conditions, Counts, Expression, Formulas, Unsupported, are_met, counts_to_try, filled
+from .objects import Conditions, Counts, Expression, Formulas, Lines, Unsupported, are_met, counts_to_try, filled
 from .semidefinite import Floats, symmetric_from
 
 _POOLS = (
@@ -74,7 +74,7 @@ class RealObject(NamedTuple):
 class _Problem:
     """The statement at fixed sizes, with every number unknown. An array of points has a row for each unknown."""
 
-    def __init__(self, assumptions: Sequence[Term], conclusions: Sequence[Term], counts: Counts) -> None:
+    def __init__(self, assumptions: Lines, conclusions: Lines, counts: Counts) -> None:
         self._conditions, self._counts = partial(Conditions, assumptions, conclusions, counts), counts
         self.positions: dict[str, Any] = {}
         """For each name, an array of the numbers of its unknowns."""
@@ -197,7 +197,7 @@ class _Problem:
 class ObjectSearch:
     """Looks for an object that meets the assumptions and, if there are conclusions, fails one."""
 
-    def __init__(self, assumptions: Sequence[Term], conclusions: Sequence[Term] = ()) -> None:
+    def __init__(self, assumptions: Lines, conclusions: Lines = ()) -> None:
         self._lines = assumptions, conclusions
         self._problems: list[_Problem] = []
         self.none_exists = False

@@ -34,6 +34,8 @@ class Derivation:
         """The equations are substituted, in order, wherever their left sides stand."""
         self.symmetric: dict[Term, Term] = {}
         """For a matrix M, the line M = (M + Mᵀ)/2."""
+        self.cut_short: set[Attempt] = set()
+        """The attempts that ran out of their share of the time, also inside a case."""
         self._steps: list[tuple[ProofStep, Iterable[Term]]] = []
         """Each with the lines that it needs."""
         self._depth = 0
@@ -62,15 +64,17 @@ class Derivation:
         back = {offset: letter - at if at > 0 else letter + -at for letter, at, offset in moved}
         finder = self.finder(line, [equal(letter, offset + at) for letter, at, offset in moved])
         for attempt in attempts:
-            found = None
-            # No one attempt may use up the time of those after it.
-            with suppress(OutOfTime), within((seconds_left() or inf) / 2):
-                found = finder.find(attempt)
+            try:
+                # No one attempt may use up the time of those after it.
+                with within((seconds_left() or inf) / 2):
+                    found = finder.find(attempt)
+            except OutOfTime:
+                self.cut_short.add(attempt)
+                continue
             if found:
-                certificate, multiplier, instances = found
-                for general, values in instances:
+                for general, values in found.instances:
                     self.instance(general, {index: substitute(value, back) for index, value in values.items()})
-                if self._divided(line, substitute(certificate, back), multiplier, attempts):
+                if self._divided(line, substitute(found.certificate, back), found.multiplier, attempts):
                     return True
         seconds_left()
         return False
@@ -89,9 +93,8 @@ class Derivation:
 
         def by_contradiction(case: Derivation, condition: Term) -> bool:
             # Once −1 ≥ 0 is known, −1 + 1 is a positive term that expands to 0.
-            return case.have(line, condition) or (
-                case.directly(ABSURD, plain) and case.have(line, ABSURD * condition + ABSURD + 1)
-            )
+            certificate = ABSURD * condition + ABSURD + 1
+            return case.have(line, condition) or (case.directly(ABSURD, plain) and case.have(line, certificate))
 
         scalar = gap if ASSERTED[line.op] is Sign.POSITIVE else -gap
         return not line.free and self._by_cases(line, scalar, by_contradiction)
@@ -297,11 +300,8 @@ class Prover:
     def _forms_at_ones(self) -> list[Term]:
         """Take each line about all vectors at the vector of ones."""
         forms = [(line, *universal(line)) for line in self.derivation.known if len(universal(line)) == 1]
-        return [
-            self.derivation.instance(line, {index: ones(index.shape[0])})
-            for line, index in forms
-            if index.shape[1] is NO_AXIS is not index.shape[0]
-        ]
+        of_vectors = [(line, index) for line, index in forms if index.shape[1] is NO_AXIS is not index.shape[0]]
+        return [self.derivation.instance(line, {index: ones(index.shape[0])}) for line, index in of_vectors]
 
     def _any_vector(self, matrix: Term) -> Term:
         return new_index("u", make("everything", matrix.shape[0], NO_AXIS), self._lines)

@@ -44,9 +44,7 @@ class Generator:
 class Form:
     """A quadratic function of combinations of some words, which is plainly not negative."""
 
-    def __init__(
-        self, words: Sequence[Term], of: Callable[[Term], Term], polynomial: Callable[[Term], Laurent]
-    ) -> None:
+    def __init__(self, words: list[Term], of: Callable[[Term], Term], polynomial: Callable[[Term], Laurent]) -> None:
         self.words, self.of, self._polynomial = words, of, polynomial
         self.entry = cache(self._entry)
 
@@ -183,18 +181,18 @@ class Generators:
         """Vectors of this size: each a word, and the index of the goal that picks its column."""
         if size is NO_AXIS:
             return [(_ONE, NO_AXIS)]
-        picked = choices([identity(size), *_matrices(pool, size)], self._goal.free_over("size"))
-        vectors = [*columns(pool, size)[: 2 * _MOST_WORDS], ones(size)]
-        fitting = [(each, index) for each, index in picked if index.args[0] is each.shape[1]]
-        return fitting + [(each, NO_AXIS) for each in vectors]
+        words = [identity(size), *_matrices(pool, size), *columns(pool, size)[: 2 * _MOST_WORDS], ones(size)]
+        return [(each, index) for each in words for index in self._picking(each.shape[1])]
+
+    def _picking(self, axis: Term) -> list[Term]:
+        """The indices of the goal that can pick a place along this axis."""
+        return [axis] if axis is NO_AXIS else [index for index in self._goal.free_over("size") if index.args[0] is axis]
 
     def _name_variables(self) -> None:
         """Give each variable a term, by preference a defined name, and cite a line for its sign if there is one."""
         scalars = [term for term in outside_calls(self._terms) if term.shape == SCALAR and term.op not in _NO_VARIABLES]
-        places = {(NO_AXIS, NO_AXIS), *((index, index.args[0]) for index in self._goal.free_over("size"))}
-        for word, row, column in choices(self._words, *[[NO_AXIS, *self._goal.free_over("size")]] * 2):
-            if word.shape != SCALAR and {(row, word.shape[0]), (column, word.shape[1])} <= places:
-                scalars.append(word[row, column])
+        arrays = [word for word in self._words if word.shape != SCALAR]
+        scalars += [word[row, column] for word in arrays for row, column in choices(*map(self._picking, word.shape))]
         scalars += [self._closed(_square(word)) for word in self._short]
         scalars += [self._closed(u.T @ v) for u, v in self._pairs() if self._rich]
         for term in in_time(sorted(scalars, key=lambda each: each.op != "defined")):

@@ -26,6 +26,7 @@ from ..evaluation import Evaluator, Place
 from .semidefinite import symmetric_from
 from .variables import Laurent, Powers, combined, degree, product, times, variables_in
 
+Lines = Sequence[Term]
 Counts = dict[Term, int]
 """Each size's number, and how many outcomes each outcome index has."""
 Supply = Callable[[str, tuple[int, ...]], Any]
@@ -100,7 +101,7 @@ class Formulas:
         return list(map(of, self._values))
 
 
-def counts_to_try(assumptions: Sequence[Term], conclusions: Sequence[Term]) -> list[Counts]:
+def counts_to_try(assumptions: Lines, conclusions: Lines) -> list[Counts]:
     """The smallest ones that meet the assumptions about sizes alone, and those near the numbers that are mentioned."""
     lines = [*assumptions, *conclusions]
     terms = walk(lines)
@@ -135,9 +136,7 @@ class _Exactly(Evaluator):
 class Conditions:
     """An object refutes the statement if it meets all that is `assumed`, and fails something that is `concluded`."""
 
-    def __init__(
-        self, assumptions: Sequence[Term], conclusions: Sequence[Term], counts: Counts, supply: Supply
-    ) -> None:
+    def __init__(self, assumptions: Lines, conclusions: Lines, counts: Counts, supply: Supply) -> None:
         self._conclusions, self._counts, self._supply = conclusions, counts, supply
         # A conclusion about all vectors fails if it fails at one, which becomes part of the object.
         lines = [*(substitute(line, _as_letters(line, "")) for line in conclusions), *assumptions]

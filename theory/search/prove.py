@@ -19,6 +19,7 @@ from .counterexamples import Assignment, ObjectSearch, RealObject
 from .derivation import Attempts, Prover, checked_theorem
 
 TIME_LIMIT = 20.0
+_MORE_TIME = "A longer time_limit may help."
 _HIGHEST_DEGREE, _LONGEST_NUMBER, _LARGEST_SIZE = 1000, 100, 1000
 
 
@@ -156,7 +157,7 @@ class _Inquiry:
                 return search(*arguments)
             return None
         seconds_left()
-        self._notes.append("A longer time_limit may help.")
+        self._notes.append(_MORE_TIME)
         return None
 
     def _checked(self, prover: Prover, statement: Statement, lines: Sequence[Term]) -> Theorem | None:
@@ -220,5 +221,7 @@ class _Inquiry:
         reason = f"Undecided: found no counterexample{limit}, and no proof of {kind}{written(line)}."
         if not is_property(line.args[0]):
             reason += f" The remainder that it could not sign is {written(remainder)}."
+        if self._prover.derivation.cut_short:
+            self._notes.append(_MORE_TIME)
         reason = " ".join([reason, *dict.fromkeys(self._notes)])
         return Answer(self._proposition, None, reason, remainder=remainder, example=self._example)

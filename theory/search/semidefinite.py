@@ -52,17 +52,14 @@ class Cone:
 
     def within(self, vectors: Sequence[Vector]) -> "Cone":
         """The face of the cone that holds only combinations of these vectors."""
-        entries = {
-            (row, column): combined(
-                (a * b, self.entries[min(i, j), max(i, j)])
-                for i, a in vectors[row].items()
-                for j, b in vectors[column].items()
-            )
-            for row, column in triangle(len(vectors))
-        }
+
+        def entry(left: Vector, right: Vector) -> Vector:
+            return combined((left[i] * right[j], self.entries[min(i, j), max(i, j)]) for i in left for j in right)
+
+        entries = {(row, column): entry(vectors[row], vectors[column]) for row, column in triangle(len(vectors))}
         return replace(self, entries=entries, basis=list(map(self.in_first_basis, vectors)))
 
-    def keeping(self, kept: Sequence[int]) -> "Cone":
+    def keeping(self, kept: Sequence[int] | NDArray[np.intp]) -> "Cone":
         """`within` for some of the unit vectors, without any arithmetic."""
         if len(kept) == self.size:
             return self

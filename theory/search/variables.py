@@ -83,9 +83,8 @@ class Variables:
     def __init__(self, known: Sequence[Term], equations: Sequence[Term], symmetric: Iterable[Term]) -> None:
         self._equations = equations
         self._symmetric = {(entry.label, entry.args[2:]) for entry in atoms(*map(expand, symmetric))}
-        self._divisors = {
-            expand(side * self.rewritten(line)): (line, side) for line in positive_among(known) for side in (1, -1)
-        }
+        signed = choices(positive_among(known), (1, -1))
+        self._divisors = {expand(side * self.rewritten(line)): (line, side) for line, side in signed}
         self._not_zero = set(atoms(*(each for each in self._divisors if len(each) == 1)))
         self._numbers: dict[Atom | Term, int] = {}
         self._to_clear: dict[int, Polynomial] = {}
@@ -171,10 +170,8 @@ class Variables:
         return variable
 
     def _converted(self, polynomial: Polynomial) -> Laurent:
-        return combined(
-            (coefficient, {reduce(times, map(self._powers, monomial), _NO_POWERS): 1})
-            for monomial, coefficient in _by_spelling(polynomial)
-        )
+        terms = _by_spelling(polynomial)
+        return combined((number, {reduce(times, map(self._powers, each), _NO_POWERS): 1}) for each, number in terms)
 
     def _powers(self, factor: Atom) -> Powers:
         if factor.kind == "inverse" and len(factor.args[0]) == 1:

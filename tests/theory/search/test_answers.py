@@ -239,3 +239,12 @@ def test_a_counterexample_meets_the_order_and_inverts_its_matrix():
 def test_an_assumption_about_all_values_is_met_at_all_of_them():
     found = prove(y * y <= 3, [for_all(x, x * x + y * x + 1 >= 0)]).counterexample[y]
     assert 3 < found**2 <= 4
+
+
+def test_an_attempt_that_ran_out_of_time_is_mentioned(monkeypatch):
+    def too_slow(*_):
+        raise deadline.OutOfTime
+
+    monkeypatch.setattr(derivation.Finder, "find", too_slow)
+    answer = prove(x * x + y * y >= x * y)
+    assert answer.holds is None and answer.reason.endswith("A longer time_limit may help.")
