@@ -4,7 +4,7 @@ This is what the engine computes with, and what the benchmarks train. It imports
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .activations import ACTIVATIONS, activation_derivative
-from .arguments import one_of
 from .quantities import Floats
 
 LOSSES = ("mse", "logistic", "cross_entropy")
@@ -35,10 +34,6 @@ class Architecture:
     loss: str
     bias_inputs: tuple[float, ...]
     """For each layer, the constant input that its last row multiplies: 1 for a usual bias, 0 for none."""
-
-    def __post_init__(self) -> None:
-        one_of("activation", self.activation, ACTIVATIONS)
-        one_of("loss", self.loss, LOSSES)
 
     @classmethod
     def with_biases(cls, sizes: tuple[int, ...], activation: str, loss: str) -> "Architecture":
@@ -71,6 +66,10 @@ class Architecture:
         inputs = np.empty((*values.shape[:-1], values.shape[-1] + 1), dtype)
         inputs[..., :-1], inputs[..., -1] = values, self.bias_inputs[depth]
         return inputs
+
+
+Stack = tuple[Array, Architecture, Layers]
+"""Some networks of one shape: their places among the given ones, that shape, and their layers."""
 
 
 class ExampleTable(NamedTuple):
@@ -225,21 +224,25 @@ def are_living(peaks: Array) -> NDArray[np.bool_]:
 
 
 def in_stacks(
-    network: Architecture, layers: Layers, size: int, peaks: Array | None = None
-) -> Iterator[tuple[Array, Architecture, Layers]]:
-    """Stacks of up to `size` networks of one shape: their places among the given ones, their shape and their layers.
+    network: Architecture, layers: Layers, size: int, examples: ExampleTable | None = None
+) -> Iterator[Stack]:
+    """The networks in stacks of one shape, of up to `size` each.
 
-    A ReLU of the first layer that no example activates never gets a gradient. Given the `peaks` of that layer's
-    pre-activations, as (networks, units), such units are left out. Otherwise the networks keep their order.
+    A ReLU of the first layer that no example activates never gets a gradient. Given the `examples`, such units are
+    left out. Otherwise the networks keep their order.
     """
-    alike = [(np.arange(len(layers[0])), network, layers)] if peaks is None else _pruned(network, layers, peaks)
+    alike: Iterable[Stack] = [(np.arange(len(layers[0])), network, layers)]
+    if examples and network.activation == "relu":
+        inputs = network.with_bias_input(examples.inputs, layers[0].dtype)
+        firsts = [layers[0]] if network.is_narrow else layers[0][:, None]
+        alike = without_dead_units(network, layers, np.vstack([(inputs @ each).max(axis=1) for each in firsts]))
     for members, shape, weights in alike:
         for first in range(0, len(members), size):
             yield members[first : first + size], shape, [layer[first : first + size] for layer in weights]
 
 
-def _pruned(network: Architecture, layers: Layers, peaks: Array) -> Iterator[tuple[Array, Architecture, Layers]]:
-    """A stack for each number of living units in the first layer."""
+def without_dead_units(network: Architecture, layers: Layers, peaks: Array) -> Iterator[Stack]:
+    """A stack for each number of living ReLUs in the first layer, whose pre-activations have these `peaks`."""
     living = are_living(peaks)
     widths = living.sum(axis=1)
     for width in np.unique(widths):
@@ -250,11 +253,3 @@ def _pruned(network: Architecture, layers: Layers, peaks: Array) -> Iterator[tup
         second = np.hstack([np.take_along_axis(second, units, axis=1), second[:, -1:]])
         sizes = network.sizes[0], int(width), *network.sizes[2:]
         yield members, replace(network, sizes=sizes), [first, second, *rest]
-
-
-def first_peaks(network: Architecture, layers: Layers, inputs: Array) -> Array | None:
-    """The `peaks` that `in_stacks` takes, on inputs that have their bias input. None unless the units are ReLUs."""
-    if network.activation != "relu":
-        return None
-    stacks = [layers[0]] if network.is_narrow else layers[0][:, None]
-    return np.vstack([(inputs @ stack).max(axis=1) for stack in stacks])

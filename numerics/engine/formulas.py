@@ -8,27 +8,14 @@ import sys
 from typing import Any
 
 from ..activations import ACTIVATIONS, ActivationFunction
-from ..perceptrons import LANES, LOSSES
-from .compiling import helper, inlined, kernel
+from ..perceptrons import LOSSES
+from .compiling import helper, inlined
 from .learners import BETA2, EPSILON
-from .simd import (
-    QUAD,
-    absolute,
-    at_least,
-    at_most,
-    binary_exponent,
-    flush_denormals,
-    if_positive,
-    lanes,
-    nearest_integer,
-    power_of_two,
-    quads,
-    restore_float_mode,
-    sqrt,
-)
+from .simd import absolute, at_least, at_most, binary_exponent, if_positive, nearest_integer, power_of_two, sqrt
+from .vectors import QUAD, quads
 
 RELU = list(ACTIVATIONS).index("relu")
-_MSE, _LOGISTIC, _CROSS_ENTROPY = range(len(LOSSES))
+_MSE, _LOGISTIC, _CROSS_ENTROPY = range(len(LOSSES))  # A new loss fails here until `apply_loss` has it.
 _THIS_MODULE = sys.modules[__name__]
 
 # log 2 in two parts, the first so short that its multiples are exact.
@@ -62,6 +49,12 @@ def log1p(x: Any) -> Any:
     s = f / (2.0 + f)
     t = s * s
     return exponent * math.log(2) + s * (2.0 + t * (2 / 3 + t * (2 / 5 + t * (2 / 7 + t * (2 / 9)))))
+
+
+@inlined
+def binary_floor(x: Any) -> Any:
+    """The largest power of two that is at most |x|, and 0 for 0."""
+    return power_of_two(binary_exponent(absolute(x)))
 
 
 @inlined
@@ -122,7 +115,7 @@ def _branch(code: int, function: ActivationFunction, otherwise: Any) -> Any:
     return value_and_slope
 
 
-# Kernels cannot raise, so an unknown activation or loss gives NaN.
+# Kernels cannot raise, so the chain of activations ends in NaN.
 _value_and_slope = inlined(lambda activation, z: (z * math.nan, z * math.nan))
 for _code, _function in enumerate(ACTIVATIONS.values()):
     if _code != RELU:
@@ -152,7 +145,7 @@ def apply_loss(loss: int, outputs: Any, targets: Any, gradients: Any, count: int
             gradients[i] = targets[i] * if_positive(margin, small, 1.0) / (1.0 + small) * (-1 / count)
             if want_losses:
                 total += (log1p(small) + at_least(0.0 - margin, 0.0)) * (1 / count)
-    elif loss == _CROSS_ENTROPY:
+    else:
         largest = outputs[0]
         for i in range(1, count):
             largest = at_least(outputs[i], largest)
@@ -170,10 +163,6 @@ def apply_loss(loss: int, outputs: Any, targets: Any, gradients: Any, count: int
             gradients[i] = gradients[i] * inverse - targets[i]
         if want_losses:
             total += log1p(others)
-    else:
-        total += math.nan
-        for i in range(count):
-            gradients[i] = total
     return total
 
 
@@ -197,7 +186,7 @@ def add_changes(values: Any, changes: Any, count: int) -> None:
 def adam_step(weights: Any, count: int, keep: float, sizes: Any) -> None:
     """Move `count` vectors of weights, and clear their gradient. It and the two moments follow them in memory.
 
-    `sizes` is this step's row of `OptimizerSettings.schedule`.
+    `sizes` is this step's row of the `schedule`.
     """
     gradient, means, squares = weights + count, weights + 2 * count, weights + 3 * count
     rate, correction, uptake = sizes[0], sizes[1], sizes[2]
@@ -207,11 +196,3 @@ def adam_step(weights: Any, count: int, keep: float, sizes: Any) -> None:
         mean_square = BETA2 * squares[i] + (1 - BETA2) * slope * slope
         weights[i] = keep * weights[i] - rate * mean / (sqrt(mean_square) * correction + EPSILON)
         gradient[i], means[i], squares[i] = 0.0, mean, mean_square
-
-
-@kernel
-def adam_step_on_rows(rows: Any, sizes: Any) -> None:
-    """`adam_step` without decay, on an array whose four rows fill whole vectors."""
-    mode = flush_denormals()
-    adam_step(lanes(rows), rows.shape[1] // LANES, 1.0, sizes)
-    restore_float_mode(mode)

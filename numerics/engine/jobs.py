@@ -17,8 +17,8 @@ from ..perceptrons import (
     ExampleTable,
     Layers,
     Pass,
+    Stack,
     example_losses,
-    first_peaks,
     fold_constant_inputs,
     in_stacks,
     weighted_sum,
@@ -26,9 +26,8 @@ from ..perceptrons import (
 from ..quantities import Floats
 from . import narrow, wide_rollouts
 from .compiling import is_compiled
-from .formulas import adam_step_on_rows
 from .learners import Learners, OptimizerSettings, RolloutPlan, round_up, schedule
-from .wide_training import WideLearner
+from .wide import WideLearner
 
 _LEAST_CHANGE = 2e-5
 """Of one example's loss, relatively: about a hundred times float32's rounding error in it."""
@@ -90,7 +89,7 @@ def paced_losses(
 
 def _reduced(
     network: Architecture, layers: Layers, examples: ExampleTable, optimizer: OptimizerSettings
-) -> tuple[ExampleTable, Iterator[tuple[Array, Architecture, Layers]]]:
+) -> tuple[ExampleTable, Iterator[Stack]]:
     """Stacks of smaller networks that learn as the given ones do, and the examples as those take them.
 
     Only ReLU networks are folded: a smooth unit that saturates has gradients as small as Adam's ε.
@@ -98,8 +97,7 @@ def _reduced(
     size = network.learners_at_once
     if network.activation == "relu":
         network, layers, examples = fold_constant_inputs(network, layers, examples, adam=optimizer.adam)
-    peaks = first_peaks(network, layers, network.with_bias_input(examples.inputs, np.float32))
-    return examples, in_stacks(network, layers, size, peaks)
+    return examples, in_stacks(network, layers, size, examples)
 
 
 class _Stepper:
@@ -125,15 +123,13 @@ class _Stepper:
 
     def step(self, batches: Array) -> tuple[Pass, list[Array]]:
         """Step on a batch for each network. Return the pass before the step and its deltas, which under SGD hold lr."""
-        rates, passed = (
-            next(self._rates),
-            Pass(self._network, self.weights, self._inputs[batches], self._targets[batches]),
-        )
+        rates = next(self._rates)
+        passed = Pass(self._network, self.weights, self._inputs[batches], self._targets[batches])
         deltas = passed.backward(passed.output_gradients * (1 if self._adam else rates[0]) / batches.shape[1])
         for inputs, above, part in zip(passed.inputs, deltas, self._gradient, strict=True):
             np.matmul(inputs.swapaxes(1, 2), above, out=part)
         if self._adam:
-            adam_step_on_rows(self._rows, rates)
+            narrow.adam_step_on_rows(self._rows, rates)
         else:
             self._rows[0] -= self._rows[1]
         return passed, deltas
@@ -180,8 +176,8 @@ def refine(network: Architecture, layers: Layers, examples: ExampleTable, plan: 
         return
     inputs, layers = network.with_bias_input(examples.inputs, np.float64), [layer[chosen] for layer in layers]
     # Narrow networks go together, since numpy's cost for each call is most of their time.
-    size, peaks = (len(chosen), None) if network.is_narrow else (1, first_peaks(network, layers, inputs))
-    for members, shape, start in in_stacks(network, layers, size, peaks):
+    stacks = in_stacks(network, layers, len(chosen)) if network.is_narrow else in_stacks(network, layers, 1, examples)
+    for members, shape, start in stacks:
         own, start = chosen[members], [layer.astype(np.float64) for layer in start]
         changes = _float64_changes(shape, start, inputs, examples.targets, plan, unresolved[own])
         finals[own] = np.where(unresolved[own], initial[own] + changes, finals[own])

@@ -4,12 +4,11 @@ This module does not import numba.
 """
 
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple, Protocol, get_args
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arguments import one_of
 from ..perceptrons import Architecture, Array, ExampleTable, Layers
 from ..quantities import Floats
 
@@ -36,7 +35,7 @@ class OptimizerSettings(NamedTuple):
 
     @property
     def adam(self) -> bool:
-        return one_of("optimiser", self.name, get_args(OptimizerName)) == "adam"
+        return self.name == "adam"
 
     @property
     def keep(self) -> float:

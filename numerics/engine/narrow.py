@@ -13,34 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from ..perceptrons import LANES, Architecture, Array, ExampleTable, Layers, first_peaks, flatten, in_stacks
+from ..perceptrons import LANES, Architecture, Array, ExampleTable, Layers, flatten, in_stacks
 from ..quantities import Floats
 from .compiling import helper, inlined, kernel
 from .formulas import RELU, activate, adam_step, add_changes, apply_loss, clamp
-from .learners import (
-    CONTRIBUTION,
-    VALUE,
-    Constraints,
-    Learners,
-    OptimizerSettings,
-    RolloutPlan,
-    for_kernels,
-    schedule,
-)
-from .simd import (
-    QUAD,
-    absolute,
-    aligned_zeros,
-    at_least,
-    flush_denormals,
-    if_positive,
-    lanes,
-    nonzero_bits,
-    quads,
-    restore_float_mode,
-    singles,
-    sum_examples,
-)
+from .learners import CONTRIBUTION, VALUE, Constraints, Learners, OptimizerSettings, RolloutPlan, for_kernels, schedule
+from .simd import absolute, at_least, flush_denormals, if_positive, nonzero_bits, restore_float_mode, sum_examples
+from .vectors import QUAD, aligned_zeros, lanes, quads, singles
 
 _PARTS = _WEIGHTS, _GRADIENT, _MEANS, _SQUARES, _PULLS, _BOUNDS, _TARGETS = range(7)
 _ADAM, _SGD, _CARRYING_SGD = range(3)
@@ -193,6 +172,14 @@ def add_losses(groups: Any, inputs: Any, targets: Any, picks: Any, shares: Any, 
     restore_float_mode(mode)
 
 
+@kernel
+def adam_step_on_rows(rows: Any, sizes: Any) -> None:
+    """`adam_step` without decay, on an array whose four rows fill whole vectors."""
+    mode = flush_denormals()
+    adam_step(lanes(rows), rows.shape[1] // LANES, 1.0, sizes)
+    restore_float_mode(mode)
+
+
 def _groups(network: Architecture, state: Array) -> tuple[Any, ...]:
     """The kernels' first argument, for a `state` of shape (groups, parts, parameters, lanes)."""
     ends = np.cumsum(np.add(network.sizes[:-1], 1))
@@ -234,9 +221,9 @@ def narrow_rollouts(network: Architecture, layers: Layers, examples: ExampleTabl
     rates = schedule(OptimizerSettings("sgd", plan.lr), 0, steps)
     everything = np.arange(len(plan.shares), dtype=np.int64)[:, None]
     unwanted = aligned_zeros(0, 0, LANES), aligned_zeros(0, 0, 0, LANES)
-    peaks = first_peaks(network, layers, network.with_bias_input(examples.inputs, layers[0].dtype))
     losses = np.empty((len(layers[0]), rollouts, 1 + len(plan.steps)))
-    for members, shape, start in in_stacks(network, layers, 1 + _CACHED_PARAMETERS // network.parameter_count, peaks):
+    together = 1 + _CACHED_PARAMETERS // network.parameter_count
+    for members, shape, start in in_stacks(network, layers, together, examples):
         state, initial = aligned_zeros(len(members), 2, shape.parameter_count, LANES), np.zeros((len(members), LANES))
         state[:, _WEIGHTS] = flatten(start)[:, :, None]
         groups, first_state = _groups(shape, state), state.copy()

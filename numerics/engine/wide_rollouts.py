@@ -12,29 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from ..perceptrons import LANES, Architecture, Array, ExampleTable, Layers, are_living, in_stacks
+from ..perceptrons import LANES, Architecture, Array, ExampleTable, Layers, are_living, without_dead_units
 from ..quantities import Floats
 from .compiling import helper, inlined, kernel
-from .formulas import RELU, activate, add_changes, add_with_remainder, apply_loss
+from .formulas import RELU, activate, add_changes, add_with_remainder, apply_loss, binary_floor
 from .learners import RolloutPlan, Singles, for_kernels, round_up
-from .simd import (
-    PAIR,
-    QUAD,
-    TILE,
-    aligned_zeros,
-    at_least,
-    binary_floor,
-    flush_denormals,
-    integers,
-    lanes,
-    largest_size,
-    pairs,
-    quads,
-    restore_float_mode,
-    singles,
-    tiles,
-)
-from .wide_passes import WideLayout, backpropagate, list_nonzero, row_of, workspace
+from .simd import at_least, flush_denormals, list_nonzero, nonzero_bits, restore_float_mode
+from .vectors import PAIR, QUAD, TILE, aligned_zeros, integers, lanes, pairs, quads, singles, tiles
+from .wide import WideLayout, backpropagate, row_of, workspace
 
 _BLOCK = 6
 """Six pairs of sums, a pair of values and a factor take 15 of AVX2's 16 registers."""
@@ -42,7 +27,7 @@ _PAIRS = TILE // PAIR
 _GROUP_VALUES = 2**25
 """Networks are taken together until they hold this many values."""
 _LEAST_DENSITY = 0.5
-"""Above this, multiplying by the zeros too, in blocks, is faster than skipping them."""
+"""For inputs above this, multiplying by the zeros too, in blocks, is faster than skipping them."""
 _ROUNDING_OFFSETS = ((np.arange(1, 1022) * (5**0.5 - 1) / 2 % 1 - 0.5) * 2.0**-23).astype(np.float32)
 """Spread evenly over the numbers that round to 1. Scaled to each weight and added to its change, they make a change
 too small to register round up as often as its size warrants, where it would otherwise always be lost."""
@@ -92,24 +77,23 @@ def descend(network: Any, state: Any, inputs: Any, targets: Any, batches: Any, l
 
 
 @helper
-def _add_combinations(
-    results: Any, rows: Any, row_count: int, factors: Any, strides: Any, basis: Any, entries: Any, entry_count: int
+def _add_in_blocks(
+    results: Any, rows: int, factors: Any, strides: Any, basis: Any, entries: Any, count: int
 ) -> None:
-    """Add Σ factor(row, entry)·basis[entry] to results[row], for the rows and entries listed. Both hold tiles.
+    """Add Σ factor(row, entry)·basis[entry] to each of the `rows` of the results, for `count` listed entries.
 
-    The factor of a row and an entry lies at row·strides[0] + entry·strides[1]. Rows go a block at a time, so that each
-    value loaded is used several times.
+    The results and the basis hold tiles. The factor of a row and an entry lies at row·strides[0] + entry·strides[1].
+    Rows go a block at a time, so that each value loaded is used several times.
     """
-    (by_row, by_entry), last = strides, row_count - 1
-    for first in range(0, row_count, _BLOCK):
+    (by_row, by_entry), last = strides, rows - 1
+    for a in range(0, rows, _BLOCK):
         # A short last block repeats its last row, which is then stored more than once.
-        a, b, c = rows[first], rows[min(first + 1, last)], rows[min(first + 2, last)]
-        d, e, f = rows[min(first + 3, last)], rows[min(first + 4, last)], rows[min(first + 5, last)]
+        b, c, d, e, f = min(a + 1, last), min(a + 2, last), min(a + 3, last), min(a + 4, last), min(a + 5, last)
         for part in range(_PAIRS):
             own = pairs(results) + part
             sum_a, sum_b, sum_c = own[a * _PAIRS], own[b * _PAIRS], own[c * _PAIRS]
             sum_d, sum_e, sum_f = own[d * _PAIRS], own[e * _PAIRS], own[f * _PAIRS]
-            for position in range(entry_count):
+            for position in range(count):
                 entry = entries[position]
                 value, column = pairs(basis + entry)[part], factors + entry * by_entry
                 sum_a += column[a * by_row] * value
@@ -123,57 +107,37 @@ def _add_combinations(
 
 
 @helper
-def _combine(results: Any, count: int, factors: Any, stride: int, vectors: int, basis: Any, lists: Any) -> None:
-    """Add to each of `count` tiles the combination of the basis that its row of the factors gives.
+def _combine(results: Any, rows: int, factors: Any, length: int, dense: bool, basis: Any, entries: Any) -> None:
+    """Add to each of the `rows` of the results the combination of `length` tiles that its row of the factors gives.
 
-    One more row marks the columns that the others share. If it marks none, they are too sparse to gain by sharing.
+    Unless the factors are `dense`, their zeros are skipped. That changes no digit.
     """
-    rows, entries = integers(lists[0]), integers(lists[1])
-    shared = list_nonzero(lanes(factors + count * stride), vectors, entries)
-    if shared:
-        for row in range(count):
-            rows[row] = row
-        _add_combinations(results, rows, count, factors, (stride, 1), basis, entries, shared)
+    if dense:
+        for entry in range(length):
+            entries[entry] = entry
+        _add_in_blocks(results, rows, singles(factors), (factors.strides[0] // 4, 1), basis, entries, length)
         return
-    for row in range(count):
-        total, own = results[row], factors + row * stride
-        for entry in range(list_nonzero(lanes(own), vectors, entries)):
+    for row in range(rows):
+        total, own = results[row], singles(factors[row])
+        for entry in range(list_nonzero(lanes(own), (length + LANES - 1) // LANES, entries)):
             total += own[entries[entry]] * basis[entries[entry]]
         results[row] = total
 
 
 @helper
-def _pass_tile(layers: Any, activation: int, upper: Any, above: Any, below: Any, bounds: Any, lists: Any) -> None:
-    """Replace a tile's first pre-activations, `above`, by its outputs. `upper` has the layers after the first.
-
-    A ReLU is skipped where its positive weights cannot lift it above zero, even with every input at its peak.
-    """
-    computed, living, computed_count = integers(lists[0]), integers(lists[1]), layers[0].units
-    for unit in range(computed_count):
-        computed[unit] = unit
-    for depth in range(1, len(layers)):
-        layer, skipping = layers[depth], activation == RELU and depth < len(layers) - 1
-        matrix, vectors, count = lanes(upper) + (layer.start - layers[1].start), layer.vectors, 0
-        biases = matrix + layer.inputs * vectors
-        for i in range(vectors):
-            bounds[i] = layer.bias_input * biases[i]
-        for entry in range(computed_count):
-            unit = computed[entry]
+def _pass_tile(layers: Any, activation: int, upper: Any, above: Any, below: Any, living: Any) -> None:
+    """Replace a tile's first pre-activations, `above`, by its outputs. `upper` has the layers after the first."""
+    for layer in layers[1:]:
+        matrix, stride, count = singles(lanes(upper) + (layer.start - layers[1].start)), layer.vectors * LANES, 0
+        for unit in range(layer.inputs):
             below[unit] = at_least(above[unit], 0.0) if activation == RELU else above[unit]
-            peak = largest_size(below[unit]) if activation == RELU else 1
-            if peak != 0:
-                living[count] = unit
-                count += 1
-                for i in range(vectors if skipping else 0):
-                    bounds[i] += peak * at_least(matrix[unit * vectors + i], 0.0)
+            living[count] = unit
+            count += activation != RELU or nonzero_bits(below[unit]) != 0
         if activation != RELU:
             activate(activation, quads(below), quads(above), count * TILE // (QUAD * LANES))
-        computed_count = 0
         for unit in range(layer.units):
-            if not (skipping and singles(bounds)[unit] <= 0):
-                above[unit], computed[computed_count] = layer.bias_input * singles(biases)[unit], unit
-                computed_count += 1
-        _add_combinations(above, computed, computed_count, singles(matrix), (1, vectors * LANES), below, living, count)
+            above[unit] = layer.bias_input * matrix[layer.inputs * stride + unit]
+        _add_in_blocks(above, layer.units, matrix, (1, stride), below, living, count)
 
 
 @kernel
@@ -182,18 +146,17 @@ def add_losses(group: Any, data: Any, stages: Any, drawn: Any, totals: Any) -> N
 
     The tiled inputs and targets, and the first pre-activations `initial`, are (tiles, columns, TILE). The first-layer
     units of all networks follow one another in `initial` and `changes`. `uppers` has the other layers after each stage.
-    `drawn` has the inputs that the stages of low rank stepped on. It, and each network's part of `changes`, end with
-    the extra row that `_combine` reads.
+    `drawn` has the inputs that the stages of low rank stepped on.
     """
     mode = flush_denormals()
-    networks, (activation, loss), initial, changes, uppers, work, lists = group
-    inputs, targets, shares = data
+    networks, (activation, loss), initial, changes, uppers, work = group
+    inputs, targets, shares, dense_inputs = data
     above, below, moved, products = tiles(work[0]), tiles(work[1]), tiles(work[2]), tiles(work[3])
-    draws, features = len(drawn) - 1, drawn.shape[1]
+    entries = integers(work[4])
     for tile in range(len(targets)):
-        for draw in range(draws):
+        for draw in range(len(drawn)):
             products[draw] = 0.0
-        _combine(products, draws, singles(drawn), features, features // LANES, tiles(inputs[tile]), lists)
+        _combine(products, len(drawn), drawn, inputs.shape[1], dense_inputs, tiles(inputs[tile]), entries)
         offset = 0
         for network in range(len(networks)):
             start, units = tiles(initial[tile]) + offset, networks[network, 0].units
@@ -203,11 +166,11 @@ def add_losses(group: Any, data: Any, stages: Any, drawn: Any, totals: Any) -> N
             for stage in range(len(stages)):
                 column, length, first_draw = stages[stage, 0], stages[stage, 1], stages[stage, 2]
                 basis = tiles(inputs[tile]) if first_draw < 0 else products + first_draw
-                factors = singles(changes[offset + network]) + column
-                _combine(moved, units, factors, changes.shape[1], (length + LANES - 1) // LANES, basis, lists)
+                dense = first_draw < 0 or activation != RELU
+                _combine(moved, units, changes[offset:, column:], length, dense, basis, entries)
                 for unit in range(units):
                     above[unit] = start[unit] + moved[unit]
-                _pass_tile(networks[network], activation, uppers[network, stage], above, below, lanes(lists[2]), lists)
+                _pass_tile(networks[network], activation, uppers[network, stage], above, below, entries)
                 below[0] = apply_loss(loss, above, tiles(targets[tile]), below, targets.shape[1], True)
                 total = 0.0
                 for i in range(min(TILE, len(shares) - tile * TILE)):
@@ -239,18 +202,6 @@ def _tiled(columns: Singles) -> Singles:
     return tiled
 
 
-def _store_factors(rows: Singles, factors: Singles, examples: int) -> None:
-    """Fill the rows with the factors, and mark in the last the columns in use, unless those are sparse.
-
-    One tile of examples would not repay the marking.
-    """
-    rows[:-1] = factors
-    if examples > TILE:
-        used = factors != 0
-        shared = used.any(axis=0)
-        rows[-1] = shared * (np.count_nonzero(used) > _LEAST_DENSITY * round_up(len(factors), _BLOCK) * shared.sum())
-
-
 class _Member:
     """One network, without its first layer's dead ReLUs, that starts each rollout from the same weights."""
 
@@ -258,7 +209,7 @@ class _Member:
         self.initial = layers[0][0].T.astype(np.float32) @ tiled_inputs
         if network.activation == "relu":
             peaks = self.initial.max(axis=0).max(axis=1)
-            [(_, network, layers)] = in_stacks(network, layers, 1, peaks[None])
+            [(_, network, layers)] = without_dead_units(network, layers, peaks[None])
             self.initial = self.initial[:, are_living(peaks)]
         self.layout, (self._rows, self.width) = WideLayout(network, 1, batch_size), network.shapes[0]
         weights, views = self.layout.allocate()
@@ -281,43 +232,41 @@ class _Member:
     def take_stage(self, examples: ExampleTable, batches: Array, lr: float, low_rank: bool) -> Singles:
         """Step through the batches, and return the first layer's changes with a row for each unit."""
         deltas, before = np.empty((self.width * low_rank, batches.size), np.float32), low_rank or self._first.copy()
-        descend(self.layout.arguments, self._state, *examples, batches, lr, deltas)
+        descend(self.layout.arguments, self._state, *examples, batches, float(lr), deltas)
         return deltas if low_rank else np.add(*(self._first - before)).T
 
 
 def _group_losses(
-    network: Architecture, members: list[_Member], examples: ExampleTable, plan: RolloutPlan, data: tuple[Array, ...]
+    network: Architecture, members: list[_Member], examples: ExampleTable, plan: RolloutPlan, data: tuple[Any, ...]
 ) -> Floats:
     """The losses of networks that go through each rollout together, to share its inner products."""
-    stages, widths, count = _stages(network, examples, plan), [member.width for member in members], len(plan.shares)
+    stages, widths = _stages(network, examples, plan), [member.width for member in members]
     columns, features = round_up(stages[-1, :2].sum(), LANES), network.shapes[0][0]
     low_rank = stages[:, 2] >= 0
-    drawn = aligned_zeros(stages[low_rank, 1].sum() + 1, round_up(features, LANES))
-    changes = aligned_zeros(sum(widths) + len(members), columns)
+    drawn = aligned_zeros(stages[low_rank, 1].sum(), round_up(features, LANES))
+    changes = aligned_zeros(sum(widths), columns)
     uppers = aligned_zeros(len(members), len(stages), max(len(member.upper) for member in members))
     initial = aligned_zeros(len(data[1]), sum(widths), TILE)
     np.concatenate([member.initial[: len(initial)] for member in members], axis=1, out=initial)
-    longest = max(len(drawn), *network.sizes[1:])
-    work = aligned_zeros(4, longest, TILE), aligned_zeros(3, max(longest, columns, features) + 2 * LANES)
-    group = np.array([member.layout.layers for member in members]), network.codes, initial, changes, uppers, *work
+    work = aligned_zeros(5, max(len(drawn), *network.sizes), TILE)
+    group = np.array([member.layout.layers for member in members]), network.codes, initial, changes, uppers, work
 
     # The initial losses come from the same arithmetic as the later ones, so that standing still gains exactly nothing.
     for member, upper in zip(members, uppers, strict=True):
         upper[0, : len(member.upper)] = member.upper
     before, after = np.zeros((len(members), 1)), np.zeros((len(plan.batches), len(members), len(stages)))
-    add_losses(group, data, np.array([[0, 0, -1]], np.int64), drawn[-1:], before)
+    add_losses(group, data, np.array([[0, 0, -1]], np.int64), drawn[:0], before)
 
-    own_changes = np.split(changes, np.cumsum(np.add(widths, 1))[:-1])
+    own_changes = np.split(changes, np.cumsum(widths)[:-1])
     for batches, totals in zip(for_kernels(plan.batches, np.int64), after, strict=True):
         parts = np.split(batches, plan.steps[:-1])
         for member, rows, upper in zip(members, own_changes, uppers, strict=True):
             member.restart()
             for stage, (column, length, _) in enumerate(stages):
-                factors = member.take_stage(examples, parts[stage], float(plan.lr), low_rank[stage])
-                _store_factors(rows[:, column : column + length], factors, count)
+                rows[:, column : column + length] = member.take_stage(examples, parts[stage], plan.lr, low_rank[stage])
                 upper[stage, : len(member.upper)] = member.upper
         picks = batches[low_rank.repeat(list(map(len, parts)))].ravel()
-        _store_factors(drawn[:, :features], network.with_bias_input(examples.inputs[picks], np.float32), count)
+        drawn[:, :features] = network.with_bias_input(examples.inputs[picks], np.float32)
         add_losses(group, data, stages, drawn, totals)
     return np.insert(after.swapaxes(0, 1), 0, before, axis=2)
 
@@ -337,6 +286,6 @@ def wide_rollouts(network: Architecture, layers: Layers, examples: ExampleTable,
     """See `rollout_losses`."""
     examples = ExampleTable(*map(for_kernels, examples))
     inputs = _tiled(network.with_bias_input(examples.inputs, np.float32))
-    data = inputs, _tiled(examples.targets[: len(plan.shares)]), plan.shares
+    data = inputs, _tiled(examples.targets[: len(plan.shares)]), plan.shares, bool(examples.density > _LEAST_DENSITY)
     groups = _groups(network, layers, inputs, plan)
     return np.concatenate([_group_losses(network, members, examples, plan, data) for members in groups])

@@ -13,7 +13,7 @@ from tests.numerics.engine.oracle import (
 from trainability.numerics.activations import ACTIVATIONS
 from trainability.numerics.engine.learners import OptimizerSettings
 from trainability.numerics.engine.narrow import NarrowLearners
-from trainability.numerics.engine.wide_training import EAGER_STEPS, WideLearner
+from trainability.numerics.engine.wide import EAGER_STEPS, WideLearner
 
 FAMILIES = pytest.mark.parametrize("family", [NarrowLearners, WideLearner])
 ADAM = OptimizerSettings("adam", lr=0.01)
