@@ -190,6 +190,10 @@ def weighted_sum(values: Array, shares: Floats) -> Floats:
     return np.multiply(values, shares, order="C").sum(axis=-1)
 
 
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
 def flatten(layers: Layers) -> Array:
     """(networks, parameters), layer after layer."""
     return np.hstack([layer.reshape(len(layer), -1) for layer in layers])

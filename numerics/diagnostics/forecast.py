@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,20 +23,7 @@ from ..seeds import Rows
 from ..torch_compat import interruptible
 from ..training.loop import require_draws_fit
 from ..training.optimizers import DEFAULT_LR, UpdateRule
-from .forecast_estimator import (
-    GENERAL,
-    LEAST_PART,
-    MOST_ROUNDS,
-    TINY,
-    Descent,
-    Estimate,
-    RolloutBudget,
-    design,
-    forecast_with_errors,
-    sort_key,
-    sorted_examples,
-    usual_budget,
-)
+from .forecast_estimator import TINY, Descent, Estimate, design, forecast_with_errors, sort_key, usual_budget
 from .k_step_gain import EPSILON, TOLERANCE, UNRESOLVED, in_float64, measure_gains, rollout_losses, spoilt_gains
 from .readiness import checked_batch_size
 
@@ -43,6 +31,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
+MOST_ROUNDS = 8
 _MOST_LIGHT_BYTES = 2**23
 """A model with few parameters is not cheap to run if its activations are larger than this, as a convolution's are."""
 _MOST_ENGINE_BYTES = 2**27
@@ -159,31 +148,26 @@ def forecast_problem(
     # The rollouts depend on whether the engine could run them, not on whether it does, so that the routes agree.
     activations = problem.size * problem.traits.example_bytes
     given = as_engine_input(problem) if activations <= _MOST_ENGINE_BYTES else "its activations take over 128 MB"
-    if isinstance(given, str):
-        order, reason = _sorted_examples(problem), given
-    else:
-        network, layers, table = given
-        order, reason = sorted_examples(network.loss, table, np.arange(problem.size)), refusal(activations)
+    compiled, order = not isinstance(given, str), _sorted_examples(problem)
+    light = compiled or min(problem.size, TINY.evaluated) * problem.traits.example_bytes <= _MOST_LIGHT_BYTES
+    budget = usual_budget(problem.model.size, compiled=compiled, light=light)
+    budget = budget.with_exactly(rollouts) if rollouts else budget
+    budget = budget._replace(shared_out=budget.shared_out and not problem.coupling)
+    # Hooks may change a batch's gradient, and with it the first-order gain.
+    variate_lr = 0 if problem.coupling else rule.plain_lr or 0
+    draw = partial(design, order, batch_size=batch_size, budget=budget, seed=seed)
 
     def estimates(descent: Descent, steps: tuple[int, ...]) -> dict[int, Estimate]:
-        budget = _budget(problem, rollouts, compiled=not isinstance(given, str))
-        found = forecast_with_errors(
-            descent,
-            lambda steps, number: design(order, steps, batch_size, budget, seed, number),
-            steps,
-            lr,
-            # Hooks may change a batch's gradient, and with it the first-order gain.
-            unbiased=not problem.coupling and rule.plain_lr is not None,
-            most_rounds=1 if rollouts else most_rounds,
-        )
+        found = forecast_with_errors(descent, draw, steps, variate_lr, 1 if rollouts else most_rounds)
         return {k: _widened(each, _rounding_error(problem, each.gain, k)) for k, each in found.items()}
 
-    if not reason:
+    if not (reason := given if isinstance(given, str) else refusal(activations)):
         from ..engine.jobs import EngineDescent  # numba is slow to import.
 
-        compiled = EngineDescent(network, layers, table, network.with_bias_input(table.inputs, np.float32), lr)
-        if compiled.is_finite.all():  # Otherwise torch names the cause.
-            return Forecast(estimates(compiled, steps), Route("engine"))
+        network, layers, table = given
+        on_engine = EngineDescent(network, layers, table, network.with_bias_input(table.inputs, np.float32), lr)
+        if on_engine.is_finite.all():  # Otherwise torch names the cause.
+            return Forecast(estimates(on_engine, steps), Route("engine"))
 
     descent = _TorchDescent(problem, rule, seed)
     found = {} if problem.signed else estimates(descent, steps)
@@ -202,14 +186,6 @@ def forecast_problem(
     )
     found |= {k: each or _NOT_MEASURED for k, each in precise.items()}
     return Forecast(found, route, (UNRESOLVED,) if None in precise.values() else ())
-
-
-def _budget(problem: Problem, rollouts: int | None, *, compiled: bool) -> RolloutBudget:
-    light = compiled or min(problem.size, TINY.evaluated) * problem.traits.example_bytes <= _MOST_LIGHT_BYTES
-    budget = usual_budget(problem.model.size, compiled=compiled) if light else GENERAL
-    if rollouts:
-        budget = RolloutBudget(rollouts, rollouts, 0, max(budget.evaluated, rollouts * LEAST_PART), budget.shared_out)
-    return budget._replace(shared_out=False) if problem.coupling else budget
 
 
 def _widened(estimate: Estimate, error: float) -> Estimate:

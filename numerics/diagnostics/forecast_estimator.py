@@ -12,16 +12,15 @@ from itertools import groupby, pairwise
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from scipy import special
 
+from ..intervals import t_margin
 from ..perceptrons import Array, ExampleTable
 from ..quantities import Floats, ratio
 from ..seeds import Rows
 
 TINY_PARAMETERS = 2000
-LEAST_PART = 256
+_LEAST_PART = 256
 """The fewest examples that a rollout is evaluated on."""
-MOST_ROUNDS = 8
 _SURE_SIGN = 3
 """Standard errors from zero. More than 1.96, as stopping at the first lucky round would spoil the interval."""
 _JACKKNIFE_GROUPS = 12
@@ -46,14 +45,18 @@ class RolloutBudget(NamedTuple):
     def rollouts_for(self, steps: int) -> int:
         return _largest_divisor(self.rollouts, max(self.steps // steps, self.least_rollouts))
 
+    def with_exactly(self, rollouts: int) -> "RolloutBudget":
+        return RolloutBudget(rollouts, rollouts, 0, max(self.evaluated, rollouts * _LEAST_PART), self.shared_out)
+
 
 TINY = RolloutBudget(rollouts=72, least_rollouts=24, steps=240, evaluated=16_384, shared_out=False)
 COMPILED = RolloutBudget(rollouts=12, least_rollouts=12, steps=0, evaluated=4096, shared_out=True)
 GENERAL = RolloutBudget(rollouts=12, least_rollouts=2, steps=40, evaluated=2560, shared_out=True)
 
 
-def usual_budget(parameters: int, *, compiled: bool) -> RolloutBudget:
-    return TINY if parameters <= TINY_PARAMETERS else COMPILED if compiled else GENERAL
+def usual_budget(parameters: int, *, compiled: bool, light: bool = True) -> RolloutBudget:
+    """For a model that the engine can run or not, and whose activations are `light` or not."""
+    return TINY if light and parameters <= TINY_PARAMETERS else COMPILED if compiled else GENERAL
 
 
 class RolloutGroup(NamedTuple):
@@ -112,7 +115,7 @@ def design(
     evaluated = (np.arange(size) * len(order) + random.integers(len(order))) // size
     trials = []
     for count, horizons in groupby(steps, budget.rollouts_for):
-        own, parts = tuple(horizons), _largest_divisor(count, size // LEAST_PART if budget.shared_out else 1)
+        own, parts = tuple(horizons), _largest_divisor(count, size // _LEAST_PART if budget.shared_out else 1)
         draws = order[latin_hypercube(random, count, own[-1] * batch_size, len(order))]
         trials.append(RolloutGroup(own, draws.reshape(parts, -1, own[-1], batch_size)))
     count = math.lcm(*(len(trial.batches) for trial in trials))
@@ -135,37 +138,34 @@ def _largest_divisor(number: int, most: int) -> int:
 
 
 def forecast_gains(descent: Descent, design: Design, lr: float, *, unbiased: bool = True) -> dict[int, Floats]:
-    """For each horizon, each checkpoint's gain from one round. `unbiased` says that a batch's gradient has mean g."""
-    found = _Round(descent, design, lr, unbiased)
+    """For each horizon, each checkpoint's gain from one round.
+
+    `lr` is the η of the control variate. Where a batch's gradient does not have mean g, 0 leaves the variate out.
+    """
+    found = _Round(descent, design, lr := lr * unbiased)
     rate = lr * ratio(*found.squared_gradient_and_loss())
-    return {k: _gain(np.sum(groups, axis=0), k * rate if unbiased else None) for k, groups in found.groups.items()}
+    return {k: _gain(np.sum(groups, axis=0), k * rate) for k, groups in found.groups.items()}
 
 
 def forecast_with_errors(
-    descent: Descent,
-    designs: Callable[[tuple[int, ...], int], Design],
-    steps: tuple[int, ...],
-    lr: float,
-    *,
-    unbiased: bool,
-    most_rounds: int,
+    descent: Descent, draw: Callable[..., Design], steps: tuple[int, ...], lr: float, most_rounds: int
 ) -> dict[int, Estimate]:
-    """One checkpoint's gains with their standard errors. A horizon gets further rounds until its sign is clear.
+    """As `forecast_gains` for one checkpoint, with standard errors. A horizon gets rounds until its sign is clear.
 
-    `designs` gives the design of a round from its horizons and its number.
+    `draw` gives the design of a round from its horizons and its `number`.
     """
     groups, estimates = defaultdict[int, list[Floats]](list), {}
     for number in range(most_rounds):
-        design = designs(steps, number)
-        found = _Round(descent, design, lr, unbiased, _JACKKNIFE_GROUPS)
+        design = draw(steps, number=number)
+        found = _Round(descent, design, lr, _JACKKNIFE_GROUPS)
         if number == 0:
             (squared, loss), variance = found.squared_gradient_and_loss(), found.gradient_variance
         for trial in design.trials:
             for k in trial.steps:
                 groups[k] += found.groups[k]
-                pooled, expected = np.array(groups[k]), k * lr * ratio(squared, loss) if unbiased else None
+                pooled, expected = np.array(groups[k]), k * lr * ratio(squared, loss)
                 gain = _gain(pooled.sum(axis=0), expected).item()
-                stderr = _jackknife(pooled, expected) * (_missed(pooled, squared, variance) if unbiased else 1)
+                stderr = _jackknife(pooled, expected) * _missed(pooled, squared, variance)
                 if len(trial.batches) == 1:
                     # All the rollouts share one sample of examples. Their falls are taken to vary by twice the mean.
                     stderr = math.hypot(stderr, 2 * gain * math.sqrt(1 / found.evaluated - 1 / found.examples))
@@ -191,13 +191,13 @@ class _Round:
     Rollouts are grouped, and the evaluated examples cut, into at least `pieces` where there are as many.
     """
 
-    def __init__(self, descent: Descent, design: Design, lr: float, unbiased: bool, pieces: int = 1) -> None:
-        self._descent, self._rest, self._lr, self._unbiased = descent, design.rest, lr, unbiased
+    def __init__(self, descent: Descent, design: Design, lr: float, pieces: int = 1) -> None:
+        self._descent, self._rest, self._lr = descent, design.rest, lr
         self.groups = defaultdict[int, list[Floats]](list)
         """For each horizon, what is kept of each group of rollouts, as (5, checkpoints)."""
         slices, self._total, parts, squares = design.slices, _Sums(), [_Sums()] * len(design.trials), []
         for end, rows in enumerate(slices, start=1):
-            cuts = min(math.ceil(pieces / len(slices)), len(rows)) if unbiased else 1
+            cuts = min(math.ceil(pieces / len(slices)), len(rows)) if lr else 1
             for piece in (rows[offset::cuts] for offset in range(cuts)):
                 sums = self._sums(piece)
                 self._total, *parts = (each.plus(sums) for each in (self._total, *parts))
@@ -229,7 +229,7 @@ class _Round:
         for members in np.array_split(np.arange(len(batches)), min(groups, len(batches))):
             drawn = self._drawn_gradients(batches[members], steps)
             for k, fall in zip(steps, falls.take(members, axis=1).mean(axis=1).T, strict=True):
-                mean = next(drawn) if self._unbiased else np.zeros_like(sums.gradient)
+                mean = next(drawn) if self._lr else np.zeros_like(sums.gradient)
                 shared = np.array([sums.loss, fall, k * self._lr * _inner(sums.gradient, mean)])
                 draws = np.full_like(fall, batches[members, :k].size)
                 self.groups[k].append(np.vstack([len(members) / len(batches) * shared, _inner(mean, mean), draws]))
@@ -242,11 +242,9 @@ class _Round:
             yield total / end
 
 
-def _gain(totals: Floats, expected: Floats | None) -> Floats:
-    """The gain, from the sums over groups and the first-order gain's expectation, if that is known."""
-    gain = ratio(totals[_FALL], totals[_LOSS])
-    if expected is not None:
-        gain = corrected(gain, ratio(totals[_LINEAR], totals[_LOSS]), expected)
+def _gain(totals: Floats, expected: Floats) -> Floats:
+    """The gain, from the sums over groups and the first-order gain's expectation."""
+    gain = corrected(ratio(totals[_FALL], totals[_LOSS]), ratio(totals[_LINEAR], totals[_LOSS]), expected)
     return np.where(np.isfinite(totals[_FALL]), np.minimum(gain, 1), -np.inf)
 
 
@@ -260,17 +258,16 @@ def corrected(gain: Floats, linear: Floats, expected: Floats) -> Floats:
     return gain + np.clip(1 - unexplained, 0, 1) ** 2 * error
 
 
-def _jackknife(groups: Floats, expected: Floats | None) -> float:
+def _jackknife(groups: Floats, expected: Floats) -> float:
     """The standard error from leaving out each group in turn, widened so that 1.96 of it is a 95% interval."""
     count = len(groups)
     if count < 2:
         return math.nan
     without = _gain((groups.sum(axis=0) - groups).swapaxes(0, 1), expected)
     deviations = without - without.mean()
-    student = special.stdtrit(count - 1, 0.975) / special.ndtri(0.975)
     # Edgeworth's expansion moves an interval's end by ¾ of skewness/√count, and a few groups show about half of it.
     skewness = ratio(abs(np.mean(deviations**3)), deviations.std() ** 3)
-    return float(np.sqrt(count - 1) * deviations.std() * student * (1 + 1.5 * skewness / np.sqrt(count)))
+    return float(t_margin(np.sqrt(count - 1) * deviations.std(), count) / 1.96 * (1 + 1.5 * skewness / np.sqrt(count)))
 
 
 def _missed(groups: Floats, squared_gradient: Floats, gradient_variance: Floats) -> float:

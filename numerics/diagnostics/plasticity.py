@@ -310,7 +310,7 @@ def on_other_data(problem: Problem, data: Any, name: str) -> Problem:
     # Its own augmentations must not draw from the user's generators either.
     with problem.model.watching():
         other = problem.on(data)
-        batch = other.take(other.trial_rows)
+        batch = other.trial()
     try:
         with torch.no_grad(), in_eval_mode(problem.model):
             other.loss(batch)
@@ -344,7 +344,7 @@ class RandomTargets(Problem):
 
     def __init__(self, problem: Problem, batch_size: int, seed: int) -> None:
         with torch.no_grad():
-            outputs = problem.outputs(problem.take(problem.trial_rows).inputs)
+            outputs = problem.outputs(problem.trial().inputs)
         if not (heads := problem.read_outputs(outputs)):
             raise ValueError("random targets need the model's outputs, but it gives only its loss")
         self.by_example = problem.examples.stacked and has_rows(heads, TRIAL_EXAMPLES)

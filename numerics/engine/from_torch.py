@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..perceptrons import LANES, LOSSES, Architecture, ExampleTable, Layers, fold_constant_inputs
+from ..perceptrons import LOSSES, Architecture, ExampleTable, Layers, fold_constant_inputs, round_up
 from ..problem.problem import Problem
 from ..problem.tensors import nbytes
 from ..quantities import Floats
 from ..routes import FORCED, allows, forced, memory_limit
 from ..seeds import Rows
-from .learners import RolloutPlan, round_up
+from .learners import RolloutPlan
 
 _MOST_INPUT_BYTES = 2**28
 """The engine holds all the data at once, where torch streams it."""
@@ -43,7 +43,7 @@ def as_engine_input(problem: Problem) -> tuple[Architecture, Layers, ExampleTabl
         return "the model is not a plain perceptron"
     if loss not in LOSSES:
         return "the loss is not a named one"
-    if problem.size * nbytes(problem.take(problem.trial_rows).inputs[0]) > _MOST_INPUT_BYTES:
+    if problem.size * nbytes(problem.trial().inputs[0]) > _MOST_INPUT_BYTES:
         return "the inputs take over 256 MB"
     weights, (inputs, labels) = problem.model.weights, problem.take(np.arange(problem.size))
     if not all(
@@ -52,12 +52,14 @@ def as_engine_input(problem: Problem) -> tuple[Architecture, Layers, ExampleTabl
         return "the engine needs float32 on the CPU"
     layers = [_layer(weights[weight], weights[bias] if bias else None) for weight, bias in perceptron.layers]
     sizes = (inputs[0].numel(), *(layer.shape[2] for layer in layers))
-    targets = _targets(loss, problem.checked_labels(labels), sizes[-1])
-    if targets is None or problem.coupling:
+    labels, are_classes = problem.checked_labels(labels), loss == "cross_entropy"
+    is_exact = labels.ndim == 1 if are_classes else (labels.float() == labels).all()
+    if problem.coupling or not (is_exact and _is_plain(labels)):
         return "the engine needs a plain label for each example, which float32 can hold"
-    network = Architecture(
-        sizes, perceptron.activation, loss, tuple(float(bool(bias)) for _, bias in perceptron.layers)
-    )
+    columns = labels.detach().reshape(len(labels), -1)
+    targets = (columns == torch.arange(sizes[-1], device="cpu") if are_classes else columns).float().numpy()
+    bias_inputs = tuple(float(bool(bias)) for _, bias in perceptron.layers)
+    network = Architecture(sizes, perceptron.activation, loss, bias_inputs)
     return network, layers, ExampleTable(inputs.detach().flatten(1).numpy(), targets)
 
 
@@ -68,17 +70,6 @@ def _is_plain(tensor: Tensor) -> bool:
 def _layer(weight: Tensor, bias: Tensor | None) -> np.ndarray:
     last_row = weight.new_zeros(len(weight)) if bias is None else bias
     return torch.vstack([weight.T, last_row]).detach().numpy()[None]
-
-
-def _targets(loss: str, labels: Tensor, outputs: int) -> np.ndarray | None:
-    """The labels with a column for each output, or None if that would change their meaning."""
-    if not _is_plain(labels) or (loss == "cross_entropy" and labels.ndim > 1):
-        return None
-    targets = labels.detach().reshape(len(labels), -1)
-    if loss == "cross_entropy":
-        targets = targets == torch.arange(outputs, device="cpu")
-    exact = targets.any(dim=1) if loss == "cross_entropy" else targets.float() == targets
-    return targets.float().numpy() if exact.all() else None
 
 
 def engine_losses(
@@ -130,14 +121,8 @@ def _estimated_seconds(network: Architecture, plan: RolloutPlan, density: float,
     weights, units, first = network.parameter_count, sum(network.sizes[1:]), math.prod(network.sizes[:2])
     rollouts, steps, batch_size = plan.batches.shape
     evaluated = len(plan.shares) * (1 + rollouts * len(plan.steps))
-    if network.is_narrow:
-        engine = max(rollouts, LANES) * steps * max(batch_size, 4) * (0.4 * weights + 10)
-        engine += evaluated * (0.1 * weights + units)
-    else:
-        # Short stages are of low rank, and cost less than the first layer's full product.
-        products = rollouts * min(len(plan.steps), steps * batch_size / network.sizes[1] + 1) + 1
-        engine = plan.batches.size * (0.4 * (weights - first * (1 - density)) + 1000)
-        engine += 0.055 * (products * first * len(plan.shares) + evaluated * (weights - first + 15 * units))
+    by_example = 0.4 * (weights - first * (1 - density)) + (10 if network.is_narrow else 1000)
+    engine = plan.batches.size * by_example + evaluated * (0.055 * weights + units)
     by_torch = rollouts * steps * weights * (2 + 0.15 * batch_size) + evaluated * (0.07 * weights + 5 * units)
     return engine * 1e-9, steps * len(network.shapes) * 0.5e-3 + (by_torch - engine) * 1e-9 / threads
 

@@ -21,12 +21,13 @@ from ..perceptrons import (
     example_losses,
     fold_constant_inputs,
     in_stacks,
+    round_up,
     weighted_sum,
 )
 from ..quantities import Floats
 from . import narrow, wide_rollouts
 from .compiling import is_compiled
-from .learners import Learners, OptimizerSettings, RolloutPlan, round_up, schedule
+from .learners import Learners, OptimizerSettings, RolloutPlan, schedule
 from .wide import WideLearner
 
 _LEAST_CHANGE = 2e-5

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ..arguments import one_of
 from ..perceptrons import Architecture, Array, ExampleTable, Layers
 from ..quantities import Floats
 
@@ -35,7 +36,7 @@ class OptimizerSettings(NamedTuple):
 
     @property
     def adam(self) -> bool:
-        return self.name == "adam"
+        return one_of("optimiser", self.name, ("adam", "sgd")) == "adam"
 
     @property
     def keep(self) -> float:
@@ -88,10 +89,6 @@ class Supervisor(Protocol):
 
     def pause(self, steps: int, record: Singles | None) -> None:
         """`record` is (networks, steps, RECORDED, the hidden units of all layers). The networks may be changed now."""
-
-
-def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
 
 
 def for_kernels(array: Array, dtype: Any = np.float32) -> Array:

@@ -19,22 +19,10 @@ from typing import Any
 
 import numpy as np
 
-from ..perceptrons import LANES, Architecture, Array, ExampleTable, Layers
+from ..perceptrons import LANES, Architecture, Array, ExampleTable, Layers, round_up
 from .compiling import helper, inlined, kernel
 from .formulas import RELU, activate, apply_loss, clamp
-from .learners import (
-    BETA1,
-    BETA2,
-    CONTRIBUTION,
-    EPSILON,
-    VALUE,
-    Constraints,
-    Learners,
-    OptimizerSettings,
-    Singles,
-    Supervisor,
-    round_up,
-)
+from .learners import BETA1, BETA2, CONTRIBUTION, EPSILON, VALUE, Constraints, Learners, OptimizerSettings, Supervisor
 from .simd import absolute, at_least, flush_denormals, list_nonzero, nonzero_bits, restore_float_mode, sqrt, sum_lanes
 from .vectors import QUAD, TILE, aligned_zeros, integers, lanes, pairs, quads, singles, tiles
 
@@ -323,7 +311,7 @@ class WideLearner(Learners):
             view[:] = moments
         self._by_row[_DECAY_MEAN:_PULL] = [[BETA1], [BETA2], [_RATIO]]
 
-    def learn(self, examples: ExampleTable, picks: Array, supervisor: Supervisor | None = None) -> Singles:
+    def learn(self, examples: ExampleTable, picks: Array, supervisor: Supervisor | None = None) -> Array:
         if supervisor or len(self._anchors):
             return super().learn(examples, picks, supervisor)
         # A dead unit has no momentum, and the kernel skips each vector that has none. So the active units go first.

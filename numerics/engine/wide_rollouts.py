@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from ..perceptrons import LANES, Architecture, Array, ExampleTable, Layers, are_living, without_dead_units
+from ..perceptrons import LANES, Architecture, Array, ExampleTable, Layers, are_living, round_up, without_dead_units
 from ..quantities import Floats
 from .compiling import helper, inlined, kernel
 from .formulas import RELU, activate, add_changes, add_with_remainder, apply_loss, binary_floor
-from .learners import RolloutPlan, Singles, for_kernels, round_up
+from .learners import RolloutPlan, Singles, for_kernels
 from .simd import at_least, flush_denormals, list_nonzero, nonzero_bits, restore_float_mode
 from .vectors import PAIR, QUAD, TILE, aligned_zeros, integers, lanes, pairs, quads, singles, tiles
 from .wide import WideLayout, backpropagate, row_of, workspace
@@ -77,9 +77,7 @@ def descend(network: Any, state: Any, inputs: Any, targets: Any, batches: Any, l
 
 
 @helper
-def _add_in_blocks(
-    results: Any, rows: int, factors: Any, strides: Any, basis: Any, entries: Any, count: int
-) -> None:
+def _add_in_blocks(results: Any, rows: int, factors: Any, strides: Any, basis: Any, entries: Any, count: int) -> None:
     """Add Σ factor(row, entry)·basis[entry] to each of the `rows` of the results, for `count` listed entries.
 
     The results and the basis hold tiles. The factor of a row and an entry lies at row·strides[0] + entry·strides[1].

@@ -153,11 +153,8 @@ def _batch_loss(problem: Problem, weights: Weights, surveyed: bool, rows: Rows) 
     if len(rows) <= (ONE_BATCH_BYTES / problem.traits.example_bytes if is_unchecked else problem.chunk_size()):
         inputs, labels = problem.take(rows)
         outputs = problem.outputs(inputs, keep_state=True)
-        return (
-            problem.loss_of(outputs, labels)[0]
-            if problem.named_labels is None
-            else batch_losses(problem, outputs, rows)
-        )
+        is_checked = problem.named_labels is not None
+        return batch_losses(problem, outputs, rows) if is_checked else problem.loss_of(outputs, labels)[0]
     # The chunks go through aliases of the weights, so that hooks see only the whole batch's gradient.
     aliases = {name: weight.detach().requires_grad_() for name, weight in weights.items()}
     with problem.model.using(aliases):
@@ -189,13 +186,10 @@ def require_draws_fit(draws: int, copies: str = "rollouts") -> None:
 @contextmanager
 def using(model: ModelCopy, tensors: Weights) -> Iterator[None]:
     """The model with these weights and buffers. Whatever moves its buffers meanwhile is undone."""
-    buffers = model.buffers()
-    try:
-        model.reset_buffers({name: tensors.get(name, each) for name, each in buffers.items()})
-        with model.using({name: tensors[name] for name in model.weights if name in tensors}):
-            yield
-    finally:
-        model.reset_buffers(buffers)
+    weights = {name: tensors[name] for name in model.weights if name in tensors}
+    buffers = {name: tensors[name] for name in model.buffers() if name in tensors}
+    with model.using_buffers(buffers), model.using(weights):
+        yield
 
 
 @contextmanager

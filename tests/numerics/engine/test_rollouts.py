@@ -56,7 +56,7 @@ def test_any_shape_and_batch_size(family, sizes, activation, batch_size):
 def test_multiplying_in_blocks_changes_no_digit(monkeypatch, activation):
     network, parameters, examples = problem = random_problem((20, 13, 7, 3), activation, "mse", networks=2)
     found = []
-    for density in (0, 1):
+    for density in (0, 2):
         monkeypatch.setattr("trainability.numerics.engine.wide_rollouts._LEAST_DENSITY", density)
         found.append(wide_rollouts(network, split(network, parameters), examples, random_plan()))
     np.testing.assert_array_equal(*found)

@@ -2,6 +2,8 @@
 
 import copy
 import math
+import subprocess
+import sys
 from collections import Counter
 
 import numpy as np
@@ -13,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 import trainability as tr
 from tests.numerics.zoo import ZOO, Net
+from trainability.numerics.seeds import draw_batches
 
 STEPS = 4
 
@@ -236,6 +239,46 @@ def test_a_step_does_not_wait_for_the_device(route, loss):
             tr.plasticity(perceptron(), data, loss, steps=steps, repeats=2)
         counts.append(waits.counts)
     assert counts[0] == counts[1] != Counter()
+
+
+@pytest.mark.parametrize("route", ["vmap", "loop"])
+@pytest.mark.parametrize("positions", [(), (5,)], ids=["examples", "tokens"])
+@pytest.mark.parametrize("weights", [None, torch.tensor([1.0, 2.0, 0.5], dtype=torch.float64)])
+def test_ignored_labels_and_class_weights_step_as_torch_does_without_waiting(route, positions, weights):
+    torch.manual_seed(0)
+    model, loss = nn.Linear(4, 3).double(), nn.CrossEntropyLoss(weights)
+    inputs, labels = torch.randn(40, *positions, 4).double(), torch.randint(3, (40, *positions))
+    labels.view(-1)[::7] = -100
+    counts = []
+    for steps in 2, 12:
+        with tr.force(route=route), Waits() as waits:
+            found = tr.k_step_gain(model, (inputs, labels), loss, steps, 0.05, 6, rollouts=3)
+        counts.append(waits.counts)
+    assert (found.route.name, counts[0]) == (route, counts[1])
+
+    def loss_on(module, rows):
+        return loss(module(inputs[rows]).movedim(-1, 1), labels[rows])
+
+    for batches, gain in zip(draw_batches(40, 3, 12, 6, 0), found[12].values, strict=True):
+        twin = copy.deepcopy(model)
+        optimizer = torch.optim.SGD(twin.parameters(), 0.05)
+        for rows in batches:
+            optimizer.zero_grad()
+            loss_on(twin, rows).backward()
+            optimizer.step()
+        assert gain == pytest.approx(1 - (loss_on(twin, ...) / loss_on(model, ...)).item(), rel=1e-9)
+
+
+def test_training_does_not_import_sympy():
+    """torch does so once `backward` is given a gradient, and it takes 35 MB."""
+    script = """
+import sys, torch, trainability as tr
+with tr.force(chunk_size=2):
+    tr.forecast(torch.nn.Linear(1, 1), (torch.randn(9, 1), torch.randn(9, 1)), "mse", 2)
+tr.forecast(torch.nn.Linear(1, 1), (torch.randn(9, 1), torch.randn(9, 1)), "mse", 2)
+print("sympy" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["False"]
 
 
 @pytest.mark.parametrize("route", ["perceptron", "vmap", "loop"])
