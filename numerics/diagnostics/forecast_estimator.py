@@ -137,12 +137,12 @@ def _largest_divisor(number: int, most: int) -> int:
     return max((each for each in range(1, min(number, most) + 1) if number % each == 0), default=1)
 
 
-def forecast_gains(descent: Descent, design: Design, lr: float, *, unbiased: bool = True) -> dict[int, Floats]:
+def forecast_gains(descent: Descent, design: Design, lr: float) -> dict[int, Floats]:
     """For each horizon, each checkpoint's gain from one round.
 
     `lr` is the η of the control variate. Where a batch's gradient does not have mean g, 0 leaves the variate out.
     """
-    found = _Round(descent, design, lr := lr * unbiased)
+    found = _Round(descent, design, lr)
     rate = lr * ratio(*found.squared_gradient_and_loss())
     return {k: _gain(np.sum(groups, axis=0), k * rate) for k, groups in found.groups.items()}
 
