@@ -216,18 +216,16 @@ def _options(name: str, given: Any, checked: Callable[[str, Any], Any]) -> list[
     return options
 
 
-def _enumerable(examples: int, batch_size: int | None, max_batch_size: int, horizon: int) -> int | None:
+def _enumerable(examples: int, size: int | None, max_batch_size: int, horizon: int) -> int | None:
     """The batch size, lowered if several steps would otherwise have too many sequences."""
     if (count_batches(examples, max_batch_size) if horizon == 1 else examples**horizon) > MOST_BATCHES:
         raise ValueError(
             f"{examples} examples give more than {MOST_BATCHES:,} sequences of batches to enumerate: "
             f"lower max_examples or {'max_batch_size' if horizon == 1 else 'horizon'}"
         )
-    while horizon > 1 and batch_size and batch_size > 1:
-        if count_batches(examples, batch_size) ** horizon <= _USUAL_SEQUENCES:
-            break
-        batch_size -= 1
-    return batch_size
+    while horizon > 1 and size and size > 1 and count_batches(examples, size) ** horizon > _USUAL_SEQUENCES:
+        size -= 1
+    return size
 
 
 def _step_ladders(least: float, most: float) -> list[Sequence[float]]:
