@@ -48,6 +48,7 @@ from .passes import (
     shared,
     spectrum_work,
 )
+from .readiness import loss_gradients
 from .table import Need
 
 FEATURE_EXAMPLES = 2048
@@ -63,6 +64,7 @@ LEAST_KERNEL_ROWS, MOST_KERNEL_ROWS = 512, 2048
 LEAST_EXACT_EXAMPLES = 32
 """Rather than fall below this, the eNTK is sketched."""
 MOST_DIRECTIONS = 8
+LARGE_WORK = 5e8
 FREE_PASS_BYTES = 2**30 + 2**28
 """With factors this small, the Hessian's pass repeats so little of the pass for readiness that it is not charged."""
 
@@ -220,7 +222,10 @@ def planned_entk(passes: Passes) -> tuple[Gram, int, int]:
     shapes = _output_shapes(problem, -1)
     # The trial's first example is the smallest, and its last the largest.
     count, same_for_all = sum(map(math.prod, shapes)), problem.examples.stacked or shapes == _output_shapes(problem, 0)
-    examples = output_gradients(problem, seed)
+    # On a large model, checking a second route would take longer than the kernel, and more memory.
+    is_large = passes.forward_work > LARGE_WORK and not problem.indivisible
+    examples = loss_gradients(passes) if is_large else output_gradients(problem, seed)
+    require_own_gradients(problem.traits.model_coupling)
 
     def kernel(directions: int) -> Gram:
         return Gram(examples, output_scalars(problem, directions, seed), directions or count)

@@ -63,10 +63,9 @@ class SlowlyChangingRegression:
         table = self._table(self.teacher(run), random.integers(2, size=self._settings.slow_bits))
         drawn = random.integers(len(self._patterns), size=self._settings.held_out_examples)
         # In order of first appearance, so that the first few examples use only the first few rows.
-        rows = drawn[np.sort(np.unique(drawn, return_index=True)[1])]
-        positions = np.zeros(len(self._patterns), np.int64)
-        positions[rows] = np.arange(len(rows))
-        return TaskData(ExampleTable(table.inputs[rows], table.targets[rows]), positions[drawn])
+        _, first, patterns = np.unique(drawn, return_index=True, return_inverse=True)
+        rows = drawn[np.sort(first)]
+        return TaskData(ExampleTable(table.inputs[rows], table.targets[rows]), first.argsort().argsort()[patterns])
 
     def _tasks_of_run(self, run: int) -> Iterator[TaskData]:
         teacher, random = self.teacher(run), generator(self._settings.seed, Purpose.TRAINING, run)

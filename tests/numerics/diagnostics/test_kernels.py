@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 import trainability as tr
 from tests.numerics import oracle
 from tests.numerics.zoo import ZOO, Net
-from trainability.numerics.diagnostics import passes
+from trainability.numerics.diagnostics import passes, ranks
 from trainability.numerics.diagnostics.ranks import output_gradients, output_scalars
 from trainability.numerics.diagnostics.readiness import summed_loss
 from trainability.numerics.gradients.per_example import Gram, PerExample
@@ -115,6 +115,15 @@ def test_the_hessians_gram_matrix_on_a_sample(name):
         found = Gram(PerExample(opened, loss), loss).matrix(rows)
     losses = [F.cross_entropy(oracle.call(model, inputs, row), labels[row]) for row in map(slice, rows, rows + 1)]
     torch.testing.assert_close(found, kernel_of(torch.stack(losses), model))
+
+
+@pytest.mark.parametrize("name", ["cnn", "tied_embedding", "packed_sequences"])
+def test_a_large_models_entk_takes_the_route_that_was_checked_on_its_loss(monkeypatch, name):
+    monkeypatch.setattr(ranks, "LARGE_WORK", 0)
+    model, inputs, labels = ZOO[name]()
+    model = oracle.in_float64(model)
+    found = tr.diagnose(model, (inputs, labels), "cross_entropy", diagnostics="entk_rank")
+    assert found["entk_rank"] == oracle.energy_rank(oracle.entk(model, inputs, len(labels)))
 
 
 def test_outputs_that_put_time_first():
