@@ -101,11 +101,12 @@ def _exists(family: FamilyFormula) -> None:
 
     family.widening.show_properties()
     if family is SILENT:
-        finish(*apply(facts.TWO_BLOCKS, {rest: _one}, giving=[0, 1, 4, 7]))
+        finish(*apply(facts.TWO_BLOCKS, {rest: _one}))
     else:
         apply(halves())
     if family is TWINS:
-        finish(*apply(two_blocks(), {rest: h}))
+        apart, _, picks, _, _, other_picks, _ = apply(two_blocks(), {rest: h})
+        finish((picks - other_picks - apart + apart.T) @ ones(h))
 
 
 @theorem("Balanced labels split the space in three")
@@ -187,7 +188,6 @@ def reaches_ceiling(family: FamilyFormula) -> None:
     conclude(equal(rank(kernel(SHALLOW)(*family.checkpoint)), n - 1))
 
     _realise(family, "mse")
-    apply(zero_head.gradient_at_zero_head(SHALLOW, "mse"), {W: family.weights})
 
 
 @theorem("balanced has a loss and no readiness")

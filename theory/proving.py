@@ -146,7 +146,7 @@ def apply(
     `giving` picks conclusions by their positions, or restates them.
     """
     statement, chosen = source.statement if isinstance(source, Theorem) else source, _terms(values or {})
-    certificates = []
+    certificates: list[Term] = []
     for premise in (substitute(each, chosen) for each in statement.assumptions):
         algebra = _by_algebra(premise, hints)
         # An application cannot substitute, so a premise that needs equations is a line of its own.
@@ -242,13 +242,14 @@ def _by_algebra(line: Term, hints: Iterable[Term]) -> Algebra:
         summands = (each for each in (*hints, *reversed(known), _ONE) if each.shape == line.shape)
         yield from _combinations(line, summands, equations)
         given = [each for each in known if (each in cited + positive if hints else symbols(each) <= symbols(line))]
-        yield from (found.certificate for found in map(Derivation(given, equations).finder(line).find, QUICK) if found)
+        for found in filter(None, map(Derivation(given, equations).finder(line).find, QUICK)):
+            yield _renamed(found.certificate)
 
     derivation = Derivation(known, equations)
     for certificate in candidates():
         if certificate.shape == line.shape and derivation.have(line, certificate):
             (step,), _ = derivation.steps_to([line])
-            return step.reason
+            return step.reason  # type: ignore[return-value]
     return Algebra(zero)
 
 
@@ -259,6 +260,19 @@ def _substitutions(terms: list[Term], lines: Iterable[Term]) -> Iterator[Term]:
         yield (outermost := max(reversed(present), key=lambda each: len(each.args[0].subterms)))
         equations.remove(outermost)
         terms = [rewrite(term, outermost) for term in terms]
+
+
+def _renamed(certificate: Term) -> Term:
+    """The search sees only some lines, so a table's indices may be namesakes of others. Name each for its size."""
+    if certificate.op != "table":
+        return certificate
+    entry, *axes = certificate.args
+    names = {
+        axis: make("index", *axis.args, data=f"{letter}_{written(*axis.args).text}")
+        for axis, letter in zip(axes, "ικ", strict=True)
+        if axis.args
+    }
+    return make("table", substitute(entry, names), *map(names.get, axes, axes))
 
 
 def _with_signs(term: Term, signed: Mapping[Term, Term]) -> Term:

@@ -41,6 +41,7 @@ def log_up_to_two() -> None:
     conclude(log(x) <= most)
 
     use(facts.EXP_ABOVE_CUBIC, {x: most})
+    have(exp(most) >= number(85, 42))
     use(facts.LOG_INCREASES, {z: most})
 
 
