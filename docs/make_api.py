@@ -31,7 +31,6 @@ INTERNAL = {
     "Results": "experiment arrays",
     "Settings": "title trial_tasks only candidates remedy changed needs_torch",
     "Term": "op args data shape body free parts subterms arguments free_over is_arbitrary is_letter name over sides",
-    "Witness": "pair gains scores",
 }
 """Members that only the package's own code has a use for."""
 
