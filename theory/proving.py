@@ -268,7 +268,7 @@ def _renamed(certificate: Term) -> Term:
         return certificate
     entry, *axes = certificate.args
     names = {
-        axis: make("index", *axis.args, data=f"{letter}_{written(*axis.args).text}")
+        axis: make("index", *axis.args, data=f"{letter}_{written(axis.args[0]).text}")
         for axis, letter in zip(axes, "ικ", strict=True)
         if axis.args
     }
