@@ -161,7 +161,8 @@ def forecast_problem(
         found = forecast_with_errors(descent, draw, steps, variate_lr, 1 if rollouts else most_rounds)
         return {k: _widened(each, _rounding_error(problem, each.gain, k)) for k, each in found.items()}
 
-    if not (reason := given if isinstance(given, str) else refusal(activations)):
+    reason = given if isinstance(given, str) else refusal(activations)
+    if not (isinstance(given, str) or reason):
         from ..engine.jobs import EngineDescent  # numba is slow to import.
 
         network, layers, table = given
