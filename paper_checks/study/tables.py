@@ -82,7 +82,9 @@ def every_table(summary: Summary, settings: Settings) -> dict[str, Table]:
     remedies = _remedy_tables(summary, settings)
     rankings = _ranking_tables(summary, settings) if settings.held_out_tasks else {}
     tables = remedies | rankings if settings.remedies[1:] else rankings | remedies
-    return {name: table for name, table in tables.items() if table.rows}
+    # A remedy's own table goes by its label, unless another table has that name.
+    short = {name: name.removeprefix("under_") for name in tables}
+    return {name if short[name] in tables else short[name]: table for name, table in tables.items() if table.rows}
 
 
 def failure_note(name: str, report: MetricReport) -> str:
