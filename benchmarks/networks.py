@@ -33,6 +33,9 @@ class _Transformer(nn.Module):
         self.blocks = nn.Sequential(*(nn.TransformerEncoderLayer(64, 4, 128, batch_first=True) for _ in range(2)))
         self.head = nn.Linear(64, 10)
 
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.places)
+
     def forward(self, tokens: Tensor) -> Tensor:
         return self.head(self.blocks(self.words(tokens) + self.places).mean(1))
 

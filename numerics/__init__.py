@@ -1,1 +1,1 @@
-"""Floating-point work: instances, diagnostics, gains, smooth problems and testbeds."""
+"""All floating-point work: measuring, training and repairing models, and the problems and testbeds to try that on."""

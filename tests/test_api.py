@@ -3,6 +3,7 @@
 import inspect
 import re
 import runpy
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
@@ -56,5 +57,6 @@ def test_every_class_and_every_argument_of_its_methods_is_documented(name):
 @pytest.mark.parametrize("name", [name for name in FUNCTIONS if name.count(".") == 1])
 def test_what_a_function_returns_is_a_public_type(name):
     returned = inspect.signature(FUNCTIONS[name]).return_annotation
+    is_bare_context = returned == Iterator[None]
     returned = returned if isinstance(returned, str) else returned.__name__
-    assert returned.rpartition(".")[2] in {*tr.__all__, "float", "int", "DataFrame"}
+    assert is_bare_context or returned.rpartition(".")[2] in {*tr.__all__, "float", "int", "DataFrame"}

@@ -17,8 +17,8 @@ USE = """
 import importlib.util, sys
 sys.path.insert(1, sys.argv[1])
 import trainability as tr
-from trainability.numerics import spectra
-assert spectra.__file__.startswith(sys.argv[2]), spectra.__file__
+from trainability.numerics import quantities
+assert quantities.__file__.startswith(sys.argv[2]), quantities.__file__
 assert importlib.util.find_spec("constructions") is None
 import numerics, theory
 print(numerics.OWNER, theory.OWNER, tr.energy_rank([[1, 0], [0, 1]]))

@@ -216,11 +216,14 @@ def _scan(
     return torch.stack(hidden[::-1] if backwards else hidden), state
 
 
-def _max_pool(input: Tensor, *args: Any, **kwargs: Any) -> Tensor | None:
-    """On a CPU, torch pools several times faster where the channels of a pixel lie together."""
-    if input.ndim != 4 or not input.is_contiguous():
+def _max_pool(input: Tensor, kernel_size: Any, stride: Any = None, **options: Any) -> Tensor | None:
+    """Small square windows as maxima of strided views, which a CPU takes several times faster than torch's pooling."""
+    is_plain = options == {"padding": 0, "dilation": 1, "ceil_mode": False, "return_indices": False}
+    if not (is_plain and kernel_size in (2, 3) and stride in (None, 1, 2, 3)):
         return None
-    return functional.max_pool2d(input.contiguous(memory_format=torch.channels_last), *args, **kwargs).contiguous()
+    for axis in -2, -1:
+        input = reduce(torch.maximum, input.unfold(axis, kernel_size, stride or kernel_size).unbind(-1))
+    return input
 
 
 def plain_call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

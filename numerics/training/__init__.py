@@ -1,1 +1,1 @@
-"""Continual training: checkpoints, the trainer that yields them, its optimisers and its remedies."""
+"""Training: the optimisers, the one torch loop, and continual training on the engine or through torch."""

@@ -48,6 +48,8 @@ def test_the_outcome_is_in_every_output(results):
         assert "outcome_late_loss" in text
         assert "speak of the next few small steps" in text
     assert results.tables()["outcome_across_remedies"].rows[-1][0] == "(noise ceiling)"
+    second = results.settings.remedies[1]
+    assert {second, f"outcome_under_{second}"} <= results.tables().keys()
 
 
 def test_the_frame_and_the_figure_hold_the_scores(results):
