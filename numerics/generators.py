@@ -28,6 +28,8 @@ class PrivateGenerators:
         """How many random operations have run."""
         self.intercepted = 0
         """How many of them ran outside any `self_intercepting` function."""
+        self.masks: np.random.Generator | None = None
+        """If set, dropout's masks on the CPU come from this, several times as fast as torch draws them."""
         self._by_device: dict[torch.device, torch.Generator] = {}
 
     def on(self, device: torch.device) -> torch.Generator:
@@ -165,6 +167,9 @@ def _draw(generators: PrivateGenerators, operator: Any, args: Any, kwargs: dict[
             "gradient checkpointing repeats random draws, such as dropout's, by rewinding the global generator, "
             "which is not the one in use: turn the checkpointing off, or measure in eval mode"
         )
+    if generators.masks and operator is torch.ops.aten.bernoulli_.float and device.type == "cpu":
+        kept = generators.masks.random(args[0].shape, np.float32) < given.get("p", 0.5)
+        return args[0].copy_(torch.from_numpy(np.asarray(kept).view(np.uint8)))
     return operator(*args[: names.index("generator")], **kwargs | {"generator": generators.on(device)})
 
 

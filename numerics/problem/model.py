@@ -93,7 +93,7 @@ class ModelCopy:
         self.dtype = dtype or (torch.float64 if torch.float64 in dtypes else torch.float32)
         self.generators, copy = generators, partial(_copied, self.dtype)
         self._intercepts = False
-        """Whether anything but a dropout layer has been seen to draw random numbers."""
+        """Whether anything but the dropout of torch's own layers has been seen to draw random numbers."""
 
         self.parameters: Weights = {
             name: nn.Parameter(copy(parameter), parameter.requires_grad)
@@ -124,7 +124,7 @@ class ModelCopy:
         self.reset_buffers()
         self.module.train(train)
         for module in self.module.modules() if train else ():
-            if type(module) in _DROPOUTS and module.p:
+            if (type(module) in _DROPOUTS and module.p) or (type(module) is nn.MultiheadAttention and module.dropout):
                 vars(module)["forward"] = self_intercepting(module.forward)
 
     def follow(self, value: Any) -> Any:

@@ -299,3 +299,14 @@ def test_another_default_device_and_no_progress_change_nothing(route):
         expected = measured()
         with torch.device("meta"):
             assert measured() == expected
+
+
+@pytest.mark.parametrize("route", ["vmap", "loop"])
+def test_dropout_keeps_each_unit_with_its_probability(route):
+    """A unit of value 1 that is kept with the chance q, and then scaled by 1/q, has a mean square of 1/q."""
+    model = nn.Sequential(nn.Linear(1, 200, bias=False), nn.Dropout(0.75))
+    nn.init.ones_(model[0].weight)
+    with tr.force(route=route):
+        found = tr.plasticity(model, (torch.ones(50, 1), torch.zeros(50, 200)), "mse", "sgd", 1e-12, steps=20)
+    assert found.route.name == route and len(set(found.curve[0])) > 10
+    assert found.curve.mean() == pytest.approx(4, rel=0.02)
