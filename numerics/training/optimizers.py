@@ -17,15 +17,24 @@ from ..problem.copying import Copier
 from ..problem.model import ModelCopy
 from ..problem.tensors import Weights
 from ..torch_compat import GradientHooks, has_step_hooks, unwrapped_optimizer
+from ..units.resetting import is_per_entry
 
 DEFAULT_LR = 1e-3
 OPTIMIZERS = {"adam": optim.Adam, "adamw": optim.AdamW, "sgd": optim.SGD, "rmsprop": optim.RMSprop}
 OptimizerLike = str | optim.Optimizer | Callable[..., optim.Optimizer]
 
-_ELEMENTWISE = (*OPTIMIZERS.values(), optim.Adamax, optim.NAdam, optim.RAdam, optim.Adagrad, optim.Adadelta)
+_ELEMENTWISE = (
+    optim.SGD,
+    optim.Adam,
+    optim.AdamW,
+    optim.RMSprop,
+    optim.Adamax,
+    optim.NAdam,
+    optim.RAdam,
+    optim.Adagrad,
+    optim.Adadelta,
+)
 """These treat each number alone, so one of them can drive a whole stack of copies."""
-_COUNTERS = ("step", "mu_product", "eta", "mu")
-"""State that has the shape of a scalar weight without being one of its moments."""
 
 
 def build_optimizer(optimizer: OptimizerLike, parameters: Iterable[Tensor], lr: float | None = None) -> optim.Optimizer:
@@ -118,7 +127,7 @@ class UpdateRule:
         for name, weight in weights.items():
             state = optimizer.state.get(weight, {})
             for key, value in state.items():
-                if isinstance(value, Tensor) and value.shape == parameters[name].shape and key not in _COUNTERS:
+                if is_per_entry(key, value, parameters[name]):
                     # A moment takes its weight's precision, its layout, and a row for each copy in a stack.
                     state[key] = torch.empty_like(weight).copy_(value.to_dense())
         _fuse(optimizer)

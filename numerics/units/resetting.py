@@ -115,13 +115,18 @@ def _make_fire(entries: Entries, index: Index, refit: Refit, inputs: Sequence[Te
         tensor[index] = mean.sign() if entries.value else -mean
 
 
+def is_per_entry(key: str, value: Any, parameter: Tensor) -> bool:
+    """Whether this item of an optimiser's state has a number for each of the parameter's entries, as a moment does."""
+    return isinstance(value, Tensor) and value.shape == parameter.shape and key not in _COUNTERS
+
+
 @torch.no_grad()
 def clear_state(optimizer: optim.Optimizer, parameter: Tensor, index: Index = ...) -> None:
     """Make these entries of the parameter new to the optimiser. Its count of steps, which all entries share, stays."""
     if isinstance(optimizer, optim.LBFGS):
         optimizer.state.clear()  # Its history couples all the weights.
     for key, value in optimizer.state.get(parameter, {}).items():
-        if not isinstance(value, Tensor) or value.shape != parameter.shape or key in _COUNTERS:
+        if not is_per_entry(key, value, parameter):
             continue
         if key in _COPIES_OF_THE_WEIGHT:
             value[index] = parameter[index].to(value)
