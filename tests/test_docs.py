@@ -1,6 +1,9 @@
-"""The manual's code runs, and its links lead somewhere."""
+"""The manual's code runs and prints what it shows, and its links lead somewhere."""
 
 import re
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,26 +19,42 @@ def text(page):
     return page.read_text(encoding="utf-8")
 
 
-def code(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", text(page), re.DOTALL | re.MULTILINE))
+def examples(page):
+    """Each block of Python, and each command whose output is shown, as its language, its code and that output."""
+    blocks = re.findall(r"^```(python|sh)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", text(page), re.DOTALL | re.MULTILINE)
+    return [(language, code, shown) for language, code, shown in blocks if language == "python" or shown]
 
 
-@pytest.mark.parametrize("page", list(filter(code, PAGES)), ids=lambda page: page.name)
-def test_the_code_runs(page, tmp_path, monkeypatch):
+def assert_shows(shown, printed):
+    """Spacing is free, … stands for anything, and decimals may differ a little, as they do between processors."""
+    decimal = r"-?\d+\.\d+(?:e[-+]\d+)?"
+    pieces = re.split(rf"(\s*…\s*|\s+|{decimal})", shown.strip())
+    pieces[::2] = map(re.escape, pieces[::2])
+    pieces[1::2] = [".*?" if "…" in each else r"\s+" if each.isspace() else f"({decimal})" for each in pieces[1::2]]
+    found = re.fullmatch("".join(pieces), printed.strip(), re.DOTALL)
+    assert found, f"The page shows\n{shown}\nbut its example prints\n{printed}"
+    expected = [*map(float, re.findall(decimal, shown))]
+    assert [*map(float, found.groups())] == pytest.approx(expected, abs=0.006, rel=0.01), printed
+
+
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def test_the_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("TRAINABILITY_MNIST_DIR", raising=False)
+    monkeypatch.setenv("COLUMNS", "120")
+    names = {"__name__": "__main__"}
     with seeded(0):
-        exec(compile(code(page), page.name, "exec"), {"__name__": "__main__"})
-
-
-def test_the_readmes_example_prints_what_it_shows(capsys):
-    with seeded(0):
-        exec(code(PAGES[0]), {})
-    printed, shown = capsys.readouterr().out, re.search(r"```text\n(Plasticity.*?)```", text(PAGES[0]), re.DOTALL)[1]
-    decimal = re.compile(r"\d+\.\d+")
-    assert decimal.split(printed) == decimal.split(shown)
-    # Other processors round otherwise.
-    assert [*map(float, decimal.findall(printed))] == pytest.approx([*map(float, decimal.findall(shown))], abs=0.006)
+        for language, code, shown in examples(page):
+            if language == "python":
+                exec(compile(code, page.name, "exec"), names)
+                printed = capsys.readouterr().out
+            else:
+                command = [sys.executable, "-m", *shlex.split(code.replace("\\\n", ""), comments=True)]
+                ended = subprocess.run(command, capture_output=True, encoding="utf-8")
+                assert ended.returncode in (0, 1), ended.stderr  # 1 is a claim that fell.
+                printed = ended.stdout
+            if shown:
+                assert_shows(shown, printed)
 
 
 @pytest.mark.parametrize(
