@@ -37,6 +37,7 @@ DIAGNOSE = "--model mine.py:mlp --loss cross_entropy --data"
 BY_READINESS = f"--rank-by readiness {DIAGNOSE}"
 MEASURES = ("readiness", "k_step_gain", "forecast", "diagnose", "plasticity", "repairs")
 PROVE = "import trainability as tr, statements; assert tr.proofs.prove(statements.{}).holds"
+RUNS = {"run3": 500, "run30": 50_000}
 RANK = "import numpy as np, trainability as tr; tr.ranking_accuracy(*np.random.rand(2, 20, 30, {}))"
 CASES = {
     "`import torch`, for scale": ("", function("pass")),
@@ -51,6 +52,11 @@ CASES = {
         command("verify statements.py:of_3", "verify statements.py:of_30"),
     ),
     "`tr.proofs.prove`": ("3 and 30 variables", python(PROVE.format("of_3"), PROVE.format("of_30"))),
+    "`verify --coq`": (
+        "one claim, and all",
+        command("verify readiness-bound-sharp --coq coq1", "verify --coq coq2"),
+    ),
+    "`tr.proofs.prove`, a rate": ("2 and 8 steps", python(PROVE.format("rate(2)"), PROVE.format("rate(8)"))),
     "`counterexample`": (
         "n = 10 and 3,000",
         command("counterexample twins --n 10 --out c", "counterexample twins --n 3000 --out d"),
@@ -69,6 +75,18 @@ CASES = {
     "`diagnose`, .npz": (
         "1 × 500 and 5 × 50,000",
         command(f"diagnose 0.pt {DIAGNOSE} 500.npz", f"diagnose 0.pt 1.pt 2.pt 3.pt 4.pt {DIAGNOSE} 50000.npz"),
+    ),
+    "`diagnose run/`": (
+        "3 × 500 and 30 × 50,000",
+        command(*(f"diagnose {run} {DIAGNOSE} {n}.npz" for run, n in RUNS.items())),
+    ),
+    "`diagnose run/ --report`": (
+        "the same",
+        command(*(f"diagnose {run} {DIAGNOSE} {n}.npz --report {n}.html" for run, n in RUNS.items())),
+    ),
+    "`tr.history`": (
+        "the same",
+        function(*(f"tr.history('{run}', mlp, data({n}), 'cross_entropy')" for run, n in RUNS.items())),
     ),
     "`diagnose --rank-by readiness`, .npz": (
         "1 × 500 and 5 × 50,000",
@@ -100,13 +118,28 @@ CASES = {
         "three remedies, 2 and 20 runs",
         command(*(f"bench scr --remedies none,redo,l2_init --runs {runs} --out g{runs}" for runs in (2, 20))),
     ),
+    "`bench --tune`": (
+        "two remedies, 2 and 6 settings",
+        command(*(f"bench scr --remedies none,l2_init --held-out-tasks 0 --tune {n} --out h{n}" for n in (2, 6))),
+    ),
     "`tr.study`, CNN": sized("study({n})", 200, 2000),
     "`tr.ranking_accuracy`": ("600 × 100 and 600 × 1,000 checkpoints", python(RANK.format(100), RANK.format(1000))),
     "2,000 steps of Adam, for scale": ("widths 200 and 2,000", function("train(200)", "train(2000)")),
-    "the same with `ContinualBackprop`": (
-        "widths 200 and 2,000",
-        function(*(f"train({width}, tr.remedies.ContinualBackprop())" for width in (200, 2000))),
-    ),
+    **{
+        f"the same with `{name}`": (
+            "widths 200 and 2,000",
+            function(*(f"train({width}, tr.remedies.{name}())" for width in (200, 2000))),
+        )
+        for name in ("ContinualBackprop", "FIRE", "ReGraMa", "SelectiveReinit")
+    },
+    **{
+        f"{library}, {'with its callback' if measured else 'for scale'}": (
+            "small and large models",
+            function(*(f"with_{library.lower()}({width}, {measured})" for width in (32, 256))),
+        )
+        for library in ("Lightning", "Transformers", "PPO")
+        for measured in (False, True)
+    },
     "`tr.load_counterexample`": (
         "n = 10 and 3,000",
         function("tr.load_counterexample('c')", "tr.load_counterexample('d')"),
@@ -119,6 +152,7 @@ CASES = {
         f"`tr.{name}`, GRU": sized(f"tr.{name}(Recurrent(), data({{n}}), 'cross_entropy')", 500, 5000)
         for name in MEASURES
     },
+    "`tr.plasticity`, no labels": sized("tr.plasticity(mlp(), data({n})[0])", 500, 50_000),
     "`tr.diagnose(…).layers`": ("5 and 50 layers", function("layers(5)", "layers(50)")),
     "`tr.stuck_network`": sized("tr.stuck_network(torch.randn({n}, 3072), torch.randn({n}), 'mse')", 200, 2000),
     "`tr.stalling_labels`": sized("tr.stalling_labels(mlp()[:3].append(nn.Linear(60, 1)), data({n})[0])", 200, 2000),
@@ -138,7 +172,7 @@ def print_table(words: list[str], folder: str) -> None:
     if not Path(folder, "mine.py").exists():
         Path(folder).mkdir(exist_ok=True)
         shutil.copy(HERE / "interface_inputs.py", Path(folder, "mine.py"))
-        shutil.copy(HERE / "bound_statements.py", Path(folder, "statements.py"))
+        shutil.copy(HERE / "interface_statements.py", Path(folder, "statements.py"))
         run_python("mine.py", cwd=folder)
     print("| | inputs | small | large |\n| --- | --- | --- | --- |")
     for name, (inputs, runs) in CASES.items():

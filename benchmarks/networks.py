@@ -19,13 +19,6 @@ def small_cnn(examples: int = 2000) -> Workload:
     return model, torch.rand(examples, 1, 28, 28), torch.randint(10, (examples,))
 
 
-def all_convolutional(examples: int = 1000) -> Workload:
-    convolutions = [nn.Conv2d(3, 16, 3, padding=1), nn.Conv2d(16, 32, 3, 2, 1), nn.Conv2d(32, 32, 3, 2, 1)]
-    features = [layer for convolution in convolutions for layer in (convolution, nn.ReLU())]
-    model = nn.Sequential(*features, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 10))
-    return model, torch.rand(examples, 3, 32, 32), torch.randint(10, (examples,))
-
-
 class _Transformer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -72,47 +65,9 @@ def _normed(before: int, after: int, kernel: int, stride: int) -> list[nn.Module
     return [nn.Conv2d(before, after, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(after)]
 
 
-def resnet18(examples: int = 1000, *, full_resolution: bool = False) -> Workload:
-    """With the usual stem, or with the one for CIFAR, which keeps the full resolution and costs 15 times as much."""
-    stem = _normed(3, 64, 3, 1) if full_resolution else [*_normed(3, 64, 7, 2), nn.MaxPool2d(3, 2, 1)]
+def resnet18(examples: int = 1000) -> Workload:
+    stem = [*_normed(3, 64, 7, 2), nn.MaxPool2d(3, 2, 1)]
     widths = (64, 64, 64, 128, 128, 256, 256, 512, 512)
     blocks = [_Block(*pair) for pair in itertools.pairwise(widths)]
     model = nn.Sequential(*stem, nn.ReLU(True), *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 10))
     return model.eval(), torch.rand(examples, 3, 32, 32), torch.randint(10, (examples,))
-
-
-class _Bottleneck(_Block):
-    def __init__(self, before: int, after: int) -> None:
-        nn.Module.__init__(self)
-        stride, inner = 2 if after == 2 * before else 1, after // 4
-        narrow = [*_normed(before, inner, 1, 1), nn.ReLU(True), *_normed(inner, inner, 3, stride), nn.ReLU(True)]
-        self.body = nn.Sequential(*narrow, *_normed(inner, after, 1, 1))
-        self.skip = nn.Sequential(*_normed(before, after, 1, stride) if before != after else ())
-
-
-def resnet50(examples: int = 8) -> Workload:
-    widths = (64, *[256] * 3, *[512] * 4, *[1024] * 6, *[2048] * 3)
-    stem = [*_normed(3, 64, 7, 2), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)]
-    blocks = [_Bottleneck(*pair) for pair in itertools.pairwise(widths)]
-    model = nn.Sequential(*stem, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(2048, 1000))
-    return model.eval(), torch.rand(examples, 3, 224, 224), torch.randint(1000, (examples,))
-
-
-class _LanguageModel(nn.Module):
-    def __init__(self, words: int, width: int) -> None:
-        super().__init__()
-        self.words, self.head = nn.Embedding(words, width), nn.Linear(width, words, bias=False)
-        self.blocks = nn.ModuleList(nn.TransformerEncoderLayer(width, 4, 4 * width, batch_first=True) for _ in range(4))
-        self.words.weight = self.head.weight
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        states = self.words(tokens)
-        mask = nn.Transformer.generate_square_subsequent_mask(tokens.shape[1], tokens.device)
-        for block in self.blocks:
-            states = block(states, mask, is_causal=True)
-        return self.head(states)
-
-
-def language_model(examples: int = 32, words: int = 50_000) -> Workload:
-    tokens = torch.randint(words, (examples, 65))
-    return _LanguageModel(words, 256).eval(), tokens[:, :-1], tokens[:, 1:]

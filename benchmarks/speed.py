@@ -85,7 +85,7 @@ def measurements(workload: Workload, steps: int) -> list[str]:
     ]
     return [
         f"{one_gradient * 1e3:.3g} ms",
-        *(f"{each:.{2 if each < 1 else int(each < 10)}f}" if each else "" for each in ratios),
+        *(f"{each:.{int(each < 10)}f}" if each else "" for each in ratios),
     ]
 
 
