@@ -1,8 +1,12 @@
 """How often `plasticity` is right about trained checkpoints: python benchmarks/plasticity_verdicts.py MNIST FOLDER HALF
 
-MNIST is a folder with its training files. HALF is 0 for the runs on which the rules were fixed, and 1 for the others.
-What is finished is kept in FOLDER, so the script can be stopped and run again. After a change to `plasticity`, delete
-the JSON files there. A half takes about 15 minutes of one core, and needs stable-baselines3.
+MNIST is a folder with its training files. HALF is 0 for the runs on which the rules were first fixed, and 1 for the
+others. Two rules were added after half 1 had been seen, so it is no longer a blind test of them: there is no verdict
+where the reference learns nothing, and random targets never show `kept`.
+
+FOLDER keeps each run's checkpoints and true curves as `SEED.pt`, and its verdicts as JSON. Only what is missing is
+made, so the script can be stopped and run again. After a change to `plasticity`, delete the JSON files there. Making
+the agents needs stable-baselines3.
 
 The truth comes from `trained_checkpoints.py`, a plain loop that shares no code with the toolkit.
 """
@@ -16,11 +20,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 from trained_checkpoints import RUNS, SCORED_AT, Run, truth
 
-from trainability.numerics.arguments import Progress, silent
-from trainability.numerics.diagnostics.plasticity import Budget, plasticity_of_each
+from trainability.numerics.arguments import silent
+from trainability.numerics.diagnostics.plasticity import Procedure
 
 STEPS, LONG_STEPS = 300, 600
 LEAST_KEPT, MOST_LOST = 0.6, 0.9
@@ -48,15 +51,12 @@ def measured(run: Run, way: str, known: dict[str, Any]) -> Iterator[dict[str, An
     model, reference = run.build(), None if way == "by default" else run.build
     data, loss = (known["data"][0], None) if way == "without labels" else (known["data"], run.loss)
 
-    def loaded() -> Iterator[tuple[nn.Module, Progress]]:
-        for state in known["states"]:
-            model.load_state_dict(state)
-            yield model, silent
-
     # This is `plasticity`, with the reference trained once for all of a run's checkpoints.
-    defaults = Budget(run.optimizer, lr=None, batch_size=32, steps=None, repeats=4, seed=run.number)
-    results = plasticity_of_each(loaded(), data, loss, None, defaults, reference)
-    for found, curves in zip(results, known["curves"], strict=True):
+    procedure = Procedure(data, loss, run.optimizer, lr=None, reference=reference, repeats=4, seed=run.number)
+    for state, curves in zip(known["states"], known["curves"], strict=True):
+        model.load_state_dict(state)
+        with procedure.open(model) as experiment:
+            found = experiment.plasticity(experiment.unchanged, silent)
         true, long = (true_speed(curves, known["fresh"], steps) for steps in (STEPS, LONG_STEPS))
         row = {"way": way, "family": run.family, "true": true, "long": long}
         yield row | {"verdict": found.verdict, "reason": found.reason} | vars(found.speed)

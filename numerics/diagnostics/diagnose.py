@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import reduce
 from operator import or_
 from typing import TYPE_CHECKING, Any, Literal
@@ -21,7 +21,7 @@ from ..quantities import DORMANT_THRESHOLD, SCOPE_OF_READINESS
 from ..result import Result, fallback_remarks, frame
 from ..torch_compat import interruptible
 from .curvature import best_lr, hessian_rank, relative_lr, require_exact_fit, smoothness
-from .findings import LayerRow, Profiles, findings, plot_layers
+from .findings import COLUMNS, Profiles, findings, plot_layers
 from .layers import active_fraction, collectors, dormant_fraction, forward_pass, frozen_fraction, layer_profiles
 from .passes import DiagnoseOptions, Diagnostic, Passes, Unmeasurable
 from .probe import probe
@@ -55,7 +55,14 @@ class Diagnosis(Result, Mapping[str, float]):
 
     @property
     def layers(self) -> "DataFrame":
-        """A row for each hidden layer, by name. With a reference, each column NAME is followed by `reference_NAME`."""
+        """A row for each hidden layer, under the name of the module that holds its incoming weights.
+
+        `activation` is the last function that makes its `units`. Their active, dormant and frozen fractions are taken
+        on all the data. `duplicate_fraction` is the share that repeat another, with a correlation of 0.9999 or more. It
+        and `effective_rank` use a sample of `rank_rows` rows, where each position of an image or a sequence is a row.
+        `gradient_share` is the share of ‖g‖² in the layer's trainable weights, if a chosen diagnostic needs g, and
+        `weight_norm` is their norm. With a reference, each column NAME is followed by `reference_NAME`.
+        """
         own = _layer_frame(self._profiles)
         if self._reference is None:
             return own
@@ -64,7 +71,12 @@ class Diagnosis(Result, Mapping[str, float]):
 
     @property
     def findings(self) -> dict[str, tuple[str, ...]]:
-        """For each hidden layer that stands out, how it does."""
+        """For each hidden layer that stands out, how it does. These are rules of thumb: it may still learn well.
+
+        Its share of dead, frozen, dormant or duplicate units is 25 points above the reference's. Without a reference,
+        that share is 75%, or 30 points above every layer beneath (45 for dormant units). Narrow layers need more. Or
+        its variance lies nearly all in one direction, or its weights are 4 times the usual size or a twentieth of it.
+        """
         return findings(self._profiles, self._reference)
 
     def to_dict(self, prefix: str = "") -> dict[str, float]:
@@ -82,7 +94,7 @@ class Diagnosis(Result, Mapping[str, float]):
             name: vars(each) | {"notes": "; ".join(each.notes), "route": str(each.route or "")}
             for name, each in self.details.items()
         }
-        return frame(rows, "diagnostic", [each.name for each in fields(Diagnostic)])
+        return frame(rows, "diagnostic")
 
     def plot(self) -> "Figure":
         """The columns of `layers` as bars, red for the layers that stand out."""
@@ -91,14 +103,11 @@ class Diagnosis(Result, Mapping[str, float]):
         return plot_layers(self.layers, set(self.findings))
 
     def _rows(self) -> list[str]:
-        details = self.details.items()
-        names, values = max(map(len, self), default=0), max((len(each.shown) for _, each in details), default=0)
-        rows = [f"{name:<{names}}  {each.shown:>{values}}  {each.description}" for name, each in details]
-        return [*rows, ""] if rows and self._remarks() else rows
+        return [f"{name:<18}{each.shown:>14}  {each.description}" for name, each in self.details.items()] + [""]
 
     def _tables(self) -> list["DataFrame"]:
-        table = self.to_frame()[["value"]].assign(how=[each.description for each in self.details.values()])
-        return [table, self.layers] if self._profiles else [table]
+        rows = {name: (each.value, each.description) for name, each in self.details.items()}
+        return [frame(rows, "diagnostic", ["value", "how"]), *[self.layers] * bool(self._profiles)]
 
     def _remarks(self) -> list[str]:
         slow = fallback_remarks(*(each.route for each in self.details.values()))
@@ -173,7 +182,7 @@ def diagnose(
         raise ValueError('only the probe uses optimizer: add "probe" to diagnostics')
     with shown(progress) as progress, open_problem(model, data, loss, train=train, seed=seed) as problem:
         passes = Passes(problem, options, needs, progress)
-        details, layers = _measure(passes, rows), _layers(passes)
+        details, layers = _measure(passes, rows), layer_profiles(passes)
         options = options._replace(layer=passes.layer and str(passes.layer))
         passes.results.clear()  # They refer back to it, which would keep the copy in memory.
     if reference is None:
@@ -182,7 +191,7 @@ def diagnose(
     with seeded(seed):
         twin = reference if isinstance(reference, nn.Module) else reference()
     with open_problem(twin, data, loss, train=train, seed=seed) as problem:
-        twins = _layers(Passes(problem, options, needs & (Need.UNITS | Need.GRADIENT)))
+        twins = layer_profiles(Passes(problem, options, needs & (Need.UNITS | Need.GRADIENT)))
     if layers and layers.keys().isdisjoint(twins):
         raise ValueError(f"the reference has none of the model's hidden layers, such as {next(iter(layers))!r}")
     return Diagnosis(details, layers, twins)
@@ -239,16 +248,8 @@ def _measure(passes: Passes, rows: Iterable[DiagnosticRow]) -> dict[str, Diagnos
     return details
 
 
-def _layers(passes: Passes) -> Profiles:
-    if Need.UNITS in passes.needs:
-        with suppress(Unmeasurable):
-            return layer_profiles(passes)
-    return {}
-
-
 def _layer_frame(profiles: Profiles) -> "DataFrame":
-    rows = {name: vars(each.row) for name, each in profiles.items()}
-    return frame(rows, "layer", [each.name for each in fields(LayerRow)])
+    return frame({name: each._asdict() for name, each in profiles.items()}, "layer", COLUMNS)
 
 
 def _weight_norm(passes: Passes) -> Diagnostic:

@@ -6,9 +6,8 @@ or with the same layer of a reference, and only a leap counts. The thresholds ar
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
 from statistics import median
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..result import figure, literal
 
@@ -30,9 +29,8 @@ LARGE_SCALE = 5
 """The usual initialisations give a unit incoming weights of norm 0.6 to 1.4."""
 
 
-@dataclass(frozen=True)
-class LayerRow:
-    """The columns of `Diagnosis.layers`."""
+class LayerProfile(NamedTuple):
+    """The columns of `Diagnosis.layers`, and after them what only the findings need."""
 
     activation: str
     units: int
@@ -44,11 +42,6 @@ class LayerRow:
     rank_rows: int
     gradient_share: float
     weight_norm: float
-
-
-@dataclass(frozen=True)
-class LayerProfile:
-    row: LayerRow
     upstream: frozenset[str]
     fan_in: float
     weight_scale: float
@@ -58,16 +51,9 @@ class LayerProfile:
 
 
 Profiles = Mapping[str, LayerProfile]
+COLUMNS = LayerProfile._fields[: LayerProfile._fields.index("upstream")]
 
-_PANELS = {
-    "active_fraction": "dead units",
-    "dormant_fraction": "dormant units",
-    "frozen_fraction": "frozen units",
-    "duplicate_fraction": "duplicate units",
-    "effective_rank": "effective rank",
-    "gradient_share": "share of ‖g‖²",
-    "weight_norm": "weight norm",
-}
+_PANELS = [each for each in COLUMNS[2:] if each != "rank_rows"]
 
 
 def findings(layers: Profiles, reference: Profiles | None = None) -> dict[str, tuple[str, ...]]:
@@ -78,7 +64,7 @@ def findings(layers: Profiles, reference: Profiles | None = None) -> dict[str, t
         twin = (reference or {}).get(name)
         # Above a layer that passes on next to nothing, the units' state is an effect, not a cause.
         starved = any(other in found and _passes_little(each) for other, each in beneath.items())
-        of_units = () if starved or layer.row.rank_rows < FEW_ROWS else _of_units(layer, beneath.values(), twin)
+        of_units = () if starved or layer.rank_rows < FEW_ROWS else _of_units(layer, beneath.values(), twin)
         others = [each.weight_scale for each in layers.values() if each is not layer and each.weight_scale > 0]
         if own := (*of_units, *_of_weights(layer, others, twin)):
             found[name] = own
@@ -86,24 +72,23 @@ def findings(layers: Profiles, reference: Profiles | None = None) -> dict[str, t
 
 
 def _passes_little(layer: LayerProfile) -> bool:
-    return layer.leading_share > 0.9 or layer.row.frozen_fraction >= MOST_UNITS
+    return layer.leading_share > 0.9 or layer.frozen_fraction >= MOST_UNITS
 
 
 def _shares(layer: LayerProfile) -> dict[str, float]:
-    row = layer.row
     return {
-        "dead": 1 - row.active_fraction,
-        "frozen": row.frozen_fraction,
-        "dormant": row.dormant_fraction,
-        "duplicates": row.duplicate_fraction,
+        "dead": 1 - layer.active_fraction,
+        "frozen": layer.frozen_fraction,
+        "dormant": layer.dormant_fraction,
+        "duplicates": layer.duplicate_fraction,
     }
 
 
 def _of_units(layer: LayerProfile, beneath: Collection[LayerProfile], twin: LayerProfile | None) -> Iterator[str]:
-    row, explained = layer.row, 0.0
+    explained = 0.0
     few_inputs = any(0 < each.fan_in <= FEW_INPUTS for each in (layer, *beneath))
     # Two standard deviations of the share of so few units, each of which is as likely to fire as not.
-    chance = row.units**-0.5
+    chance = layer.units**-0.5
     for state, share in _shares(layer).items():
         is_idle, comparison = state != "duplicates", ""
         if twin:
@@ -112,19 +97,19 @@ def _of_units(layer: LayerProfile, beneath: Collection[LayerProfile], twin: Laye
         else:
             usual = max([0.3 * few_inputs, *(_shares(each)[state] for each in beneath)])
             leap = max(LEAP + 0.15 * (state == "dormant"), 1.5 * chance)
-            if row.activation == "relu" and is_idle:
+            if layer.activation == "relu" and is_idle:
                 leap = max(leap, USUAL_DEAD_RELUS - usual)
             most = min(max(MOST_UNITS, 0.5 + 1.5 * chance), 1)
             stands_out = (is_idle or not few_inputs) and (share - usual >= leap or share >= most)
         # Dead units are frozen and dormant too, which is not worth saying again.
         if stands_out and (share >= explained + 0.1 or not is_idle):
             explained = share if is_idle else explained
-            yield f"{share:.0%} of its {row.units:,} units are {state}{comparison}"
-    ranks = [each.row.effective_rank for each in beneath] or [layer.fan_in]
-    expected = twin.row.effective_rank if twin else min(row.units, row.rank_rows, *ranks)
-    if not explained and layer.leading_share > 0.9 and row.effective_rank < min(expected / 4, 3 + expected / 20):
+            yield f"{share:.0%} of its {layer.units:,} units are {state}{comparison}"
+    ranks = [each.effective_rank for each in beneath] or [layer.fan_in]
+    expected = twin.effective_rank if twin else min(layer.units, layer.rank_rows, *ranks)
+    if not explained and layer.leading_share > 0.9 and layer.effective_rank < min(expected / 4, 3 + expected / 20):
         comparison = f" ({expected:.3g} in the reference)" if twin else ""
-        yield f"its effective rank is only {row.effective_rank:.3g}{comparison}"
+        yield f"its effective rank is only {layer.effective_rank:.3g}{comparison}"
 
 
 def _of_weights(layer: LayerProfile, others: list[float], twin: LayerProfile | None) -> Iterator[str]:
@@ -143,13 +128,11 @@ def plot_layers(layers: "DataFrame", standing_out: set[str]) -> "Figure":
     picture, places = figure(13, 1.2 + 0.25 * len(layers)), range(len(layers))
     panels = picture.subplots(1, len(_PANELS), sharey=True)
     colours = ["tab:red" if name in standing_out else "tab:blue" for name in layers.index]
-    for panel, (column, title) in zip(panels, _PANELS.items(), strict=True):
-        shown = layers.filter([column, twin := f"reference_{column}"])
-        shown = 1 - shown if column == "active_fraction" else shown
-        panel.barh(places, shown[column], color=colours)
-        if twin in shown:
-            panel.plot(shown[twin], places, "k|", markersize=12, label="reference", clip_on=False)
-        panel.set(title=title, xlim=(0, 1 if column.endswith(("fraction", "share")) else None))
+    for panel, column in zip(panels, _PANELS, strict=True):
+        panel.barh(places, layers[column], color=colours)
+        if (twin := f"reference_{column}") in layers:
+            panel.plot(layers[twin], places, "k|", markersize=12, label="reference", clip_on=False)
+        panel.set(title=column.replace("_", " "), xlim=(0, 1 if column.endswith(("fraction", "share")) else None))
     panels[0].set_yticks(places, map(literal, layers.index))
     panels[0].invert_yaxis()
     if "reference_units" in layers:

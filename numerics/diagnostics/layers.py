@@ -18,7 +18,7 @@ from ..quantities import active_fraction as share_active
 from ..units.operations import Operation, by_unit
 from ..units.slopes import is_in_activation, recurrent_slopes, slopes
 from ..units.trace import HiddenLayer, hidden_layers
-from .findings import LayerProfile, LayerRow
+from .findings import LayerProfile
 from .passes import Diagnostic, Passes, Traced, Unmeasurable, allowance, largest_affordable, shared, spectrum_work
 from .ranks import FeatureCollector, spectrum_of
 from .readiness import gradient_moments
@@ -176,16 +176,22 @@ def _share(passes: Passes, count: Any, which: str) -> Diagnostic:
 
 
 def layer_profiles(passes: Passes) -> dict[str, LayerProfile]:
-    """The measurements of each hidden layer. Its share of ‖g‖² is NaN unless a diagnostic has needed the gradient."""
-    squares = gradient_moments(passes).squares if Need.GRADIENT in passes.needs else {}
-    return {name: _profile(passes, layer, squares) for name, layer in forward_pass(passes).layers.items()}
+    """The measurements of each hidden layer, if the diagnostics need the units and those can be measured."""
+    try:
+        layers = forward_pass(passes).layers if Need.UNITS in passes.needs else {}
+        squares = gradient_moments(passes).squares if layers and Need.GRADIENT in passes.needs else {}
+    except Unmeasurable:
+        return {}
+    return {name: _profile(passes, layer, squares) for name, layer in layers.items()}
 
 
 def _profile(passes: Passes, layer: LayerStatistics, squares: dict[str, float]) -> LayerProfile:
     trainable, activity, sample = passes.problem.model.weights, layer.activity, layer.sample
     weights = [trainable[name] for name in layer.weights if name in trainable]
     share = ratio(sum(squares.get(name, 0) for name in layer.weights), sum(squares.values()))
-    row = LayerRow(
+    matrices = [each for each in weights if each.ndim > 1]
+    size = sum(map(Tensor.numel, matrices))
+    return LayerProfile(
         activation=layer.activation,
         units=layer.units,
         active_fraction=float(share_active(activity)),
@@ -196,29 +202,24 @@ def _profile(passes: Passes, layer: LayerStatistics, squares: dict[str, float]) 
         rank_rows=len(sample),
         gradient_share=float(share) if squares else math.nan,
         weight_norm=squared_norm(weights) ** 0.5,
+        upstream=layer.upstream,
+        fan_in=layer.fan_in,
+        weight_scale=(squared_norm(matrices) / size * layer.fan_in) ** 0.5 if size and layer.fan_in else math.nan,
+        leading_share=_leading_share(sample),
     )
-    matrices = [each for each in weights if each.ndim > 1]
-    size = sum(map(Tensor.numel, matrices))
-    scale = (squared_norm(matrices) / size * layer.fan_in) ** 0.5 if size and layer.fan_in else math.nan
-    return LayerProfile(row, layer.upstream, layer.fan_in, scale, _leading_share(sample))
 
 
-def duplicates(sample: Tensor, neighbours: int = 1024) -> int:
-    """How many columns repeat another up to a positive factor and a shift, counting all but one of each group.
-
-    Sorted along any one direction, duplicates lie close together. So each is compared only with its `neighbours`.
-    """
+def duplicates(sample: Tensor, at_once: int = 512) -> int:
+    """How many columns repeat an earlier one up to a positive factor and a shift."""
     varying = sample[:, (sample != sample.median(0).values).sum(0) >= LEAST_VARYING_ROWS // 2]
     centred = varying - varying.mean(0)
     norms = centred.norm(dim=0)
     # What varies only by rounding has no direction.
     directions = (centred / norms).T[norms > 1e-5 * varying.norm(dim=0)]
-    along = sample.new_tensor(np.random.default_rng(0).normal(size=len(sample)))
-    directions, count = directions[(directions @ along).argsort()], 0
-    for start in range(0, len(directions), neighbours):
-        first, stop = max(start - neighbours, 0), start + neighbours
-        correlations = directions[start:stop] @ directions[first:stop].T
-        count += int((correlations.tril(start - first - 1) >= DUPLICATE_CORRELATION).any(1).sum())
+    count = 0
+    for start in range(0, len(directions), at_once):
+        correlations = directions[start : start + at_once] @ directions[: start + at_once].T
+        count += int((correlations.tril(start - 1) >= DUPLICATE_CORRELATION).any(1).sum())
     return count
 
 

@@ -6,7 +6,7 @@ Copies of both train on the same batches, and are then scored on examples that w
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from textwrap import shorten
@@ -45,21 +45,10 @@ from .scores import (
 )
 from .speed import scored_steps
 from .splitting import MOST_HELD_OUT, split
-from .verdict import (
-    PASS_REFERENCE,
-    RANDOM_TARGET_STEPS,
-    STEPS,
-    Judgement,
-    Plasticity,
-    agreed,
-    judge_random_targets,
-    judge_task,
-)
+from .verdict import RANDOM_TARGET_STEPS, STEPS, Judgement, Plasticity, agreed, judge_random_targets, judge_task
 
 _CURVE_BLOCKS = 5
 _LARGE_BYTES = 2**22
-_FITTED = 0.015
-"""No reference can be notably ahead of a model that has this loss on random targets."""
 
 
 @interruptible
@@ -81,185 +70,149 @@ def plasticity(
 ) -> Plasticity:
     """Train copies of the model and of a reference on the same batches, and compare how fast they learn.
 
+    The speed compares the steps that the two need to reach one loss: the slower one's best so far on held-out examples,
+    averaged over the last quarter of the steps. If the reference levels off or overfits, the timing ends there. The
+    interval covers the batches, the held-out examples and the luck of an initialisation.
+
     Args:
         model: Any torch module. It is left as it was. Its copies train in train mode and are scored in eval mode.
         data: The new task: a pair (inputs, labels), a dict, a Dataset, a DataLoader, or inputs alone.
         loss: "mse", "logistic", "cross_entropy", "model" for the model's own, or a function of outputs and labels.
         optimizer: "adam", "adamw", "sgd", "rmsprop", a class, a function from parameters to an optimiser, or a live
             one. The model's copies start with a live one's state, and the reference's with none. Both get its settings,
-            its hooks and any remedy attached to it.
+            its hooks and any remedy attached to it. No scheduler is stepped.
         lr: The step size. By default the optimiser's own, which is 0.001 for Adam.
         batch_size: The mini-batch of each step. None is all the training examples.
         steps: How many steps each copy takes. By default 300, or 2,000 on random targets.
         reference: A model, such as the pretrained base, or a function that builds one. By default it is the model
-            with its trainable weights initialised afresh: as it or its library states, or else in three usual ways,
-            which must agree.
-        eval_data: The examples to score on. By default a fifth of the distinct inputs, at most 2,000, is held out.
+            with its trainable weights initialised afresh: as it or its library states, or else in three ways that must
+            agree, which are torch's, Kaiming's and N(0, 0.02²). A bare parameter keeps its value and is named, and if
+            those are over a quarter of the weights, the verdict is never `kept`.
+        eval_data: The examples to score on. By default a fifth of the distinct inputs, at most 2,000, is held out,
+            with all their copies. To test memorising, give the training data here too.
         repeats: How many times both train, each time on other batches and from another fresh initialisation. By
             default 4, or 3 for a model whose step takes over 4 MB, which gains nothing by training copies at once.
         seed: Of the split, the batches, the initialisations, and any randomness in the model and the data.
         random_targets: Whether to fit random targets in place of the loss. By default that is done if there is no
-            loss, if it needs labels that the data lacks, or if it can be negative.
+            loss, if it needs labels that the data lacks, or if it can be negative. The verdict is then never `kept`.
         progress: Called with a stage, the work done and the work in all. By default a terminal or a notebook shows a
             line once the work has taken two seconds.
     """
-    budget = Budget(optimizer, lr, batch_size, steps, repeats, seed)
-    with shown(progress) as report:
-        (found,) = plasticity_of_each([(model, report)], data, loss, eval_data, budget, reference, random_targets)
-    return found
+    training = optimizer, lr, batch_size, steps, reference, eval_data, repeats, seed, random_targets
+    with shown(progress) as report, Procedure(data, loss, *training).open(model) as experiment:
+        return experiment.plasticity(experiment.unchanged, report)
 
 
-@dataclass(frozen=True)
-class Budget:
-    """How every copy trains."""
+@dataclass
+class Procedure:
+    """The arguments of `plasticity`, for any number of checkpoints of one architecture.
 
+    The first experiment that succeeds settles the references, which train once, and what all are scored on.
+    """
+
+    data: Any
+    loss: LossLike | None
     optimizer: OptimizerLike | None
     lr: float | None
-    batch_size: int | None
-    steps: int | None
-    repeats: int | None
-    seed: int
+    batch_size: int | None = 32
+    steps: int | None = None
+    reference: Reference = None
+    eval_data: Any = None
+    repeats: int | None = None
+    seed: int = 0
+    random_targets: bool | None = None
+    references: References | None = None
+    split: tuple[Rows, Rows] | None = None
+    outcomes: dict[Series, Outcome] = field(default_factory=dict)
+    """Of all that has been trained."""
 
     def __post_init__(self) -> None:
         if self.lr is not None:
             non_negative("lr", self.lr)
-        for name in "batch_size", "steps":
-            if getattr(self, name) is not None:
-                whole_number(name, getattr(self, name))
-        if self.repeats is not None:
-            whole_number("repeats", self.repeats, most=1000)
+        for name, most in ("batch_size", None), ("steps", None), ("repeats", 1000):
+            if (value := getattr(self, name)) is not None:
+                whole_number(name, value, most=most)
+        if self.loss is None and self.random_targets is False:
+            raise ValueError("without random targets, a loss is needed")
 
-
-def plasticity_of_each(
-    models: Iterable[tuple[nn.Module, Progress]],
-    data: Any,
-    loss: LossLike | None,
-    eval_data: Any,
-    budget: Budget,
-    reference: Reference,
-    random_targets: bool | None = None,
-) -> Iterator[Plasticity]:
-    """For checkpoints of one architecture. The reference trains once, and the first settles what all are scored on."""
-    references = None
-    for model, progress in models:
-        with open_experiment(model, data, loss, eval_data, budget, random_targets) as experiment:
-            if references is None:
-                references, because = experiment.references(reference), experiment.random_because
-            experiment.random_because, random_targets = because, bool(because)
-            ((found, _),) = experiment.judge([checkpoint], references, progress)
-        yield found
-
-
-def checkpoint(repeat: int) -> Start:
-    """The model as it is, in every repeat."""
-    return Start()
-
-
-@contextmanager
-def open_experiment(
-    model: nn.Module, data: Any, loss: LossLike | None, eval_data: Any, budget: Budget, random_targets: bool | None
-) -> Iterator["Experiment"]:
-    """Settle whether the copies learn the loss or random targets. The data may be another experiment's problems."""
-    data = allowing_bare_inputs(data)
-    if loss is None and random_targets is False:
-        raise ValueError("without random targets, a loss is needed")
-    because = "the call asked for it" if random_targets else "no loss was given" if loss is None else None
-    opened = partial(open_problem, model, data, train=True, seed=budget.seed)
-    with ExitStack() as stack:
-        try:
-            problem = stack.enter_context(opened(all_outputs if loss is None else loss))
-        except MissingLabels:
-            if random_targets is False:
-                raise
-            problem, loss, because = stack.enter_context(opened(all_outputs)), None, "the data has no labels"
-        if problem.signed and random_targets is None and not because:
-            because = "the loss can be negative"
-        yield Experiment(model, loss, problem, None if because else eval_data, budget, because)
+    @contextmanager
+    def open(self, model: nn.Module) -> Iterator["Experiment"]:
+        opened = partial(open_problem, model, allowing_bare_inputs(self.data), train=True, seed=self.seed)
+        with ExitStack() as stack:
+            try:
+                problem = stack.enter_context(opened(all_outputs if self.loss is None else self.loss))
+            except MissingLabels:
+                if self.random_targets is False:
+                    raise
+                problem, self.loss = stack.enter_context(opened(all_outputs)), None
+            is_random = problem.signed if self.random_targets is None else self.random_targets
+            yield (experiment := Experiment(self, model, problem, is_random=bool(is_random or self.loss is None)))
+        self.references, self.random_targets = experiment.references, bool(experiment.targets)
 
 
 class Experiment:
-    """Trains copies from any starts. Those of one repeat see the same batches, and all are scored alike."""
+    """Trains copies of one model from any starts. Those of a repeat see the same batches, and all are scored alike."""
 
-    def __init__(
-        self,
-        model: nn.Module,
-        loss: LossLike | None,
-        problem: Problem,
-        eval_data: Any,
-        budget: Budget,
-        because: str | None,
-    ) -> None:
-        self._model, self.loss, self.problem, self.budget = model, loss, problem, budget
-        self.random_because = because
-        """Why the copies fit random targets, if they do."""
-        self.rule, self._routes = UpdateRule(problem.model, budget.optimizer, budget.lr, lean=True), list[Route]()
+    def __init__(self, procedure: Procedure, model: nn.Module, problem: Problem, *, is_random: bool) -> None:
+        self.procedure, self.problem, self.seed = procedure, problem, procedure.seed
+        self.rule = UpdateRule(problem.model, procedure.optimizer, procedure.lr, lean=True)
+        self.steps = procedure.steps or (RANDOM_TARGET_STEPS if is_random else STEPS)
+        batch_size = min(procedure.batch_size or problem.size, problem.size)
+        is_large = problem.model.nbytes + batch_size * problem.traits.example_bytes > _LARGE_BYTES
+        self.repeats = procedure.repeats = procedure.repeats or (3 if is_large else 4)
+        if not is_random and problem.size <= 2 * self.repeats * self.steps * batch_size:
+            _cache_unless_augmented(problem)
+        self.targets = RandomTargets(problem, batch_size, self.seed) if is_random else None
+        random, self._evaluation = generator(self.seed, Purpose.HELD_OUT), None
+        if self.targets:
+            self.rows = self._held_out = self.targets.chosen
+        elif procedure.eval_data is None:
+            procedure.split = procedure.split or split(problem, self.steps * batch_size, random)
+            self._held_out, self.rows = procedure.split
+        else:
+            self._evaluation = on_other_data(problem, procedure.eval_data, "eval_data")
+            self.rows, self._held_out = np.arange(problem.size), random.permutation(self._evaluation.size)
+        self._batch_size = min(batch_size, len(self.rows))
+        require_draws_fit(self.repeats * self.steps * self._batch_size, "repeats")
+        self.references_from = partial(References, model, problem.model, self.rule.trained, self.seed)
+        self.references = procedure.references or self.references_from(procedure.reference)
+        self.unchanged: Series = lambda _: Start()
+        """The model as it is, in every repeat."""
         self.keep: Problem | None = None
         """Other data, on which each copy is scored too."""
-        self._evaluation = None if eval_data is None else on_other_data(problem, eval_data, "eval_data")
-        self.steps = budget.steps or (RANDOM_TARGET_STEPS if because else STEPS)
-        batch_size = min(budget.batch_size or problem.size, problem.size)
-        is_large = problem.model.nbytes + batch_size * problem.traits.example_bytes > _LARGE_BYTES
-        self.repeats = budget.repeats or (3 if is_large else 4)
-        if not because and problem.size <= 2 * self.repeats * self.steps * batch_size:
-            _cache_unless_augmented(problem)
-        self._targets = RandomTargets(problem, batch_size, budget.seed) if because else None
-        random = generator(budget.seed, Purpose.HELD_OUT)
-        if self._targets:
-            self._rows = self._held_out = self._targets.chosen
-        elif self._evaluation:
-            self._rows, self._held_out = np.arange(problem.size), random.permutation(self._evaluation.size)
-        else:
-            self._held_out, self._rows = split(problem, self.steps * batch_size, random)
-        self._batch_size = min(batch_size, len(self._rows))
-        require_draws_fit(self.repeats * self.steps * self._batch_size, "repeats")
+        self._route = Route("loop")
 
-    def references(self, given: Reference) -> References:
-        references = References(self._model, self.problem.model, self.rule.trained, given, self.budget.seed)
-        references.random_targets = bool(self.random_because)
-        return references
-
-    def judge(
-        self, series: list[Series], references: References, progress: Progress
-    ) -> list[tuple[Plasticity, Outcome]]:
-        """Train each series, which gives a start for each repeat, and the references unless they have been trained."""
-        own, known = [each for each in series if each != references.start], references.outcomes
-        # Random targets take long, so other initialisations are tried only if they could overturn a verdict.
-        first = references.series[len(known) : 1 if self._targets else None]
-        outcomes = self._outcomes(own, first, references, progress)
-        ours = [outcomes[own.index(each)] if each in own else known[0] for each in series]
-        rest, behind = references.series[len(known) :], [each for each in ours if each.final.by_output.max() > _FITTED]
-        if rest and any(self._judgement(each, known[0], references).verdict != "unclear" for each in behind):
-            self._outcomes([], rest, references, progress)
-        return [(self._compare(each, references), each) for each in ours]
-
-    def _outcomes(
-        self, own: list[Series], theirs: list[Series], references: References, progress: Progress
-    ) -> list[Outcome]:
-        """Of our `own` series. Those of `theirs` are added to the references."""
-        repeats, found = self.repeats, list[Outcome]()
-        total = len(own + theirs) * repeats
+    def outcomes(self, wanted: list[Series], progress: Progress) -> list[Outcome]:
+        """Of each series, which gives a start for each repeat. Those that have not been trained yet train together."""
+        known, repeats, found = self.procedure.outcomes, self.repeats, list[Outcome]()
+        new = [each for each in dict.fromkeys(wanted) if each not in known]
+        apart = [each for each in new if each == self.references.start and not self.references.shares_modules]
+        together = [each for each in new if each not in apart]
 
         def report(label: str, copies: float, _: float) -> None:
-            progress(label if own else "other initialisations", len(found) + copies, total)
+            progress(label, len(found) + copies, len(new) * repeats)
 
-        together = own + theirs if references.shares_modules else own
         found.extend(self._trained(((each(repeat), repeat) for each in together for repeat in range(repeats)), report))
-        while left := range(len(found) + repeats - total, repeats):
-            found.extend(self._trained_apart(references, left[:1] if references.is_drawn else left, report))
-        outcomes = [joined(found[first : first + repeats]) for first in range(0, total, repeats)]
-        references.outcomes += outcomes[len(own) :]
-        return outcomes[: len(own)]
+        if apart:
+            found.extend(self._trained_apart(report))
+        for place, each in enumerate(together + apart):
+            known[each] = joined(found[place * repeats :][:repeats])
+        return [known[each] for each in wanted]
 
-    def _trained_apart(self, references: References, repeats: range, progress: Progress) -> list[Outcome]:
-        """A module of another kind needs an experiment of its own, on the same examples."""
-        module = references.module(repeats[0])
-        loss, optimizer = references.carried_over(module, self.loss, self.budget.optimizer)
-        budget, random = replace(self.budget, optimizer=optimizer, repeats=self.repeats), bool(self.random_because)
-        try:
-            with open_experiment(module, self.problem, loss, self._evaluation, budget, random) as own:
-                return list(own._trained([(Start(keeps_state=False), repeat) for repeat in repeats], progress))
-        except ValueError as error:
-            raise ValueError(f"in the reference, {error}") from error
+    def _trained_apart(self, progress: Progress) -> Iterator[Outcome]:
+        """A reference of another kind needs an experiment of its own, on the same examples; a factory's, one each."""
+        references, procedure = self.references, self.procedure
+        same: Any = {"data": self.problem, "eval_data": self._evaluation, "random_targets": bool(self.targets)}
+        for repeats in np.arange(self.repeats).reshape(self.repeats if references.is_drawn else 1, -1).tolist():
+            module = references.module(repeats[0])
+            loss, optimizer = references.carried_over(module, procedure.loss, procedure.optimizer)
+            own = replace(procedure, loss=loss, optimizer=optimizer, references=references, **same)
+            try:
+                with own.open(module) as experiment:
+                    found = list(experiment._trained([(Start(keeps_state=False), each) for each in repeats], progress))
+            except ValueError as error:
+                raise ValueError(f"in the reference, {error}") from error
+            yield from found
 
     def _trained(self, starts: Iterable[tuple[Start, int]], progress: Progress) -> Iterator[Outcome]:
         """For starts with the numbers of their repeats. They are read a stack at a time, since they may be large."""
@@ -274,9 +227,9 @@ class Experiment:
                 problem.require_finite("the loss", worst)
 
     def _trained_together(self, group: list[tuple[Start, int]], progress: Progress) -> Iterator[Outcome]:
-        seed, steps, targets, repeats = self.budget.seed, self.steps, self._targets, self.repeats
+        seed, steps, targets, repeats = self.seed, self.steps, self.targets, self.repeats
         problem, size = targets or self.problem, 1 if targets and not targets.by_example else self._batch_size
-        rows = targets.draw([start for start, _ in group]) if targets else [self._rows] * len(group)
+        rows = targets.draw([start for start, _ in group]) if targets else [self.rows] * len(group)
         starts, batches = [], []
         for own, (start, repeat) in zip(rows, group, strict=True):
             starts.append(start._replace(seed=derived_seed(seed, Purpose.ROLLOUTS, repeat)))
@@ -295,7 +248,7 @@ class Experiment:
             return point, self._on_kept() if taken in (0, steps) else UNSCORED, final
 
         online, seen, route = train(problem, starts, np.stack(batches), self.rule, times, scores, progress=progress)
-        self._routes.append(route)
+        self._route = max(route, self._route, key=fallback_remarks)  # A slow fallback is never hidden by a later stack.
         for copy, losses in enumerate(online):
             points, kept, finals = zip(*(seen.get((copy, each), [DIVERGED] * 3) for each in times), strict=True)
             # A fit to random targets counts wherever it was reached, since Adam is unstable near a loss of 0.
@@ -305,47 +258,23 @@ class Experiment:
     def _on_kept(self) -> Score:
         if self.keep is None:
             return UNSCORED
-        return score(self.keep, self._sample(np.arange(self.keep.size), MOST_HELD_OUT), self.budget.seed)
+        rows = generator(self.seed, Purpose.HELD_OUT, 1).permutation(self.keep.size)[:MOST_HELD_OUT]
+        return score(self.keep, rows, self.seed)
 
-    def training_rows(self, most: int) -> Rows:
-        """A random sample of the user's data, with no example that is held out."""
-        return self.problem.sample(most, self.budget.seed) if self._targets else self._sample(self._rows, most)
-
-    def _sample(self, rows: Rows, most: int) -> Rows:
-        return generator(self.budget.seed, Purpose.HELD_OUT, 1).permutation(rows)[:most]
-
-    def _judgement(self, ours: Outcome, theirs: Outcome, references: References) -> Judgement:
-        if self._targets:
-            layers = [name for name in self.rule.trained if self.problem.model.weights[name].ndim > 1]
-            layers = [name for name in layers if name not in references.bare]
-            found = judge_random_targets(ours, theirs, self._targets.feeding, layers, drawn=references.is_drawn)
-        else:
-            found = judge_task(ours, theirs, len(self._held_out), drawn=references.is_drawn)
-        doubt = f"but the reference shares many of the model's weights: {PASS_REFERENCE}"
-        return found if references.is_mostly_fresh else found.doubted(doubt)
-
-    def _notes(self, references: References) -> Iterator[str | None]:
-        if self.random_because:
-            yield f"{self.random_because}, so random targets were fitted, and judged mainly by the loss reached"
-        elif self._batch_size > self.problem.chunk_size():
-            yield from self.problem.notes()
-        else:
-            yield self.problem.objective.note
-        if references.bare:
-            yield f"nothing initialises {shorten(', '.join(references.bare), 300)}, so the reference keeps its value"
-        if self.rule.foreign:
-            yield f"{self.rule.foreign} of the optimiser's parameters are not the model's, and were not trained"
-
-    def _compare(self, ours: Outcome, references: References) -> Plasticity:
-        because, held_out = self.random_because, len(self._held_out)
-        theirs = references.outcomes[0]
-        found = agreed([self._judgement(ours, each, references) for each in references.outcomes])
+    def plasticity(self, series: Series, progress: Progress) -> Plasticity:
+        """Judge a series against the reference, under each initialisation that the model may have had."""
+        references, held_out = self.references, len(self._held_out)
+        # Random targets take long, so other initialisations are tried only if they could overturn a verdict.
+        ours, theirs, *_ = self.outcomes([series, *references.series[: 1 if self.targets else None]], progress)
+        found = self._judgement(ours, theirs)
+        if not self.targets or found.verdict == "lost":
+            found = agreed([self._judgement(ours, each) for each in self.outcomes(references.series, progress)])
+        lead = not self.targets and found.on_speed("a fresh network" if references.is_drawn else "the reference")
         optimizer = self.rule.description + ", with its state" * self.rule.has_state
-        examples = f"{len(self._rows):,} examples" + ("" if because else f", {held_out:,} held out")
-        length = f"{self.steps:,} steps of {self._batch_size:,}, {self.repeats} repeats"
+        examples = f"{len(self.rows):,} examples" + ("" if self.targets else f", {held_out:,} held out")
         return Plasticity(
             verdict=found.verdict,
-            reason=found.reason("a fresh network" if references.is_drawn else "the reference"),
+            reason="; ".join(filter(None, [lead, found.remark])),
             speed=found.speed,
             loss=mean_loss(ours.final),
             reference_loss=mean_loss(theirs.final),
@@ -355,12 +284,32 @@ class Experiment:
             curve=ours.online,
             reference_curve=theirs.online,
             reference=references.description,
-            training=f"{optimizer}, {length}; {examples}",
-            random_targets=bool(because),
+            training=f"{optimizer}, {self.steps:,} steps of {self._batch_size:,}, {self.repeats} repeats; {examples}",
+            random_targets=bool(self.targets),
             reference_learned=amount_learned(theirs) > 0,
-            notes=tuple(filter(None, self._notes(references))),
-            route=max(self._routes, key=fallback_remarks),
+            notes=tuple(filter(None, self._notes())),
+            route=self._route,
         )
+
+    def _judgement(self, ours: Outcome, theirs: Outcome) -> Judgement:
+        if self.targets:
+            drawn = self.references.is_drawn
+            return judge_random_targets(ours, theirs, self.targets.feeding, self.rule.trained, drawn=drawn)
+        return judge_task(ours, theirs, len(self._held_out), self.references)
+
+    def _notes(self) -> Iterator[str | None]:
+        if self.procedure.loss is None:
+            yield "there is no loss, or the data has no labels for it, so random targets were fitted"
+        elif self.targets:
+            yield self.problem.signed and "the loss can be negative, so random targets were fitted"
+        elif self._batch_size > self.problem.chunk_size():
+            yield from self.problem.notes()
+        else:
+            yield self.problem.objective.note
+        if bare := shorten(", ".join(self.references.bare), 300):
+            yield f"nothing initialises {bare}, so the reference keeps its value"
+        if self.rule.foreign:
+            yield f"{self.rule.foreign} of the optimiser's parameters are not the model's, and were not trained"
 
 
 def on_other_data(problem: Problem, data: Any, name: str) -> Problem:

@@ -18,7 +18,7 @@ from ..quantities import Floats
 from ..seeds import Purpose, Rows, generator
 from ..training.loop import Start, in_eval_mode, using
 from .scores import DIVERGED, Score
-from .splitting import distinct
+from .splitting import first_alike
 
 RANDOM_TARGETS = 128
 """Few enough for a small network to memorise in some thousand steps."""
@@ -52,7 +52,8 @@ class RandomTargets(Problem):
         super().__init__(problem.model, problem, objective, traits)
         self.examples, self._seed = SimpleNamespace(stacked=self.by_example), seed
         count = max(RANDOM_TARGETS, 0 if self.by_example else batch_size)
-        self.chosen = distinct(problem, np.random.default_rng(seed).permutation(problem.size)[: 8 * count])[:count]
+        rows = np.random.default_rng(seed).permutation(problem.size)[: 8 * count]
+        self.chosen = rows[np.unique(first_alike(problem, rows))][:count]
         parts = np.array_split(self.chosen, math.ceil(len(self.chosen) / batch_size))
         self._inputs = [problem.take(part).inputs for part in parts]
         """Read once, so that no augmentation changes them. The model gets clones, since it may write to its inputs."""

@@ -17,18 +17,13 @@ from ..seeds import Purpose, derived_seed
 from ..torch_compat import MODULE_TABLES, has_step_hooks, unwrapped_model, unwrapped_optimizer
 from ..training.loop import Start
 from ..training.optimizers import OptimizerLike
-from .scores import Outcome
 
 Reference = nn.Module | Callable[[], nn.Module] | None
 Series = Callable[[int], Start]
 """Gives the start of each repeat."""
 _NOT_COMPARED = dict.fromkeys([*MODULE_TABLES, "training"])
-SCHEMES: dict[str, Callable[..., Tensor] | None] = {
-    "torch's": None,
-    "Kaiming's": nn.init.kaiming_normal_,
-    "N(0, 0.02²)": partial(nn.init.normal_, std=0.02),
-}
-"""The usual initialisations of a matrix. All but torch's own start the biases at 0."""
+_OTHER_SCHEMES = nn.init.kaiming_normal_, partial(nn.init.normal_, std=0.02)
+"""The usual initialisations of a matrix, beside torch's own. They start the biases at 0."""
 _MOST_BARE = 0.25
 """If more of the model than this cannot be drawn, the reference is too much like it to show `kept`."""
 
@@ -37,7 +32,7 @@ class References:
     """A reference for each repeat, under each initialisation that the model may have had."""
 
     def __init__(
-        self, model: nn.Module, private: ModelCopy, trained: Collection[str], given: Reference, seed: int
+        self, model: nn.Module, private: ModelCopy, trained: Collection[str], seed: int, given: Reference
     ) -> None:
         """`private` is our copy of the model. Without a `given` reference, its `trained` weights are drawn afresh."""
         if not (given is None or callable(given)):
@@ -48,10 +43,6 @@ class References:
         """Whether each repeat has an initialisation of its own."""
         self.series: list[Series] = [self.start]
         """For each initialisation that is tried, the start of each repeat."""
-        self.outcomes: list[Outcome] = []
-        """Of each series, once an experiment has trained them. They serve every checkpoint of the architecture."""
-        self.random_targets = False
-        """Whether those are on random targets."""
         self.bare: list[str] = []
         """The weights that nothing draws, which keep the model's values."""
         self.is_mostly_fresh = True
@@ -75,14 +66,14 @@ class References:
             name for name in self._initialiser.unstated if name in drawn and not torch.equal(drawn[name], other[name])
         ]
         if self._unstated:
-            self.series += [partial(self._under, scheme) for scheme in SCHEMES.values() if scheme]
+            self.series += [partial(self._under, scheme) for scheme in _OTHER_SCHEMES]
 
     @property
     def description(self) -> str:
         if self._given is not None:
             return "models fresh from the factory" if self.is_drawn else "the given model"
-        tried = ", ".join(list(SCHEMES)[: len(self.outcomes)]) if self._unstated else "as it or its library states"
-        return f"the model, initialised afresh ({tried})"
+        how = "in up to three usual ways" if self._unstated else "as it or its library states"
+        return f"the model, initialised afresh {how}"
 
     def start(self, repeat: int) -> Start:
         """The reference's weights and buffers, without an optimiser's state, which belongs to the model's."""

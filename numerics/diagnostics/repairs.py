@@ -2,15 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from torch import nn, optim
 
 from ..arguments import Progress, shown
-from ..intervals import Interval
 from ..problem.initialisation import NoInitialiser
 from ..problem.losses import LossLike
 from ..problem.tensors import map_tensors
@@ -28,11 +26,11 @@ from ..units.trace import head_weights, trace
 from ..units.wiring import find_wiring
 from .layers import collectors
 from .passes import DiagnoseOptions, Passes, Unmeasurable
-from .plasticity import Budget, Experiment, checkpoint, on_other_data, open_experiment
-from .references import Reference, References
-from .scores import Outcome, paired_gap, share_closed
+from .plasticity import Experiment, Procedure, on_other_data
+from .references import Reference, Series
+from .scores import paired_gap, share_closed
 from .table import Need
-from .verdict import Plasticity
+from .verdict import NOT_MEASURED
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -40,7 +38,6 @@ if TYPE_CHECKING:
 SHRINK, PERTURB = 0.4, 0.1
 ACTIVITY_EXAMPLES = 512
 _REDO = ReDo(threshold=DORMANT_THRESHOLD, every=1)
-_UNKNOWN = Interval(math.nan, math.nan, math.nan, 0)
 
 RepairRows = dict[str, dict[str, Any]]
 
@@ -53,22 +50,6 @@ class _RestoreNorms(Remedy):
         for name, weight in learner.weights.items():
             if fresh[name].any() and weight.any():
                 weight *= fresh[name].norm() / weight.norm()
-
-
-_REMEDIES = {
-    "reset_dormant": _REDO,
-    "shrink_perturb": ShrinkPerturb(shrink=SHRINK, perturb=PERTURB, every=0),
-    "restore_norms": _RestoreNorms(),
-    "reset_head": ResetHead(to="fresh"),
-}
-
-
-class Repair(NamedTuple):
-    note: str
-    start: Callable[[int], Start] | None = None
-    """The repaired checkpoint for each repeat. None if there is no such repair."""
-    needed: bool = True
-    """If not, the repair would change nothing."""
 
 
 @interruptible
@@ -112,52 +93,41 @@ def repairs(
         random_targets: Whether to fit random targets in place of the loss.
         progress: Called with a stage, the work done and the work in all.
     """
-    budget = Budget(optimizer, lr, batch_size, steps, repeats, seed)
-    with shown(progress) as report, open_experiment(model, data, loss, eval_data, budget, random_targets) as experiment:
+    training = optimizer, lr, batch_size, steps, reference, eval_data, repeats, seed, random_targets
+    with shown(progress) as report, Procedure(data, loss, *training).open(model) as experiment:
         if keep is not None:
-            if experiment.loss is None:
+            if experiment.procedure.loss is None:
                 raise ValueError("the cost on `keep` is a rise of the loss, so it needs a loss and labelled data")
             experiment.keep = on_other_data(experiment.problem, keep, "keep")
-        references = experiment.references(reference)
-        ((found, unrepaired),) = experiment.judge([checkpoint], references, report)
-        return frame(try_repairs(experiment, references, found, unrepaired, report), "repair")
+        return frame(try_repairs(experiment, report), "repair")
 
 
-def try_repairs(
-    experiment: Experiment, references: References, found: Plasticity, unrepaired: Outcome, progress: Progress
-) -> RepairRows:
-    """The rows of the table, for a checkpoint that has been judged."""
-    tried = _repairs(experiment, references)
-    made = {name: each.start for name, each in tried.items() if each.start}
-    judged = dict(zip(made, experiment.judge([*made.values()], references, progress), strict=True))
-    has_gap, goal, rows = found.verdict == "lost" and math.isfinite(found.gap.mean), references.outcomes[0].final, {}
-    for name, repair in ({"none": Repair(f"plasticity {found.verdict}: {found.reason}", needed=False)} | tried).items():
-        plasticity, outcome = judged.get(name, (found, unrepaired))
+def try_repairs(experiment: Experiment, progress: Progress) -> RepairRows:
+    """The rows of the table. That of a repair which cannot be made has only its note."""
+    found = experiment.plasticity(experiment.unchanged, progress)
+    tried = {"none": (f"plasticity {found.verdict}: {found.reason}", experiment.unchanged), **_repairs(experiment)}
+    made = {name: series for name, (_, series) in tried.items() if series}
+    *outcomes, goal = experiment.outcomes([*made.values(), experiment.references.start], progress)
+    before, has_gap, rows = outcomes[0], found.verdict == "lost" and math.isfinite(found.gap.mean), RepairRows()
+    for (name, series), after in zip(made.items(), outcomes, strict=True):
+        repaired = experiment.plasticity(series, progress)
         columns = {
-            "speed": plasticity.speed,
-            "loss": plasticity.loss,
-            "loss_change": paired_gap(outcome.final, unrepaired.final),
-            "gap_closed": share_closed(unrepaired.final, outcome.final, goal) if has_gap else _UNKNOWN,
+            "speed": repaired.speed,
+            "loss": repaired.loss,
+            "loss_change": paired_gap(after.final, before.final),
+            "gap_closed": share_closed(before.final, after.final, goal.final) if has_gap else NOT_MEASURED,
         }
         if experiment.keep is not None:
-            columns["keep_cost"] = paired_gap(outcome.kept_before, unrepaired.kept_before)
-            columns["keep_cost_after_training"] = paired_gap(outcome.kept_after, unrepaired.kept_after)
-        rows[name] = {
-            column + suffix: getattr(interval, end) if repair.start or not repair.needed else math.nan
-            for column, interval in columns.items()
-            for suffix, end in (("", "mean"), ("_low", "low"), ("_high", "high"))
-        } | {"note": repair.note}
-    return rows
+            columns["keep_cost"] = paired_gap(after.kept_before, before.kept_before)
+            columns["keep_cost_after_training"] = paired_gap(after.kept_after, before.kept_after)
+        rows[name] = {}
+        for column, each in columns.items():
+            rows[name] |= {column: each.mean, f"{column}_low": each.low, f"{column}_high": each.high}
+    return {name: rows.get(name, {}) | {"note": note} for name, (note, _) in tried.items()}
 
 
-def best_repair(rows: RepairRows) -> str | None:
-    """Of those that clearly lower the loss, short of a fresh start, the one that lowers it most."""
-    helpful = [name for name, row in rows.items() if row["loss_change_high"] < 0 or row["loss_change"] == -math.inf]
-    return min((name for name in helpful if name != "fresh"), key=lambda name: rows[name]["loss"], default=None)
-
-
-def _repairs(experiment: Experiment, references: References) -> dict[str, Repair]:
-    """The rows of the table after `none`."""
+def _repairs(experiment: Experiment) -> dict[str, tuple[str, Series | None]]:
+    """For each row after `none`, its note, and the repaired checkpoint if the repair can be made."""
     problem, model, trained = experiment.problem, experiment.problem.model, experiment.rule.trained
     inputs = problem.trial().inputs
     # The wiring knows batch norm's statistics by identity, so the pass must use the model's own buffers.
@@ -172,41 +142,44 @@ def _repairs(experiment: Experiment, references: References) -> dict[str, Repair
 
     def applied(remedy: Remedy, repeat: int) -> Start:
         tensors = model.parameters | map_tensors(lambda each: each.detach().clone(), model.weights | model.buffers())
-        random = generator(experiment.budget.seed, Purpose.REMEDY, repeat)
+        random = generator(experiment.seed, Purpose.REMEDY, repeat)
         fresh = draws.start(repeat).tensors if draws else {}
         # What has no fresh value, as a bare parameter has none, is neither shrunk nor scaled.
         names = [name for name in trained if name in fresh or remedy.reads]
         snapshot = Snapshot(tensors, names, random, fresh, head, wiring, sizes, not_training)
         return Start(tensors, cleared=snapshot.apply(remedy))
 
-    count = sum(dormant[name] for name in sizes)
-    notes = {
-        "reset_dormant": "; ".join([f"{count:,} units", *skipped]),
-        "shrink_perturb": f"{SHRINK} × the weights + {PERTURB} × fresh ones",
-        "restore_norms": "each weight scaled to the norm of a fresh one",
-        "reset_head": ", ".join(head),
-    }
-    found = {name: Repair(note, partial(applied, _REMEDIES[name])) for name, note in notes.items()}
-    found["reset_optimizer"] = Repair("", lambda _: Start(keeps_state=False))
+    def repair(note: str, remedy: Remedy) -> tuple[str, Series | None]:
+        return (note, partial(applied, remedy)) if draws or remedy.reads else (failure, None)
+
+    references, draws, failure = experiment.references, None, ""
     try:
-        draws = references if references.is_drawn and references.shares_modules else experiment.references(None)
-        found["fresh"] = Repair("", draws.start)
+        draws = references if references.is_drawn and references.shares_modules else experiment.references_from(None)
     except NoInitialiser as error:
-        draws = None
-        found |= dict.fromkeys(["shrink_perturb", "restore_norms", "reset_head", "fresh"], Repair(str(error)))
+        failure = str(error)
+    count, shrunk = sum(dormant[name] for name in sizes), f"{SHRINK} × the weights + {PERTURB} × fresh ones"
+    found = {
+        "reset_dormant": repair("; ".join([f"{count:,} units", *skipped]), _REDO),
+        "shrink_perturb": repair(shrunk, ShrinkPerturb(shrink=SHRINK, perturb=PERTURB, every=0)),
+        "restore_norms": repair("each weight scaled to the norm of a fresh one", _RestoreNorms()),
+        "reset_head": repair(", ".join(head), ResetHead(to="fresh")),
+        "reset_optimizer": ("", lambda _: Start(keeps_state=False)),
+        "fresh": (failure, draws.start if draws else None),
+    }
     if not count:
-        found["reset_dormant"] = Repair("; ".join(skipped) or "no unit is dormant", needed=bool(skipped))
+        found["reset_dormant"] = ("; ".join(skipped), None) if skipped else ("no unit is dormant", experiment.unchanged)
     if not head:
-        found["reset_head"] = Repair("the model has no head of its own that trains")
+        found["reset_head"] = "the model has no head of its own that trains", None
     if not experiment.rule.has_state:
-        found["reset_optimizer"] = Repair("the optimiser has no state", needed=False)
+        found["reset_optimizer"] = "the optimiser has no state", experiment.unchanged
     return found
 
 
 def _unit_sizes(experiment: Experiment) -> dict[str, Floats]:
     """Each hidden unit's mean |h| on some training examples. As for ReDo, that is in train mode."""
     passes = Passes(experiment.problem, DiagnoseOptions(), Need.UNITS)
-    for rows in experiment.problem.chunks(rows=experiment.training_rows(ACTIVITY_EXAMPLES)):
+    sample = generator(experiment.seed, Purpose.HELD_OUT, 1).permutation(experiment.rows)[:ACTIVITY_EXAMPLES]
+    for rows in experiment.problem.chunks(rows=sample):
         collectors(passes).add_units(passes.traced(rows))
     with suppress(Unmeasurable):
         return {name: layer.activity for name, layer in collectors(passes).layers.items()}

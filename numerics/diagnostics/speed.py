@@ -34,9 +34,8 @@ class Race:
     def __init__(self, model: Outcome, reference: Outcome, *, drawn: bool) -> None:
         """`drawn` says that each repeat of the reference has an initialisation of its own."""
         steps, curve = np.array(scored_steps(model.online.shape[1])), reference.curve.loss.mean(0)
-        learned = amount_learned(reference)
         # After the reference has finished, or has begun to overfit, there is no progress left to time.
-        end = steps[np.argmax(curve <= curve.min() + _SETTLED * learned)] if learned else steps[-1]
+        end = steps[np.argmax(curve <= curve.min() + _SETTLED * amount_learned(reference))]
         ours, our_blocks = _best_by(model.curve, steps, end / np.maximum(_CANDIDATES, 1))
         theirs, their_blocks = _best_by(reference.curve, steps, end * np.minimum(_CANDIDATES, 1))
         self._gaps, (self._repeats, blocks) = (ours - theirs).mean(1), our_blocks.shape[1:]

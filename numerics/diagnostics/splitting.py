@@ -19,19 +19,14 @@ def split(problem: Problem, needed: int, random: np.random.Generator) -> tuple[R
     Of large data, little more than the `needed` examples is read, and used.
     """
     rows = random.permutation(problem.size)[: MOST_HELD_OUT + max(needed, round(MOST_HELD_OUT / HELD_OUT_SHARE))]
-    first = _first_alike(problem, rows)
+    first = first_alike(problem, rows)
     if len(originals := np.unique(first)) < 2:
         raise ValueError("the data has only one distinct input, so none can be held out: pass eval_data")
     held_out = random.permutation(originals)[: min(math.ceil(HELD_OUT_SHARE * len(originals)), MOST_HELD_OUT)]
     return rows[held_out], rows[~np.isin(first, held_out)]
 
 
-def distinct(problem: Problem, rows: Rows) -> Rows:
-    """The rows without those whose input is that of an earlier one."""
-    return rows[np.unique(_first_alike(problem, rows))]
-
-
-def _first_alike(problem: Problem, rows: Rows) -> Rows:
+def first_alike(problem: Problem, rows: Rows) -> Rows:
     """For each row, the place among them of the first one with the same input."""
     first: dict[int, int] = {}
     return np.array([first.setdefault(key, place) for place, key in enumerate(_hashes(problem, rows))])
@@ -40,7 +35,8 @@ def _first_alike(problem: Problem, rows: Rows) -> Rows:
 def _hashes(problem: Problem, rows: Rows) -> Iterator[int]:
     for chunk in problem.chunks(256 if problem.examples.stacked else 1, rows):
         inputs = problem.examples.take(chunk).inputs
-        flat = [each.to_dense().cpu().reshape(len(chunk), -1).contiguous() for each in tensors(inputs) if each.numel()]
-        parts = [each.view(torch.uint8).numpy() for each in flat]
+        # Adding zero turns −0.0 into 0.0.
+        flat = [each.to_dense().cpu().reshape(len(chunk), -1) + 0 for each in tensors(inputs) if each.numel()]
+        parts = [each.contiguous().view(torch.uint8).numpy() for each in flat]
         others = [each for each in leaves(inputs) if isinstance(each, str | int | float)]
         yield from (hash((*(part[row].tobytes() for part in parts), *others)) for row in range(len(chunk)))

@@ -8,7 +8,7 @@ must rise with it, or the files are of several runs; those after it, such as a s
 import glob
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from os import PathLike
 from os.path import commonpath
@@ -25,6 +25,8 @@ _WORD_BESIDE = re.compile(rf"({_COUNTS})s?[_= .-]?\*|\*[_ -]?({_COUNTS})s")
 _NUMBER = re.compile(r"-?(\d+(?:\.\d+)?(?:e[+-]?\d\d?(?!\d))?)([kmb](?![a-z]))?", re.IGNORECASE)
 """A dash before it goes with it, so that a score's sign does not split a series."""
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
+_NOT_A_MODEL = re.compile(r"^\.|\d+-of-\d+|(?<![a-z])(optim|optimi[sz]er|scheduler|scaler|rng)(?![a-z])", re.IGNORECASE)
+"""Hidden files, shards, and the other state that training saves beside the weights."""
 _CHOOSE = "pick one series by a pattern such as 'run/model_*.pt', or in Python give a dict from ages to paths"
 
 
@@ -36,20 +38,13 @@ class Run(NamedTuple):
     unit: str = "age"
     """What the ages count, such as "step", if the names say so."""
     left_out: tuple[str, ...] = ()
-    """The names, or their patterns, of the files that are not of its series."""
+    """The names of the files that are not of its series, with a star for each number."""
 
 
-def by_age(given: Any, fits: Callable[[Path], bool] | None = None) -> Run:
-    """The checkpoints in a folder, of a glob pattern, in a list, or in a dict from ages to paths.
-
-    Args:
-        given: A folder is searched with its subfolders. A Hugging Face or PEFT folder is one checkpoint.
-        fits: Whether a file is a checkpoint of the model. It tells `model_10.pt` from `optimizer_10.pt`.
-    """
-    if isinstance(given, Mapping):
+def by_age(given: Any) -> Run:
+    """The checkpoints in a folder and its subfolders, of a glob pattern, in a list, or in a dict from ages to paths."""
+    if isinstance(given, Mapping) and given:
         paths = {whole_number("a checkpoint's age", age, least=0): _existing(path) for age, path in given.items()}
-        if not paths:
-            raise ValueError("no checkpoints were given")
         return Run(dict(sorted(paths.items())))
     found = found_at(given) if isinstance(given, str | PathLike) else [*dict.fromkeys(map(_existing, given))]
     if not found:
@@ -62,15 +57,11 @@ def by_age(given: Any, fits: Callable[[Path], bool] | None = None) -> Run:
     patterns = [each for each in series if len(series[each]) > 1] or [each for each in series if "*" in each]
     if not patterns:
         raise ValueError(f"no number in names such as {min(series)} gives an age: name them like step_1000.pt")
-    if fits and len(patterns) > 1:
-        # If nothing fits, loading will say why.
-        patterns = [each for each in patterns if any(map(fits, [*series[each].values()][:3]))] or patterns[:1]
     if len(patterns) > 1:
         raise ValueError(f"{patterns[0]} and {patterns[1]} are two series: {_CHOOSE}")
     files = series.pop(patterns[0])
     unit, names = _ages(patterns[0], [*files])
-    left_out = tuple(pattern if len(each) > 1 else min(each) for pattern, each in series.items())
-    return Run({age: files[name] for age, name in names.items()}, unit, left_out)
+    return Run({age: files[name] for age, name in names.items()}, unit, tuple(series))
 
 
 def found_at(place: str | PathLike[str]) -> list[Path]:
@@ -80,11 +71,9 @@ def found_at(place: str | PathLike[str]) -> list[Path]:
     return sorted(_checkpoints_among(matches, DEEPEST_FOLDER))
 
 
-def is_run(path: Path, fits: Callable[[Path], bool]) -> bool:
+def is_run(path: Path) -> bool:
     """Whether it is a pattern or a folder of checkpoints. A Trainer's folder holds the final model beside them."""
-    if is_checkpoint(path):
-        return path.is_dir() and any(_NUMBER.search(each.name) and fits(each) for each in found_at(path))
-    return bool(found_at(path))
+    return any(path.glob("checkpoint-*")) if is_checkpoint(path) else bool(found_at(path))
 
 
 def is_checkpoint(path: Path) -> bool:
@@ -94,12 +83,10 @@ def is_checkpoint(path: Path) -> bool:
 
 def _checkpoints_among(paths: Iterable[Path], depth: int) -> Iterator[Path]:
     for path in paths:
-        is_shard = re.search(r"\d+-of-\d+", path.name)
-        if path.name.startswith(".") or is_shard:
-            continue
         if is_checkpoint(path):
-            yield from [path] * (path.is_dir() or path.name.lower().endswith(SUFFIXES))
-        elif path.is_dir() and depth:
+            if path.is_dir() or (path.name.lower().endswith(SUFFIXES) and not _NOT_A_MODEL.search(path.name)):
+                yield path
+        elif path.is_dir() and depth and not path.name.startswith("."):
             yield from _checkpoints_among(path.iterdir(), depth - 1)
 
 

@@ -61,11 +61,6 @@ class Loader(NamedTuple):
     def load(self, path: Path) -> nn.Module:
         return load_checkpoint(self.build(), path, self.prefix)
 
-    def fits(self, path: Path) -> bool:
-        with suppress(ValueError):
-            return self.load(path) is not None
-        return False
-
     def reference(self, path: Path) -> Callable[[], nn.Module] | None:
         """What builds a fresh model to compare this checkpoint with, or None if its weights must be drawn afresh.
 

@@ -44,7 +44,7 @@ def test_the_onset_is_where_it_stays_lost(found):
     assert list(table.index) == [0, 5, 20, 100, 1000]
     assert list(table.verdict == "lost") == [False, True, False, True, True]
     assert (history.onset, history.unit) == (100, "step")
-    assert history.left_out == ("best.safetensors", "optimizer_*.safetensors")
+    assert history.left_out == ("best.safetensors",)
 
 
 def test_each_part_is_what_its_own_function_gives(found):
@@ -62,7 +62,8 @@ def test_each_part_is_what_its_own_function_gives(found):
 
 def test_the_text_answers_when_where_and_what_to_do(found):
     text = str(found[0])
-    assert "lost from step 100 on" in text and "Layer 2, from step 100: 100% dead" in text
+    assert "lost from step 100 on" in text
+    assert "Layer 2 stands out from step 100 on: 100% of its 32 units are dead" in text
     assert f"Best repair: {found[0].best_repair}" in text and "best.safetensors" in text
 
 
@@ -127,7 +128,7 @@ def test_adapters_are_put_on_the_base_and_compared_with_fresh_ones(tmp_path):
     model.save_pretrained(tmp_path / "checkpoint-150")
     history = tr.history(tmp_path, lambda: copy.deepcopy(base), DATA, "cross_entropy", **QUICK)
     assert history.onset == 100 and history.to_frame().speed[50] == pytest.approx(1, abs=0.4)
-    assert "holds NaN" in history.unusable[150].reason
+    assert "holds NaN" in history.unusable[150]
 
 
 @pytest.mark.parametrize(
@@ -147,22 +148,22 @@ def test_bad_arguments_are_named(tmp_path, options, message):
         tr.history(tmp_path, **{"make_model": make_model, "data": DATA, "loss": "cross_entropy"} | options)
 
 
-def test_unusable_checkpoints_get_a_row_and_the_rest_are_judged(tmp_path):
+def test_unusable_checkpoints_are_named_and_the_rest_are_judged(tmp_path):
     state = write_run(tmp_path, {1: 0, 3: 1, 5: 1})[1].state_dict()
     (tmp_path / "step_0.safetensors").touch()
     save_file(state | {"0.bias": state["0.bias"] * torch.nan}, tmp_path / "step_4.safetensors")
     save_file({key: each * 1e30 for key, each in state.items()}, tmp_path / "step_6.safetensors")
     (tmp_path / "step_7.safetensors").write_bytes((tmp_path / "step_1.safetensors").read_bytes()[:-100])
     history = tr.history(tmp_path, make_model, DATA, "cross_entropy", **QUICK)
-    table, reasons = history.to_frame(), {age: each.reason for age, each in history.unusable.items()}
-    assert list(table.index[table.verdict == "unusable"]) == list(reasons) == [0, 4, 6, 7]
+    table, reasons = history.to_frame(), history.unusable
+    assert (list(table.index), sorted(reasons)) == ([1, 3, 5], [0, 4, 6, 7])
     assert "holds NaN" in reasons[4] and "NaN or infinite" in reasons[6] and "is damaged" in reasons[7]
-    assert table.speed[[*reasons]].isna().all() and str(history).count("  unusable  ") == 4 and history.plot().axes
+    assert "Unusable: step 7, since" in str(history) and "and 1 more" in str(history)
     for age in reasons:
         (tmp_path / f"step_{age}.safetensors").unlink()
     clean = tr.history(tmp_path, make_model, DATA, "cross_entropy", **QUICK)
     assert history.onset == clean.onset == 3 and history.repairs.equals(clean.repairs)
-    assert table.drop([*reasons]).equals(clean.to_frame())
+    assert table.equals(clean.to_frame())
 
 
 @pytest.mark.parametrize(
@@ -183,7 +184,7 @@ def test_only_a_recovery_delays_the_onset(found, verdicts, onset):
         rows[age] = each._replace(plasticity=plasticity)
     history = replace(found[0], checkpoints=rows)
     assert history.onset == onset
-    assert ("plasticity is unclear" in str(history)) == verdicts.endswith("unclear")
+    assert ("checkpoint is unclear" in str(history)) == verdicts.endswith("unclear")
 
 
 def test_without_labels_it_fits_random_targets_and_says_why(tmp_path):

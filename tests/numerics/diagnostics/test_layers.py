@@ -56,9 +56,9 @@ def test_the_columns_against_their_definitions():
     )
 
 
-def test_duplicates_in_a_layer_too_wide_to_compare_all_pairs():
+def test_duplicates_in_a_layer_too_wide_to_compare_at_once():
     values = torch.randn(50, 60, generator=torch.Generator().manual_seed(0))
-    assert duplicates(torch.cat([values, 3 * values[:, :25] + 1, -values], 1), neighbours=4) == 25
+    assert duplicates(torch.cat([values, 3 * values[:, :25] + 1, -values], 1), at_once=4) == 25
 
 
 def kill(layer):

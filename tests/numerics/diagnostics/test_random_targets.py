@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader
 
 import trainability as tr
-from tests.numerics.diagnostics.test_plasticity import dead, mlp, task, trained
+from tests.numerics.diagnostics.test_plasticity import dead, mlp, scaled, task, trained
 from tests.numerics.zoo import Net
 
 INPUTS = task()[0]
@@ -46,16 +46,19 @@ def test_a_trained_network_has_nothing_to_unlearn_and_is_given_time():
     found = tr.plasticity(model, INPUTS, lr=3e-3)
     assert model(INPUTS).std() > 5
     assert found.curve[:, 0].mean() == pytest.approx(0.5, abs=0.05)
-    assert (found.verdict, found.curve.shape) == ("kept", (4, 2000))
-    assert found.reference.endswith("(torch's)")
-    early = tr.plasticity(model, INPUTS, lr=3e-3, steps=200)
-    assert (early.verdict, early.reason.endswith("use steps=2000")) == ("unclear", True)
+    assert (found.loss.mean < 0.015, found.curve.shape) == (True, (4, 2000))
+    assert (found.verdict, "only labels can show `kept`" in found.reason) == ("unclear", True)
+
+
+def test_a_network_that_is_still_catching_up_is_not_lost():
+    found = measured(scaled(mlp(), 0.1), INPUTS, lr=3e-3, reference=mlp)
+    assert (found.verdict, found.reason.endswith("use steps=2000")) == ("unclear", True)
 
 
 def test_small_steps_on_few_dimensions_still_tell_dead_from_healthy():
     build = lambda: nn.Sequential(nn.Linear(4, 32), nn.Tanh(), nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 2))  # noqa: E731
     slowly = partial(tr.plasticity, data=INPUTS[:, :4], lr=1e-3, steps=600, reference=build)
-    assert [slowly(each).verdict for each in (build(), dead(build()))] == ["kept", "lost"]
+    assert [slowly(each).verdict for each in (build(), dead(build()))] == ["unclear", "lost"]
 
 
 def agent(forward, actor):
@@ -73,16 +76,19 @@ def test_every_output_is_judged(forward):
     build = lambda: agent(forward, mlp())  # noqa: E731
     found = measured(agent(forward, dead()), INPUTS, reference=build)
     assert found.verdict == "lost"
-    assert "of output 1" in found.reason or "column 3 of the output" in found.reason
+    assert "output 1" in found.reason or "column 3 of the output" in found.reason
 
 
-def test_a_part_that_is_not_exercised_rules_out_kept():
+def test_a_part_that_is_not_exercised_is_named():
     model = agent(lambda self, x: (self.critic(x), self.actor(x).argmax(1)), mlp())
     found = measured(model, INPUTS, reference=model)
     assert found.verdict == "unclear"
-    assert "does not exercise actor.0.weight, actor.2.weight, actor.4.weight:" in found.reason
+    assert (
+        "does not exercise log_std, actor.0.weight, actor.0.bias, actor.2.weight" in found.reason
+        and "critic" not in found.reason
+    )
     model.actor.requires_grad_(False)
-    assert measured(model, INPUTS, reference=model).verdict == "kept"
+    assert "actor" not in measured(model, INPUTS, reference=model).reason
 
 
 def test_repeated_inputs_are_given_one_target():

@@ -83,6 +83,12 @@ def test_learning_only_how_common_each_class_is_is_not_kept(loss):
     assert (found.verdict, math.isnan(found.speed.mean)) == ("unclear", True)
 
 
+def test_there_is_no_speed_where_the_reference_learns_nothing():
+    found = tr.plasticity(mlp(), task(), "cross_entropy", lr=0.01, steps=60, reference=dead())
+    assert found.accuracy.mean > 0.9
+    assert (found.verdict, math.isnan(found.speed.mean), found.reference_learned) == ("unclear", True, False)
+
+
 def test_a_model_that_training_ruins_is_not_kept():
     model, data = Geared(1), regression()
     model.gear, model.weight.data[:3] = 10, torch.eye(3) / 10

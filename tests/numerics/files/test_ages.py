@@ -9,7 +9,7 @@ def run(tmp_path):
         for name in names.split():
             (tmp_path / name).parent.mkdir(exist_ok=True, parents=True)
             (tmp_path / name).touch()
-        return by_age(tmp_path, lambda path: "optimizer" not in path.name)
+        return by_age(tmp_path)
 
     return found
 
@@ -30,6 +30,7 @@ def run(tmp_path):
         ("10/model.pt 9/model.pt", [9, 10], "age"),
         ("lr1e-3_iter100.pt lr1e-3_iter20.pt", [20, 100], "iter"),
         ("step1200_epoch3.pt step1000_epoch3.pt", [1000, 1200], "step"),
+        ("optimized_1.pt optimized_2.pt optim_1.pt optim_2.pt", [1, 2], "age"),
         ("Step-20.PT Step-100.PT", [20, 100], "step"),
     ],
 )
@@ -38,15 +39,15 @@ def test_the_age_is_the_number_that_differs(run, names, ages, unit):
     assert (list(found.paths), found.unit, found.left_out) == (ages, unit, ())
 
 
-def test_what_has_no_age_or_does_not_fit_is_left_out_by_name(run):
+def test_what_has_no_age_is_named_and_an_optimisers_state_is_passed_over(run):
     found = run("model_1.pt model_2.pt optimizer_1.pt optimizer_2.pt best.pt last-v1.ckpt")
     assert [each.name for each in found.paths.values()] == ["model_1.pt", "model_2.pt"]
-    assert found.left_out == ("best.pt", "last-v1.ckpt", "optimizer_*.pt")
+    assert found.left_out == ("best.pt", "last-v*.ckpt")
 
 
 def test_a_copy_of_the_best_gives_way_to_the_regular_checkpoint(run):
     found = run("epoch1.pt epoch5.pt best_epoch5.pt")
-    assert (found.paths[5].name, found.left_out) == ("epoch5.pt", ("best_epoch5.pt",))
+    assert (found.paths[5].name, found.left_out) == ("epoch5.pt", ("best_epoch*.pt",))
 
 
 @pytest.mark.parametrize(

@@ -174,7 +174,11 @@ def test_a_folder_gets_its_history(run_folder):
     status, out, _ = run_folder("run")
     assert status == 0 and max(map(len, out.splitlines())) <= 100
     assert out.index("lost from checkpoint 100 on") < out.index("checkpoint-90") < out.index("checkpoint-100")
-    assert "Layer 0, from checkpoint 100: 100% dead" in out and "Best repair: " in out and "readiness" not in out
+    assert (
+        "Layer 0 stands out from checkpoint 100 on: 100% of" in out
+        and "Best repair: " in out
+        and "readiness" not in out
+    )
     assert run_folder("run/checkpoint-*")[1].splitlines()[:5] == out.splitlines()[:5]
 
 
@@ -203,7 +207,7 @@ def test_names_stay_text_in_the_report_and_a_damaged_file_is_named(run_folder, m
     save_file(model.state_dict(), "named/<b>1.safetensors")
     (tmp_path / "named/<b>2.safetensors").touch()
     document = json.loads(run_folder("named", "--model", "named.py:build", "--json", "--report", "page.html")[1])
-    assert [(each["age"], "is damaged" in each["reason"]) for each in document["unusable"]] == [(2, True)]
+    assert [(age, "is damaged" in reason) for age, reason in document["unusable"].items()] == [("2", True)]
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert "Layer &lt;i&gt;$" in page and "&lt;u&gt;.weight" in page and "&lt;b&gt;2.safetensors is damaged" in page
     assert not any(tag in page for tag in ("<i>", "<u>", "<b>"))
