@@ -16,7 +16,6 @@ from pydantic import TypeAdapter
 import trainability as tr
 from trainability.paper_checks.study.scores import performance_of
 from trainability.paper_checks.study.settings import as_text
-from trainability.paper_checks.study.tables import shown
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 import random_labels
@@ -66,7 +65,7 @@ def tables(name: str, studies: list[tr.Results]) -> tuple[dict[str, str], tr.Tab
         score, [best] = found[label].score(settings.tune_by), [each for each in tuning[label] if each.chosen]
         varied = [key for key, value in best.settings.items() if any(of.settings[key] != value for of in tuning[label])]
         column[label] = f"{score.mean:.1f} ± {score.high - score.mean:.1f}{' †' * bool(best.edges)}"
-        compared = (shown(each, "+") for each in (score.difference, score.from_best, score.gap))
+        compared = (f"{each:+.1f}" for each in (score.difference, score.from_best, score.gap))
         rows.append([label, f"{score:.1f}", *compared, as_text(best.settings, varied), ", ".join(best.edges)])
     header = ["remedy", "%", "less none's", "less the best other's", "less a fresh network's", "chosen", "at the edge"]
     return column, tr.Table(f"{name}: {settings.tune_by} in {settings.runs} runs", header, rows)

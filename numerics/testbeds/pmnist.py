@@ -73,7 +73,7 @@ def _open_stream(settings: TaskSettings, preset: str, data_dir: Location | None)
 
 _PAPER = {
     "widths": (100, 100, 100),
-    # The paper leaves these two open. benchmarks/sweep.py chose them.
+    # The paper leaves these two open. Of a grid, they gave the ranks' scores nearest to its Table 2.
     "train_lr": 0.001,
     "init": "kaiming",
     "train_tasks": 800,

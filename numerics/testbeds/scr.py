@@ -92,7 +92,7 @@ def _open_stream(settings: ScrSettings, preset: str, data_dir: Location | None) 
     return SlowlyChangingRegression(settings)
 
 
-# The paper leaves these two open. benchmarks/sweep.py chose them.
+# The paper leaves these two open. Of a grid, they gave the ranks' scores nearest to its Table 2.
 _PAPER = {"train_lr": 0.01, "init": "kaiming"}
 _PRESETS = {
     "quick": _PAPER | {"runs": 4, "train_tasks": 200, "held_out_tasks": 5, "rollouts": 32},

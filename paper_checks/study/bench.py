@@ -86,10 +86,9 @@ def bench(
     stream = TESTBEDS[testbed].open_stream(chosen, preset, data_dir)
     setup = setup_of(chosen, stream, remedies_of(chosen, given, held or stored), device)
     wanted = new_experiment(preset, setup, stream.data)
-    uses_torch = setup.has_tests or chosen.needs_torch or any(each[0].needs_torch for each in setup.remedies.values())
     estimate = None if chosen.needs_torch else partial(estimated_seconds, setup)
     with shown(progress) as progress:
-        runner = Runner(workers, scheduler, device, progress, announce, seeds_global_generators=uses_torch)
+        runner = Runner(workers, scheduler, device, progress, announce)
         return Study(folder, setup, wanted, runner, estimate).run(source, metrics, figures=figures)
 
 
@@ -115,17 +114,12 @@ def _memory_needs(settings: Any, stream: TaskStream, network: Architecture) -> d
     runs, checkpoints, units = network.learners_at_once, settings.checkpoint_count, sum(network.sizes)
     batch, drawn = settings.batch_size, max(settings.sampled_batches * settings.batch_size, settings.subsample_batches)
     products = min(stream.held_out_rows**2, drawn * batch)
-    learning = settings.held_out_examples * (24 + 4 * runs * (network.is_narrow * stream.inputs + 10 * stream.outputs))
-    losses = 8 * checkpoints * settings.rollouts * (len(settings.steps) + 6)
-    sampled = 16 * (drawn + min(drawn, products) * units + products * len(network.sizes))
     return {
         "widths, or the number of checkpoints": 4 * network.parameter_count * (checkpoints * max(runs, 6) + 16),
-        "train_tasks": 32 * runs * settings.train_tasks,
         "train_examples": 48 * runs * settings.train_examples * stream.outputs,
-        "held_out_examples or widths": learning + 24 * stream.held_out_rows * units,
-        "rollouts, steps or batch_size": 16 * batch * (settings.rollouts * max(settings.steps) + units),
-        "rollouts, or the number of steps or checkpoints": losses,
-        "sampled_batches, subsample_batches or batch_size": sampled,
+        "held_out_examples or widths": (24 + 4 * runs) * settings.held_out_examples * units,
+        "rollouts, steps or batch_size": 16 * settings.rollouts * (batch * max(settings.steps) + 5 * checkpoints),
+        "sampled_batches, subsample_batches or batch_size": 16 * (drawn * units + products * len(network.sizes)),
     }
 
 

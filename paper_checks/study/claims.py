@@ -61,8 +61,6 @@ def claims_about(study: StudyArrays, data_name: str) -> list[EmpiricalClaim]:
     settings, cells = study.settings, study.cells
     if settings.testbed not in TABLE_2 or not settings.held_out_tasks:
         return []
-    if not {READINESS, *(f"gain_{k}" for k in settings.steps)} <= cells.keys():
-        raise ValueError(f"the results lack the column {READINESS} or a gain: run the same bench command again")
     gains = {k: cells[f"gain_{k}"][0] for k in settings.steps}
     scale = f"Runs: {settings.runs}, each of {settings.train_tasks:,} tasks of {data_name}, "
     scale += f"{settings.optimizer} step {settings.train_lr:g}."
@@ -162,8 +160,6 @@ def _verdict(margins: Margins) -> Verdict:
 def _evidence(margins: Margins) -> str:
     if not margins:
         return "The folder holds no measurements that bear on this."
-    above = sum(margin.low > 0 for margin in margins.values())
-    below = sum(margin.high < 0 for margin in margins.values())
-    weakest = sorted(margins.items(), key=lambda item: (not item[1].high < 0, item[1].low > 0, item[1].mean))
-    shown = "; ".join(f"{label} {margin:+.3g}" for label, margin in weakest[:_MARGINS_SHOWN])
-    return f"Of {len(margins)} paired 95% intervals, {above} lie above zero and {below} below. Weakest: {shown}."
+    weakest = sorted(margins, key=lambda label: (not margins[label].high < 0, margins[label].low))
+    shown = "; ".join(f"{label} {margins[label]:+.3g}" for label in weakest[:_MARGINS_SHOWN])
+    return f"Of {len(margins)} paired 95% intervals, the weakest are: {shown}."

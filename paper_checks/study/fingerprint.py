@@ -17,6 +17,7 @@ from trainability.numerics.quantities import Floats
 
 _OPEN_PACKAGES = ("builtins", "collections", "functools", "torch.nn", "torch.utils.data", "trainability")
 """Their objects may hold the user's functions. Other libraries' objects are not looked into."""
+_PLAIN = (int, float, str)
 _ROUNDING = 1e-5
 
 
@@ -52,13 +53,19 @@ def _users_code(value: Any) -> Iterator[Any]:
             pending.append(getattr(each, "__wrapped__", None))
         elif isinstance(each, FunctionType):
             yield each
-            names = _names(each.__code__)
-            named = [*map(each.__globals__.get, names), *gc.get_referents(*each.__closure__ or ())]
-            modules = [held for held in named if isinstance(held, ModuleType) and not _is_library(held.__name__)]
-            pending += [*named, *(vars(module).get(name) for module in modules for name in names), each.__defaults__]
+            named = _named(each)
+            modules = [of for of in named.values() if isinstance(of, ModuleType) and not _is_library(of.__name__)]
+            pending += [*named.values(), *(vars(of).get(name) for of in modules for name in named), each.__defaults__]
         elif not _is_library(each.__module__ if isinstance(each, type) else each.__name__):
             yield each
             pending += [*each.__bases__, *vars(each).values()] if isinstance(each, type) else ()
+
+
+def _named(function: FunctionType) -> dict[str, Any]:
+    """The values of the globals that it names and of its closure. An attribute that it names has None."""
+    cells = zip(function.__code__.co_freevars, map(gc.get_referents, function.__closure__ or ()), strict=True)
+    values = {name: function.__globals__.get(name) for name in _names(function.__code__)}
+    return values | {name: each for name, held in cells for each in held}
 
 
 def _names(code: CodeType) -> list[str]:
@@ -74,17 +81,14 @@ def _source(function: FunctionType) -> Iterator[str]:
             if isinstance(node, ast.FunctionDef | ast.Lambda) and first.lineno == function.__code__.co_firstlineno:
                 if isinstance(node, ast.FunctionDef):
                     node.name, node.body = "_", node.body[ast.get_docstring(node) is not None :]
-                yield ast.unparse(node) + repr(_constants(function, node))
+                yield ast.unparse(node) + repr(sorted(_constants(function, node).items()))
 
 
 def _constants(function: FunctionType, source: ast.AST) -> dict[str, Any]:
     """A variable that the function assigns to, such as a counter, is none."""
     names = [each for each in ast.walk(source) if isinstance(each, ast.Name)]
     read = {each.id for each in names} - {each.id for each in names if isinstance(each.ctx, ast.Store)}
-    cells = zip(function.__code__.co_freevars, map(gc.get_referents, function.__closure__ or ()), strict=True)
-    values = {name: function.__globals__.get(name) for name in _names(function.__code__)}
-    values |= {name: each for name, held in cells for each in held}
-    return {name: values[name] for name in sorted(read) if isinstance(values.get(name), int | float | str)}
+    return {name: each for name, each in _named(function).items() if name in read and isinstance(each, _PLAIN)}
 
 
 def _is_library(module: str | None) -> bool:

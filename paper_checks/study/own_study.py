@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -20,12 +21,12 @@ from trainability.numerics.generators import globally_seeded
 from trainability.numerics.problem.data import OpenData
 from trainability.numerics.problem.inspection import open_problem
 from trainability.numerics.problem.losses import LossLike, make_objective
-from trainability.numerics.problem.tensors import tensors
+from trainability.numerics.problem.tensors import leaves, tensors
 from trainability.numerics.quantities import Floats
 from trainability.numerics.testbeds.tasks import DataSource, Location
 from trainability.numerics.torch_compat import one_thread
 from trainability.numerics.training.continual import Checkpoints, TrainedRun, stacked_states
-from trainability.numerics.training.continual_torch import OwnTrainer, model_state, takes_step_size
+from trainability.numerics.training.continual_torch import Batches, OwnTrainer, model_state, takes_step_size
 from trainability.numerics.training.optimizers import OPTIMIZERS, build_optimizer
 
 from ..user_metric import declared_keywords
@@ -121,17 +122,16 @@ def study(
     chosen = _own_settings(given, stored.settings if stored else None, saved, measures=held_out is not None)
     own = OwnTrainer(chosen, loss, optimizer or chosen.optimizer, make_model, tasks, held_out, test, train, keywords)
     with shown(progress) as progress:
-        runner = Runner(workers, scheduler, device, progress, seeds_global_generators=True)
+        runner = Runner(workers, scheduler, device, progress)
         described, sketches, sizes, shares_weights = runner.call(_survey, own, [own])
         if sizes:
             chosen = with_subsamples_up_to(chosen, min(sizes), given)
         chosen = chosen.model_copy(update={"held_out_examples": min(chosen.held_out_examples, max(sizes, default=1))})
         own = replace(own, settings=chosen, device=device, copies_models=shares_weights)
-        sketch = None if train else lambda task: _sketch_of_data(task.data)
         read = partial(_read_saved, own, saved) if saved else None
-        setup = Setup(chosen, remedies_of(chosen, given, stored), is_mse, device, None, own, sketch, read)
+        setup = Setup(chosen, remedies_of(chosen, given, stored), is_mse, device, None, own, _sketch_of_task, read)
 
-        # Data is recognised by a few numbers made from it, and any other kind of task by its code.
+        # Data is recognised by a few numbers made from it, but a task for `train` may be anything.
         code: dict[str, Any] = {"make_model": make_model, "loss": loss, "train": train, "optimizer": optimizer}
         code |= {"tasks": tasks if train else None, "test": test}
         named = "function" if optimizer else chosen.optimizer
@@ -140,11 +140,10 @@ def study(
             training="saved" if saved else "function" if train else "ours",
             optimizer=optimizer.__name__ if isinstance(optimizer, type) else named,
             code={name: source_digest(each) for name, each in code.items()},
-            tasks_code=source_digest(tasks),
             sketches=sketches,
         )
         wanted = new_experiment(OWN, setup, DataSource("your tasks"), record)
-        check = partial(_check_tasks, own, record.tasks_code, runner)
+        check = partial(_check_tasks, own, runner)
         return Study(folder, setup, wanted, runner, check_tasks=check).run(source, metrics, figures=figures)
 
 
@@ -168,11 +167,9 @@ def _own_optimizer(given: dict[str, Any]) -> Any:
     for name in ("adam", "sgd"):
         if optimizer is OPTIMIZERS[name]:
             given["optimizer"] = name
-    if optimizer is None or "optimizer" in given:
-        return None
-    if not callable(optimizer):
-        kinds = "a name, a class, or a function from parameters to an optimiser"
-        raise TypeError(f"optimizer must be {kinds}: each run needs its own")
+            return None
+    if optimizer is not None and not callable(optimizer):
+        raise TypeError("optimizer must be a name, a class or a function that makes one: each run needs its own")
     if not takes_step_size(optimizer):
         refuse_unused({"train_lr", "tuning_lrs"} & given.keys(), "your optimizer function sets the step size")
     return optimizer
@@ -233,7 +230,9 @@ def _survey(own: OwnTrainer, progress: Progress) -> tuple[dict[str, Any], dict[s
             numbers = [each for group in groups for each in group.values() if isinstance(each, float)]
             sketches["optimizer"] = [[each, abs(each)] for each in numbers]
         if own.make_test:
-            sketches["test"] = repeatable("test", lambda: _sketch_of_data(next(own.test_data(0)))).tolist()
+            repeatable("test", lambda: _sketch_of_data(next(own.test_data(0))))
+            tests = islice(own.test_data(0), settings.train_tasks)
+            sketches["test"] = np.vstack([*map(_sketch_of_data, tests)]).tolist()
         places = np.ndindex(settings.runs, settings.held_out_tasks)
         if held_out := [_sketch_of_data(own.held_out_data(*place)) for place in places]:
             repeatable("held_out", lambda: _sketch_of_data(own.held_out_data(0, 0)))
@@ -257,25 +256,33 @@ def _sketch_of_data(data: OpenData) -> Floats:
     return np.array([[len(data), 0], *np.mean(found, axis=0)])
 
 
-def _check_tasks(own: OwnTrainer, tasks_code: str, runner: Runner, folder: Folder, held: Experiment) -> None:
-    """If `tasks` was edited, each task behind a stored run is made again. Otherwise two are, for files it reads."""
-    stored: dict[tuple[int, int], Floats] = {}
+def _sketch_of_task(task: Any) -> Floats:
+    """A task for the user's `train` is known by entries spread through the arrays in its tuples, lists and dicts."""
+    if isinstance(task, Batches):
+        return _sketch_of_data(task.data)
+    arrays = [each for each in leaves(task) if isinstance(each, np.ndarray) and each.dtype.kind in "biuf"]
+    arrays += [each.to_dense() for each in leaves(task) if isinstance(each, torch.Tensor)]
+    return sketch(np.array(each.ravel()[:: len(each.ravel()) // SKETCHED_EXAMPLES + 1].tolist()) for each in arrays)
+
+
+def _check_tasks(own: OwnTrainer, runner: Runner, folder: Folder, held: Experiment) -> None:
+    """Make every task behind a stored run again, since `tasks` or a file that it reads may have been edited."""
+    stored: dict[int, Any] = {}
     # A folder that took fewer runs from another has that one's trials, which are numbered otherwise.
     has_runs = any(folder.root.glob("runs/*.safetensors"))
     for files in (folder.run_files if has_runs else folder.trial_files)(held).values():
         for run, file in files.items():
-            if (run, 0) not in stored and (part := whole_part(file)):
-                stored |= {(run, index): each for index, each in enumerate(part.arrays.get("tasks/sketches", ()))}
-    places = list(stored)
-    if held.own and held.own.tasks_code == tasks_code:
-        places = places[:1] + places[-1:]
+            if run not in stored and (part := whole_part(file)):
+                stored[run] = part.arrays.get("tasks/sketches", ())
 
-    def remake(own: OwnTrainer, progress: Progress) -> list[Floats]:
-        return [_sketch_of_data(own.task_data(*place)) for place in places]
+    def compare(own: OwnTrainer, progress: Progress) -> None:
+        for run, sketches in stored.items():
+            for index, (before, task) in enumerate(zip(sketches, own.tasks([run]), strict=False)):
+                if not sketches_agree(before, _sketch_of_task(task)):
+                    raise folder.refusal(f"tasks({run}, {index}) gives other data than it was trained on")
 
-    for place, made in zip(places, runner.call(remake, own, [own]) if places else [], strict=True):
-        if not sketches_agree(stored[place], made):
-            raise folder.refusal(f"tasks{place} gives other data than it was trained on")
+    if stored:
+        runner.call(compare, own, [own])
 
 
 def _saved_runs(given: Any) -> list[SavedRun]:

@@ -46,7 +46,7 @@ from .scores import (
 )
 from .settings import Settings
 from .store import EXPERIMENT, FORMAT, REPORT, Experiment, as_document
-from .tables import MAIN_TABLES, Table, describe, escape, every_table
+from .tables import MAIN_TABLES, Table, describe, escape, every_table, title_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -66,7 +66,7 @@ CONVENTIONS = {
 }
 CAPTIONS = {
     "performance.png": "What each remedy achieves over the last tenth of training, and its difference from no remedy.",
-    "accuracy.png": "How well each diagnostic ranks the gain and the outcome. Dashed lines are the noise ceilings.",
+    "accuracy.png": "How well each diagnostic ranks the gain and the outcome.",
     "figure3.png": "Our version of the paper's Figure 3: gains, outcomes and diagnostics, over training.",
     "figure4.png": "Our version of the paper's Figure 4: ranking accuracy when the diagnostics see fewer examples.",
     "training.png": "The continual learner on its training tasks, beside a fresh network.",
@@ -208,15 +208,13 @@ class Results(Result, Summary):
         """
         from pandas import DataFrame
 
-        if not self.settings.held_out_tasks:
-            raise ValueError("these results have no held-out tasks, so nothing was ranked: see performance")
-        if across_remedies and not self.across_remedies:
-            raise ValueError("these results have only one remedy, so nothing is scored across remedies")
         rows = [
             {"target": target, "diagnostic": name, **vars(score), "noise_ceiling": ceiling.mean}
             for target, (accuracy, ceiling) in long_table(self, across_remedies=across_remedies).items()
             for name, score in accuracy.items()
         ]
+        if not rows:
+            raise ValueError("nothing was ranked: that takes held-out tasks, and across remedies at least two remedies")
         return DataFrame(rows).set_index(["target", "diagnostic"])
 
     def plot(self, name: str | None = None) -> "Figure":
@@ -228,7 +226,7 @@ class Results(Result, Summary):
         """
         from .figures import drawings  # matplotlib is slow to import.
 
-        known = drawings(self.experiment, lambda: self.arrays, self)
+        known = drawings(self.experiment, self.arrays, self)
         if not known:
             raise ValueError("these results have nothing to draw: no held-out tasks, and no online scores")
         return known[next(iter(known)) if name is None else one_of("figure", name, known)]()
@@ -270,9 +268,9 @@ def load_results(folder: str | PathLike[str]) -> Results:
             raise ValueError(f"the experiment in {folder} is unfinished: {cure}")
         raise ValueError(f"{folder} is not a results folder: it holds no {SUMMARY}")
     document = FORMAT.read(path)
-    # Release 0.1 had none of these.
-    later: Document = {"noise_ceiling_across_remedies": {}, "tuning": {}, "performance": {}}
-    later["fresh_tuning"] = []  # Nor had 0.2 this.
+    # Earlier releases lacked some of these.
+    later: Document = {"noise_ceiling_across_remedies": {}, "noise_ceiling_by_remedy": {}, "tuning": {}}
+    later |= {"performance": {}, "fresh_tuning": []}
     later["outcome"] = outcome_not_measured(document.get("accuracy", ()))
     results = parse(Results, later | document | {"folder": folder, "experiment": document, "summary": document}, path)
     files = CsvFiles(folder, results.settings, verified_checksums(document, path))
@@ -312,13 +310,11 @@ def write_results(folder: Path, experiment: Experiment, study: StudyArrays, foun
         drawn = figure_files(experiment, study, results)
     for name, content in drawn.items():
         write_file(folder / name, content)
-    place = experiment.data.name if experiment.own else settings.title
     write_page(
         folder / REPORT,
         "bench.html",
-        heading=f"{'Ranking checkpoints' if settings.held_out_tasks else 'Comparing remedies'} on {place}",
-        description=results.description,
-        experiment=experiment,
+        heading=title_of(experiment),
+        results=results,
         claims=claims_about(study, experiment.data.name),
         tables=tables,
         pictures=pictures_of(drawn),

@@ -20,14 +20,13 @@ from trainability.numerics.testbeds.tasks import DataSource, Location
 from trainability.numerics.training.continual import TrainedRun
 
 from .fingerprint import source_digest
-from .format_1 import Format1
+from .format_1 import format_1_reader
 from .results import KEY_COLUMNS, Results, write_results
 from .scores import OUTCOME_COLUMNS, MetricReport, StudyArrays, Trial, better, gain_columns, trials_of
-from .settings import OPTIONS, Candidates, MeasuringSettings, Settings, candidates, step_sizes
+from .settings import Candidates, MeasuringSettings, Settings, candidates, step_sizes
 from .setup import Setup
 from .store import (
     EXPERIMENT,
-    FORMAT,
     Arrays,
     Experiment,
     Folder,
@@ -41,12 +40,10 @@ from .store import (
     write_part,
 )
 from .tables import failure_note
-from .workers import Job, Runner, Work, on_one_thread
+from .workers import Job, Runner, Work
 
 Metrics: TypeAlias = Callable[..., Any] | Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]] | None
 _LIBRARIES = ("trainability", "numpy", "scipy", "numba", "torch")
-_COMPATIBLE_SERIES = ("0.1", "0.2")
-"""The series of releases whose tasks, batches, definitions and training without a remedy are this one's."""
 _ROUNDING, _NOISE = 1e-4, 30
 """Training that is done again may differ by this share, or by this many times as much as it does from itself."""
 
@@ -95,7 +92,7 @@ class Study:
     wanted: Experiment
     runner: Runner
     estimate: Callable[[], tuple[float, float]] | None = None
-    """Gives the seconds of one training job and of one measuring job. Without it, the jobs that finish tell."""
+    """Gives the seconds of one training job and of one measuring job. Without it, all jobs count alike."""
     check_tasks: Callable[[Folder, Experiment], None] = lambda folder, held: None
     """Refuses a folder whose runs were trained on other tasks, where its record cannot show that."""
     held: Experiment = field(init=False)
@@ -127,19 +124,14 @@ class Study:
         return results
 
     def _do(self, label: str, jobs: list[Job], purpose: str) -> None:
-        """Another device or series of releases may give other numbers, and one table must not mix them."""
-        began, now = (".".join(each.versions["trainability"].split(".")[:2]) for each in (self.held, self.wanted))
-        if jobs and (self.held.device != self.setup.device or began not in (now, *_COMPATIBLE_SERIES)):
-            raise ValueError(
-                f"this experiment began with trainability {began} on {self.held.device}, not {now} on "
-                f"{self.setup.device}: resume it that way, or name a new folder"
-            )
+        """Another device may give other numbers, and one table must not mix them."""
+        if jobs and self.held.device != self.setup.device:
+            raise self.folder.refusal(f"it began on {self.held.device}, not {self.setup.device}")
         self.runner.run(label, jobs, self.setup, self.setup.user_code, purpose if self.estimate else "")
 
     @cached_property
     def _seconds(self) -> tuple[float, float]:
-        with on_one_thread():
-            return self.estimate() if self.estimate else (1, 1)
+        return self.estimate() if self.estimate else (1, 1)
 
     def _training(self, label: str, choice: int, runs: list[int], tasks: int) -> partial:
         number, lr = self.held.remedies[label].choices[choice]
@@ -149,6 +141,8 @@ class Study:
 
     def _training_jobs(self, label: str, choice: int, files: dict[int, Path], tasks: int = 0) -> dict[int, Job]:
         """For each of these runs whose file is missing, the job that trains it, or a trial of so many `tasks`."""
+        if not (tasks and choice):  # One trial stands for a remedy's others.
+            self._check_training(label, choice, files, tasks)
         settings, missing = self.setup.settings, [run for run in files if not whole_part(files[run])]
         if not missing:
             return {}
@@ -168,7 +162,7 @@ class Study:
         at_once = 1 if self.setup.remedies[label][0].needs_torch else self.setup.trainer.runs_per_job
         for runs in (missing[at : at + at_once] for at in range(0, len(missing), at_once)):
             prepare = partial(self._training, label, choice, runs, tasks)
-            jobs |= dict.fromkeys(runs, Job(f"training {label}", seconds, prepare, partial(save, runs)))
+            jobs |= dict.fromkeys(runs, Job(seconds, prepare, partial(save, runs)))
         return jobs
 
     def _check_training(self, label: str, choice: int, files: dict[int, Path], tasks: int = 0) -> None:
@@ -183,31 +177,27 @@ class Study:
         continues_old = self.held.is_old and label != "none" and not all(map(whole_part, runs))
         if self.takes_runs or label not in self.setup.remedies or not (is_users or continues_old):
             return
+
+        def trained(run: int) -> Arrays:
+            work = self._training(label, choice, [run], tasks)
+            work = work if self.held.is_old else partial(work, tasks=1, fresh_lr=None)
+            return run_part(self.runner.call(work, self.setup, self.setup.user_code)[0]).arrays
+
         stored = ((run, part.arrays) for run, file in files.items() if (part := whole_part(file)))
         for run, before in islice(stored, None if self.setup.saved or continues_old else 1):
-            work, found = self._training(label, choice, [run], tasks), list[Arrays]()
-            work = work if self.held.is_old else partial(work, tasks=1, fresh_lr=None)
-            job = Job("checking", 1, lambda: work, lambda trained: found.append(run_part(trained[0]).arrays))  # noqa: B023
-            for _ in range(2):
-                self.runner.run("checking the stored runs", [job], self.setup, self.setup.user_code)
-                if _agree(before, found[0], found[-1]):
-                    break
-            else:
+            if _agree(before, again := trained(run), again):
+                continue
+            if not _agree(before, again, trained(run)):
                 what = "the checkpoints have" if self.setup.saved else f"training under {label} has"
-                why = "through your code, what it reads, or another release or machine"
-                raise self.folder.refusal(f"{what} changed, {why}")
-            if found[1:]:
-                warnings.warn("your training does not repeat, so an edit of what it reads may go unseen", stacklevel=5)
+                raise self.folder.refusal(f"{what} changed, through code, what it reads, or another release or machine")
+            warnings.warn("your training does not repeat, so an edit of what it reads may go unseen", stacklevel=6)
 
     def _tune(self) -> tuple[dict[str, list[Trial]], list[Trial]]:
         """Try each choice of the remedies that have several. Returns their trials, and those of a fresh network."""
         settings, trials, tuning, of_fresh = self.held.settings, self.folder.trial_files(self.held), {}, []
-        labels = [label for label, choice in trials if not choice]
-        for label in labels:
-            self._check_training(label, 0, trials[label, 0], settings.trial_tasks)
         jobs = [self._training_jobs(*choice, files, settings.trial_tasks).values() for choice, files in trials.items()]
         self._do("tuning", [*chain(*jobs)], "tune")
-        for label in labels:
+        for label in (label for label, choice in trials if not choice):
             record = self.held.remedies[label]
             tried = [record.candidates[number] | ({"train_lr": lr} if lr else {}) for number, lr in record.choices]
             parts = [_record(file) for choice in range(len(tried)) for file in trials[label, choice].values()]
@@ -229,13 +219,12 @@ class Study:
         jobs: list[Job] = []
         for label, files in self.folder.run_files(self.held).items():
             chosen = [each.chosen for each in tuning[label]].index(True) if label in tuning else 0
-            self._check_training(label, chosen, files)
             training[label] = self._training_jobs(label, chosen, files)
             jobs += training[label].values()
         for (label, run, task), file in self.folder.task_files(self.held, "measurements").items():
             if not whole_part(file):
                 prepare, after = partial(self._work_at, _measurements, label, run, task), training[label].get(run)
-                jobs.append(Job("measuring", self._seconds[1], prepare, partial(write_part, file), after))
+                jobs.append(Job(self._seconds[1], prepare, partial(write_part, file), after))
         self._do("training and measuring", jobs, "train and measure")
 
     def _work_at(self, measure: Callable[..., Part], label: str, run: int, task: int, *rows: int) -> Work:
@@ -249,13 +238,13 @@ class Study:
 
         files = self.folder.task_files(self.held, f"metrics/{name}")
         stored = {place: part for place, file in files.items() if (part := whole_part(file))}
-        runner, fingerprint = replace(self.runner, seeds_global_generators=True), source_digest(metric)
+        fingerprint = source_digest(metric)
         shared, code = (self.setup, name, metric, fingerprint), [metric, *self.setup.user_code]
 
         def repeats(place: tuple[str, int, int]) -> bool:
             """Its source does not show what the metric reads, or a library that was upgraded."""
             before, rows = stored[place].arrays, [0, self.held.settings.checkpoint_count // 2, -1]
-            again = runner.call(self._work_at(measure_metric, *place, *rows), shared, code).arrays
+            again = self.runner.call(self._work_at(measure_metric, *place, *rows), shared, code).arrays
             return all(np.allclose(again[key], before[key][rows], rtol=1e-6, atol=0, equal_nan=True) for key in again)
 
         edited = any(each.notes["fingerprint"] != fingerprint for each in stored.values())
@@ -263,11 +252,11 @@ class Study:
             shutil.rmtree(self.folder.root / "metrics" / name)
             stored = {}
         jobs = [
-            Job("metric", 1, partial(self._work_at, measure_metric, *place), partial(write_part, file))
+            Job(1, partial(self._work_at, measure_metric, *place), partial(write_part, file))
             for place, file in files.items()
             if place not in stored
         ]
-        runner.run(name, jobs, shared, code)
+        self.runner.run(name, jobs, shared, code)
 
     def _gather(self) -> tuple[StudyArrays, dict[str, MetricReport]]:
         """Every stored measurement, and how each metric fared."""
@@ -294,7 +283,7 @@ class Study:
         online, seconds = group_of(training, "online"), training.get("cost/seconds")
         return StudyArrays(settings, group_of(measured, "cells"), subsampled, online, seconds), reports
 
-    def _check_source(self, source: Folder) -> Mapping[Path, Callable[[], Part]]:
+    def _check_source(self, source: Folder) -> Mapping[Path, Callable[[], Any]]:
         """Refuse whatever would take other training. Returns how to read each of our runs and trials from there."""
         stored: Any = source.experiment()
         theirs, ours = stored.settings, self.wanted.settings
@@ -302,23 +291,18 @@ class Study:
         if ours.runs <= theirs.runs:
             free.add("runs")
         if set(ours.remedies) < set(theirs.remedies):
-            free |= {"remedies", *OPTIONS}  # The remedies' records show any change in the options that still count.
-        if differences := stored.differences(self.wanted, "was", free):
-            raise ValueError(f"that would change the training in {source.root}: {'; '.join(differences)}")
+            free.add("remedies")
+        if difference := next(stored.differences(self.wanted, free), None):
+            raise ValueError(f"that would change the training in {source.root}: {difference}")
         self.check_tasks(source, stored)
         records = {label: stored.remedies[label] for label in ours.remedies}
-        self.wanted, copies = replace(self.wanted, remedies=records, is_old=stored.is_old), {}
-        older = self.setup.engine and Format1(source.root, theirs, self.setup.engine.network)
-
-        def read(path: Path) -> Part:
-            if part := whole_part(path) or (older and older.part(path)):
-                return part
-            raise ValueError(f"{path} is missing or damaged: resume that folder first, or ask for fewer runs")
-
-        for files in *self.folder.run_files(self.wanted).values(), *self.folder.trial_files(self.wanted).values():
+        self.wanted = replace(self.wanted, remedies=records, is_old=stored.is_old)
+        read, copies = format_1_reader(source.root, theirs, self.setup.engine) or whole_part, {}
+        for files in *source.run_files(self.wanted).values(), *source.trial_files(self.wanted).values():
             for file in files.values():
-                copies[file] = partial(read, source.root / file.relative_to(self.folder.root))
-                copies[file]()
+                if not read(file):
+                    raise ValueError(f"{file} is missing or damaged: resume that folder first, or ask for fewer runs")
+                copies[self.folder.root / file.relative_to(source.root)] = partial(read, file)
         return copies
 
     def _copy(self, file: Path, theirs: Part) -> None:
@@ -329,14 +313,10 @@ class Study:
             raise self.folder.refusal(f"other checkpoints in {file.name} than those to be measured")
 
     def _upgrade_format_1(self) -> None:
-        """Rewrite each sound part, and experiment.json last, so that an interrupted upgrade carries on.
-
-        A part that looks damaged gets no checksum, and so counts as missing.
-        """
-        if self.setup.engine and FORMAT.read(self.folder.root / EXPERIMENT)["format_version"] == 1:
-            older = Format1(self.folder.root, self.held.settings, self.setup.engine.network)
+        """experiment.json comes last, so that an interrupted upgrade carries on. A damaged part counts as missing."""
+        if read := format_1_reader(self.folder.root, self.held.settings, self.setup.engine):
             for path in self.folder.root.rglob("*.safetensors"):
-                if part := older.part(path):
+                if part := read(path):
                     write_part(path, part)
             self.folder.record(self.held)
 

@@ -25,7 +25,6 @@ OUTCOMES = ("outcome_loss", "outcome_late_loss")
 """The mean online loss of learning a held-out task: over all of it, and over its last half."""
 OUTCOME_COLUMNS = (*OUTCOMES, "outcome_loss_repeat", "outcome_late_loss_repeat", "truncated_training")
 """Those, the same in another order of the examples, and the probe's rival: minus the loss over the first tenth."""
-MOST_PAIRS = 10**11
 UNKNOWN = t_interval([])
 _JACKKNIFE_GROUPS, _TIMED_STRETCHES = 20, 10
 
@@ -80,9 +79,9 @@ class Performance(OnlineScore):
     diverged: int
     """How many runs ended with a loss that is not finite."""
     gap_tasks: tuple[int, ...]
-    """The training tasks behind `gap`."""
+    """The training tasks behind `gap`: those of the last tenth that a fresh network learnt, or else the latest."""
     seconds: Interval = field(default=UNKNOWN, compare=False)
-    """Of one core, for one training task."""
+    """Of one core, for one training task after the first. Its interval is over ten stretches of the training."""
     relative_cost: Interval = field(default=UNKNOWN, compare=False)
     """`seconds` over those without a remedy."""
 
@@ -137,19 +136,21 @@ class Rankings:
     subsampling: dict[int, Scores]
     """`accuracy` by the number of examples that the diagnostics saw."""
     accuracy_by_remedy: dict[str, Scores]
+    """`accuracy` under each remedy."""
     across_runs: Scores
-    """Pairs of equal age from all runs and remedies, by their means over tasks."""
+    """Pairs of equal age from all runs and remedies, by their means over tasks. Its interval is a jackknife."""
     across_remedies: Scores
     """Pairs of equal age, run and task that differ in their remedy. Empty with a single remedy."""
     noise_ceiling_across_remedies: ByTarget
     """`noise_ceiling` for those pairs."""
+    noise_ceiling_by_remedy: dict[str, ByTarget]
+    """`noise_ceiling` under each remedy."""
 
 
 @dataclass(frozen=True)
 class OutcomeScores(Rankings):
     """The scores by a column of results.csv, and then by outcome. The gains are among the predictors, as `gain_k`."""
 
-    noise_ceiling_by_remedy: dict[str, ByTarget]
     diverged: int
     """How many rows have an outcome of +∞, worse than every other, because learning diverged."""
 
@@ -225,7 +226,7 @@ def _count_pairs_in_rows(values: Floats, targets: Floats, counts: Floats) -> Non
                 pairs += better | worse
                 right += (better & higher) | (worse & lower)
                 wrong += (better & lower) | (worse & higher)
-        counts[0, row], counts[1, row], counts[2, row] = pairs, right, wrong
+        counts[:, row] = pairs, right, wrong
 
 
 @cache
@@ -283,7 +284,8 @@ def ranking_accuracy(values: ArrayLike, targets: ArrayLike, *, ties: Literal["ha
     """How often `values` orders two checkpoints as `targets` does, over the pairs whose targets differ.
 
     Scores are averaged over tasks and then over runs. The result has `mean`, and with several runs the 95% interval
-    `low`, `high`. Chance is 0.5. With no pair to score, `mean` is NaN.
+    `low`, `high`. Chance is 0.5. With no pair to score, `mean` is NaN. The interval is Student's over the runs. Runs
+    with few pairs can agree by chance, so half of one pair's worth is added, in quadrature, to their spread.
 
     Args:
         values: The diagnostic, higher for better. Its shape is (checkpoints), (runs, checkpoints) or
@@ -306,8 +308,6 @@ def ranking_accuracy(values: ArrayLike, targets: ArrayLike, *, ties: Literal["ha
         raise ValueError(f"values and targets must share a shape, {wanted}, not {values.shape} and {targets.shape}")
     if values.shape[-1] < 2 or not values.size:
         raise ValueError(f"a pair takes two checkpoints along the last axis, and the shape is {values.shape}")
-    if values.size * values.shape[-1] // 2 > MOST_PAIRS:
-        raise ValueError(f"that makes more than {MOST_PAIRS:,} pairs: score fewer checkpoints")
     return rule(*np.atleast_2d(values, targets))
 
 
@@ -377,7 +377,6 @@ def ranking_scores(study: StudyArrays) -> dict[str, Any]:
     diagnostics, gains = diagnostic_columns(cells, steps), {k: cells[f"gain_{k}"] for k in steps}
     against_gains = partial(scores, diagnostics, gains)
     found = rankings(against_gains, {k: (cells[f"gain_{k}_half_a"], cells[f"gain_{k}_half_b"]) for k in steps})
-    del found["noise_ceiling_by_remedy"]
     names = [f"gain_{k}" for k in steps] + [column for row in diagnostics.values() for column in row.values()]
     outcome: Any = outcome_not_measured(names)
     if not np.isnan(cells.get(OUTCOMES[0], np.nan)).all():
@@ -424,57 +423,60 @@ def online_scores(performance: dict[str, Performance]) -> list[str]:
 def performance_of(settings: Settings, online: Columns) -> dict[str, dict[str, Any]]:
     """The fields of each remedy's `Performance`, but for its cost. `online` has the axes (remedy, run, task)."""
     labels, late = settings.remedies, last_tenth(settings.train_tasks)
-    diverged = [0] * len(labels)
+    diverged = np.zeros(len(labels), int)
     if "loss" in online:
-        diverged = (~np.isfinite(online["loss"][..., late]).all(axis=2)).sum(axis=1).tolist()
+        diverged = (~np.isfinite(online["loss"][..., late]).all(axis=2)).sum(axis=1)
+    fresh = [~np.isnan(values).all(axis=(0, 1)) for name, values in online.items() if name.startswith("fresh_")]
+    tried = np.flatnonzero(np.any(fresh, axis=0)).tolist()
+    gap_tasks = [task for task in tried if task in late] or [task for task in tried[-1:] if 2 * task >= late[-1]]
 
-    def compared(differences: Floats, tasks: Sequence[int]) -> Interval:
-        return _of_every_run(mean_of_known(differences[:, tasks], axis=1))
-
-    def from_best(name: str, index: int) -> Interval:
-        """The least of its leads over each other remedy. Only the lead's upper end gains from choosing among them."""
-        sign, levels = better(name), mean_of_known(online[name][..., late], axis=2)
-        leads = [sign * (levels[index] - each) for each in np.delete(levels, index, axis=0) if np.isfinite(each).all()]
-        if not leads or not sign:
-            return UNKNOWN
-        alone, together = ([t_interval(each, among) for each in leads] for among in (1, len(leads)))
-        low, high = sorted([sign * min(each.low for each in alone), sign * min(each.high for each in together)])
-        return _unless_alike(Interval(sign * min(each.mean for each in alone), low, high, alone[0].runs))
-
-    def score(name: str, index: int, gap_tasks: list[int]) -> dict[str, Any]:
-        own = online[name][index]
-        level, early = _of_every_run(mean_of_known(own[:, late], axis=1)), mean_of_known(own[:, : len(late)], axis=1)
+    def score(name: str, index: int) -> dict[str, Any]:
+        values = np.where(diverged[:, None, None], np.nan, online[name])
+        levels, early, gaps = (
+            mean_of_known(each[..., tasks], axis=2)
+            for each, tasks in [
+                (values, late),
+                (values, range(len(late))),
+                (values - online.get(f"fresh_{name}", np.nan), gap_tasks),
+            ]
+        )
+        level = _of_every_run(levels[index])
         return vars(level.within(0, 1) if better(name) > 0 and 0 <= level.mean <= 1 else level) | {
-            "gap": compared(own - online[f"fresh_{name}"][index], gap_tasks) if f"fresh_{name}" in online else UNKNOWN,
-            "difference": compared(own - online[name][0], late) if labels[0] == "none" and not diverged[0] else UNKNOWN,
-            "change": compared(own - early[:, None], late) if late[0] else UNKNOWN,
-            "from_best": from_best(name, index) if level.runs else UNKNOWN,
+            "gap": _of_every_run(gaps[index]),
+            "difference": _of_every_run(levels[index] - levels[0]) if labels[0] == "none" else UNKNOWN,
+            "change": _of_every_run(levels[index] - early[index]) if late[0] else UNKNOWN,
+            "from_best": _from_best(levels[index] - np.delete(levels, index, axis=0), better(name)),
         }
 
-    found, unknown = {}, vars(_UNKNOWN_SCORE)
+    found = {}
     for index, label in enumerate(labels):
-        fresh = [~np.isnan(values[index]).all(axis=0) for name, values in online.items() if name.startswith("fresh_")]
-        tried = np.flatnonzero(np.any(fresh, axis=0)).tolist()
-        # Those of the last tenth, or else the latest, if that is in the last half.
-        gap_tasks = [task for task in tried if task in late] or [task for task in tried[-1:] if 2 * task >= late[-1]]
-        names = [name for name in online if not name.startswith("fresh_")]
-        others = {name: unknown if diverged[index] else score(name, index, gap_tasks) for name in names}
-        more = {"others": others, "diverged": diverged[index], "gap_tasks": gap_tasks}
-        found[label] = others.pop("loss", unknown) | more
+        others = {name: score(name, index) for name in online if not name.startswith("fresh_")}
+        more = {"others": others, "diverged": int(diverged[index]), "gap_tasks": gap_tasks}
+        found[label] = others.pop("loss", vars(_UNKNOWN_SCORE)) | more
     return found
+
+
+def _from_best(differences: Floats, sign: int) -> Interval:
+    """The least of a remedy's leads, from its differences as (rival, run). Only the upper end gains by the choice."""
+    leads = sign * differences[np.isfinite(differences).all(axis=1)]
+    if not leads.size or not sign:
+        return UNKNOWN
+    alone, together = ([t_interval(each, among) for each in leads] for among in (1, len(leads)))
+    low, high = sorted([sign * min(each.low for each in alone), sign * min(each.high for each in together)])
+    return _unless_alike(Interval(sign * min(each.mean for each in alone), low, high, alone[0].runs))
 
 
 @np.errstate(all="ignore")
 def costs_of(labels: Sequence[str], seconds: Floats | None) -> dict[str, dict[str, Interval]]:
-    """Each remedy's `seconds` and `relative_cost`, from times with the axes (remedy, run, task)."""
+    """Each remedy's `seconds` and `relative_cost`, from times with the axes (remedy, run, task).
+
+    Runs that train together share one clock, so the samples are stretches of the training and not runs.
+    """
     if seconds is None:
-        return {label: {"seconds": UNKNOWN, "relative_cost": UNKNOWN} for label in labels}
+        return {}
     # The first task also loads or compiles code.
-    seconds = seconds[..., int(seconds.shape[-1] > 1) :]
-    samples = seconds.mean(axis=2)
-    if (seconds[:, 1:] == seconds[:, :-1]).all(axis=2).any():  # Runs that trained together share one clock.
-        stretches = np.array_split(seconds.mean(axis=1), min(_TIMED_STRETCHES, seconds.shape[-1]), axis=1)
-        samples = np.transpose([each.mean(axis=1) for each in stretches])
+    by_task = seconds.mean(axis=1).T[int(seconds.shape[-1] > 1) :]
+    samples = np.transpose([each.mean(axis=0) for each in np.array_split(by_task, _TIMED_STRETCHES) if each.size])
     costs = {"seconds": samples, "relative_cost": samples / (samples[0] if labels[0] == "none" else np.nan)}
     return {
         label: {name: t_interval(values[index]).within(0, np.inf) for name, values in costs.items()}
@@ -502,13 +504,14 @@ def trials_of(tried: list[dict[str, Any]], online_loss: Any, online_score: Any, 
     late = last_tenth(online_loss.shape[-1])
     losses, scores = ([*map(_of_every_run, each[..., late].mean(axis=2))] for each in (online_loss, online_score))
     best = int(np.argmax([sign * each.mean if each.runs else -np.inf for each in scores]))
-    edges = []
-    for name, value in tried[best].items():
-        # Its neighbours are the trials that differ from it in this alone.
-        line = [each[name] for each in tried if each | {name: value} == tried[best]]
-        has_order = len(line) > 1 and all(isinstance(each, int | float) for each in line)
-        edges += [name] if has_order and value and value in (min(line), max(line)) else []
+
+    def is_edge(name: str, value: Any) -> bool:
+        values: set[Any] = {each.get(name) for each in tried}
+        has_order = len(values) > 1 and all(isinstance(each, int | float) for each in values)
+        return has_order and value != 0 and value in (min(values), max(values))
+
+    edges = tuple(name for name, value in tried[best].items() if is_edge(name, value))
     return [
-        Trial(settings, losses[number], number == best, scores[number], tuple(edges) if number == best else ())
+        Trial(settings, losses[number], number == best, scores[number], edges * (number == best))
         for number, settings in enumerate(tried)
     ]

@@ -8,6 +8,7 @@ import math
 import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -41,6 +42,7 @@ Candidates = dict[str, list[Remedy]]
 """Under each label, the remedy with each of the settings that it tries: one, unless it is tuned."""
 _OF_TUNING = {"tuning_runs", "tuning_tasks", "tuning_lrs", "tune_by"}
 _LR_FACTORS = (0.1, 0.3, 1, 3, 10)
+_INFINITE = (math.inf, -math.inf)
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
@@ -159,18 +161,16 @@ def changed_settings(defaults: dict[str, Any], given: Mapping[str, Any], stored:
     # Checkpoints are taken from a folder in order to be measured, even if that folder measured none.
     values: dict[str, Any]
     values = stored.model_dump() | {"held_out_tasks": stored.held_out_tasks or 2} if stored else defaults
-    if "remedies" in given:
-        kinds: list[Any] = [choice.kind for choice in given["remedies"].values()]
-        values = {name: value for name, value in values.items() if name not in OPTIONS or OPTIONS[name][0] in kinds}
-    else:
-        kinds = [REMEDIES.get(label.partition("(")[0]) for label in values.get("remedies", ())]
     settings = _validated(Settings, values | {name: _read(name, value) for name, value in given.items()})
     if settings.testbed != values["testbed"]:
         raise ValueError(f"the settings are for the testbed {settings.testbed!r}, not {values['testbed']!r}")
 
     changed = settings.model_dump(exclude_defaults=True).keys() & given.keys()
+    names = [label.partition("(")[0] for label in settings.remedies]
+    if "remedies" in given:
+        names = [remedy_name(choice.kind) for choice in given["remedies"].values()]
     for name, kind in REMEDIES.items():
-        if kind not in kinds:
+        if name not in names:
             refuse_unused(changed & kind.options().keys(), f"add {name} to remedies")
     if not settings.tune:
         refuse_unused(changed & _OF_TUNING, "give tune, the number of settings to try")
@@ -218,24 +218,14 @@ def candidates(settings: Settings, choices: Mapping[str, RemedyChoice] | None = 
         if grid and not settings.tune:
             raise ValueError(f"{label} has a list of values for {min(grid)}: give tune, to choose among them")
         make = partial(_validated, kind, where=f"in {remedy_name(kind)}, ")
-        tried = [make({**point, **fixed}) for point in kind.published if settings.tune and not grid]
-        tried = [*{repr(each): each for each in tried}.values()][: settings.tune]
-        grid = grid or _own_grid(kind, fixed, settings.tune)
+        tried = [make({**point, **fixed}) for point in kind.published[: settings.tune] if not grid]
+        grid = grid or {name: values for name, values in kind.grid.items() if settings.tune and name not in fixed}
         points = [make(fixed | dict(zip(grid, point, strict=True))) for point in product(*grid.values())]
         points = [each for each in points if dict(each) not in map(dict, tried)]
         # Evenly through the grid, so that no seed decides what is tried.
         count = min(len(points), (settings.tune or 1) - len(tried))
         found[label] = tried + [points[int((number + 0.5) * len(points) / count)] for number in range(count)]
     return found
-
-
-def _own_grid(kind: type[Remedy], fixed: Mapping[str, Any], tune: int) -> dict[str, Sequence[Any]]:
-    """The class's grid. A budget that its first setting would use up goes to the values around that one's default."""
-    grid = {name: values for name, values in kind.grid.items() if tune and name not in fixed}
-    for name, values in [*grid.items()][:1]:
-        if len(values) >= tune and (default := kind.model_fields[name].default) in values:
-            return {name: values[max(min(values.index(default) - tune // 2, len(values) - tune), 0) :][:tune]}
-    return grid
 
 
 def step_sizes(settings: Settings, remedies: Candidates) -> dict[str, list[float]]:
@@ -258,8 +248,7 @@ def remedy_name(kind: type[Remedy]) -> str:
 
 def plain_settings(remedy: Remedy) -> dict[str, Any]:
     """Those of its settings that JSON can hold."""
-    plain = {name: value for name, value in remedy if isinstance(value, int | float | str | None)}
-    return {name: value for name, value in plain.items() if value not in (math.inf, -math.inf)}
+    return {name: each for name, each in remedy if isinstance(each, int | float | str | None) and each not in _INFINITE}
 
 
 def as_text(settings: Mapping[str, Any], names: Iterable[str]) -> str:
@@ -321,18 +310,17 @@ def _choice(given: Any, folder: Path) -> tuple[str, RemedyChoice]:
         return f"{name}({shown})" if shown else name, RemedyChoice(type(given), fixed)
     if not isinstance(given, str):
         return remedy_name(_remedy_class(given, repr(given))), RemedyChoice(given)
-    call = re.fullmatch(r"\s*(?:(?P<file>.+\.py):)?(?P<label>(?P<name>\w+)(?:\s*\(.*\))?)\s*", given, re.I | re.S)
-    if not call:
-        raise ValueError(f"cannot read the remedy {given!r}: write NAME, NAME(SETTING=VALUE, ...) or FILE.py:CLASS")
-    if call["file"]:
-        kind = _remedy_class(load_object(f"{folder / Path(call['file']).expanduser()}:{call['name']}", "CLASS"), given)
+    file, _, label = given.strip().rpartition(".py:")
+    name, settings = _name_and_settings(label)
+    if file:
+        kind = _remedy_class(load_object(f"{folder / Path(file).expanduser()}.py:{name}", "CLASS"), given)
     else:
-        kind = REMEDIES[one_of("remedy", call["name"], REMEDIES)]
+        kind = REMEDIES[one_of("remedy", name, REMEDIES)]
     choice: Any = RemedyChoice(kind, {}, {})
-    for name, value in _keywords(call["label"]).items():
-        one_of(f"setting of {call['name']}", name, kind.model_fields)
-        (choice.grid if isinstance(value, list) else choice.fixed)[name] = value
-    return call["label"], choice
+    for setting, value in settings.items():
+        one_of(f"setting of {name}", setting, kind.model_fields)
+        (choice.grid if isinstance(value, list) else choice.fixed)[setting] = value
+    return label, choice
 
 
 def _remedy_class(kind: Any, shown: str) -> type[Remedy]:
@@ -341,22 +329,20 @@ def _remedy_class(kind: Any, shown: str) -> type[Remedy]:
     return kind
 
 
-def _keywords(label: str) -> dict[str, Any]:
-    """The settings in a label. Nothing is run. A bare word is text, since shells take quotes away."""
+def _name_and_settings(label: str) -> tuple[str, dict[Any, Any]]:
+    """Nothing is run. A bare word is text, since shells take quotes away."""
 
     def value(node: ast.expr) -> Any:
         if isinstance(node, ast.List):
-            return [value(each) for each in node.elts]
+            return [*map(value, node.elts)]
         return node.id if isinstance(node, ast.Name) else ast.literal_eval(node)
 
-    try:
+    with suppress(SyntaxError, ValueError):
         match ast.parse(label, mode="eval").body:
-            case ast.Name():
-                return {}
-            case ast.Call(ast.Name(), [], keywords):
-                settings = {str(each.arg): value(each.value) for each in keywords}
+            case ast.Name(name):
+                return name, {}
+            case ast.Call(ast.Name(name), [], keywords):
+                settings = {each.arg: value(each.value) for each in keywords}
                 if len(settings) == len(keywords) and [] not in settings.values():
-                    return settings
-    except (SyntaxError, ValueError):
-        pass
-    raise ValueError(f"cannot read the settings in {label!r}: give each once, as SETTING=VALUE or SETTING=[VALUE, ...]")
+                    return name, settings
+    raise ValueError(f"cannot read the remedy {label!r}: write NAME or FILE.py:CLASS, and any (SETTING=VALUE, ...)")

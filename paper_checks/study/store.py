@@ -63,8 +63,6 @@ class OwnRecord:
     optimizer: str
     code: dict[str, str]
     """A digest of the source of each argument that must stay as it is."""
-    tasks_code: str
-    """This may change, as long as the data does not."""
     sketches: dict[str, list[list[float]]]
 
 
@@ -84,32 +82,31 @@ class Experiment:
     is_old: bool = True
     """Whether it began before format 3: with other rules for some remedies, and with digests of bytecode."""
 
-    def differences(self, other: "Experiment", verb: str, ignored: set[str]) -> list[str]:
-        """In words: how the settings differ, or else the data, the remedies and the user's functions."""
+    def differences(self, other: "Experiment", ignored: set[str]) -> Iterator[str]:
+        """In words. The settings come first, since one such as the seed changes what the user's functions give."""
         # Defaults change between releases, also those of remedies that the experiment does not have.
         names = {each.name for each in self.remedies.values()}
         ignored = ignored | {option for option, (kind, _) in OPTIONS.items() if remedy_name(kind) not in names}
         ours, theirs = (each.settings.model_dump(mode="json", exclude=ignored) for each in (self, other))
-        # A setting such as the seed changes what the user's functions give, and is then the cause to name.
-        if found := [f"{name} {verb} {ours[name]}, not {theirs[name]}" for name in ours if ours[name] != theirs[name]]:
-            return found
+        if found := [f"{name} was {ours[name]}, not {theirs[name]}" for name in ours if ours[name] != theirs[name]]:
+            yield "; ".join(found)
         if self.data.sha256 != other.data.sha256:
-            found.append(f"it used other images, {self.data.name}")
+            yield f"it used other images, {self.data.name}"
         for label, record in self.remedies.items():
             now = other.remedies.get(label, record)
             # A remedy may have gained settings since.
             shared = [{name: each.get(name) for name in record.candidates[0]} for each in now.candidates]
             if shared != record.candidates:
-                found.append(f"the remedy {label} had other settings")
-            elif now.code != record.code and not self.is_old:
-                found.append(f"the remedy {label} had other code")
+                yield f"the remedy {label} had other settings"
+            if now.code != record.code and not self.is_old:
+                yield f"the remedy {label} had other code"
         if self.own and other.own:
-            edited = [name for name, each in self.own.code.items() if other.own.code.get(name) != each]
-            found += [f"{name} was edited" for name in edited if not self.is_old]
+            for name, digest in self.own.code.items():
+                if other.own.code.get(name) != digest and not self.is_old:
+                    yield f"{name} was edited"
             for name, sketches in self.own.sketches.items():
                 if name not in ignored and not sketches_agree(sketches, other.own.sketches.get(name, [])):
-                    found.append(f"{name} gives other values")
-        return found
+                    yield f"{name} gives other values"
 
 
 def remedy_records(remedies: Candidates, lrs: Mapping[str, list[float]]) -> dict[str, RemedyRecord]:
@@ -245,8 +242,8 @@ class Folder:
         with lock:
             first = self.experiment()
             held = self._with_mended_code(first, wanted) if first else wanted
-            if differences := held.differences(wanted, "is", set()):
-                raise self.refusal("; ".join(differences))
+            if difference := next(held.differences(wanted, set()), None):
+                raise self.refusal(difference)
             if held != first:
                 self.record(held)
             checked_destination(self.root / REPORT)

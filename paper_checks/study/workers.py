@@ -1,6 +1,8 @@
 """Running a study's jobs in this process, in worker processes or on a Dask cluster, and telling how far they are.
 
-A job only returns its result. The calling process alone writes files, so workers need no shared disk.
+A job only returns its result. The calling process alone writes files, so workers need no shared disk. The user's code
+is sent with the values that it reads. If it cannot be pickled, or loaded there, it runs in the calling process. All
+threads share BLAS and the global generators, so beside a thread of the user's even one worker is a process apart.
 """
 
 import math
@@ -12,21 +14,19 @@ import sys
 import threading
 import traceback
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from multiprocessing import current_process
 from queue import SimpleQueue
-from time import perf_counter
 from typing import IO, Any
 
 import cloudpickle
 from joblib import cpu_count
-from threadpoolctl import ThreadpoolController, threadpool_limits
+from threadpoolctl import threadpool_limits
 
 from trainability.numerics.arguments import Progress, silent, whole_number
 
@@ -36,7 +36,7 @@ ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
 """Threaded BLAS sums in an order that depends on its thread count, and that would change the numbers."""
-_HOW_TO_RESUME = "Finished work is saved: run the same command to resume"
+_DIED = "a worker or the scheduler died, perhaps for lack of memory. Finished work is saved: run the same command again"
 _WORKER_START_SECONDS = 2
 _SERVICES = re.compile(r"(ipykernel|IPython|debugpy|pydevd|_pydevd?_bundle|rich|tqdm|tensorboard|torch)\b")
 """The packages whose threads only serve a notebook, a debugger, a progress bar, a log or a compiler."""
@@ -52,14 +52,13 @@ Work = Callable[[Any, Progress], Any]
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    kind: str
-    """Estimates of one kind tend to be wrong by the same factor."""
     seconds: float
     """An estimate of its time, on one core."""
     prepare: Callable[[], Work]
     """Reads the job's input only when its turn comes, so that memory holds few checkpoints at a time."""
     save: Callable[[Any], None]
     after: "Job | None" = None
+    """An earlier job of the list, whose result this one reads."""
 
 
 class NotPortable(Exception):
@@ -75,8 +74,6 @@ class Runner:
     device: str
     progress: Progress = silent
     announce: Callable[[str], None] | None = None
-    seeds_global_generators: bool = False
-    """Whether the work seeds the global random generators, which all the threads of a process share."""
 
     def __post_init__(self) -> None:
         if self.workers is not None:
@@ -95,121 +92,88 @@ class Runner:
 
         A `purpose`, such as "tune", says that the jobs' estimates are real seconds, which are then announced.
         """
-        if not (jobs := [*dict.fromkeys(jobs)]):
+        if not jobs:
             return
-        queue, seconds = _Queue(jobs, label, self.progress), sum(job.seconds for job in jobs)
+        queue = _Queue(jobs, label, self.progress)
         # A daemon, such as a worker of the caller's own pool, shares the cores with others.
         cores = cpu_count() if self.device == "cpu" and not current_process().daemon else 1
         # Each worker must get enough work to repay its start.
-        useful = math.ceil(seconds / _WORKER_START_SECONDS) if purpose else cores
-        count = min(self.workers or min(cores, useful), len(jobs))
+        useful = math.ceil(queue.seconds / _WORKER_START_SECONDS) if purpose else cores
+        count = min(self.workers or min(cores, useful), len(queue.unfinished))
 
-        def drain(submit: Callable[[Work], Future], capacity: Callable[[], int]) -> None:
+        def announce(cores: int) -> None:
             if self.announce and purpose:
-                used = capacity() or 1
-                time = timedelta(seconds=math.ceil(max(seconds / used, *(job.seconds for job in jobs))))
-                self.announce(f"Estimated time to {purpose} on {used} CPU core{'s' * (used > 1)}: {time}")
-            queue.drain(submit, capacity)
+                time = timedelta(seconds=math.ceil(max(queue.seconds / cores, *(job.seconds for job in jobs))))
+                self.announce(f"Estimated time to {purpose} on {cores} CPU core{'s' * (cores > 1)}: {time}")
 
-        others = [each for each in threading.enumerate() if each is not threading.current_thread()]
-        busy = self.seeds_global_generators and not all(map(_is_service, others))
-        if count > 1 or self.scheduler or busy or (others and not code and _blas_has_threads()):
+        busy = not all(each is threading.current_thread() or _is_service(each) for each in threading.enumerate())
+        if count > 1 or self.scheduler or busy:
             try:
                 sent = _packed(shared, code)
                 with _dask_executor(self.scheduler) if self.scheduler else WorkerPool(count) as pool:
-                    drain(lambda work: pool.submit(partial(_in_worker, sent, work)), pool.capacity)
+                    announce(pool.capacity() or 1)
+                    queue.do_in(pool, sent)
                 return
             except NotPortable as reason:
                 if self.scheduler or busy:
-                    note = f"your code cannot go to a worker ({reason}), so it runs in this process"
-                    shared_note = ". It seeds the global random generators: your other threads must not draw from them"
-                    warnings.warn(note + shared_note * busy, stacklevel=2)
-
-        def do_now(work: Work) -> Future:
-            future: Future = Future()
-            with on_one_thread():
-                future.set_result(work(shared, queue.report))
-            return future
-
-        drain(do_now, lambda: 1)
+                    warnings.warn(
+                        f"your code cannot go to a worker ({reason}), so it runs in this process. Meanwhile BLAS has "
+                        "one thread, and any other threads must not draw from the global random generators",
+                        stacklevel=2,
+                    )
+        announce(1)
+        queue.do_here(shared)
 
     def call(self, work: Work, shared: Any, code: list[Any]) -> Any:
-        """The result of one short piece of work: in this process, unless that would disturb another thread."""
+        """The result of one short piece of work, done where a single job would be."""
         results: list[Any] = []
-        job = Job("call", 1, lambda: work, results.append)
-        replace(self, scheduler=None, device="cpu", progress=silent).run("", [job], shared, code)
+        self.run("checking", [Job(1, lambda: work, results.append)], shared, code)
         return results[0]
 
 
 class _Queue:
-    """The jobs that are not yet done. Each kind's estimates are corrected by the time that its jobs really took."""
+    """The jobs that are not yet done. Progress is counted in their estimated seconds."""
 
     def __init__(self, jobs: list[Job], label: str, progress: Progress) -> None:
-        self._label, self._progress = label, progress
-        self._unfinished = dict.fromkeys(jobs)
-        self._started: dict[Job, float] = {}
-        # By kind: the estimates of all the jobs and of the finished ones, and the time that those took.
-        self._planned: Any = Counter()
-        self._done: Any = Counter()
-        self._spent: Any = Counter()
-        for job in jobs:
-            self._planned.update({job.kind: job.seconds})
+        self.unfinished, self._label, self._progress = dict.fromkeys(jobs), label, progress
+        self.seconds, self._done = sum(job.seconds for job in self.unfinished), 0.0
 
-    def drain(self, submit: Callable[[Work], Future], capacity: Callable[[], int]) -> None:
+    def do_here(self, shared: Any) -> None:
+        def report(job: Job, label: str, done: float, total: float) -> None:
+            self._progress(self._label, self._done + job.seconds * done / total, self.seconds)
+
+        for job in [*self.unfinished]:
+            report(job, "", 0, 1)
+            with threadpool_limits(1):
+                result = job.prepare()(shared, partial(report, job))
+            self._finish(job, result)
+
+    def do_in(self, pool: Any, sent: bytes) -> None:
         running: dict[Future, Job] = {}
-        self._started.clear()
-        self.report()
         try:
-            while self._unfinished:
-                count = capacity()
-                while len(running) < max(count, 1) and (job := next(self._ready(), None)):
-                    self._started[job] = perf_counter()
-                    running[submit(job.prepare())] = job
-                if not count:  # Waiting for a worker says nothing of how long a job takes.
-                    self._started = dict.fromkeys(self._started, perf_counter())
+            while self.unfinished:
+                count = pool.capacity()
+                self._progress(self._label if count else "waiting for a worker", self._done, self.seconds)
+                ready = (job for job in self.unfinished if job.after not in self.unfinished)
+                while len(running) < max(count, 1) and (job := next(ready, None)):
+                    if job not in running.values():
+                        running[pool.submit(partial(_in_worker, sent, job.prepare()))] = job
                 for future in wait(running, 1, FIRST_COMPLETED).done:
-                    job = running.pop(future)
-                    job.save(future.result())
-                    del self._unfinished[job]
-                    self._done[job.kind] += job.seconds
-                    self._spent[job.kind] += perf_counter() - self._started.pop(job)
-                self.report(waiting=not count)
+                    self._finish(running.pop(future), future.result())
         except (BrokenExecutor, CancelledError) as error:
-            cause = f"a worker or the scheduler died ({type(error).__name__}), perhaps for lack of memory"
-            raise ChildProcessError(f"{cause}. {_HOW_TO_RESUME}") from error
+            raise ChildProcessError(_DIED) from error
 
-    def report(self, label: str = "", done: float = 0, total: float = 1, *, waiting: bool = False) -> None:
-        """Tell the share of the time that has passed. A job in this process calls this with its own progress."""
-        passed, whole = self._spent.total(), sum(each * self._pace(kind) for kind, each in self._planned.items())
-        for job, since in self._started.items():
-            elapsed, expected = perf_counter() - since, job.seconds * self._pace(job.kind)
-            # A silent job that outlasts its estimate must not count as done.
-            passed += elapsed if done else min(elapsed, 0.9 * expected)
-            whole += elapsed * total / done - expected if done else 0
-        share = min(passed / whole, 1) if self._unfinished else 1
-        self._progress("waiting for a worker" if waiting else self._label, share, 1)
-
-    def _ready(self) -> Iterator[Job]:
-        return (job for job in self._unfinished if job not in self._started and job.after not in self._unfinished)
-
-    def _pace(self, kind: str) -> float:
-        """Real seconds for each estimated one. A kind not yet begun takes the others' pace."""
-        return (self._spent[kind] or self._spent.total() or 1) / (self._done[kind] or self._done.total() or 1)
-
-
-def on_one_thread() -> threadpool_limits:
-    """As far as that leaves the user's other threads alone: OpenMP has a count for each thread, but BLAS only one."""
-    return threadpool_limits(1, None if threading.active_count() == 1 else "openmp")
+    def _finish(self, job: Job, result: Any) -> None:
+        job.save(result)
+        del self.unfinished[job]
+        self._done = self._done + job.seconds if self.unfinished else self.seconds
+        self._progress(self._label, self._done, self.seconds)
 
 
 def _is_service(thread: threading.Thread) -> bool:
-    """Whether it is known never to draw random numbers. Any other thread, even a library's, may run the user's code."""
+    """Whether it is known not to compute or to draw random numbers. Any other thread may run the user's code."""
     module = getattr(getattr(thread, "_target", None) or thread, "__module__", None)
     return bool(_SERVICES.match(str(module))) or thread.name.startswith("Dask-Offload")
-
-
-def _blas_has_threads() -> bool:
-    return any(each["num_threads"] > 1 for each in ThreadpoolController().select(user_api="blas").info())
 
 
 def _packed(shared: Any, code: list[Any]) -> bytes:
@@ -334,7 +298,7 @@ def _dask_executor(address: str) -> Iterator[Any]:
 
     def capacity() -> int:
         if client.status != "running":
-            raise ConnectionError(f"the scheduler went away. {_HOW_TO_RESUME}")
+            raise ConnectionError(_DIED)
         return sum(client.nthreads().values())
 
     # Each job carries its own checkpoints, so that losing a worker loses nothing that cannot be sent again.
@@ -345,5 +309,4 @@ def _dask_executor(address: str) -> Iterator[Any]:
         try:
             yield executor
         except KilledWorker as error:
-            cause = "every worker that took one of the jobs died, perhaps for lack of memory"
-            raise ChildProcessError(f"{cause}. {_HOW_TO_RESUME}") from error
+            raise ChildProcessError(_DIED) from error

@@ -59,12 +59,15 @@ def test_a_finished_folder(name, remedy):
     assert vars(results.accuracy["readiness"][2]) == summary["accuracy"]["readiness"]["2"]
     outcome = results.outcome.across_remedies["probe"]["outcome_loss"]
     assert vars(outcome) == summary["outcome"]["across_remedies"]["probe"]["outcome_loss"]
-    assert vars(results.performance[remedy].difference) == summary["performance"][remedy]["difference"]
+    for label, stored in summary["performance"].items():
+        for key in "gap", "difference", "change":
+            assert vars(getattr(results.performance[label], key)) == stored[key]
+        assert results.performance[label].mean == stored["mean"]
     assert results.performance[remedy].seconds.mean > 0
     stored_tables = (STORED / name / "tables.md").read_text(encoding="utf-8")
-    assert all(results.tables()[each].markdown() in stored_tables for each in ("outcome", "performance", "task_means"))
-    # That release gave this table one more column, which is now only in the table of task means.
-    assert all(line in stored_tables for line in results.tables()["ranking"].markdown().splitlines())
+    for table in "ranking", "outcome", "task_means":
+        grid = [line for line in results.tables()[table].markdown().splitlines() if line.startswith("|")]
+        assert len(grid) > 10 and all(line in stored_tables for line in grid)
 
 
 def test_its_tuning_and_its_metric():

@@ -1,6 +1,5 @@
 """`trainability bench`."""
 
-import os
 import warnings
 from inspect import Parameter, Signature, signature
 from pathlib import Path
@@ -51,19 +50,14 @@ def command(
 
     The options from --seed on change single settings of the preset. Lists take commas: --widths 8,8,8.
     """
-    from threadpoolctl import threadpool_limits
-
     from trainability.paper_checks.study.bench import bench
     from trainability.paper_checks.study.results import TABLES
     from trainability.paper_checks.study.run import MetricWarning
     from trainability.paper_checks.study.tables import MAIN_TABLES, failure_note
-    from trainability.paper_checks.study.workers import ONE_THREAD
 
     changes: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
     references = list(dict.fromkeys(metric or ()))
-    # The process is the command's own, so small jobs can run in it beside the progress bar's thread.
-    os.environ.update(ONE_THREAD)
-    with threadpool_limits(1), working() as progress, warnings.catch_warnings(action="ignore", category=MetricWarning):
+    with working() as progress, warnings.catch_warnings(action="ignore", category=MetricWarning):
         metrics = {reference.rpartition(":")[2]: load_function(reference) for reference in references}
         if len(metrics) < len(references):
             raise ValueError(f"two metrics share a name: {', '.join(references)}")
@@ -110,11 +104,8 @@ def _setting_option(name: str) -> Parameter:
     is_list = get_origin(field.annotation) is tuple
     item = get_args(field.annotation)[0] if is_list else field.annotation
     choices = get_args(item) if get_origin(item) is Literal else ()
-    metavar = "NAME" if name == "remedies" else "X" if item is float else "|".join(choices) or "N"
-    described = field.description
-    if is_list and choices:
-        metavar, described = "NAME", f"{described} Any of: {', '.join(choices)}."
-    option = typer.Option(metavar=metavar + ",..." * is_list, help=described)
+    described = f"{field.description} Choose from: {', '.join(choices)}." if choices else field.description
+    option = typer.Option(metavar="VALUE,..." if is_list else "VALUE", help=described)
     return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, option])
 
 

@@ -49,7 +49,7 @@ def test_the_outcome_is_in_every_output(results):
         assert "speak of the next few small steps" in text
     assert results.tables()["outcome_across_remedies"].rows[-1][0] == "(noise ceiling)"
     second = results.settings.remedies[1]
-    assert {second, f"outcome_under_{second}"} <= results.tables().keys()
+    assert {f"under_{second}", f"outcome_under_{second}"} <= results.tables().keys()
 
 
 def test_the_frame_and_the_figure_hold_the_scores(results):
@@ -57,10 +57,12 @@ def test_the_frame_and_the_figure_hold_the_scores(results):
         frame = results.to_frame(across_remedies=across)
         assert frame.loc[("gain_1", "readiness"), ["mean", "noise_ceiling"]].tolist() == [1, 1]
         assert frame.loc[("outcome_late_loss", "gain_10"), ["mean", "runs"]].tolist() == [0, 5]
-    panels = results.plot().axes
-    assert [axes.get_title() for axes in panels] == [f"against {name}" for name in ("gain_10", *OUTCOMES)]
-    row = [label.get_text() for label in panels[0].get_yticklabels()].index("mine")
-    assert [axes.lines[0].get_xdata()[row] for axes in panels[1:]] == [1, 0]
+    panels = {axes.get_title(): axes for axes in results.plot().axes}
+    targets = ("gain_10", *OUTCOMES)
+    assert [*panels] == [f"{name}, {pairs}" for pairs in ("within runs", "across remedies") for name in targets]
+    for title, axes in panels.items():
+        row = [label.get_text() for label in axes.get_yticklabels()].index("mine")
+        assert axes.lines[0].get_xdata()[row] == ("late" not in title)
     with pytest.raises(ValueError, match="figure3"):
         results.plot("figure9")
 
@@ -68,6 +70,6 @@ def test_the_frame_and_the_figure_hold_the_scores(results):
 def test_an_old_folder_shows_the_outcome_as_not_measured():
     results = tr.load_results(STORED / "results")
     assert f"{results.outcome.accuracy['readiness']['outcome_loss']}" == "not measured"
-    assert results.tables()["outcome"].rows == [["every diagnostic", "not measured", "not measured"]]
+    assert results.tables()["outcome"].rows == [["(noise ceiling)", "not measured", "not measured"]]
     assert results.to_frame().loc["outcome_loss", "mean"].isna().all()
     assert len(results.plot().axes) == 1

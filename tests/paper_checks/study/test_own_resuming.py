@@ -80,7 +80,7 @@ Edited.__name__ = "Halve"
         ({"remedies": {"none": "none", "mine": Halve(0.4)}}, "mine had other settings"),
         ({"remedies": {"none": "none", "mine": Edited()}}, "mine had other code"),
         ({"test": tasks}, "test was edited"),
-        ({"seed": 1}, r"\(seed is 0, not 1\)"),
+        ({"seed": 1}, r"\(seed was 0, not 1\)"),
     ],
 )
 def test_an_edit_is_refused_and_nothing_is_lost(whole, tmp_path, edit, cause):
@@ -137,6 +137,23 @@ def test_a_digest_follows_the_source_that_a_function_reaches(tmp_path, old, new,
 
 
 UNMEASURED = {"held": None, "held_out_tasks": 0}
+
+
+@pytest.mark.parametrize("place", ["training", "train", "train on numpy", "test"])
+def test_an_edit_of_data_that_only_a_later_task_reads_is_found(tmp_path, place):
+    scales = [1, 1, 1, 1]
+
+    def scaled(run, index):
+        inputs, labels = tasks(run, index)
+        return scales[index] * (inputs.numpy() if "numpy" in place else inputs), labels
+
+    given = {place: scaled} if place in ("training", "test") else {"training": scaled, "train": lambda *_: 1}
+    assert small_study(tmp_path, **given, **UNMEASURED).training.equals(
+        small_study(tmp_path, **given, **UNMEASURED).training
+    )
+    scales[2] = 1.1
+    with pytest.raises(ValueError, match="test gives other" if place == "test" else r"tasks\(0, 2\) gives other"):
+        small_study(tmp_path, **given, **UNMEASURED)
 
 
 def stepping(config, calls):

@@ -130,7 +130,7 @@ def test_an_optimiser_may_be_named(tmp_path):
 
 def test_a_remedy_that_never_acted_is_pointed_out(tmp_path):
     results = small_study(tmp_path, held=None, held_out_tasks=0, remedies=["none", "redo", Halve()])
-    assert "Exactly as without a remedy: redo. " in results.tables()["performance"].markdown()
+    assert [note.split()[0] for note in results.tables()["performance"].notes if "exactly as none" in note] == ["redo"]
 
 
 def test_tasks_that_are_no_data_and_a_function_that_returns_nothing(tmp_path):

@@ -34,8 +34,8 @@ def test_each_comparison_against_scipy(tmp_path):
         return scored(tmp_path, study).performance
 
     study, random = planted_study(curve=np.ones(31), remedies="none,redo"), np.random.default_rng(0)
-    loss, fresh, seconds = random.random((2, 5, 30)), np.full((2, 5, 30), np.nan), 1 + random.random((2, 5))
-    timings = seconds[..., None] * np.r_[100, np.ones(29)]
+    loss, fresh, seconds = random.random((2, 5, 30)), np.full((2, 5, 30), np.nan), 1 + random.random((2, 5, 10))
+    timings = np.dstack([np.full((2, 5), 100), seconds.repeat([3] * 9 + [2], axis=2)])
     fresh[..., [0, 28]] = random.random((5, 2))
     found = achieved(replace(study, online={"loss": loss, "fresh_loss": fresh}, seconds=timings))["redo"]
     late = loss[1, :, 27:].mean(axis=1)
@@ -44,8 +44,8 @@ def test_each_comparison_against_scipy(tmp_path):
         (found.gap, (loss - fresh)[1, :, 28]),
         (found.difference, late - loss[0, :, 27:].mean(axis=1)),
         (found.change, late - loss[1, :, :3].mean(axis=1)),
-        (found.seconds, seconds[1]),
-        (found.relative_cost, seconds[1] / seconds[0]),
+        (found.seconds, seconds[1].mean(axis=0)),
+        (found.relative_cost, seconds[1].mean(axis=0) / seconds[0].mean(axis=0)),
     ]
     for interval, by_run in expected:
         bounds = stats.ttest_1samp(by_run, 0).confidence_interval()
@@ -107,7 +107,7 @@ def test_every_remedy_gets_as_many_trials_and_its_authors_settings(tmp_path):
         assert (lrs[0], lrs[-1]) == (0.001, 0.1)
         for published in REMEDIES[name].published:
             assert any(published.items() <= dict(tried).items() for tried in remedies[name])
-    assert [each.strength for each in remedies["l2_init"]] == [1e-4, 1e-3, 1e-2]
+    assert [each.strength for each in remedies["l2_init"]] == [1e-5, 1e-3, 1e-1]
 
 
 @pytest.mark.parametrize("own", [False, True])

@@ -38,9 +38,9 @@ def test_one_run_has_no_interval_and_the_json_stays_strict(tmp_path):
     assert np.isnan(tr.load_results(tmp_path).accuracy["readiness"][10].low)
 
 
-def test_the_distance_from_the_paper_is_ours_less_theirs(tmp_path):
+def test_our_scores_stand_beside_the_papers(tmp_path):
     results = tr.load_results(write_folder(tmp_path, planted_study(readiness_noise=0)))
-    assert results.tables()["paper"].rows[0] == ["readiness_sampled", "1", "1.000 [0.978, 1.000]", "0.987", "+0.013"]
+    assert results.tables()["paper"].rows[0] == ["readiness_sampled", "1", "1.000 [0.978, 1.000]", "0.987"]
 
 
 @pytest.mark.parametrize(

@@ -51,20 +51,26 @@ def test_damaged_parts_are_computed_again(reference, finished, damage):
     assert outputs(finished) == outputs(reference.folder)
 
 
-@pytest.mark.parametrize(("change", "message"), [({"seed": 1}, "seed is 0, not 1"), ({"runs": 2}, "runs is 3, not 2")])
+@pytest.mark.parametrize(
+    ("change", "message"), [({"seed": 1}, "seed was 0, not 1"), ({"runs": 2}, "runs was 3, not 2")]
+)
 def test_other_settings_are_refused(reference, finished, change, message):
     with pytest.raises(ValueError, match=message):
         tr.bench("scr", out=finished, **HERE, **TINY | change)
     assert outputs(finished) == outputs(reference.folder)
 
 
-def test_another_release_may_read_a_folder_but_not_add_to_it(finished):
-    record = json.loads((finished / "experiment.json").read_text())
-    record["versions"]["trainability"] = "0.0.1"
-    (finished / "experiment.json").write_text(json.dumps(record))
-    assert tr.bench("scr", out=finished, **HERE).experiment.versions["trainability"] == "0.0.1"
+def test_another_device_may_read_a_folder_but_not_add_to_it(finished):
+    assert tr.bench("scr", out=finished, device="cpu:0", **HERE).experiment.device == "cpu"
     (finished / "measurements/none-0-0.safetensors").unlink()
-    with pytest.raises(ValueError, match=r"began with trainability 0\.0 on cpu"):
+    with pytest.raises(ValueError, match="began on cpu, not cpu:0"):
+        tr.bench("scr", out=finished, device="cpu:0", **HERE)
+
+
+def test_a_later_format_is_not_continued(finished):
+    record = json.loads((finished / "experiment.json").read_text())
+    (finished / "experiment.json").write_text(json.dumps(record | {"format_version": record["format_version"] + 1}))
+    with pytest.raises(ValueError, match="upgrade trainability"):
         tr.bench("scr", out=finished, **HERE)
 
 
