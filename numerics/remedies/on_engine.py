@@ -164,7 +164,6 @@ class _EngineLearner:
             matrix[numbers] = random_layer((matrix.shape[1] + 1, len(numbers)), self._init, self.random)[:-1].T
 
     def reset_optimizer(self, names: Collection[str]) -> None:
-        self._learners.settle_moments()
         for moment, name in product(self._learners.by_name[1:], names):
             moment[name][self._index] = 0
 

@@ -1,9 +1,15 @@
-"""A remedy that is attached to the steps of a torch optimiser."""
+"""A remedy that is attached to the steps of a torch optimiser.
+
+Its saved state is plain data, which `torch.load` reads with `weights_only=True`. A numpy array is stored as a tensor in
+a dict with the one key "numpy array". Format 2 has the keys of `Attached._description` and of
+`_TorchTreatment.progress`. Format 1 is that of release 0.2.0.
+"""
 
 import math
 import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -11,7 +17,7 @@ import torch
 from torch import Tensor, nn, optim
 
 from ..arguments import whole_number
-from ..problem.tensors import map_tensors
+from ..problem.tensors import flattened, map_tensors
 from ..torch_compat import interruptible, step_hooks, unwrapped_model, unwrapped_optimizer
 from .remedy import Remedy, Treatment
 from .replicas import Replicas
@@ -21,8 +27,7 @@ from .watching import pool
 
 _FORMAT = 2
 _ARRAY = "numpy array"
-"""In a saved state, the key under which a tensor stands for an array."""
-_IDLE = "it has never acted: it found nothing to change, or was waiting for more steps or for end_task()"
+_IDLE = "it has never acted: it found nothing to change, saw no backward pass, or waits for more steps or end_task()"
 
 
 class Attached:
@@ -76,7 +81,7 @@ class Attached:
     def __repr__(self) -> str:
         lines = [f"{self.remedy!r}, {'attached' if self._is_attached else 'removed'} after {self.steps:,} steps"]
         lines += [f"  {_IDLE}"] * self._treatment.is_idle
-        lines += [f"  {name}: {count:,} units, {self.resets[name]:,} resets" for name, count in self.units.items()]
+        lines += [f"  {name}: {units:,} units, {self.resets[name]:,} resets" for name, units in self.units.items()]
         return "\n".join(lines + [f"  {name}: left alone, as {reason}" for name, reason in self.left_alone.items()])
 
     def end_task(self) -> None:
@@ -156,18 +161,17 @@ def acting(optimizer: Any, *, afresh: bool, seed: int) -> Iterator[None]:
 
 
 def _from_format_1(saved: Mapping[str, Any], remedy: Remedy) -> dict[str, Any]:
-    """Version 0.2.0 had fewer settings, and kept a step's two counts apart."""
-    defaults = {name: field.default for name, field in type(remedy).model_fields.items()}
+    """That had fewer settings, and kept each step's statistics in parts, of which the first two were numbers."""
     statistics = {
-        name: [[np.array(step[:2], np.float32), *step[2:]] for step in steps]
+        name: [flattened([torch.tensor(step[:2], device="cpu"), map_tensors(Tensor.cpu, step)]) for step in steps]
         for name, steps in saved["statistics"].items()
     }
-    settings = defaults | saved["settings"]
+    settings = type(remedy).model_construct(**saved["settings"]).model_dump()
     return {**saved, "format": _FORMAT, "settings": settings, "statistics": statistics, "has_acted": True}
 
 
 def _packed(value: Any) -> Any:
-    """A copy as plain data, which `torch.load` reads with `weights_only=True`."""
+    """A copy as plain data."""
     if isinstance(value, dict):
         return {key: _packed(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
@@ -206,8 +210,7 @@ class _TorchTreatment(Treatment):
         self._reads_gradients = self.rule.pull or remedy.overrides("before_step")
         if self._reads_gradients and learner.optimizer.defaults.get("line_search_fn"):
             raise ValueError(f"a line search cannot follow {type(remedy).__name__}: use line_search_fn=None")
-        self._in_step, self._may_warn = False, bool(remedy.reads)
-        self._address = hex(id(self))
+        self._in_step, self._address = False, hex(id(self))
         """A measurement copies the optimiser's hooks, and so this object. A copy, which lies elsewhere, only changes
         the weights: it neither hooks a model nor sends to other processes, unless it is adopted."""
         self._check_precision()
@@ -218,9 +221,8 @@ class _TorchTreatment(Treatment):
         """Whether it is known never to have changed a weight or a gradient."""
         kind, learner = type(self.remedy), self.learner
         # A user's remedy may write through `.data`, which torch does not count.
-        is_users = not (kind.__module__.startswith("trainability.") or self.remedy.reads)
-        was_called = self.last_call or (learner.tasks and kind.overrides("between_tasks"))
-        return not (learner.has_acted or kind is Remedy or (is_users and was_called))
+        may_have = not kind.__module__.startswith("trainability.") and (self.last_call or learner.tasks)
+        return not (learner.has_acted or may_have or kind is Remedy)
 
     def _check_precision(self) -> None:
         if self._reads_gradients or self.rule.decay or (self.due < math.inf and not self.remedy.reads):
@@ -228,7 +230,7 @@ class _TorchTreatment(Treatment):
 
     def look_again(self) -> None:
         """Follow any weights that have been frozen, thawed, replaced or added."""
-        if self.learner.has_changed():
+        if self.learner.outline() != self.learner.last_outline:
             self._look()
 
     @torch.no_grad()
@@ -244,14 +246,14 @@ class _TorchTreatment(Treatment):
     def adopt(self, optimizer: optim.Optimizer, hooks: ExitStack, afresh: bool, seed: int) -> None:
         """Make this copy the remedy of a copy of the optimiser, until the `hooks` are closed."""
         learner = self.learner
-        learner.optimizer, learner.hooks, learner.replicas = optimizer, hooks, Replicas()
+        learner.optimizer, learner.hooks, learner.replicas = optimizer, hooks, Replicas(private=True)
         learner.random, learner.forms = np.random.default_rng(seed), {}  # Its weights stand for the model's.
         if afresh:
             learner.restart(seed)
         self._look()
         if afresh:
             _TorchTreatment.__init__(self, self.remedy, learner)
-        self._address, self._may_warn, self._in_step = hex(id(self)), False, False
+        self._in_step, self._address = False, hex(id(self))
         self.prepare()
 
     def progress(self) -> dict[str, Any]:
@@ -279,7 +281,7 @@ class _TorchTreatment(Treatment):
         learner.resets |= progress["resets"]
         learner.first_scales |= progress["first_scales"]
         for name, watcher in learner.watchers.items():
-            watcher.steps = _unpacked(progress["statistics"].get(name, []), device)
+            watcher.steps = [each.to(watcher.current) for each in progress["statistics"].get(name, [])]
         self.rule = self.remedy.step_rule(learner, self.state)
 
     def prepare(self, clears: bool = True) -> None:
@@ -288,7 +290,7 @@ class _TorchTreatment(Treatment):
         for watcher in self.learner.watchers.values():
             watcher.watching, watcher.keeps_inputs = watching, is_last
             if clears:
-                watcher.current, watcher.inputs = [], {}
+                watcher.forget_passes()
 
     def end_task(self) -> None:
         self.look_again()
@@ -303,24 +305,22 @@ class _TorchTreatment(Treatment):
         if self._address == hex(id(self)):
             self.look_again()
         else:
-            self.learner.replicas, self._may_warn = Replicas(), False
-        closure, is_first = kwargs.get("closure", (*args, None)[1]), True
+            self.learner.replicas = Replicas()
+        closure, calls = kwargs.get("closure", (*args, None)[1]), count()
         if closure is None:
-            return self._gradients_are_ready(is_first)
+            return self._gradients_are_ready(is_first=True)
 
         def followed() -> Any:
-            nonlocal is_first
             self._in_step = False  # In case the closure fails.
             loss = closure()
-            self._gradients_are_ready(is_first)
-            is_first = False  # L-BFGS takes several gradients in one step.
+            self._gradients_are_ready(is_first=not next(calls))  # L-BFGS takes several gradients in one step.
             return loss
 
         self._in_step = True
-        return ((args[0], followed, *args[2:]), kwargs) if args[1:] else (args, kwargs | {"closure": followed})
+        return args[:1], kwargs | {"closure": followed}
 
     def _gradients_are_ready(self, is_first: bool) -> None:
-        if is_first:
+        if is_first and self.learner.replicas.begin_step(resets_units=bool(self.learner.units)):
             self._agree()
         self._in_step = True
         if self._reads_gradients or self.rule.decay:
@@ -331,7 +331,7 @@ class _TorchTreatment(Treatment):
         learner, rule, optimizer = self.learner, self.rule, self.learner.optimizer
         # A GradScaler also leaves the unscaling to a fused optimiser, but a penalty needs the true gradients.
         if self._reads_gradients and (scale := getattr(optimizer, "grad_scale", None)) is not None:
-            for parameter in (each for group in optimizer.param_groups for each in group["params"]):
+            for parameter in learner.places:
                 if parameter.grad is not None:
                     parameter.grad /= scale.to(parameter.device)
             optimizer.grad_scale = None
@@ -348,33 +348,25 @@ class _TorchTreatment(Treatment):
             if name in self.rule.bounds:
                 weight.clamp_(-self.rule.bounds[name], self.rule.bounds[name])
 
+    @torch.no_grad()
     def _agree(self) -> None:
         """Give each replica the first one's state. Theirs differ if they were attached before they were wrapped."""
-        learner, replicas = self.learner, self.learner.replicas
-        if replicas.begin_step(pools=bool(self.remedy.reads)):
-            self.restore(replicas.first(map_tensors(Tensor.cpu, self.progress())))
-            vars(learner).pop("scale_free", None)
-            for weight in learner.weights.values() if learner.has_acted else ():  # They may have acted apart already.
-                replicas.copy_first(weight)
+        learner = self.learner
+        self.restore(learner.replicas.first(map_tensors(Tensor.cpu, self.progress())))
+        vars(learner).pop("scale_free", None)
+        for weight in learner.weights.values() if learner.has_acted else ():  # They may have acted apart already.
+            learner.replicas.copy_first(weight)
 
     def after_step(self, *_: Any) -> None:
         if not self._in_step:
             return
         learner, self._in_step = self.learner, False
-        watchers, is_due = learner.watchers.values(), self.steps_left <= 1
+        watchers = learner.watchers.values()
         if self.rule.bounds:
             learner.let_act(self._clamp)
         if learner.replicas.group and watchers and not self.unwatched_steps:
-            pool(watchers, learner.replicas, next(iter(learner.weights.values())))
+            pool(watchers, learner.replicas)
         for watcher in watchers:
             watcher.end_step()
-        if self._may_warn and is_due and watchers:
-            self._may_warn = False
-            if not any(each.steps for each in watchers):
-                warnings.warn(
-                    f"{type(self.remedy).__name__} has seen no backward pass through the hidden units, so it resets "
-                    "none. Call the model as model(inputs), and outside torch.func's transforms",
-                    stacklevel=3,
-                )
-        learner.let_act(self.advance, 1) if is_due else self.advance(1)
+        learner.let_act(self.advance, 1) if self.steps_left <= 1 else self.advance(1)
         self.prepare()

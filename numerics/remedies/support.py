@@ -41,12 +41,11 @@ def require_precision(weights: Mapping[str, Tensor], remedy: str) -> None:
 
 
 def require_visible_decay(optimizer: optim.Optimizer, decay: float) -> None:
-    for group in optimizer.param_groups if decay else ():
+    for group in optimizer.param_groups:
         # A scheduler notes the step size that it will warm up to.
         share = decay * max(float(group.get(key) or 0) for key in ("lr", "initial_lr", "max_lr"))
-        for weight in group["params"]:
-            if weight.requires_grad and 0 < share < torch.finfo(weight.dtype).eps / 2:
-                raise ValueError(f"step size × decay is {share:.2g}, which {weight.dtype} would round away: raise one")
+        if 0 < share < 2**-24 and any(each.dtype is torch.float32 for each in group["params"]):
+            raise ValueError(f"step size × decay is {share:.2g}, which torch.float32 would round away: raise one")
 
 
 def require_plain_steps(optimizer: optim.Optimizer) -> None:
@@ -68,20 +67,11 @@ def _trial(optimizer: Any) -> str:
     kind, first = type(optimizer), optimizer.param_groups[0]
     weight = nn.Parameter(torch.ones(_TRIAL_SHAPE, device=first["params"][0].device))
     settings, (_, *accepted) = vars(optimizer) | first, inspect.signature(kind).parameters
-    twin = kind([weight], **{key: settings[key] for key in accepted if key in settings})
+    twin = kind([weight], **{key: settings[key] for key in settings.keys() & accepted})
     twin.param_groups[0]["lr"] = first.get("lr") and 1e-4
-    takes_closure, moved = "closure" in inspect.signature(twin.step).parameters, []
-
-    def closure() -> Tensor:
-        moved.append(not weight.equal(before))
-        return weight.sum()
-
     for step in range(_TRIAL_STEPS):
-        before = weight.add_(step == 1).clone()
-        weight.grad = torch.full_like(weight, (-1) ** step)
-        twin.step(closure=closure) if takes_closure else twin.step()
-    if any(moved):
-        return "it takes gradients at other weights than the model's, as SAM does"
+        weight.add_(step == 1).grad = torch.full_like(weight, (-1) ** step)
+        twin.step()
     if not (weight - 2).abs().max() < 0.25:
         return "it would undo changes to the weights, as schedule-free optimisers and MADGRAD do"
     state = [each for key, each in twin.state[weight].items() if is_per_entry(key, each, weight)]

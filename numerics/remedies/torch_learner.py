@@ -1,9 +1,11 @@
 """A torch model and its optimiser as a remedy sees them."""
 
 import math
+from collections import ChainMap, Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,10 +14,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn, optim
 
 from ..generators import seeded
-from ..problem.copying import Copier
 from ..problem.model import private_copy
-from ..problem.tensors import map_tensors, tensors
-from ..torch_compat import Observer, gradient_hooks, is_batch_norm, part_tables, unwrapped_model, writes_to
+from ..problem.tensors import flattened, gradient, map_tensors
+from ..torch_compat import Observer, is_batch_norm, part_tables, unwrapped_model, writes_to
 from ..units.resetting import Index, clear_state, reset_units
 from ..units.trace import Graph, head_weights, hidden_layers, trace
 from ..units.wiring import Wiring, find_wiring
@@ -50,13 +51,10 @@ class TorchLearner:
         self.resets: dict[str, int] = {}
         self.watchers: dict[str, Watcher] = {}
         self.forms: dict[str, Any] = {}
-        """The `_form` of each weight that it has seen train, and for each layer that of its incoming weight."""
+        """The identity, shape, dtype and device of each weight that has trained, and of each layer's incoming one."""
 
-    def has_changed(self) -> bool:
-        """Whether the model's parts, the trained weights or the peers have since the last look. Asked in every step."""
-        return self._outline != self._outline_now()
-
-    def _outline_now(self) -> list[Any]:
+    def outline(self) -> list[Any]:
+        """If this differs from `last_outline`, it must look again. It is asked for in every step."""
         groups = [group["params"] for group in self.optimizer.param_groups]
         trained = [[each.requires_grad and (id(each), each.nbytes) for each in group] for group in groups]
         return [trained, [id(part) for table in self._tables for part in table.values()], has_peers()]
@@ -69,81 +67,66 @@ class TorchLearner:
         require_whole_weights(self.model)
         self.hooks.close()
         self.replicas.install(self.model, self.hooks)
-        self.replicas.group = None
-        places = {each: place for place, group in enumerate(self.optimizer.param_groups) for each in group["params"]}
-        self._parameters, self._modules = dict(self.model.named_parameters()), dict(self.model.named_modules())
-        self.weights = {name: each for name, each in self._parameters.items() if each.requires_grad and each in places}
-        if self.is_attaching and not self.weights:
-            raise ValueError("the optimiser trains none of this model's parameters")
-        self._groups, self.roles = {name: places[each] for name, each in self.weights.items()}, {}
-        for name, weight in self.weights.items():
-            if nn.parameter.is_lazy(weight):
-                raise ValueError(f"{name} is not initialised yet: run the model on one batch first")
-            self.roles[name] = _role(self._modules[name.rpartition(".")[0]], name, weight)
-        self._fixed, self._tables = self._fixed_entries(), part_tables(self.model)
+        self._find_weights()
+        self.wiring, earlier, self.watchers = Wiring({}, {}), self.watchers, {}
+        if reads and self.weights:
+            self._watch_units(reads, earlier)
+        self.units = {name: layer.units for name, layer in self.wiring.layers.items()}
+        self.resets = dict.fromkeys(self.units, 0) | self.resets
+        forms = {name: (id(each), each.shape, each.dtype, each.device) for name, each in self.weights.items()}
+        forms |= {name: forms[each.incoming] for name, each in self.watchers.items()}
+        replaced = {name for name, form in forms.items() if self.forms.get(name, form) != form}
+        if new := [name for name in self.weights if name in replaced or name not in self.first_scales]:
+            initial = self.weights | self._from_factory(new)
+            self.first_scales |= {name: _scales(initial[name]) for name in new}
         for cached in "head", "scale_free":
             vars(self).pop(cached, None)
-        forms = {name: _form(each) for name, each in self.weights.items()}
-        if new := [name for name in forms if name not in self.first_scales or self._is_replaced(name, forms)]:
-            self.first_scales |= {name: _scales(each) for name, each in self._initial(new).items()}
-        self.wiring, self.units = Wiring({}, {}), dict[str, int]()
-        if reads and self.weights:
-            self._watch_units(reads)
-        self.watchers = {name: self.watchers[name] for name in self.units}
-        forms |= {name: forms[each.incoming] for name, each in self.watchers.items()}
-        replaced = {name for name in forms if self._is_replaced(name, forms)}
-        self.forms, self._outline = self.forms | forms, self._outline_now()
+        self.forms, self._tables = self.forms | forms, part_tables(self.model)
+        self.last_outline = self.outline()
         return replaced
 
-    def _is_replaced(self, name: str, forms: dict[str, Any]) -> bool:
-        return self.forms.get(name, forms[name]) != forms[name]
-
-    def _fixed_entries(self) -> dict[str, Index]:
-        """Those that never get a gradient: an embedding's padding row, and whatever a hook masks."""
-        hooks = {name: gradient_hooks(each).on_gradient for name, each in self.weights.items()}
-        found: dict[str, Index] = {
-            name: module.padding_idx
-            for name in self.weights
-            if isinstance(module := self._modules[name.rpartition(".")[0]], nn.Embedding | nn.EmbeddingBag)
-            and module.padding_idx is not None
-        }
-        # Copies are called, since a hook may keep what it sees.
-        for name, own in Copier(everything=True)({name: own for name, own in hooks.items() if own}).items():
-            gradient = torch.ones_like(self.weights[name])
-            with seeded(0):
-                for hook in own:
-                    gradient = gradient if (changed := hook(gradient)) is None else changed
-            if name in found:
-                gradient[found[name]] = 0
-            if not gradient.all():
-                found[name] = (gradient == 0).nonzero(as_tuple=True)
-        return found
+    def _find_weights(self) -> None:
+        self.places = {each: i for i, group in enumerate(self.optimizer.param_groups) for each in group["params"]}
+        """For each of the optimiser's parameters, the number of its group."""
+        self.weights, self.roles, self._padding_rows, modules = {}, {}, {}, dict(self.model.named_modules())
+        for name, weight in self.model.named_parameters():
+            if nn.parameter.is_lazy(weight):
+                raise ValueError(f"{name} is not initialised yet: run the model on one batch first")
+            if weight.requires_grad and weight in self.places:
+                module = modules[name.rpartition(".")[0]]
+                self.weights[name], self.roles[name] = weight, _role(module, name, weight)
+                if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.padding_idx is not None:
+                    self._padding_rows[name] = module.padding_idx
+        if self.is_attaching and not self.weights:
+            raise ValueError("the optimiser trains none of this model's parameters")
 
     @torch.no_grad()
     def let_act(self, act: Callable[..., None], *arguments: Any) -> None:
-        """Call a function that may change the weights, and note whether it does. The fixed entries stay as they are."""
+        """Call a function that may change the weights, and note whether it does. Padding rows stay as they are."""
         before = self.has_acted or list(map(writes_to, self.weights.values()))
-        held = {name: self.weights[name][index].clone() for name, index in self._fixed.items()}
+        held = {name: self.weights[name][row].clone() for name, row in self._padding_rows.items()}
         act(*arguments)
         self.has_acted = self.has_acted or before != list(map(writes_to, self.weights.values()))
-        for name, entries in held.items():
-            self.weights[name][self._fixed[name]] = entries
+        for name, row in self._padding_rows.items():
+            self.weights[name][row] = held[name]
 
-    def _watch_units(self, reads: Collection[Statistic]) -> None:
-        if any(isinstance(module, torch.jit.ScriptModule) for module in self._modules.values()):
+    def _watch_units(self, reads: Collection[Statistic], earlier: dict[str, Watcher]) -> None:
+        if any(isinstance(module, torch.jit.ScriptModule) for module in self.model.modules()):
             raise TypeError("hooks cannot see the units of TorchScript: attach to the model before it is scripted")
         with self._running("the hidden units") as (copy, run):
             graph = _in_both_modes(copy, run)
-            self.wiring, hidden = find_wiring(graph, copy, self.weights.keys() - self._fixed), hidden_layers(graph)
-        for name, layer in self.wiring.layers.items():
-            self.units[name], self.resets[name] = layer.units, self.resets.get(name, 0)
-            old, new = self.watchers.get(name), Watcher(layer, hidden[name].calls[0], reads, self.weights)
-            if old and old.layout == new.layout:
-                new.steps, new.current, new.values, new.inputs = old.steps, old.current, old.values, old.inputs
-            new.install(self.model, graph, hidden[name].calls, self.hooks)
-            self.watchers[name] = new
-        if self.is_attaching and not self.units:
-            reasons = "".join(f"\n  {name}: {reason}" for name, reason in self.wiring.left_alone.items())
+            self.wiring = layers, left_alone = find_wiring(graph, copy, self.weights)
+        for name, hidden in hidden_layers(graph).items():
+            if name not in layers:
+                continue
+            watcher = Watcher(layers[name], hidden.calls[0], reads, self.weights, earlier.get(name))
+            if watcher.install(self.model, graph, hidden.calls, self.hooks):
+                self.watchers[name] = watcher
+            else:
+                del layers[name]
+                left_alone[name] = "no hook can see their autograd Function: call it from a module of its own"
+        if self.is_attaching and not layers:
+            reasons = "".join(f"\n  {name}: {reason}" for name, reason in left_alone.items())
             raise ValueError(f"no hidden unit of this model can be reset safely{reasons or ': it has no hidden layer'}")
 
     @contextmanager
@@ -190,28 +173,23 @@ class TorchLearner:
         if self._inputs is None:
             keep = Observer(untraced, self._keep_inputs)
             self._first_pass = self.hooks.enter_context(self.model.register_forward_pre_hook(keep, with_kwargs=True))
-        parts = {name: [name] for name, role in self.roles.items() if role.kind == "matrix"}
-        if self._inputs is None or not parts:
+        matrices = {name: role.matrix or name for name, role in self.roles.items() if role.fan_in}
+        if self._inputs is None or not matrices:
             return []
-        for name, role in self.roles.items():
-            parts.get(role.matrix, []).append(name)
         with self._running("the normalisations") as (copy, run):
-            held = {name: copy.get_parameter(name) for names in parts.values() for name in names}
-            for each in copy.parameters():
+            for each in copy.train().parameters():
                 if not each.any():  # A head or a gain that starts at 0 would hide all that is before it.
                     each.data.normal_(0, 0.1)
-            copy.train()
-            outputs = [each for each in tensors(run()) if each.requires_grad]
-            radial, whole = torch.zeros(2, len(parts), device="cpu")
+            held, outputs = {name: copy.get_parameter(name) for name in matrices}, flattened(run())
+            margins: Any = Counter()
             for _ in range(_PROBES):
-                probes = list(map(torch.randn_like, outputs))
-                slopes = torch.autograd.grad(outputs, [*held.values()], probes, True, materialize_grads=True)
-                terms = {name: each.detach() * slope for (name, each), slope in zip(held.items(), slopes, strict=True)}
-                for place, names in enumerate(parts.values()):
-                    radial[place] += float(sum(terms[name].sum() for name in names)) ** 2
-                    whole[place] += float(terms[names[0]].square().sum())
-        is_free = radial < _MOST_RADIAL_SLOPE**2 * whole
-        return self.replicas.first([name for name, free in zip(parts, is_free, strict=True) if free])
+                radial: Any = Counter()
+                for name, slope in gradient(outputs @ torch.randn_like(outputs), held, retain_graph=True).items():
+                    terms = held[name].detach() * slope
+                    radial[matrices[name]] += float(terms.sum())
+                    margins[name] += float(_MOST_RADIAL_SLOPE * terms.norm()) ** 2
+                margins.subtract({name: each**2 for name, each in radial.items()})
+        return self.replicas.first([name for name in radial if margins[name] > 0])
 
     def _keep_inputs(self, _: nn.Module, *given: Any) -> None:
         """Take the first batch that the model is run on as the `inputs`."""
@@ -225,19 +203,19 @@ class TorchLearner:
         return {name: each.grad.to_dense() for name, each in self.weights.items() if each.grad is not None}
 
     def add_to_gradient(self, name: str, addition: Tensor) -> None:
-        if name in self._fixed:
+        if name in self._padding_rows:
             addition = addition.clone()
-            addition[self._fixed[name]] = 0
-        if (gradient := self.weights[name].grad) is not None:
-            gradient += addition.to_sparse(gradient.sparse_dim()) if gradient.is_sparse else addition
+            addition[self._padding_rows[name]] = 0
+        if (own := self.weights[name].grad) is not None:
+            own += addition.to_sparse(own.sparse_dim()) if own.is_sparse else addition
 
     def step_size(self, name: str) -> float:
-        if (size := self.optimizer.param_groups[self._groups[name]].get("lr")) is None:
+        if (size := self.optimizer.param_groups[self.places[self.weights[name]]].get("lr")) is None:
             raise ValueError(f"this remedy needs a step size, and {type(self.optimizer).__name__} has no lr")
         return float(size)
 
     def noise(self, like: Tensor) -> Tensor:
-        return like.new_empty(like.shape).normal_(generator=self._generator(like))
+        return torch.empty_like(like).normal_(generator=self._generator(like))
 
     def _generator(self, like: Tensor) -> torch.Generator:
         return torch.Generator(like.device).manual_seed(self._seed())
@@ -249,10 +227,7 @@ class TorchLearner:
         return {name: self.weights[name].detach().clone() for name in names}
 
     def initial_weights(self, names: Collection[str]) -> dict[str, Any]:
-        return {name: each.clone() for name, each in self._initial(names).items()}
-
-    def _initial(self, names: Collection[str]) -> dict[str, Tensor]:
-        return {name: self.weights[name].detach() for name in names} | self._from_factory(names)
+        return self.copy_weights(names) | self._from_factory(names)
 
     def fresh_weights(self, names: Collection[str]) -> Arrays:
         built = self._from_factory(names)
@@ -266,7 +241,7 @@ class TorchLearner:
         if abs(mean) * math.sqrt(weight.numel()) < 4 * spread:  # Such a mean is chance.
             spread, mean = math.hypot(spread, mean), 0
         bound = math.sqrt(3) * spread
-        return weight.new_empty(weight.shape).uniform_(mean - bound, mean + bound, generator=self._generator(weight))
+        return torch.empty_like(weight).uniform_(mean - bound, mean + bound, generator=self._generator(weight))
 
     def _from_factory(self, names: Collection[str]) -> dict[str, Tensor]:
         """These weights of a `fresh()` model. It may lack those that were added or resized after `attach`."""
@@ -294,13 +269,12 @@ class TorchLearner:
     def reset_units(self, units: Units, means: Mapping[str, NDArray[Any]] | None = None) -> None:
         if not (units := {name: chosen for name, chosen in units.items() if len(chosen)}):
             return
-        held = self._parameters | dict(self.model.named_buffers())
-        in_eval_mode = [name for name, module in self._modules.items() if not module.training]
-        scales = {name: math.hypot(*each) for name, each in self.first_scales.items()}
-        inputs: dict[str, list[Tensor]] = {}
         for name, chosen in units.items():
             self.resets[name] += len(chosen)
-            inputs |= self.watchers[name].inputs
+        held = dict(chain(self.model.named_parameters(), self.model.named_buffers()))
+        in_eval_mode = [name for name, module in self.model.named_modules() if not module.training]
+        scales = {name: math.hypot(*each) for name, each in self.first_scales.items()}
+        inputs = ChainMap(*(each.inputs for each in self.watchers.values()))
         for name, index in reset_units(self.wiring, held, units, self.random, scales, means, inputs, in_eval_mode):
             self.replicas.copy_first(held[name], index)  # Each process has fitted the new units to its own batch.
             self._renew(held[name], index)
@@ -313,11 +287,6 @@ class TorchLearner:
         clear_state(self.optimizer, tensor, index)
         if tensor in self.mirrors:
             self.mirrors[tensor][index] = tensor[index].to(self.mirrors[tensor])
-
-
-def _form(weight: Tensor) -> tuple[Any, ...]:
-    """If any of this changes, the weight counts as a new one."""
-    return id(weight), weight.shape, weight.dtype, weight.device
 
 
 def _scales(weight: Tensor) -> list[float]:

@@ -1,9 +1,4 @@
-"""The remedies that replace hidden units. This needs no torch.
-
-All of them reset a unit by `Learner.reset_units`, which differs from their authors' code in two ways. New incoming
-weights have the model's own scale, where continual backprop uses Kaiming's, and ReDo Xavier's. And Adam's count of
-steps stays, where continual backprop keeps one for each weight and zeroes it.
-"""
+"""The remedies that replace hidden units, all by `Learner.reset_units`. This needs no torch."""
 
 from fractions import Fraction
 from functools import cache, lru_cache
@@ -24,11 +19,11 @@ _FAR_AHEAD = 1024
 """Beyond so many steps, a lower bound will do for the wait of `ContinualBackprop`."""
 
 
-# The recycling of dormant units, by Sokar, Agarwal, Castro and Evci (2023).
 class ReDo(Remedy):
     """After each `every` steps, reset the units whose mean |h| is at most `threshold` times their layer's.
 
-    The mean is over the last step's examples. If those are fewer than 64, earlier steps since the last reset join in.
+    The rule is that of Sokar, Agarwal, Castro and Evci (2023). The mean is over the last step's examples. If those are
+    fewer than 64, earlier steps since the last reset join in. New weights have the model's own scale, not Xavier's.
     """
 
     threshold: Rate = Field(0.1, lt=1, description="redo resets units at most this active, relative to their layer.")
@@ -59,12 +54,11 @@ class ReDo(Remedy):
         return np.flatnonzero(sizes <= self.threshold * sizes.mean())
 
 
-# Resets by gradient magnitude, by Liu et al. (2025).
 class ReGraMa(ReDo):
-    """ReDo, with each unit judged by the mean |gradient| of its incoming weights in place of its mean |h|.
+    """ReDo, with each unit judged by the mean |gradient| of its incoming weights (Liu et al., 2025).
 
-    The authors' code judges on one batch, resets output units too, and keeps the outgoing weights. Here the outgoing
-    weights are zeroed as in ReDo. A layer that gets no gradient at all, as when the loss is flat, is judged by |h|.
+    The authors' code judges on one batch, resets output units too, and keeps the outgoing weights. We do these as ReDo
+    does. A layer that gets no gradient at all, as when the loss is flat, is judged by |h|.
     """
 
     threshold: Rate = Field(
@@ -78,13 +72,12 @@ class ReGraMa(ReDo):
     option_prefix = "regrama_"
 
 
-# Farias and Jozefiak (2025), by the rule of the authors' code.
 class SelfNormalizedResets(Remedy):
-    """Reset a unit once it has not fired (h > 0) for as many examples as its own patience.
+    """Reset a unit that has not fired (h > 0) for as many examples as its patience (Farias and Jozefiak, 2025).
 
     After each `adapt_every` tasks, a unit's patience becomes the `quantile` of the silences that it has ended since,
-    if that is shorter, and otherwise doubles. Unlike in the source, the next layer's bias takes over a silent unit's
-    last mean. That is 0 for a ReLU, and keeps the function as it is for a saturated tanh or ELU.
+    if that is shorter, and otherwise doubles. Unlike in the authors' code, the next layer's bias takes over a silent
+    unit's last mean. That is 0 for a ReLU, and keeps the function as it is for a saturated tanh or ELU.
     """
 
     patience: int = Field(
@@ -133,12 +126,12 @@ class SelfNormalizedResets(Remedy):
         if learner.tasks % self.adapt_every:
             return
         for own in state.values():
-            usual, longer = np.zeros_like(own["patience"]), np.zeros_like(own["ended"])
+            usual, left, needed = np.zeros_like(own["ended"]), own["ended"].copy(), self.quantile * own["ended"]
             for (unit, length), count in sorted(own["long"].items(), reverse=True):
-                if own["ended"][unit] - longer[unit] >= self.quantile * own["ended"][unit]:
+                if left[unit] >= needed[unit]:
                     usual[unit] = length
-                longer[unit] += count
-            usual[own["ended"] - longer >= self.quantile * own["ended"]] = 0
+                left[unit] -= count
+            usual[left >= needed] = 0
             adapted = np.where(usual < own["patience"], usual, 2 * own["patience"])
             own["patience"] = adapted.clip(_SHORTEST, max(_LONGEST, self.patience))
             own["ended"][:], own["long"] = 0, {}
@@ -160,9 +153,8 @@ def _note_long(own: RemedyState, units: NDArray[np.intp], lengths: NDArray[Any])
         own["long"][key] = own["long"].get(key, 0) + 1
 
 
-# Dohare et al. (2024), with the quota that their code calls `accumulate`.
 class ContinualBackprop(Remedy):
-    """Replace the least useful units at a steady rate.
+    """Replace the least useful units at a steady rate (Dohare et al., 2024, with their code's `accumulate`).
 
     After each step, a unit's age a rises by 1, its mean is f ← decay × f + (1 − decay) mean h, and its utility is
     u ← decay × u + (1 − decay) mean |h| × mean |outgoing weight|. Each unit older than `maturity` adds
@@ -171,6 +163,9 @@ class ContinualBackprop(Remedy):
 
     The utility "adaptable_contribution", which the authors use on Permuted MNIST, SCR and ImageNet, has
     mean |h − f/(1 − decayᵃ)| in place of mean |h|, and is divided by the mean |incoming weight|.
+
+    We depart from their code in three ways. It zeroes f before it reads it, and so moves no bias. It draws new weights
+    at Kaiming's scale, not the model's. And it zeroes Adam's count of steps, which it keeps for each weight.
     """
 
     replacement_rate: Rate = Field(
@@ -212,7 +207,6 @@ class ContinualBackprop(Remedy):
                 correction = 1 - self.decay ** own["age"][mature]
                 least = (own["utility"][mature] / correction).argsort(kind="stable")[:count]
                 chosen[layer] = units = mature[least]
-                # The authors' code means to do this too, but zeroes f before it reads it, and so moves no bias.
                 means[layer] = own["mean"][units] / correction[least]
                 own["age"][units] = own["mean"][units] = own["utility"][units] = 0
         learner.reset_units(chosen, means)

@@ -6,6 +6,7 @@ near zero, as LoRA's B and a policy's head do, is meant to grow, so nothing is t
 """
 
 import math
+import re
 from functools import reduce
 from statistics import median_high
 from typing import Any, Literal
@@ -39,9 +40,8 @@ def _near_zero(learner: Learner, initial: Arrays) -> set[str]:
     return {name for name in initial if gains.get(roles[name].matrix or name, math.inf) <= least}
 
 
-# Loshchilov and Hutter (2019).
 class WeightDecay(Remedy):
-    """θ ← (1 − α × weight_decay)θ in each step, as in AdamW, where α is the optimiser's current step size."""
+    """Decay as AdamW does (Loshchilov and Hutter, 2019): θ ← (1 − α × weight_decay)θ, at the current step size α."""
 
     weight_decay: Rate = Field(0.01, description="Decoupled weight decay of the weight_decay remedy.")
 
@@ -52,12 +52,12 @@ class WeightDecay(Remedy):
         return StepRule(decay=self.weight_decay)
 
 
-# Ash and Adams (2020), with the perturbation of Kumar, Marklund and Van Roy (2023).
 class ShrinkPerturb(Remedy):
-    """θ ← shrink × θ + perturb × θ′, where θ′ is a new initialisation each time.
+    """Shrink and perturb (Ash and Adams, 2020): θ ← shrink × θ + perturb × θ′, where θ′ is a new initialisation.
 
-    It acts between tasks, or with `every` after each so many steps. The optimiser's state stays, whereas Ash and Adams
-    start a new optimiser with each task.
+    It acts between tasks, or after each `every` steps, and makes the model forget on purpose: train before you score
+    or save it again. The perturbation is that of Kumar, Marklund and Van Roy (2023). The optimiser's state stays,
+    whereas Ash and Adams start a new optimiser with each task.
     """
 
     shrink: Rate = Field(0.8, le=1, description="shrink_perturb multiplies the weights by this between tasks.")
@@ -86,11 +86,10 @@ class ShrinkPerturb(Remedy):
             self.after_step(learner, state)
 
 
-# Regenerative regularisation, by Kumar, Marklund and Van Roy (2023).
 class L2Init(Remedy):
     """Train as if the loss had the term (strength/2)‖θ − θ₀‖², where θ₀ are the initial weights.
 
-    The gains and offsets of normalisations are left out.
+    This is the regenerative regularisation of Kumar, Marklund and Van Roy (2023). It spares the normalisations.
     """
 
     strength: Rate = Field(0.001, description="How strongly l2_init pulls the weights towards their initial values.")
@@ -106,12 +105,12 @@ class L2Init(Remedy):
         return StepRule(pull=self.strength, targets=state["initial"])
 
 
-# Elsayed, Lan, Lyle and Mahmood (2024).
 class WeightClipping(Remedy):
     """After each step, clamp each matrix to ±kappa times the largest size among its initial weights.
 
-    For torch's default initialisation that is the authors' ±kappa/√fan-in. A bias has its matrix's bound, unless it
-    starts larger. Embeddings, normalisations and layers that start at or near zero are left out.
+    For torch's default initialisation that is the ±kappa/√fan-in of Elsayed, Lan, Lyle and Mahmood (2024). A bias has
+    its matrix's bound, unless it starts larger. Unlike them, we leave out embeddings, normalisations and layers that
+    start at or near zero. With `fresh`, trained weights are cut down to the range of a new model.
     """
 
     kappa: Rate = Field(2.0, gt=0, description="weight_clipping keeps each layer within this times its initial range.")
@@ -136,12 +135,12 @@ class WeightClipping(Remedy):
         return StepRule(bounds={name: self.kappa * each for name, each in ranges.items() if each})
 
 
-# The projection of Normalize-and-Project, by Lyle et al. (2024). They also constrain the normalisations' gains.
 class NormalizeProject(Remedy):
     """W ← W × ‖W₀‖/‖W‖ for each matrix W that only a normalisation reads, where W₀ is its initial value.
 
     Its bias is scaled with it, so the function stays as it is and only the effective step size changes. The model must
-    bring the normalisations. Other matrices, such as the head, are left out, and so is one that starts at zero.
+    bring the normalisations. Other matrices, such as the head, are left out, and so is one that starts at zero. This is
+    the projection of Lyle et al. (2024), who also constrain the gains. We follow a third party's code, not theirs.
     """
 
     every: PositiveInt = Field(1, description="Steps between the projections of normalize_project.")
@@ -165,14 +164,13 @@ class NormalizeProject(Remedy):
                 weight /= growths[matrix] + (growths[matrix] == 0)
 
 
-# Lewandowski et al. (2025).
 class Spectral(Remedy):
     """Train as if the loss had the term strength × Σ [(σ₁(W)² − s²)²/max(s², 1) + ‖b − b₀‖⁴ + ‖γ − γ₀‖²].
 
     W is each matrix, with a kernel flattened to one row for each channel, and σ₁ its largest singular value, which one
     power iteration in each step follows. b is each bias, and γ each gain of a normalisation. The targets s, b₀ and γ₀
     are their initial values, but for torch's default initialisation the published s = 1 and b₀ = 0. A layer that
-    starts at or near zero is left out.
+    starts at or near zero is left out. The rule is that of Lewandowski et al. (2025), after a third party's code.
     """
 
     strength: Rate = Field(0.001, description="Weight of the penalty of spectral.")
@@ -221,9 +219,8 @@ def _power_iteration(matrix: Any, right: Any) -> tuple[Any, Any]:
     return left, sigma
 
 
-# Utility-based perturbed gradient descent, by Elsayed and Mahmood (2024).
 class UPGD(Remedy):
-    """Useful weights are protected from the step, and the others are perturbed.
+    """Protect useful weights from the step, and perturb the others (Elsayed and Mahmood, 2024).
 
     Each weight's utility is U ← decay × U + (1 − decay)(−gθ). With M the network's largest U, its protection after t
     steps is Ū = sigmoid(U/(1 − decayᵗ)/M). Then θ ← (1 − α × weight_decay)θ + (Δ − αξ)(1 − Ū), where Δ is the
@@ -270,9 +267,11 @@ class UPGD(Remedy):
             weight.add_(old, alpha=1 - step_size * self.weight_decay)
 
 
-# Nikishin et al. (2022), and Dohare et al. (2024), who zero the head.
 class ResetHead(Remedy):
-    """Between tasks, initialise each head anew, or zero it, and clear the optimiser's state of its weights."""
+    """Between tasks, initialise each head anew (Nikishin et al., 2022), or zero it (Dohare et al., 2024).
+
+    A head is the last layer on a path to the outputs. The optimiser's state of its weights is cleared.
+    """
 
     to: Literal["fresh", "zero"] = Field("fresh", description="What reset_head sets the last layer to.")
 
@@ -291,18 +290,17 @@ class ResetHead(Remedy):
         learner.reset_optimizer(head)
 
 
-# Frobenius-isometry reinitialisation, by Han et al. (2026).
 class FIRE(Remedy):
-    """Between tasks, replace each matrix by its nearest orthogonal one, times √(outputs/inputs) × r.
+    """Between tasks, replace each matrix by its nearest orthogonal one, times √(outputs/inputs) × r (Han et al., 2026).
 
     That matrix is approached by Newton–Schulz steps X ← 1.5X − 0.5XXᵀX from W/‖W‖. A convolution is done position by
     position, and also divided by its kernel's area. r is the spread of the initial weights over that of torch's
     default, so for the default it is the authors' 1. A matrix that starts at or near zero is left out. The function
-    changes, and takes some steps to recover.
+    changes, and takes some steps to recover. The optimiser's state stays, whereas they start a new optimiser.
 
     In a transformer only the queries and keys change, as in the authors' vision code; their language code changes every
     matrix. Like them, we know these layers by their names: `q_proj` and `k_proj`, `query` and `key`, `c_attn`, `qkv`
-    and the like. The optimiser's state stays, whereas they start a new optimiser with each task.
+    and the like. An attention module that trains no such layer, as under LoRA, is refused.
     """
 
     iterations: PositiveInt = Field(10, description="Newton–Schulz steps of fire.")
@@ -312,7 +310,10 @@ class FIRE(Remedy):
 
     def start(self, learner: Learner) -> RemedyState:
         scales, initial = {}, learner.initial_weights(_of_kind(learner, "matrix"))
+        has_queries = _queries_and_keys(initial)
         for name, weight in initial.items():
+            if not has_queries and weight.ndim == 2 and re.search("attn|attention", name.lower()):
+                raise ValueError(f"FIRE finds no trained queries and keys, such as q_proj and k_proj, beside {name}")
             fan_in, area = learner.roles[name].fan_in, math.prod(weight.shape[2:])
             spread = float(weight.float().square().mean() * 3 * fan_in) ** 0.5
             outputs, inputs = weight.numel() / fan_in, fan_in / area
@@ -346,12 +347,12 @@ def _queries_and_keys(weights: Arrays) -> list[tuple[str, Any]]:
     return found
 
 
-# Hernandez-Garcia, Dohare, Luo and Sutton (2025), with their gradient utility and threshold.
 class SelectiveReinit(Remedy):
     """After each `every` steps, redraw the weights whose |g × θ| is at most `threshold` times their tensor's mean.
 
-    g is that step's gradient, so a weight that the batch does not use is redrawn: batches should not be tiny. For that
-    reason, unlike in the authors' code, embeddings are left out, and so is a tensor whose whole gradient is zero.
+    The rule is that of Hernandez-Garcia, Dohare, Luo and Sutton (2025). g is that step's gradient, so a weight that the
+    batch does not use is redrawn, and batches should not be tiny. For that reason, unlike in the authors' code,
+    embeddings are left out, and so is a tensor whose whole gradient is zero.
     """
 
     threshold: Rate = Field(

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..problem.tensors import map_tensors
+from ..problem.tensors import map_tensors, tensors
 from ..torch_compat import is_transformed
 
 Kind = Literal["weighted", "recurrent", "affine", "nonlinear", "maxout", "other"]
@@ -156,7 +156,7 @@ def classify(made: Operation, verdicts: Verdicts) -> None:
     learned = [(tensor, source) for tensor, source in made.data if source.depth]
     if weight is not None and (name in _LAYERS or name.startswith("conv")):
         _as_weighted(made, weight)
-    elif name == "sum" and _is_scaling(first) and -1 in _reduced_axes(made, first.value):
+    elif name == "sum" and _is_scaling(first) and not _moved_axes(made, first.value, (-1,)):
         # A layer that is written as (h * v).sum(-1).
         made.kind, made.weights, made.unit_axes = "weighted", first.weights, ()
         made.operands = made.carriers = first.operands
@@ -303,24 +303,14 @@ def _moved_axes(made: Operation, before: Tensor, axes: tuple[int, ...]) -> Axes:
             for axis, (size, stride) in enumerate(zip(new.shape, new.stride(), strict=True), -new.ndim)
             if size > 1 and any(stride < high and low < stride * size for low, high in spans)
         )
-    if name in _REDUCTIONS and result.shape != before.shape:
-        gone, shift = _reduced_axes(made, before), result.ndim < before.ndim
-        return tuple(axis + shift * sum(each > axis for each in gone) for axis in axes if axis not in gone) or None
+    if name == "stack" or (name in _REDUCTIONS and result.shape != before.shape):
+        # In a trial on small tensors, the axes of units are those of a length that no other axis can have.
+        length = len(made.data) + len(made.fixed) + 2
+        shape = [length if axis in axes else 2 for axis in range(-before.ndim, 0)]
+        tried = tensors(made.rerun(lambda each: each.new_ones(shape)))[0]
+        return tuple(axis for axis in range(-tried.ndim, 0) if tried.size(axis) == length) or None
     if name in ("norm", "linalg_norm", "linalg_vector_norm"):
         return None
-    if name == "stack":
-        added = (_dim(made) or 0) % result.ndim - result.ndim
-        return tuple(axis - (added >= axis) for axis in axes)
     if result.ndim == before.ndim or result.shape[axes[0] :] == before.shape[axes[0] :]:
         return axes
     return (-1,) if result.ndim else None
-
-
-def _reduced_axes(made: Operation, before: Tensor) -> set[int]:
-    dims = _dim(made)
-    dims = [dims] if isinstance(dims, int) else dims if isinstance(dims, list | tuple) else range(before.ndim)
-    return {dim % max(before.ndim, 1) - before.ndim for dim in dims}
-
-
-def _dim(made: Operation) -> Any:
-    return made.kwargs.get("dim", made.kwargs.get("axis", made.args[1] if len(made.args) > 1 else None))

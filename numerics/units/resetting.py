@@ -158,9 +158,7 @@ def clear_state(optimizer: optim.Optimizer, parameter: Tensor, index: Index = ..
         elif key in ("step_size", "sum"):  # Rprop's and Adagrad's do not start at 0.
             group = next(each for each in optimizer.param_groups if parameter in set(each["params"]))
             value[index] = group["lr"] if key == "step_size" else group.get("initial_accumulator_value", 0)
-        elif value.is_sparse:
-            dense = value.to_dense()
-            dense[index] = 0
-            value.copy_(dense.to_sparse(value.sparse_dim()))
+        elif value.is_sparse:  # Only an embedding's is, which is never reset in part.
+            value.zero_()
         else:
             value[index] = 0

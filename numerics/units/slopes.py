@@ -90,8 +90,6 @@ def _split(args: Any) -> tuple[Any, Any]:
 def layer_by_layer(run: Callable[..., Any], kernel: Any, args: Any) -> tuple[Tensor, ...]:
     """What a recurrent kernel gives, from a call of `run(function, *arguments)` for each of its layers."""
     (sequence, *sizes, initial, weights), (biased, layers, dropout, training, bidirectional, *layout) = _split(args)
-    if layers == 1:
-        return run(kernel, *args)
     each, directions, finals = len(weights) // layers, 1 + bidirectional, []
     for layer in range(layers):
         rows = slice(layer * directions, (layer + 1) * directions)

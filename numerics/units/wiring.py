@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, product
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,8 +25,8 @@ _BY_CHANNEL = "batch_norm", "instance_norm"
 _NORMS = *_BY_CHANNEL, "group_norm", "layer_norm", "rms_norm"
 _NEUTRAL = {"add": 0, "radd": 0, "iadd": 0, "sub": 0, "mul": 1, "rmul": 1}
 """What a parameter with an entry for each unit is reset to, by the function that it is given to."""
-_PADDING = -2
-"""The label of a constant 0."""
+_ELSEWHERE, _PADDING = -1, -2
+"""The labels of an entry that is no unit's, and of a constant 0."""
 _MOST_EXAMPLES = 64
 
 
@@ -95,17 +94,17 @@ def find_wiring(graph: Graph, model: nn.Module, trained: Collection[str]) -> Wir
     for name, layer in layers.items():
         try:
             wiring.layers[name] = finder.wire(layer)
-        except (_Shared, _Computed) as reason:
+        except _Unsafe as reason:
             wiring.left_alone[name] = str(reason)
     return wiring
 
 
-class _Shared(Exception):
+class _Unsafe(Exception):
+    """These units cannot be reset."""
+
+
+class _Shared(_Unsafe):
     """A reset of these units would change what the rest of the model computes."""
-
-
-class _Computed(Exception):
-    """A weight of these units is no parameter that could be set."""
 
 
 _Source = tuple[Tensor, list[Entries]]
@@ -131,29 +130,26 @@ class _Finder:
             raise _Shared(f"they are {first.kind} units")
         by_call = [self._incoming(unit, before) for unit in layer.calls]
         outgoing = [entries for unit in layer.calls for entries in self._outgoing(unit, after)]
-        self._merged(chain(*by_call), before, first.units, "incoming")
+        incoming = self._merged(chain(*by_call), before, first.units, "incoming")
         outgoing = self._merged(outgoing, after, first.units, "outgoing")
         for entries, (name, weight) in product(outgoing, self._unused.items()):
             # A head for another task, which these inputs did not run, would keep its weights from a reset unit.
             shape = entries.owners.shape
             fits = weight.ndim == len(shape) and all(a in (1, b) for a, b in zip(shape, weight.shape, strict=True))
             # So would a critic that holds the same encoder as the actor, whatever its shape.
-            if fits or self._holders[by_call[0][0].name] > self._holders[entries.name]:
+            if fits or self._holders[incoming[0].name] > self._holders[entries.name]:
                 raise _Shared(
                     f"{name} may read them, but the inputs did not run it: "
                     "give as inputs a function that runs every head of the model"
                 )
         # The sign of a unit's weights decides whether it fires only if they alone feed it, with no normalisation.
-        signed = sum(bool(each.spread and each.refit) for each in by_call[0]) == 1
-        signed &= all(each.function not in _NORMS for each in before)
-        incoming: dict[Any, Entries] = {}
-        for each in chain(*by_call):  # Each later call mostly gives the same entries again.
-            own = each._replace(refit=None) if each.spread and not signed else each
-            incoming.setdefault((each.name, each.owners.tobytes()), own)
-        offsets = [each for each in by_call[0] if each.name in self._trained and not (each.spread or each.value)]
+        is_alone = sum(bool(each.spread and each.refit) for each in by_call[0]) == 1
+        if not is_alone or any(each.function in _NORMS for each in before):
+            incoming = [each._replace(refit=None) if each.spread else each for each in incoming]
+        offsets = [each for each in incoming if each.name in self._trained and not (each.spread or each.value)]
         below_zero = [torch.full_like(each.value, -0.1) for each in first.carriers]
         is_rectified = first.is_pointwise and not first.replay(below_zero).any()
-        return WiredLayer(first.units, list(incoming.values()), outgoing, is_rectified, offsets)
+        return WiredLayer(first.units, incoming, outgoing, is_rectified, offsets)
 
     def _merged(self, found: Iterable[Entries], steps: set[Operation], count: int, side: str) -> list[Entries]:
         """One for each tensor. Each entry must serve one unit, only in these steps, and each unit must have some."""
@@ -201,12 +197,10 @@ class _Finder:
             return [self._product_source(step)]
         if step.function in _NORMS:
             return self._norm_sources(step, steps)
-        if not step.is_pointwise:
+        if not step.is_pointwise or step.function == "glu":
             earlier = [(each, source) for each in step.operands if each.depth for source in self._sources(each, steps)]
             return [(_moved(step, {each: labels}), parts) for each, (labels, parts) in earlier]
         found = [source for each in step.carriers for source in self._sources(each, steps)]
-        if step.function == "glu":
-            return [(half, parts) for labels, parts in found for half in labels.chunk(2, (step.unit_axes or [-1])[0])]
         # A bias or a scale may be applied in a step of its own.
         for tensor, names in step.fixed:
             if names and step.function in _NEUTRAL and tensor.numel() == step.units > 1:
@@ -238,20 +232,15 @@ class _Finder:
     def _refit(self, step: Operation, axes: tuple[int, ...], examples: int | None = None) -> Refit:
         """The result holds nothing of the graph or of the traced model, which can then be freed."""
         func, blank = step.func, map_tensors(lambda each: each.detach().new_empty(0), (step.args, step.kwargs))
-        getters = [self._getter(each) for each in tensors((step.args, step.kwargs))]
+        arguments = tensors((step.args, step.kwargs))
+        views = [(self._names.get(viewed(each)), each.shape, each.stride()) for each in arguments]
 
         def run(inputs: Tensor, held: Mapping[str, Tensor]) -> Tensor:
-            args, kwargs = with_tensors(blank, [get(held) if get else inputs for get in getters])
+            given = [held[name].as_strided(*layout) if name else inputs for name, *layout in views]
+            args, kwargs = with_tensors(blank, given)
             return by_unit(func(*args, **kwargs), axes).flatten(0, -2)
 
         return Refit(step.module, run, step.operands[0].value[:examples].detach().clone())
-
-    def _getter(self, view: Tensor) -> Callable[[Mapping[str, Tensor]], Tensor] | None:
-        """What gives the same view of another model's tensors, or None if it is no parameter or buffer."""
-        name, layout = self._names.get(viewed(view), ""), (view.shape, view.stride())
-        if view in self._names:
-            return itemgetter(name)
-        return (lambda held: held[name].as_strided(*layout)) if name else None
 
     def _outgoing(self, unit: Operation, steps: set[Operation]) -> Iterator[Entries]:
         """The weights through which these units, and nothing else, reach the rest of the model."""
@@ -260,12 +249,7 @@ class _Finder:
             if not (given := {each: labels[each] for each in step.operands if each in labels}):
                 continue
             steps.add(step)
-            if step.kind == "recurrent":
-                weights = [each for each, names in step.fixed if "weight_ih" in "".join(names)]
-                if not weights or list(given) != step.operands[:1]:
-                    raise _Shared("they are the state of a recurrent layer")
-                yield from (self._entries(each, 1).owned_by(_along(given, -1)) for each in weights)
-            elif step.has_weights:
+            if step.has_weights:
                 axis, rows, columns, bias = self._product(step)
                 owners = _along(given, axis)
                 # In a grouped convolution, each group of rows reads its own share of the channels.
@@ -311,17 +295,19 @@ class _Finder:
 
     def _entries(self, view: Tensor, axis: int | None = None, value: float = 0) -> Entries:
         """The entries of a parameter or a buffer, numbered along one axis of this view of it, or else one by one."""
-        tensor, axes = viewed(view), list(zip(view.shape, view.stride(), strict=True))
-        if tensor not in self._names or tensor.numel() != view.numel():
-            raise _Computed("their weight is computed from others, as under weight norm, or is part of a larger one")
+        tensor = viewed(view)
+        if tensor not in self._names or _long_axes(tensor) != _long_axes(view):
+            raise _Unsafe("their weight is computed from others, as under weight norm, or is reshaped or sliced")
         # An axis is known by its size and its stride, however the view has moved it.
-        varying = axes if axis is None else [axes[axis]]
         shape = [
-            size if (size, step) in varying else 1 for size, step in zip(tensor.shape, tensor.stride(), strict=True)
+            size if axis is None or (size, stride) == (view.shape[axis], view.stride()[axis]) else 1
+            for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
         ]
-        if math.prod(shape) != math.prod(size for size, _ in varying):
-            raise _Computed(f"{self._names[tensor]} is reshaped before it is used")
         return Entries(self._names[tensor], np.arange(math.prod(shape)).reshape(shape), value)
+
+
+def _long_axes(tensor: Tensor) -> set[tuple[int, int]]:
+    return set(zip(tensor.squeeze().shape, tensor.squeeze().stride(), strict=True))
 
 
 def _numbered(shape: Sequence[int], axes: Sequence[int]) -> Tensor:
@@ -336,7 +322,7 @@ def _along(given: dict[Operation, Tensor], axis: int) -> NDArray[np.int64]:
     largest = columns.amax(0)
     if ((columns != largest) & (columns != _PADDING)).any():
         raise _Shared("the same weights also serve other values")
-    return largest.clamp(min=-1).numpy()
+    return largest.clamp(min=_ELSEWHERE).numpy()
 
 
 def _kept(step: Operation, given: dict[Operation, Tensor]) -> Tensor:
@@ -351,29 +337,28 @@ def _kept(step: Operation, given: dict[Operation, Tensor]) -> Tensor:
 
 
 def _moved(step: Operation, given: dict[Operation, Tensor]) -> Tensor:
-    """The labels of a step's value, from those of some of its operands. No entry may mix two labels."""
-    other = max(int(each.max()) for each in given.values()) + 1
+    """The labels of a step's value, from those of some of its operands. No entry may mix two labels.
+
+    The step is run on the powers 0, 1 and −1 of the codes, which are the labels counted from `_PADDING`. The last is
+    convex and decreasing, so neither a mean nor a maximum of two codes commutes with it.
+    """
     sources = {tensor: source for tensor, source in step.data if tensor.is_floating_point()}
 
-    def run(code: Callable[[Tensor], Tensor]) -> Tensor:
+    def run(power: int) -> Tensor:
         def argument(tensor: Tensor) -> Tensor:
             # Apple's GPUs lack float64, so the tensor moves before it widens.
             copy = tensor.detach().cpu().to(torch.float64 if tensor.is_floating_point() else None, copy=True)
             if tensor in sources:
-                labels = given.get(sources[tensor], torch.tensor(-1, device="cpu"))
-                copy.copy_(code(labels.where(labels >= 0, other).double()) * (labels != _PADDING))
+                copy[...] = given.get(sources[tensor], _ELSEWHERE) - _PADDING
+                return copy.sign() * copy.clamp(min=1) ** power
             return copy
 
         return tensors(step.rerun(argument))[step.position]
 
-    def falling(labels: Tensor) -> Tensor:
-        """This is convex and decreasing, so neither a mean nor a maximum of two labels commutes with it."""
-        return (other + 1 - labels) ** 2
-
     with suppress(RuntimeError, TypeError, IndexError):  # The step cannot be run, or not on labels.
-        scale, rising, fallen = run(torch.ones_like), run(lambda labels: labels + 1), run(falling)
-        found = (rising / scale).nan_to_num(0, 0, 0).round() - 1
-        expected = torch.stack([found + 1, falling(found)]) * scale
-        if torch.stack([rising, fallen]).allclose(expected, 1e-12, 1e-12) and not step.weights:
-            return found.long().where(found < other, -1).where(scale != 0, _PADDING)
+        scale, rising, falling = map(run, (0, 1, -1))
+        codes = (rising / scale).nan_to_num(0, 0, 0).round()
+        expected = torch.stack([scale * codes, scale / codes.clamp(min=1)])
+        if torch.stack([rising, falling]).allclose(expected, 1e-12, 1e-18) and not step.weights:
+            return codes.long() + _PADDING
     raise _Shared(f"{step.function} mixes them with each other or with other values")

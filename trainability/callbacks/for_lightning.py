@@ -16,8 +16,11 @@ class Lightning(Monitor, Callback):
     """
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, *_: Any) -> None:
-        if self._is_training:
-            return
+        if not self._is_training:
+            self._start(trainer, module, batch)
+        self._before_training()
+
+    def _start(self, trainer: Trainer, module: LightningModule, batch: Any) -> None:
         if len(trainer.optimizers) != 1:
             raise ValueError(
                 f"this callback follows one optimiser, but the module has {len(trainer.optimizers)}: "

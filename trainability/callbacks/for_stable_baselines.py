@@ -3,7 +3,6 @@
 import copy
 import math
 from collections import OrderedDict, deque
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -36,10 +35,10 @@ CHAINS = {
 class StableBaselines(Monitor, BaseCallback):
     """For `model.learn(callback=...)` of PPO, A2C, DQN, SAC, TD3 or DDPG. A step is one of the environment's.
 
-    The actor and the critic are measured separately, on random targets, each against its part of a new policy. `data`
-    is an array of observations, or a dict of arrays. With only `every`, it is a sample of the agent's recent
-    ones. What a remedy resets, it resets in the target networks too. It resets no unit of a shared feature
-    extractor that the other optimiser's network reads.
+    The actor and the critic are measured separately, on random targets, each against its part of a new policy. DQN's
+    Q-network is a critic. `data` is an array of observations, or a dict of arrays. With only `every`, it is a sample
+    of the agent's recent ones. What a remedy resets, it resets in the target networks too. It resets no unit of a
+    shared feature extractor that the other optimiser's network reads.
     """
 
     def _on_training_start(self) -> None:
@@ -67,6 +66,9 @@ class StableBaselines(Monitor, BaseCallback):
             self._attach(part, model, self._optimizer(part), partial(_all_outputs, *inputs))
             for name, target in targets.items():
                 self.attached[part].mirror(children[name], target)
+
+    def _on_rollout_start(self) -> None:
+        self._before_training()
 
     def _on_step(self) -> bool:
         # Neighbouring observations are much alike, so the sample is spread over the whole interval.
@@ -99,7 +101,7 @@ class StableBaselines(Monitor, BaseCallback):
         prepared = preprocess_obs(observations, policy.observation_space, policy.normalize_images)
         for name, chain in self._chains.items():
             inputs = prepared if chain else _with_actions(policy, observations)
-            options = {"reference": partial(_new_part, new, chain), "lr": agent.lr_schedule(1)}
+            options = {"reference": lambda chain=chain: _part(new(), chain), "lr": agent.lr_schedule(1)}
             part, optimizer = _part(policy, chain), self._optimizer(name)
             for key, value in self._measure(step, name, part, optimizer, (inputs, None), **options).items():
                 # The printed table cuts long names short, and fails if two are then alike.
@@ -110,10 +112,6 @@ class StableBaselines(Monitor, BaseCallback):
 def _part(policy: Any, chain: str) -> nn.Module:
     modules = OrderedDict((path.replace(".", "_"), policy.get_submodule(path)) for path in chain.split())
     return nn.Sequential(modules) if modules else policy.critic
-
-
-def _new_part(new_policy: Callable[[], Any], chain: str) -> nn.Module:
-    return _part(new_policy(), chain)
 
 
 def _sample(space: Any, count: int) -> Any:

@@ -33,6 +33,9 @@ class Transformers(Monitor, TrainerCallback):
             self._attach("model", given["model"], given["optimizer"], batch)
         self._begin(state.global_step)
 
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        self._before_training()
+
     def on_step_end(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
         self._advance(state.global_step)
 

@@ -32,10 +32,12 @@ class Measurement(NamedTuple):
     diagnosis: Diagnosis
 
     def to_dict(self) -> dict[str, float]:
-        """What is logged. `verdict` is 1 for kept, 0 for unclear and −1 for lost."""
+        """What is logged: `plasticity/verdict` (1 for kept, 0 for unclear, −1 for lost), the speed and the losses, and
+        `plasticity/layers/NAME/…`. An agent's keys begin with `plasticity/actor/` or `plasticity/critic/`.
+        """
         values = {"verdict": VERDICT_CODES[self.plasticity.verdict], **self.plasticity.to_dict()}
-        for layer, row in self.diagnosis.layers[LAYER_COLUMNS].iterrows():
-            values |= {f"layers/{layer}/{name}": float(value) for name, value in row.items() if math.isfinite(value)}
+        for (layer, name), value in self.diagnosis.layers[LAYER_COLUMNS].stack().dropna().items():
+            values[f"layers/{layer}/{name}"] = float(value)
         prefix = "plasticity" if self.part == "model" else f"plasticity/{self.part}"
         return {f"{prefix}/{name}": value for name, value in values.items()}
 
@@ -45,14 +47,17 @@ class Monitor:
 
     Args:
         remedy: One of `tr.remedies`, to act while the run trains. Its state is saved within the optimiser's, so a run
-            that is resumed from a checkpoint goes on where it was.
-        data: The task to measure on, at the start and the end of training. The model should not train on it.
+            that is resumed from a checkpoint goes on where it was. If its settings or the model's shapes have changed,
+            it warns and starts afresh.
+        data: The task to measure on, at the start and the end of training. The model should not train on it. If any
+            measurement but the first fails, the training goes on with a warning.
         loss: That task's loss. Without one, the copies fit random targets.
         every: How many steps lie between further measurements.
         inputs: For `Remedy.attach`. By default they come from a batch of the training data.
         fresh: For `Remedy.attach`.
         options: For `tr.plasticity`, such as `reference` or `steps`. The copies train with the run's optimiser and
-            remedy, at the step size that its schedule starts from.
+            remedy, at the largest step size that its schedules start from. They do not clip gradients, which these
+            libraries do outside the optimiser.
     """
 
     results: list[Measurement]
@@ -83,15 +88,20 @@ class Monitor:
         self._measures = data is not None or every is not None
         self.results, self.attached = [], {}
         self._models: dict[str, nn.Module] = {}
-        self._undo, self._is_training, self._ended_tasks, self._last_step = ExitStack(), False, 0, 0
+        self._undo, self._is_training, self._task_has_ended, self._last_step = ExitStack(), False, False, 0
 
     def end_task(self) -> None:
-        """Say that a task has ended, which is when some remedies act. Between runs, they act as the next one starts."""
-        if not self._is_training:
-            self._ended_tasks += 1
-            return
-        for each in self.attached.values():
+        """Say that a task has ended, which is when some remedies act.
+
+        They act only when training goes on, in this run or the next. So the model that is validated or saved at the end
+        of a task is the one that was trained.
+        """
+        self._task_has_ended = True
+
+    def _before_training(self) -> None:
+        for each in self.attached.values() if self._task_has_ended else ():
             each.end_task()
+        self._task_has_ended = False
 
     def _attach(self, name: str, model: nn.Module, optimizer: optim.Optimizer, inputs: Any) -> None:
         """All three libraries save the optimiser, and torch loads any entry of a group, so the state is kept there."""
@@ -106,11 +116,12 @@ class Monitor:
         try:
             if saved is not None:
                 attached.load_state_dict(saved)
+                self._task_has_ended |= saved.get("task_has_ended", False)
         except ValueError as error:
             warnings.warn(f"{type(self._remedy).__name__} starts afresh, since {error}", stacklevel=2)
 
         def keep_in(groups: list[dict[str, Any]]) -> None:
-            groups[0][key] = attached.state_dict()
+            groups[0][key] = attached.state_dict() | {"task_has_ended": self._task_has_ended}
 
         hook = optimizer.register_state_dict_post_hook(lambda _, state: keep_in(state["param_groups"]))
         self._undo.enter_context(hook)
@@ -119,9 +130,6 @@ class Monitor:
     def _begin(self, step: int) -> None:
         """Measuring at once shows a mistake in the arguments before any training is spent."""
         self._is_training, self._last_step = True, step
-        while self._ended_tasks:
-            self._ended_tasks -= 1
-            self.end_task()
         if self._measures:
             self._record(step)
 

@@ -136,9 +136,11 @@ def the_first_process_works_alone(rank):
 
 def models_of_their_own(rank):
     model = network(rank)
+    if distributed.is_initialized():
+        model = DDP(model, process_group=[distributed.new_group([each]) for each in (0, 1)][rank])
     optimizer = optim.Adam(model.parameters(), 0.01)
     learn(model, optimizer, CBP.attach(model, optimizer, share(0, rank)[0]), range(STEPS + 9 * rank), rank)
-    return model.state_dict()
+    return list(map(torch.Tensor.detach, model.parameters()))
 
 
 def refusals(rank):
@@ -155,8 +157,16 @@ def refusals(rank):
         with Join(rest[:1]):
             learn(*rest, [0], rank)
 
-    found = {}
-    for attempt in sharded, zero, uneven:
+    def by_hand(remedy=CBP):
+        model = network(0)
+        optimizer = optim.Adam(model.parameters(), 0.01)
+        for weight in model.parameters():
+            weight.register_post_accumulate_grad_hook(lambda each: distributed.all_reduce(each.grad))
+        learn(model, optimizer, remedy.attach(model, optimizer, share(0, rank)[0]), range(STEPS), rank)
+        return model.state_dict()
+
+    found = {"weights_by_hand": by_hand(remedies.ShrinkPerturb())}
+    for attempt in sharded, zero, uneven, by_hand:
         try:
             attempt()
         except (TypeError, ValueError) as refusal:

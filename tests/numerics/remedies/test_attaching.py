@@ -25,6 +25,7 @@ from tests.numerics.remedies.cases import (
     train,
 )
 from trainability import remedies
+from trainability.numerics.problem.tensors import flattened
 
 EVERY = each_of(ALL)
 CBP = ON_UNITS[-1]
@@ -89,9 +90,8 @@ def test_a_state_that_version_0_2_0_saved_loads_whole(remedy):
         assert repr(new[key]) == repr(old[key])
     for layer, steps in old["statistics"].items():
         assert len(new["statistics"][layer]) == len(steps)
-        for (counts, *sums), (examples, positions, *old_sums) in zip(new["statistics"][layer], steps, strict=True):
-            assert counts["numpy array"].tolist() == [examples, positions]
-            torch.testing.assert_close(sums, old_sums, rtol=0, atol=0)
+        for row, (examples, positions, *old_sums) in zip(new["statistics"][layer], steps, strict=True):
+            assert row.tolist() == [examples, positions, *flattened(old_sums).tolist()]
     train(model, optimizer, attached, range(34, 76))
     assert attached.steps == 76
 
@@ -326,9 +326,10 @@ def test_ones_own_remedy():
 
 
 def test_it_says_so_if_it_sees_no_units():
-    model, optimizer, _ = started(remedies.ReDo(every=1))
+    model, optimizer, attached = started(remedies.ReDo(every=1))
+    optimizer.step()
     with pytest.warns(UserWarning, match="no backward pass"):
-        optimizer.step()
+        attached.remove()
     assert_same(model, perceptron())
 
 

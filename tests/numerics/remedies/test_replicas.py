@@ -60,7 +60,7 @@ def test_one_process_may_save_and_measure_alone(results):
     assert_equal(results["the_first_process_works_alone"], usual)
 
 
-def test_models_that_are_not_wrapped_share_nothing(results):
+def test_models_with_groups_of_their_own_share_nothing(results):
     assert_equal(results["models_of_their_own"], tuple(map(replica.models_of_their_own, (0, 1))), 1e-12)
 
 
@@ -69,3 +69,8 @@ def test_sharding_and_uneven_inputs_are_refused(results):
         assert "sharded weights" in said["sharded"]
         assert "ZeroRedundancyOptimizer" in said["zero"]
         assert "Join" in said["uneven"]
+
+
+def test_gradients_that_are_averaged_by_hand_take_a_remedy_on_weights_but_no_resets(results):
+    assert_equal(*(said["weights_by_hand"] for said in results["refusals"]))
+    assert all("averaged by hand" in said["by_hand"] for said in results["refusals"])

@@ -237,6 +237,12 @@ def test_fire_finds_the_queries_and_keys_of_torchs_attention_and_of_a_transposed
     assert_same(model, expected, 1e-6)
 
 
+def test_fire_refuses_attention_whose_queries_and_keys_it_cannot_find():
+    model = nn.ModuleDict({"SelfAttention": nn.ModuleDict({name: nn.Linear(8, 8) for name in ("one", "two")})})
+    with pytest.raises(ValueError, match=r"queries and keys.*SelfAttention\.one"):
+        remedies.FIRE().attach(model, optim.SGD(model.parameters()))
+
+
 def test_selective_reinit_spares_the_tokens_and_the_heads_that_a_batch_did_not_use():
     torch.manual_seed(0)
     parts = {"words": nn.Embedding(9, 4), "a": nn.Linear(4, 6), "used": nn.Linear(6, 2), "idle": nn.Linear(6, 2)}

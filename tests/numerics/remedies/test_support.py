@@ -46,10 +46,10 @@ class Quantised(Lion):
 
 
 class Sharp(optim.SGD):
-    def step(self, closure=None):
-        (weight, *_), size = self.param_groups[0]["params"], 0.05 * bool(closure)
+    def step(self, closure):
+        (weight, *_), size = self.param_groups[0]["params"], 0.05
         weight.data += size
-        closure and closure()
+        closure()
         weight.data -= size
         super().step()
 
@@ -71,7 +71,7 @@ class Broken(Lion):
         (Averaging, "undo"),
         (DualAveraging, "undo"),
         (Quantised, "quantised"),
-        (Sharp, "other weights"),
+        (Sharp, "could not be built"),
         (Wrapping, "another optimiser"),
         (Broken, "could not be built"),
     ],

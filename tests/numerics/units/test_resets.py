@@ -202,15 +202,15 @@ def test_the_repair_resets_dormant_units_whose_weights_are_transposed():
     assert table.loss["reset_dormant"] < table.loss["none"] / 2
 
 
-def test_it_warns_of_an_autograd_function_that_no_module_shows():
+def test_the_units_of_an_autograd_function_that_no_module_shows_are_left_alone():
     class Doubled(torch.autograd.Function):
         forward = staticmethod(lambda _, z: 2 * z.tanh())
         backward = staticmethod(lambda _, gradient: gradient)
 
-    model = Net(lambda m, x: Doubled.apply(x @ m.a) @ m.b, a=raw(4, 6), b=raw(6, 2))
-    with pytest.warns(UserWarning, match="no unit of a is reset") as caught:
-        Manual().attach(model, optim.SGD(model.parameters(), 0), torch.randn(3, 4))
-    assert caught[0].filename == __file__
+    model = Net(lambda m, x: (Doubled.apply(x @ m.a) @ m.b).relu() @ m.c, a=raw(4, 6), b=raw(6, 5), c=raw(5, 2))
+    attached = Manual().attach(model, optim.SGD(model.parameters(), 0), torch.randn(3, 4))
+    assert attached.units == {"b": 5}
+    assert "autograd Function" in attached.left_alone["a"]
 
 
 def test_the_units_of_an_autograd_function_are_seen():

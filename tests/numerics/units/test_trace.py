@@ -146,6 +146,20 @@ def test_weights_without_modules():
     assert widths(model, torch.randn(9, 3)) == {"first": 5, "second": 7}
 
 
+def test_a_layer_may_be_a_scaling_and_a_sum():
+    model = Net(lambda s, x: (s.a(x).relu() * s.v).sum(-1), a=nn.Linear(3, 8), v=nn.Parameter(torch.randn(8)))
+    assert widths(model, torch.randn(9, 3)) == {"a": 8}
+
+
+@pytest.mark.parametrize(
+    "step", [lambda z: z.mean(2), lambda z: z.sum((-1, 2)), lambda z: z.var(-1), lambda z: torch.stack([z, z, z], -1)]
+)
+def test_channels_are_followed_through_reductions_and_stacks(step):
+    model = Net(lambda s, x: s.b(step(s.a(x)).tanh().flatten(1)), a=nn.Conv2d(2, 5, 1), b=nn.LazyLinear(1))
+    model(inputs := torch.randn(9, 2, 3, 4))
+    assert widths(model, inputs) == {"a": 5}
+
+
 def test_heads_that_share_their_input_count_it_once():
     def forward(s, x):
         h = s.a(x).relu()

@@ -103,6 +103,24 @@ def test_a_task_that_ends_between_runs_is_acted_on():
     assert not torch.equal(model.layers[2].weight, Still().layers[2].weight)
 
 
+def test_the_model_that_is_saved_at_the_end_of_a_task_is_the_trained_one(tmp_path):
+    def run(remedy, folder, **options):
+        class EndsTasks(lightning.Callback):
+            def on_train_epoch_end(self, *_):
+                callback.end_task()
+
+        callback = tr.callbacks.Lightning(remedy)
+        fit(model := Classifier(), callback, EndsTasks(), ModelCheckpoint(tmp_path / folder, "last"), **options)
+        return model
+
+    with pytest.warns(UserWarning, match="never acted"):
+        shrunk = run(tr.remedies.ShrinkPerturb(), "one", epochs=1)
+    assert_same_weights(shrunk, run(tr.remedies.Remedy(), "plain", epochs=1))
+    resumed = run(tr.remedies.ShrinkPerturb(), "two", epochs=2, checkpoint=tmp_path / "one/last.ckpt")
+    assert_same_weights(resumed, run(tr.remedies.ShrinkPerturb(), "unbroken", epochs=2))
+    assert resumed.layers[0].bias.min().item() == pytest.approx(-40, abs=4)
+
+
 def test_a_measurement_that_fails_late_does_not_end_the_run():
     class Spoil(lightning.Callback):
         def on_train_epoch_start(self, trainer, module):

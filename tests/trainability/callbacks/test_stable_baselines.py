@@ -97,6 +97,13 @@ def test_the_remedy_is_saved_and_loaded_with_the_agent(kind, tmp_path):
         torch.testing.assert_close(second.attached[name].state_dict()["state"], before.state_dict()["state"])
 
 
+def test_a_task_that_has_ended_is_acted_on_at_the_next_rollout():
+    model, callback = agent(PPO, learning_rate=0.0), tr.callbacks.StableBaselines(tr.remedies.ShrinkPerturb(0.5, 0))
+    before = model.policy.value_net.weight.clone()
+    callback.end_task()
+    assert model.learn(32, callback).policy.value_net.weight.equal(before / 2)
+
+
 def test_the_copies_of_a_part_have_the_runs_remedy():
     observations, losses = np.random.default_rng(0).normal(size=(24, 4)), []
     for remedy in None, tr.remedies.ReDo(every=2):

@@ -58,3 +58,10 @@ def test_a_run_resumed_in_another_folder_ends_where_an_unbroken_one_does(remedy,
     assert_same_weights(resumed, unbroken)
     train(plain := bert(lora), tmp_path / "plain")
     assert not all(map(torch.equal, plain.parameters(), unbroken.parameters()))
+
+
+def test_a_task_that_has_ended_is_acted_on_at_the_next_step(tmp_path):
+    callback = tr.callbacks.Transformers(tr.remedies.ShrinkPerturb(shrink=0.1, perturb=0))
+    callback.end_task()
+    train(model := bert(), tmp_path, callback)
+    assert model.bert.encoder.layer[0].intermediate.dense.bias.min().item() == pytest.approx(-5, abs=0.1)
