@@ -23,8 +23,6 @@ _LEAK = 0.01
 class ActivationFunction(NamedTuple):
     torch_module: str
     """Its class in `torch.nn`."""
-    backward: Callable[[Any, Any, Any, Any], Any]
-    """From `torch.ops.aten`, the gradient by the activation h, the pre-activation z and h: the gradient by z."""
     value: Formula
     slope: Formula
     """A kink has its left slope, as in torch."""
@@ -39,14 +37,12 @@ ACTIVATIONS = {
     # The kernels have their own code for ReLU, as they skip its zeros.
     "relu": ActivationFunction(
         "ReLU",
-        backward=lambda aten, gradient, z, h: aten.threshold_backward.default(gradient, z, 0),
         value=lambda f, z: np.maximum(z, 0),
         slope=lambda f, z: z > 0,
         inverse=lambda output: float(output) if output > 0 else -1.0,
     ),
     "leaky_relu": ActivationFunction(
         "LeakyReLU",
-        backward=lambda aten, gradient, z, h: aten.leaky_relu_backward.default(gradient, z, _LEAK, False),
         value=lambda f, z: z * f.if_positive(z, 1.0, _LEAK),
         slope=lambda f, z: f.if_positive(z, 1.0, _LEAK),
         inverse=lambda output: float(output) if output > 0 else float(output) / _LEAK,
@@ -54,7 +50,6 @@ ACTIVATIONS = {
     ),
     "tanh": ActivationFunction(
         "Tanh",
-        backward=lambda aten, gradient, z, h: aten.tanh_backward.default(gradient, h),
         value=lambda f, z: f.tanh(z),
         slope=lambda f, z: 1.0 - f.square(f.tanh(z)),
         curvature=lambda f, z: -2 * f.tanh(z) * (1 - f.square(f.tanh(z))),
@@ -62,15 +57,13 @@ ACTIVATIONS = {
     ),
     "sigmoid": ActivationFunction(
         "Sigmoid",
-        backward=lambda aten, gradient, z, h: aten.sigmoid_backward.default(gradient, h),
         value=lambda f, z: f.sigmoid(z),
-        slope=lambda f, z: f.sigmoid_slope(z),
-        curvature=lambda f, z: f.sigmoid_slope(z) * (1 - 2 * f.sigmoid(z)),
+        slope=lambda f, z: f.sigmoid(z) * f.sigmoid(0.0 - z),
+        curvature=lambda f, z: f.sigmoid(z) * f.sigmoid(-z) * (1 - 2 * f.sigmoid(z)),
         inverse=lambda output: math.log(output / (1 - output)),
     ),
     "gelu": ActivationFunction(
         "GELU",
-        backward=lambda aten, gradient, z, h: aten.gelu_backward.default(gradient, z),
         value=lambda f, z: z * f.normal_cdf(z),
         slope=lambda f, z: f.normal_cdf(z) + z * f.normal_density(z),
         curvature=lambda f, z: (2 - z * z) * f.normal_density(z),
@@ -78,10 +71,9 @@ ACTIVATIONS = {
     ),
     "silu": ActivationFunction(
         "SiLU",
-        backward=lambda aten, gradient, z, h: aten.silu_backward.default(gradient, z),
         value=lambda f, z: z * f.sigmoid(z),
-        slope=lambda f, z: f.sigmoid(z) + z * f.sigmoid_slope(z),
-        curvature=lambda f, z: f.sigmoid_slope(z) * (2 + z * (1 - 2 * f.sigmoid(z))),
+        slope=lambda f, z: f.sigmoid(z) * (1.0 + z * f.sigmoid(0.0 - z)),
+        curvature=lambda f, z: f.sigmoid(z) * f.sigmoid(-z) * (2 + z * (1 - 2 * f.sigmoid(z))),
     ),
 }
 """Each key is the name of torch's function. The kernels know an activation by its position here."""
@@ -98,7 +90,6 @@ _ON_ARRAYS = SimpleNamespace(
     tanh=np.tanh,
     if_positive=lambda test, chosen, otherwise: np.where(test > 0, *np.array([chosen, otherwise], test.dtype)),
     sigmoid=lambda z: _special().expit(z),
-    sigmoid_slope=lambda z: _special().expit(z) * _special().expit(-z),
     normal_cdf=lambda z: _special().ndtr(z),
     normal_density=lambda z: np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi),
 )

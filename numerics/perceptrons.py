@@ -238,16 +238,14 @@ def in_stacks(
     alike: Iterable[Stack] = [(np.arange(len(layers[0])), network, layers)]
     if examples and network.activation == "relu":
         inputs = network.with_bias_input(examples.inputs, layers[0].dtype)
-        firsts = [layers[0]] if network.is_narrow else layers[0][:, None]
-        alike = without_dead_units(network, layers, np.vstack([(inputs @ each).max(axis=1) for each in firsts]))
+        alike = without_dead_units(network, layers, are_living((inputs @ layers[0]).max(axis=1)))
     for members, shape, weights in alike:
         for first in range(0, len(members), size):
             yield members[first : first + size], shape, [layer[first : first + size] for layer in weights]
 
 
-def without_dead_units(network: Architecture, layers: Layers, peaks: Array) -> Iterator[Stack]:
-    """A stack for each number of living ReLUs in the first layer, whose pre-activations have these `peaks`."""
-    living = are_living(peaks)
+def without_dead_units(network: Architecture, layers: Layers, living: Array) -> Iterator[Stack]:
+    """A stack for each number of ReLUs in the first layer that are `living`, which is (networks, units)."""
     widths = living.sum(axis=1)
     for width in np.unique(widths):
         members = np.flatnonzero(widths == width)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..activations import activation_derivative
-from ..engine.jobs import EngineDescent, online_losses, paced_losses, rollout_losses
+from ..engine.jobs import EngineDescent, online_losses, rollout_losses
 from ..engine.learners import BETA1, OptimizerSettings, RolloutPlan
 from ..perceptrons import Architecture, Array, Pass, as_layers, fold_constant_inputs, in_stacks, weighted_sum
 from ..quantities import (
@@ -93,15 +93,18 @@ class PerceptronStack:
         return dict(zip(steps, np.hstack(parts), strict=True))
 
     def online_losses(self, batches: Rows, summarise: Callable[[Floats], Floats]) -> Floats:
-        """Learn the examples `batches`, (steps, 1), from a new optimiser state, and summarise the steps' losses."""
-        return online_losses(*self._given, self._task.picks[batches[:, 0]], self._optimizer, summarise)
+        """Learn the examples `batches` from a new optimiser state, and summarise the examples' losses."""
+        return online_losses(*self._given, self._task.picks[batches], self._optimizer, summarise)
 
     def probe(self) -> Floats:
         """NaN if the task has too few examples."""
         if (plan := probe_plan(len(self._task.picks), 1)) is None:
             return np.nan * self._norms
-        optimizer = self._optimizer._replace(pace=tuple(plan.pace), beta1=plan.momentum(BETA1))
-        return probe_value(*paced_losses(*self._given, self._task.picks[plan.batches], optimizer))
+        # A second pass, at a step size of 0, gives the loss of the trained network.
+        optimizer = self._optimizer._replace(pace=(*plan.pace, *0 * plan.pace), beta1=plan.momentum(BETA1))
+        twice = self._task.picks[np.vstack([plan.batches] * 2)]
+        means = online_losses(*self._given, twice, optimizer, lambda each: each.reshape(len(each), 2, -1).mean(axis=2))
+        return probe_value(*means.T)
 
     def diagnostics(self, samples: Sequence[Sample], batch_size: int, gram_examples: int, ranks: bool) -> list[Columns]:
         """For each sample: the loss, readiness and the weights' norm, and with `ranks` the ranks and shares of units.

@@ -18,8 +18,6 @@ declare_function, stack_slot = cgutils.get_or_insert_function, cgutils.alloca_on
 # Kernels own no arrays, so they need no reference counts; and they never raise, not even on a division by zero.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _HELPER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
-_DRIVERS = ("jobs", "from_torch")
-"""The engine's modules that no kernel depends on."""
 
 
 def _fingerprint() -> str:
@@ -27,8 +25,7 @@ def _fingerprint() -> str:
     digest = hashlib.sha256(f"{numba.__version__} {binding.get_host_cpu_name()} {get_host_cpu_features()}".encode())
     engine = Path(__file__).parent
     for source in sorted([*engine.glob("*.py"), engine.parent / "activations.py", engine.parent / "perceptrons.py"]):
-        if source.stem not in _DRIVERS:
-            digest.update(source.read_bytes())
+        digest.update(source.read_bytes())
     return digest.hexdigest()[:12]
 
 
@@ -68,10 +65,3 @@ helper: Any = numba.njit(**_HELPER_OPTIONS)
 """Marks a function that only kernels call. It is cached as part of them."""
 inlined: Any = numba.njit(forceinline=True, **_HELPER_OPTIONS)
 """Marks a helper that is too short to pay for a call."""
-
-
-def is_compiled(dispatcher: Any) -> bool:
-    """Whether a kernel is in memory or on disk."""
-    function, folder = dispatcher.py_func, dispatcher.stats.cache_path
-    pattern = f"{Path(function.__code__.co_filename).stem}.{function.__qualname__}-*.nbc"
-    return bool(dispatcher.signatures) or (folder is not None and any(Path(folder).glob(pattern)))

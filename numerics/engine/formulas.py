@@ -10,9 +10,9 @@ from typing import Any
 from ..activations import ACTIVATIONS, ActivationFunction
 from ..perceptrons import LOSSES
 from .compiling import helper, inlined
-from .learners import BETA2, EPSILON
+from .learners import BETA2, BOUNDS, EPSILON, GRADIENT, MEANS, PULLS, SQUARES, TARGETS
 from .simd import absolute, at_least, at_most, binary_exponent, if_positive, nearest_integer, power_of_two, sqrt
-from .vectors import QUAD, quads
+from .vectors import lanes, singles
 
 RELU = list(ACTIVATIONS).index("relu")
 _MSE, _LOGISTIC, _CROSS_ENTROPY = range(len(LOSSES))  # A new loss fails here until `apply_loss` has it.
@@ -52,19 +52,8 @@ def log1p(x: Any) -> Any:
 
 
 @inlined
-def binary_floor(x: Any) -> Any:
-    """The largest power of two that is at most |x|, and 0 for 0."""
-    return power_of_two(binary_exponent(absolute(x)))
-
-
-@inlined
 def square(x: Any) -> Any:
     return x * x
-
-
-@inlined
-def clamp(x: Any, bound: Any) -> Any:
-    return at_most(at_least(x, 0.0 - bound), bound)
 
 
 @inlined
@@ -79,13 +68,6 @@ def sigmoid(z: Any) -> Any:
     small = exp(0.0 - absolute(z))
     large = 1.0 / (1.0 + small)
     return if_positive(z, large, small * large)
-
-
-@inlined
-def sigmoid_slope(z: Any) -> Any:
-    small = exp(0.0 - absolute(z))
-    large = 1.0 / (1.0 + small)
-    return small * large * large
 
 
 @inlined
@@ -167,6 +149,17 @@ def apply_loss(loss: int, outputs: Any, targets: Any, gradients: Any, count: int
 
 
 @inlined
+def output_deltas(loss: int, outputs: Any, targets: Any, deltas: Any, scale: float, scratch: Any) -> None:
+    """For one example, store `scale` times the loss's gradient by each output. `scratch` has three vectors for each."""
+    count, own = len(targets), lanes(scratch)
+    for i in range(count):
+        own[i], own[count + i] = outputs[i], targets[i]
+    apply_loss(loss, own, own + count, own + 2 * count, count, False)
+    for i in range(count):
+        deltas[i] = singles(own + 2 * count + i)[0] * scale
+
+
+@inlined
 def add_with_remainder(value: Any, change: Any) -> Any:
     """The rounded sum, and the part of the change that rounding left out of it (Kahan's summation)."""
     total = value + change
@@ -174,25 +167,24 @@ def add_with_remainder(value: Any, change: Any) -> Any:
 
 
 @inlined
-def add_changes(values: Any, changes: Any, count: int) -> None:
-    """`add_with_remainder` in place, on `count` vectors."""
-    for i in range(count // QUAD):
-        quads(values)[i], quads(changes)[i] = add_with_remainder(quads(values)[i], quads(changes)[i])
-    for i in range(count - count % QUAD, count):
-        values[i], changes[i] = add_with_remainder(values[i], changes[i])
+def step_optimizer(weights: Any, count: int, rule: Any, sizes: Any) -> None:
+    """Move `count` vectors of weights, which the other `PARTS` follow. `sizes` is this step's row of the `schedule`.
 
-
-@inlined
-def adam_step(weights: Any, count: int, keep: float, sizes: Any) -> None:
-    """Move `count` vectors of weights, and clear their gradient. It and the two moments follow them in memory.
-
-    `sizes` is this step's row of the `schedule`.
+    `rule` says whether this is Adam, what weight decay keeps, whether there are pulls, whether there are bounds, and
+    whether to clear the gradient.
     """
-    gradient, means, squares = weights + count, weights + 2 * count, weights + 3 * count
-    rate, correction, uptake = sizes[0], sizes[1], sizes[2]
+    (adam, keep, pulled, bounded, clears), rate, correction, uptake = rule, sizes[0], sizes[1], sizes[2]
     for i in range(count):
-        slope = gradient[i]
-        mean = means[i] + uptake * (slope - means[i])
-        mean_square = BETA2 * squares[i] + (1 - BETA2) * slope * slope
-        weights[i] = keep * weights[i] - rate * mean / (sqrt(mean_square) * correction + EPSILON)
-        gradient[i], means[i], squares[i] = 0.0, mean, mean_square
+        own = weights + i
+        weight, slope = own[0], own[GRADIENT * count]
+        if clears:
+            own[GRADIENT * count] = 0.0
+        if pulled:
+            slope += own[PULLS * count] * (weight - own[TARGETS * count])
+        if adam:
+            mean = own[MEANS * count] = own[MEANS * count] + uptake * (slope - own[MEANS * count])
+            mean_square = own[SQUARES * count] = BETA2 * own[SQUARES * count] + (1 - BETA2) * slope * slope
+            weight = keep * weight - rate * mean / (sqrt(mean_square) * correction + EPSILON)
+        else:
+            weight = keep * weight - rate * slope
+        own[0] = at_most(at_least(weight, 0.0 - own[BOUNDS * count]), own[BOUNDS * count]) if bounded else weight

@@ -24,9 +24,8 @@ _MOST_INPUT_BYTES = 2**28
 _MOST_BYTES = 2**31
 _LOAD_SECONDS = 0.7
 """To import numba and read the kernels from disk."""
-_COMPILE_SECONDS = 5.0
-_PIECE_SECONDS = 4
-"""A thread cannot be interrupted, so it takes about this much work at a time."""
+_PIECE_WORK = 2**35
+"""A thread cannot be interrupted, so it takes about this many multiplications at a time."""
 
 
 def refusal(needed_bytes: float) -> str:
@@ -88,9 +87,9 @@ def engine_losses(
     plan, threads = RolloutPlan(batches, steps, lr, np.full(problem.size, 1 / problem.size)), torch.get_num_threads()
     if reason := refusal(threads * _engine_bytes(network, plan)):
         return reason
-    seconds, saved = _estimated_seconds(network, plan, examples.density, threads)
-    if not (forced().route or _pays(network, saved)):
-        return "the job is too small to repay starting the engine"
+    evaluated = problem.size * len(batches) * len(steps)
+    if not (forced().route or _pays(network, batches, evaluated, examples.density, threads)):
+        return "the engine would not be faster on a job of this size"
     from .jobs import rollout_losses
 
     folded = fold_constant_inputs(*given)
@@ -99,7 +98,7 @@ def engine_losses(
     def run(batches: Rows) -> Floats:
         return rollout_losses(*folded, plan._replace(batches=batches))[0]
 
-    pieces = round_up(math.ceil(seconds / _PIECE_SECONDS), threads)
+    pieces = round_up(math.ceil((8 * batches.size + evaluated) * network.parameter_count / _PIECE_WORK), threads)
     size = round_up(math.ceil(len(batches) / pieces), folded[0].learners_at_once)
     with ThreadPoolExecutor(threads) as pool:
         losses = np.concatenate(list(pool.map(run, np.split(batches, range(size, len(batches), size)))))
@@ -108,29 +107,18 @@ def engine_losses(
 
 def _engine_bytes(network: Architecture, plan: RolloutPlan) -> int:
     """About what each thread takes: for the examples, a batch's activations, and the weights at each horizon."""
-    inputs, width = network.sizes[:2]
-    data = 3 * len(plan.shares) * (inputs + width + network.sizes[-1]) + 4 * plan.batches.shape[2] * sum(network.sizes)
-    return 4 * (data + len(plan.steps) * (network.parameter_count + inputs**2))
+    activations = 4 * (len(plan.shares) + plan.batches.shape[2]) * sum(network.sizes)
+    return 4 * (activations + len(plan.steps) * (2 * network.parameter_count + network.sizes[0] ** 2))
 
 
-def _estimated_seconds(network: Architecture, plan: RolloutPlan, density: float, threads: int) -> tuple[float, float]:
-    """The engine's time on one core, and the time that it saves over torch on all the threads.
+def _pays(network: Architecture, batches: Rows, evaluated: int, density: float, threads: int) -> bool:
+    """Whether this one call saves more than it takes to load numba. `evaluated` counts the examples in all its losses.
 
     The constants, in nanoseconds, were fitted on one AVX2 core. A wrong estimate costs time, never accuracy.
     """
-    weights, units, first = network.parameter_count, sum(network.sizes[1:]), math.prod(network.sizes[:2])
-    rollouts, steps, batch_size = plan.batches.shape
-    evaluated = len(plan.shares) * (1 + rollouts * len(plan.steps))
-    by_example = 0.4 * (weights - first * (1 - density)) + (10 if network.is_narrow else 1000)
-    engine = plan.batches.size * by_example + evaluated * (0.055 * weights + units)
-    by_torch = rollouts * steps * weights * (2 + 0.15 * batch_size) + evaluated * (0.07 * weights + 5 * units)
-    return engine * 1e-9, steps * len(network.shapes) * 0.5e-3 + (by_torch - engine) * 1e-9 / threads
-
-
-def _pays(network: Architecture, seconds_saved: float) -> bool:
-    """Whether this one call saves more than it takes to load numba and, the first time ever, to compile."""
-    if seconds_saved <= (0 if "trainability.numerics.engine.jobs" in sys.modules else _LOAD_SECONDS):
-        return False
-    from .jobs import rollouts_are_compiled
-
-    return seconds_saved > _COMPILE_SECONDS or rollouts_are_compiled(network)
+    (rollouts, steps, batch_size), weights = batches.shape, network.parameter_count
+    skipped = math.prod(network.sizes[:2]) * (1 - density)
+    in_a_step = 2 * weights + batch_size * (0.4 * skipped - 0.25 * weights - (10 if network.is_narrow else 1000))
+    in_arithmetic = rollouts * steps * in_a_step + evaluated * (0.015 * weights + 4 * sum(network.sizes[1:]))
+    saved = 5e5 * steps * len(network.shapes) + in_arithmetic / threads
+    return saved * 1e-9 > (0 if "trainability.numerics.engine.jobs" in sys.modules else _LOAD_SECONDS)

@@ -17,6 +17,11 @@ from ..quantities import Floats
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 """Adam's constants are torch's defaults."""
 
+PARTS = WEIGHTS, GRADIENT, MEANS, SQUARES, PULLS, BOUNDS, TARGETS = range(7)
+"""What training keeps for each weight. The parts lie one after another in memory, each laid out alike.
+
+A rollout has only the first two, and its gradient holds what rounding left out of the last step."""
+
 RECORDED = VALUE, CONTRIBUTION = range(2)
 """For each hidden unit: its value h in a step, and |h| times the mean size of its outgoing weights after the step.
 
@@ -37,7 +42,7 @@ class OptimizerSettings(NamedTuple):
     pace: tuple[float, ...] | float = 1.0
     """Each step's size over `lr`."""
     beta1: float = BETA1
-    """Only `paced_losses` takes another pace or β₁."""
+    """A wide network that learns one example at a time always has the usual β₁."""
 
     @property
     def adam(self) -> bool:
@@ -51,16 +56,16 @@ class OptimizerSettings(NamedTuple):
 
 @lru_cache(4)
 def schedule(optimizer: OptimizerSettings, steps_taken: int, steps: int) -> Floats:
-    """For each of the next steps t, Adam's step size lr/(1 − β₁ᵗ), its factor 1/√(1 − β₂ᵗ) on √v, and 1 − β₁.
+    """For each of the next steps t, its size, Adam's factor 1/√(1 − β₂ᵗ) on √v, and 1 − β₁.
 
-    SGD has only a step size.
+    Adam's step size includes its correction, and so is lr/(1 − β₁ᵗ).
     """
     rates = np.full(steps, optimizer.lr, np.float64) * optimizer.pace
-    if not optimizer.adam:
-        return rates[:, None]
     t = np.arange(steps_taken + 1, steps_taken + steps + 1)
     first, second = -np.expm1(np.log([[optimizer.beta1], [BETA2]]) * t)
-    return np.column_stack([rates / first, second**-0.5, np.full(steps, 1 - optimizer.beta1)])
+    return np.column_stack(
+        [rates / first if optimizer.adam else rates, second**-0.5, np.full(steps, 1 - optimizer.beta1)]
+    )
 
 
 class RolloutPlan(NamedTuple):
@@ -106,16 +111,17 @@ class Learners:
 
     lanes: int
     """How many networks the kernel has room for."""
-    batch_size, steps_taken, _constrained = 1, 0, False
+    batch_size, steps_taken, _constraints = 1, 0, (False, False)
     recorded_rows = len(RECORDED)
 
     def __init__(
         self, network: Architecture, optimizer: OptimizerSettings, layers: Layers, parts: list[Stacks]
     ) -> None:
-        """The `parts` begin with those of `by_name`, and end with those that `constrain` returns."""
-        self.network, self.optimizer, self._parts, self.by_name = network, optimizer, parts, parts[:3]
+        """`parts` has views of each of the `PARTS`."""
+        self.network, self.optimizer, self._parts = network, optimizer, parts
+        self.by_name = [parts[WEIGHTS], parts[MEANS], parts[SQUARES]]
         for name, weights in state_views(layers).items():
-            parts[0][name][:] = weights
+            parts[WEIGHTS][name][:] = weights
 
     def true_moments(self) -> list[Stacks]:
         """What `torch.optim.Adam` calls `exp_avg` and `exp_avg_sq`."""
@@ -124,13 +130,17 @@ class Learners:
     def settle_moments(self) -> None:
         """Make the moments in `by_name` the true ones."""
 
-    def constrain(self) -> list[Stacks]:
-        """The pulls, the bounds and the targets, to fill before the first step. A tensor has one pull and one bound.
+    def constrain(self, pulled: bool = True, bounded: bool = True) -> list[Stacks]:
+        """The pulls, the bounds and the targets, to fill before the first step.
 
-        In each step a weight's gradient then gains pull × (weight − target), and the weight ends within ± bound.
+        If `pulled`, a weight's gradient gains pull × (weight − target). If `bounded`, each step ends within ± bound.
         """
-        self._constrained = True
-        return self._parts[-3:]
+        self._constraints = pulled, bounded
+        return self._parts[PULLS:]
+
+    def _rule(self, clears: bool = True) -> tuple[Any, ...]:
+        """For `step_optimizer`."""
+        return self.optimizer.adam, self.optimizer.keep, *self._constraints, clears
 
     def learn(self, examples: ExampleTable, picks: NDArray[np.int64], supervisor: Supervisor | None = None) -> Singles:
         """Step through the rows `picks`, and return the outputs before each step, as (networks, picks, outputs).

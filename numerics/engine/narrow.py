@@ -1,8 +1,7 @@
 """Training and rollouts of narrow networks: eight side by side in the lanes, and four examples at a time in a quad.
 
-A group is eight networks, or eight rollouts of one. Its `state` holds a vector for each parameter, layer after layer,
-for each of its parts: the weights and the gradient; then for training Adam's two moments, and each weight's pull, bound
-and target. `values` holds a quad for each unit: the inputs, each layer's bias input after its units, the outputs, and
+A group is eight networks, or eight rollouts of one. Each part of its `state` holds a vector for each parameter, layer
+after layer. `values` holds a quad for each unit: the inputs, each layer's bias input after its units, the outputs, and
 then the targets. `deltas` matches `values`. It holds each unit's slope after the forward pass, and the loss's gradient
 by its pre-activation after the backward pass.
 """
@@ -16,14 +15,22 @@ import numpy as np
 from ..perceptrons import LANES, Architecture, Array, ExampleTable, Layers, flatten, in_stacks
 from ..quantities import Floats
 from .compiling import helper, inlined, kernel
-from .formulas import RELU, activate, adam_step, add_changes, apply_loss, clamp
-from .learners import CONTRIBUTION, VALUE, Learners, OptimizerSettings, RolloutPlan, by_part, for_kernels, schedule
+from .formulas import RELU, activate, add_with_remainder, apply_loss, step_optimizer
+from .learners import (
+    CONTRIBUTION,
+    PARTS,
+    VALUE,
+    WEIGHTS,
+    Learners,
+    OptimizerSettings,
+    RolloutPlan,
+    by_part,
+    for_kernels,
+    schedule,
+)
 from .simd import absolute, at_least, flush_denormals, if_positive, nonzero_bits, restore_float_mode, sum_examples
 from .vectors import QUAD, aligned_zeros, lanes, quads, singles
 
-_PARTS = _WEIGHTS, _GRADIENT, _MEANS, _SQUARES, _PULLS, _BOUNDS, _TARGETS = range(7)
-_ADAM, _SGD, _CARRYING_SGD = range(3)
-"""Carrying leaves in the gradient what rounding left out of a step, so that it joins the next one."""
 _CACHED_PARAMETERS = 2**13
 """Networks take each step of their rollouts together, until they have this many parameters."""
 
@@ -85,24 +92,6 @@ def _backward(sizes: Any, activation: int, weights: Any, sums: Any, values: Any,
                 deltas[i] = if_positive(value, total, 0.0) if activation == RELU else total * deltas[i]
 
 
-@inlined
-def _update(weights: Any, count: int, rule: Any, scale: float, rates: Any) -> None:
-    """Take a group's step from its gradient, which holds the factor `scale` already."""
-    method, keep, constrained = rule
-    gradient = weights + count
-    for i in range(count if constrained else 0):
-        gradient[i] += weights[_PULLS * count + i] * scale * (weights[i] - weights[_TARGETS * count + i])
-    if method == _ADAM:
-        adam_step(weights, count, keep, rates)
-    elif method == _CARRYING_SGD:
-        add_changes(weights, gradient, count)
-    else:
-        for i in range(count):
-            weights[i], gradient[i] = keep * weights[i] + gradient[i], 0.0
-    for i in range(count if constrained else 0):
-        weights[i] = clamp(weights[i], weights[_BOUNDS * count + i])
-
-
 @helper
 def _record_units(sizes: Any, weights: Any, values: Any, record: Any, hidden_units: int) -> None:
     """Record the hidden units on the quad's first example."""
@@ -125,14 +114,15 @@ def descend(
 ) -> None:
     """Take a step with every group for each row of the schedule `rates`, on the next batch of `size` of the `picks`.
 
-    `rule` has the method, what weight decay keeps, and whether there are constraints. The `outputs` before each step,
-    and the `record` after it, are stored unless they are empty.
+    Training follows the `rule` of `step_optimizer`, and rollouts take plain SGD's steps. Only training has `outputs`,
+    which are stored before each step. The `record` after it is stored unless it is empty.
     """
     mode = flush_denormals()
     sizes, codes, state, scratch, end = groups
     values, deltas, count, width = quads(scratch[0]), quads(scratch[1]), state.shape[2], sizes[-1]
+    is_training = len(outputs) > 0
     for step in range(len(rates)):
-        scale, last = 1.0 if rule[0] == _ADAM else -rates[step, 0], (step + 1) * size
+        scale, last = 1.0 if is_training else -rates[step, 0], (step + 1) * size
         for first in range(step * size, last, QUAD):
             rows = picks[first : min(first + QUAD, last)]
             _load(values, inputs, rows)
@@ -144,11 +134,16 @@ def descend(
                 _forward(sizes, codes, lanes(group), values, deltas, False)
                 for i in range(width):
                     deltas[end + i] *= deltas[0]
-                    for example in range(len(rows) if len(outputs) else 0):
+                    for example in range(len(rows) * is_training):
                         lanes(outputs[first + example])[i] = lanes(values + end + i)[example]
                 _backward(sizes, codes[0], lanes(group) + count, lanes(group) + 2 * count, values + end, deltas + end)
         for group in state:
-            _update(lanes(group), count, rule, scale, rates[step])
+            weights, changes = lanes(group), lanes(group) + count
+            if is_training:
+                step_optimizer(weights, count, rule, rates[step])
+            else:
+                for i in range(count):
+                    weights[i], changes[i] = add_with_remainder(weights[i], changes[i])
         if len(record):
             _record_units(sizes, lanes(state), values, lanes(record[step]), record.shape[2])
     restore_float_mode(mode)
@@ -188,18 +183,16 @@ class NarrowLearners(Learners):
     def __init__(
         self, network: Architecture, optimizer: OptimizerSettings, layers: Layers, batch_size: int = 1
     ) -> None:
-        state = aligned_zeros(1, len(_PARTS), network.parameter_count, LANES)
+        state = aligned_zeros(1, len(PARTS), network.parameter_count, LANES)
         self._groups, self.batch_size = _groups(network, state), batch_size
         flat = np.split(state[0].swapaxes(1, 2), np.cumsum(list(map(math.prod, network.shapes)))[:-1], axis=2)
         parts = by_part(
             each.reshape(-1, LANES, *layer.shape[1:])[:, : len(layer)] for each, layer in zip(flat, layers, strict=True)
         )
-        del parts[_GRADIENT]
         super().__init__(network, optimizer, layers, parts)
 
     def _take_steps(self, *arrays: Array) -> None:
-        rule = _ADAM if self.optimizer.adam else _SGD, self.optimizer.keep, self._constrained
-        descend(self._groups, rule, self.batch_size, *arrays)
+        descend(self._groups, self._rule(), self.batch_size, *arrays)
 
 
 def narrow_rollouts(network: Architecture, layers: Layers, examples: ExampleTable, plan: RolloutPlan) -> Floats:
@@ -212,7 +205,7 @@ def narrow_rollouts(network: Architecture, layers: Layers, examples: ExampleTabl
     together = 1 + _CACHED_PARAMETERS // network.parameter_count
     for members, shape, start in in_stacks(network, layers, together, examples):
         state, initial = aligned_zeros(len(members), 2, shape.parameter_count, LANES), np.zeros((len(members), LANES))
-        state[:, _WEIGHTS] = flatten(start)[:, :, None]
+        state[:, WEIGHTS] = flatten(start)[:, :, None]
         groups, first_state = _groups(shape, state), state.copy()
         add_losses(groups, *table, everything, plan.shares, initial)
         losses[members, :, 0] = initial[:, :1]
@@ -222,7 +215,7 @@ def narrow_rollouts(network: Architecture, layers: Layers, examples: ExampleTabl
             totals = np.zeros((len(plan.steps), len(members), LANES))
             for total, (begin, end) in zip(totals, pairwise((0, *plan.steps)), strict=True):
                 stage = picks[begin * batch_size :], rates[begin:end]
-                descend(groups, (_CARRYING_SGD, 1.0, False), batch_size, *table, *stage, *unwanted)
+                descend(groups, (False, 1.0, False, False, False), batch_size, *table, *stage, *unwanted)
                 add_losses(groups, *table, everything, plan.shares, total)
             losses[members, first : first + LANES, 1:] = totals.transpose(1, 2, 0)[:, : len(batches)]
     return losses

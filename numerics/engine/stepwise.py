@@ -1,10 +1,10 @@
 """Training on mini-batches, with the weights laid out as torch's are, so that any remedy can change them in place.
 
-It leaves the kernels in each step, once the gradient is known. A network's `state` has several parts, each of which
-holds layer after layer: the matrix, with a row for each unit, and then the biases. For each example, `scratch` holds
-every layer's inputs and then the outputs, their slopes, and the loss's gradient by their pre-activations. For each
-layer, `layers` has its numbers of inputs and units, its start in a part, where its inputs and its units lie in
-`scratch`, and the quads in a row.
+It leaves the kernels in each step, once the gradient is known. Each of the `PARTS` of a network's `state` holds layer
+after layer: the matrix, with a row for each unit, and then the biases. For each example, `scratch` holds every layer's
+inputs and then the outputs, their slopes, and the loss's gradient by their pre-activations. For each layer, `layers`
+has its numbers of inputs and units, its start in a part, where its inputs and its units lie in `scratch`, and the
+quads in a row.
 
 A row is read in whole quads, which run on into the next row. That does no harm, since the inputs are padded with zeros.
 """
@@ -17,28 +17,25 @@ import numpy as np
 
 from ..perceptrons import LANES, Architecture, Array, Layers, round_up, state_views
 from .compiling import helper, inlined, kernel
-from .formulas import RELU, activate, apply_loss, clamp
-from .learners import Learners, OptimizerSettings
+from .formulas import RELU, activate, output_deltas, step_optimizer
+from .learners import GRADIENT, PARTS, WEIGHTS, Learners, OptimizerSettings
 from .simd import at_least, flush_denormals, if_positive, restore_float_mode, sum_lanes
 from .vectors import QUAD, aligned_zeros, lanes, quads, singles
-from .wide import moved
 
-_PARTS = _WEIGHTS, _MEANS, _SQUARES, _GRADIENT, _PULLS, _BOUNDS, _TARGETS = range(7)
 _SPAN = QUAD * LANES
 OF_WEIGHTS = {
-    "contribution": (_WEIGHTS, np.s_[2::2], 1),
-    "outgoing": (_WEIGHTS, np.s_[2::2], 1),
-    "incoming": (_WEIGHTS, np.s_[:-2:2], 2),
-    "gradient": (_GRADIENT, np.s_[:-2:2], 2),
+    "contribution": (WEIGHTS, np.s_[2::2], 1),
+    "outgoing": (WEIGHTS, np.s_[2::2], 1),
+    "incoming": (WEIGHTS, np.s_[:-2:2], 2),
+    "gradient": (GRADIENT, np.s_[:-2:2], 2),
 }
 """The statistics that follow a batch's values in a record, of which the other kernels have only the first. Each is from
 the mean size along an axis of some of a part's tensors."""
 
 
 @helper
-def _forward(layers: Any, bias_inputs: Any, activation: int, weights: Any, values: Any, slopes: Any) -> None:
-    for depth in range(len(layers)):
-        inputs, units, start, below, above, count = layers[depth]
+def _forward(layers: Any, activation: int, weights: Any, values: Any, slopes: Any) -> None:
+    for inputs, units, start, below, above, count in layers:
         for example in range(len(values) if start else 0):
             own, slope = quads(values[example, below:]), quads(slopes[example, below:])
             if activation == RELU:
@@ -49,7 +46,7 @@ def _forward(layers: Any, bias_inputs: Any, activation: int, weights: Any, value
                 quads(singles(own) + inputs)[0] = 0.0
         for unit in range(units):
             row = quads(weights + start + unit * inputs)
-            bias = weights[start + units * inputs + unit] * bias_inputs[depth]
+            bias = weights[start + units * inputs + unit]
             for example in range(len(values)):
                 own = quads(singles(values[example]) + below)
                 total = row[0] * own[0]
@@ -67,10 +64,9 @@ def _add_rows(total: Any, factors: Any, rows: Any, stride: int, count: int) -> N
 
 
 @helper
-def _backward(layers: Any, bias_inputs: Any, weights: Any, sums: Any, values: Any, slopes: Any, deltas: Any) -> None:
+def _backward(layers: Any, weights: Any, sums: Any, values: Any, slopes: Any, deltas: Any) -> None:
     """Add the gradient to `sums`. Those may be the weights, since a row is changed only after its last use."""
-    for depth in range(len(layers) - 1, -1, -1):
-        inputs, units, start, below, above, count = layers[depth]
+    for inputs, units, start, below, above, count in layers[::-1]:
         for example in range(len(values) if start else 0):
             own = singles(deltas[example]) + below
             for i in range(count):
@@ -82,50 +78,39 @@ def _backward(layers: Any, bias_inputs: Any, weights: Any, sums: Any, values: An
             factors = deltas[:, above + unit]
             _add_rows(sums + start + unit * inputs, factors, singles(values) + below, values.shape[1], count)
             for factor in factors:
-                sums[start + units * inputs + unit] += factor * bias_inputs[depth]
+                sums[start + units * inputs + unit] += factor
 
 
 @kernel
 def _add_gradients(networks: Any, part: int, scale: float, inputs: Any, targets: Any, picks: Any, outputs: Any) -> None:
     """To a part of each network, add `scale` times the gradient on its column of the `picks`, or on their only one."""
-    mode, (layers, bias_inputs, (activation, loss), state, scratch, scores) = flush_denormals(), networks
+    mode, (layers, (activation, loss), state, scratch, scores) = flush_denormals(), networks
     end = layers[-1, -2]
     for member, work in enumerate(scratch):
-        rows, weights = picks[:, member % picks.shape[1]], singles(state[member, _WEIGHTS])
+        rows, weights = picks[:, member % picks.shape[1]], singles(state[member, WEIGHTS])
         for example, row in enumerate(rows):
             for i in range(inputs.shape[1]):
                 work[0, example, i] = inputs[row, i]
-        _forward(layers, bias_inputs, activation, weights, work[0], work[1])
+        _forward(layers, activation, weights, work[0], work[1])
         for example, row in enumerate(rows):
+            own = work[:, example, end:]
             for i in range(targets.shape[1]):
-                lanes(scores[0])[i] = outputs[example, i, member] = work[0, example, end + i]
-                lanes(scores[1])[i] = targets[row, i]
-            apply_loss(loss, lanes(scores[0]), lanes(scores[1]), lanes(scores[2]), targets.shape[1], False)
-            for i in range(targets.shape[1]):
-                work[2, example, end + i] = scores[2, i, 0] * scale / len(rows)
-        _backward(layers, bias_inputs, weights, singles(state[member, part]), work[0], work[1], work[2])
+                outputs[example, i, member] = own[0, i]
+            output_deltas(loss, own[0], targets[row], own[2], scale / len(rows), scores)
+        _backward(layers, weights, singles(state[member, part]), work[0], work[1], work[2])
     restore_float_mode(mode)
 
 
 @kernel
-def _step(state: Any, adam: bool, constrained: bool, clears: bool, sizes: Any) -> None:
-    """Take the optimiser's step. Clearing the gradient here spares a pass over it."""
-    mode, part = flush_denormals(), state.shape[2] // LANES
+def _step(state: Any, rule: Any, sizes: Any) -> None:
+    mode = flush_denormals()
     for parts in state:
-        for i in range(part):
-            own = lanes(parts) + i
-            slope = own[_GRADIENT * part]
-            if clears:
-                own[_GRADIENT * part] = 0.0
-            if constrained:
-                slope += own[_PULLS * part] * (own[0] - own[_TARGETS * part])
-            weight = moved(own, part, slope, adam, sizes)
-            own[0] = clamp(weight, own[_BOUNDS * part]) if constrained else weight
+        step_optimizer(lanes(parts), state.shape[2] // LANES, rule, sizes)
     restore_float_mode(mode)
 
 
 class StepwiseLearners(Learners):
-    """Any number of networks. Of the statistics `OF_WEIGHTS`, they record those that are `wanted`."""
+    """Any number of networks with usual biases. Of the statistics `OF_WEIGHTS`, they record those that are `wanted`."""
 
     before_step: Callable[[], None] | None = None
     """Called when the `gradients` are ready. They are known only with this, or if that statistic is wanted."""
@@ -140,7 +125,7 @@ class StepwiseLearners(Learners):
     ) -> None:
         self.batch_size, self._wanted = batch_size, wanted
         self.lanes, self.recorded_rows = len(layers[0]), batch_size + len(OF_WEIGHTS)
-        self._state = aligned_zeros(self.lanes, len(_PARTS), round_up(network.parameter_count + _SPAN, LANES))
+        self._state = aligned_zeros(self.lanes, len(PARTS), round_up(network.parameter_count + _SPAN, LANES))
         given, sizes = state_views(layers), network.sizes
         starts = np.cumsum([0, *(math.prod(each.shape[1:]) for each in given.values())])
         parts = [
@@ -151,34 +136,31 @@ class StepwiseLearners(Learners):
             for part in self._state.swapaxes(0, 1)
         ]
         super().__init__(network, optimizer, layers, parts)
-        self.gradients = parts[_GRADIENT]
+        self.gradients = parts[GRADIENT]
         counts = -(-np.array(sizes) // _SPAN)
         places = _SPAN * np.cumsum([0, *counts + 1])
         table = np.column_stack([sizes[:-1], sizes[1:], starts[:-1:2], places[:-2], places[1:-1], counts[:-1]])
         scratch = aligned_zeros(self.lanes, 3, batch_size, places[-1])
-        bias_inputs = np.array(network.bias_inputs, np.float32)
-        self._networks = table, bias_inputs, network.codes, self._state, scratch, aligned_zeros(3, sizes[-1], LANES)
+        self._networks = table, network.codes, self._state, scratch, aligned_zeros(3, sizes[-1], LANES)
         self._values = scratch[:, 0]
         self._hidden = np.hstack([below + np.arange(inputs) for inputs, below in table[1:, [0, 3]]])
 
     def _take_steps(self, *arrays: Array) -> None:
-        (inputs, targets, picks, schedule, outputs, record), optimizer = arrays, self.optimizer
-        adam, keep, size = optimizer.adam, optimizer.keep, self.batch_size
-        clears = not (self.before_step or "gradient" in self._wanted)
+        (inputs, targets, picks, schedule, outputs, record), size = arrays, self.batch_size
+        rule = self._rule(clears := not (self.before_step or "gradient" in self._wanted))
         # Plain SGD adds its step straight to the weights, which saves two passes over them.
-        is_plain = clears and keep == 1 and not (adam or self._constrained)
-        for step, rates in enumerate(schedule.tolist()):
+        is_plain = rule == (False, 1, False, False, True)
+        for step, rates in enumerate(schedule):
             batch = inputs, targets, picks[step * size : (step + 1) * size], outputs[step * size :]
             if is_plain:
-                _add_gradients(self._networks, _WEIGHTS, -rates[0], *batch)
+                _add_gradients(self._networks, WEIGHTS, -rates[0], *batch)
             else:
                 if not clears:
-                    self._state[:, _GRADIENT] = 0
-                _add_gradients(self._networks, _GRADIENT, 1.0, *batch)
+                    self._state[:, GRADIENT] = 0
+                _add_gradients(self._networks, GRADIENT, 1.0, *batch)
                 if self.before_step:
                     self.before_step()
-                sizes = (keep, *rates) if adam else (keep, rates[0], 1.0, 1.0)
-                _step(self._state, adam, self._constrained, clears, sizes)
+                _step(self._state, rule, rates)
             if len(record):
                 self._record(record[step].swapaxes(1, 2))
 

@@ -1,8 +1,8 @@
 """Vectors of float32 as a numba type, so that a kernel reads like scalar code and runs in SIMD registers.
 
 Layer sizes are known only at run time, where LLVM's own vectoriser keeps nothing in registers across short loops.
-LLVM lowers these vectors to whatever the processor has. `singles`, `lanes`, `pairs`, `quads` and `tiles` point into a
-float32 array and index it by 1, 8, 16, 32 and 64 values, and `integers` reads it as int32. `pointer + n` moves by n
+LLVM lowers these vectors to whatever the processor has. `singles`, `lanes`, `quads` and `tiles` point into a
+float32 array and index it by 1, 8, 32 and 64 values, and `integers` reads it as int32. `pointer + n` moves by n
 elements. Nothing checks bounds. In arithmetic a number or a narrower vector is repeated to fill the wider one.
 """
 
@@ -19,8 +19,6 @@ from numpy.typing import NDArray
 
 from ..perceptrons import LANES
 
-PAIR = 2 * LANES
-"""Values in two vectors."""
 QUAD = 4
 """Vectors in one quad."""
 TILE = 64
@@ -150,4 +148,4 @@ def _view_as(element: Any) -> Any:
 
 
 singles, integers = _view_as(types.float32), _view_as(types.int32)
-lanes, pairs, quads, tiles = (_view_as(Vector(width)) for width in (LANES, PAIR, QUAD * LANES, TILE))
+lanes, quads, tiles = (_view_as(Vector(width)) for width in (LANES, QUAD * LANES, TILE))

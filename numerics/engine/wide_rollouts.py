@@ -1,31 +1,48 @@
 """Rollouts of wide networks: the SGD steps, and then the full-data losses.
 
-The losses are found a tile of 64 examples at a time, with the examples in the lanes. The first layer is never
-multiplied out again. Steps on examples b with deltas δ change a unit's pre-activation on x by Σ δ_b·⟨x_b, x⟩, where
-the inner products are shared by all networks and a ReLU's δ_b is mostly zero. A stage, which is the steps between two
-horizons, uses the change of the weights instead if it has many steps. Either way the change is a combination of the
-rows of a `basis`.
+The losses are found a tile of 64 examples at a time, with the examples in the lanes. The first layer's initial
+pre-activations are kept, and only their change is added. Steps on examples b with deltas δ change a unit's
+pre-activation on x by Σ δ_b·⟨x_b, x⟩, where the inner products are shared by all networks and a ReLU's δ_b is mostly
+zero. After many steps it is cheaper to multiply x by the change of the weights.
 """
 
-from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from ..perceptrons import LANES, Architecture, Array, ExampleTable, Layers, are_living, round_up, without_dead_units
+from ..perceptrons import (
+    LANES,
+    Architecture,
+    Array,
+    ExampleTable,
+    Layers,
+    are_living,
+    in_stacks,
+    round_up,
+    without_dead_units,
+)
 from ..quantities import Floats
 from .compiling import helper, inlined, kernel
-from .formulas import RELU, activate, add_changes, add_with_remainder, apply_loss, binary_floor
-from .learners import RolloutPlan, Singles, for_kernels
-from .simd import at_least, flush_denormals, list_nonzero, nonzero_bits, restore_float_mode
-from .vectors import PAIR, QUAD, TILE, aligned_zeros, integers, lanes, pairs, quads, singles, tiles
+from .formulas import RELU, activate, add_with_remainder, apply_loss
+from .learners import GRADIENT, RolloutPlan, Singles, for_kernels
+from .simd import (
+    absolute,
+    at_least,
+    binary_exponent,
+    flush_denormals,
+    list_nonzero,
+    nonzero_bits,
+    power_of_two,
+    restore_float_mode,
+)
+from .vectors import QUAD, TILE, aligned_zeros, integers, lanes, quads, singles, tiles
 from .wide import WideLayout, backpropagate, row_of, workspace
 
-_BLOCK = 6
-"""Six pairs of sums, a pair of values and a factor take 15 of AVX2's 16 registers."""
-_PAIRS = TILE // PAIR
+_QUADS = TILE // (QUAD * LANES)
+"""In one tile."""
 _GROUP_VALUES = 2**25
-"""Networks are taken together until they hold this many values."""
+"""Networks share inner products in groups that hold about this many values."""
 _LEAST_DENSITY = 0.5
 """For inputs above this, multiplying by the zeros too, in blocks, is faster than skipping them."""
 _ROUNDING_OFFSETS = ((np.arange(1, 1022) * (5**0.5 - 1) / 2 % 1 - 0.5) * 2.0**-23).astype(np.float32)
@@ -34,45 +51,32 @@ too small to register round up as often as its size warrants, where it would oth
 
 
 @inlined
-def _take_step(layer: Any, weights: Any, remainders: Any, scratch: Any) -> None:
-    """Add the batch's changes to a layer. What rounding leaves out stays in `remainders` for the next step."""
-    below, vectors, spare_rows = layer.below, layer.vectors, layer.inputs + 1
-    matrix, pending = row_of(weights, layer, 0), row_of(remainders, layer, 0)
-    for example in range(len(scratch)):
-        spare_rows -= workspace(scratch, example)[2][below]
-    for example in range(len(scratch)):
-        values, deltas, listed = workspace(scratch, example)
-        above = lanes(deltas + layer.above)
-        for entry in range(1, listed[below] + 1):
-            index = listed[below + entry]
-            row, change, value = matrix + index * vectors, pending + index * vectors, values[below + index]
-            if spare_rows >= 0:
-                for i in range(vectors):
-                    row[i], change[i] = add_with_remainder(row[i], change[i] + value * above[i])
-            else:
-                for i in range(vectors):
-                    change[i] += value * above[i]
-    # A batch that touches more rows than there are is summed first, and added once.
-    if spare_rows < 0:
-        add_changes(matrix, pending, (layer.inputs + 1) * vectors)
+def _take_step(layer: Any, memory: Any, work: Any) -> None:
+    """Add one example's changes to a layer. What rounding leaves out is kept for the next step."""
+    values, deltas, listed = work
+    below, above = layer.below, lanes(deltas + layer.above)
+    for entry in range(1, listed[below] + 1):
+        index = listed[below + entry]
+        value, row = values[below + index], row_of(memory, layer, index)
+        remainders = row + GRADIENT * layer.part
+        for i in range(layer.vectors):
+            row[i], remainders[i] = add_with_remainder(row[i], remainders[i] + value * above[i])
 
 
 @kernel
-def descend(network: Any, state: Any, inputs: Any, targets: Any, batches: Any, lr: float, first_deltas: Any) -> None:
-    """Take an SGD step on each batch. Unless `first_deltas` is empty, record each example's δ in a column of it.
-
-    `state` has two rows: the weights and their remainders.
-    """
+def _descend(network: Any, memory: Any, examples: Any, batches: Any, steps: Any, lr: float, first_deltas: Any) -> None:
+    """Take SGD's steps in the range `steps`. Each draw's δ fills a column of `first_deltas`, while they last."""
     mode = flush_denormals()
-    layers, scratch, size = network[0], network[2], batches.shape[1]
-    for step in range(len(batches)):
-        for example in range(size):
-            row = batches[step, example]
-            backpropagate(network, state[0], state[:0], example, inputs[row], targets[row], -lr / size)
-            for unit in range(len(first_deltas)):
-                first_deltas[unit, step * size + example] = scratch[example, 1, layers[0].above + unit]
+    layers, scratch, size, (inputs, targets) = network[0], network[2], batches.shape[1], examples
+    for step in range(*steps):
+        for example, row in enumerate(batches[step]):
+            backpropagate(network, memory, first_deltas[:0], example, inputs[row], targets[row], -lr / size)
+            draw = step * size + example
+            for unit in range(len(first_deltas) if draw < first_deltas.shape[1] else 0):
+                first_deltas[unit, draw] = scratch[example, 1, layers[0].above + unit]
         for layer in layers:
-            _take_step(layer, state[0], state[1], scratch)
+            for example in range(size):
+                _take_step(layer, memory, workspace(scratch, example))
     restore_float_mode(mode)
 
 
@@ -81,27 +85,18 @@ def _add_in_blocks(results: Any, rows: int, factors: Any, strides: Any, basis: A
     """Add Σ factor(row, entry)·basis[entry] to each of the `rows` of the results, for `count` listed entries.
 
     The results and the basis hold tiles. The factor of a row and an entry lies at row·strides[0] + entry·strides[1].
-    Rows go a block at a time, so that each value loaded is used several times.
+    Rows go two at a time, so that each value loaded is used twice while the sums stay in registers.
     """
-    (by_row, by_entry), last = strides, rows - 1
-    for a in range(0, rows, _BLOCK):
-        # A short last block repeats its last row, which is then stored more than once.
-        b, c, d, e, f = min(a + 1, last), min(a + 2, last), min(a + 3, last), min(a + 4, last), min(a + 5, last)
-        for part in range(_PAIRS):
-            own = pairs(results) + part
-            sum_a, sum_b, sum_c = own[a * _PAIRS], own[b * _PAIRS], own[c * _PAIRS]
-            sum_d, sum_e, sum_f = own[d * _PAIRS], own[e * _PAIRS], own[f * _PAIRS]
+    by_row, by_entry = strides
+    for first in range(0, rows, 2):
+        second = min(first + 1, rows - 1)  # An odd last row is found twice.
+        for part in range(_QUADS):
+            one, other = quads(results + first)[part], quads(results + second)[part]
             for position in range(count):
-                entry = entries[position]
-                value, column = pairs(basis + entry)[part], factors + entry * by_entry
-                sum_a += column[a * by_row] * value
-                sum_b += column[b * by_row] * value
-                sum_c += column[c * by_row] * value
-                sum_d += column[d * by_row] * value
-                sum_e += column[e * by_row] * value
-                sum_f += column[f * by_row] * value
-            own[a * _PAIRS], own[b * _PAIRS], own[c * _PAIRS] = sum_a, sum_b, sum_c
-            own[d * _PAIRS], own[e * _PAIRS], own[f * _PAIRS] = sum_d, sum_e, sum_f
+                value, column = quads(basis + entries[position])[part], factors + entries[position] * by_entry
+                one += column[first * by_row] * value
+                other += column[second * by_row] * value
+            quads(results + first)[part], quads(results + second)[part] = one, other
 
 
 @helper
@@ -123,73 +118,57 @@ def _combine(results: Any, rows: int, factors: Any, length: int, dense: bool, ba
 
 
 @helper
-def _pass_tile(layers: Any, activation: int, upper: Any, above: Any, below: Any, living: Any) -> None:
-    """Replace a tile's first pre-activations, `above`, by its outputs. `upper` has the layers after the first."""
+def _pass_tile(layers: Any, activation: int, weights: Any, above: Any, below: Any, living: Any) -> None:
+    """Replace a tile's first pre-activations, `above`, by its outputs."""
     for layer in layers[1:]:
-        matrix, stride, count = singles(lanes(upper) + (layer.start - layers[1].start)), layer.vectors * LANES, 0
+        matrix, stride, count = singles(row_of(weights, layer, 0)), layer.vectors * LANES, 0
         for unit in range(layer.inputs):
             below[unit] = at_least(above[unit], 0.0) if activation == RELU else above[unit]
             living[count] = unit
             count += activation != RELU or nonzero_bits(below[unit]) != 0
         if activation != RELU:
-            activate(activation, quads(below), quads(above), count * TILE // (QUAD * LANES))
+            activate(activation, quads(below), quads(above), count * _QUADS)
         for unit in range(layer.units):
             above[unit] = layer.bias_input * matrix[layer.inputs * stride + unit]
         _add_in_blocks(above, layer.units, matrix, (1, stride), below, living, count)
 
 
 @kernel
-def add_losses(group: Any, data: Any, stages: Any, drawn: Any, totals: Any) -> None:
-    """Add the loss of each of a group's networks after each stage of one rollout to `totals`.
+def _add_losses(group: Any, data: Any, draws: Any, drawn: Any, totals: Any) -> None:
+    """Add to `totals` the loss of each of a group's networks at each horizon of a rollout, which is so many `draws` in.
 
-    The tiled inputs and targets, and the first pre-activations `initial`, are (tiles, columns, TILE). The first-layer
-    units of all networks follow one another in `initial` and `changes`. `uppers` has the other layers after each stage.
-    `drawn` has the inputs that the stages of low rank stepped on.
+    `drawn` has the inputs of the first draws. While those last, a network's `changes` has each first-layer unit's δ on
+    each draw. Later it has the change of each unit's weights. The other layers are read from its `weights`.
     """
     mode = flush_denormals()
-    networks, (activation, loss), initial, changes, uppers, work = group
+    networks, (activation, loss), initial, changes, weights, work = group
     inputs, targets, shares, dense_inputs = data
-    above, below, moved, products = tiles(work[0]), tiles(work[1]), tiles(work[2]), tiles(work[3])
-    entries = integers(work[4])
+    above, below, products, entries = tiles(work[0]), tiles(work[1]), tiles(work[2]), integers(work[3])
     for tile in range(len(targets)):
         for draw in range(len(drawn)):
             products[draw] = 0.0
         _combine(products, len(drawn), drawn, inputs.shape[1], dense_inputs, tiles(inputs[tile]), entries)
-        offset = 0
-        for network in range(len(networks)):
-            start, units = tiles(initial[tile]) + offset, networks[network, 0].units
-            # A pre-activation's changes are summed apart from it, from an offset that makes their rounding unbiased.
-            for unit in range(units):
-                moved[unit] = binary_floor(start[unit]) * tiles(_ROUNDING_OFFSETS)[0]
-            for stage in range(len(stages)):
-                column, length, first_draw = stages[stage, 0], stages[stage, 1], stages[stage, 2]
-                basis = tiles(inputs[tile]) if first_draw < 0 else products + first_draw
-                dense = first_draw < 0 or activation != RELU
-                _combine(moved, units, changes[offset:, column:], length, dense, basis, entries)
+        for network, layers in enumerate(networks):
+            start, units = tiles(initial[network, tile]), layers[0].units
+            for horizon, count in enumerate(draws):
+                # A pre-activation's changes are summed apart from it, from an offset that makes its rounding unbiased.
                 for unit in range(units):
-                    above[unit] = start[unit] + moved[unit]
-                _pass_tile(networks[network], activation, uppers[network, stage], above, below, entries)
+                    above[unit] = power_of_two(binary_exponent(absolute(start[unit]))) * tiles(_ROUNDING_OFFSETS)[0]
+                if count <= len(drawn):
+                    _combine(above, units, changes[network, horizon], count, activation != RELU, products, entries)
+                else:
+                    _combine(
+                        above, units, changes[network, horizon], inputs.shape[1], True, tiles(inputs[tile]), entries
+                    )
+                for unit in range(units):
+                    above[unit] += start[unit]
+                _pass_tile(layers, activation, weights[network, horizon], above, below, entries)
                 below[0] = apply_loss(loss, above, tiles(targets[tile]), below, targets.shape[1], True)
                 total = 0.0
-                for i in range(min(TILE, len(shares) - tile * TILE)):
-                    total += shares[tile * TILE + i] * singles(below)[i]
-                totals[network, stage] += total
-            offset += units
+                for i, share in enumerate(shares[tile * TILE : (tile + 1) * TILE]):
+                    total += share * singles(below)[i]
+                totals[network, horizon] += total
     restore_float_mode(mode)
-
-
-def _stages(network: Architecture, examples: ExampleTable, plan: RolloutPlan) -> Array:
-    """For each stage, its first column in `changes`, their number, and its first row of `drawn` or −1.
-
-    A stage is of low rank where that takes fewer multiplications, with its share of the inner products counted.
-    """
-    features, width = network.shapes[0]
-    stages, column, drawn = [], 0, 0
-    for draws in np.diff((0, *plan.steps)) * plan.batches.shape[2]:
-        low_rank = draws * (features * examples.density / plan.networks + width) < features * width
-        stages.append((column, draws, drawn) if low_rank else (column, features, -1))
-        column, drawn = column + round_up(stages[-1][1], LANES), drawn + draws * low_rank
-    return np.array(stages, np.int64)
 
 
 def _tiled(columns: Singles) -> Singles:
@@ -203,81 +182,71 @@ def _tiled(columns: Singles) -> Singles:
 class _Member:
     """One network, without its first layer's dead ReLUs, that starts each rollout from the same weights."""
 
-    def __init__(self, network: Architecture, layers: Layers, tiled_inputs: Singles, batch_size: int) -> None:
-        self.initial = layers[0][0].T.astype(np.float32) @ tiled_inputs
+    def __init__(self, network: Architecture, layers: Layers, inputs: Singles, batch_size: int, room: Singles) -> None:
+        """The first layer's pre-activations on the tiled `inputs` are stored in `room`, for as many tiles as it has."""
+        initial = layers[0][0].T.astype(np.float32) @ inputs
         if network.activation == "relu":
-            peaks = self.initial.max(axis=0).max(axis=1)
-            [(_, network, layers)] = without_dead_units(network, layers, peaks[None])
-            self.initial = self.initial[:, are_living(peaks)]
-        self.layout, (self._rows, self.width) = WideLayout(network, batch_size), network.shapes[0]
-        weights, views = self.layout.allocate()
+            living = are_living(initial.max(axis=0).max(axis=1))
+            [(_, network, layers)] = without_dead_units(network, layers, living[None])
+            initial = initial[:, living]
+        self._width, self.layout = network.sizes[1], WideLayout(network, batch_size)
+        room[:, : self._width] = initial[: len(room)]
+        self._memory, views = self.layout.allocate(2)
         for view, layer in zip(views, layers, strict=True):
-            view[:] = layer
-        first_size = self.layout.layers[1]["start"] * LANES
-        powers = (weights.view(np.int32) & 0x7F800000).view(np.float32)[first_size:]
-        self._start, self._state = aligned_zeros(2, 2, len(weights))
-        self._start[0] = weights
-        # Beneath a power of two the numbers lie closer, so there an offset alone could change the weight.
-        offsets = np.resize(_ROUNDING_OFFSETS, len(powers))
-        self._start[1, first_size:] = np.where(np.abs(weights[first_size:]) == powers, 0, powers * offsets)
-        self._first = self._state[:, :first_size].reshape(2, self._rows, -1)[..., : self.width]
-        self.upper = self._state[0, first_size:]
-        self.restart()
+            view[0] = layer
+        for weights, remainders in views[1:]:
+            # Beneath a power of two the numbers lie closer, so there an offset alone could change the weight.
+            fractions, exponents = np.frexp(weights)
+            remainders[:] = np.ldexp(np.resize(_ROUNDING_OFFSETS, weights.shape), exponents - 1) * (
+                abs(fractions) > 0.5
+            )
+        self._first, self._first_start, self._start = views[0][:, 0], views[0][0, 0].copy(), self._memory.copy()
+        self.weights = self._memory[: len(self._memory) // 2]
 
-    def restart(self) -> None:
-        self._state[:] = self._start
-
-    def take_stage(self, examples: ExampleTable, batches: Array, lr: float, low_rank: bool) -> Singles:
-        """Step through the batches, and return the first layer's changes with a row for each unit."""
-        deltas, before = np.empty((self.width * low_rank, batches.size), np.float32), low_rank or self._first.copy()
-        descend(self.layout.arguments, self._state, *examples, batches, float(lr), deltas)
-        return deltas if low_rank else np.add(*(self._first - before)).T
+    def roll_out(
+        self, examples: Any, batches: Array, plan: RolloutPlan, brief: int, changes: Array, weights: Array
+    ) -> None:
+        """Fill this network's `changes` and `weights` at each horizon. The first `brief` draws are kept as deltas."""
+        self._memory[:], deltas = self._start, np.empty((self._width, brief), np.float32)
+        for horizon, steps in enumerate(pairwise((0, *plan.steps))):
+            _descend(self.layout.arguments, self._memory, examples, batches, steps, float(plan.lr), deltas)
+            draws, (first, remainders) = batches[: steps[1]].size, self._first
+            change = deltas[:, :draws] if draws <= brief else (first - self._first_start + remainders).T
+            changes[horizon, : self._width, : change.shape[1]] = change
+            weights[horizon, : len(self.weights)] = self.weights
 
 
 def _group_losses(
-    network: Architecture, members: list[_Member], examples: ExampleTable, plan: RolloutPlan, data: tuple[Any, ...]
+    network: Architecture, layers: Layers, examples: ExampleTable, plan: RolloutPlan, data: Any
 ) -> Floats:
     """The losses of networks that go through each rollout together, to share its inner products."""
-    stages, widths = _stages(network, examples, plan), [member.width for member in members]
-    columns, features = round_up(stages[-1, :2].sum(), LANES), network.shapes[0][0]
-    low_rank = stages[:, 2] >= 0
-    drawn = aligned_zeros(stages[low_rank, 1].sum(), round_up(features, LANES))
-    changes = aligned_zeros(sum(widths), columns)
-    uppers = aligned_zeros(len(members), len(stages), max(len(member.upper) for member in members))
-    initial = aligned_zeros(len(data[1]), sum(widths), TILE)
-    np.concatenate([member.initial[: len(initial)] for member in members], axis=1, out=initial)
-    work = aligned_zeros(5, max(len(drawn), *network.sizes), TILE)
-    group = np.array([member.layout.layers for member in members]), network.codes, initial, changes, uppers, work
+    (features, width), count, batch_size = network.shapes[0], len(layers[0]), plan.batches.shape[2]
+    draws = np.array(plan.steps, np.int64) * batch_size
+    # The deltas serve where they take fewer multiplications, with each network's share of the inner products counted.
+    brief = draws[draws * (features * examples.density / plan.networks + width) < features * width].max(initial=0)
+    drawn = aligned_zeros(brief, round_up(features, LANES))
+    initial = aligned_zeros(count, len(data[1]), width, TILE)
+    members = [_Member(network, own, data[0], batch_size, initial[i]) for [i], _, own in in_stacks(network, layers, 1)]
+    changes = aligned_zeros(count, len(draws), width, drawn.shape[1])
+    weights = aligned_zeros(count, len(draws), max(len(member.weights) for member in members))
+    layouts, work = (
+        np.array([member.layout.layers for member in members]),
+        aligned_zeros(4, max(network.sizes) + 1, TILE),
+    )
+    group = layouts, network.codes, initial, changes, weights, work
 
     # The initial losses come from the same arithmetic as the later ones, so that standing still gains exactly nothing.
-    for member, upper in zip(members, uppers, strict=True):
-        upper[0, : len(member.upper)] = member.upper
-    before, after = np.zeros((len(members), 1)), np.zeros((len(plan.batches), len(members), len(stages)))
-    add_losses(group, data, np.array([[0, 0, -1]], np.int64), drawn[:0], before)
+    for member, own in zip(members, weights, strict=True):
+        own[0, : len(member.weights)] = member.weights
+    before, after = np.zeros((count, 1)), np.zeros((len(plan.batches), count, len(draws)))
+    _add_losses(group, data, 0 * draws[:1], drawn[:0], before)
 
-    own_changes = np.split(changes, np.cumsum(widths)[:-1])
     for batches, totals in zip(for_kernels(plan.batches, np.int64), after, strict=True):
-        parts = np.split(batches, plan.steps[:-1])
-        for member, rows, upper in zip(members, own_changes, uppers, strict=True):
-            member.restart()
-            for stage, (column, length, _) in enumerate(stages):
-                rows[:, column : column + length] = member.take_stage(examples, parts[stage], plan.lr, low_rank[stage])
-                upper[stage, : len(member.upper)] = member.upper
-        picks = batches[low_rank.repeat(list(map(len, parts)))].ravel()
-        drawn[:, :features] = network.with_bias_input(examples.inputs[picks], np.float32)
-        add_losses(group, data, stages, drawn, totals)
+        for member, *room in zip(members, changes, weights, strict=True):
+            member.roll_out(examples, batches, plan, brief, *room)
+        drawn[:, :features] = network.with_bias_input(examples.inputs[batches.ravel()[:brief]], np.float32)
+        _add_losses(group, data, draws, drawn, totals)
     return np.insert(after.swapaxes(0, 1), 0, before, axis=2)
-
-
-def _groups(network: Architecture, layers: Layers, tiled_inputs: Singles, plan: RolloutPlan) -> Iterator[list[_Member]]:
-    members, values, batch_size = [], 0, plan.batches.shape[2]
-    for index in range(len(layers[0])):
-        members.append(_Member(network, [layer[index, None] for layer in layers], tiled_inputs, batch_size))
-        values += 2 * members[-1].initial.size + network.parameter_count * (2 + len(plan.steps))
-        values += 4 * batch_size * sum(network.sizes)
-        if values > _GROUP_VALUES or index == len(layers[0]) - 1:
-            yield members
-            members, values = [], 0
 
 
 def wide_rollouts(network: Architecture, layers: Layers, examples: ExampleTable, plan: RolloutPlan) -> Floats:
@@ -285,5 +254,7 @@ def wide_rollouts(network: Architecture, layers: Layers, examples: ExampleTable,
     examples = ExampleTable(*map(for_kernels, examples))
     inputs = _tiled(network.with_bias_input(examples.inputs, np.float32))
     data = inputs, _tiled(examples.targets[: len(plan.shares)]), plan.shares, bool(examples.density > _LEAST_DENSITY)
-    groups = _groups(network, layers, inputs, plan)
-    return np.concatenate([_group_losses(network, members, examples, plan, data) for members in groups])
+    values = len(plan.shares) * network.sizes[1] + network.parameter_count * (4 + 2 * len(plan.steps))
+    values += 4 * plan.batches.shape[2] * sum(network.sizes)
+    groups = in_stacks(network, layers, 1 + _GROUP_VALUES // values)
+    return np.concatenate([_group_losses(network, own, examples, plan, data) for _, _, own in groups])

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from ..activations import ACTIVATIONS, activation_module
+from ..activations import activation_module
 from ..generators import seeded
 from ..problem.losses import NamedLoss, Objective
 from ..problem.problem import Problem, mapped_outputs
@@ -51,13 +50,15 @@ def choose_route(
         return Route("loop", reason), None
 
     if not allows("perceptron"):
-        not_by_hand = FORCED
+        no_perceptron = FORCED
     elif not (traits.perceptron and traits.perceptron.activation):
-        not_by_hand = "the model is not a plain perceptron"
+        no_perceptron = "the model is not a plain perceptron"
     elif labels is None or not _is_plain(objective) or (objective.name is NamedLoss.CROSS_ENTROPY and labels.ndim > 1):
-        not_by_hand = "the loss is not a named one with a plain label in memory for each example"
+        no_perceptron = "the loss is not a named one with a plain label in memory for each example"
     else:
-        return Route("perceptron"), partial(_by_hand, problem, activation_module(traits.perceptron.activation).forward)
+        return Route("perceptron"), partial(
+            _perceptron, problem, activation_module(traits.perceptron.activation).forward
+        )
 
     ways: list[StackLoss] = [partial(_loss_inside, problem)] if objective.custom else []
     if traits.batch_first and not traits.loss_reads_weights:
@@ -65,7 +66,7 @@ def choose_route(
     failure: str | None = "the outputs do not have a row for each example"
     for stack_loss in ways:
         if not (failure := _check(problem, stack_loss, batch_size)):
-            return Route("vmap", not_by_hand), stack_loss
+            return Route("vmap", no_perceptron), stack_loss
     return Route("loop", f"vmap failed: {failure}"), None
 
 
@@ -130,39 +131,14 @@ def _mapped(problem: Problem, weights: Weights, buffers: Weights, rows: Rows, fi
     return outputs, batch.labels
 
 
-@torch.no_grad()
-def _by_hand(problem: Any, activation: Callable[[Tensor], Tensor], weights: Weights, _: Weights, rows: Rows) -> Tensor:
-    """A perceptron's backpropagation in batched matrix products. Activations are (copies, units, examples)."""
-    layers, name = problem.traits.perceptron
-    batch = problem.take(rows.ravel()).inputs, problem.named_labels[rows.ravel()]
-    inputs, labels = (each.reshape(*rows.shape, -1).mT for each in batch)
-    values, sums = [inputs], list[Tensor]()
-    for weight, bias in layers:
-        if sums:
-            values.append(activation(sums[-1]))
-        product = torch.bmm(weights[weight], values[-1])
-        sums.append(product.add_(weights[bias].unsqueeze(2)) if bias else product)
-    terms, slopes = _terms_and_slopes(problem.objective.name, sums.pop(), labels)
-    output_gradient = slopes.mul_(1 / terms[0].numel())
-    for weight, bias in reversed(layers):
-        below = values.pop()
-        weights[weight].grad = torch.bmm(output_gradient, below.mT)
-        if bias:
-            weights[bias].grad = output_gradient.sum(2)
-        if sums:
-            by_value = torch.bmm(weights[weight].mT, output_gradient)
-            output_gradient = ACTIVATIONS[name].backward(torch.ops.aten, by_value, sums.pop(), below)
-    return terms.mean((1, 2))
-
-
-def _terms_and_slopes(loss: NamedLoss, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """The terms whose mean is the loss, and their derivatives by the outputs."""
-    if loss is NamedLoss.CROSS_ENTROPY:
-        logarithms = outputs.log_softmax(1)
-        terms = logarithms.gather(1, labels).neg_()
-        return terms, logarithms.exp_().scatter_add_(1, labels, torch.full_like(terms, -1))
-    if loss is NamedLoss.LOGISTIC:
-        wrongness = -labels * outputs
-        return functional.softplus(wrongness), wrongness.sigmoid().mul_(-labels)
-    errors = outputs - labels
-    return errors.square(), errors.mul_(2)
+def _perceptron(
+    problem: Any, activation: Callable[[Tensor], Tensor], weights: Weights, _: Weights, rows: Rows
+) -> Tensor:
+    """A perceptron in batched matrix products, without vmap's cost. Activations are (copies, units, examples)."""
+    values = problem.take(rows.ravel()).inputs.reshape(*rows.shape, -1).mT
+    for depth, (weight, bias) in enumerate(problem.traits.perceptron.layers):
+        values = torch.bmm(weights[weight], activation(values) if depth else values)
+        values = values.add_(weights[bias].unsqueeze(2)) if bias else values
+    labels = problem.named_labels[rows.ravel()].reshape(*rows.shape, -1).mT
+    is_classes = problem.objective.name is NamedLoss.CROSS_ENTROPY
+    return problem.objective.name.elementwise(values, labels[:, 0] if is_classes else labels).flatten(1).mean(1)

@@ -23,11 +23,9 @@ def test_each_row_is_its_torch_module_to_the_second_derivative(name):
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
-def test_each_row_has_torchs_name_settings_and_backward_pass(name):
-    z, row = torch.linspace(-6, 6, 41, requires_grad=True), ACTIVATIONS[name]
-    h, gradient = getattr(nn.functional, name)(z, **row.settings), torch.linspace(1, 2, 41)
-    assert torch.equal(h, activation_module(name)(z))
-    assert torch.equal(row.backward(torch.ops.aten, gradient, z, h), *torch.autograd.grad(h, z, gradient))
+def test_each_row_has_torchs_name_and_settings(name):
+    z = torch.linspace(-6, 6, 41)
+    assert torch.equal(getattr(nn.functional, name)(z, **ACTIVATIONS[name].settings), activation_module(name)(z))
 
 
 def test_counterexamples_use_only_activations_of_the_table():

@@ -9,14 +9,14 @@ import pytest
 from trainability.numerics.engine import compiling
 
 KERNELS = """
-from compiling import is_compiled, kernel
+from compiling import kernel
 from constants import FACTOR
 
 @kernel
 def scale(x):
     return FACTOR * x
 
-print(is_compiled(scale), scale(1), sum(scale.stats.cache_hits.values()))
+print(scale(1), sum(scale.stats.cache_hits.values()))
 """
 
 
@@ -38,25 +38,25 @@ def start(folder, **variables):
 
 
 def report(process):
-    """Whether the kernel was compiled beforehand, its result, and the number of cache hits."""
+    """The kernel's result, and the number of cache hits."""
     return process.communicate()[0].decode().strip()
 
 
 def test_the_cache_is_shared_survives_damage_and_follows_every_source(folder):
-    assert [report(process).split()[1] for process in [start(folder), start(folder)]] == ["2", "2"]
-    assert report(start(folder)) == "True 2 1"
+    assert [report(process).split()[0] for process in [start(folder), start(folder)]] == ["2", "2"]
+    assert report(start(folder)) == "2 1"
     for file in folder.glob("__pycache__/*.nb?"):
         file.write_bytes(file.read_bytes()[:30])
-    assert report(start(folder)) == "True 2 0"
-    assert report(start(folder)) == "True 2 1"
+    assert report(start(folder)) == "2 0"
+    assert report(start(folder)) == "2 1"
     (folder / "constants.py").write_text("FACTOR = 3")
-    assert report(start(folder)) == "False 3 0"
+    assert report(start(folder)) == "3 0"
     (folder.parent / "activations.py").write_text("# A new row.")
-    assert report(start(folder)) == "False 3 0"
+    assert report(start(folder)) == "3 0"
 
 
 def test_kernels_run_with_nowhere_to_write(folder):
     """A file in a folder's place stops even root."""
     blocked = folder / "__pycache__"
     blocked.touch()
-    assert report(start(folder, HOME=str(blocked), XDG_CACHE_HOME=str(blocked))) == "False 2 0"
+    assert report(start(folder, HOME=str(blocked), XDG_CACHE_HOME=str(blocked))) == "2 0"

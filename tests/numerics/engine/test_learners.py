@@ -119,7 +119,6 @@ def test_the_optimizer_state_is_torchs_and_training_resumes_from_it(family, step
         np.testing.assert_allclose(join(moments)[0], expected, rtol=1e-4, atol=1e-5 * expected.abs().max())
     resumed = family(network, ADAM, as_layers(learners.by_name[0]))
     resumed.steps_taken = learners.steps_taken
-    resumed.settle_moments()
     for views, moments in zip(resumed.by_name[1:], state, strict=True):
         for name, view in views.items():
             view[:] = moments[name]

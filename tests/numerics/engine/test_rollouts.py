@@ -39,7 +39,7 @@ def assert_follows_torch(family, problem, plan):
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("loss", ["mse", "logistic", "cross_entropy"])
 def test_every_activation_and_loss(family, activation, loss):
-    """With 20 inputs, a wide network's first two stages are of low rank and its third is not."""
+    """With 20 inputs, a wide network's first two horizons are of low rank and its third is not."""
     assert_follows_torch(family, random_problem((20, 9, 8, 3), activation, loss), random_plan())
 
 
@@ -208,9 +208,8 @@ def test_changes_too_small_for_float32_are_found_in_float64(width, activation, l
 
 @pytest.mark.parametrize("activation", ["relu", "tanh"])
 @pytest.mark.parametrize("stack_values", [1, 2**18])
-def test_float64_follows_torch_in_blocks_and_whichever_horizons_need_it(monkeypatch, activation, stack_values):
-    """The first two horizons are brief enough for the first layer's change to be applied as factors."""
-    monkeypatch.setattr(jobs, "_BLOCK_ROWS", 32)
+def test_float64_follows_torch_in_stacks_and_whichever_horizons_need_it(monkeypatch, activation, stack_values):
+    """The first horizon is brief enough for the first layer's change to be applied as factors."""
     monkeypatch.setattr(jobs, "_STACK_VALUES", stack_values)
     network, parameters, examples = problem = random_problem((90, 70, 9, 3), activation, "cross_entropy", networks=2)
     plan = random_plan(rollouts=4, lr=1e-6)
