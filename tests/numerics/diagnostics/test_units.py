@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader
 
 import trainability as tr
+from tests.marks import needs_torchscript
 from tests.numerics import oracle
 from tests.numerics.zoo import Net
 
@@ -63,16 +64,16 @@ ACTIVATIONS = {
     "by_abs": lambda z: (z + z.abs()) / 2,
     "snake": lambda z: z + z.sin() ** 2,
     "mish": mish,
-    "scripted": torch.jit.trace(mish, X),
     "straight_through": lambda z: z + ((z > 0).float() - z).detach(),
     "spike": Spike.apply,
     "traced_spike": TracedSpike.apply,
 }
 
 
-@pytest.mark.parametrize("name", ACTIVATIONS)
+@pytest.mark.filterwarnings("ignore:`torch.jit.trace` is deprecated")
+@pytest.mark.parametrize("name", [*ACTIVATIONS, pytest.param("scripted", marks=needs_torchscript)])
 def test_any_activation_against_autograd(name):
-    f = ACTIVATIONS[name]
+    f = torch.jit.trace(mish, X) if name == "scripted" else ACTIVATIONS[name]
     model = Net(lambda s, x: s.c(s.b(f(s.a(x))).tanh()), a=nn.Linear(4, 8), b=nn.Linear(8, 2), c=nn.Linear(2, 1))
     model.a.bias.data[:5] = torch.tensor([-30.0, -30, -30, 30, -8])
     z = model.a(X)
