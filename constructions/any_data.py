@@ -6,10 +6,10 @@ from trainability.theory.checker.notation import equal, identity, matrix, named,
 from trainability.theory.checker.symbols import d, exp, i, j, log, n, p, relu, x
 from trainability.theory.checker.terms import Definition, substitute
 from trainability.theory.proving import apply, assume, conclude, finish, have, theorem, use
-from trainability.theory.theorems.networks import ON_INPUTS, F, inputs, realising, y
+from trainability.theory.theorems.networks import ON_INPUTS, F, descent_from_zero_head, inputs, realising, y
 from trainability.theory.theorems.ranks import effective_rank, effective_rank_of_two_levels, high, low, mu, s, t
 from trainability.theory.theorems.scalars import parts_of_a_number
-from trainability.theory.theorems.zero_head import realisable_features, stuck_under_both
+from trainability.theory.theorems.zero_head import no_gain, realisable_features
 
 u, w = matrix("u", n), matrix("w", n)
 _uu, _ww = squared_norm(u), squared_norm(w)
@@ -54,23 +54,23 @@ _above = named("y⁺", table(relu(y[i]), i), "the labels' positive part")
 _below = named("y⁻", _above - y, "the labels' negative part")
 
 
-@theorem("Linearly independent inputs with labels of both signs have a stuck network of rank n − 1")
-def any_data() -> None:
+@theorem("Linearly independent inputs with labels of both signs have a network of rank n − 1, stuck under {loss}")
+def any_data(loss: str) -> None:
     """The inputs are linearly independent exactly when X has a right inverse X⁺."""
-    lemma, both, parts = _coupled_spectrum().statement, stuck_under_both(ON_INPUTS), {u: _above, w: _below}
+    lemma, stuck, parts = _coupled_spectrum().statement, no_gain(ON_INPUTS, loss), {u: _above, w: _below}
     own, (start, _) = coupled(_above, _below), ON_INPUTS.after(0)
     wanted, representation = own @ mixing, ON_INPUTS.features(start)
     built = equal(start, realising(wanted) @ undoing.T)
     (independent,) = assume(equal(inputs @ undoing, identity(n)))
     assume(*(substitute(line, parts) for line in lemma.assumptions[3:]))
-    assume(equal(mixing @ unmixing, identity(n)), wanted >= 0, built, *both.statement.assumptions[2:])
+    assume(equal(mixing @ unmixing, identity(n)), wanted >= 0, built, *descent_from_zero_head(ON_INPUTS, loss))
     conclude(*(substitute(line, parts) for line in lemma.conclusions[:2]))
     conclude(equal(representation, wanted), equal(rank(representation), n - 1), (start @ inputs.T)[j, i] ** 2 > 0)
-    conclude(*both.statement.conclusions)
+    conclude(*stuck.statement.conclusions)
 
     _, below, apart = apply(parts_of_a_number(), {x: y[i]})
     *_, no_pull, _ = apply(_coupled_spectrum(), parts, below, apart)
     have(equal(start @ inputs.T, realising(wanted)), realising(wanted) @ independent.T)
     apply(realisable_features(), {F: wanted})
-    apply(both, {}, total(apart, i), mixing.T @ no_pull)
+    apply(stuck, {}, total(apart, i), mixing.T @ no_pull)
     use(facts.RANK_KEPT, {P: own, M: mixing, right_inverse: unmixing})

@@ -9,10 +9,10 @@ from trainability.theory.checker.notation import equal, identity, named, number,
 from trainability.theory.checker.symbols import i, j, k, n, relu, x
 from trainability.theory.checker.terms import Definition, Symbol, Term
 from trainability.theory.proving import apply, assume, conclude, have, induction, instance, theorem, use
-from trainability.theory.theorems.networks import DEEP, UNIT_LABELS, any_features, y
+from trainability.theory.theorems.networks import DEEP, UNIT_LABELS, any_features, descent_from_zero_head, y
 from trainability.theory.theorems.ranks import effective_rank, gram, high, low, mu, nearly_flat, s, t
 from trainability.theory.theorems.scalars import relu_is_onto, relu_preimage
-from trainability.theory.theorems.zero_head import stuck_under_both
+from trainability.theory.theorems.zero_head import no_gain
 
 from .blocks import BALANCED_LABELS, EVEN, ExplicitMatrices, Widening, explicitly, halves, labels
 from .stuck import REST, A, projections
@@ -56,14 +56,14 @@ def _high_rank(outputs: Term, base: int, rest: Term, widening: Widening) -> None
     )
 
 
-@theorem("A network of any depth, with hidden weights θ and representation Φ(θ), is stuck at high rank in every layer")
-def any_depth() -> None:
-    representation, both = any_features(DEEP.after(0)[0]), stuck_under_both(DEEP)
+@theorem("A network of any depth, with hidden weights θ and representation Φ(θ), is stuck under {loss} at high rank")
+def any_depth(loss: str) -> None:
+    representation, stuck = any_features(DEEP.after(0)[0]), no_gain(DEEP, loss)
     assume(*BALANCED_LABELS, n >= 4, *EARLY.properties[1:], *LAST.properties[1:], *_SMALL_SHIFT, *_REACHED)
     assume(equal(carried(0), identity(n)), equal(carried(k + 1), _hidden(k) @ _undo))
-    assume(equal(representation, _layer(carried(depth - 1) @ _last_wanted)), *both.statement.assumptions[2:])
+    assume(equal(representation, _layer(carried(depth - 1) @ _last_wanted)), *descent_from_zero_head(DEEP, loss))
     conclude(effective_rank(_hidden(k)) >= _least_rank, effective_rank(representation) >= _least_rank)
-    conclude(*both.statement.conclusions, equal(carried(k), identity(n)))
+    conclude(*stuck.statement.conclusions, equal(carried(k), identity(n)))
 
     # Each layer undoes the one before it, so the early layers output H and the last outputs F.
     reaches, reaches_last = (table(line, i, j) for line in _REACHED)
@@ -77,7 +77,7 @@ def any_depth() -> None:
     *_, kills, also_kills, _ = apply(projections())
     _high_rank(_early, 1, _others, EARLY)
     _high_rank(_last, 2, REST, LAST)
-    apply(both, {}, UNIT_LABELS, kills, also_kills)
+    apply(stuck, {}, UNIT_LABELS, kills, also_kills)
 
 
 _SIZES = (EVEN, n >= 4, *EARLY.sizes, LAST.scale > 0)
@@ -113,9 +113,9 @@ RELU_LAYERS = ExplicitMatrices(
 """With these, nothing is assumed of the activation."""
 
 
-@theorem("A ReLU network of any depth is stuck at high rank in every layer, with no pre-activation on the kink")
-def with_relu() -> None:
-    general = explicitly(any_depth(), RELU_LAYERS)
+@theorem("A ReLU network of any depth is stuck under {loss} at high rank, with no pre-activation on the kink")
+def with_relu(loss: str) -> None:
+    general = explicitly(any_depth(loss), RELU_LAYERS)
     assume(*general.statement.assumptions)
     *lines, restored = general.statement.conclusions
     before_activation = RELU_LAYERS.fill(carried(k) @ _wanted, carried(depth - 1) @ _last_wanted)

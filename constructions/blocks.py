@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from trainability.theory.checker import facts
-from trainability.theory.checker.facts import block, h, lower, lower2, repeats, rest, upper, upper2
+from trainability.theory.checker.facts import block, h, lower, repeats, rest, stack, upper
 from trainability.theory.checker.notation import (
     equal,
     identity,
@@ -18,15 +18,13 @@ from trainability.theory.checker.notation import (
     ones,
     scalars,
     size,
-    table,
-    total,
 )
 from trainability.theory.checker.proofs import Theorem
-from trainability.theory.checker.symbols import d, i, n, x
+from trainability.theory.checker.symbols import d, i, n, root, x
 from trainability.theory.checker.terms import Definition, Term, make, substitute
 from trainability.theory.proving import apply, assume, conclude, finish, have, instance, theorem, use
 from trainability.theory.theorems.networks import UNIT_LABELS, y
-from trainability.theory.theorems.scalars import sqrt, square_root
+from trainability.theory.theorems.scalars import square_root
 
 other_labels = matrix("y′", n)
 BALANCED_LABELS = (UNIT_LABELS, equal(ones(n).T @ y, 0))
@@ -81,39 +79,13 @@ def explicitly(general: Theorem, matrices: ExplicitMatrices) -> None:
     apply(general, matrices.values, giving=lines)
 
 
-def _stack(rows: Term, head: Term, tail: Term) -> Term:
-    return block(facts.TOP, rows, head.shape[0]) @ head + block(facts.BOTTOM, rows, tail.shape[0]) @ tail
-
-
-@theorem("The two blocks of the identity are orthogonal")
-def two_blocks() -> None:
-    assume(*facts.TWO_BLOCKS.assumptions)
-    conclude(equal(block(facts.TOP, n, h).T @ block(facts.BOTTOM, n, rest), 0), *facts.TWO_BLOCKS.conclusions[:6])
-
-    finish(table(total(apply(facts.TWO_BLOCKS)[7], i), upper, lower))
-
-
-_head, _tail = matrix("a", h), matrix("a′", rest)
-
-
-@theorem("Signs stacked on signs are signs")
-def _stacked_signs() -> None:
-    _, head_signs, tail_signs = assume(
-        *facts.TWO_BLOCKS.assumptions, equal(_head[upper] ** 2, 1), equal(_tail[lower] ** 2, 1)
-    )
-    conclude(equal(_stack(n, _head, _tail)[i] ** 2, 1))
-
-    *_, covered, apart, once_above, once_below = apply(facts.TWO_BLOCKS)
-    finish(
-        total(_head[upper] * _head[upper2] * once_above, upper, upper2)
-        + total(_tail[lower] * _tail[lower2] * once_below, lower, lower2)
-        + 2 * total(_head[upper] * _tail[lower] * apart, upper, lower)
-        + (_stack(n, table(head_signs, upper), table(tail_signs, lower)) + covered)[i]
-    )
+def _show_signs(line: Term, head: Term, tail: Term) -> None:
+    """Show the line, which says that each entry of the stack of these two halves is ±1."""
+    use(facts.STACKED, {rest: h, facts.head: head, facts.tail: tail, facts.of_value(x): x**2 - 1}, giving=line)
 
 
 EVEN = equal(n, 2 * h)
-labels = named("Y", _stack(n, ones(h), -ones(h)), "the labels: h times +1, then h times −1")
+labels = named("Y", stack(n, ones(h), -ones(h)), "the labels: h times +1, then h times −1")
 
 
 @theorem("Balanced labels exist at every even n")
@@ -121,14 +93,14 @@ def halves() -> None:
     assume(EVEN)
     signs, _ = conclude(*HALVES.fill(*BALANCED_LABELS))
 
-    use(_stacked_signs(), {rest: h, _head: ones(h), _tail: -ones(h)}, giving=signs)
+    _show_signs(signs, ones(h), -ones(h))
     finish(*apply(facts.TWO_BLOCKS, {rest: h}, giving=[2, 5]))
 
 
 HALVES = ExplicitMatrices({y: labels}, halves)
 quarter = size("g")
-_pattern = _stack(h, ones(quarter), -ones(quarter))
-_other_labels = named("Y′", _stack(n, _pattern, _pattern), "other labels: g times +1 and g times −1, twice over")
+_pattern = stack(h, ones(quarter), -ones(quarter))
+_other_labels = named("Y′", stack(n, _pattern, _pattern), "other labels: g times +1 and g times −1, twice over")
 
 
 @theorem("Two orthogonal sets of balanced labels exist whenever 4 divides n")
@@ -140,8 +112,8 @@ def _quarters() -> None:
     # The pattern is the labels of a task of half the size.
     half_signs, _ = apply(halves(), {n: h, h: quarter, i: upper})
     instance(half_signs, {upper: indices(lower.name, h)[0]})
-    use(_stacked_signs(), {rest: h, _head: _pattern, _tail: _pattern}, giving=signs)
-    apart, _, picks, sums, _, other_picks, other_sums = apply(two_blocks(), {rest: h})
+    _show_signs(signs, _pattern, _pattern)
+    _, picks, sums, _, other_picks, other_sums, apart, _ = apply(facts.TWO_BLOCKS, {rest: h})
     finish((sums + other_sums).T @ _pattern, apart, picks, other_picks)
 
 
@@ -163,7 +135,7 @@ class Widening:
                 "T" + mark, self.scale * block(facts.COPIES, units, d), "each unit q times over, at any scale"
             ),
             level: named(
-                "s" + mark, self.scale * sqrt(self._copies), f"the unit of the singular values that T{mark} gives"
+                "s" + mark, self.scale * root(self._copies), f"the unit of the singular values that T{mark} gives"
             ),
         }
 

@@ -3,16 +3,16 @@
 from trainability.theory.checker import facts
 from trainability.theory.checker.facts import M, P, Q, a, b, block, h, rank, rest, signs, variable
 from trainability.theory.checker.notation import equal, expectation, named, number, ones, scalars, squared_norm, total
-from trainability.theory.checker.symbols import d, eta, i, i2, i3, i4, j, j2, j3, j4, log, n, omega, step, x, z
+from trainability.theory.checker.symbols import d, eta, i, i2, i3, i4, j, j2, j3, j4, log, n, omega, root, step, x, z
 from trainability.theory.checker.terms import Definition, Operand, Term
 from trainability.theory.proving import apply, assume, conclude, finish, have, instance, theorem, use
 from trainability.theory.theorems import zero_head
 from trainability.theory.theorems.networks import UNIT_LABELS, F, W, features, realising, y
 from trainability.theory.theorems.ranks import gram
-from trainability.theory.theorems.scalars import log_up_to_two, relu_of_a_sign, sqrt, square_root, step_increases
+from trainability.theory.theorems.scalars import log_up_to_two, relu_of_a_sign, square_root, step_increases
 from trainability.theory.theorems.zero_head import logistic_gain, mse_gain
 
-from .blocks import BALANCED_LABELS, ORTHOGONAL_LABELS, other_labels, two_blocks
+from .blocks import BALANCED_LABELS, ORTHOGONAL_LABELS, other_labels
 from .stuck import BALANCED, REST, A, B, projections
 
 balanced = Definition("F", (y,), BALANCED.own, "the balanced features for the labels y, at width n")(y)
@@ -58,7 +58,7 @@ def _class_features() -> None:
 
     for side in _plus, _minus:
         have(side >= 0)
-    finish(*apply(two_blocks(), {n: _two, h: _one, rest: _one}))
+    finish(*apply(facts.TWO_BLOCKS, {n: _two, h: _one, rest: _one}))
 
 
 @theorem("Rank 2 learns in one step what rank n − 1 cannot")
@@ -70,10 +70,10 @@ def rank_inversion() -> None:
     conclude(rank(features(low)) < rank(features(high)))
 
     _on_own_labels(1)
-    pull, level = _by_class.T @ y, sqrt(n / 2)
+    pull, level = _by_class.T @ y, root(n / 2)
     _, levels = apply(_class_features())
     _step_on(_by_class, 1, y)
-    fitted = have(equal(_by_class @ pull, n / 2 * y), levels @ y + (ones(n) * balance + y * total(UNIT_LABELS, i)) / 2)
+    fitted = have(equal(_by_class @ pull, n / 2 * y), levels, balance, UNIT_LABELS)
     have(equal(squared_norm(pull), n**2 / 2), fitted, UNIT_LABELS)
 
     use(facts.SPECTRUM, {d: n, M: balanced, P: A, Q: REST, a: 2, b: 1}, gram(2, A, REST))
@@ -126,7 +126,7 @@ def _mean_gain() -> None:
         total(labels * instance(fourth, {j2: j3, j3: j, j4: j3, i4: i3}), j, j3, i, i2, i3),
         d * _spread * length,
     )
-    finish(expectation(formula, omega) + (2 * pulled - 4 * fitted / _spread) / _spread / n)
+    finish(formula, pulled, fitted)
 
 
 @theorem("A random start at any width")

@@ -4,7 +4,7 @@ from trainability.theory.checker import facts
 from trainability.theory.checker.facts import draw, draw2
 from trainability.theory.checker.notation import equal, identity, named, number, ones, squared_norm, total, zero_like
 from trainability.theory.checker.symbols import d, eta, i, i2, j, k, m, n, x
-from trainability.theory.checker.terms import Symbol, substitute
+from trainability.theory.checker.terms import substitute
 from trainability.theory.proving import apply, assume, conclude, finish, have, induction, instance, theorem, use
 from trainability.theory.theorems import networks
 from trainability.theory.theorems.networks import BIASED, UNIT_LABELS, F, W, b, realising, v, y
@@ -17,7 +17,7 @@ _at, _start, _now = (W, v, b, y), BIASED.after(0), BIASED.after(k)
 _mean = named("μ", ones(n).T @ y / n, "the labels' mean")
 variance = named("Var", squared_norm(y - _mean * ones(n)) / n, "the labels' variance σ²")
 offset = named("δ", _start[2] - _mean, "how far the bias starts from the labels' mean")
-decay, _zero = Symbol("decay", 1), number(0)
+decay, _zero = (1 - 2 * eta) ** k, number(0)
 _DEAD_START = (_start[0] < 0, *networks.descent(BIASED, "mse"))
 
 
@@ -44,18 +44,17 @@ def _only_the_bias() -> None:
     induction(k, list(map(equal, _now[:2], _start)))
 
 
-@theorem("A dead network's readiness and gain, where decay(k) is (1 − 2η)^k")
+@theorem("A dead network's readiness and gain")
 def bad_start() -> None:
     at, noise, square = (*_start, y), variance / m, offset**2
     share, readiness = square / (variance + square), _formulas.readiness(*at)
     assume(variance > 0, *facts.UNIFORM_DRAWS.assumptions, *_DEAD_START)
-    assume(equal(decay(0), 1), equal(decay(k + 1), (1 - 2 * eta) * decay(k)))
     conclude(
         equal(_formulas.strength(*at), 4 * share),
         equal(_formulas.reliability(*at), square / (square + noise)),
         readiness <= 4,
         readiness >= 4 - 4 * variance / (variance + square) - 4 * noise / (square + noise),
-        equal(networks.k_step_gain(BIASED, "mse")(k), (1 - decay(k) ** 2) * share),
+        equal(networks.k_step_gain(BIASED, "mse")(k), (1 - decay**2) * share),
         _mse(*_now, y) >= variance,
     )
 
@@ -67,7 +66,8 @@ def bad_start() -> None:
     have(4 * (square + noise) > 0)
 
     apply(_only_the_bias())
-    induction(k, [equal(_now[2], _mean + decay(k) * offset)])
+    apply(facts.POWER_STEPS, {x: 1 - 2 * eta})
+    induction(k, [equal(_now[2], _mean + decay * offset)])
     finish(4 * weak + 4 * square / (variance + square > 0) * noisy, 4 * weak * noisy, (_now[2] - _mean) ** 2)
 
 

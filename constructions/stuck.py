@@ -5,18 +5,30 @@ of matrices that are written out in blocks.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from trainability.theory.checker import facts
 from trainability.theory.checker.facts import M, P, Q, block, energy_rank, h, r, rank, rest, upper
 from trainability.theory.checker.notation import equal, identity, matrix, named, ones, squared_norm, trace
-from trainability.theory.checker.symbols import ceiling, i, j, k, m, n, power, x
-from trainability.theory.checker.terms import Operand, Term, as_term
+from trainability.theory.checker.symbols import ceiling, d, i, j, m, n, power, x
+from trainability.theory.checker.terms import Term, as_term
 from trainability.theory.proving import apply, assume, conclude, finish, have, theorem, use
-from trainability.theory.theorems import networks, ranks, zero_head
+from trainability.theory.theorems import networks, zero_head
 from trainability.theory.theorems.networks import SHALLOW, UNIT_LABELS, F, W, features, kernel, mean_loss, realising, y
-from trainability.theory.theorems.ranks import SHARE, effective_rank, gram, high, low, mu, s, t
+from trainability.theory.theorems.ranks import (
+    SHARE,
+    effective_rank,
+    effective_rank_of_two_levels,
+    gram,
+    high,
+    low,
+    mu,
+    ranks_of_two_levels,
+    s,
+    t,
+)
 
-from .blocks import BALANCED_LABELS, EVEN, ExplicitMatrices, Widening, halves, labels, two_blocks
+from .blocks import BALANCED_LABELS, EVEN, ExplicitMatrices, Widening, halves, labels
 
 A = named("A", ones(n) @ ones(n).T / n, "the projection on the constant vector")
 B = named("A′", y @ y.T / n, "the projection on the labels")
@@ -105,7 +117,7 @@ def _exists(family: FamilyFormula) -> None:
     else:
         apply(halves())
     if family is TWINS:
-        apart, _, picks, _, _, other_picks, _ = apply(two_blocks(), {rest: h})
+        _, picks, _, _, other_picks, _, apart, _ = apply(facts.TWO_BLOCKS, {rest: h})
         finish((picks - other_picks - apart + apart.T) @ ones(h))
 
 
@@ -131,13 +143,13 @@ def _suited(family: FamilyFormula) -> None:
 
 @theorem("The ranks of the {family.name} features")
 def _ranked(family: FamilyFormula) -> None:
-    own, features = family.own, family.features
+    own, features, products = family.own, family.features, family.features @ family.features.T
     assume(*family.assumptions)
-    conclude(*family.ranks(features, features @ features.T))
+    conclude(*family.ranks(features, products))
 
     squared = own @ family.widening.gram @ own.T
     if family is BALANCED:
-        levels: dict[Term, Operand] = {P: A, Q: REST, mu: 2, high: 1, low: n - 2, t: n}
+        levels: dict[Term, Any] = {P: A, Q: REST, mu: 2, high: 1, low: n - 2, t: n}
         apply(projections())
         squared += s**2 * gram(2, A, REST)
         for shift in 2, 14:
@@ -147,45 +159,33 @@ def _ranked(family: FamilyFormula) -> None:
         projection = own @ own.T / family.share
         levels = {P: 0 * projection, Q: projection, mu: 1, high: 0, low: h, t: h}
         own_gram = have(equal(own.T @ own, family.share * identity(h)), _APART.T)
-        have(equal(projection @ projection.T, projection), own @ own_gram @ own.T, *_SELECTS)
+        have(equal(projection @ projection.T, projection), own_gram, *_SELECTS)
         have(equal(trace(projection), h), trace(own_gram), *_SELECTS)
         closed_form = use(facts.EXP_AT_ZERO)
-    apply(ranks.ranks_with_gram(), levels | {M: features}, squared)
-    use(ranks.effective_rank_of_two_levels(), levels | {M: features}, squared)
+    have(equal(products, s**2 * (levels[mu] ** 2 * levels[P] + levels[Q])), squared)
+    of_kernel = {M: products, d: n, s: s**2, mu: levels[mu] ** 2}
+    apply(ranks_of_two_levels(), levels | of_kernel, s**4 * gram(of_kernel[mu], levels[P], levels[Q]))
+    for lemma in ranks_of_two_levels(), effective_rank_of_two_levels():
+        apply(lemma, levels | {M: features})
     finish(closed_form)
 
 
-def _realise(family: FamilyFormula, loss: str) -> None:
-    """Show the family's properties, and its checkpoint's features, loss and eNTK."""
+def _realise(family: FamilyFormula) -> None:
+    """Show the family's properties, and its checkpoint's features and eNTK."""
     apply(_suited(family))
     apply(zero_head.realisable_features(), {F: family.features})
-    use(zero_head.has_loss(SHALLOW, loss), {W: family.weights})
     use(zero_head.entk_at_zero_head(SHALLOW), {W: family.weights})
-
-
-@theorem("{family.name} is stuck under {loss}")
-def no_gain(family: FamilyFormula, loss: str) -> None:
-    """This much needs no fact about singular values."""
-    start = SHALLOW.after(0)
-    assume(*family.assumptions, equal(start[0], family.weights), *networks.descent_from_zero_head(SHALLOW, loss))
-    conclude(
-        equal(networks.k_step_gain(SHALLOW, loss)(k), 0),
-        mean_loss(SHALLOW, loss)(*start, y) > 0,
-        start[0][j, i] ** 2 > 0,
-    )
-
-    _realise(family, loss)
-    use(zero_head.stuck(SHALLOW, loss), giving=2)
 
 
 @theorem("{family.name} is stuck under {loss}, at high rank")
 def counterexample(family: FamilyFormula, loss: str) -> None:
-    start, stuck = SHALLOW.after(0), no_gain(family, loss)
-    assume(*stuck.statement.assumptions)
-    conclude(*stuck.statement.conclusions, *family.ranks(features(start[0]), kernel(SHALLOW)(*start)))
+    (weights, head), stuck = SHALLOW.after(0), zero_head.no_gain(SHALLOW, loss)
+    assume(*family.assumptions, equal(weights, family.weights), *networks.descent_from_zero_head(SHALLOW, loss))
+    conclude(*stuck.statement.conclusions, weights[j, i] ** 2 > 0)
+    conclude(*family.ranks(features(weights), kernel(SHALLOW)(weights, head)))
 
+    _realise(family)
     apply(stuck)
-    _realise(family, loss)
     apply(_ranked(family))
 
 
@@ -197,7 +197,7 @@ def no_example_pulls() -> None:
     assume(*SILENT.assumptions)
     conclude(*(equal(slope(*SILENT.checkpoint, y, i), 0) for slope in _formulas.example_gradients))
 
-    _realise(SILENT, "mse")
+    _realise(SILENT)
 
 
 @theorem("{family.name} has a loss, no gradient and an eNTK of rank n − 1")
@@ -208,7 +208,7 @@ def reaches_ceiling(family: FamilyFormula) -> None:
     conclude(*(equal(slope, 0) for slope in networks.loss_gradients(SHALLOW, "mse", family.checkpoint)))
     conclude(equal(rank(kernel(SHALLOW)(*family.checkpoint)), n - 1))
 
-    _realise(family, "mse")
+    _realise(family)
     apply(_ranked(family))
 
 
@@ -218,4 +218,4 @@ def no_readiness() -> None:
     assume(*BALANCED.assumptions, *facts.UNIFORM_DRAWS.assumptions)
     conclude(mean_loss(SHALLOW, "mse")(*at) > 0, equal(_formulas.readiness(*at), 0))
 
-    _realise(BALANCED, "mse")
+    _realise(BALANCED)

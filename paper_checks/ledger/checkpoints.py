@@ -5,7 +5,6 @@ moving each weight in turn. The ranks are the product's own.
 """
 
 import math
-import random
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from functools import partial
@@ -18,7 +17,6 @@ from numpy.typing import NDArray
 from trainability.constructions.any_data import coupled, mixing, undoing, unmixing
 from trainability.constructions.blocks import HALVES, other_labels, quarter
 from trainability.constructions.comparisons import balanced, chance, logistic_chance
-from trainability.constructions.dead import decay
 from trainability.constructions.families import DEAD, FAMILIES, SILENT, width_scale
 from trainability.constructions.stuck import FORMULAS
 from trainability.numerics import quantities
@@ -146,22 +144,12 @@ def at_rest(network: Network, *start: Any) -> dict[Any, Any]:
 
     A theorem assumes that each step goes along the gradient, so its assumptions fail unless the gradient is 0 here.
     """
-    return {
-        sequence: lambda _, value=value: value
-        for mark in ("", "′")
-        for sequence, value in zip(network.sequences(mark), start, strict=True)
-    }
+    return {sequence: lambda _, at=at: at for sequence, at in zip(network.sequences, start, strict=True)}
 
 
 def zero_head(features: Array) -> list[Any]:
     """Hidden weights that have these features, and a head of zeros."""
     return [np.where(features > 0, features, -1).T, np.zeros((features.shape[1], 1), dtype=object)]
-
-
-def arbitrary(rows: int, columns: int, seed: int) -> Array:
-    """Fractions of both signs, none of them 0."""
-    generator = random.Random(seed)
-    return exact([[Fraction(generator.choice([-5, -2, 1, 3, 4]), 3) for _ in range(columns)] for _ in range(rows)])
 
 
 def arbitrary_checkpoint(*, stuck: bool = False) -> Example:
@@ -244,11 +232,9 @@ def balanced_labels(size: int) -> dict[Any, Any]:
 
 def _dead(labels: Array, start: Sequence[Any], lr: Fraction) -> dict[Any, Any]:
     """Only the bias moves, towards the labels' mean. The theorem's rule of descent must confirm that path."""
-    mean, left = np.mean(labels * Fraction(1)), partial(pow, 1 - 2 * lr)
-    bias = {BIASED.sequences()[2]: lambda steps: mean + left(steps) * (start[2] - mean)}
-    return (
-        MEASURED | {n: len(labels), d: len(start[0]), y: labels, eta: lr, decay: left} | at_rest(BIASED, *start) | bias
-    )
+    mean = np.mean(labels * Fraction(1))
+    bias = {BIASED.sequences[2]: lambda steps: mean + (1 - 2 * lr) ** steps * (start[2] - mean)}
+    return MEASURED | {n: len(labels), d: len(start[0]), y: labels, eta: lr} | at_rest(BIASED, *start) | bias
 
 
 def dead_family(size: int) -> Example:
@@ -259,13 +245,12 @@ def dead_family(size: int) -> Example:
 
 def uneven_dead_network(lr: Fraction) -> Example:
     """Its labels are not balanced, and its head is not zero."""
-    labels, start = [3, 0, -1], [-(arbitrary(2, 3, seed=2) ** 2), arbitrary(2, 1, seed=3), -5]
-    description = f"a dead network with the labels {labels}, b = {start[2]} and η = {lr}"
-    return Example(description, _dead(exact(labels), start, lr))
+    values = _dead(exact([3, 0, -1]), [-exact([[1, 2, 3], [4, 5, 6]]), exact([[2], [7]]), 5], lr)
+    return Example(f"a dead network with the labels 3, 0 and −1, b = 5 and η = {lr}", values)
 
 
 def whole_model(*, stuck: bool) -> Example:
-    """A network as one function of all its weights: `silent`, or one with arbitrary weights."""
+    """A network as one function of all its weights: `silent`, or that with each weight moved by a third."""
     built = SILENT.instance(3)
     labels = exact(built.labels)
 
@@ -276,40 +261,36 @@ def whole_model(*, stuck: bool) -> Example:
         n: 3,
         p: 8,
         y: labels,
-        networks.theta: np.concatenate(zero_head(built.features.exact()), axis=None) if stuck else arbitrary(8, 1, 1),
+        networks.theta: np.concatenate(zero_head(built.features.exact()), axis=None) + Fraction(not stuck, 3),
         outputs: predicted,
         outputs.derivative: lambda at, weight: slopes(predicted, 0, at)[weight],
         mse_gradient: partial(slopes, lambda at: np.mean((predicted(at) - labels) ** 2), 0),
     }
-    description = "silent with n = 3" if stuck else "a network of 3 inputs and 2 units with arbitrary weights"
-    return Example(description, FUNCTIONS | values)
+    return Example("silent with n = 3" + ("" if stuck else ", moved off its rest"), FUNCTIONS | values)
 
 
-def on_inputs(*, mixed: bool) -> Example:
-    """A stuck network on inputs that are not the unit vectors. With `mixed`, D is not the identity."""
+def on_inputs() -> Example:
+    """A stuck network on inputs that are not the unit vectors. D is that same matrix, which is not square."""
     from trainability.numerics.instances.stuck_network import coupled_features
 
-    labels, own = [3, -10, 4], exact([[10, 12, 0], [3, 10, 4], [0, 16, 10]]) * Fraction(1, 10)
-    right_inverse = exact([[3, -2, -2], [-1, 1, 1], [-1, 0, 1], [0, 0, 0]])
-    mix, unmix = (exact([[1, sign * mixed, 0], [0, 1, 0], [0, 0, 1]]) for sign in (1, -1))
-    weights, head = zero_head(own @ mix)
+    rows, right_inverse = exact(np.tri(4, 3, dtype=int).T), np.eye(4, 3, dtype=object) - np.eye(4, 3, 1, dtype=object)
+    weights, head = zero_head(exact([[10, 12, 0], [3, 10, 4], [0, 16, 10]]) @ rows * Fraction(1, 10))
     values = {
         n: 3,
-        d: 3,
+        d: 4,
         p: 4,
-        y: exact(labels),
+        y: exact([3, -10, 4]),
         mu: Fraction(5, 2),
         eta: STEP_SIZE,
-        inputs: exact([[1, 2, 0, 1], [0, 1, -1, 0], [1, 2, 1, 3]]),
+        inputs: rows,
         undoing: right_inverse,
-        mixing: mix,
-        unmixing: unmix,
+        mixing: rows,
+        unmixing: right_inverse,
         # F must be what `stuck_network` builds.
         coupled: lambda above, below: coupled_features((above - below).astype(float).ravel()),
         **at_rest(ON_INPUTS, weights @ right_inverse.T, head),
     }
-    description = f"3 inputs of dimension 4 with the labels {labels} and D {'≠' if mixed else '='} I"
-    return Example(description, FUNCTIONS | values)
+    return Example("3 inputs of dimension 4 with the labels 3, −10 and 4, and D ≠ I", FUNCTIONS | values)
 
 
 def _chance(loss: Callable[[Fraction], Any], width: int, least: Fraction) -> Fraction:
@@ -334,11 +315,8 @@ _SHARES_LEFT = {
 }
 
 
-def every_start(size: int, width: int, *, counted: bool = False) -> Example:
-    """Every start with ±1 weights on the balanced task.
-
-    At n = 2 each probability is also counted by kind. With `counted`, that replaces the sum over the starts.
-    """
+def every_start(size: int, width: int) -> Example:
+    """Every start with ±1 weights on the balanced task."""
     entries = size * width
     values = balanced_labels(size) | {
         d: width,
@@ -346,9 +324,11 @@ def every_start(size: int, width: int, *, counted: bool = False) -> Example:
         facts.signs: lambda outcome: exact([1 - 2 * (outcome >> digit & 1) for digit in range(entries)]),
         facts.fair_signs: lambda rows, columns: rows * columns == entries,
     }
-    if size == 2:
-        for definition, loss in _SHARES_LEFT.items():
-            count = partial(_chance, loss, width)
-            values[HALVES.fill(definition(1))[0]] = Counted(count) if counted else count
-    description = f"all 2^{entries} starts with n = {size} and width {width}{', counted by kind' if counted else ''}"
-    return Example(description, MEASURED | values)
+    return Example(f"all 2^{entries} starts with n = {size} and width {width}", MEASURED | values)
+
+
+def counted_starts(width: int) -> Example:
+    """Every start with two examples, where there are too many to list. Each probability is counted by kind."""
+    starts = every_start(2, width)
+    counts = {HALVES.fill(each(1))[0]: Counted(partial(_chance, loss, width)) for each, loss in _SHARES_LEFT.items()}
+    return Example(f"{starts.description}, counted by kind", {**starts.values, **counts})

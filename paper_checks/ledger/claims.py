@@ -14,7 +14,7 @@ from trainability.constructions.any_depth import LAYERS, any_depth, with_relu
 from trainability.constructions.blocks import HALVES, QUARTERS, explicitly
 from trainability.constructions.comparisons import any_width, label_blindness, rank_inversion, wide
 from trainability.constructions.dead import bad_start, half_step, readiness_inversion
-from trainability.constructions.families import FAMILIES, RANGES
+from trainability.constructions.families import FAMILIES
 from trainability.constructions.stuck import BALANCED, FORMULAS, SILENT
 from trainability.theory.checker.proofs import Theorem
 from trainability.theory.evaluation import Evaluator, Example, Mismatch
@@ -24,7 +24,7 @@ from trainability.theory.theorems.networks import BIASED_ON_INPUTS, ON_INPUTS
 from trainability.theory.theorems.ranks import rayleigh_quotient, singular_kernel
 
 from . import checkpoints, quadratics
-from .quadratics import CONVEX, LEAST_SQUARES, NOISELESS, ROUND, SADDLE
+from .quadratics import CONVEX, NOISELESS, ROUND, SADDLE
 from .results import Evidence
 
 
@@ -66,6 +66,7 @@ def claim(name: str, **words: Any) -> Callable[[Callable[[], Support]], Claim]:
 
 # Claims about particular networks.
 
+LOSSES = ("mse", "logistic")
 _CONSTRUCTION = "the paper's claim, our construction"
 _ONE_LAYER = "Take one ReLU layer with the representation Φ, on any inputs, under a head v with one output. "
 _BALANCED_TASK = "On the balanced task, of n one-hot inputs with labels ±1 that sum to 0, "
@@ -83,11 +84,10 @@ def _stuck_families(loss: str) -> Support:
 
     for name, family in FORMULAS.items():
         if loss in FAMILIES[name].losses:
-            member = [checkpoints.member(name, 3 if family is SILENT else 4, 2)]
-            for write, says in (stuck.no_gain, "G_k = 0"), (stuck.counterexample, "those ranks as well"):
-                theorem = explicitly(write(family, loss), family.members)
-                yield Part(theorem, member, f"{name} exists at each such n and width, with {says}.")
-            yield stuck_family(name, loss)
+            theorem = explicitly(stuck.counterexample(family, loss), family.members)
+            member = checkpoints.member(name, 3 if family is SILENT else 4, 2)
+            yield Part(theorem, [member], f"{name} exists at each such n and width, with G_k = 0 and those ranks.")
+            yield from (stuck_family(name, loss, 6, copies=3), stuck_family(name, loss, 120, copies=1))
 
 
 @claim(
@@ -107,7 +107,7 @@ def _zero_head_gradient() -> Support:
         yield Part(
             zero_head.gradient_for_any_loss(network), anywhere, f"The gradient for any loss, with {network.name}."
         )
-        for loss in "mse", "logistic":
+        for loss in LOSSES:
             where = f"Under {loss}, with {network.name},"
             yield Part(
                 zero_head.gradient_length(network, loss), anywhere, f"{where} it vanishes exactly when {condition}."
@@ -154,12 +154,9 @@ def _realisable_features() -> Support:
     "exist at every size. Their Gram matrix has at most two positive eigenvalues, which give each rank.",
 )
 def _regression_counterexample() -> Support:
-    from .in_torch import silent_under_sgd
-
     yield from _stuck_families("mse")
     unmoved = explicitly(stuck.no_example_pulls(), SILENT.members)
     yield Part(unmoved, [checkpoints.member("silent", 3, 2)], "In silent, every example's own gradient is 0.")
-    yield silent_under_sgd()
 
 
 @claim(
@@ -193,7 +190,7 @@ def _random_init_progress() -> Support:
 
     yield Part(
         explicitly(wide(), HALVES),
-        [checkpoints.every_start(2, 36, counted=True)],
+        [checkpoints.counted_starts(36)],
         "From d = 18n on, both probabilities are over 0.8.",
     )
     yield Part(
@@ -201,7 +198,8 @@ def _random_init_progress() -> Support:
         [checkpoints.every_start(2, 2), checkpoints.every_start(4, 1)],
         "At any width: the mean mse gain, and the logistic gain from the mse gain.",
     )
-    yield from (random_start("mse", "signs"), random_start("mse", "kaiming"), random_start("logistic", "kaiming"))
+    yield random_start("mse", "signs", gain=0.5, chance=0.8)
+    yield from (random_start(loss, "kaiming", gain=0.1, chance=0.5) for loss in LOSSES)
 
 
 @claim(
@@ -263,14 +261,14 @@ def _rank_ceiling() -> Support:
     "and the head has no gradient because F is orthogonal to the labels.",
 )
 def _deep_counterexample() -> Support:
-    from .in_torch import deep_model, stuck_at_depth
+    from .in_torch import deep_model
 
-    # The cost grows with the square of the number of weights. The measurements go deeper.
+    # The cost grows with the square of the number of weights.
     depths = {"relu": 3, "leaky_relu": 2, "tanh": 2, "sigmoid": 2, "gelu": 1, "silu": 1}
     models = list(map(deep_model, depths, depths.values()))
-    yield Part(explicitly(any_depth(), LAYERS), models, "The claim for any activation that attains those values.")
-    yield Part(with_relu(), models[:1], "The claim for ReLU, of which nothing is assumed, off every kink.")
-    yield from map(stuck_at_depth, RANGES)
+    for loss in LOSSES:
+        yield Part(explicitly(any_depth(loss), LAYERS), models, f"Under {loss}, any activation with those values.")
+        yield Part(with_relu(loss), models[:1], f"Under {loss}, ReLU, of which nothing is assumed, off every kink.")
 
 
 @claim(
@@ -286,10 +284,8 @@ def _deep_counterexample() -> Support:
     "inputs can be given any pre-activations, by solving a linear system.",
 )
 def _stuck_on_any_data() -> Support:
-    from .in_torch import stuck_on_digits
-
-    yield Part(any_data(), [checkpoints.on_inputs(mixed=False), checkpoints.on_inputs(mixed=True)])
-    yield stuck_on_digits()
+    examples = [checkpoints.on_inputs()]
+    yield from (Part(any_data(loss), examples, f"The claim under {loss}.") for loss in LOSSES)
 
 
 @claim(
@@ -323,8 +319,6 @@ def _readiness_saddle() -> Support:
     "starts, the higher the gain.",
 )
 def _gain_rewards_a_bad_start() -> Support:
-    from .in_torch import dead_closed_forms
-
     yield Part(
         bad_start(),
         [
@@ -338,7 +332,6 @@ def _gain_rewards_a_bad_start() -> Support:
         [checkpoints.dead_family(4), checkpoints.uneven_dead_network(Fraction(1, 2))],
         "At η = ½ the gain tends to 1.",
     )
-    yield dead_closed_forms()
 
 
 @claim(
@@ -474,7 +467,7 @@ def _momentum_one_step() -> Support:
     "multiplies these shares. Nothing is asked of later steps.",
 )
 def _readiness_k_step() -> Support:
-    yield Part(k_step_bound(), [quadratics.adapted_runs(LEAST_SQUARES, 5)])
+    yield Part(k_step_bound(), [quadratics.adapted_runs(5)])
 
 
 @claim(

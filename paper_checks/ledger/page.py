@@ -7,7 +7,7 @@ from functools import cache
 from html import unescape
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 from xml.etree.ElementTree import Element, tostring
 
 import numpy as np
@@ -15,6 +15,7 @@ from latex2mathml.converter import convert_to_element
 from markupsafe import Markup, escape
 
 from trainability.numerics.quantities import effective_rank, singular_values
+from trainability.numerics.result import figure
 from trainability.numerics.smooth import problems
 from trainability.numerics.smooth.bounds import paper, sharp
 from trainability.numerics.smooth.steps import take_step
@@ -25,12 +26,11 @@ from ..report.pages import Picture, write_page
 from .results import GRADES, ORIGINS, VERDICTS, ClaimResult
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
     from ..study.bench import SmallRun
     from ..study.tables import Table
 
-_BLUE, _RED, _GREEN = "#0072B2", "#D55E00", "#009E73"
 _BREAK_BEFORE = frozenset("=≥≤<>+−")
 _TALL = frozenset({"mfrac", "munder"})
 _RESPELLINGS = {r"\operatorname": r"\text", r"\_": "_", r"\mathbf{1}": r"\text{𝟙}", ":=": r"\coloneq", "'": r"\text{′}"}
@@ -40,16 +40,14 @@ _RESPELLINGS = {r"\operatorname": r"\text", r"\_": "_", r"\mathbf{1}": r"\text{�
 def write_verify_page(
     path: Path, claims: Sequence[ClaimResult], small_run: "SmallRun | None", results: str | PathLike[str] | None
 ) -> None:
-    # Many claims share a lemma, which then stands once.
-    lemmas = dict.fromkeys(lemma for claim in claims for lemma in claim.lemmas)
     write_page(
         path,
         "verify.html",
         claims=claims,
-        lemma_numbers={lemma: number for number, lemma in enumerate(lemmas, start=1)},
-        illustrations=list(_illustrations({claim.id for claim in claims})),
-        small_run=small_run,
-        small_run_table=small_run and _small_run_table(small_run),
+        # Many claims share a lemma, which then stands once.
+        lemmas=list(dict.fromkeys(lemma for claim in claims for lemma in claim.lemmas)),
+        pictures=list(_pictures({claim.id for claim in claims})),
+        small_run=small_run and small_run_table(small_run),
         folder=None if results is None else _folder(results),
         grades=GRADES,
         origins=ORIGINS,
@@ -61,23 +59,23 @@ def write_verify_page(
     )
 
 
-def _small_run_table(small_run: "SmallRun") -> "Table":
+def small_run_table(small_run: "SmallRun") -> "Table":
+    """The experiment that ends `trainability verify`, beside the paper's figures."""
     from ..study.claims import READINESS, TABLE_2
     from ..study.tables import Table
 
     reported = TABLE_2["scr"] | {"readiness": TABLE_2["scr"][READINESS]}
-    horizons = list(small_run.accuracy["readiness"])
 
     def pair(name: str, k: int) -> tuple[str, str]:
         return f"{small_run.accuracy[name][k]}", f"{reported[name][k]:.3f}" if k in reported[name] else "–"
 
     return Table(
         "Pairwise ranking accuracy, with 95% intervals over runs, beside the paper's Table 2",
-        ["diagnostic", *(title for k in horizons for title in (f"ours, k = {k}", "paper"))],
-        [[name, *(cell for k in horizons for cell in pair(name, k))] for name in small_run.accuracy],
+        ["diagnostic", *(title for k in small_run.accuracy["readiness"] for title in (f"ours, k = {k}", "paper"))],
+        [[name, *(cell for k in scores for cell in pair(name, k))] for name, scores in small_run.accuracy.items()],
         (
-            "Chance is 0.5. The paper's figures are those that readers of its full text have quoted, and a dash marks "
-            "one that we have not seen. Our readiness is exact here, where the paper's is sampled.",
+            f"{small_run.description} Chance is 0.5. The paper's figures are those that readers of its full text have "
+            "quoted, and a dash marks one that we have not seen. Our readiness is exact, where the paper's is sampled.",
         ),
     )
 
@@ -92,15 +90,7 @@ def _folder(folder: str | PathLike[str]) -> dict[str, Any]:
     return {"results": results, "pictures": pictures_of(drawn)}
 
 
-class _Illustration(NamedTuple):
-    """Its panels are separate pictures, so that they stack on a narrow screen."""
-
-    title: str
-    caption: str
-    panels: list[Picture]
-
-
-def _illustrations(claims: set[str]) -> Iterator[_Illustration]:
+def _pictures(claims: set[str]) -> Iterator[Picture]:
     for claim, loss in ("regression-counterexample", "mse"), ("classification-counterexample", "logistic"):
         if claim in claims:
             yield _stuck_checkpoint(loss)
@@ -108,76 +98,56 @@ def _illustrations(claims: set[str]) -> Iterator[_Illustration]:
         yield _bounds_and_gain()
 
 
-def _stuck_checkpoint(loss: str, size: int = 16, steps: int = 100) -> _Illustration:
+def _stuck_checkpoint(loss: str) -> Picture:
     from .in_torch import STEP_SIZE, stuck_and_random
 
-    (stuck, stays), (random, falls) = runs = stuck_and_random(loss, size, steps)
-    spectrum = _axes("Spectrum of the representation", "index", "singular value")
-    descent = _axes("Full-batch descent", "step", f"{loss} loss")
-    for (features, losses), label, colour in zip(runs, ("counterexample", "random start"), (_RED, _BLUE), strict=True):
-        spectrum.plot(range(1, size + 1), singular_values(features), "o-", color=colour, markersize=4, label=label)
-        descent.plot(losses, color=colour, label=label)
-    spectrum.set(ylim=(0, None), xticks=[1, *range(4, size + 1, 4)])
-    descent.set_ylim(bottom=0)
-    return _Illustration(
-        f"High rank and no progress, under the {loss} loss",
-        f"The balanced checkpoint (n = {size}) has an effective rank of {effective_rank(stuck):.1f}, and {steps} steps "
-        f"of {STEP_SIZE} take its loss from {stays[0]:.3f} to {stays[-1]:.3f}. The same network from Kaiming weights "
-        f"has an effective rank of {effective_rank(random):.1f}, and goes from {falls[0]:.3f} to {falls[-1]:.3f} on "
-        "the same task.",
-        [_picture(spectrum), _picture(descent)],
-    )
+    shown = figure(9, 3.2)
+    spectrum, descent = shown.subplots(1, 2)
+    caption = f"High rank and no progress: one network on 16 examples takes full-batch steps of {STEP_SIZE}."
+    for start, (features, losses) in stuck_and_random(loss, size=16, steps=100).items():
+        spectrum.plot(range(1, 17), singular_values(features), "o-")
+        descent.plot(losses, label=start)
+        caption += (
+            f" From {start}, whose effective rank is {effective_rank(features):.1f}, they take its loss from "
+            f"{losses[0]:.3f} to {losses[-1]:.3f}."
+        )
+    spectrum.set(title="Spectrum of the representation", xlabel="index", ylabel="singular value", ylim=0)
+    descent.set(title=f"Descent under the {loss} loss", xlabel="step", ylabel="loss", ylim=0)
+    return _picture(shown, caption)
 
 
-def _bounds_and_gain(examples: int = 8, dimension: int = 4, batch_size: int = 4) -> _Illustration:
+def _bounds_and_gain() -> Picture:
     families: dict[str, type[problems.Problem]] = {
         "Least squares with Hessian βI": problems.LeastSquares,
         "Logistic regression": problems.LogisticRegression,
         "Robust regression (not convex)": problems.RobustRegression,
     }
     recipe = problems.ProblemRecipe(
-        examples, dimension, units=1, condition=1, noise=1, input_scale=1, output_scale=1, warm_up=0, seed=0
+        8, 4, units=1, condition=1, noise=1, input_scale=1, output_scale=1, warm_up=0, seed=0
     )
-    return _Illustration(
-        "The readiness bounds against the measured gain",
-        f"One SGD step on {examples} random examples in {dimension} dimensions. The gain is exact: every batch of "
-        f"{batch_size} is enumerated. The reported bound speaks only of α < 1. The sharp bound holds at every step "
-        "size, and equals the gain when the Hessian is βI.",
-        [_gain_panel(title, problems.build(family, recipe), batch_size) for title, family in families.items()],
+    shown, alphas = figure(9, 3.2), np.linspace(0.02, 2.18, 28)
+    for axes, (title, family) in zip(shown.subplots(1, 3), families.items(), strict=True):
+        steps = [take_step(problems.build(family, recipe), 4, alpha) for alpha in alphas]
+        axes.plot(alphas, [step.gain for step in steps], ".", label="exact gain")
+        for bound, label in (sharp, "sharp bound"), (paper, "reported bound"):
+            values = [
+                bound(strength=step.strength, reliability=step.reliability, smoothness=step.smoothness, lr=step.lr)
+                for step in steps
+            ]
+            axes.plot(alphas, np.array(values, float), label=label)
+        axes.set(title=title, xlabel="relative step size α = ηβ/R", ylabel="one-step gain")
+    return _picture(
+        shown,
+        "The readiness bounds against the gain of one SGD step, on 8 random examples in 4 dimensions. The gain is "
+        "exact, since every batch of 4 is enumerated. The reported bound speaks only of α < 1. The sharp bound holds "
+        "at every step size, and equals the gain when the Hessian is βI.",
     )
 
 
-def _gain_panel(title: str, problem: problems.Problem, batch_size: int) -> Picture:
-    alphas = (np.arange(55) + 0.5) / 25
-    steps = [take_step(problem, batch_size, alpha) for alpha in alphas]
-    axes = _axes(title, "relative step size α = ηβ/R", "one-step gain")
-    axes.axhline(0, color="grey", linewidth=0.8)
-    axes.plot(alphas[::2], [step.gain for step in steps[::2]], "o", color=_BLUE, markersize=4, label="exact gain")
-    for bound, label, style, colour in (sharp, "sharp bound", "-", _RED), (paper, "reported bound", "--", _GREEN):
-        values = [
-            bound(strength=step.strength, reliability=step.reliability, smoothness=step.smoothness, lr=step.lr)
-            for step in steps
-        ]
-        axes.plot(alphas, np.array(values, float), style, color=colour, label=label)
-    return _picture(axes)
-
-
-def _axes(title: str, x_label: str, y_label: str) -> "Axes":
-    from matplotlib.figure import Figure
-
-    axes = Figure(figsize=(4, 3.3)).add_axes((0.2, 0.23, 0.77, 0.68))
-    axes.set(xlabel=x_label, ylabel=y_label)
-    axes.set_title(title, fontsize=11)
-    axes.spines[["top", "right"]].set_visible(False)
-    return axes
-
-
-def _picture(axes: "Axes") -> Picture:
-    figure = axes.figure.figure
-    figure.legend(loc="lower center", ncols=3, frameon=False, fontsize=9, columnspacing=1, handlelength=1.5)
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=200, metadata={"Software": None})
-    return Picture(f"{axes.get_title()}: {axes.get_ylabel()} against {axes.get_xlabel()}", buffer.getvalue())
+def _picture(shown: "Figure", caption: str) -> Picture:
+    shown.axes[-1].legend()
+    shown.savefig(png := io.BytesIO(), format="png", dpi=160)
+    return Picture(caption, png.getvalue())
 
 
 @cache

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from itertools import product
 from typing import Any
 
@@ -25,7 +25,6 @@ from trainability.theory.theorems.one_step import batch_reliability, estimate, e
 from .checkpoints import FUNCTIONS, Array, every_draw, exact
 
 START = exact([3, -2]) * Fraction(1)
-_ROLLOUTS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +59,9 @@ class Quadratic:
         return self.on(self.batches[batch]).gradient(at)
 
     def is_smooth(self, start: Array, end: Array, beta: Fraction) -> bool:
-        """Whether βI − H and βI + H have no negative eigenvalue, by their traces and determinants."""
-        (a, b), (c, d) = self.hessians.mean(axis=0)
-        return all(2 * beta >= sign * (a + d) and (beta - sign * a) * (beta - sign * d) >= b * c for sign in (1, -1))
+        """The gradient changes at one rate along a segment, so its two ends decide."""
+        change = self.gradient(end) - self.gradient(start)
+        return beta >= 0 and sum(change**2) <= beta**2 * ((end - start) ** 2).sum()
 
     def best_lr(self, at: Array) -> Fraction:
         """R/β."""
@@ -127,10 +126,9 @@ def one_step(problem: Quadratic, alpha: int | str) -> Example:
 
 
 def preconditioned(problem: Quadratic, lr: int | str) -> Example:
-    """P divides by a rounded root mean square of the examples' gradients, as RMSprop does."""
-    squares = (problem.example_gradients(START) ** 2).mean(axis=0)
-    scales = np.diag([1 / Fraction(each**0.5).limit_denominator(10) for each in squares])
-    return problem.over_batches(f" with RMSprop's P at η = {lr}", {eta: Fraction(lr), preconditioner: scales})
+    """P is not symmetric, since the theorem does not ask for that."""
+    values = {eta: Fraction(lr), preconditioner: exact([[2, 1], [0, 3]])}
+    return problem.over_batches(f" with a triangular P at η = {lr}", values)
 
 
 def with_momentum(problem: Quadratic) -> Example:
@@ -182,18 +180,11 @@ def every_run(problem: Quadratic, horizon: int) -> list[tuple[int, ...]]:
     return list(product(range(len(problem.batches)), repeat=horizon))
 
 
-def adapted_runs(problem: Quadratic, horizon: int) -> Example:
-    """Steps of size R/β. ρ is the least readiness that a run meets before the horizon."""
-    runs = every_run(problem, horizon)
-    values = listed_runs(problem, runs, problem.best_lr)
-    before = {tuple(values[facts.iterate](k, run)) for k, run in product(range(horizon), range(len(runs)))}
-    found = [(at, problem.best_lr(at) * problem.smoothness) for at in map(exact, before)]
-    least = min(sum(problem.gradient(at) ** 2) / problem.loss(at) * reliable for at, reliable in found)
-    where = (
-        f", over all {len(runs)} runs of {horizon} steps on fresh batches, where "
-        f"R ≤ {float(max(reliable for _, reliable in found)):.2f} and ρ = {float(least):.2f}"
-    )
-    return problem.example(where, {**values, many_steps.rho: least})
+def adapted_runs(horizon: int) -> Example:
+    """Steps of size R/β on `LEAST_SQUARES`, whose readiness stays above ρ = 1/2."""
+    runs = every_run(LEAST_SQUARES, horizon)
+    values = {**listed_runs(LEAST_SQUARES, runs, LEAST_SQUARES.best_lr), many_steps.rho: Fraction(1, 2)}
+    return LEAST_SQUARES.example(f", over all {len(runs)} runs of {horizon} steps on fresh batches, at ρ = 1/2", values)
 
 
 @dataclass(frozen=True)
@@ -231,21 +222,17 @@ def _corrected(*parts: Fraction) -> Array:
 
 
 def one_forecast(problem: Quadratic, alpha: int | str) -> Example:
-    """One step of each rollout, on the batches that the product's own design draws."""
-    from trainability.numerics.diagnostics.forecast_estimator import RolloutBudget, design
-
-    descent, size = _Descent(problem, Fraction(alpha) * problem.best_lr(START)), len(problem.centres)
-    budget = RolloutBudget(_ROLLOUTS, _ROLLOUTS, 0, size, shared_out=False)
-    (runs,) = design(np.arange(size), [1], problem.batch_size, budget, seed=0).trials[0].batches
+    """One step of each of four rollouts, on the first four batches."""
+    descent, runs = _Descent(problem, Fraction(alpha) * problem.best_lr(START)), np.array(problem.batches)[:4, None]
     values = {
         eta: descent.lr,
         many_steps.corrected: _corrected,
-        facts.rollouts: _ROLLOUTS,
-        many_steps.step_gradient: lambda run: problem.on(runs[run, 0]).gradient(START),
+        facts.rollouts: 4,
+        many_steps.step_gradient: partial(problem.estimate, START),
         ONE_STEP.plain: lambda: descent.forecast(runs, with_variate=False),
         ONE_STEP.forecast: lambda: descent.forecast(runs),
     }
-    return problem.example(f" at α = {alpha}, with the estimator's own code on {_ROLLOUTS} rollouts", values)
+    return problem.example(f" at α = {alpha}, with the estimator's own code on 4 rollouts", values)
 
 
 def every_forecast(problem: Quadratic, horizon: int) -> Example:

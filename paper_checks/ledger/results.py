@@ -12,10 +12,9 @@ if TYPE_CHECKING:
 
     from trainability.theory.coq.export import CoqFile
 
-Grade = Literal["proved", "exact", "tested", "refuted", "unproved"]
+Grade = Literal["proved", "tested", "refuted", "unproved"]
 GRADES: dict[Grade, str] = {
     "proved": "a checked proof covers every size",
-    "exact": "exact arithmetic confirms it at the sizes listed",
     "tested": "it rests on floating-point measurements",
     "refuted": "a counterexample is confirmed in exact arithmetic",
     "unproved": "nothing establishes it",

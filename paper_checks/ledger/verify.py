@@ -1,6 +1,6 @@
 """Checking claims, ours and a user's: their proofs, each line of those on real objects, and their measurements."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from os import PathLike
@@ -12,7 +12,7 @@ import numpy as np
 from trainability.numerics.arguments import Progress, one_of, shown
 from trainability.theory.checker.facts import BUILT_IN, FACTS
 from trainability.theory.checker.printing import written
-from trainability.theory.checker.proofs import Statement, Theorem
+from trainability.theory.checker.proofs import Theorem
 from trainability.theory.checker.rules import check
 from trainability.theory.checker.terms import Rejected, Term
 from trainability.theory.checker.writeup import WrittenStatement, built_in_facts, require_legible, sources, write_up
@@ -112,11 +112,6 @@ def judge(claim: Claim) -> ClaimResult:
     )
 
 
-def _sources(theorems: Collection[Theorem]) -> list[Theorem | Statement]:
-    """The other theorems and the facts that these apply, however indirectly."""
-    return list(dict.fromkeys(source for theorem in theorems for source in sources(theorem) if source not in theorems))
-
-
 def _checked(theorems: Collection[Theorem]) -> Evidence:
     try:
         for theorem in theorems:
@@ -124,27 +119,21 @@ def _checked(theorems: Collection[Theorem]) -> Evidence:
             require_legible(theorem)
     except Rejected as error:
         return Evidence(f"The checker rejects a proof. {error}", False)
-    steps = sum(len(theorem.steps) for theorem in (*theorems, *_sources(theorems)) if isinstance(theorem, Theorem))
-    return Evidence(f"The checker accepts all {steps} steps.", True)
+    return Evidence("The checker accepts every step.", True)
 
 
 def _evaluated(parts: Iterable[Part]) -> Iterator[Evidence]:
+    """Assumptions that contradict one another would prove anything, so some object must meet those of each theorem."""
     evaluator_of = cache(lambda example: Evaluator(example.values))
-
-    def failures(theorem: Theorem, examples: Sequence[Example]) -> Iterator[str | None]:
+    for number, (theorem, examples, _) in enumerate(parts, start=1):
         assumptions = theorem.statement.assumptions
         lines = [*assumptions, *(line for step in theorem.steps for line in step.lines)]
-        # Assumptions that contradict one another would prove anything, so some object must satisfy them.
-        if not examples:
-            yield "no object is known to satisfy its assumptions"
+        faults = [None if examples else "no object is known to satisfy its assumptions"]
         for example in examples:
-            yield failure(lines, evaluator_of(example), example)
+            faults.append(failure(lines, evaluator_of(example), example))
             if (line := untried_assumption(assumptions, evaluator_of(example))) is not None:
-                why = "is assumed at every step, but can be tried at only a few; state it up to a horizon"
-                yield f"{written(line)} {why}"
-
-    for number, (theorem, examples, _) in enumerate(parts, start=1):
-        found = next(filter(None, failures(theorem, examples)), None)
+                faults.append(f"{written(line)} is assumed at every step, but only a few can be tried: use a horizon")
+        found = next(filter(None, faults), None)
         held = f"its assumptions, steps and conclusions hold on {'; on '.join(each.description for each in examples)}"
         yield Evidence(f"Theorem {number}: {found or held}.", not found)
 
@@ -165,7 +154,7 @@ def _written_up(
     theorems: Mapping[Theorem, str],
 ) -> tuple[tuple[WrittenStatement, ...], tuple[WrittenStatement, ...], tuple[NamedFact, ...]]:
     """The theorems, each with the words that it states, then their lemmas, then the facts that they all rest on."""
-    used = _sources(theorems)
+    used = dict.fromkeys(source for theorem in theorems for source in sources(theorem) if source not in theorems)
     lemmas = [each for each in used if isinstance(each, Theorem)]
     rules = {name for theorem in (*theorems, *lemmas) for name in built_in_facts(theorem)}
     forms = {name: tuple(write_up(fact) for fact in facts if fact in used) for name, facts in FACTS.items()}
@@ -180,8 +169,7 @@ def _loaded(reference: str) -> Proposition | Answer:
     """What FILE.py:NAME is, or what it returns if it is a function."""
     found = load_object(reference, "NAME")
     if found is None:
-        file, _, name = reference.rpartition(":")
-        raise ValueError(f"{file} defines no claim named {name!r}")
+        raise ValueError(f"there is no claim named {reference}")
     if callable(found):
         found = result_of(found, reference)
     if not isinstance(found, Proposition | Answer):

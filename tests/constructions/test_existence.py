@@ -9,7 +9,7 @@ from trainability.constructions.blocks import HALVES, QUARTERS, quarter
 from trainability.constructions.comparisons import chance, logistic_chance
 from trainability.constructions.families import STUCK_FAMILIES
 from trainability.constructions.stuck import FORMULAS
-from trainability.paper_checks.ledger.checkpoints import FUNCTIONS, balanced_labels, every_start, member
+from trainability.paper_checks.ledger.checkpoints import FUNCTIONS, balanced_labels, counted_starts, every_start, member
 from trainability.theory.checker.notation import number
 from trainability.theory.checker.terms import SCALAR
 from trainability.theory.evaluation import Evaluator
@@ -51,7 +51,7 @@ def test_no_matrix_is_left_arbitrary(claim):
 
 @pytest.mark.parametrize("probability", [chance, logistic_chance])
 def test_counting_starts_by_kind_agrees_with_listing_them(probability):
-    listed, counted = (Evaluator(every_start(2, 3, counted=flag).values) for flag in (False, True))
+    listed, counted = Evaluator(every_start(2, 3).values), Evaluator(counted_starts(3).values)
     terms = HALVES.fill(*(probability(number(tenths, 10)) for tenths in range(1, 10)))
     chances = [listed.value(term, {}) for term in terms]
     assert chances == [counted.value(term, {}) for term in terms]

@@ -3,7 +3,7 @@ from fractions import Fraction
 import pytest
 
 from tests.theory.letters import A, a, b, f, u
-from trainability.paper_checks.ledger.checkpoints import MEASURED, arbitrary, exact
+from trainability.paper_checks.ledger.checkpoints import MEASURED, exact
 from trainability.theory.checker.expansion import is_zero
 from trainability.theory.checker.notation import squared_norm
 from trainability.theory.checker.symbols import d, gradient, n, step
@@ -16,8 +16,8 @@ AWAY_FROM_ZERO = {
     **MEASURED,
     n: 3,
     d: 2,
-    W: arbitrary(2, 3, seed=3),
-    v: arbitrary(2, 1, seed=4),
+    W: exact([[-2, 4, 4], [1, 3, -5]]) * Fraction(1, 3),
+    v: exact([[-2], [1]]) * Fraction(1, 3),
     y: exact([1, -1, -1]),
     networks.b: Fraction(1, 7),
 }

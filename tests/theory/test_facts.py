@@ -87,6 +87,10 @@ def _rollouts():
         yield {**every_forecast(quadratics.CONVEX, 2).values, **functions}
 
 
+def _unlisted(value):
+    return int(value not in (-9, 1, 3, 12))
+
+
 def _objects(fact):
     special = {
         facts.DESCENT: _smooth,
@@ -101,13 +105,24 @@ def _objects(fact):
         facts.UNIFORM_DRAWS: lambda: [quadratics.every_batch(2).values],
         facts.SIGN_MOMENTS: lambda: [every_start(2, 2).values],
         facts.TWO_BLOCKS: lambda: ({n: a + b, facts.h: a, facts.rest: b} for a, b in product((1, 2, 3), repeat=2)),
+        facts.STACKED: lambda: (
+            {
+                n: len(a + b),
+                facts.h: len(a),
+                facts.rest: len(b),
+                facts.head: a,
+                facts.tail: b,
+                facts.of_value: _unlisted,
+            }
+            for a, b in product(([3], [-9, 12], [3, 12, 1]), repeat=2)
+        ),
         facts.SIDE_BY_SIDE: lambda: ({d: a * b, facts.h: a, facts.repeats: b} for a, b in product((1, 2, 3), repeat=2)),
         facts.RANK_KEPT: _products,
         facts.SAME_MEAN: _rollouts,
         facts.SAME_RUNS: _rollouts,
         facts.FRESH_BATCH: lambda: [
             {
-                **adapted_runs(quadratics.LEAST_SQUARES, 3).values,
+                **adapted_runs(3).values,
                 facts.of_step: lambda at, batch: at[0, 0] ** 2 * (batch + at[1, 0]),
             }
         ],

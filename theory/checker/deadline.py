@@ -34,11 +34,8 @@ def seconds_left() -> float | None:
     return left
 
 
-def in_time(items: Iterable[Item]) -> Iterable[Item]:
+def in_time(items: Iterable[Item]) -> Iterator[Item]:
     """The items, with a look at the clock before each."""
-    return items if _END.get() is None else map(_after_a_look, items)
-
-
-def _after_a_look(item: Item) -> Item:
-    seconds_left()
-    return item
+    for item in items:
+        seconds_left()
+        yield item

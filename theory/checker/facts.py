@@ -140,8 +140,13 @@ def block(kind: Symbol, rows: Term, columns: Term) -> Term:
     return make("symbol", rows, columns, rows, columns, data=kind)
 
 
+def stack(rows: Term, upper: Term, lower: Term) -> Term:
+    """One vector above another."""
+    return block(TOP, rows, upper.shape[0]) @ upper + block(BOTTOM, rows, lower.shape[0]) @ lower
+
+
 h, rest, repeats = notation.size("h"), notation.size("h′"), notation.size("q")
-(upper, upper2), (lower, lower2) = indices("u u′", h), indices("w w′", rest)
+(upper,), (lower,), head, tail = indices("u", h), indices("w", rest), matrix("a", h), matrix("a′", rest)
 _top, _bottom, _copies = block(TOP, n, h), block(BOTTOM, n, rest), block(COPIES, h, d)
 
 TWO_BLOCKS = Statement(
@@ -150,12 +155,13 @@ TWO_BLOCKS = Statement(
     (
         *(_top >= 0, equal(_top.T @ _top, identity(h)), equal(_top.T @ ones(n), ones(h))),
         *(_bottom >= 0, equal(_bottom.T @ _bottom, identity(rest)), equal(_bottom.T @ ones(n), ones(rest))),
-        # Each row has one 1 in the two blocks together.
-        equal(_top @ ones(h) + _bottom @ ones(rest), ones(n)),
-        equal(_top[i, upper] * _bottom[i, lower], 0),
-        equal(_top[i, upper] * _top[i, upper2], identity(h)[upper, upper2] * _top[i, upper]),
-        equal(_bottom[i, lower] * _bottom[i, lower2], identity(rest)[lower, lower2] * _bottom[i, lower]),
+        *(equal(_top.T @ _bottom, 0), equal(_top[i, upper] * _bottom[i, lower], 0)),
     ),
+)
+STACKED = Statement(
+    "what holds of each entry of two vectors holds of each entry of their stack",
+    (*TWO_BLOCKS.assumptions, equal(of_value(head[upper]), 0), equal(of_value(tail[lower]), 0)),
+    (equal(of_value(stack(n, head, tail)[i]), 0),),
 )
 SIDE_BY_SIDE = Statement(
     "identities side by side",
@@ -255,7 +261,7 @@ FACTS = {
     "independence of draws": (UNIFORM_DRAWS, SIGN_MOMENTS, FRESH_BATCH),
     "equal distributions": (SAME_MEAN, SAME_RUNS),
     "spectrum of a sum of orthogonal projections": (SPECTRUM, LEADING_VALUES),
-    "block matrices": (TWO_BLOCKS, SIDE_BY_SIDE),
+    "block matrices": (TWO_BLOCKS, STACKED, SIDE_BY_SIDE),
     "rank of a product": (RANK_KEPT,),
     "rank–nullity theorem": (RANK_NULLITY,),
 }

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from enum import IntEnum
 from typing import Any, get_origin
 
-from .terms import RELATIONS, SCALAR, Term, require, substitute
+from .terms import RELATIONS, SCALAR, Term, make, require, substitute
 
 
 class _Fixed:
@@ -56,6 +56,10 @@ class Application(_Fixed):
     source: "Statement | Theorem"
     values: Mapping[Term, Term]
     certificates: tuple[Term, ...]
+
+    def indices_of(self, premise: Term) -> list[Term]:
+        """The free indices of one of the source's assumptions, over the ranges that they have here."""
+        return [make("index", substitute(each.args[0], self.values), data=each.data) for each in premise.free_over()]
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from . import proofs
 from .expansion import is_zero
 from .facts import FACT_NAMES
 from .proofs import ASSERTED, Algebra, ProofStep, Statement, Theorem, positive_among, sign
-from .terms import RELATIONS, SCALAR, Rejected, Term, as_term, make, require, rewrite_all, substitute, walk
+from .terms import RELATIONS, SCALAR, Rejected, Term, as_term, require, rewrite_all, substitute, walk
 
 _ABOUT_DRAWS = {
     term.data
@@ -110,7 +110,7 @@ def _conclusions(application: proofs.Application, context: Context) -> list[Term
         require(source in FACT_NAMES, f"{source.title!r} is not a listed fact")
     require(len(application.certificates) == len(source.assumptions), "each premise needs one certificate")
     for premise, certificate in zip(source.assumptions, application.certificates, strict=True):
-        ranging = [make("index", substitute(each.args[0], application.values), data=each.data) for each in premise.free]
+        ranging = application.indices_of(premise)
         require(context.fixed.isdisjoint(ranging), "a premise must hold at every step, but the step is fixed here")
         _by_algebra(substitute(premise, application.values, for_all=premise.free), Algebra(certificate), context)
     return [substitute(conclusion, application.values) for conclusion in source.conclusions]
@@ -132,12 +132,15 @@ def _by_induction(lines: tuple[Term, ...], induction: proofs.Induction, context:
 
 
 def _require_among(lines: Iterable[Term], shown: Collection[Term], context: Context) -> None:
-    """Each line must say no more than one of those shown, once both are written out."""
-    positive = positive_among(context.known)
-    for line in lines:
-        stronger = (each for each in shown if each.shape == line.shape and ASSERTED[each.op].implies(ASSERTED[line.op]))
-        follows = line in shown or any(is_zero(line - each, positive) for each in stronger)
-        require(follows, "its line is not what was shown")
+    require(all(stronger(line, shown, context.known) in shown for line in lines), "its line is not what was shown")
+
+
+def stronger(line: Term, shown: Collection[Term], known: Iterable[Term]) -> Term:
+    """One of those shown that says as much as the line, once both are written out. If none does, the line itself."""
+    if line in shown:
+        return line
+    alike = (each for each in shown if each.shape == line.shape and ASSERTED[each.op].implies(ASSERTED[line.op]))
+    return next((each for each in alike if is_zero(line - each, positive_among(known))), line)
 
 
 def require_any_distribution(statement: Statement, shown: Collection[Term]) -> None:

@@ -6,7 +6,7 @@ could be taken for another. `latex_of` sets a write-up for a paper that uses ams
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -96,12 +96,9 @@ def require_legible(theorem: Theorem) -> None:
             require(shapes.setdefault(term.data, term.shape) == term.shape, f"{title}: {term.name} has two shapes")
 
 
-LIKEWISE = "likewise"
-"""The reason of a line that comes from the same step as the one before it."""
 HOW_TO_READ = (
     "A line holds entry by entry, and for every value of its free indices. A sum or an expectation reaches as far as "
-    "its brackets. I_n is the identity, 𝟙_n is n ones, and 1/0 is 0. A definition stays in force until its name is "
-    "defined again or listed among the letters. "
+    "its brackets. I_n is the identity, 𝟙_n is n ones, and 1/0 is 0. "
     "A certificate is what the line's greater side minus its lesser side expands to. In it, #3 stands for that same "
     "difference in line 3, so its sign can be read off. A divisor cancels only once a line gives its strict sign."
 )
@@ -120,6 +117,12 @@ class Line:
     """What the letters of a fact, a lemma or an earlier line stand for here."""
     depth: int = 0
     """1 inside a case or an induction step."""
+
+    def explained(self, words: Callable[[str], str], formula: Callable[[Math], str]) -> str:
+        """Why it holds, with its words and its formulas set by these functions."""
+        certificate = f" {formula(self.certificate)}" if self.certificate else ""
+        values = f", with {', '.join(map(formula, self.values))}" if self.values else ""
+        return words(self.reason) + certificate + values
 
 
 @dataclass(frozen=True)
@@ -234,7 +237,7 @@ class _Numbering:
             if not isinstance(step.reason, Gathering):
                 self.add(step.lines[0], *self._explained(step))
                 for line in step.lines[1:]:
-                    self.add(line, LIKEWISE)
+                    self.add(line, "likewise")
 
     def _explained(self, step: ProofStep) -> tuple[Any, ...]:
         """A step's reason, certificate and values. The steps inside it are written down first."""
@@ -310,6 +313,7 @@ _IN_MATH = {
     "½": r"\frac12",
     "𝟙": r"\mathbf{1}",
 }
+_INDENT = r"\quad "
 _CERTIFICATES = (
     r"A certificate is what a line's greater side minus its lesser side expands to, and in it $\#k$ stands for that "
     r"difference in line $k$."
@@ -355,16 +359,11 @@ def _defined(meanings: Iterable[Meaning]) -> list[str]:
 
 
 def _numbered(lines: Iterable[Line]) -> list[str]:
-    items = [rf"  \item[\#{line.number}] " + r"\quad " * line.depth + _explained(line) for line in lines]
+    items = [
+        rf"  \item[\#{each.number}] {_INDENT * each.depth}{_inline(each.formula)}, {each.explained(text, _inline)}."
+        for each in lines
+    ]
     return [r"\begin{itemize}", *items, r"\end{itemize}"] if items else []
-
-
-def _explained(line: Line) -> str:
-    if line.reason == "assumed":
-        return _inline(line.formula)
-    certificate = f" {_inline(line.certificate)}" if line.certificate else ""
-    values = f", with {', '.join(map(_inline, line.values))}" if line.values else ""
-    return f"{_inline(line.formula)}, {text(line.reason)}{certificate}{values}."
 
 
 def _inline(formula: Math) -> str:

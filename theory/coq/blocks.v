@@ -38,16 +38,25 @@ Lemma TWO_BLOCKS (n h h' : size) : n = h + h' :> ℝ ->
   (forall u, (Σ i, T i u * 1) = 1) /\
   (forall i u, B i u >= 0) /\ (forall u v, (Σ i, B i u * B i v) = kronecker u v) /\
   (forall u, (Σ i, B i u * 1) = 1) /\
-  (forall i, (Σ u, T i u * 1) + (Σ u, B i u * 1) = 1) /\ (forall i u v, T i u * B i v = 0) /\
-  (forall i u v, T i u * T i v = kronecker u v * T i u) /\ (forall i u v, B i u * B i v = kronecker u v * B i u).
+  (forall u v, (Σ i, T i u * B i v) = 0) /\ (forall i u v, T i u * B i v = 0).
 Proof.
   rewrite <- !size_nat at 1; rewrite <- plus_INR; intros N%INR_eq; cbv zeta.
-  repeat split; intros; try compare_places; try pose proof (place_lt u).
+  repeat split; intros; try compare_places; pose proof (place_lt u).
   1, 2: apply (sum_at_place _ (place u)); [lia | intros; compare_places].
   1, 2: apply (sum_at_place _ (Pos.to_nat h + place u)); [lia | intros; compare_places].
+  apply sum_of_zeros; intros; compare_places.
+Qed.
+
+Lemma STACKED (n h h' : size) (a : vector h) (f : ℝ -> ℝ) (b : vector h') : n = h + h' :> ℝ ->
+  (forall u, f (a u) = 0) -> (forall u, f (b u) = 0) ->
+  forall i, f ((Σ u, @top n h n h i u * a u) + (Σ u, @bottom n h' n h' i u * b u)) = 0.
+Proof.
+  rewrite <- !size_nat at 1; rewrite <- plus_INR; intros N%INR_eq A B i.
   pose proof (place_lt i); destruct (lt_dec (place i) (Pos.to_nat h)).
-  - rewrite (sum_at_place _ (place i) 1), sum_of_zeros; intros; easy || compare_places.
-  - rewrite sum_of_zeros, (sum_at_place _ (place i - Pos.to_nat h) 1); intros; lia || compare_places.
+  - destruct (index_exists (Pos.to_nat h) (place i)) as [u U]; [easy |]; rewrite <- (A u); f_equal.
+    rewrite <- (sum_kronecker u a), <- Rplus_0_r; f_equal; [apply sum_ext | apply sum_of_zeros]; intros; compare_places.
+  - destruct (index_exists (Pos.to_nat h') (place i - Pos.to_nat h)) as [u U]; [lia |]; rewrite <- (B u); f_equal.
+    rewrite <- (sum_kronecker u b), <- Rplus_0_l; f_equal; [apply sum_of_zeros | apply sum_ext]; intros; compare_places.
 Qed.
 
 Lemma add_up_split a b f :

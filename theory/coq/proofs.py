@@ -13,7 +13,8 @@ from ..checker import proofs
 from ..checker.expansion import is_zero
 from ..checker.notation import equal
 from ..checker.printing import asserted
-from ..checker.proofs import ASSERTED, Algebra, ProofStep, Statement, Theorem, positive_among
+from ..checker.proofs import Algebra, ProofStep, Statement, Theorem, positive_among
+from ..checker.rules import stronger
 from ..checker.terms import NO_AXIS, RELATIONS, Definition, Term, as_term, make, rewrite, rewrite_all, substitute
 from .algebra import Formulas
 from .statement import Scope, Text, Translator, axes
@@ -143,10 +144,9 @@ class Proof(Translator):
         for general, certificate in zip(statement.assumptions, application.certificates, strict=True):
             premise = substitute(general, values, for_all=general.free)
             yield from self._by_algebra(premise, Algebra(certificate))
-            ranging = [make("index", substitute(each.args[0], values), data=each.data) for each in general.free_over()]
-            given.append(self._general(premise, ranging))
+            given.append(self._general(premise, application.indices_of(general)))
         conclusions = [substitute(line, values) for line in statement.conclusions]
-        wanted = {self._stronger(line, conclusions) for line in lines}
+        wanted = {stronger(line, conclusions, self._known) for line in lines}
         for place, shown in enumerate(conclusions):
             if shown in wanted:
                 indices = (self._value(values, index) for index in statement.conclusions[place].free_over())
@@ -173,14 +173,7 @@ class Proof(Translator):
 
     def _among(self, lines: Iterable[Term], shown: Lines) -> Script:
         for line in lines:
-            yield from self._by_algebra(line, Algebra(self._stronger(line, shown)))
-
-    def _stronger(self, line: Term, shown: Lines) -> Term:
-        """One of those shown that says as much as the line. If none does, the line, of which Coq will find no proof."""
-        if line in shown:
-            return line
-        alike = (each for each in shown if each.shape == line.shape and ASSERTED[each.op].implies(ASSERTED[line.op]))
-        return next((each for each in alike if is_zero(line - each, positive_among(self._known))), line)
+            yield from self._by_algebra(line, Algebra(stronger(line, shown, self._known)))
 
     def _exactly(self, line: Term, values: Values, proof: str) -> str:
         return self._asserted(line, _free(values.values()), f"exact {_at_entry(proof, line)}.")

@@ -36,16 +36,14 @@ class Network:
         self.name, self.features, self.parameters = name, features, (hidden, v, *bias)
         outputs = features(hidden) @ v + b * ones(n) if bias else features(hidden) @ v
         self.output = at_any_size("f", (*self.parameters, i), outputs[i], "the output on example i")
+        self.sequences = [Symbol(each.name, 1, each.shape) for each in self.parameters]
+        """Each parameter as a function of the number of steps."""
 
     def at_zero_head(self, hidden: Term) -> tuple[Term, ...]:
         return (hidden, *map(zero_like, self.parameters[1:]))
 
-    def sequences(self, mark: str = "") -> list[Symbol]:
-        """Each parameter as a function of the number of steps. A prime as the mark tells a second run apart."""
-        return [Symbol(each.data.name + mark, 1, each.shape) for each in self.parameters]
-
-    def after(self, steps: Operand, mark: str = "") -> list[Term]:
-        return [each(steps) for each in self.sequences(mark)]
+    def after(self, steps: Operand) -> list[Term]:
+        return [each(steps) for each in self.sequences]
 
 
 SHALLOW = Network("one ReLU layer on one-hot inputs", features, W)
@@ -102,20 +100,19 @@ def stepped(network: Network, loss: str, at: Sequence[Term]) -> list[Term]:
     return [old - eta * slope for old, slope in zip(at, loss_gradients(network, loss, at), strict=True)]
 
 
-def descent(network: Network, loss: str, mark: str = "") -> list[Term]:
+def descent(network: Network, loss: str) -> list[Term]:
     """The assumptions that each parameter takes full-batch steps."""
-    return list(map(equal, network.after(k + 1, mark), stepped(network, loss, network.after(k, mark))))
+    return list(map(equal, network.after(k + 1), stepped(network, loss, network.after(k))))
 
 
-def descent_from_zero_head(network: Network, loss: str, mark: str = "") -> list[Term]:
-    return [*(equal(head, 0) for head in network.after(0, mark)[1:]), *descent(network, loss, mark)]
+def descent_from_zero_head(network: Network, loss: str) -> list[Term]:
+    return [*(equal(head, 0) for head in network.after(0)[1:]), *descent(network, loss)]
 
 
 @cache
-def k_step_gain(network: Network, loss: str, mark: str = "") -> Definition:
-    before, after = (mean_loss(network, loss)(*network.after(steps, mark), y) for steps in (0, k))
-    meaning = f"the gain under the {loss} loss" if mark else "the k-step gain"
-    return Definition("G" + mark, (k,), (before - after) / before, meaning)
+def k_step_gain(network: Network, loss: str) -> Definition:
+    before, after = (mean_loss(network, loss)(*network.after(steps), y) for steps in (0, k))
+    return Definition("G", (k,), (before - after) / before, "the k-step gain")
 
 
 @cache

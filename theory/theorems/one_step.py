@@ -2,13 +2,12 @@
 
 from .. import sgd
 from ..checker import facts
-from ..checker.facts import a, batch, beta, draw, draw2, drawn, loss, moved, r, smooth, theta
+from ..checker.facts import a, batch, beta, draw, draw2, drawn, loss, moved, smooth, theta
 from ..checker.notation import equal, expectation, named, number, scalars, squared_norm, total
-from ..checker.symbols import eta, gradient, i, i2, m, n, p, power, x
+from ..checker.symbols import eta, gradient, i, i2, m, n, p, root, x
 from ..checker.terms import NO_AXIS, Definition, Symbol, Term, substitute
 from ..proving import apply, assume, cases, conclude, finish, have, search, theorem, use
 from ..sgd import alpha, g, g_hat, gain, readiness, reliability, strength, unbiased
-from .scalars import square_root
 
 estimate = g_hat.data
 """ĝ as a function of θ and the batch."""
@@ -173,10 +172,9 @@ def _at_a_scale() -> None:
 @theorem("On one task, at any step size, two checkpoints of one readiness have gains of opposite sign")
 def curvature_blindness() -> None:
     square = 1 / (2 * eta)
-    unit = named("c", power(square, number(1, 2)), "the scale of both checkpoints")
+    unit = named("c", root(square), "the scale of both checkpoints")
     assume(eta > 0)
     conclude(*_tied_but_opposite(unit))
 
-    use(square_root(), {x: square})
-    use(facts.POWER_AS_EXP, {x: square, r: number(1, 2)})
+    have(equal(unit**2, square), use(facts.ROOT_SQUARED, {x: square}))
     apply(_at_a_scale(), {a: unit})

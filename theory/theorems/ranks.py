@@ -3,9 +3,9 @@
 from ..checker import facts
 from ..checker.facts import M, P, Q, a, b, energy_rank, null_vector, of_value, r, rank, singular
 from ..checker.notation import equal, number, scalars, squared_norm, table, total, trace
-from ..checker.symbols import ceiling, d, exp, gradient, i, i2, log, n, x, z
+from ..checker.symbols import ceiling, exp, gradient, i, i2, log, n, x, z
 from ..checker.terms import NO_AXIS, Definition, Operand, Symbol, Term, substitute
-from ..proving import apply, assume, conclude, finish, have, theorem, use
+from ..proving import assume, conclude, finish, have, theorem, use
 from .networks import at_any_size, theta, y
 from .scalars import log_up_to_two
 
@@ -70,34 +70,17 @@ def nearly_flat() -> None:
     finish(use(effective_rank_of_two_levels()) + (t > 0) * (increases + cubic) + left, _SUMMED)
 
 
-def _needed(level: Term) -> Term:
-    """How many of the largest singular values hold 99% of the energy, the last counted in part."""
-    return SHARE * (high * level**2 + low) - high * level**2 + high
-
-
 @theorem("The rank and the energy rank of a spectrum with two levels")
-def _energy_rank() -> None:
+def ranks_of_two_levels() -> None:
+    # How many of the largest singular values hold 99% of the energy, the last counted in part.
+    needed = SHARE * (high * mu**2 + low) - high * mu**2 + high
     assume(*_TWO_LEVELS, mu >= 1, high >= 0, low > 0, low >= high * mu**2 / 99)
-    conclude(equal(rank(M), high + low), equal(energy_rank(M), ceiling(_needed(mu))))
+    conclude(equal(rank(M), high + low), equal(energy_rank(M), ceiling(needed)))
 
     use(facts.SPECTRUM, _LEVELS)
     _spectral_sum(x**2)
-    use(facts.LEADING_VALUES, _LEVELS | {r: _needed(mu)})
-    use(facts.ENERGY_RANK, {r: _needed(mu)})
-
-
-@theorem("The ranks of a spectrum with two levels, and of its Gram matrix")
-def ranks_with_gram() -> None:
-    assume(*_TWO_LEVELS, mu >= 1, high >= 0, low > 0, low >= high * mu**4 / 99)
-    conclude(
-        *_energy_rank().statement.conclusions,
-        equal(rank(M @ M.T), high + low),
-        equal(energy_rank(M @ M.T), ceiling(_needed(mu**2))),
-    )
-
-    have(mu**2 >= 1)
-    apply(_energy_rank())
-    apply(_energy_rank(), {M: M @ M.T, d: n, s: s**2, mu: mu**2}, s**4 * gram(mu**2, P, Q))
+    use(facts.LEADING_VALUES, _LEVELS | {r: needed})
+    use(facts.ENERGY_RANK, {r: needed})
 
 
 # Any differentiable model under mse.

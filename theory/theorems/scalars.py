@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from ..checker import facts
 from ..checker.facts import a
 from ..checker.notation import equal, number
-from ..checker.symbols import exp, log, relu, step, x, z
-from ..checker.terms import Definition, Term
+from ..checker.symbols import exp, log, relu, root, step, x, z
+from ..checker.terms import Term
 from ..proving import apply, assume, cases, conclude, finish, have, search, theorem, use
 
-sqrt = Definition("sqrt", (x,), exp(log(x) / 2), "the square root")
 relu_preimage = step(x) * x - (1 - step(x))
 """x where that is positive, and −1 elsewhere."""
 
@@ -24,14 +23,8 @@ def at_the_kink(at: Term) -> Iterator[bool]:
 @theorem("A positive number has a square root")
 def square_root() -> None:
     assume(x > 0)
-    conclude(equal(sqrt(x) ** 2, x), sqrt(x) > 0)
-
-    use(facts.EXP_OF_LOG)
-    for parts in 2, 4:
-        use(facts.EXP_OF_SUM, {x: log(x) / parts, z: log(x) / parts})
-    have(sqrt(x) >= 0)
-    for _ in cases(sqrt(x)):
-        finish()
+    conclude(equal(root(x) ** 2, x), root(x) > 0)
+    search()
 
 
 @theorem("The logarithm of a number up to about 2")
@@ -67,11 +60,11 @@ def relu_is_onto() -> None:
 
 @theorem("relu of a sign")
 def relu_of_a_sign() -> None:
-    (unit,) = assume(equal(x**2, 1))
+    assume(equal(x**2, 1))
     conclude(equal(relu(x), (1 + x) / 2))
 
-    for above in at_the_kink(x):
-        finish(unit / have((1 + x if above else 1 - x) > 0) / 2)
+    for _ in at_the_kink(x):
+        search()
 
 
 @theorem("A positive x forces a positive z")

@@ -63,28 +63,15 @@ def stuck(network: Network, loss: str) -> None:
     induction(k, unmoved)
 
 
-@theorem("A zero head has a positive {loss} loss, with {network.name}")
-def has_loss(network: Network, loss: str) -> None:
-    assume(squared_norm(y) > 0)
-    conclude(mean_loss(network, loss)(*network.at_zero_head(network.parameters[0]), y) > 0)
+@theorem("Features orthogonal to the labels have a positive {loss} loss and no gain, with {network.name}")
+def no_gain(network: Network, loss: str) -> None:
+    unmoved = stuck(network, loss).statement
+    assume(squared_norm(y) > 0, *unmoved.assumptions)
+    conclude(mean_loss(network, loss)(*network.after(0), y) > 0, unmoved.conclusions[-1])
 
+    use(stuck(network, loss), giving=-1)
     if loss == "logistic":
         finish(use(facts.SOFTPLUS_AT_ZERO), use(facts.LOG_ABOVE_ONE, {x: 2}))
-
-
-@theorem("Features orthogonal to the labels are stuck under both losses, with {network.name}")
-def stuck_under_both(network: Network) -> None:
-    """Logistic descent starts where mse descent does. Its weights and its gain bear a prime."""
-    start, runs = network.after(0)[0], {"mse": "", "logistic": "′"}
-    mse_descent, logistic_descent = (networks.descent_from_zero_head(network, *run) for run in runs.items())
-    assume(squared_norm(y) > 0, equal(network.features(start).T @ y, 0), *mse_descent)
-    assume(equal(network.after(0, "′")[0], start), *logistic_descent)
-    for loss, mark in runs.items():
-        no_gain = equal(networks.k_step_gain(network, loss, mark)(k), 0)
-        conclude(mean_loss(network, loss)(*network.after(0, mark), y) > 0, no_gain)
-
-        use(has_loss(network, loss), {network.parameters[0]: start})
-        use(stuck(network, loss), dict(zip(network.after(x), network.after(x, mark), strict=True)), giving=no_gain)
 
 
 @theorem("The eNTK at a zero head, with {network.name}")

@@ -3,18 +3,15 @@
 import gc
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
-
-if TYPE_CHECKING:
-    from trainability.paper_checks.study.bench import SmallRun
 
 
 def command(
     claims: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[CLAIM]...", help="Print these proofs: ids, or FILE.py:NAME for your own."),
+        typer.Argument(metavar="[CLAIM]...", help="Claims to explain: ids, or FILE.py:NAME for your own."),
     ] = None,
     lemmas: Annotated[bool, typer.Option("--lemmas", help="Print every proof, lemma and fact of each CLAIM.")] = False,
     latex: Annotated[bool, typer.Option("--latex", help="Print each CLAIM as LaTeX, and nothing else.")] = False,
@@ -29,7 +26,11 @@ def command(
         Path | None, typer.Option(metavar="DIR", help="Also write the proofs as Coq files, and have coqc check them.")
     ] = None,
 ) -> None:
-    """Check the paper's claims and ours. With no CLAIM: all of them, then a small experiment."""
+    """Check the proofs of the paper's claims, and of ours.
+
+    With no CLAIM, it checks them all and then runs a small experiment. The exit status is 1 if a claim fails, if one of
+    yours is not proved, or if Coq gives no verdict.
+    """
     if lemmas and not claims:
         raise ValueError("--lemmas needs a claim, as in `trainability verify readiness-bound --lemmas`")
     if latex and (as_json or not claims):
@@ -37,7 +38,7 @@ def command(
     # Nearly every object made from here on lives to the end, so collecting often would only cost time.
     gc.set_threshold(200_000)
     from trainability.commands.output import print_json, working
-    from trainability.commands.verify_text import print_claims, print_ledger
+    from trainability.commands.verify_text import print_claim, print_ledger
     from trainability.paper_checks.ledger.verify import verify
     from trainability.paper_checks.report.pages import checked_destination
 
@@ -46,40 +47,29 @@ def command(
         if claims:
             checked, small_run = verify(claims, results=results, coq=coq, progress=progress), None
         else:
+            from trainability.paper_checks.study.bench import small_scr_run
             from trainability.paper_checks.study.workers import WorkerPool
 
             # The small run goes in a second process, since on first use it spends most of its time compiling.
             with WorkerPool(1) as worker:
-                running = worker.submit(_small_run)
+                running = worker.submit(small_scr_run)
                 checked, small_run = verify(results=results, coq=coq, progress=progress), running.result()
     if page:
         from trainability.paper_checks.ledger.page import write_verify_page
 
         write_verify_page(page, checked, small_run, results)
+        typer.echo(f"Wrote {report}", err=True)
     if as_json:
-        print_json({"claims": list(map(asdict, checked))} | ({"small_run": _plain(small_run)} if small_run else {}))
+        print_json({"claims": list(map(asdict, checked))} | ({"small_run": asdict(small_run)} if small_run else {}))
     elif latex and all(claim.holds for claim in checked):
         typer.echo("\n".join(claim.latex for claim in checked))
     elif small_run:
-        print_ledger(checked, small_run)
+        from trainability.paper_checks.ledger.page import small_run_table
+
+        print_ledger(checked, small_run_table(small_run))
     else:
-        print_claims(checked, with_lemmas=lemmas)
-    if page:
-        typer.echo(f"Wrote {report}", err=True)
+        for claim in checked:
+            print_claim(claim, with_lemmas=lemmas)
     gc.freeze()  # Spares the last collection, at exit.
     if any(each.holds is False or each.grade == "unproved" or (each.in_coq and not each.holds) for each in checked):
         raise typer.Exit(1)
-
-
-def _small_run() -> "SmallRun":
-    from trainability.paper_checks.study.bench import small_scr_run
-
-    return small_scr_run()
-
-
-def _plain(small_run: "SmallRun") -> dict[str, Any]:
-    accuracy = {
-        name: {k: {"mean": each.mean, "low": each.low, "high": each.high} for k, each in by_steps.items()}
-        for name, by_steps in small_run.accuracy.items()
-    }
-    return {"description": small_run.description, "accuracy": accuracy}

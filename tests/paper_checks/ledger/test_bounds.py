@@ -23,7 +23,7 @@ from trainability.theory.checker.symbols import eta, k
 from trainability.theory.checker.terms import Rejected
 from trainability.theory.checker.writeup import write_up
 from trainability.theory.evaluation import Evaluator
-from trainability.theory.theorems.many_steps import k_step_bound, rho
+from trainability.theory.theorems.many_steps import k_step_bound
 from trainability.theory.theorems.one_step import curvature_blindness, strength_ceiling
 
 ANY_DISTRIBUTION = ["readiness-bound", "readiness-bound-sharp", "readiness-upper-bound", "forecast-one-step"]
@@ -51,8 +51,8 @@ def test_a_proof_by_independence_cannot_claim_any_distribution(claim):
 
 @pytest.mark.parametrize("horizon", [1, 2, 6])
 def test_a_noisy_problem_has_one_rho_at_every_horizon(horizon):
-    example, statement = adapted_runs(LEAST_SQUARES, horizon), k_step_bound().statement
-    evaluator = Evaluator({**example.values, rho: Fraction(1, 2)})
+    example, statement = adapted_runs(horizon), k_step_bound().statement
+    evaluator = Evaluator(example.values)
     assert failure(statement.assumptions + statement.conclusions, evaluator, example) is None
     assert evaluator.counterexample(sgd.reliability < 1) is None
 

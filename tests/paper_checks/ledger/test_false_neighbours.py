@@ -34,7 +34,6 @@ from trainability.paper_checks.ledger.claims import CLAIMS, Part
 from trainability.paper_checks.ledger.in_torch import deep_model
 from trainability.paper_checks.ledger.quadratics import (
     CONVEX,
-    LEAST_SQUARES,
     ROUND,
     SADDLE,
     START,
@@ -53,7 +52,7 @@ from trainability.theory.checker.facts import beta
 from trainability.theory.checker.notation import expectation, number, ones, squared_norm
 from trainability.theory.checker.proofs import Theorem
 from trainability.theory.checker.rules import check
-from trainability.theory.checker.symbols import d, k, n
+from trainability.theory.checker.symbols import d, n
 from trainability.theory.checker.terms import Rejected, make
 from trainability.theory.evaluation import STEPS_TRIED, Evaluator, Example
 from trainability.theory.theorems.many_steps import (
@@ -116,7 +115,7 @@ def flipped_label():
     for _ in range(STEPS_TRIED):
         slopes = [MEASURED[each](*path[-1], labels) for each in gradients(SHALLOW, mean_loss(SHALLOW, "mse"))]
         path.append([at - STEP_SIZE * slope.reshape(at.shape) for at, slope in zip(path[-1], slopes, strict=True)])
-    weights, head = SHALLOW.sequences()
+    weights, head = SHALLOW.sequences
     return changed(checkpoint, {y: labels, weights: lambda k: path[int(k)][0], head: lambda k: path[int(k)][1]})
 
 
@@ -166,10 +165,10 @@ NEIGHBOURS = {
         whole_model(stuck=True),
     ),
     "deep-counterexample": lambda: (
-        concluding(explicitly(any_depth(), LAYERS), 1, lambda _: number(95, 100) * (n - 1)),
+        concluding(explicitly(any_depth("logistic"), LAYERS), 1, lambda _: number(95, 100) * (n - 1)),
         deep_model("tanh", 2),
     ),
-    "stuck-on-any-data": lambda: (concluding(any_data(), 3, lambda _: n), on_inputs(mixed=True)),
+    "stuck-on-any-data": lambda: (concluding(any_data("mse"), 3, lambda _: n), on_inputs()),
     "batch-second-moment": lambda: (
         concluding(batch_moments(), 1, lambda moment: moment + moment.args[1] / n),
         every_batch(2),
@@ -189,7 +188,7 @@ NEIGHBOURS = {
     "strength-ceiling": lambda: (concluding(strength_ceiling(), 0, lambda _: beta), on_round(1)),
     "readiness-preconditioned": lambda: (
         concluding(preconditioned_bound(), 0, lambda bound: number(101, 100) * bound),
-        preconditioned(ROUND, Fraction(1)),
+        preconditioned(ROUND, Fraction(1, 10)),
     ),
     "momentum-one-step": lambda: (
         concluding(
@@ -199,7 +198,7 @@ NEIGHBOURS = {
     ),
     "readiness-k-step": lambda: (
         without(k_step_bound(), -1),
-        changed(adapted_runs(LEAST_SQUARES, 3), {rho: Fraction(59, 10)}),
+        changed(adapted_runs(3), {rho: Fraction(59, 10)}),
     ),
     "readiness-curvature-blind": lambda: (
         concluding(curvature_blindness(), 2, lambda _: number(1)),
@@ -210,7 +209,7 @@ NEIGHBOURS = {
         with_every_batch(changed(flipped_label(), {BALANCED.widening.matrix: np.eye(4, dtype=object), s: 1}), 1),
     ),
     "gain-rewards-a-bad-start": lambda: (
-        concluding(bad_start(), 4, lambda _: (1 - decay(k)) * offset**2 / (variance + offset**2)),
+        concluding(bad_start(), 4, lambda _: (1 - decay) * offset**2 / (variance + offset**2)),
         with_every_batch(uneven_dead_network(Fraction(1, 4)), 2),
     ),
     "readiness-inversion": lambda: (

@@ -32,14 +32,14 @@ def test_a_network_that_is_not_the_theorems_is_caught_by_its_kernel(monkeypatch)
     assert "K is defined as" in result.evidence[1].description
 
 
-def not_descending(example, network, loss, mark=""):
-    return failure(descent(network, loss, mark), Evaluator(example.values), example)
+def not_descending(example, network, loss):
+    return failure(descent(network, loss), Evaluator(example.values), example)
 
 
-@pytest.mark.parametrize(("loss", "mark"), [("mse", ""), ("logistic", "′")])
-def test_a_deep_model_that_would_move_breaks_the_rule_of_descent(loss, mark, monkeypatch):
+@pytest.mark.parametrize("loss", ["mse", "logistic"])
+def test_a_deep_model_that_would_move_breaks_the_rule_of_descent(loss, monkeypatch):
     """One weight of the last hidden layer is off by 10⁻⁵, so that the head has a small gradient."""
-    assert not_descending(in_torch.deep_model("tanh", 2), DEEP, loss, mark) is None
+    assert not_descending(in_torch.deep_model("tanh", 2), DEEP, loss) is None
     sound = in_torch.counterexample
 
     def disturbed(*arguments, **options):
@@ -50,7 +50,7 @@ def test_a_deep_model_that_would_move_breaks_the_rule_of_descent(loss, mark, mon
 
     monkeypatch.setattr(in_torch, "counterexample", disturbed)
     model = in_torch.deep_model("tanh", 2)
-    assert not_descending(model, DEEP, loss, mark).startswith(f"v{mark}(k + 1) = ")
+    assert not_descending(model, DEEP, loss).startswith("v(k + 1) = ")
     theorem = parts_of("deep-counterexample")[0].theorem
     assert judged_with("deep-counterexample", Part(theorem, [model])).holds is False
 
@@ -65,7 +65,7 @@ def test_a_member_that_would_move_breaks_the_rule_of_descent(loss):
 
 def test_a_dead_bias_on_another_path_breaks_the_rule_of_descent():
     slow, fast = (checkpoints.uneven_dead_network(Fraction(1, each)) for each in (4, 3))
-    bias = BIASED.sequences()[2]
+    bias = BIASED.sequences[2]
     assert not_descending(slow, BIASED, "mse") is None
     hurried = replace(slow, values={**slow.values, bias: fast.values[bias]})
     assert not_descending(hurried, BIASED, "mse").startswith("b(k + 1) = ")

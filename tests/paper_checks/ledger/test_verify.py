@@ -9,7 +9,7 @@ from trainability.constructions.stuck import FORMULAS, counterexample
 from trainability.paper_checks.ledger.checkpoints import member
 from trainability.paper_checks.ledger.claims import CLAIMS, Part
 from trainability.theory.checker import rules
-from trainability.theory.checker.facts import BUILT_IN, FACTS, LIPSCHITZ, ROOT_SIGN, ROOT_SQUARED
+from trainability.theory.checker.facts import BUILT_IN, FACTS, LIPSCHITZ
 from trainability.theory.checker.proofs import Theorem
 from trainability.theory.checker.terms import Rejected
 from trainability.theory.checker.writeup import require_legible, sources
@@ -44,7 +44,7 @@ def test_each_claim_shows_the_facts_that_it_rests_on(ledger):
     shown = {form.title for claim in ledger.values() for fact in claim.facts for form in fact.statements}
     # The facts that only the language of tr.proofs needs.
     topics = {"the semidefinite order", "inverses and square roots of matrices"}
-    for_users = {ROOT_SIGN, ROOT_SQUARED, LIPSCHITZ}.union(*map(FACTS.get, topics))
+    for_users = {LIPSCHITZ}.union(*map(FACTS.get, topics))
     assert shown == {fact.title for facts in FACTS.values() for fact in facts if fact not in for_users}
     assert set.union(*names.values()) == {*FACTS, *BUILT_IN} - topics
 

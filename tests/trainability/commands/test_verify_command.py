@@ -1,6 +1,5 @@
 import json
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
@@ -11,8 +10,10 @@ from tests.trainability.commands.processes import imported, run_apart
 from trainability.commands.verify_text import print_ledger
 from trainability.numerics.intervals import Interval
 from trainability.paper_checks.ledger.claims import CLAIMS
+from trainability.paper_checks.ledger.page import small_run_table
 from trainability.paper_checks.ledger.results import Evidence
 from trainability.paper_checks.study import results as bench_results
+from trainability.paper_checks.study.bench import SmallRun
 from trainability.paper_checks.study.claims import EmpiricalClaim
 from trainability.theory.theorems.one_step import sharp_bound
 
@@ -49,7 +50,7 @@ def test_the_report_holds_every_claim_the_pictures_and_the_small_run(whole_ledge
     for theorem in (each for claim in document["claims"] for each in claim["theorems"] + claim["lemmas"]):
         assert {each["text"] for each in theorem["conclusions"]} <= formulas
     assert "\\" not in page.text, "some LaTeX was left as it is"
-    assert len(page.pictures) == 7
+    assert len(page.pictures) == 3
     assert "take its loss from 1.000 to 1.000" in page.text
     assert (
         "{mean:.3f} [{low:.3f}, {high:.3f}] 0.988".format(**document["small_run"]["accuracy"]["readiness"]["10"])
@@ -61,11 +62,11 @@ def test_the_table_shows_each_verdict_why_a_claim_fails_and_the_small_run(capsys
     (held,) = tr.verify("strength-ceiling")
     failed = replace(held, id="other", holds=False, evidence=(Evidence("A line is false.", False),))
     score = Interval(mean=0.9, low=0.85, high=0.95, runs=4)
-    print_ledger([held, failed], SimpleNamespace(description="A small run.", accuracy={"readiness": {10: score}}))
+    print_ledger([held, failed], small_run_table(SmallRun("A small run.", {"readiness": {10: score}})))
     printed = " ".join(capsys.readouterr().out.split())
     assert f"strength-ceiling ours proved holds {held.meaning} other ours proved FAILS {held.meaning}" in printed
     assert "other: A line is false. 1 of 2 claims" in printed
-    assert printed.endswith("diagnostic k = 10 readiness 0.900 [0.850, 0.950]")
+    assert printed.endswith("diagnostic ours, k = 10 paper readiness 0.900 [0.850, 0.950] 0.988")
 
 
 def test_symbolic_claims_print_their_proofs_and_load_no_torch(monkeypatch, tmp_path):

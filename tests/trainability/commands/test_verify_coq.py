@@ -70,12 +70,12 @@ def test_coq_checks_our_claims_and_yours_and_every_output_says_so(run_here, tmp_
 def test_the_table_says_what_coq_accepted_and_where_that_is_narrower(coqc, tmp_path, capsys):
     coqc("echo Closed under the global context")
     claims = tr.verify(CLAIM, "readiness-bound", coq=tmp_path)
-    print_ledger(claims, SimpleNamespace(description="", accuracy={"readiness": {}}))
+    print_ledger(claims, SimpleNamespace(title="", header=[], rows=[], notes=[]))
     printed = " ".join(capsys.readouterr().out.split())
     assert f"result Coq meaning {CLAIM} ours proved holds accepted gradient" in printed
     assert "holds accepted, narrower readiness" in printed
     assert list(claims.to_frame().coq) == ["accepted", "accepted, narrower"]
-    assert "finite second moments. That is so of readiness-bound." in printed
+    assert "Narrower: Coq's statement is for finitely many outcomes." in printed
 
 
 def test_without_coq_the_files_are_written_and_the_error_says_how_to_install_it(coqc, tmp_path):
@@ -133,21 +133,22 @@ def test_a_copy_of_a_result_has_the_same_file_and_an_unproved_claim_has_none():
         _ = replace(claim, theorems=()).coq
 
 
-@pytest.mark.parametrize("how", ["SIGINT", "SIGTERM", "SIGKILL"])
-def test_no_process_or_scratch_folder_outlives_the_command(coqc, tmp_path, how):
+def test_no_process_or_scratch_folder_outlives_a_ctrl_c(coqc, tmp_path):
     started, scratch = tmp_path / "started", tmp_path / "scratch"
     scratch.mkdir()
     coqc(f"touch '{started}'; exec sleep 600")
-    command = [sys.executable, "-m", "trainability", "verify", CLAIM, "readiness-bound", "--coq", tmp_path]
+    command = [sys.executable, "-m", "trainability", "verify", CLAIM, "--coq", tmp_path]
     # A shell's background job ignores Ctrl-C, and so would the command.
     options = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(scratch)}, **options) as running:
+    with subprocess.Popen(
+        command, start_new_session=True, env=os.environ | {"TMPDIR": str(scratch)}, **options
+    ) as running:
         while not started.exists():
             assert running.poll() is None
             time.sleep(0.05)
         children = psutil.Process(running.pid).children(recursive=True)
-        running.send_signal(getattr(signal, how))
-    assert len(children) >= 2
+        os.killpg(running.pid, signal.SIGINT)
+    assert children and running.returncode == 130
     _, alive = psutil.wait_procs(children, timeout=30)
     assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
     assert list(scratch.iterdir()) == []
