@@ -58,7 +58,7 @@ def _class_features() -> None:
 
     for side in _plus, _minus:
         have(side >= 0)
-    finish(*apply(facts.TWO_BLOCKS, {n: _two, h: _one, rest: _one}))
+    finish(*apply(facts.TWO_BLOCKS, {n: _two, h: _one, rest: _one}, giving=range(7)))
 
 
 @theorem("Rank 2 learns in one step what rank n − 1 cannot")

@@ -319,19 +319,10 @@ def _readiness_saddle() -> Support:
     "starts, the higher the gain.",
 )
 def _gain_rewards_a_bad_start() -> Support:
-    yield Part(
-        bad_start(),
-        [
-            checkpoints.with_every_batch(each, 2)
-            for each in (checkpoints.dead_family(4), checkpoints.uneven_dead_network(Fraction(7, 2)))
-        ],
-        "The closed forms of S, R and G_k; OR tends to 4; the loss never falls below σ².",
-    )
-    yield Part(
-        half_step(),
-        [checkpoints.dead_family(4), checkpoints.uneven_dead_network(Fraction(1, 2))],
-        "At η = ½ the gain tends to 1.",
-    )
+    dead, uneven = checkpoints.dead_family(4), checkpoints.uneven_dead_network
+    batched = [checkpoints.with_every_batch(each, 2) for each in (dead, uneven(Fraction(7, 2)))]
+    yield Part(bad_start(), batched, "The closed forms of S, R and G_k; OR tends to 4; the loss never falls below σ².")
+    yield Part(half_step(), [dead, uneven(Fraction(1, 2))], "At η = ½ the gain tends to 1.")
 
 
 @claim(
@@ -523,11 +514,5 @@ def _forecast_control_variate() -> Support:
 )
 def _forecast_one_step() -> Support:
     # The weight is near 1 at the short step, and 0 at the long one.
-    yield Part(
-        second_order_error(),
-        [
-            quadratics.one_forecast(SADDLE, "1/10"),
-            quadratics.one_forecast(CONVEX, 5),
-            quadratics.one_forecast(NOISELESS, 1),
-        ],
-    )
+    examples = map(quadratics.one_forecast, (SADDLE, CONVEX, NOISELESS), ("1/10", 5, 1))
+    yield Part(second_order_error(), list(examples))

@@ -64,12 +64,13 @@ def ask_coq(files: Mapping[Path, CoqFile], progress: Progress) -> dict[Path, Coq
         )
 
     # The longest go first, so that no core is left alone with one at the end.
-    paths, verdicts = sorted(files, key=lambda path: -len(files[path].text)), {}
-    progress("Coq", 0, len(paths))
+    lengths = {path: len(file.text) for path, file in files.items()}
+    paths, verdicts = sorted(files, key=lengths.__getitem__, reverse=True), {}
+    progress("Coq", 0, 1)
     with ThreadPoolExecutor(cpu_count()) as pool:
         for path, done in zip(paths, pool.map(partial(_compiled, coqc), paths), strict=True):
             verdicts[path] = _verdict(path, files[path], done)
-            progress("Coq", len(verdicts), len(paths))
+            progress("Coq", sum(lengths[each] for each in verdicts), sum(lengths.values()))
     return verdicts
 
 

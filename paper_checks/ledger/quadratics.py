@@ -92,9 +92,6 @@ class Quadratic:
         }
         return Example(self.description + where, {**FUNCTIONS, **own, **values})
 
-    def over_batches(self, where: str, values: Values) -> Example:
-        return self.example(f"{where}, over all {len(self.batches)} batches", values)
-
 
 def _quadratic(description: str, hessians: Any, smoothness: Fraction) -> Quadratic:
     return Quadratic(description, exact(hessians) * Fraction(1), exact([[0, 1], [2, -1], [-1, 0]]), smoothness)
@@ -122,19 +119,19 @@ def one_step(problem: Quadratic, alpha: int | str) -> Example:
     values: dict[Any, Any] = {eta: Fraction(alpha) * problem.best_lr(START)}
     if problem is ROUND:
         values[round_loss] = ROUND.loss
-    return problem.over_batches(f" at α = {alpha}", values)
+    return problem.example(f" at α = {alpha}, over every batch", values)
 
 
 def preconditioned(problem: Quadratic, lr: int | str) -> Example:
     """P is not symmetric, since the theorem does not ask for that."""
     values = {eta: Fraction(lr), preconditioner: exact([[2, 1], [0, 3]])}
-    return problem.over_batches(f" with a triangular P at η = {lr}", values)
+    return problem.example(f" with a triangular P at η = {lr}, over every batch", values)
 
 
 def with_momentum(problem: Quadratic) -> Example:
     """The buffer is what one earlier step leaves in it."""
     values = {eta: Fraction(1, 4), momentum: Fraction(9, 10), buffer: problem.estimate(START + 1, 1)}
-    return problem.over_batches(" at η = 1/4 and γ = 9/10", values)
+    return problem.example(" at η = 1/4 and γ = 9/10, over every batch", values)
 
 
 def two_weights(lr: int | str) -> Example:

@@ -115,16 +115,11 @@ def k_step_gain(network: Network, loss: str) -> Definition:
     return Definition("G", (k,), (before - after) / before, "the k-step gain")
 
 
-@cache
-def first_step_of(loss: str) -> list[Definition]:
-    """W, v and the gain after one full-batch step from a zero head, each a function of W, η and y."""
-    start, at = SHALLOW.at_zero_head(W), (W, eta, y)
-    new_w, new_v = (
-        at_any_size(f"{name}⁺_{loss}", at, value, f"{name} after one step")
-        for name, value in zip("Wv", stepped(SHALLOW, loss, start), strict=True)
-    )
-    before, after = (mean_loss(SHALLOW, loss)(*each, y) for each in (start, (new_w(*at), new_v(*at))))
-    return [new_w, new_v, at_any_size(f"G₁_{loss}", at, (before - after) / before, "the one-step gain")]
+def first_gain(loss: str) -> Definition:
+    """The gain of one full-batch step from a zero head, as a function of W, η and y."""
+    start = SHALLOW.at_zero_head(W)
+    before, after = (mean_loss(SHALLOW, loss)(*each, y) for each in (start, stepped(SHALLOW, loss, start)))
+    return at_any_size(f"G₁_{loss}", (W, eta, y), (before - after) / before, "the one-step gain")
 
 
 class ReadinessFormulas:

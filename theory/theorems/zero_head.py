@@ -90,17 +90,17 @@ def realisable_features() -> None:
     finish(*apply(relu_is_onto(), {x: F[i, j]}, giving=[equal(relu(weight), F[i, j]), off_kink]))
 
 
-_new_w, _new_v, mse_gain = networks.first_step_of("mse")
-*_, logistic_gain = networks.first_step_of("logistic")
+mse_gain, logistic_gain = networks.first_gain("mse"), networks.first_gain("logistic")
 _mse, _logistic = mean_loss(SHALLOW, "mse"), mean_loss(SHALLOW, "logistic")
 _start = SHALLOW.at_zero_head(W)
+_new_w, _new_v = networks.stepped(SHALLOW, "mse", _start)
 
 
 def _first_mse_step() -> None:
     """Show that the mse starts at 1, and that the first step leaves W as it is."""
     have(equal(_mse(*_start, y), 1), UNIT_LABELS)
     apply(gradient_at_zero_head(SHALLOW, "mse"))
-    have(equal(_new_w(W, eta, y), W))
+    have(equal(_new_w, W))
 
 
 @theorem("One mse step from a zero head")
@@ -130,4 +130,4 @@ def logistic_step() -> None:
     _first_mse_step()
     have(equal(_logistic(*_start, y), log(2)), use(facts.SOFTPLUS_AT_ZERO))
     apply(gradient_at_zero_head(SHALLOW, "logistic"))
-    finish(use(_doubled_head(), {v: _new_v(W, eta, y)}) / use(facts.LOG_ABOVE_ONE, {x: 2}))
+    finish(use(_doubled_head(), {v: _new_v}) / use(facts.LOG_ABOVE_ONE, {x: 2}))

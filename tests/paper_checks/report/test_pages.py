@@ -84,7 +84,7 @@ def test_a_claim_comes_with_its_proof_facts_and_evidence_and_a_failure_shows(tmp
 
 @pytest.mark.parametrize(("loss", "start"), [("mse", 1), ("logistic", np.log(2))])
 def test_the_drawn_checkpoint_stays_and_the_random_start_learns(loss, start):
-    (features, stays), (_, falls) = stuck_and_random(loss, 8, 20)
+    (features, stays), (_, falls) = stuck_and_random(loss, 8, 20).values()
     np.testing.assert_allclose(stays, [start] * 21)
     assert np.linalg.matrix_rank(features) == 7
     assert falls[-1] < falls[0]
