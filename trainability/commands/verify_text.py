@@ -55,7 +55,7 @@ def _mathematics(claim: ClaimResult, with_lemmas: bool) -> Iterator[str]:
     if with_lemmas:
         yield from (line for fact in claim.facts for form in fact.statements for line in _stated("FACT:", form))
     else:
-        yield from ("", f"LEMMAS: {len(claim.lemmas)}, all checked. `--lemmas` prints every proof, lemma and fact.")
+        yield from ("", f"LEMMAS: {len(claim.lemmas)}. `--lemmas` prints every proof, lemma and fact in full.")
 
 
 def _stated(label: str, statement: WrittenStatement) -> Iterator[str]:
@@ -79,7 +79,7 @@ def _proof(statement: WrittenStatement) -> Iterator[str]:
 def _definitions(statement: WrittenStatement, *, in_statement: bool) -> Iterator[str]:
     for each in statement.definitions:
         if each.in_statement == in_statement:
-            yield f"    Write {each.formula}" + (each.meaning and f": {each.meaning}")
+            yield f"    where {each.formula}" + (each.meaning and f": {each.meaning}")
 
 
 def _numbered(line: Line) -> str:

@@ -84,7 +84,7 @@ def test_a_claim_opens_with_its_idea_and_keeps_its_lemmas_until_asked(run_here):
     (claim,) = tr.verify("rank-inversion")
     short, full = (" ".join(run_here("verify", claim.id, *more)[1].split()) for more in ([], ["--lemmas"]))
     assert 0 < short.index(claim.idea) < short.index(claim.statement) < short.index("THEOREM 1.")
-    assert f"LEMMAS: {len(claim.lemmas)}," in short and "LEMMA 1." not in short
+    assert f"LEMMAS: {len(claim.lemmas)}." in short and "LEMMA 1." not in short
     assert all(f"LEMMA {number}. {each.title}" in full for number, each in enumerate(claim.lemmas, start=1))
 
 
