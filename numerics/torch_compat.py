@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn, optim
+from torch.utils import checkpoint
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -85,21 +86,26 @@ class _Switch:
         """`change` makes the change, and appends to the list the calls that undo it."""
         self._change, self._lock = change, threading.RLock()
         self._undo: Undo = []
-        self._blocks: set[object] = set()
+        self._threads: dict[object, int] = {}
+        """For each open block, its thread."""
+
+    def is_on_here(self) -> bool:
+        """Whether this thread is inside a block."""
+        return threading.get_ident() in list(self._threads.values())
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
         block = object()
         try:
             with self._lock:
-                self._blocks.add(block)
-                if len(self._blocks) == 1:
+                self._threads[block] = threading.get_ident()
+                if len(self._threads) == 1:
                     self._change(self._undo)
             yield
         finally:
             with self._lock:
-                self._blocks.discard(block)
-                while self._undo and not self._blocks:
+                self._threads.pop(block, None)
+                while self._undo and not self._threads:
                     self._undo.pop()()
 
 
@@ -127,12 +133,35 @@ def _switch_off_tf32(paths: list[str], undo: Undo) -> None:
         each.fp32_precision = "ieee"
 
 
+def _skip_checkpointing(undo: Undo) -> None:
+    """Make `checkpoint` a plain call in the threads that measure. In any other thread it works as before.
+
+    It only saves memory, as our chunks do, and it would run a block again in the backward pass, with other random draws
+    and perhaps with other weights in use. No mode sees it, so the two names that it looks up are wrapped.
+    """
+
+    def steps(*args: Any, **kwargs: Any) -> Iterator[None]:
+        yield from [None] if no_checkpointing.is_on_here() else torchs_steps(*args, **kwargs)
+
+    with suppress(ImportError):
+        torchs_steps = _private("_checkpoint_without_reentrant_generator", checkpoint)
+        _set(checkpoint, "_checkpoint_without_reentrant_generator", steps, undo)
+    _set(checkpoint, "CheckpointFunction", _Reentrant, undo)
+
+
+class _Reentrant(checkpoint.CheckpointFunction):
+    @classmethod
+    def apply(cls, function: Callable[..., Any], preserves_draws: bool, *args: Any) -> Any:
+        return function(*args) if no_checkpointing.is_on_here() else super().apply(function, preserves_draws, *args)
+
+
 def _set(owner: Any, name: str, value: Any, undo: Undo) -> None:
     undo.append(partial(setattr, owner, name, getattr(owner, name)))
     setattr(owner, name, value)
 
 
 no_vmap_warnings = _Switch(_hide_vmap_warning)
+no_checkpointing = _Switch(_skip_checkpointing)
 # cuDNN's recurrent layers draw from the global generator, and have no gradient in eval mode.
 no_cudnn = _Switch(partial(_set, torch.backends.cudnn, "enabled", False))
 _exact_products, _exact_cudnn, _exact_mkldnn = (

@@ -251,7 +251,6 @@ def _example_moments(passes: Passes, *, wide: bool = False) -> Moments | None:
     if surveyed is not None and not problem.same_loss(surveyed, loss):
         problem.note_coupling()
         return None
-    problem.settle_sign(loss, total_weight)
     if uneven:
         return Moments(loss, parts, own[rows] @ squares.cpu().numpy() + mixed)
     mean_square = float(squares.sum()) * n / total_weight**2

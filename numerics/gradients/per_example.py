@@ -155,7 +155,7 @@ class PerExample:
                         raise NotImplementedError("the loss of an example without labels cannot be mapped")
                 return [recorder.backward(values, own)]
             except Branches as branches:
-                parts = np.split(rows, branches.edges[1:-1])
+                parts = np.split(rows, *branches.args)
             return [each for part in parts for each in self._record(scalars, part, names)]
 
         with model.using({name: each.detach() for name, each in model.weights.items() if name not in weights}):

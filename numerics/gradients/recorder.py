@@ -48,9 +48,7 @@ class Recorder:
         rules |= {torch.addmm: self._addmm, torch.autograd.grad: _refuse_derivative}
         for convolve in functional.conv1d, functional.conv2d, functional.conv3d:
             rules[convolve] = partial(self._convolution, convolve)
-        if self._mapped:
-            rules = {**MAPPED, **{func: partial(_either, own, MAPPED.get(func, func)) for func, own in rules.items()}}
-        return Rewrites(rules)
+        return Rewrites(rules, MAPPED) if self._mapped else Rewrites(rules)
 
     def backward(self, values: Tensor, weights: Weights) -> "Recorder":
         """Differentiate each value. The part of a gradient that reaches a weight itself is one more use of it."""
@@ -169,11 +167,6 @@ def pop_gradients(recorders: Sequence[Recorder], name: str) -> Factor | None:
 
 def _refuse_derivative(*args: Any, **kwargs: Any) -> None:
     raise NotImplementedError("a derivative that the model takes would use the detached weights")
-
-
-def _either(first: Callable[..., Any], second: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    result = first(*args, **kwargs)
-    return second(*args, **kwargs) if result is None else result
 
 
 def _over_positions(deltas: Tensor) -> Dense:

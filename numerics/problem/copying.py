@@ -24,11 +24,9 @@ import cloudpickle
 import numpy as np
 import torch
 from torch import Tensor, nn, optim
-from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, Dataset
 
 from ..torch_compat import eager_attributes, tensor_slots, uncompiled
-from .rewrites import plain_call
 
 MOST_ARRAY_BYTES = 2**26
 """A larger array or tensor is taken to be data, and is shared."""
@@ -78,7 +76,8 @@ class Copier(cloudpickle.Pickler):
         if not self._must_copy:
             return value
         self._file.seek(0)
-        loader = _Loader(self._file, self._load)
+        loader: Any = _Loader(self._file)
+        loader.persistent_load = self._load
         result, loaded = loader.load(), loader.memo.copy()
         for key, (index, original) in self.memo.copy().items():
             if not isinstance(original, str | tuple):
@@ -117,7 +116,7 @@ class Copier(cloudpickle.Pickler):
             most = MOST_DATASET_ITEMS if self._is_data else MOST_ITEMS
             return copy.copy if kind in _CONTAINERS and len(value) > most else None
         if kind is FunctionType:
-            return (lambda _: plain_call) if value is checkpoint else _same if _is_library_function(value) else None
+            return _same if _is_library_function(value) else None
         if issubclass(kind, nn.Module):
             self._must_copy |= not self._is_data
             return self._scripted if issubclass(kind, torch.jit.ScriptModule) else None
@@ -171,12 +170,7 @@ class Copier(cloudpickle.Pickler):
 
 
 class _Loader(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, load: Callable[[int], Any]) -> None:
-        super().__init__(file)
-        self._load = load
-
-    def persistent_load(self, key: int) -> Any:
-        return self._load(key)
+    """Unlike its base, it can be given a `persistent_load`."""
 
 
 @lru_cache(1024)

@@ -2,7 +2,7 @@
 
 The inspection has three steps. A first pass finds the form of inputs that the model takes, and its memory. The batch
 is then compared with its examples, each run alone, to see whether they are coupled. Last, a custom loss is taken on
-some single examples, to see whether it is ever negative.
+some single examples and descended on one, to see whether it can be negative.
 """
 
 import math
@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import BackwardCFunction
-from torch.autograd.graph import disable_saved_tensors_hooks, saved_tensors_hooks
+from torch.autograd.graph import saved_tensors_hooks
 from torch.nn import functional
 
 from ..generators import seeded
@@ -26,7 +25,7 @@ from .data import Batch, Collated, MissingLabels
 from .losses import Custom, LossLike, ModelLoss, Objective, agreeing, make_objective, own_loss, usual_weightings
 from .model import ModelCopy, ModelError, private_copy
 from .problem import DRAWS, FAILURES, NOT_A_MEAN, TRIAL_EXAMPLES, Problem, Traits
-from .rewrites import CHECKPOINTING, RECURRENT, Rewrites, refuse_reentrant_checkpointing, skip_checkpointing
+from .rewrites import RECURRENT, Rewrites
 from .tensors import (
     agree,
     edge,
@@ -44,7 +43,9 @@ from .tensors import (
     twice,
 )
 
-SIGN_EXAMPLES = 32
+SIGN_EXAMPLES, SIGN_STEPS = 32, 30
+_NEVER_NEGATIVE = ("MseLoss", "Huber", "SmoothL1", "BinaryCrossEntropy", "NllLossLogSoftmax", "Abs", "Pow", "Sqrt")
+"""How the names in a loss's graph begin if it is a plain error or cross-entropy, whose sign need not be tried."""
 _DERIVATIVES = (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
 """A model or a loss may call these itself, as a physics-informed network does to differentiate by its input."""
 _RECURRENT_INTERMEDIATES = 12
@@ -102,7 +103,7 @@ def _inspect(problem: Problem) -> None:
     if not custom:
         problem.require_finite("the loss", loss.item())
     _require_usable_graph(model, graph)
-    may_be_signed = custom and not _never_negative(graph)
+    problem.learn(may_be_signed=custom and not _never_negative(graph))
     outputs, value = map_tensors(Tensor.detach, outputs), loss.item()
     del graph, loss  # They hold all the activations.
     if custom:
@@ -113,7 +114,7 @@ def _inspect(problem: Problem) -> None:
     _inspect_coupling(problem, outputs, labels, value)
     if problem.splitter.ready_made and problem.indivisible:
         _require_rows_are_examples(problem)
-    if may_be_signed:
+    if problem.traits.may_be_signed:
         _inspect_sign(problem)
 
 
@@ -125,11 +126,6 @@ def _require_usable_graph(model: ModelCopy, graph: list[Any]) -> None:
             "the model or the loss uses a tensor made from a parameter beforehand, or kept in a global variable that "
             "a method reads: make it on each call, and keep it in an attribute"
         )
-    if model.redirect.keeps_activations and any(isinstance(node, BackwardCFunction) for node in graph):
-        raise ValueError(
-            f"in a model with a custom autograd.Function, {CHECKPOINTING} can be measured only where a module's own "
-            "method calls it: turn it off"
-        )
 
 
 def _require_rows_are_examples(problem: Problem) -> None:
@@ -138,7 +134,7 @@ def _require_rows_are_examples(problem: Problem) -> None:
     module, training = problem.model.module, problem.model.module.training
     module.eval()
     with seeded(0) as generators:
-        given, shuffled = (_loss_or_nan(partial(problem.loss, problem.take(rows)))[0] for rows in orders)
+        given, shuffled = (_loss_or_nan(problem.loss, problem.take(rows)) for rows in orders)
     module.train(training)
     if not (generators.draws or problem.same_loss(given, shuffled)):
         raise ValueError(
@@ -163,7 +159,7 @@ def _inspect_collation(problem: Problem, examples: Collated) -> None:
 
 def _first_pass(problem: Problem) -> tuple[Any, Any, Tensor]:
     """The trial's outputs, labels and loss, in the first form of the inputs that the model takes."""
-    model, traits, (inputs, labels) = problem.model, problem.traits, problem.trial()
+    traits, (inputs, labels) = problem.traits, problem.trial()
     try:
         whole = _measured_outputs(problem, inputs)
         if problem.arguments.gave_labels:
@@ -171,10 +167,6 @@ def _first_pass(problem: Problem) -> tuple[Any, Any, Tensor]:
         outputs = problem.objective.reads(whole)
         return outputs, labels, _measured_loss(problem, outputs, labels)
     except FAILURES as error:
-        if CHECKPOINTING in str(error) and not model.redirect.keeps_activations:
-            model.reset_buffers()
-            model.redirect.keeps_activations = not skip_checkpointing(model.module, error)
-            return _first_pass(problem)
         # Without its labels, a language model could not show a standard loss that they are shifted.
         no_shift = problem.objective.custom or all(each.numel() == TRIAL_EXAMPLES for each in tensors(labels))
         needs_labels = isinstance(problem.objective, ModelLoss) or not no_shift
@@ -195,7 +187,7 @@ class _Footprint(Rewrites):
     """Counts the tensors that a pass makes, and their memory."""
 
     def __init__(self) -> None:
-        super().__init__({})
+        super().__init__()
         self.nbytes = self.operations = 0
         self.called: set[Any] = set()
 
@@ -205,7 +197,6 @@ class _Footprint(Rewrites):
         return tensor
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        refuse_reentrant_checkpointing()
         result = super().__torch_function__(func, types, args, kwargs)
         self.called.add(func)
         if func in RECURRENT:
@@ -220,11 +211,9 @@ class _Footprint(Rewrites):
 
 def _measured_outputs(problem: Problem, inputs: Any) -> Any:
     model, footprint = problem.model, _Footprint()
-    saving: Any = nullcontext() if model.redirect.keeps_activations else disable_saved_tensors_hooks(CHECKPOINTING)
-    if any(isinstance(module, torch.jit.ScriptModule) for module in model.module.modules()):
-        # Scripted code hides its calls, but not what it saves for the backward pass.
-        saving = saved_tensors_hooks(footprint.count, lambda tensor: tensor)
-    with footprint, saving:
+    # Scripted code hides its calls, but not what it saves for the backward pass.
+    is_scripted = any(isinstance(module, torch.jit.ScriptModule) for module in model.module.modules())
+    with footprint, saved_tensors_hooks(footprint.count, lambda tensor: tensor) if is_scripted else nullcontext():
         outputs = problem.whole_outputs(inputs)
     problem.learn(
         example_bytes=(footprint.nbytes + nbytes(inputs)) / TRIAL_EXAMPLES,
@@ -266,12 +255,10 @@ def _measured_loss(problem: Problem, outputs: Any, labels: Any) -> Tensor:
 
 
 @torch.no_grad()
-def _loss_or_nan(loss: Callable[[], tuple[Tensor, float]]) -> tuple[float, float]:
-    try:
-        value, weight = loss()
-    except FAILURES:
-        return math.nan, 0
-    return value.item(), weight
+def _loss_or_nan(loss: Callable[..., tuple[Tensor, float]], *args: Any) -> float:
+    with suppress(*FAILURES):
+        return loss(*args)[0].item()
+    return math.nan
 
 
 def _inspect_coupling(problem: Problem, outputs: Any, labels: Any, loss: float) -> None:
@@ -289,8 +276,8 @@ def _inspect_coupling(problem: Problem, outputs: Any, labels: Any, loss: float) 
     if custom and problem.indivisible and (cut or not problem.traits.random):
         rows = np.tile(problem.trial_rows, 2)
         doubled, _ = problem.loss_of(twice(outputs), twice(labels)) if cut else problem.loss(problem.take(rows))
-        # The rounding error of a loss that cancels can double too.
-        if abs(loss) > 1e-6 and math.isclose(2 * loss, doubled.item(), rel_tol=1e-3):
+        # The rounding error of a loss that cancels can double too, and so does a loss that overflows.
+        if 1e-6 < abs(loss) < math.inf and math.isclose(2 * loss, doubled.item(), rel_tol=1e-3):
             raise ValueError("the loss must be a mean over examples, but it doubles with the batch, as a sum does")
 
 
@@ -307,7 +294,7 @@ def _compare_with_singles(problem: Problem, outputs: Any, labels: Any, loss: flo
         if not has_rows((own, singles[row].labels), 1):
             problem.learn(batch_first=False)
         if tries_loss:
-            losses[row] = _loss_or_nan(partial(problem.loss_of, own, singles[row].labels))[0]
+            losses[row] = _loss_or_nan(problem.loss_of, own, singles[row].labels)
     # Outputs or losses that hardly differ, as under a zero head, say nothing of the layers beneath.
     alike = np.ptp(losses) <= abs(loss) / 100 if outputs is None else agree(ends[0], ends[-1], 0)
     if not agree(ends[0], _alone(problem, singles[0]), problem.tolerance):
@@ -370,19 +357,15 @@ def _gradients_average(problem: Problem) -> bool:
 
 
 def _never_negative(graph: list[Any]) -> bool:
-    """Whether the loss's graph shows it to be a plain cross-entropy or squared error, which saves trying examples."""
-    names = [node.name().partition("Backward")[0] for node in graph]
-    last, *earlier = [name for name in names if name not in ("Mean", "ToCopy", "View")]
-    return last == "MseLoss" or (last.startswith("NllLoss") and earlier[:1] == ["LogSoftmax"])
+    names = (node.name().partition("Backward")[0].removesuffix("2D") for node in graph)
+    return "".join(name for name in names if name not in ("Mean", "Sum", "ToCopy", "View")).startswith(_NEVER_NEGATIVE)
 
 
 def _inspect_sign(problem: Problem) -> None:
-    """Look for a negative loss on single examples, since their mean may cancel to a rounding error of either sign."""
+    """Look at single examples, whose mean may hide a negative loss, and then descend on a middling one."""
     # A loss that normalises over its batch has no value on one example.
     size, rows = 3 if problem.traits.loss_coupling else 1, problem.sample(SIGN_EXAMPLES, 0)
-    batches = (problem.take(np.roll(rows, -start)[:size]) for start in range(len(rows)))
-    found = [_loss_or_nan(partial(problem.loss, batch)) for batch in batches]
-    if found := [each for each in found if math.isfinite(each[0])]:
-        losses, weights = np.array(found).T
-        problem.learn(sampled_loss=float(losses @ weights))
-        problem.note_loss(losses.min(), np.abs(losses).mean())
+    parts = [np.roll(rows, -start)[:size] for start in range(len(rows))]
+    losses = np.nan_to_num([_loss_or_nan(problem.loss, problem.take(part)) for part in parts], posinf=0, neginf=0)
+    problem.note_loss(losses.min(), abs(losses).mean())
+    problem.seek_negative_loss(parts[losses.argsort()[len(rows) // 2]], SIGN_STEPS, scale=1)

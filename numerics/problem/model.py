@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.graph import saved_tensors_hooks
 from torch.nn.utils.rnn import PackedSequence
 from torch.overrides import BaseTorchFunctionMode, TorchFunctionMode
 
@@ -20,6 +19,7 @@ from ..torch_compat import (
     full_precision,
     gradient_hooks,
     is_intercepted,
+    no_checkpointing,
     no_cudnn,
     no_vmap_warnings,
     own_references,
@@ -67,7 +67,7 @@ def private_copy(
         device = copy.device
         # Backward passes must run on this thread, where the interception is.
         settings.enter_context(torch.autograd.set_multithreading_enabled(False))
-        for block in no_vmap_warnings(), *full_precision(device):
+        for block in no_vmap_warnings(), no_checkpointing(), *full_precision(device):
             settings.enter_context(block)
         if torch.is_autocast_enabled(device.type):
             settings.enter_context(torch.autocast(device.type, enabled=False))
@@ -314,9 +314,7 @@ class Redirect(TorchFunctionMode):
         self._names = originals | {id(each): name for name, each in in_use.items()}
         self._model, self._reached = model, set[nn.Module]()
         self.is_needed = False
-        """Whether it has had to replace one of the user's own tensors or dtypes, or `keeps_activations`."""
-        self.keeps_activations = False
-        """Whether to save what backward needs even under gradient checkpointing, which then never recomputes."""
+        """Whether it has had to replace one of the user's own tensors or dtypes."""
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if _CASTS.get(func) in self._widened:
@@ -326,9 +324,7 @@ class Redirect(TorchFunctionMode):
             redirected = (args[0], *redirected[1:])
         if self._reached:
             self._refuse_users_modules(bool(kwargs and kwargs.get("training")))
-        self.is_needed |= self.keeps_activations
-        with saved_tensors_hooks(Tensor.detach, Tensor.detach) if self.keeps_activations else nullcontext():
-            result = func(*redirected, **{key: self._redirect(value) for key, value in (kwargs or {}).items()})
+        result = func(*redirected, **{key: self._redirect(value) for key, value in (kwargs or {}).items()})
         # Such as a first state from `torch.zeros`, which has the default dtype.
         return result if args and result is args[0] else self._widen(result)
 

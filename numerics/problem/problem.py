@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -98,8 +98,8 @@ class Traits:
     """Why a batch's loss cannot be put together from the losses of its parts, if it cannot."""
     loss_scale: float = 0
     """The mean |loss| of single examples, by which rounding is judged where their sum cancels."""
-    sampled_loss: float = 0
-    """The sum of loss × loss weight over some distinct examples."""
+    may_be_signed: bool = False
+    """Whether only trying the loss can tell if it is ever negative."""
 
 
 class Problem:
@@ -207,11 +207,9 @@ class Problem:
 
     def chunks(self, size: int | None = None, rows: Rows | None = None) -> Iterator[Rows]:
         """The rows, by default all, in nearly equal parts of at most `size`."""
-        count = self.size if rows is None else len(rows)
-        parts = math.ceil(count / (size or self.chunk_size()))
-        for part in range(parts):
-            start, stop = count * part // parts, count * (part + 1) // parts
-            yield np.arange(start, stop) if rows is None else rows[start:stop]
+        rows = np.arange(self.size) if rows is None else rows
+        parts = math.ceil(len(rows) / (size or self.chunk_size()))
+        yield from np.array_split(rows, parts) if parts else ()
 
     def batches(self, progress: Progress = silent, label: str = "") -> Iterator[Batch]:
         for rows in self.chunks():
@@ -220,9 +218,7 @@ class Problem:
 
     def sample(self, count: int, seed: int) -> Rows:
         """At most `count` distinct rows, drawn at random, in order."""
-        if count >= self.size:
-            return np.arange(self.size)
-        return np.sort(np.random.default_rng(seed).choice(self.size, count, replace=False))
+        return np.sort(np.random.default_rng(seed).choice(self.size, min(count, self.size), replace=False))
 
     def whole_outputs(self, inputs: Any) -> Any:
         """All that the model returns."""
@@ -340,7 +336,7 @@ class Problem:
             if self.indivisible != before:
                 return self.survey()  # The chunks are now as large as they can be.
             total, total_weight = total + loss.item() * weight, total_weight + weight
-        self.settle_sign(total / require_loss_weight(total_weight), total_weight)
+        self.settle_sign(total / require_loss_weight(total_weight))
         return total / total_weight
 
     def check_mean(self, outputs: Any, labels: Any) -> None:
@@ -380,19 +376,32 @@ class Problem:
         if -math.inf < loss < -ROUNDING * max(initial, self.traits.loss_scale):
             self.signed = SIGNED
 
-    def settle_sign(self, loss: float, weight: float = math.inf) -> None:
-        """Record that the loss is signed if L shows it. With its loss `weight`, L is over all the data."""
+    def settle_sign(self, loss: float) -> None:
+        """Record that the loss is signed if L shows it."""
         self.require_finite("the loss", loss)
-        # A sum that is less than a part of it has negative terms, whichever way it was rounded.
-        if loss < 0 or (not self.indivisible and loss * weight < self.traits.sampled_loss / 2):
+        if loss < 0:
             self.signed = SIGNED
-        elif loss < ROUNDING and self.objective.custom and self.indivisible and not self.signed:
-            # Terms that cancel, as normalised advantages do, cannot be seen one by one. A short step shows them.
-            weights = self.model.weights
-            _, slope = self.loss_and_gradient(weights, self.batches())
-            size = ROUNDING**0.5 / (math.sqrt(squared_norm(slope)) or 1)
-            with self.model.using({name: each - size * slope[name] for name, each in weights.items()}):
-                self.note_loss(self.loss_and_gradient({}, self.batches())[0], 1)
+        elif loss < ROUNDING and self.traits.may_be_signed:
+            # Terms that cancel, as normalised advantages do, may leave a rounding error of either sign.
+            self.seek_negative_loss(np.arange(self.size), steps=3, scale=0.01)
+
+    def seek_negative_loss(self, rows: Rows, steps: int, scale: float) -> None:
+        """Descend the loss of these rows, and record it if it becomes negative. `scale` is that of the first steps.
+
+        Only biases and scales move, which is cheap, and is enough to lower a critic's value or narrow a Gaussian. Each
+        has a step of its own, as in Rprop, which grows until it leads uphill, and then turns and shrinks.
+        """
+        weights = {name: each for name, each in self.model.weights.items() if each.ndim < 2} or self.model.weights
+        moves = dict.fromkeys(weights, scale / 5)
+        with suppress(*FAILURES):
+            for _ in range(steps):
+                if self.signed:
+                    return
+                with self.model.using(weights):
+                    loss, slope = self.loss_and_gradient(weights, map(self.take, self.chunks(rows=rows)))
+                self.note_loss(loss, scale)
+                moves = {name: each * torch.where(each * slope[name] <= 0, 1.4, -0.4) for name, each in moves.items()}
+                weights = {name: each + moves[name] for name, each in weights.items()}
 
     def require_finite(self, what: str, *values: float) -> None:
         """Raise an error that names the cause, unless the values are finite. Looking only now saves a pass."""

@@ -1,24 +1,18 @@
 """Running some of torch's functions in another way that computes the same.
 
-One mode applies a table. `MAPPED` lets `torch.vmap` run the layers that it would refuse, get wrong or run slowly.
+One mode applies tables. `MAPPED` lets `torch.vmap` run the layers that it would refuse, get wrong or run slowly.
 `UNFUSED_ATTENTION` avoids the fused kernels of attention, for which torch's own switch would apply to every thread.
-
-No mode sees gradient checkpointing, so it is replaced where it is named. It only saves memory, as our chunks do, and
-it would run a block again in the backward pass, with other random draws and perhaps with other weights in use.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from itertools import product
-from traceback import walk_stack, walk_tb
-from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
-from torch.utils.checkpoint import checkpoint, checkpoint_sequential
 
 from ..torch_compat import unfused_attention
 
@@ -28,39 +22,36 @@ State = tuple[Tensor, ...]
 Step = Callable[[Tensor, Tensor, State], State]
 """A recurrent layer's next state, from the input's and the hidden state's parts of the gates, and the last state."""
 
-CHECKPOINTING = "gradient checkpointing"
-"""What the error says by which a trial pass stops at a checkpoint."""
-_CHECKPOINT_OPTIONS = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop")
 _LOOKS_INSIDE = hasattr(torch.overrides, "redispatch_function")
 """Whether this version of torch lets a mode see the calls within `multi_head_attention_forward`."""
 
 
 class Rewrites(TorchFunctionMode):
-    """Applies a table, also to the linear maps inside multi-head attention and inside rewritten recurrent layers."""
+    """Applies tables in turn, also to the linear maps inside multi-head attention and rewritten recurrent layers."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, *tables: Table) -> None:
         super().__init__()
-        self._table = table
+        self._tables = tables
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func is functional.multi_head_attention_forward and _LOOKS_INSIDE:
             with self:
                 return torch.overrides.redispatch_function(func, types, args, kwargs)
-        rewrite = self._table.get(func)
-        if rewrite is unrolled:
-            with self:
-                return unrolled(func, *args, **kwargs)
-        result = rewrite(*args, **kwargs) if rewrite else None
-        return func(*args, **kwargs) if result is None else result
+        for table in self._tables:
+            if (rewrite := table.get(func)) is unrolled:
+                with self:
+                    return unrolled(func, *args, **kwargs)
+            if rewrite and (result := rewrite(*args, **kwargs)) is not None:
+                return result
+        return func(*args, **kwargs)
 
 
 class Branches(RuntimeError):
-    """The mapped parts take different branches of the model. Those between neighbouring `edges` go the same way."""
+    """The mapped parts take different branches of the model. Its argument holds the rows at which the way changes."""
 
-    def __init__(self, edges: list[int]) -> None:
-        super().__init__("the model takes different branches on different examples")
-        self.edges = edges
+    def __str__(self) -> str:
+        return "the model takes different branches on different examples"
 
 
 def on_whole_batch(function: Callable[..., Tensor], *operands: Tensor | None) -> Tensor:
@@ -100,8 +91,8 @@ def _common_truth(condition: Tensor) -> bool | None:
         return conditions.clone()
 
     on_whole_batch(read, condition)
-    if changes := [row for row in range(1, len(truths)) if truths[row] != truths[row - 1]]:
-        raise Branches([0, *changes, len(truths)])
+    if len(set(truths)) > 1:
+        raise Branches(np.flatnonzero(np.diff(truths)) + 1)
     return truths[0]
 
 
@@ -185,30 +176,28 @@ def unrolled(kernel: Any, inputs: Tensor, initial: Tensor | Sequence[Tensor], *r
     state = (initial,) if isinstance(initial, Tensor) else tuple(initial)
     if kernel in LAYERS:
         return _layers(LAYERS[kernel], inputs, state, *rest)
-    _, state = _scan(CELLS[kernel], inputs[None], state, rest, backwards=False)
+    _, state = _scan(CELLS[kernel], inputs[None], state, rest, backwards=0)
     return state if len(state) > 1 else state[0]
 
 
 def _layers(step: Step, inputs: Tensor, initial: State, weights: Sequence[Tensor], *options: Any) -> State:
     biased, layers, dropout, training, bidirectional, batch_first = options
-    directions, each = 1 + bidirectional, 4 if biased else 2
-    if isinstance(weights, Tensor) or len(weights) != layers * directions * each:
+    each = 4 if biased else 2
+    if isinstance(weights, Tensor) or len(weights) != each * len(initial[0]):
         raise NotImplementedError("packed sequences and projected states cannot be mapped")
-    sequence, finals = inputs.transpose(0, 1) if batch_first else inputs, []
+    # Both have an entry for each direction of each layer.
+    states, groups = zip(*initial, strict=True), zip(*[iter(weights)] * each, strict=True)
+    sequence, finals = inputs.transpose(0, int(batch_first)), []
     for layer in range(layers):
-        sequence, outputs = functional.dropout(sequence, dropout, training and layer > 0), []
-        for index in range(layer * directions, (layer + 1) * directions):
-            state, own = tuple(part[index] for part in initial), weights[index * each : (index + 1) * each]
-            output, state = _scan(step, sequence, state, own, backwards=index % directions == 1)
-            outputs.append(output)
-            finals.append(state)
+        sequence = functional.dropout(sequence, dropout, training and layer > 0)
+        scans = (_scan(step, sequence, next(states), next(groups), way) for way in range(1 + bidirectional))
+        outputs, ends = zip(*scans, strict=True)
         sequence = torch.cat(outputs, -1)
-    return sequence.transpose(0, 1) if batch_first else sequence, *map(torch.stack, zip(*finals, strict=True))
+        finals += ends
+    return sequence.transpose(0, int(batch_first)), *map(torch.stack, zip(*finals, strict=True))
 
 
-def _scan(
-    step: Step, sequence: Tensor, state: State, weights: Sequence[Tensor], *, backwards: bool
-) -> tuple[Tensor, State]:
+def _scan(step: Step, sequence: Tensor, state: State, weights: State, backwards: int) -> tuple[Tensor, State]:
     from_inputs, hidden = functional.linear(sequence, *weights[0::2]).unbind(), []
     for from_input in reversed(from_inputs) if backwards else from_inputs:
         state = step(from_input, functional.linear(state[0], *weights[1::2]), state)
@@ -224,51 +213,6 @@ def _max_pool(input: Tensor, kernel_size: Any, stride: Any = None, **options: An
     for axis in -2, -1:
         input = reduce(torch.maximum, input.unfold(axis, kernel_size, stride or kernel_size).unbind(-1))
     return input
-
-
-def plain_call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """In place of `checkpoint`."""
-    return function(*args, **{name: value for name, value in kwargs.items() if name not in _CHECKPOINT_OPTIONS})
-
-
-def _plain_sequence(functions: Iterable[Callable[..., Any]], segments: int, input: Any, *_: Any, **__: Any) -> Any:
-    return reduce(lambda value, function: function(value), functions, input)
-
-
-def _stand_in(value: Any) -> Any:
-    """What a global variable is to a method that runs without checkpointing, however it spells torch's functions."""
-    if isinstance(value, ModuleType) and value in (torch, torch.utils, torch.utils.checkpoint):
-        view = ModuleType(value.__name__)
-        vars(view)["__getattr__"] = lambda name: _stand_in(getattr(value, name))
-        return view
-    return plain_call if value is checkpoint else _plain_sequence if value is checkpoint_sequential else value
-
-
-def skip_checkpointing(model: nn.Module, error: Exception) -> bool:
-    """Make the methods that this error passed through call their blocks plainly, and say whether there were any.
-
-    Each module of the model gets such a method as an attribute of its own, so its class stays as it is.
-    """
-    running, found = {frame.f_code for frame, _ in walk_tb(error.__traceback__)}, False
-    for module, code in product(model.modules(), running):
-        method: Any = getattr(module, code.co_name, None)
-        is_running = isinstance(method, MethodType) and getattr(method, "__code__", None) is code
-        if is_running and code.co_name not in vars(module) and not method.__module__.startswith("torch."):
-            names = {name: _stand_in(value) for name, value in method.__globals__.copy().items()}
-            function = FunctionType(code, names, None, method.__defaults__, method.__closure__)
-            function.__kwdefaults__, found = method.__kwdefaults__, True
-            vars(module)[code.co_name] = MethodType(function, method.__self__)
-    return found
-
-
-def refuse_reentrant_checkpointing() -> None:
-    """Raise an error if a reentrant checkpoint is running. It leaves no mark on the graph if its input is the data."""
-    frames = () if torch.is_grad_enabled() else walk_stack(None)
-    if any(frame.f_code.co_qualname == "CheckpointFunction.forward" for frame, _ in frames):
-        raise ValueError(
-            f"reentrant {CHECKPOINTING} can be measured only where a module's own method calls it: "
-            "set use_reentrant=False, or turn it off"
-        )
 
 
 MAPPED: Table = {

@@ -337,7 +337,7 @@ class Checkpointed(nn.Module):
 
 
 @pytest.mark.parametrize(
-    ("spelling", "reentrant"), [*product(["name", "two methods", "sequence"], [False, True]), ("function", False)]
+    ("spelling", "reentrant"), list(product(["name", "two methods", "sequence", "function"], [False, True]))
 )
 def test_checkpointing_in_a_method_gives_the_numbers_without_it(spelling, reentrant):
     gain = partial(tr.k_step_gain, data=(X, CLASSES), loss="cross_entropy", steps=2, lr=0.1, rollouts=4, train=True)
@@ -353,17 +353,29 @@ def test_checkpointing_in_a_method_gives_the_numbers_without_it(spelling, reentr
 
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointing_around_a_custom_function(reentrant):
-    found, expected = (Checkpointed(each, reentrant, Doubled.apply) for each in ("name", None))
+    found, expected = (Checkpointed(each, reentrant, Doubled.apply) for each in ("function", None))
     for measure in (tr.readiness, partial(tr.plasticity, steps=3)):
         assert str(measure(found, (X, CLASSES), "cross_entropy")) == str(
             measure(expected, (X, CLASSES), "cross_entropy")
         )
 
 
-@pytest.mark.parametrize(("reentrant", "message"), [(True, "use_reentrant=False"), (False, "autograd.Function")])
-def test_checkpointing_that_would_recompute_is_refused(reentrant, message):
-    with pytest.raises(ValueError, match=message):
-        tr.readiness(Checkpointed("function", reentrant, Doubled.apply), (X, CLASSES), "cross_entropy")
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_another_thread_still_checkpoints_during_a_measurement(reentrant):
+    def runs_of_a_block():
+        runs, inputs = [], X.clone().requires_grad_()
+        checkpoint(lambda x: runs.append(1) or x.exp(), inputs, use_reentrant=reentrant).sum().backward()
+        return len(runs)
+
+    def look():
+        with ThreadPoolExecutor(1) as pool:
+            seen.add(pool.submit(runs_of_a_block).result())
+
+    model, seen, hidden, before = net(), set(), type(sys)("hidden"), dict(vars(torch.utils.checkpoint))
+    hidden.look = look
+    model.a.register_forward_hook(lambda *_: hidden.look())
+    tr.readiness(model, (X, CLASSES), "cross_entropy")
+    assert seen == {2} and vars(torch.utils.checkpoint) == before
 
 
 def test_compiled_parts_run_uncompiled():

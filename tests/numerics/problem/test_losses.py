@@ -130,6 +130,14 @@ def test_gradients_too_small_to_square_in_float32():
     assert found["hessian_rank"] == 1
 
 
+def test_a_loss_that_overflows_is_not_taken_for_a_sum():
+    model, inputs = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 1)), torch.randn(20, 4)
+    for weight in model.parameters():
+        weight.data *= 1e12
+    with pytest.raises(ValueError, match="the loss is NaN or infinite"):
+        tr.readiness(model, (inputs, inputs[:, :1]), lambda f, y: (f - y).square().mean())
+
+
 WEIGHTS = torch.tensor([1.0, 5.0, 0.5]).double()
 CLASSES = torch.arange(20) % 3
 LATE_IGNORED = torch.where(torch.arange(20) == 17, -100, CLASSES)

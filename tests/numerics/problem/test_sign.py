@@ -32,6 +32,8 @@ def classes(labels):
 SIGNED = {
     "gaussian": (plain, lambda out, y: functional.gaussian_nll_loss(out[:, 0], y, out[:, 1].exp())),
     "one scale": (lambda out, scale: Normal(out[:, 0], scale.exp()), lambda out, y: -out.log_prob(y).mean()),
+    "written out": (plain, lambda out, y: (out[:, 1] + (out[:, 0] - 30 * y).square() / out[:, 1].exp()).mean() / 2),
+    "far critic": (plain, lambda out, y: (1000 - out[:, :2].amin(1)).mean()),
     "critic": (plain, lambda out, y: (out[:, 0] + 5).mean()),
     "q value": (plain, lambda out, y: (20 - out[:, 0] + 0.1 * (out[:, 1] - y) ** 2).mean()),
     "poisson": (plain, lambda out, y: functional.poisson_nll_loss(out[:, 0] - 1, (4 * y).abs().round() + 1)),
@@ -48,6 +50,8 @@ NEVER_NEGATIVE = {
             out.log_softmax(1), (y[:, None] * torch.arange(3)).softmax(1), reduction="none"
         ).mean(),
     ),
+    "log-sum-exp": (plain, lambda out, y: (out.logsumexp(1) - out[:, 0]).mean()),
+    "expanded square": (plain, lambda out, y: (out[:, 0] * out[:, 0] - 2 * out[:, 0] * y + y * y).mean()),
     "cosine": (plain, lambda out, y: (1 - functional.cosine_similarity(out, y[:, None].expand(-1, 3))).mean()),
 }
 
@@ -67,9 +71,10 @@ def test_a_loss_that_a_rollout_makes_negative_has_no_gain(name):
     assert "no meaningful zero" in gains.notes[-1]
 
 
+@pytest.mark.parametrize("name", SIGNED)
 @pytest.mark.parametrize("seed", range(3))
-def test_a_loss_that_is_negative_on_an_example_has_no_readiness(seed):
-    found = measured(*SIGNED["gaussian"], seed)
+def test_a_loss_that_other_weights_make_negative_has_no_readiness(name, seed):
+    found = measured(*SIGNED[name], seed)
     assert found.loss > 0 and math.isnan(found.readiness) and found.reliability > 0
 
 
