@@ -8,7 +8,7 @@ import os
 import random
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, wraps
 from typing import Any
 
@@ -28,8 +28,6 @@ class PrivateGenerators:
         """How many random operations have run."""
         self.intercepted = 0
         """How many of them ran outside any `self_intercepting` function."""
-        self.masks: np.random.Generator | None = None
-        """If set, dropout's masks on the CPU come from this, several times as fast as torch draws them."""
         self._by_device: dict[torch.device, torch.Generator] = {}
 
     def on(self, device: torch.device) -> torch.Generator:
@@ -110,20 +108,15 @@ def globally_seeded(seed: int) -> Iterator[None]:
     must get what it gets when the user calls it.
     """
     generators = [torch.default_generator, *(torch.cuda.default_generators if torch.cuda.is_initialized() else ())]
-    with _global_turns, intercepting(False):
-        python, numpy = random.getstate(), np.random.get_state()
-        states = [each.get_state() for each in generators]
-        try:
-            random.seed(seed)
-            np.random.seed(seed % 2**32)
-            for each in generators:
-                each.manual_seed(seed)
-            yield
-        finally:
-            random.setstate(python)
-            np.random.set_state(numpy)
-            for each, state in zip(generators, states, strict=True):
-                each.set_state(state)
+    with _global_turns, intercepting(False), ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        for each in generators:
+            undo.callback(each.set_state, each.get_state())
+            each.manual_seed(seed)
+        yield
 
 
 class _Interception(DispatchMode):
@@ -167,9 +160,6 @@ def _draw(generators: PrivateGenerators, operator: Any, args: Any, kwargs: dict[
             "gradient checkpointing repeats random draws, such as dropout's, by rewinding the global generator, "
             "which is not the one in use: turn the checkpointing off, or measure in eval mode"
         )
-    if generators.masks and operator is torch.ops.aten.bernoulli_.float and device.type == "cpu":
-        kept = generators.masks.random(args[0].shape, np.float32) < given.get("p", 0.5)
-        return args[0].copy_(torch.from_numpy(np.asarray(kept).view(np.uint8)))
     return operator(*args[: names.index("generator")], **kwargs | {"generator": generators.on(device)})
 
 

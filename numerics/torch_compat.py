@@ -368,12 +368,6 @@ def part_tables(model: nn.Module) -> list[Any]:
     return [_private(kind, module) for module in model.modules() for kind in ("_modules", "_parameters")]
 
 
-def own_references(model: nn.Module) -> int:
-    """How many references to the model's parameters and buffers torch itself holds in Python, and keeps up to date."""
-    recurrent = sum(len(vars(module).get("_flat_weights", ())) for module in model.modules())
-    return sum(isinstance(table, dict) for table, _, _ in tensor_slots(model)) + 2 * recurrent
-
-
 def unwrapped_model(model: nn.Module) -> nn.Module:
     """The model inside any wrappers that only compile it or spread it over devices."""
     is_spread = isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel)

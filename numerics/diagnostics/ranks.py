@@ -8,13 +8,15 @@ directions, the same for every example.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from ..arguments import Progress, silent
 from ..gradients.per_example import MOST_ROWS, Gram, PerExample, Scalars
@@ -74,9 +76,8 @@ class FeatureCollector:
 
     def __init__(self, passes: Passes) -> None:
         self._passes, self._problem = passes, passes.problem
-        self._branches: dict[str, dict[int, Tensor]] = {}
-        """For each branch into the output, its blocks of rows by the number of their first."""
-        self._count = 0
+        self._examples: list[dict[str, Tensor]] = []
+        """For each example, its values in each branch into the output."""
         self._axes: dict[tuple[str, torch.Size], int | None] = {}
         self._failure = ""
         self._name = f"layer {passes.layer}" if passes.layer else "last hidden layer"
@@ -103,12 +104,12 @@ class FeatureCollector:
     def add(self, traced: Traced) -> None:
         block = {name: self._by_example(name, part, traced) for name, part in self._parts(traced).items()}
         if all(each is not None for each in block.values()):
-            self._append(block, len(traced.rows))
-        elif not self._runs_alone:
-            self._failure = f"{self._name} does not have one row for each example"
+            rows = zip(*block.values(), strict=True)  # type: ignore[misc]
+            self._examples += [dict(zip(block, own, strict=True)) for own in rows]
+        elif self._runs_alone:
+            self._examples += map(self._alone, traced.rows)
         else:
-            for row in traced.rows:
-                self._append(self._alone(row), 1)
+            self._failure = f"{self._name} does not have one row for each example"
 
     def effective_rank(self) -> Diagnostic:
         return self._rank(effective_rank_of_spectrum, EFFECTIVE_RANK_CONVENTION)
@@ -123,19 +124,16 @@ class FeatureCollector:
 
     @cached_property
     def _spectrum(self) -> Floats:
-        if self._failure or not self._branches:
+        if self._failure or not any(self._examples):
             raise Unmeasurable(
                 self._failure or "no hidden layer was found beneath the model's head: name one with layer="
             )
-        branches, self._branches = list(self._branches.values()), {}
-        widths = [max(rows.shape[1] for rows in blocks.values()) for blocks in branches]
+        model = self._problem.model
         # Shorter sequences end in zeros, and so does a branch that an example did not take.
-        self._units = sum(widths)
-        matrix = next(iter(branches[0].values())).new_zeros(self._count, self._units)
-        for columns, blocks in zip(matrix.split(widths, 1), branches, strict=True):
-            while blocks:
-                first, rows = blocks.popitem()
-                columns[first : first + len(rows), : rows.shape[1]] = rows
+        names, empty = dict.fromkeys(chain(*self._examples)), torch.zeros(0, dtype=model.dtype, device=model.device)
+        branches = ([each.pop(name, empty) for each in self._examples] for name in names)
+        matrix = torch.cat([pad_sequence(rows, batch_first=True) for rows in branches], 1)
+        self._units = matrix.shape[1]
         self._problem.require_finite(self._name, float(matrix.min()), float(matrix.max()))
         return spectrum_of(matrix)
 
@@ -145,21 +143,20 @@ class FeatureCollector:
 
     def _alone(self, row: int) -> dict[str, Tensor]:
         parts = self._parts(self._passes.traced(np.array([row])))
-        return {name: part.value.detach().reshape(1, -1) for name, part in parts.items()}
+        return {name: part.value.detach().flatten().clone() for name, part in parts.items()}
 
     @property
     def _runs_alone(self) -> bool:
         return not (self._problem.traits.model_coupling or self._problem.traits.needs_pairs)
 
-    def _by_example(self, name: str, part: Operation, traced: Traced) -> Tensor | None:
+    def _by_example(self, name: str, part: Operation, traced: Traced) -> Sequence[Tensor] | None:
         """A row for each example. None if they cannot be told apart, or if padding gave them values of its own."""
         values, count = part.value.detach(), len(traced.rows)
         if (real := traced.real_positions(part)) is not None:
-            rows = [own[kept].flatten() for own, kept in zip(values, real, strict=True)]
-            return nn.utils.rnn.pad_sequence(rows, batch_first=True)
+            return [own[kept].flatten() for own, kept in zip(values, real, strict=True)]
 
-        def along(axis: int) -> Tensor:
-            return values.movedim(axis, 0).reshape(count, -1)
+        def along(axis: int) -> Sequence[Tensor]:
+            return values.movedim(axis, 0).reshape(count, -1).clone().unbind()
 
         shape = values.shape
         if count == 1 or self._problem.traits.perceptron:
@@ -172,14 +169,9 @@ class FeatureCollector:
             axes = [axis for axis, size in enumerate(shape) if size and size % count == 0]
             # Equal rows would fit any axis.
             axes = axes if len(axes) == 1 or not agree(alone[0], alone[1], 0) else []
-            fitting = (axis for axis in axes if agree(alone, along(axis)[[0, -1]].unbind(), self._problem.tolerance))
+            fitting = (axis for axis in axes if agree(alone, along(axis)[:: count - 1], self._problem.tolerance))
             self._axes[name, shape] = next(fitting, None)
         return None if (axis := self._axes[name, shape]) is None else along(axis)
-
-    def _append(self, block: dict[str, Any], count: int) -> None:
-        for name, rows in block.items():
-            self._branches.setdefault(name, {})[self._count] = rows.clone()
-        self._count += count
 
 
 def spectrum_of(matrix: Tensor) -> Floats:

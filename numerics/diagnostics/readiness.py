@@ -183,7 +183,7 @@ def summed_loss(problem: Problem) -> Scalars:
     def scalars(outputs: Any, labels: Any) -> Tensor:
         if any(map(is_transformed, tensors(labels))):
             # Inside vmap, a loss weight cannot be read as a number.
-            with problem.model.following_aliases():
+            with problem.model.redirect:
                 loss = problem.objective.value(*problem.objective.checked(outputs, labels))
             return (loss * problem.objective.loss_weights(labels).sum())[None]
         problem.check_mean(outputs, labels)

@@ -81,8 +81,7 @@ class Outer(Factor):
             ]
             return torch.cat(squares)
         for total, scale in zip(sums, scales[..., None, None], strict=True):
-            left, right = (deltas * scale, x) if q < p else (deltas, x * scale)
-            total.view(q, p).addmm_(left.flatten(0, 1).T, right.flatten(0, 1))
+            total.view(q, p).addmm_((deltas * scale).flatten(0, 1).T, x.flatten(0, 1))
         if t == 1:
             return _squares(x) * _squares(deltas)
         return widen(((x @ x.mT) * (deltas @ deltas.mT)).sum((1, 2))).clamp(min=0)
@@ -187,8 +186,7 @@ def summed(uses: Sequence[Factor]) -> Factor:
     """The gradients of a weight that the same examples use several times."""
     kinds = set(map(type, uses))
     if kinds == {Lookup, Outer}:
-        lookups, outers = ([use for use in uses if isinstance(use, kind)] for kind in (Lookup, Outer))
-        return Tied(summed(lookups), summed(outers))  # type: ignore[arg-type]
+        return Tied(*(summed([use for use in uses if type(use) is kind]) for kind in (Lookup, Outer)))  # type: ignore[arg-type]
     if len(uses) > 1 and (len(kinds) > 1 or Dense in kinds):
         return Dense(sum(use.dense() for use in uses))  # type: ignore[arg-type]
     return _joined(uses, lambda parts: torch.cat(parts, 1))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -237,36 +238,37 @@ class Gram:
         self.require_fit(len(rows))
         problem, size = self.examples.problem, len(rows) * self.count
         gram = torch.zeros(size, size, dtype=problem.model.dtype, device=problem.model.device)
-        gram, done = widen(gram) if wide else gram, 0
-        for names in self._sweeps(len(rows), memory_limit(SWEEP_BYTES)):
+        gram, sweeps = widen(gram) if wide else gram, self._sweeps(len(rows), memory_limit(SWEEP_BYTES))
+        for done, names in enumerate(sweeps, 1):
             for factor in self._sweep(rows, names):
-                if factor:
-                    (widened(factor) if wide else factor).add_gram(gram)
-                progress(label, done := done + 1, len(self._weights))
+                (widened(factor) if wide else factor).add_gram(gram)
                 del factor
+            progress(label, done, len(sweeps))
         if not is_safe(gram.trace(), gram.dtype):
             return self.matrix(rows, progress, label, wide=True)
         problem.require_finite("a gradient", float(gram.trace()))
         return widen(gram.triu_() + gram.triu(1).T)
 
-    def _sweep(self, rows: Rows, names: list[str]) -> Iterator[Factor | None]:
-        """The gradients of each of these weights, from one pass over the examples."""
+    def _sweep(self, rows: Rows, names: list[str]) -> Iterator[Factor]:
+        """The gradients of these weights, from one pass over the examples. Each is freed before the next is made."""
         kept: list[Recorder] = []
+        yield self._record(rows, names, kept)
+        yield from filter(None, map(partial(pop_gradients, kept), names))
+
+    def _record(self, rows: Rows, names: list[str], kept: list[Recorder]) -> Dense:
+        """The gradients that are formed at once, side by side. The recorders, which hold the rest, are `kept`."""
+        sizes = {name: self._weights[name].numel() for name in names if name in self._formed}
         # Made beforehand, since what outlives a chunk keeps the allocator from reusing the memory around it.
-        formed = {
-            name: self._weights[name].new_zeros(len(rows), self.count, self._weights[name].numel())
-            for name in self._formed.keys() & names
-        }
-        most = memory_limit(FORMING_BYTES) // max(1, sum(self._bytes[name] for name in formed))
+        formed = self._weights[names[0]].new_zeros(len(rows), self.count, sum(sizes.values()))
+        most = memory_limit(FORMING_BYTES) // max(1, sum(map(self._bytes.__getitem__, sizes)))
         # Each sweep must see the same augmentations.
         with self.examples.problem.model.seeded(0):
             for part, recorders in self.examples.chunks(self._scalars, rows, names, most=most):
-                for name in formed:
+                for name, columns in zip(sizes, formed[part].split(list(sizes.values()), 2), strict=True):
                     if factor := pop_gradients(recorders, name):
-                        formed[name][part] = factor.dense()
+                        columns.copy_(factor.dense())
                 kept += recorders
-        for name in names:
-            yield Dense(formed.pop(name)) if name in formed else pop_gradients(kept, name)
+        return Dense(formed)
 
     def _sweeps(self, examples: int, memory: int) -> list[list[str]]:
         """The weights, in runs whose gradients fit in so many bytes."""

@@ -16,7 +16,7 @@ from torch.autograd.graph import get_gradient_edge
 from torch.nn import functional
 
 from ..problem.problem import Mode
-from ..problem.rewrites import MAPPED, Rewrites, on_whole_batch
+from ..problem.rewrites import MAPPED, Rewrites, embedding, on_whole_batch
 from ..problem.tensors import Weights, map_tensors
 from .factors import Dense, Factor, Lookup, Outer, Transposed, stacked, summed
 
@@ -44,8 +44,12 @@ class Recorder:
     def watching(self, weights: Weights) -> Mode:
         """The mode under which layers record, if the model uses these tensors for its weights."""
         self._names = {id(weight): name for name, weight in weights.items()}
-        rules: dict[Any, Any] = {functional.linear: self._linear, functional.embedding: self._embedding}
-        rules |= {torch.addmm: self._addmm, torch.autograd.grad: _refuse_derivative}
+        rules: dict[Any, Any] = {
+            functional.linear: self._linear,
+            functional.embedding: partial(embedding, self._look_up),
+            torch.addmm: self._addmm,
+            torch.autograd.grad: _refuse_derivative,
+        }
         for convolve in functional.conv1d, functional.conv2d, functional.conv3d:
             rules[convolve] = partial(self._convolution, convolve)
         return Rewrites(rules, MAPPED) if self._mapped else Rewrites(rules)
@@ -107,19 +111,8 @@ class Recorder:
         layer = partial(convolve, stride=stride, padding=padding, dilation=dilation)
         return self._record(layer, input, weight.ndim - 1, weight, bias, factor)
 
-    def _embedding(
-        self, input: Tensor, weight: Tensor, padding_idx: int | None = None, **options: Any
-    ) -> Tensor | None:
-        if options.get("max_norm") is not None or options.get("scale_grad_by_freq"):
-            return None
-        size = len(weight)
-
-        def factor(indices: Tensor, deltas: Tensor) -> Lookup:
-            if padding_idx is not None:
-                deltas = deltas * (indices != padding_idx % size)[..., None, None]
-            return Lookup(indices, deltas, size)
-
-        return self._record(functional.embedding, input, 0, weight, None, factor)
+    def _look_up(self, input: Tensor, weight: Tensor) -> Tensor | None:
+        return self._record(functional.embedding, input, 0, weight, None, partial(Lookup, table_rows=len(weight)))
 
     def _record(
         self,

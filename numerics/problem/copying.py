@@ -13,7 +13,7 @@ import random
 import sys
 import sysconfig
 import weakref
-from collections import Counter, OrderedDict, deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from site import getsitepackages, getusersitepackages
@@ -59,8 +59,6 @@ class Copier(cloudpickle.Pickler):
         self._everything = everything
         # The originals are held, so that no other object takes the id of one.
         self._copies = {id(pair[0]): pair for pair in (*pairs, *((each, each) for each in shared))}
-        self.references: Counter[int] = Counter()
-        """By the id of an original that already had a copy, how many references to it have been met."""
 
     def __call__(self, value: Any, copy_tensor: Callable[[Tensor], Tensor] = Tensor.clone) -> Any:
         """A copy of the value. Unless `everything` is copied, one that leads to no module or copy is left as it is."""
@@ -92,7 +90,6 @@ class Copier(cloudpickle.Pickler):
         if type(value) in _ATOMS and not (type(value) is int and value in self._copies):
             return None
         if id(value) in self._copies:
-            self.references[id(value)] += 1
             self._must_copy |= self._copies[id(value)][1] is not value
         elif make := self._maker(value):
             self._set_aside[id(value)] = value, make
@@ -129,7 +126,6 @@ class Copier(cloudpickle.Pickler):
             return copy.deepcopy
         if kind is int:  # Some code keys its tables by id(parameter).
             self._must_copy = True
-            self.references[value] += 1
             return lambda key: id(self._copies[key][1])
         if kind is BuiltinMethodType:  # Such as `outputs.append`.
             return _same if isinstance(value.__self__, ModuleType | type | None) else None

@@ -29,7 +29,7 @@ from torch.utils.data import (
 from ..routes import memory_limit
 from ..seeds import Rows
 from ..torch_compat import pytree
-from .tensors import form, is_graph, leaves, map_tensors, nbytes, select_rows, tensors, with_tensors
+from .tensors import form, is_graph, leaves, map_tensors, nbytes, select_rows, tensors
 
 LABEL_KEYS = ("labels", "label", "targets", "target", "y")
 MOST_CACHED_BYTES = 2**28
@@ -68,18 +68,14 @@ class Splitter:
     def collated(self, batch: Any, count: int) -> Batch:
         """For whatever a collate_fn made of `count` examples. Its tensors are copied, and nothing else is changed."""
         inputs, labels = self._split(batch)
-        if isinstance(labels, list | tuple) and all(isinstance(each, int | float | np.number) for each in labels):
-            labels = np.asarray(labels)
         parts = _as_tensors((inputs, labels if self.labelled else _no_labels(count)))
         return Batch(*map_tensors(lambda each: each.detach().clone(), parts))
 
     def _split(self, batch: Any) -> tuple[Any, Any]:
         """From a sequence that ends with the labels, or a dict or an object that names them."""
-        labels, lack = None, f"each item of the data must hold inputs and labels, got {type(batch).__name__}"
         inputs: Any = batch
         if isinstance(batch, Mapping):
             self.label_key = next((key for key in LABEL_KEYS if key in batch), None)
-            lack = f"the data has no labels: expected one of the keys {LABEL_KEYS}, got {list(batch)}"
             inputs = dict(batch)
             labels = inputs.pop(self.label_key, None)
             if len(inputs) == 1:
@@ -90,7 +86,7 @@ class Splitter:
             labels = next((found for key in LABEL_KEYS if (found := getattr(batch, key, None)) is not None), None)
         self.labelled = labels is not None
         if self.needs_labels and not self.labelled:
-            raise MissingLabels(lack)
+            raise MissingLabels(f"the data has no labels: give inputs and labels, or one of the keys {LABEL_KEYS}")
         return inputs, labels
 
 
@@ -158,11 +154,9 @@ class InMemory:
 
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
-        inputs, labels = ([len(leaf) for leaf in leaves(part)] for part in batch)
-        if len({*inputs, *labels}) != 1:
-            shown = [", ".join(map(str, dict.fromkeys(lengths))) for lengths in (inputs, labels)]
-            raise ValueError(f"mismatched lengths: the inputs have {shown[0]} examples and the labels {shown[1]}")
-        self._length = inputs[0]
+        self._length, *others = dict.fromkeys(map(len, leaves(batch)))
+        if others:
+            raise ValueError(f"mismatched lengths: the data has both {self._length} and {others[0]} examples")
 
     def __len__(self) -> int:
         return self._length
@@ -172,13 +166,6 @@ class InMemory:
 
     def labels(self, rows: Rows) -> Any:
         return _copy_rows(self._batch.labels, rows)
-
-    def lend(self, rows: Rows) -> Batch:
-        """As `take`, but the inputs may be the user's own memory, which must then only be read."""
-        inputs = self._batch.inputs
-        if not isinstance(inputs, Tensor) or inputs.is_inference() or (np.diff(rows) != 1).any():
-            return self.take(rows)
-        return Batch(inputs[rows[0] : rows[-1] + 1], self.labels(rows))
 
 
 def _copy_rows(tree: Any, rows: Rows) -> Any:
@@ -232,7 +219,7 @@ class Collated:
         """Read these items once, so that a dataset's random augmentation of them stays the same."""
         self._held |= {row: self._item(row) for row in rows.tolist()}
 
-    def scan(self) -> list[int]:
+    def scan(self) -> Rows:
         """Collate each example alone, and give the smallest and the largest, whose padding differs most.
 
         The items are kept in memory as far as they are small.
@@ -245,7 +232,7 @@ class Collated:
             sizes.append(nbytes(single))
             if (room := room - sizes[-1]) >= 0:
                 self._held[row] = item
-        return [sizes.index(min(sizes)), len(sizes) - 1 - sizes[::-1].index(max(sizes))]
+        return np.argsort(sizes, kind="stable")[[0, -1]]
 
     def _item(self, row: int) -> Any:
         return self._held[row] if row in self._held else self._dataset[int(self._indices[row])]
@@ -255,48 +242,31 @@ class Collated:
         return self._collate(map_tensors(torch.clone, items))
 
 
-def _spool(records: Iterable[tuple[int, list[Any]]]) -> list[np.ndarray]:
-    """Write a stream to temporary files, and map those to memory so that it can be drawn from at random.
-
-    A record is a number of examples, and some bytes for each file.
-    """
-    examples = 0
+def _spooled(batches: Iterator[Any]) -> Any:
+    """Join a stream's tensors in temporary files, and map those to memory so that they can be read at random."""
+    if (first := next(batches, None)) is None:
+        raise ValueError("the data is empty")
     with ExitStack() as stack:
-        files: list[Any] = []
-        for count, parts in records:
-            files = files or [stack.enter_context(tempfile.TemporaryFile()) for _ in parts]
-            for file, part in zip(files, parts, strict=True):
-                file.write(part)
-            examples += count
+        files, examples = [stack.enter_context(tempfile.TemporaryFile()) for _ in tensors(first)], 0
+        for batch in chain([first], batches):
+            if form(select_rows(batch, slice(1))) != form(select_rows(first, slice(1))):
+                raise ValueError("the batches of a streamed dataset must share their shapes and dtypes: pad them alike")
+            for file, part in zip(files, tensors(batch), strict=True):
+                file.write(part.cpu().flatten().view(torch.uint8).numpy().data)
+            examples += len(part)
             if examples > MOST_STREAMED_EXAMPLES or sum(file.tell() for file in files) > MOST_STREAMED_BYTES:
                 raise ValueError("the stream runs past 16 GB or 100 million examples: pass a finite part of it")
-        if not examples:
-            raise ValueError("the data is empty")
-        return [np.memmap(file, mode="c") for file in files]
+        written = (torch.from_numpy(np.memmap(file, mode="c")) for file in files)
+        return map_tensors(lambda like: next(written).view(like.dtype).view(-1, *like.shape[1:]), first)
 
 
-def _spool_batches(batches: Iterator[Batch]) -> InMemory:
-    """The rows of a stream of batches, as examples."""
-    first: list[Batch] = []
-
-    def record(batch: Batch) -> tuple[int, list[Any]]:
-        first[:] = first or [batch]
-        if form(select_rows(batch, slice(1))) != form(select_rows(first[0], slice(1))):
-            raise ValueError("the batches of a streamed dataset must share their shapes and dtypes: pad them alike")
-        return len(tensors(batch)[0]), [each.cpu().flatten().view(torch.uint8).numpy() for each in tensors(batch)]
-
-    columns = zip(_spool(map(record, batches)), tensors(first), strict=True)
-    arrays = [torch.from_numpy(each).view(like.dtype).view(-1, *like.shape[1:]) for each, like in columns]
-    return InMemory(with_tensors(first[0], arrays))
-
-
-def _spool_items(items: Iterable[Any]) -> tuple[int, Callable[[int], Any]]:
+def _spooled_items(items: Iterable[Any]) -> tuple[int, Callable[[int], Any]]:
     """The number of a stream's items, of any kind, and a function that reads one."""
     # A view would be written with all of the tensor that it is a part of.
-    pickles = (cloudpickle.dumps(map_tensors(lambda each: each.detach().clone(), item)) for item in items)
-    written, sizes = _spool((1, [each, np.int64(len(each))]) for each in pickles)
-    starts = np.append(0, sizes.view(np.int64).cumsum())
-    return len(starts) - 1, lambda index: pickle.loads(written[starts[index] :].data)
+    pickles = (bytearray(cloudpickle.dumps(map_tensors(lambda each: each.detach().clone(), item))) for item in items)
+    written, sizes = _spooled(_as_tensors((np.array(each), np.array([len(each)]))) for each in pickles)
+    starts = np.append(0, sizes.numpy().cumsum())
+    return len(sizes), lambda index: pickle.loads(written[starts[index] :].numpy())
 
 
 def cached(examples: Examples) -> Examples:
@@ -360,9 +330,9 @@ def _open_loader(loader: DataLoader, splitter: Splitter) -> Examples:
         twin = copy.copy(loader)
         twin.generator = copy.deepcopy(loader.generator)
         splitter.ready_made = batches is None
-        return _spool_batches(_whole(InMemory(splitter.stacked(each))) for each in twin)
+        return InMemory(_spooled(_whole(InMemory(splitter.stacked(each))) for each in twin))
     if streams:
-        count, read = _spool_items(dataset)
+        count, read = _spooled_items(dataset)
         return _open_dataset(range(count), np.arange(count), lambda rows: collate(list(map(read, rows))), splitter)
     sampler: Any = batches.sampler if type(batches) is BatchSampler else batches
     if type(sampler) in (SequentialSampler, RandomSampler):

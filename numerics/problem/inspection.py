@@ -98,7 +98,6 @@ def _inspect(problem: Problem) -> None:
         if isinstance(problem.examples, Collated):
             _inspect_collation(problem, problem.examples)
         outputs, labels, loss = _first_pass(problem)
-    model.settle_aliases()
     custom, graph = problem.objective.custom, list(nodes(loss))
     if not custom:
         problem.require_finite("the loss", loss.item())

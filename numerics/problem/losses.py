@@ -107,7 +107,7 @@ class Objective:
 def make_objective(loss: LossLike) -> Objective:
     """Recognise the loss that a user passes."""
     if isinstance(loss, str):
-        if one_of("loss", loss, [*(each.value for each in NamedLoss), "model"]) == "model":
+        if one_of("loss", loss, [*map(str, NamedLoss), "model"]) == "model":
             return ModelLoss()
         return Classification(None) if loss == NamedLoss.CROSS_ENTROPY else Elementwise(NamedLoss(loss))
     if isinstance(loss, type) or not callable(loss):
@@ -162,24 +162,26 @@ class Elementwise(Objective):
 class Classification(Objective):
     """Cross-entropy, with class weights, ignored labels, and the shift of a causal language model."""
 
+    axis: int | None = None
+    """Where the outputs hold their classes. The first batch settles it, as a later one's shape may not tell."""
+    shifted = False
+    """Whether position t is scored on the label at t + 1."""
+    _probabilities = False
+    _weight: Tensor | None = None
+
     def __init__(self, module: nn.CrossEntropyLoss | nn.NLLLoss | None) -> None:
         """`module` is None for the loss that was asked for by name."""
-        self.by_name, self._binary = module is None, _BinaryCoding()
-        self.ignored = IGNORED if module is None else module.ignore_index
-        self._weight = None if module is None or module.weight is None else widen(module.weight.detach())
-        smoothing = getattr(module, "label_smoothing", 0.0)
+        self.by_name, module = module is None, module or nn.CrossEntropyLoss()
+        self.ignored, smoothing = module.ignore_index, getattr(module, "label_smoothing", 0.0)
         self._function: Callable[..., Tensor] = partial(functional.cross_entropy, label_smoothing=smoothing)
-        self._probabilities = False
-        self.axis: int | None = None
-        """Where the outputs hold their classes. The first batch settles it, as a later one's shape may not tell."""
-        self.shifted = False
-        """Whether position t is scored on the label at t + 1."""
         if isinstance(module, nn.NLLLoss):
             self._function = functional.nll_loss
-        elif self._weight is None and not smoothing:
+        elif module.weight is None and not smoothing:
             self.name = NamedLoss.CROSS_ENTROPY
-        if self._weight is not None and len(self._weight.unique()) > 1:
-            self.uneven = "the loss has class weights"
+        if module.weight is not None:
+            self._weight = widen(module.weight.detach())
+            if len(self._weight.unique()) > 1:
+                self.uneven = "the loss has class weights"
 
     def checked(self, outputs: Tensor, labels: Any) -> tuple[Tensor, Tensor]:
         self.axis = self.axis or self._class_axis(outputs, _single(labels))
@@ -196,13 +198,12 @@ class Classification(Objective):
         return outputs, self._class_numbers(outputs, labels)
 
     def value(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        if self.axis == -1 and not self._probabilities:
+        if self.axis == -1:
             # The softmax is several times faster over neighbouring numbers.
             outputs, labels = outputs.movedim(1, -1).flatten(0, -2), labels.flatten()
         outputs = widen(outputs) if outputs.shape[1] <= MOST_WIDENED_CLASSES else outputs
         weight = None if self._weight is None else self._weight.to(outputs)
-        labels = labels.to(outputs.device)
-        labels = labels.to(outputs.dtype) if self._probabilities else labels
+        labels = labels.to(outputs if self._probabilities else outputs.device)
         terms = widen(self._function(outputs, labels, weight, ignore_index=self.ignored, reduction="none"))
         if self._probabilities:
             return terms.mean()
@@ -247,10 +248,7 @@ class Classification(Objective):
         if labels.is_floating_point() and labels.frac().any():
             raise ValueError("class labels must be whole numbers; for regression, use loss='mse'")
         numbers = labels.reshape(count, *positions).long()
-        counted = numbers != self.ignored
-        if classes == 2:
-            numbers = numbers.masked_scatter(counted, self._binary.positive(numbers[counted]).long())
-        if len(wrong := numbers[counted & ((numbers < 0) | (numbers >= classes))]):
+        if len(wrong := numbers[(numbers != self.ignored) & ((numbers < 0) | (numbers >= classes))]):
             raise ValueError(f"label {wrong[0].item()} is out of range: the model has classes 0 to {classes - 1}")
         return numbers
 
@@ -259,13 +257,13 @@ class Custom(Objective):
     """A loss that can only be run, not looked into."""
 
     custom = True
+    labelled = True
+    """If not, the function gets None for labels."""
+    _reshape: Callable[[Tensor, Tensor], Tensor] | None = None
 
     def __init__(self, function: Callable[[Any, Any], Tensor]) -> None:
         self._function = function
         self.needs_labels = str(getattr(function, "__module__", None)).startswith("torch.")
-        self._reshape: Callable[[Tensor, Tensor], Tensor] | None = None
-        self.labelled = True
-        """If not, the function gets None for labels."""
         self.weighting: LossWeights = one_for_each_row
         """What the loss is a mean over, as far as trying it has shown."""
 
@@ -277,19 +275,12 @@ class Custom(Objective):
         return super().reads(outputs) if self.needs_labels else outputs
 
     def checked(self, outputs: Any, labels: Any) -> tuple[Any, Any]:
-        main: Tensor | None
-        try:
+        main = next(iter(tensors(outputs)), None)
+        with suppress(ValueError):
             main = _prediction(outputs)
-        except ValueError:
-            main = next(iter(tensors(outputs)), None)
         if main is None or not isinstance(labels, Tensor) or not self.labelled:
             return outputs, labels
-        # Whole numbers, one for each output, are a regression's targets and not classes.
-        are_targets = main is outputs and main.ndim and labels.numel() == main.numel() and labels.dtype != torch.bool
-        are_indices = (
-            isinstance(self._function, nn.MultiLabelMarginLoss) or self._function is functional.multilabel_margin_loss
-        )
-        if main.is_floating_point() and (labels.is_floating_point() or (are_targets and not are_indices)):
+        if main.is_floating_point() and labels.is_floating_point():
             labels = labels.to(main.dtype)
         self._reshape = self._reshape or self._reshape_that_fits(outputs, main, labels)
         return outputs, self._reshape(main, labels)
@@ -356,11 +347,11 @@ class ModelLoss(Custom):
 
 def own_loss(outputs: Any) -> Tensor | None:
     """The output named `loss`, or else the first that is a single number."""
-    if isinstance(outputs, Tensor | tuple | list) and not hasattr(outputs, "loss"):
-        parts = [outputs] if isinstance(outputs, Tensor) else outputs
-        return next((each for each in parts if isinstance(each, Tensor) and not each.ndim), None)
-    found = outputs.get("loss") if isinstance(outputs, Mapping) else getattr(outputs, "loss", None)
-    return found if isinstance(found, Tensor) else None
+    named = outputs.get("loss") if isinstance(outputs, Mapping) else getattr(outputs, "loss", None)
+    if isinstance(named, Tensor):
+        return named
+    parts = outputs if isinstance(outputs, tuple | list) else [outputs]
+    return next((each for each in parts if isinstance(each, Tensor) and not each.ndim), None)
 
 
 def _required_own_loss(outputs: Any, labels: Any) -> Tensor:
@@ -499,13 +490,10 @@ class _BinaryCoding:
     """Accepts 0/1 or ±1, and remembers which, so that a mixture is caught even across batches."""
 
     def __init__(self) -> None:
-        self._negatives: set[int] = set()
+        self._seen: set[float] = set()
 
     def positive(self, labels: Tensor) -> Tensor:
-        signed = labels.long()
-        if len(wrong := labels[(signed != labels) | (signed.abs() > 1)]):
-            raise ValueError(f"label {wrong[0].item():g} is out of range: binary labels must be 0/1 or -1/+1")
-        self._negatives |= {value for value in (-1, 0) if (signed == value).any()}
-        if len(self._negatives) > 1:
-            raise ValueError("the labels hold both -1 and 0, so one is out of range: use 0/1 or -1/+1")
-        return signed > 0
+        self._seen.update(labels.unique().tolist())
+        if not (self._seen <= {0, 1} or self._seen <= {-1, 1}):
+            raise ValueError(f"binary labels must be 0/1 or -1/+1, but these include {sorted(self._seen)[:5]}")
+        return labels > 0

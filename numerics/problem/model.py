@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from traceback import walk_stack
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
-from torch.overrides import BaseTorchFunctionMode, TorchFunctionMode
+from torch.overrides import TorchFunctionMode
 
 from ..arguments import whole_number
 from ..generators import PrivateGenerators, generators_in_use, intercept, seeded, self_intercepting
@@ -22,7 +22,6 @@ from ..torch_compat import (
     no_checkpointing,
     no_cudnn,
     no_vmap_warnings,
-    own_references,
     tensor_slots,
     unwrapped_model,
 )
@@ -108,16 +107,18 @@ class ModelCopy:
         originals, self._in_use = self.originals | buffers, self.parameters | self._initial_buffers
         self._copier = Copier((originals[name], each) for name, each in self._in_use.items())
         self.module: nn.Module = self._copier(original, copy)
-        self._attributes = {name: self.follow(vars(each).copy()) for name, each in self.originals.items() if vars(each)}
+        self._attributes = self.follow({name: vars(each).copy() for name, each in self.originals.items() if vars(each)})
 
         names = {id(each): name for name, each in self._in_use.items()}
         self._slots = [(table, key, names[id(each)]) for table, key, each in tensor_slots(self.module)]
         users = {id(each): name for name, each in originals.items()}
         self.redirect = Redirect(original, users, self._in_use, dtypes - {self.dtype}, self.dtype)
+        """A context in which a direct reference to a parameter, as from a plain list, finds the tensor in use.
+
+        Like any mode, it keeps a transformer off its path without gradients, which would change padded positions.
+        """
         self.reading_data = Redirect(original, users, self._in_use, set(), self.dtype)
         """A context that refuses data which runs the user's own modules, and leaves the data's dtypes alone."""
-        self._mode: AbstractContextManager[Any] = self.redirect
-        self._keyed_tables: list[Any] = []
         self._unpacks: bool | None = None
         """The first batch settles it, since a list of one example would fit any `forward`."""
         self.use(self.parameters)
@@ -129,7 +130,10 @@ class ModelCopy:
 
     def follow(self, value: Any) -> Any:
         """A loss, a layer or any other object of the user's, made to refer to the copy of the model."""
-        return self._copier(value)
+        copied, ours = self._copier(value), set(map(id, self._in_use.values()))
+        tables = (each for _, each in self._copier.pairs() if isinstance(each, dict | set))
+        self._keyed_tables = [each for each in tables if not ours.isdisjoint(map(_identity, each))]
+        return copied
 
     def open(self, data: Any, needs_labels: bool) -> OpenData:
         """As `open_data`. A dataset or a loader that holds the model is given the copy, and keeps its own tensors."""
@@ -220,20 +224,7 @@ class ModelCopy:
         intercept(self._intercepts)
 
     def following_aliases(self) -> AbstractContextManager[Any]:
-        """A context in which a direct reference to a parameter, as from a plain list, finds the tensor in use."""
-        return self._mode
-
-    def settle_aliases(self) -> None:
-        """After a first pass, stop looking for aliases if there are none, since looking slows every operation."""
-        originals = self.redirect.originals
-        if sum(self._copier.references[key] for key in originals) > own_references(self.module):
-            ours = set(map(id, self.parameters.values()))
-            tables = (each for _, each in self._copier.pairs() if isinstance(each, dict | set))
-            self._keyed_tables = [each for each in tables if not ours.isdisjoint(map(_identity, each))]
-        elif not self.redirect.is_needed:
-            # Any mode turns off the path that a transformer takes without gradients, which changes padded positions.
-            attends = any(isinstance(module, nn.MultiheadAttention) for module in self.module.modules())
-            self._mode = BaseTorchFunctionMode() if attends else nullcontext()
+        return self.redirect
 
     def caller(self, inputs: Any, dtype: torch.dtype) -> Callable[[nn.Module], Any]:
         """A function that calls a model of this kind, whose weights have this dtype, on the inputs."""
@@ -241,7 +232,7 @@ class ModelCopy:
 
     def __call__(self, inputs: Any) -> Any:
         """Call the model, spreading a tuple or dict over its arguments if they fit."""
-        with self._mode:
+        with self.redirect:
             return self._call(self.module, inputs)
 
     def _call(self, module: nn.Module, inputs: Any) -> Any:
@@ -313,8 +304,6 @@ class Redirect(TorchFunctionMode):
         self.originals, self._in_use, self._widened, self._dtype = originals, in_use, widened, dtype
         self._names = originals | {id(each): name for name, each in in_use.items()}
         self._model, self._reached = model, set[nn.Module]()
-        self.is_needed = False
-        """Whether it has had to replace one of the user's own tensors or dtypes."""
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if _CASTS.get(func) in self._widened:
@@ -341,7 +330,6 @@ class Redirect(TorchFunctionMode):
     def _widen(self, value: Any) -> Any:
         is_tensor = type(value) is Tensor
         if (is_tensor or type(value) is torch.dtype) and (value.dtype if is_tensor else value) in self._widened:
-            self.is_needed = True
             return value.to(self._dtype) if is_tensor else self._dtype
         return value
 
@@ -350,7 +338,7 @@ class Redirect(TorchFunctionMode):
             return type(value)(map(self._redirect, value))
         if id(value) in self._names:
             if id(value) in self.originals:
-                self.is_needed, self._reached = True, self._reached or set(self._model.modules())
+                self._reached = self._reached or set(self._model.modules())
             return self._in_use[self._names[id(value)]]
         return self._widen(value) if self._widened else value
 

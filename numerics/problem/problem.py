@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -162,25 +163,19 @@ class Problem:
         self.examples = cached(self.examples)
 
     def take(self, rows: Rows) -> Batch:
-        """These examples, on the model's device. The inputs are the model's arguments, in its dtype.
-
-        For a perceptron, which only reads them, the inputs may be the user's own memory.
-        """
-        examples, traits, model = self.examples, self.traits, self.model
-        take = examples.lend if traits.perceptron and isinstance(examples, InMemory) else examples.take
-        inputs, labels = take(rows)
+        """These examples, on the model's device. The inputs are the model's arguments, in its dtype."""
+        model, traits, (inputs, labels) = self.model, self.traits, self.examples.take(rows)
         if not (self._labels_are_checked or all_finite(labels)):
             raise ValueError("the labels hold NaN or infinity")
 
         def as_input(tensor: Tensor) -> Tensor:
-            is_float = traits.floats_only or tensor.is_floating_point()
-            return moved(tensor, model.device).to(model.dtype if is_float else None)
+            return tensor.to(model.dtype) if traits.floats_only or tensor.is_floating_point() else tensor
 
         def as_argument(tensor: Tensor) -> Tensor:
             whole = torch.bool if tensor.dtype == torch.bool else torch.int64
             return tensor.to(model.dtype if tensor.is_floating_point() else whole, copy=True)
 
-        labels = map_tensors(lambda each: moved(each, model.device), labels)
+        inputs, labels = map_tensors(partial(moved, device=model.device), (inputs, labels))
         make_labels = None if traits.withholds_labels or not self.labelled else lambda: map_tensors(as_argument, labels)
         return Batch(self.arguments(map_tensors(as_input, inputs), make_labels), labels)
 
@@ -271,7 +266,7 @@ class Problem:
             # Many a loss squeezes its arguments, and then fails on a batch of one.
             loss, weight = self.loss_of(twice(outputs), twice(labels))
             return loss, weight / 2
-        aliases = self.model.following_aliases() if self.objective.custom else _NO_MODE
+        aliases = self.model.redirect if self.objective.custom else _NO_MODE
         with aliases, torch.enable_grad() if self.traits.loss_differentiates else _NO_MODE:
             return self.objective(outputs, labels)
 
@@ -293,9 +288,10 @@ class Problem:
 
     def loss_weights(self) -> NDArray[np.float64]:
         """Each example's loss weight, from its labels alone."""
-        stacked = self.examples.stacked
-        each = (self.objective.loss_weights(self._labels(rows)).cpu() for rows in self.chunks(None if stacked else 1))
-        weights = np.concatenate([part if stacked else part.sum()[None] for part in each])
+        # The labels of a collated example may have any number of rows.
+        chunks = self.chunks(None if self.examples.stacked else 1)
+        each = (self.objective.loss_weights(self._labels(rows)).view(len(rows), -1).sum(1) for rows in chunks)
+        weights = torch.cat(list(each)).cpu().numpy()
         if weights.min() < weights.max():
             self.objective.uneven = self.objective.uneven or "examples differ in their numbers of labels"
         return weights
@@ -347,8 +343,7 @@ class Problem:
         variables = {str(index): leaf for index, leaf in enumerate(tensors(leaves)) if leaf.requires_grad}
 
         def summed(rows: slice) -> Tensor:
-            loss, weight = self.loss_of(*map_tensors(lambda each: each[rows].clone(), (leaves, labels)))
-            return loss * weight
+            return mul(*self.loss_of(*map_tensors(lambda each: each[rows].clone(), (leaves, labels))))
 
         whole, weight = summed(slice(None)), float(self.objective.loss_weights(labels).sum()) or 1
         try:

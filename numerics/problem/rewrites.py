@@ -5,7 +5,7 @@ One mode applies tables. `MAPPED` lets `torch.vmap` run the layers that it would
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -104,15 +104,21 @@ def _mapped_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) ->
     return outputs if bias is None else outputs + bias
 
 
-def _mapped_embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None, **options: Any) -> Tensor:
-    """vmap over tables would spare the padding row of the first table alone."""
+def embedding(
+    look_up: Callable[..., Any], input: Tensor, weight: Tensor, padding_idx: int | None = None, **options: Any
+) -> Tensor | None:
+    """An embedding from a plain `look_up` of rows. vmap over tables would spare the first table's padding row alone."""
     if options.get("max_norm") is not None or options.get("scale_grad_by_freq"):
-        raise NotImplementedError("an embedding with max_norm or scale_grad_by_freq cannot be mapped")
-    # Tables are laid end to end, where an index past one would silently land in the next.
-    rows = functional.embedding(torch.where((input >= 0) & (input < len(weight)), input, -(2**30)), weight)
-    if padding_idx is None:
+        raise NotImplementedError("an embedding has max_norm or scale_grad_by_freq")
+    rows = look_up(input, weight)
+    if rows is None or padding_idx is None:
         return rows
     return torch.where((input == padding_idx % len(weight))[..., None], rows.detach(), rows)
+
+
+def _mapped_look_up(input: Tensor, weight: Tensor) -> Tensor:
+    """vmap lays the tables end to end, where an index past one would silently land in the next."""
+    return functional.embedding(torch.where((input >= 0) & (input < len(weight)), input, -(2**30)), weight)
 
 
 def _mapped_attention(
@@ -217,7 +223,7 @@ def _max_pool(input: Tensor, kernel_size: Any, stride: Any = None, **options: An
 
 MAPPED: Table = {
     functional.linear: _mapped_linear,
-    functional.embedding: _mapped_embedding,
+    functional.embedding: partial(embedding, _mapped_look_up),
     functional.scaled_dot_product_attention: _mapped_attention,
     Tensor.__bool__: _common_truth,
     **dict.fromkeys(RECURRENT, unrolled),

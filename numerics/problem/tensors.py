@@ -1,9 +1,9 @@
 """Trees of tensors, nested in containers or in objects such as graphs and distributions, and their gradients."""
 
 import copy
-import dataclasses
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from operator import is_
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -43,28 +43,28 @@ def _map_object(mapped: Callable[[Any], Any], tree: Any) -> Any:
     parts, structure = pytree.tree_flatten(tree)
     if not structure.is_leaf():
         return pytree.tree_unflatten(list(map(mapped, parts)), structure)
-    if is_graph(tree) or isinstance(tree, dict):
+    if is_graph(tree):
+        return copy.copy(tree).apply(mapped)
+    if isinstance(tree, dict):
         twin = copy.copy(tree)
-        for store in twin.stores if is_graph(tree) else [twin]:
-            for key, value in list(store.items()):
-                store[key] = mapped(value)
+        twin.update(mapped(dict(tree)))
         return twin
-    slotted = dataclasses.is_dataclass(tree) and not hasattr(tree, "__dict__")
-    names = [each.name for each in dataclasses.fields(tree)] if slotted else list(getattr(tree, "__dict__", ()))
+    # A dataclass with slots has no `__dict__`.
+    names = getattr(tree, "__dict__", getattr(tree, "__dataclass_fields__", ()))
     values = {name: getattr(tree, name) for name in names}
-    changed = {name: new for name, value in values.items() if (new := mapped(value)) is not value}
-    if not changed:
+    changed = mapped(values)
+    if all(map(is_, changed.values(), values.values())):
         return tree
     twin = copy.copy(tree)
     # All are set, since a copy may leave some out, as that of a distribution's transform does.
-    for name, value in (values | changed).items():
+    for name, value in changed.items():
         object.__setattr__(twin, name, value)
     return twin
 
 
 def is_graph(value: Any) -> bool:
     """Whether it is one of torch_geometric's graphs, or a batch of them."""
-    return hasattr(type(value), "stores") and hasattr(type(value), "node_stores")
+    return hasattr(type(value), "node_stores")
 
 
 def tensors(tree: Any) -> list[Tensor]:
@@ -131,7 +131,7 @@ def widen(tensor: Tensor) -> Tensor:
 def squared_norm(tree: Any) -> float:
     # A piece at a time, so that a large weight is never copied whole.
     flats = (widen(piece) for tensor in tensors(tree) for piece in tensor.detach().flatten().split(2**17))
-    return sum(float(flat @ flat) for flat in flats)
+    return float(sum(flat @ flat for flat in flats))
 
 
 def agree(first: Any, second: Any, tolerance: float) -> bool:
@@ -160,15 +160,9 @@ def twice(tree: Any) -> Any:
     return concatenated([tree, tree])
 
 
-def nodes(value: Tensor) -> Iterator[Node]:
-    """Every operation and every leaf that the value depends on."""
-    seen, pending = set(), [value.grad_fn]
-    while pending:
-        node = pending.pop()
-        if node is not None and node not in seen:
-            yield node
-            seen.add(node)
-            pending += [following for following, _ in node.next_functions]
+def nodes(value: Tensor) -> list[Node]:
+    """Every operation and every leaf that the value depends on, the last operation first."""
+    return [node for node, _ in _reached((value.grad_fn, 0))]
 
 
 def edge(tensor: Tensor) -> Edge:
@@ -178,20 +172,24 @@ def edge(tensor: Tensor) -> Edge:
 
 def first_reached(value: Tensor, edges: Sequence[Edge]) -> list[bool]:
     """For each edge, whether the value depends on it other than through another of them. A repeat does not count."""
-    seen, pending = set(), [edge(value)]
+    seen = _reached(edge(value), edges)
+    return [each in seen and each not in edges[:index] for index, each in enumerate(edges)]
+
+
+def _reached(start: Edge, ends: Sequence[Edge] = ()) -> dict[Any, None]:
+    """The edges that a backward pass from the start would cross, if it stopped at the ends, in the order met."""
+    seen, pending = dict[Any, None](), [start]
     while pending:
         if (step := pending.pop())[0] is not None and step not in seen:
-            seen.add(step)
-            pending += [] if step in edges else step[0].next_functions
-    return [each in seen and each not in edges[:index] for index, each in enumerate(edges)]
+            seen[step] = None
+            pending += [] if step in ends else step[0].next_functions
+    return seen
 
 
 def gradient(value: Tensor, weights: Weights, **options: Any) -> Weights:
     """The gradient of the value. It is dense, and zero for a weight that the value does not depend on."""
-    if not (value.requires_grad and weights):
-        return {name: torch.zeros_like(weight) for name, weight in weights.items()}
-    parts = torch.autograd.grad(value, list(weights.values()), materialize_grads=True, **options)
-    if not options.get("create_graph"):
-        # In older versions of torch, the zeros for an unused weight require a gradient.
-        parts = tuple(part.detach() if part.requires_grad else part for part in parts)
-    return {name: part.to_dense() if part.is_sparse else part for name, part in zip(weights, parts, strict=True)}
+    parts: Any = [None] * len(weights)
+    if value.requires_grad and weights:
+        parts = torch.autograd.grad(value, list(weights.values()), allow_unused=True, **options)
+    pairs = zip(weights, parts, strict=True)
+    return {name: torch.zeros_like(weights[name]) if part is None else part.to_dense() for name, part in pairs}

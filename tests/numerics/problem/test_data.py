@@ -112,7 +112,7 @@ def with_value(tensor, value):
     [
         ((X[:0], Y[:0]), "empty"),
         (data.DataLoader(data.TensorDataset(X[:0], Y[:0])), "empty"),
-        ((X, Y[:-1]), "inputs have 23 examples and the labels 22"),
+        ((X, Y[:-1]), "both 23 and 22 examples"),
         ((with_value(X, torch.nan), Y), "inputs hold NaN"),
         ((with_value(X, torch.inf), Y), "inputs hold NaN or infinity"),
         ((X, with_value(Y, torch.nan)), "labels hold NaN"),

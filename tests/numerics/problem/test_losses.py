@@ -56,9 +56,7 @@ def test_binary_labels_in_any_coding(loss, coding):
     assert_exact(model, inputs, coding(positive), loss, expected)
 
 
-@pytest.mark.parametrize(
-    "coding", [torch.Tensor.int, torch.Tensor.float, lambda y: y[:, None], F.one_hot, lambda y: 2 * y - 1]
-)
+@pytest.mark.parametrize("coding", [torch.Tensor.int, torch.Tensor.float, lambda y: y[:, None], F.one_hot])
 def test_class_labels_in_any_coding(coding):
     model, inputs = network(2)
     labels = torch.arange(20) % 2
@@ -220,12 +218,12 @@ def test_the_papers_estimator_agrees_with_the_exact_value():
     [
         (3, torch.where(torch.arange(20) == 17, 3, CLASSES), "cross_entropy", "label 3 is out of range"),
         (3, CLASSES - 1, F.cross_entropy, "label -1 is out of range"),
-        (2, CLASSES - 1, "cross_entropy", "both -1 and 0"),
+        (2, CLASSES % 2 * 2 - 1, "cross_entropy", "label -1 is out of range"),
         (3, CLASSES / 2, "cross_entropy", "whole numbers"),
         (3, torch.full((20,), -100), "cross_entropy", "every label is ignored"),
         (1, CLASSES % 2, "cross_entropy", "logistic"),
-        (1, CLASSES, "logistic", "label 2 is out of range"),
-        (1, CLASSES - 1, "logistic", "both -1 and 0"),
+        (1, CLASSES, "logistic", r"0/1 or -1/\+1, but these include \[0, 1, 2\]"),
+        (1, CLASSES - 1, "logistic", r"these include \[-1, 0, 1\]"),
         (3, CLASSES, "mse", r"shape \(3,\), but its label has shape \(\)"),
         (1, CLASSES, "mae", "unknown loss 'mae'"),
         (1, CLASSES, nn.MSELoss(reduction="sum"), "not a sum"),
