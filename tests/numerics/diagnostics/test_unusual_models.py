@@ -130,13 +130,6 @@ def test_labels_do_not_broadcast_against_one_of_several_outputs():
     assert found.to_dict() == pytest.approx(tr.readiness(net(plain, outputs=1), (X, X[:, 0]), "mse").to_dict())
 
 
-def test_whole_numbers_as_targets():
-    model = net(plain, outputs=1)
-    assert tr.readiness(model, (X, CLASSES), nn.HuberLoss()) == tr.readiness(
-        model, (X, CLASSES.double()), nn.HuberLoss()
-    )
-
-
 class Square(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):

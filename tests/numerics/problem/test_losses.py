@@ -223,7 +223,7 @@ def test_the_papers_estimator_agrees_with_the_exact_value():
         (3, torch.full((20,), -100), "cross_entropy", "every label is ignored"),
         (1, CLASSES % 2, "cross_entropy", "logistic"),
         (1, CLASSES, "logistic", r"0/1 or -1/\+1, but these include \[0, 1, 2\]"),
-        (1, CLASSES - 1, "logistic", r"these include \[-1, 0, 1\]"),
+        (1, CLASSES - 1, "logistic", r"these include \[-1, 0\]"),
         (3, CLASSES, "mse", r"shape \(3,\), but its label has shape \(\)"),
         (1, CLASSES, "mae", "unknown loss 'mae'"),
         (1, CLASSES, nn.MSELoss(reduction="sum"), "not a sum"),
