@@ -96,14 +96,20 @@ class RemedySupervisor:
             treatment.learner.take_back()
 
 
+def _member(stacks: Arrays, index: int) -> dict[str, Any]:
+    return {name: stack[index] for name, stack in stacks.items()}
+
+
 class _EngineLearner:
     """One of the engine's networks as a `Learner`. Its weights are views of the engine's memory."""
 
     scale_free = ()
 
     def __init__(self, learners: Any, index: int, init: str, remedy: Remedy, random: np.random.Generator) -> None:
-        self._learners, self._index, self._init, self._reads = learners, index, init, remedy.reads
-        self.weights = self._own(learners.by_name[0], index)
+        self._learners, self._init, self._reads = learners, init, remedy.reads
+        self._parts = [_member(part, index) for part in learners.by_name]
+        """The weights and Adam's two moments."""
+        self.weights = self._parts[0]
         self.steps, self.tasks, self.random, self.batch_size = 0, 0, random, learners.batch_size
         self.records: list[Singles] = []
         self.head, sizes = list(self.weights)[-2:], learners.network.sizes
@@ -112,9 +118,6 @@ class _EngineLearner:
         for depth, fan_in in enumerate(sizes[:-1]):
             self.roles[matrix := f"{2 * depth}.weight"] = WeightRole("matrix", fan_in)
             self.roles[f"{2 * depth}.bias"] = WeightRole("bias", fan_in, matrix)
-
-    def _own(self, stacks: Arrays, index: int) -> dict[str, Any]:
-        return {name: stack[index] for name, stack in stacks.items()}
 
     def take_back(self) -> None:
         """An array cannot leave the engine's memory, as a tensor can."""
@@ -127,7 +130,7 @@ class _EngineLearner:
         return self.copy_weights(names)
 
     def fresh_weights(self, names: Collection[str]) -> Arrays:
-        return self._own(state_views(random_layers(self._learners.network, self._init, [self.random])), 0)
+        return _member(state_views(random_layers(self._learners.network, self._init, [self.random])), 0)
 
     def statistics(self) -> dict[str, LayerStatistics]:
         if not self.records:
@@ -148,41 +151,36 @@ class _EngineLearner:
         self.records = []
 
     def reset_units(self, units: Units, means: Mapping[str, NDArray[Any]] | None = None) -> None:
-        chosen = [(layer, int(layer) + 2, units[layer]) for layer in self.units if len(units.get(layer, ()))]
-        weights, index = self._learners.by_name[0], self._index
-        # In this order, a new unit's bias is not moved, and a weight between two reset units is drawn.
-        for layer, above, numbers in chosen:
+        # From the inputs on, so that a new unit's bias is not moved, and a weight between two new units is drawn.
+        for layer in self.units:
+            if not len(numbers := units.get(layer, ())):
+                continue
+            weights, incoming, above = self._parts[0], f"{layer}.weight", int(layer) + 2
             if means:
-                outgoing = weights[f"{above}.weight"][index].T[numbers]
-                weights[f"{above}.bias"][index] += np.asarray(means[layer], np.float32) @ outgoing
-            for part in self._learners.by_name:
-                part[f"{above}.weight"][index, :, numbers] = 0
-        for layer, _, numbers in chosen:
-            for part in self._learners.by_name:
-                part[f"{layer}.weight"][index, numbers] = part[f"{layer}.bias"][index, numbers] = 0
-            matrix = weights[f"{layer}.weight"][index]
-            matrix[numbers] = random_layer((matrix.shape[1] + 1, len(numbers)), self._init, self.random)[:-1].T
+                weights[f"{above}.bias"] += np.float32(means[layer]) @ weights[f"{above}.weight"].T[numbers]
+            for part in self._parts:
+                part[f"{above}.weight"][:, numbers] = part[incoming][numbers] = part[f"{layer}.bias"][numbers] = 0
+            shape = self.roles[incoming].fan_in + 1, len(numbers)
+            weights[incoming][numbers] = random_layer(shape, self._init, self.random)[:-1].T
 
     def reset_optimizer(self, names: Collection[str]) -> None:
-        for moment, name in product(self._learners.by_name[1:], names):
-            moment[name][self._index] = 0
+        for moment, name in product(self._parts[1:], names):
+            moment[name][...] = 0
 
 
 class _TensorLearner(_EngineLearner):
     """The same as a `GradientLearner`, whose views of the engine's memory are contiguous torch tensors."""
 
     def __init__(self, learners: Any, index: int, *others: Any) -> None:
-        import torch
-
-        self._torch = torch
         super().__init__(learners, index, *others)
+        self.weights = _as_tensors(self.weights)
         self._views = [(each, each.data_ptr(), each.detach()) for each in self.weights.values()]
-        self._gradients = self._own(learners.gradients, index) if learners.before_step else {}
+        self._gradients = _as_tensors(_member(learners.gradients, index)) if learners.before_step else {}
         for name, gradient in self._gradients.items():
             self.weights[name].requires_grad_().grad = gradient.detach()  # As in a model.
 
-    def _own(self, stacks: Arrays, index: int) -> dict[str, Any]:
-        return {name: self._torch.from_numpy(stack[index]).contiguous() for name, stack in stacks.items()}
+    def fresh_weights(self, names: Collection[str]) -> Arrays:
+        return _as_tensors(super().fresh_weights(names))
 
     def take_back(self) -> None:
         """Return to the engine's memory whatever `weight.data = …` or `weight.grad = …` has moved out of it."""
@@ -209,5 +207,12 @@ class _TensorLearner(_EngineLearner):
         return self._learners.optimizer.lr
 
     def noise(self, like: Any) -> Any:
-        generator = self._torch.Generator().manual_seed(int(self.random.integers(2**62)))
-        return like.new_empty(like.shape).normal_(generator=generator)
+        from .torch_learner import generator_for
+
+        return like.new_empty(like.shape).normal_(generator=generator_for(like, self.random))
+
+
+def _as_tensors(arrays: Arrays) -> dict[str, Any]:
+    import torch
+
+    return {name: torch.from_numpy(each).contiguous() for name, each in arrays.items()}

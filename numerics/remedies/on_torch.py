@@ -345,8 +345,8 @@ class _TorchTreatment(Treatment):
 
     def _clamp(self) -> None:
         for name, weight in self.learner.weights.items():
-            if name in self.rule.bounds:
-                weight.clamp_(-self.rule.bounds[name], self.rule.bounds[name])
+            if (bound := self.rule.bounds.get(name)) is not None:
+                weight.clamp_(-bound, bound)
 
     @torch.no_grad()
     def _agree(self) -> None:

@@ -215,13 +215,7 @@ class TorchLearner:
         return float(size)
 
     def noise(self, like: Tensor) -> Tensor:
-        return torch.empty_like(like).normal_(generator=self._generator(like))
-
-    def _generator(self, like: Tensor) -> torch.Generator:
-        return torch.Generator(like.device).manual_seed(self._seed())
-
-    def _seed(self) -> int:
-        return int(self.random.integers(2**62))
+        return torch.empty_like(like).normal_(generator=generator_for(like, self.random))
 
     def copy_weights(self, names: Collection[str]) -> dict[str, Any]:
         return {name: self.weights[name].detach().clone() for name in names}
@@ -241,13 +235,15 @@ class TorchLearner:
         if abs(mean) * math.sqrt(weight.numel()) < 4 * spread:  # Such a mean is chance.
             spread, mean = math.hypot(spread, mean), 0
         bound = math.sqrt(3) * spread
-        return torch.empty_like(weight).uniform_(mean - bound, mean + bound, generator=self._generator(weight))
+        return torch.empty_like(weight).uniform_(
+            mean - bound, mean + bound, generator=generator_for(weight, self.random)
+        )
 
     def _from_factory(self, names: Collection[str]) -> dict[str, Tensor]:
         """These weights of a `fresh()` model. It may lack those that were added or resized after `attach`."""
         if self._fresh is None:
             return {}
-        with seeded(self._seed()), torch.enable_grad():
+        with seeded(int(self.random.integers(2**62))), torch.enable_grad():
             model = self._fresh()
         if not isinstance(model, nn.Module):
             raise TypeError(f"fresh must return a torch.nn.Module, got {type(model).__name__}")
@@ -287,6 +283,10 @@ class TorchLearner:
         clear_state(self.optimizer, tensor, index)
         if tensor in self.mirrors:
             self.mirrors[tensor][index] = tensor[index].to(self.mirrors[tensor])
+
+
+def generator_for(like: Tensor, random: np.random.Generator) -> torch.Generator:
+    return torch.Generator(like.device).manual_seed(int(random.integers(2**62)))
 
 
 def _scales(weight: Tensor) -> list[float]:

@@ -260,22 +260,20 @@ def _tried_kind(replay: Callable[..., Tensor], values: list[Tensor]) -> Kind:
     floats = [each.is_floating_point() for each in values]
     if not any(floats):
         return "affine" if isinstance(replay(values), Tensor) else "other"
-    random = np.random.default_rng(0)
-
-    def uniform(like: Tensor) -> Tensor:
-        return torch.as_tensor(random.random(like.shape, np.float32), device=like.device)
-
-    def point(like: Tensor) -> Tensor:
-        return (16 * uniform(like) - 8).to(like.dtype) if like.is_floating_point() else like
-
     # A choice by a condition on the units, as in where(z > 0, z, 0), is linear only for a fixed condition.
-    is_affine = all(floats)
+    is_affine, random = all(floats), np.random.default_rng(0)
+
+    def drawn(like: Tensor) -> Tensor:
+        return torch.as_tensor(16 * random.random(like.shape, np.float32) - 8, device=like.device)
+
+    def points(like: Tensor) -> tuple[Tensor, ...]:
+        a, b = (drawn(like).to(like.dtype) if like.is_floating_point() else like for _ in range(2))
+        return a, b, a.where(chosen, b), ((a + b) / 2).to(a.dtype)
+
     for _ in range(max(1, _ENOUGH_ENTRIES // values[0].numel())):
-        first, second, chosen = list(map(point, values)), list(map(point, values)), uniform(values[0]) < 0.5
-        pairs = list(zip(first, second, strict=True))
-        mixed, middle = [a.where(chosen, b) for a, b in pairs], [((a + b) / 2).to(a.dtype) for a, b in pairs]
+        chosen = drawn(values[0]) < 0
         try:
-            results = list(map(replay, (first, second, mixed, middle)))
+            results = list(map(replay, zip(*map(points, values), strict=True)))
         except (RuntimeError, ValueError):  # It takes only some values, as a Cholesky factorisation does.
             return "other"
         if not isinstance(results[0], Tensor) or results[0].is_complex():
