@@ -64,8 +64,9 @@ class RemedySupervisor:
         ]
         rules = [each.rule for each in self._treatments]
         learners.optimizer = learners.optimizer._replace(weight_decay=rules[0].decay)
-        if any(rule.pull or rule.bounds for rule in rules):
-            pulls, bounds, targets = learners.constrain()
+        pulled, bounded = any(rule.pull for rule in rules), any(rule.bounds for rule in rules)
+        if pulled or bounded:
+            pulls, bounds, targets = learners.constrain(pulled, bounded)
             for (index, rule), name in product(enumerate(rules), bounds):
                 bounds[name][index] = rule.bounds.get(name, np.inf)
                 if name in rule.targets:

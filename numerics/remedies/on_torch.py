@@ -221,8 +221,8 @@ class _TorchTreatment(Treatment):
         """Whether it is known never to have changed a weight or a gradient."""
         kind, learner = type(self.remedy), self.learner
         # A user's remedy may write through `.data`, which torch does not count.
-        may_have = not kind.__module__.startswith("trainability.") and (self.last_call or learner.tasks)
-        return not (learner.has_acted or may_have or kind is Remedy)
+        is_users = not (kind.__module__.startswith("trainability.") or self.remedy.reads)
+        return not (learner.has_acted or kind is Remedy or (is_users and (self.last_call or learner.tasks)))
 
     def _check_precision(self) -> None:
         if self._reads_gradients or self.rule.decay or (self.due < math.inf and not self.remedy.reads):

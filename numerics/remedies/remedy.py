@@ -108,8 +108,13 @@ class Learner(Protocol):
     def reset_units(self, units: Units, means: Mapping[str, NDArray[Any]] | None = None) -> None:
         """Redraw the incoming weights of `units`, zero their outgoing ones, and clear the optimiser's state of both.
 
-        `units` has their numbers for each layer.
-        With `means`, a value for each of these units, the next layer's bias takes over what they gave on average.
+        `units` has their numbers for each layer. With `means`, a value for each of these units, the next layer's bias
+        takes over what they gave on average. Adam's count of steps stays, so a new unit's first steps are larger.
+
+        A unit's bias and batch norm are reset too, and so is a later unit that is left without any input. On a torch
+        model, new weights are negated if they would not fire on the last batch. Behind a layer, RMS or group norm, or a
+        batch norm on a residual stream, they would change other units, so only the gain and offset are set. A batch
+        norm after the activation has its gain zeroed in place of the outgoing weights.
         """
 
     def reset_optimizer(self, names: Collection[str]) -> None:
@@ -146,6 +151,7 @@ class Remedy(FrozenSettings):
     For a unit's value h over a step's examples and positions, "values" is h itself, "mean" its mean, "size" the mean
     of |h|, and "firing" the share of h > 0. "incoming" and "outgoing" are the mean |w| of those weights after the step,
     "contribution" is size × outgoing, and "gradient" is the mean |g| of the incoming weights. Biases do not count.
+    A pass counts, with its padding, only if it is backpropagated. The micro-batches of one step count as one batch.
     """
     lookback: ClassVar[int | None] = None
     """How many of the steps before each `after_step` it needs them for. None means all."""
@@ -195,12 +201,16 @@ class Remedy(FrozenSettings):
     ) -> "Attached":
         """From now on, act within each `optimizer.step()`.
 
+        An optimiser that is not torch's own is first tried on a small weight. L-BFGS cannot use a penalty with a line
+        search. Units cannot be reset in TorchScript, and under `torch.compile` watching them breaks the graph at each
+        hidden layer. A copy of the model has no remedy.
+
         Args:
             model: The model. Attaching does not change its weights.
             optimizer: Its optimiser. Weights that this does not train are left alone.
             inputs: A small batch of the model's inputs: a tensor, a tuple of arguments or a dict of keywords. Or a
                 function that runs the model that it is given, and returns all its outputs. Needed to find the hidden
-                units or the head.
+                units or the head. A copy of the model runs on them, in train mode and in eval mode.
             seed: Of the remedy's own random numbers. The global generators are not used.
             fresh: A function that builds a new model of the same architecture. New weights, bounds and the targets of
                 penalties then come from its models, and otherwise from the weights that `model` has now.
@@ -222,7 +232,7 @@ class Remedy(FrozenSettings):
         return StepRule()
 
     def before_step(self, learner: GradientLearner, state: RemedyState) -> None:
-        """Called when the gradients are ready and the optimiser has not yet used them."""
+        """Called before the optimiser uses the gradients. In `bench`, only a remedy with this gets any, or autograd."""
 
     def after_step(self, learner: Learner, state: RemedyState) -> None:
         """Called after each step, unless `steps_until_due` says that it can wait."""
@@ -252,9 +262,8 @@ class Treatment:
         self._most_steps = min(_MOST_RECORDED_STEPS, _MOST_RECORDED_VALUES // values) or 1
         if "values" in remedy.reads and learner.batch_size is None:
             self._most_steps = 1  # Batches of different sizes would not stack.
-        self.last_call, self._asks = 0, True
+        self.last_call = 0
         self._schedule()
-        self._asks = remedy.overrides("steps_until_due")  # Otherwise the answer never changes.
 
     @property
     def steps_left(self) -> float:
@@ -288,8 +297,6 @@ class Treatment:
         self._schedule()
 
     def _schedule(self) -> None:
-        if self._asks:
-            steps = self.remedy.steps_until_due(self.learner, self.state)
-            wait = math.inf if steps is None else whole_number("steps_until_due", steps)
-            self._wait = min(wait, self._most_steps) if self._reads_every_step else wait
-        self.due: float = self.learner.steps + self._wait
+        steps = self.remedy.steps_until_due(self.learner, self.state)
+        wait = math.inf if steps is None else whole_number("steps_until_due", steps)
+        self.due: float = self.learner.steps + (min(wait, self._most_steps) if self._reads_every_step else wait)

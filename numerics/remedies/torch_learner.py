@@ -1,6 +1,7 @@
 """A torch model and its optimiser as a remedy sees them."""
 
 import math
+import re
 from collections import ChainMap, Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -234,10 +235,8 @@ class TorchLearner:
         weight, (spread, mean) = self.weights[name], self.first_scales[name]
         if abs(mean) * math.sqrt(weight.numel()) < 4 * spread:  # Such a mean is chance.
             spread, mean = math.hypot(spread, mean), 0
-        bound = math.sqrt(3) * spread
-        return torch.empty_like(weight).uniform_(
-            mean - bound, mean + bound, generator=generator_for(weight, self.random)
-        )
+        bound, generator = math.sqrt(3) * spread, generator_for(weight, self.random)
+        return torch.empty_like(weight).uniform_(mean - bound, mean + bound, generator=generator)
 
     def _from_factory(self, names: Collection[str]) -> dict[str, Tensor]:
         """These weights of a `fresh()` model. It may lack those that were added or resized after `attach`."""
@@ -310,7 +309,7 @@ def _in_both_modes(model: nn.Module, run: Callable[[], Any]) -> Graph:
 def _role(module: nn.Module, name: str, parameter: Tensor) -> WeightRole:
     """The role of the parameter that has this full name, and that this module holds."""
     kinds, own = {getattr(module, "original_name", ""), *class_names(module)}, name.rpartition(".")[2]
-    if any(each.endswith(("Norm", "Norm1d", "Norm2d", "Norm3d")) for each in kinds):
+    if any(re.search(r"Norm(\dd)?$", each) for each in kinds):
         return WeightRole("offset" if own in ("bias", "beta") else "gain")
     weight = dict(module.named_parameters(recurse=False)).get(matrix := own.replace("bias", "weight"))
     if weight is None or weight.ndim < 2 or kinds & {"Embedding", "EmbeddingBag", "ParametrizationList"}:

@@ -110,10 +110,12 @@ class _Recorder(TorchFunctionMode):
         arguments = tensors(args[:1] if name in _TAKE_ONLY_A_FORM else (args, kwargs))
         if name.endswith("_like") or name.startswith("new_"):
             arguments = []
-        overwritten = set(written)
-        origins = [(each, self._data.get(each) if each in overwritten else self.origin(each)) for each in arguments]
-        data = [(each, origin) for each, origin in origins if origin]
-        fixed = [(each, self._fixed[each]) for each, origin in origins if not origin]
+        data, fixed = [], []
+        for each in arguments:
+            if origin := self._data.get(each) if each in set(written) else self.origin(each):
+                data.append((each, origin))
+            else:
+                fixed.append((each, self._fixed[each]))
         weights = tuple(dict.fromkeys(name for _, names in fixed for name in names))
         new = written or [each for each in made if each not in set(arguments)]
         call = {"func": func, "args": args, "kwargs": kwargs, "data": data, "fixed": fixed, "weights": weights}
@@ -244,12 +246,9 @@ def hidden_layers(graph: Graph) -> dict[str, HiddenLayer]:
 def head_inputs(graph: Graph) -> dict[str, Operation]:
     """What the last weights on each path to the outputs read, by the head's name. A shared input counts once."""
     labels, found, uses = _labels(graph), dict[str, Operation](), Counter[str]()
-    heads = _last_weights(*graph.outputs)
-    for head in sorted(filter(heads.__contains__, labels), key=labels.__getitem__):
+    for head in sorted(nearest(graph.outputs, _operands, _has_weights), key=lambda each: (labels[each], each.number)):
         for source in [each for each in head.operands if each.depth][:1]:
-            # Two heads may each flatten or pool the same layer.
-            alike = (each for each in found.values() if _last_weights(each) == _last_weights(source))
-            if not any(each is source or each.value.equal(source.value) for each in alike):
+            if source not in found.values():
                 uses[labels[head]] += 1
                 found[f"{labels[head]}#{uses[labels[head]]}"] = source
     return found
@@ -260,10 +259,6 @@ def head_weights(graph: Graph) -> list[str]:
     last = reachable(graph.outputs, _operands, _has_weights)
     elsewhere = {name for each in graph.operations if each not in last for name in each.weights}
     return list(dict.fromkeys(name for each in graph.operations for name in each.weights if name not in elsewhere))
-
-
-def _last_weights(*ends: Operation) -> set[Operation]:
-    return set(nearest(ends, _operands, _has_weights))
 
 
 def _incoming(unit: Operation, others: set[Operation]) -> list[Operation]:

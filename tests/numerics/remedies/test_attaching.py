@@ -25,7 +25,8 @@ from tests.numerics.remedies.cases import (
     train,
 )
 from trainability import remedies
-from trainability.numerics.problem.tensors import flattened
+from trainability.numerics.problem.tensors import flattened, tensors
+from trainability.numerics.remedies.rules import REMEDIES
 
 EVERY = each_of(ALL)
 CBP = ON_UNITS[-1]
@@ -101,6 +102,20 @@ def test_a_remedy_that_draws_no_weights_goes_on_as_version_0_2_0_did(remedy):
     saved, (model, optimizer, attached) = stored(remedy)
     train(model, optimizer, attached, range(34, 76))
     torch.testing.assert_close(dict(model.state_dict()), saved["later"], rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", list(REMEDIES)[1:])
+def test_a_state_that_version_0_3_0_saved_opens_whole_and_goes_on(name):
+    """The file has the remedy and the weights after 34 steps of SGD, and the weights after 76."""
+    saved = torch.load(Path(__file__).with_name("states_of_0.3.0.pt"), weights_only=True)[name]
+    model, optimizer, attached = started(REMEDIES[name](**saved["remedy"]["settings"]), optimizer=optim.SGD)
+    nn.utils.vector_to_parameters(saved["model"], model.parameters())
+    attached.load_state_dict(saved["remedy"])
+    opened = attached.state_dict()
+    assert repr(opened) == repr(saved["remedy"])
+    torch.testing.assert_close(tensors(opened), tensors(saved["remedy"]), rtol=0, atol=0)
+    train(model, optimizer, attached, range(34, 76))
+    torch.testing.assert_close(nn.utils.parameters_to_vector(model.parameters()), saved["later"], rtol=0, atol=1e-9)
 
 
 @EVERY

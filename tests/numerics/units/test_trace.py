@@ -9,8 +9,9 @@ from torch import nn
 from torch.nn import functional as F
 
 import trainability as tr
+from tests.numerics import oracle
 from tests.numerics.zoo import ZOO, Net
-from trainability.numerics.units.trace import head_inputs, hidden_layers, trace
+from trainability.numerics.units.trace import hidden_layers, trace
 
 
 def layers_of(model, inputs):
@@ -160,13 +161,15 @@ def test_channels_are_followed_through_reductions_and_stacks(step):
     assert widths(model, inputs) == {"a": 5}
 
 
-def test_heads_that_share_their_input_count_it_once():
+@pytest.mark.parametrize("each_flattens", [False, True])
+def test_heads_that_share_their_input_have_its_rank(each_flattens):
     def forward(s, x):
-        h = s.a(x).relu()
-        return s.b(h.flatten(1)), s.c(h.flatten(1))
+        flat = (h := s.a(x).relu()).flatten(1)
+        return s.b(flat) + s.c(h.flatten(1) if each_flattens else flat)
 
-    model, inputs = Net(forward, a=nn.Linear(3, 4), b=nn.Linear(8, 1), c=nn.Linear(8, 2)), torch.randn(5, 2, 3)
-    assert len(head_inputs(trace(model, lambda: model(inputs)))) == 1
+    model, inputs = Net(forward, a=nn.Linear(3, 4), b=nn.Linear(8, 1), c=nn.Linear(8, 1)), torch.randn(50, 2, 3)
+    found = tr.diagnose(model, inputs, diagnostics="effective_rank")["effective_rank"]
+    assert found == pytest.approx(oracle.effective_rank(model.a(inputs).relu().flatten(1)), rel=1e-4)
 
 
 def test_a_graph_frees_its_values_without_a_collection():
