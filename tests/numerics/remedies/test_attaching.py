@@ -13,6 +13,7 @@ from torch import nn, optim
 from torch.utils.checkpoint import checkpoint
 
 import trainability as tr
+from tests.marks import needs_torchscript
 from tests.numerics.remedies.cases import (
     ALL,
     ON_UNITS,
@@ -379,6 +380,7 @@ def test_an_ordinary_constructor_is_told_where_settings_go():
         Mine(0.1)
 
 
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 def test_torchscript_takes_a_rule_on_weights_but_no_resets():
     with pytest.raises(TypeError, match="before it is scripted"):

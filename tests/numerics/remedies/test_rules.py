@@ -35,6 +35,11 @@ def on_the_engine(setup, runs, remedy):
     return train_runs(setup.trainer, setup.settings, runs, remedy)
 
 
+def with_halved_targets(remedy, learner, start=remedies.Spectral.start):
+    state = start(remedy, learner)
+    return state | {"targets": {name: each / 2 for name, each in state["targets"].items()}}
+
+
 def torch_sources(model):
     """The same random numbers that a remedy with seed 0 draws."""
     random, initial = np.random.default_rng(0), {name: each.clone() for name, each in model.state_dict().items()}
@@ -106,7 +111,11 @@ def test_the_spectral_gradient_is_exact_once_the_iteration_has_settled():
         ("pmnist", "adam", "relu", 4),
     ],
 )
-def test_on_the_engine(remedy, testbed, optimizer, activation, batch_size):
+def test_on_the_engine(remedy, testbed, optimizer, activation, batch_size, monkeypatch):
+    # At its targets, Spectral's gradient is only rounding, of which Adam makes a whole step for a silent unit.
+    starts_off_target = isinstance(remedy, remedies.Spectral) and optimizer == "adam"
+    if starts_off_target:
+        monkeypatch.setattr(remedies.Spectral, "start", with_halved_targets)
     if isinstance(remedy, remedies.UPGD):
         optimizer = "sgd"
     patient = isinstance(remedy, remedies.SelfNormalizedResets)
@@ -132,6 +141,8 @@ def test_on_the_engine(remedy, testbed, optimizer, activation, batch_size):
     twin, last = (build_module(network, each).double() for each in as_vectors(run.checkpoints)[[0, -1]])
     stepper = OPTIMIZERS[optimizer](twin.parameters(), lr=0.003)
     slow = slow_version(remedy, twin, stepper, draw, fresh, noise, is_default=False, negates=False)
+    if starts_off_target:
+        slow.targets = [(sigma / 2, bias / 2) for sigma, bias in slow.targets]
     loss = nn.functional.mse_loss if testbed == "scr" else nn.functional.cross_entropy
     for age, task in enumerate(islice(setup.stream.training_tasks([1]), sizes["train_tasks"])):
         if age:

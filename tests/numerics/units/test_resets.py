@@ -164,7 +164,7 @@ def test_a_pass_that_fails_leaves_nothing_on_once_the_remedy_is_removed(error):
         return (x @ m.a).relu() @ m.b
 
     model = Net(forward, a=raw(4, 6), b=raw(6, 2))
-    with Manual().attach(model, optim.SGD(model.parameters(), 0), torch.ones(2, 4)), pytest.raises(error):
+    with pytest.raises(error), Manual().attach(model, optim.SGD(model.parameters(), 0), torch.ones(2, 4)):
         model(torch.ones(0, 4))
     assert not torch.overrides.has_torch_function([torch.ones(1)])
 

@@ -55,6 +55,7 @@ def test_layers_are_named_after_their_weights(name, expected):
 
 
 @pytest.mark.parametrize("name", ["lstm", "gru", "projected_lstm", "packed_sequences", "residual_with_norms"])
+@pytest.mark.filterwarnings("ignore:LSTM with projections is not supported with oneDNN")
 def test_tracing_changes_no_output(name):
     model, inputs, _ = ZOO[name]()
     (output,) = trace(model.eval(), lambda: model(inputs)).outputs
