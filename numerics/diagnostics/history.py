@@ -170,7 +170,7 @@ class History(Result):
     @property
     def findings(self) -> dict[str, tuple[str, ...]]:
         """For each hidden layer that stands out in the last checkpoint, how it does. The earliest to do so is first."""
-        return dict(sorted(self._last.diagnosis.findings.items(), key=lambda item: self._stands_out_since(item[0])))
+        return dict(sorted(self._last.diagnosis.findings.items(), key=lambda item: self._since(item[0])))
 
     @property
     def repairs(self) -> "DataFrame":
@@ -223,7 +223,8 @@ class History(Result):
     def _last(self) -> Checkpoint:
         return self.checkpoints[max(self.checkpoints)]
 
-    def _stands_out_since(self, layer: str) -> int:
+    def _since(self, layer: str) -> int:
+        """The age from which it stands out in every checkpoint."""
         return min(takewhile(lambda age: layer in self.checkpoints[age].diagnosis.findings, reversed(self.checkpoints)))
 
     def _headline(self) -> list[str]:
@@ -245,7 +246,7 @@ class History(Result):
 
     def _remarks(self) -> list[str]:
         layers = [
-            f"Layer {name} stands out from {self.unit} {self._stands_out_since(name):,} on: {'; '.join(how)}."
+            f"Layer {name} stands out from {self.unit} {self._since(name):,} on. By the end, {'; '.join(how)}."
             for name, how in self.findings.items()
         ]
         unusable = [f"Unusable: {self.unit} {age:,}, since {reason}." for age, reason in self.unusable.items()]

@@ -160,11 +160,8 @@ def dormant_fraction(passes: Passes) -> Diagnostic:
 
 
 def frozen_fraction(passes: Passes) -> Diagnostic:
-    layers = forward_pass(passes).layers
-    for name, layer in layers.items():
-        if layer.largest_slope is None:
-            raise Unmeasurable(f"the outputs of layer {name} are projections of its cells, with no slope of their own")
-    frozen = sum(each.frozen for each in layers.values())
+    if math.isnan(frozen := sum(each.frozen for each in forward_pass(passes).layers.values())):
+        raise Unmeasurable("a recurrent layer's outputs are projections of its cells, with no slope of their own")
     return _share(passes, frozen, f"whose slope is below {FROZEN_SLOPE:g} on every input")
 
 

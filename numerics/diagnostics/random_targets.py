@@ -123,7 +123,7 @@ class RandomTargets(Problem):
         loss = float(np.mean([each.mean() for each in losses]))
         return Score(loss, block_errors=np.zeros(1), by_output=np.concatenate(losses)) if loss < math.inf else DIVERGED
 
-    def take(self, rows: Rows, *, lend: bool = False) -> Batch:
+    def take(self, rows: Rows) -> Batch:
         if self.by_example:
             return map_tensors(lambda each: each[rows], self._batches)
         return map_tensors(torch.clone, self._batches[rows.item()])

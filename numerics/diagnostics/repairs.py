@@ -72,9 +72,15 @@ def repairs(
 ) -> "DataFrame":
     """Make each repair on a copy of the model, and then measure its plasticity, on the same batches for all.
 
-    The table has a row for each repair and one for `none`. Its columns, each with `_low` and `_high`, are `speed`,
-    `loss`, `loss_change` against `none`, `gap_closed`, and with `keep` also `keep_cost` and `keep_cost_after_training`.
-    The share of the gap closed is NaN unless the model's verdict is `lost`.
+    The table's row `none` is the model as it is, and `fresh` is a new network. `reset_dormant` applies ReDo once, to
+    the units that are dormant on the new task. `shrink_perturb` takes 0.4 times the weights plus 0.1 times fresh ones,
+    and `restore_norms` scales each weight to the norm of a fresh one. `reset_head` draws a new last layer, and
+    `reset_optimizer` clears a live optimiser's state. A repair that cannot be made has NaN, and its `note` says why.
+
+    Each column comes with `_low` and `_high`. `speed` and `loss` are as for `plasticity`, and `loss_change` is against
+    `none`. `gap_closed` is that fall as a share of the gap to the reference, or NaN unless the verdict is `lost`.
+    `keep_cost` is the rise of the loss on `keep` that the repair causes at once, and `keep_cost_after_training` the
+    same after the new task.
 
     Args:
         model: Any torch module. It is left as it was.

@@ -208,7 +208,7 @@ class Plasticity(Result):
             axes.plot(middles, values.mean(1), color=colour, label=f"{name}, final loss {loss:#.3g}")
             axes.fill_between(middles, values.min(1), values.max(1), color=colour, alpha=0.2, linewidth=0)
         axes.set(title=f"Plasticity {self.verdict}, speed {self.speed:.2f}", xlabel="step", ylabel="training loss")
-        axes.set_yscale("log" if self.curve.min() > 0 else "linear")
+        axes.set_yscale("log" if 0 < 30 * self.reference_curve.min() < self.curve.max() else "linear")
         axes.legend(frameon=False)
         return shown
 

@@ -25,7 +25,7 @@ _WORD_BESIDE = re.compile(rf"({_COUNTS})s?[_= .-]?\*|\*[_ -]?({_COUNTS})s")
 _NUMBER = re.compile(r"-?(\d+(?:\.\d+)?(?:e[+-]?\d\d?(?!\d))?)([kmb](?![a-z]))?", re.IGNORECASE)
 """A dash before it goes with it, so that a score's sign does not split a series."""
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
-_NOT_A_MODEL = re.compile(r"^\.|\d+-of-\d+|(?<![a-z])(optim|optimi[sz]er|scheduler|scaler|rng)(?![a-z])", re.IGNORECASE)
+_NOT_A_MODEL = re.compile(r"^\.|\d+-of-\d+|(^|\d[_.-])(optim|optimi[sz]er|scheduler|scaler|rng)(?![a-z=])")
 """Hidden files, shards, and the other state that training saves beside the weights."""
 _CHOOSE = "pick one series by a pattern such as 'run/model_*.pt', or in Python give a dict from ages to paths"
 

@@ -73,8 +73,8 @@ class Loader(NamedTuple):
 def load_checkpoint(model: nn.Module, path: Path, prefix: str | None = None) -> nn.Module:
     """The model with the weights of a file or a Hugging Face folder, in their precision if that is higher.
 
-    `prefix` says which model to take from a file that holds several. A PEFT adapter is put on a model that has none,
-    and the result is then another module.
+    `prefix` says which model to take from a file that holds several; without it, `model.` or the like is preferred.
+    A PEFT adapter is put on a model that has none, and the result is then another module.
     """
     file, start = _weights_file(path), prefix.removesuffix(".") + "." if prefix else ""
     shards = _shards(file) if file.name.endswith(".index.json") else [file]

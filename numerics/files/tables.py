@@ -1,4 +1,8 @@
-"""Reading examples from a CSV file, as spreadsheets and people write them."""
+"""Reading examples from a CSV file, as spreadsheets and people write them.
+
+It is UTF-8, separated by commas, semicolons, tabs or bars, and is read into memory whole. Every column but the labels
+is an input, in the file's order, except for an unnamed first column of row numbers.
+"""
 
 import csv
 import io

@@ -51,7 +51,9 @@ def command(
     rank_examples: Annotated[int | None, typer.Option(help="Examples behind the representation's ranks.")] = None,
     kernel_examples: Annotated[int | None, typer.Option(help="Examples behind the eNTK and Hessian ranks.")] = None,
     hessian: Annotated[str, typer.Option(help="How the Hessian is found: auto, exact or gram.")] = "auto",
-    label_column: Annotated[list[str] | None, typer.Option(help="A CSV's label column; may be repeated.")] = None,
+    label_column: Annotated[
+        list[str] | None, typer.Option(help="A CSV's label column; may be repeated.")
+    ] = None,
     prefix: Annotated[str | None, typer.Option(help="The keys of one model in a file of several.")] = None,
     train: Annotated[bool, typer.Option("--train", help="Take the diagnostics in train mode, not eval mode.")] = False,
     device: Annotated[str, typer.Option(help="The torch device to run on.")] = "cpu",
@@ -134,7 +136,7 @@ def _badness(name: str, row: "Checkpoint") -> float:
     if name == PLASTICITY:
         found = row.plasticity
         # Where nothing carries over, the held-out loss would favour a network that cannot learn at all.
-        value = found.loss.mean if found.reference_learned or math.isinf(found.loss.mean) else found.training_loss
+        value = found.loss.mean if found.reference_learned else found.training_loss
     else:
         value = -DIAGNOSTICS[name].sign * row.diagnosis[name]
     return math.inf if math.isnan(value) else value
@@ -143,7 +145,7 @@ def _badness(name: str, row: "Checkpoint") -> float:
 def _show_history(run: "History", page: Path | None, as_json: bool) -> None:
     if page:
         run.plot().savefig(image := BytesIO(), format="png", dpi=130)
-        picture = Picture("Speed, readiness and the layers against age.", image.getvalue())
+        picture = Picture("Speed, with its 95% interval, readiness and the layers, against age.", image.getvalue())
         write_page(page, "history.html", run=run, last=run._last, picture=picture)
     if as_json:
         answers = {name: getattr(run, name) for name in _ANSWERS}
@@ -174,17 +176,18 @@ def _ranking(rows: "dict[int, Checkpoint]", rank_by: str) -> Iterable[str]:
     """A heading, a table that goes on in further blocks if it is wide, and each remark once."""
     from trainability.numerics.diagnostics.diagnose import scope_of
 
-    table, remarks = {}, []
+    table, doubts, remarks = {}, [], []
     for rank, (path, found, diagnosis) in rows.items():
         cells = table[f"{rank:<6}{path}"] = {}
         if found:
             cells |= {"verdict": found.verdict, "speed": f"{found.speed:.2f}"}
             cells |= {"final_loss": f"{found.loss.mean:.4g}", "training_loss": f"{found.training_loss:.4g}"}
-            remarks += [f"{path} is unclear: {found.reason}."] * (found.verdict == "unclear") + found._remarks()
+            doubts += [f"{path} is unclear: {found.reason}."] * (found.verdict == "unclear")
+            remarks += found._remarks()
         for name, each in diagnosis.details.items():
             cells[name] = each.shown
             remarks += [f"{name}: {each.description}", *fallback_remarks(each.route)]
     if rank_by == PLASTICITY:
         rank_by = "final_loss" if found.reference_learned else "training_loss"
-    text = frame(table, "rank  checkpoint").to_string(line_width=100)
-    return dict.fromkeys([f"Most trainable first, judging by {rank_by}.\n\n{text}\n", *remarks, *scope_of(diagnosis)])
+    heading, text = f"Most trainable first, judging by {rank_by}.", frame(table, "rank  checkpoint")
+    return dict.fromkeys([heading, f"\n{text.to_string(line_width=100)}\n", *doubts, *remarks, *scope_of(diagnosis)])

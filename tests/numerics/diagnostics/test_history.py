@@ -63,7 +63,7 @@ def test_each_part_is_what_its_own_function_gives(found):
 def test_the_text_answers_when_where_and_what_to_do(found):
     text = str(found[0])
     assert "lost from step 100 on" in text
-    assert "Layer 2 stands out from step 100 on: 100% of its 32 units are dead" in text
+    assert "Layer 2 stands out from step 100 on. By the end, 100% of its 32 units are dead" in text
     assert f"Best repair: {found[0].best_repair}" in text and "best.safetensors" in text
 
 

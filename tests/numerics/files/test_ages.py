@@ -31,6 +31,8 @@ def run(tmp_path):
         ("lr1e-3_iter100.pt lr1e-3_iter20.pt", [20, 100], "iter"),
         ("step1200_epoch3.pt step1000_epoch3.pt", [1000, 1200], "step"),
         ("optimized_1.pt optimized_2.pt optim_1.pt optim_2.pt", [1, 2], "age"),
+        ("step1.pt step2.pt step1_optimizer.pt step2_optimizer.pt", [1, 2], "step"),
+        ("model_and_optimizer_1.pt model_and_optimizer_2.pt", [1, 2], "age"),
         ("Step-20.PT Step-100.PT", [20, 100], "step"),
     ],
 )

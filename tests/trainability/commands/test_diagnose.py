@@ -175,7 +175,7 @@ def test_a_folder_gets_its_history(run_folder):
     assert status == 0 and max(map(len, out.splitlines())) <= 100
     assert out.index("lost from checkpoint 100 on") < out.index("checkpoint-90") < out.index("checkpoint-100")
     assert (
-        "Layer 0 stands out from checkpoint 100 on: 100% of" in out
+        "Layer 0 stands out from checkpoint 100 on. By the end, 100% of" in out
         and "Best repair: " in out
         and "readiness" not in out
     )
