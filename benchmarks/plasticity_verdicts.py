@@ -2,7 +2,7 @@
 
 MNIST is a folder with its training files. HALF is 0 for the runs on which the rules were first fixed, and 1 for the
 others. Two rules were added after half 1 had been seen, so it is no longer a blind test of them: there is no verdict
-where the reference learns nothing, and random targets never show `kept`.
+where the reference learns nothing, and on random targets `kept` needs the speed as well as the fit.
 
 FOLDER keeps each run's checkpoints and true curves as `SEED.pt`, and its verdicts as JSON. Only what is missing is
 made, so the script can be stopped and run again. After a change to `plasticity`, delete the JSON files there. Making

@@ -94,7 +94,7 @@ def plasticity(
             default 4, or 3 for a model whose step takes over 4 MB, which gains nothing by training copies at once.
         seed: Of the split, the batches, the initialisations, and any randomness in the model and the data.
         random_targets: Whether to fit random targets in place of the loss. By default that is done if there is no
-            loss, if it needs labels that the data lacks, or if it can be negative. The verdict is then never `kept`.
+            loss, if it needs labels that the data lacks, or if it can be negative.
         progress: Called with a stage, the work done and the work in all. By default a terminal or a notebook shows a
             line once the work has taken two seconds.
     """
@@ -267,9 +267,10 @@ class Experiment:
         # Random targets take long, so other initialisations are tried only if they could overturn a verdict.
         ours, theirs, *_ = self.outcomes([series, *references.series[: 1 if self.targets else None]], progress)
         found = self._judgement(ours, theirs)
-        if not self.targets or found.verdict == "lost":
-            found = agreed([self._judgement(ours, each) for each in self.outcomes(references.series, progress)])
-        lead = not self.targets and found.on_speed("a fresh network" if references.is_drawn else "the reference")
+        if not self.targets or found.verdict != "unclear":
+            judgements = [self._judgement(ours, each) for each in self.outcomes(references.series, progress)]
+            found = agreed(judgements, is_mostly_fresh=references.is_mostly_fresh)
+        lead = found.on_speed("a fresh network" if references.is_drawn else "the reference")
         optimizer = self.rule.description + ", with its state" * self.rule.has_state
         examples = f"{len(self.rows):,} examples" + ("" if self.targets else f", {held_out:,} held out")
         return Plasticity(
@@ -292,10 +293,11 @@ class Experiment:
         )
 
     def _judgement(self, ours: Outcome, theirs: Outcome) -> Judgement:
-        if self.targets:
-            drawn = self.references.is_drawn
-            return judge_random_targets(ours, theirs, self.targets.feeding, self.rule.trained, drawn=drawn)
-        return judge_task(ours, theirs, len(self._held_out), self.references)
+        drawn, weights = self.references.is_drawn, self.problem.model.weights
+        if not self.targets:
+            return judge_task(ours, theirs, len(self._held_out), drawn=drawn)
+        layers = [name for name in self.rule.trained if weights[name].ndim > 1 and name not in self.references.bare]
+        return judge_random_targets(ours, theirs, self.targets.feeding, layers, drawn=drawn)
 
     def _notes(self) -> Iterator[str | None]:
         if self.procedure.loss is None:

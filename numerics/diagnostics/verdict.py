@@ -12,7 +12,6 @@ from ..intervals import Interval, t_interval
 from ..quantities import Floats
 from ..result import Result, fallback_remarks, figure, frame
 from ..routes import Route
-from .references import References
 from .scores import Outcome, Score, amount_learned, paired_gap
 from .speed import Race
 
@@ -30,6 +29,7 @@ _PASS_REFERENCE = "pass as `reference` the function that builds your model"
 _ONE_REPEAT = "one repeat gives no interval: use repeats=4"
 _LEAST_FITTED = 0.1
 """Random targets test an output only if the reference removes this share of its loss."""
+_LEAST_FIT_KEPT = 0.9
 _NOTABLE = 0.05
 """A share of a loss, or of its fall, that matters."""
 _PLOTTED_POINTS = 40
@@ -53,13 +53,16 @@ def _by_speed(speed: Interval) -> Verdict:
     return "lost" if speed.high < MOST_LOST else "unclear"
 
 
-def judge_task(model: Outcome, reference: Outcome, held_out: int, references: References) -> Judgement:
-    """By the speed on a task with labels, unless something else casts doubt on it."""
+def judge_task(model: Outcome, reference: Outcome, held_out: int, *, drawn: bool) -> Judgement:
+    """By the speed on a task with labels, unless something else casts doubt on it.
+
+    `drawn` says that each repeat of the reference is initialised anew.
+    """
     if failed := _diverged(model, reference):
         return failed
     if not (learned := amount_learned(reference)):
         return Judgement("unclear", _why_nothing_was_learned(reference))
-    race, final, curve = Race(model, reference, drawn=references.is_drawn), model.final, model.curve.loss.mean(0)
+    race, final, curve = Race(model, reference, drawn=drawn), model.final, model.curve.loss.mean(0)
     verdict, notable, doubt = _by_speed(speed := race.speed()), _NOTABLE * learned, ""
     if verdict == "unclear":
         doubt = _ONE_REPEAT if speed.runs == 1 else f"the interval is too wide: {_what_narrows(race, held_out)}"
@@ -70,8 +73,6 @@ def judge_task(model: Outcome, reference: Outcome, held_out: int, references: Re
         doubt = f"it does no better than a constant: use steps={4 * model.online.shape[1]}"
     elif paired_gap(final, reference.final).low > notable and curve[-1] > curve.min() + notable:
         doubt = "but training then makes it worse than the reference: use a smaller lr"
-    elif not references.is_mostly_fresh:
-        doubt = f"but the reference shares many of the model's weights: {_PASS_REFERENCE}"
     return Judgement("unclear" if doubt else verdict, doubt, speed)
 
 
@@ -100,12 +101,11 @@ def _what_narrows(race: Race, held_out: int) -> str:
 
 
 def judge_random_targets(
-    model: Outcome, reference: Outcome, outputs: Mapping[str, set[str]], weights: Collection[str], *, drawn: bool
+    model: Outcome, reference: Outcome, outputs: Mapping[str, set[str]], layers: Collection[str], *, drawn: bool
 ) -> Judgement:
-    """By how much the worst output fits, since a healthy trained network starts slowly on random targets.
+    """By the speed and by how much the worst output fits, since healthy trained networks may start slowly here.
 
-    The verdict is never `kept`: a network can fit them as well as a fresh one, and yet be slow on a real task.
-    `outputs` names each output and those of the trained `weights` that feed it.
+    `outputs` names each output and the weights that feed it. Each of the `layers` must feed one that is tested.
     """
     if failed := _diverged(model, reference):
         return failed
@@ -122,19 +122,23 @@ def judge_random_targets(
         return Judgement("unclear", f"the reference fitted hardly anything: {longer or 'use a larger lr'}")
     worst, speed = min(fits, key=lambda name: fits[name].mean), Race(model, reference, drawn=drawn).speed()
     fit, curve = fits[worst], model.curve.by_output[..., list(outputs).index(worst)].mean(0)
-    remark = f"on random targets, {worst} fits {fit:.2f} of what the reference's does"
-    if untested := [each for each in weights if not any(each in outputs[name] for name in fits)]:
-        remark += f", and the test does not exercise {shorten(', '.join(untested), 300)}"
+    remark = f"that is on random targets, where {worst} fits {fit:.2f} of what the reference's does"
+    untested = shorten(", ".join(each for each in layers if not any(each in outputs[name] for name in fits)), 300)
     if longer and fit.mean < BORDER and curve[-1] < (1 - _NOTABLE / 5) * curve[len(curve) // 2]:
-        return Judgement("unclear", f"{remark}; it is still improving: {longer}", speed)
+        doubt = f"it is still improving: {longer}"
     # Where the reference fits only a part of the targets, that part is itself a matter of speed.
-    if fit.high < BORDER and min(fit.mean, speed.mean) < 0.5:
+    elif fit.high < BORDER and min(fit.mean, speed.mean) < 0.5:
         return Judgement("lost", remark, speed)
-    doubt = _ONE_REPEAT if fit.runs == 1 else "that shows no clear loss, and only labels can show `kept`: give some"
+    elif untested:
+        doubt = f"the test does not exercise {untested}: measure a module that returns what they compute"
+    elif _by_speed(speed) == "kept" and fit.mean >= _LEAST_FIT_KEPT:
+        return Judgement("kept", remark, speed)
+    else:
+        doubt = _ONE_REPEAT if fit.runs == 1 else "they cannot tell if that matters: give the labels of a new task"
     return Judgement("unclear", f"{remark}; {doubt}", speed)
 
 
-def agreed(judgements: Sequence[Judgement]) -> Judgement:
+def agreed(judgements: Sequence[Judgement], *, is_mostly_fresh: bool) -> Judgement:
     """Of those against several initialisations. The speed is the first's, with an interval that spans all of theirs."""
     (verdict, remark, speed), speeds = judgements[0], [each.speed for each in judgements]
     if speed.runs:
@@ -143,6 +147,8 @@ def agreed(judgements: Sequence[Judgement]) -> Judgement:
     is_split = verdict == "unclear" and len({each.mean >= BORDER for each in speeds}) > 1
     if is_split or any(each.verdict != verdict for each in judgements):
         verdict, remark = "unclear", f"the verdict depends on how it was initialised: {_PASS_REFERENCE}"
+    if verdict == "kept" and not is_mostly_fresh:
+        verdict, remark = "unclear", f"but the reference shares many of the model's weights: {_PASS_REFERENCE}"
     return Judgement(verdict, remark, speed)
 
 
@@ -157,7 +163,7 @@ class Plasticity(Result):
     speed: Interval
     """0.5 means that the reference needs half the model's steps, and infinity that the model needs none.
 
-    It is NaN if the reference learned nothing or diverged. On random targets, healthy trained networks are slow too.
+    It is NaN if the reference learned nothing or diverged. On random targets, healthy trained networks may be slow.
     """
     loss: Interval
     """After training, on the examples held out. Infinite if a repeat diverged."""

@@ -1,13 +1,13 @@
 """Reading the tensors of a torch file, and passing over the inert objects that are often saved beside them.
 
 Only torch's weights-only reader ever reads a file. Its list of allowed types is shared by the whole process, so we
-do not add to it. Instead it is given a copy of the file in which each inert object has become a plain tuple.
+do not add to it. Instead it is given a copy of the file in which each inert object has become a plain tuple. That is
+not done for the format from before torch 1.6, which torch 2.16 refuses to read as weights at all.
 """
 
 import pickle
 import pickletools
 import re
-import shutil
 import tempfile
 import zipfile
 from io import BytesIO
@@ -50,10 +50,10 @@ def read_pickled(path: Path) -> Any:
         try:
             return torch.load(path, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError as error:
-            if "GLOBAL" not in str(error):
+            if "GLOBAL" not in str(error) or not zipfile.is_zipfile(path):
                 raise
         with tempfile.TemporaryFile() as plain:
-            (_rewrite_archive if zipfile.is_zipfile(path) else _rewrite_old_format)(path, plain)
+            _rewrite_archive(path, plain)
             plain.seek(0)
             return torch.load(plain, map_location="cpu", weights_only=True)
     except Exception as error:
@@ -64,7 +64,7 @@ def read_pickled(path: Path) -> Any:
             ) from error
         if f"Unsupported operand {ord(pickle.FRAME)}" in str(error):
             raise ValueError(f"{path} has pickle_protocol=4 or more: save it with torch's default") from error
-        raise ValueError(f"{path} is damaged, or is not a torch or safetensors file") from error
+        raise ValueError(f"{path} is damaged, or is not a file that torch 1.6 or later saves by default") from error
 
 
 def _rewrite_archive(path: Path, target: IO[bytes]) -> None:
@@ -74,16 +74,8 @@ def _rewrite_archive(path: Path, target: IO[bytes]) -> None:
             copy.writestr(name, _without_inert_objects(BytesIO(content)) if name.endswith("/data.pkl") else content)
 
 
-def _rewrite_old_format(path: Path, target: IO[bytes]) -> None:
-    """Three short pickles, the one that was saved, and then the tensors."""
-    with path.open("rb") as source:
-        for _ in range(4):
-            target.write(_without_inert_objects(source))
-        shutil.copyfileobj(source, target)
-
-
 def _without_inert_objects(source: IO[bytes]) -> bytes:
-    """The next pickle, which is parsed and not run. `stack` says which entries of the reader's stack are skipped."""
+    """The pickle, which is parsed and not run. `stack` says which entries of the reader's stack are skipped."""
     stack: list[bool] = []
     marks: list[int] = []
     memo: dict[Any, bool] = {}

@@ -51,9 +51,7 @@ def command(
     rank_examples: Annotated[int | None, typer.Option(help="Examples behind the representation's ranks.")] = None,
     kernel_examples: Annotated[int | None, typer.Option(help="Examples behind the eNTK and Hessian ranks.")] = None,
     hessian: Annotated[str, typer.Option(help="How the Hessian is found: auto, exact or gram.")] = "auto",
-    label_column: Annotated[
-        list[str] | None, typer.Option(help="A CSV's label column; may be repeated.")
-    ] = None,
+    label_column: Annotated[list[str] | None, typer.Option(help="A CSV's label column; may be repeated.")] = None,
     prefix: Annotated[str | None, typer.Option(help="The keys of one model in a file of several.")] = None,
     train: Annotated[bool, typer.Option("--train", help="Take the diagnostics in train mode, not eval mode.")] = False,
     device: Annotated[str, typer.Option(help="The torch device to run on.")] = "cpu",
@@ -95,7 +93,8 @@ def command(
         def show(label: str, done: float, total: float) -> None:
             progress(f"{path.name}, {label}", done, total)
 
-        loaded, found = loader.load(path), None
+        loaded = loader.load(path)
+        found: Any = None
         diagnosis = diagnose(loaded, examples, objective, diagnostics=names, progress=show, **settings)
         if PLASTICITY in asked:
             with procedure.open(loaded) as experiment:
@@ -176,7 +175,7 @@ def _ranking(rows: "dict[int, Checkpoint]", rank_by: str) -> Iterable[str]:
     """A heading, a table that goes on in further blocks if it is wide, and each remark once."""
     from trainability.numerics.diagnostics.diagnose import scope_of
 
-    table, doubts, remarks = {}, [], []
+    table, doubts, remarks = dict[str, dict[str, str]](), [], []
     for rank, (path, found, diagnosis) in rows.items():
         cells = table[f"{rank:<6}{path}"] = {}
         if found:

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset
 
 import trainability as tr
+from tests.marks import needs_torchscript
 from tests.numerics.zoo import ZOO, Net
 
 
@@ -215,6 +216,7 @@ def test_padded_batches_of_a_language_model():
     assert found.accuracy.mean > 0.9
 
 
+@needs_torchscript
 def test_graphs():
     geometric = pytest.importorskip("torch_geometric")
     edges = torch.tensor([[0, 1], [1, 0]])

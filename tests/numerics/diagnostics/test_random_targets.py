@@ -40,14 +40,14 @@ def test_they_are_fitted_without_labels_or_with_a_signed_loss(data, loss):
     assert "random targets" in repr(found)
 
 
-def test_a_trained_network_has_nothing_to_unlearn_and_is_given_time():
+def test_a_trained_network_has_nothing_to_unlearn_and_its_fit_alone_is_not_kept():
     model = mlp(width=64)
     trained(model, task(), 200)
     found = tr.plasticity(model, INPUTS, lr=3e-3)
     assert model(INPUTS).std() > 5
     assert found.curve[:, 0].mean() == pytest.approx(0.5, abs=0.05)
     assert (found.loss.mean < 0.015, found.curve.shape) == (True, (4, 2000))
-    assert (found.verdict, "only labels can show `kept`" in found.reason) == ("unclear", True)
+    assert (found.speed.low < 0.6, found.verdict, found.reason.endswith("new task")) == (True, "unclear", True)
 
 
 def test_a_network_that_is_still_catching_up_is_not_lost():
@@ -58,7 +58,7 @@ def test_a_network_that_is_still_catching_up_is_not_lost():
 def test_small_steps_on_few_dimensions_still_tell_dead_from_healthy():
     build = lambda: nn.Sequential(nn.Linear(4, 32), nn.Tanh(), nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 2))  # noqa: E731
     slowly = partial(tr.plasticity, data=INPUTS[:, :4], lr=1e-3, steps=600, reference=build)
-    assert [slowly(each).verdict for each in (build(), dead(build()))] == ["unclear", "lost"]
+    assert [slowly(each).verdict for each in (build(), dead(build()))] == ["kept", "lost"]
 
 
 def agent(forward, actor):
@@ -79,16 +79,14 @@ def test_every_output_is_judged(forward):
     assert "output 1" in found.reason or "column 3 of the output" in found.reason
 
 
-def test_a_part_that_is_not_exercised_is_named():
+def test_a_part_that_is_not_exercised_rules_out_kept():
     model = agent(lambda self, x: (self.critic(x), self.actor(x).argmax(1)), mlp())
     found = measured(model, INPUTS, reference=model)
     assert found.verdict == "unclear"
-    assert (
-        "does not exercise log_std, actor.0.weight, actor.0.bias, actor.2.weight" in found.reason
-        and "critic" not in found.reason
-    )
+    assert "does not exercise actor.0.weight, actor.2.weight, actor.4.weight:" in found.reason
     model.actor.requires_grad_(False)
-    assert "actor" not in measured(model, INPUTS, reference=model).reason
+    found = measured(model, INPUTS, reference=model)
+    assert (found.verdict, "on random targets" in found.reason) == ("kept", True)
 
 
 def test_repeated_inputs_are_given_one_target():

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 import trainability as tr
+from tests.marks import needs_torchscript
 from tests.numerics.diagnostics.test_plasticity import dead, mlp, task
 from tests.numerics.zoo import Net
 
@@ -61,6 +62,7 @@ def test_a_bare_parameter_keeps_its_value_and_is_named(size, verdict):
     assert tr.plasticity(model, task(), "cross_entropy", steps=1).reference_loss.mean > 50
 
 
+@needs_torchscript
 def test_a_model_that_nothing_initialises_is_refused():
     with warnings.catch_warnings(action="ignore"), pytest.raises(ValueError, match=r"weight, bias: .*`reference`"):
         tr.plasticity(torch.jit.script(nn.Linear(2, 2)), torch.randn(8, 2))

@@ -95,9 +95,8 @@ def assert_loads(path, saved, model=None, **options):
     torch.testing.assert_close(list(loaded.parameters()), list(saved.parameters()), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("zipped", [True, False])
 @reads_pickles
-def test_inert_objects_beside_the_weights(tmp_path, zipped):
+def test_inert_objects_beside_the_weights(tmp_path):
     saved, allowed = tied(), set(torch.serialization.get_safe_globals())
     extras = {
         # Its strings and tensors come first, so the state dict refers back into it.
@@ -110,9 +109,17 @@ def test_inert_objects_beside_the_weights(tmp_path, zipped):
         "when": datetime.datetime(2020, 1, 1),
         "version": torch.__version__,
     }
-    torch.save(extras | {"model": saved.state_dict()}, tmp_path / "a.pt", _use_new_zipfile_serialization=zipped)
+    torch.save(extras | {"model": saved.state_dict()}, tmp_path / "a.pt")
     assert_loads(tmp_path / "a.pt", saved)
     assert set(torch.serialization.get_safe_globals()) == allowed
+
+
+@reads_pickles
+def test_objects_in_the_format_from_before_torch_1_6_are_refused(tmp_path):
+    saved = {"args": argparse.Namespace(), "model": tied().state_dict()}
+    torch.save(saved, tmp_path / "a.pt", _use_new_zipfile_serialization=False)
+    with pytest.raises(ValueError, match=r"argparse\.Namespace|torch 1\.6 or later"):
+        load_checkpoint(tied(), tmp_path / "a.pt")
 
 
 @pytest.mark.parametrize("inside", [lambda each: argparse.Namespace(a=each), lambda each: np.array([each])])
