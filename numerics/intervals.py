@@ -54,13 +54,6 @@ def t_interval(values: ArrayLike, among: int = 1, grain: float = 0) -> Interval:
     return Interval(float(mean), float(mean - margin), float(mean + margin), len(sample))
 
 
-def jackknife_interval(whole: float, left_out: ArrayLike, runs: int, grain: float = 0) -> Interval:
-    """For a figure that mixes runs, from its value with each group of runs left out in turn. `grain` is as above."""
-    partial = np.asarray(left_out, dtype=np.float64)
-    margin = float(t_margin(np.sqrt((len(partial) - 1) * partial.var() + grain**2 / 4), len(partial)))
-    return Interval(whole, whole - margin, whole + margin, runs)
-
-
 def t_margin(standard_error: ArrayLike, count: ArrayLike, among: int = 1) -> np.ndarray:
     from scipy.special import stdtrit  # Slow to import, and stored intervals do not need it.
 

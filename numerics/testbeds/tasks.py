@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from ..arguments import one_of
 from ..perceptrons import ExampleTable
 from ..settings import SeededSettings
 
@@ -17,7 +16,7 @@ Location = str | PathLike[str]
 
 
 class TaskSettings(SeededSettings):
-    train_examples: PositiveInt = Field(1000, description="Examples in a training task, seen one at a time.")
+    train_examples: PositiveInt = Field(1000, description="Examples in a training task.")
     held_out_examples: PositiveInt = Field(10_000, description="Examples in a held-out task.")
     test_examples: NonNegativeInt = Field(0, description="Test examples of each training task, scored after it.")
 
@@ -71,7 +70,7 @@ def held_out_arrays(stream: TaskStream, run: int, task: int) -> tuple[NDArray[np
 
 def as_labels(loss: str, targets: NDArray[np.float32]) -> NDArray[np.generic]:
     """The targets as they are for `mse`, and the class of each one-hot row for `cross_entropy`."""
-    return targets if one_of("loss", loss, ("mse", "cross_entropy")) == "mse" else targets.argmax(axis=1)
+    return targets if loss == "mse" else targets.argmax(axis=1)
 
 
 @dataclass(frozen=True)

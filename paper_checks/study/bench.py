@@ -20,10 +20,11 @@ from trainability.numerics.training.engine_trainer import EngineTrainer
 
 from .claims import BASELINES
 from .results import Results
-from .run import Metrics, Study, new_experiment, open_folders, remedies_of
+from .run import Metrics, Study, remedies_of
 from .scores import within_tasks
 from .settings import TESTBEDS, Candidates, Settings, candidates, given_settings, settings_of
 from .setup import Setup, require_job_fits
+from .store import open_folders
 from .workers import Runner
 
 _TIMED_TASKS = 6
@@ -60,11 +61,11 @@ def bench(
             `out` keeps its own.
         out: The results folder: new, empty, or one to resume.
         from_dir: Another results folder, whose checkpoints are measured in place of training. It is left as it is.
-            Its settings stand in for the preset, and one that would have changed its training is refused.
+            Its settings stand in for the preset. You may change the measuring, and take fewer runs or remedies.
         seed: The seed of everything random; 0 by default.
         config: A TOML file of settings that change the preset.
         metrics: Your own functions `(model, inputs, labels, loss)` to score too: one, several, or a mapping by name.
-        data_dir: MNIST's folder, for "pmnist".
+        data_dir: For "pmnist", a folder with MNIST's IDX files, torchvision's MNIST/raw or Keras's mnist.npz.
         workers: How many processes to use; by default up to one for each core.
         scheduler: The address of a Dask scheduler, whose workers then do the work.
         device: The torch device for gains and diagnostics. Training and the outcome stay on the CPU.
@@ -85,7 +86,7 @@ def bench(
         chosen = settings_of(testbed, preset, given, stored.settings if stored and stored.preset == preset else None)
     stream = TESTBEDS[testbed].open_stream(chosen, preset, data_dir)
     setup = setup_of(chosen, stream, remedies_of(chosen, given, held or stored), device)
-    wanted = new_experiment(preset, setup, stream.data)
+    wanted = setup.experiment(preset, stream.data)
     estimate = None if chosen.needs_torch else partial(estimated_seconds, setup)
     with shown(progress) as progress:
         runner = Runner(workers, scheduler, device, progress, announce)

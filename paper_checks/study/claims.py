@@ -56,17 +56,15 @@ class EmpiricalClaim:
     """The claim in a few words."""
 
 
-def claims_about(study: StudyArrays, data_name: str) -> list[EmpiricalClaim]:
-    """The claims about the study's testbed, with their verdicts."""
+def claims_about(study: StudyArrays, preface: str = "") -> list[EmpiricalClaim]:
+    """The claims about the study's testbed, with their verdicts. The evidence for each starts with `preface`."""
     settings, cells = study.settings, study.cells
     if settings.testbed not in TABLE_2 or not settings.held_out_tasks:
         return []
     gains = {k: cells[f"gain_{k}"][0] for k in settings.steps}
-    scale = f"Runs: {settings.runs}, each of {settings.train_tasks:,} tasks of {data_name}, "
-    scale += f"{settings.optimizer} step {settings.train_lr:g}."
 
     def claim(name: str, meaning: str, says: str, margins: Margins, aside: str = "", origin: str = "paper") -> Any:
-        verdict, evidence = _verdict(margins), f"{scale} {_evidence(margins)}{aside}"
+        verdict, evidence = _verdict(margins), preface + _evidence(margins) + aside
         if settings.remedies[0] != "none":
             verdict, evidence = "inconclusive", "The paper trains without a remedy, and this folder has no such runs."
         statement = f"On {settings.title}, {says}"

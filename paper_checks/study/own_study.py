@@ -32,10 +32,10 @@ from trainability.numerics.training.optimizers import OPTIMIZERS, build_optimize
 from ..user_metric import declared_keywords
 from .fingerprint import sketch, sketches_agree, source_digest
 from .results import Results
-from .run import Metrics, Study, new_experiment, open_folders, remedies_of
+from .run import Metrics, Study, remedies_of
 from .settings import OWN, Settings, changed_settings, given_settings, refuse_unused, with_subsamples_up_to
 from .setup import Setup, require_job_fits
-from .store import Experiment, Folder, OwnRecord, whole_part
+from .store import Experiment, Folder, OwnRecord, open_folders, whole_part
 from .workers import Runner
 
 SKETCHED_EXAMPLES = 1024
@@ -109,7 +109,9 @@ def study(
         progress: Called with a label, the work done and the work in all. By default a terminal shows a line.
         **settings: Those of `bench`, such as `runs`, `train_tasks`, `train_lr`, `batch_size` and `remedies`, and also
             `epochs`. `optimizer` may be a torch optimiser's class, or a function from parameters to an optimiser.
-            If that function needs `lr`, it is given `train_lr`, which can then be tuned.
+            If that function needs `lr`, it is given `train_lr`, which can then be tuned. By default there are 3 runs
+            of 20 tasks, learnt whole by Adam at 0.001 in batches of `batch_size`, with a checkpoint after each tenth.
+            Each run has 2 held-out tasks, each gain has 8 rollouts, and there is no forecast.
     """
     _check_functions(make_model, tasks, held_out, test, train, checkpoints)
     keywords = [] if train is None else declared_keywords(train, "train", ("model", "optimizer", "task"), _OFFERED)
@@ -124,9 +126,8 @@ def study(
     with shown(progress) as progress:
         runner = Runner(workers, scheduler, device, progress)
         described, sketches, sizes, shares_weights = runner.call(_survey, own, [own])
-        if sizes:
-            chosen = with_subsamples_up_to(chosen, min(sizes), given)
-        chosen = chosen.model_copy(update={"held_out_examples": min(chosen.held_out_examples, max(sizes, default=1))})
+        chosen = with_subsamples_up_to(chosen, min(sizes), given)
+        chosen = chosen.model_copy(update={"held_out_examples": min(chosen.held_out_examples, max(sizes))})
         own = replace(own, settings=chosen, device=device, copies_models=shares_weights)
         read = partial(_read_saved, own, saved) if saved else None
         setup = Setup(chosen, remedies_of(chosen, given, stored), is_mse, device, None, own, _sketch_of_task, read)
@@ -142,7 +143,7 @@ def study(
             code={name: source_digest(each) for name, each in code.items()},
             sketches=sketches,
         )
-        wanted = new_experiment(OWN, setup, DataSource("your tasks"), record)
+        wanted = setup.experiment(OWN, DataSource("your tasks"), record)
         check = partial(_check_tasks, own, runner)
         return Study(folder, setup, wanted, runner, check_tasks=check).run(source, metrics, figures=figures)
 
@@ -225,10 +226,8 @@ def _survey(own: OwnTrainer, progress: Progress) -> tuple[dict[str, Any], dict[s
             repeatable("tasks", lambda: _sketch_of_data(own.task_data(0, 0)))
             sketches["the loss of make_model on the first of the tasks"] = [first_loss(own.task_data(0, 0))]
         if own.lr is None:
-            trainable = [each for each in twin.parameters() if each.requires_grad]
-            groups = build_optimizer(own.optimizer, trainable).param_groups
-            numbers = [each for group in groups for each in group.values() if isinstance(each, float)]
-            sketches["optimizer"] = [[each, abs(each)] for each in numbers]
+            groups = build_optimizer(own.optimizer, [*twin.parameters()]).param_groups
+            sketches["optimizer"] = [[each, abs(each)] for each in leaves(groups) if isinstance(each, float)]
         if own.make_test:
             repeatable("test", lambda: _sketch_of_data(next(own.test_data(0))))
             tests = islice(own.test_data(0), settings.train_tasks)
@@ -241,7 +240,7 @@ def _survey(own: OwnTrainer, progress: Progress) -> tuple[dict[str, Any], dict[s
     state_bytes = sum(each.nbytes for each in model_state(model).values())
     require_job_fits({"the number of checkpoints": 3 * state_bytes * settings.checkpoint_count})
     described = {"model": type(model).__name__, "parameters": sum(map(torch.numel, model.parameters()))}
-    return described, sketches, [int(each[0, 0]) for each in held_out], shares_weights
+    return described, sketches, [int(each[0, 0]) for each in held_out] or [1], shares_weights
 
 
 def _sketch_of_data(data: OpenData) -> Floats:
@@ -257,11 +256,11 @@ def _sketch_of_data(data: OpenData) -> Floats:
 
 
 def _sketch_of_task(task: Any) -> Floats:
-    """A task for the user's `train` is known by entries spread through the arrays in its tuples, lists and dicts."""
+    """A task for the user's `train` is known by entries spread through the dense arrays in its containers."""
     if isinstance(task, Batches):
         return _sketch_of_data(task.data)
     arrays = [each for each in leaves(task) if isinstance(each, np.ndarray) and each.dtype.kind in "biuf"]
-    arrays += [each.to_dense() for each in leaves(task) if isinstance(each, torch.Tensor)]
+    arrays += [each for each in leaves(task) if getattr(each, "layout", None) is torch.strided]
     return sketch(np.array(each.ravel()[:: len(each.ravel()) // SKETCHED_EXAMPLES + 1].tolist()) for each in arrays)
 
 
@@ -287,8 +286,9 @@ def _check_tasks(own: OwnTrainer, runner: Runner, folder: Folder, held: Experime
 
 def _saved_runs(given: Any) -> list[SavedRun]:
     """From one run or a list of them. A run is a folder, a glob pattern, a list of files, or a dict of them by age."""
-    is_one = not isinstance(given, list | tuple) or not given or any(map(_is_checkpoint, given))
-    runs = [_saved_run(each) for each in ([given] if is_one else given)]
+    entries = given if isinstance(given, list | tuple) else ()
+    has_file = any(is_checkpoint(Path(each).expanduser()) for each in entries if isinstance(each, str | PathLike))
+    runs = [_saved_run(each) for each in ([given] if has_file or not entries else given)]
     for number, run in enumerate(runs):
         if len(run) < 2:
             raise ValueError(f"run {number} has {len(run)} checkpoints, and it takes at least 2 to rank them")
@@ -308,10 +308,6 @@ def _saved_run(given: Any) -> SavedRun:
     if run.left_out:
         warnings.warn(f"left out, for want of an age of their own: {', '.join(run.left_out)}", stacklevel=5)
     return {age: path.absolute() for age, path in run.paths.items()}
-
-
-def _is_checkpoint(given: Any) -> bool:
-    return isinstance(given, str | PathLike) and is_checkpoint(Path(given).expanduser())
 
 
 def _read_saved(own: OwnTrainer, saved: list[SavedRun], run: int) -> TrainedRun:

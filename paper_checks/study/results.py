@@ -1,10 +1,17 @@
-"""A finished study: the CSV and JSON files that hold it, its page, and the `Results` that reads them."""
+"""A finished study: the files that hold it, which each call writes afresh, and the `Results` that reads them.
+
+results.csv has a row for each remedy, run, held-out task and checkpoint, counted from 0. Its columns are `age` (the
+tasks trained on), `gain_columns`, `OUTCOME_COLUMNS`, and each diagnostic and metric. subsampling.csv has the
+diagnostics for each number of `examples` too, and training.csv the online scores on each training task. A gap is an
+empty field, and infinity is `Infinity`; in JSON both are null. summary.json holds the `Experiment`, the `Summary`, and
+checksums of itself and the CSV files. cost.json has the times, which are the only figures that the seed does not fix.
+"""
 
 import csv
 import hashlib
 import io
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from os import PathLike
@@ -34,16 +41,7 @@ from trainability.numerics.testbeds.tasks import DataSource
 
 from ..report.pages import Picture, write_page
 from .claims import EmpiricalClaim, claims_about
-from .scores import (
-    Performance,
-    StudyArrays,
-    Summary,
-    costs_of,
-    long_table,
-    outcome_not_measured,
-    performance_of,
-    ranking_scores,
-)
+from .scores import StudyArrays, Summary, costs_of, long_table, outcome_not_measured, performance_of, ranking_scores
 from .settings import Settings
 from .store import EXPERIMENT, FORMAT, REPORT, Experiment, as_document
 from .tables import MAIN_TABLES, Table, describe, escape, every_table, title_of
@@ -64,6 +62,7 @@ CONVENTIONS = {
     "effective_rank": EFFECTIVE_RANK_CONVENTION,
     "energy_rank": ENERGY_RANK_CONVENTION,
 }
+_ADDED_LATER = {"noise_ceiling_across_remedies": {}, "noise_ceiling_by_remedy": {}, "tuning": {}, "fresh_tuning": []}
 CAPTIONS = {
     "performance.png": "What each remedy achieves over the last tenth of training, and its difference from no remedy.",
     "accuracy.png": "How well each diagnostic ranks the gain and the outcome.",
@@ -92,12 +91,8 @@ class CsvFiles:
         self.check(name)
         return _read_csv(self.folder / name)
 
-    def columns(self, name: str) -> Columns:
-        """With an axis for each key."""
-        return self._as_columns(name, self.frame(name))
-
     def arrays(self) -> StudyArrays:
-        cells, by_size, online = map(self.columns, CSV_FILES)
+        cells, by_size, online = (self._as_columns(name, self.frame(name)) for name in CSV_FILES)
         sizes = enumerate(self.settings.subsample_sizes)
         subsampled = {size: {name: values[index] for name, values in by_size.items()} for index, size in sizes}
         return StudyArrays(self.settings, cells, subsampled, online)
@@ -126,12 +121,13 @@ class CsvFiles:
         return {CELLS: cells, SUBSAMPLING: {"examples": settings.subsample_sizes, **cells}, TRAINING: training}[name]
 
     def _as_columns(self, name: str, frame: "DataFrame") -> Columns:
+        """With an axis for each key."""
         from pandas import MultiIndex
 
         keys = self._keys(name)
         rows, shape = MultiIndex.from_product(keys.values()), [*map(len, keys.values())]
         frame = frame.set_index([*keys])
-        if len(frame) != len(rows) or not rows.isin(frame.index).all():
+        if len(frame) != len(rows):
             raise ValueError(f"it has {len(frame):,} rows, not one for each of {len(rows):,} {', '.join(keys)}")
         return {name: each.to_numpy(np.float64).reshape(shape) for name, each in frame.reindex(rows).items()}
 
@@ -268,20 +264,18 @@ def load_results(folder: str | PathLike[str]) -> Results:
             raise ValueError(f"the experiment in {folder} is unfinished: {cure}")
         raise ValueError(f"{folder} is not a results folder: it holds no {SUMMARY}")
     document = FORMAT.read(path)
-    # Earlier releases lacked some of these.
-    later: Document = {"noise_ceiling_across_remedies": {}, "noise_ceiling_by_remedy": {}, "tuning": {}}
-    later |= {"performance": {}, "fresh_tuning": []}
-    later["outcome"] = outcome_not_measured(document.get("accuracy", ()))
-    results = parse(Results, later | document | {"folder": folder, "experiment": document, "summary": document}, path)
-    files = CsvFiles(folder, results.settings, verified_checksums(document, path))
+    experiment = parse(Experiment, document, path)
+    files = CsvFiles(folder, experiment.settings, verified_checksums(document, path))
     for name in CSV_FILES:
         if (folder / name).is_file():
             files.check(name)
-    achieved = document.get("performance") or performance_of(results.settings, files.columns(TRAINING))
-    if (path := folder / COST).is_file():
-        costs = parse(dict[str, Document], FORMAT.read(path).get("remedies"), path)
+    achieved = document.get("performance") or performance_of(experiment.settings, files.arrays().online)
+    if (folder / COST).is_file():
+        costs = parse(dict[str, Document], FORMAT.read(folder / COST).get("remedies"), folder / COST)
         achieved = {label: each | costs.get(label, {}) for label, each in achieved.items()}
-    return replace(results, performance=parse(dict[str, Performance], achieved, path))
+    found = {"folder": folder, "experiment": experiment, "summary": document, "performance": achieved}
+    outcome = outcome_not_measured(document.get("accuracy", ()))
+    return parse(Results, _ADDED_LATER | {"outcome": outcome} | document | found, path)
 
 
 def write_results(folder: Path, experiment: Experiment, study: StudyArrays, found: Document, figures: bool) -> Results:
@@ -293,7 +287,6 @@ def write_results(folder: Path, experiment: Experiment, study: StudyArrays, foun
     by_size = {name: np.stack([columns[name] for columns in ablation]) for name in next(iter(ablation), ())}
     contents = {CELLS: study.cells, SUBSAMPLING: by_size, TRAINING: study.online}
     checksums = {name: CsvFiles(folder, settings, {}).write(name, columns) for name, columns in contents.items()}
-    # Times stand apart, so that the summary depends on the seed alone.
     FORMAT.write(folder / COST, as_document({"remedies": costs_of(settings.remedies, study.seconds)}))
     scores = ranking_scores(study) | found | {"performance": performance_of(settings, study.online)}
     document = as_document(experiment) | {"conventions": CONVENTIONS} | as_document(scores)
@@ -301,8 +294,7 @@ def write_results(folder: Path, experiment: Experiment, study: StudyArrays, foun
     FORMAT.write(folder / SUMMARY, with_checksums(document, checksums))
 
     results = load_results(folder)
-    tables = results.tables().values()
-    text = "\n\n".join([escape(results.description), *(table.markdown() for table in tables)])
+    text = "\n\n".join([escape(results.description), *map(Table.markdown, results.tables().values())])
     write_file(folder / TABLES, f"{text}\n".encode())
     if figures:
         from .figures import figure_files  # matplotlib is slow to import.
@@ -310,15 +302,8 @@ def write_results(folder: Path, experiment: Experiment, study: StudyArrays, foun
         drawn = figure_files(experiment, study, results)
     for name, content in drawn.items():
         write_file(folder / name, content)
-    write_page(
-        folder / REPORT,
-        "bench.html",
-        heading=title_of(experiment),
-        results=results,
-        claims=claims_about(study, experiment.data.name),
-        tables=tables,
-        pictures=pictures_of(drawn),
-    )
+    claims, title = claims_about(study), title_of(experiment)
+    write_page(folder / REPORT, "bench.html", name=title, results=results, claims=claims, pictures=pictures_of(drawn))
     return results
 
 
@@ -330,4 +315,4 @@ def pictures_of(figures: Mapping[str, bytes]) -> list[Picture]:
 def empirical_claims(folder: str | PathLike[str]) -> list[EmpiricalClaim]:
     """The claims about the folder's testbed, decided afresh from its CSV files."""
     results = load_results(folder)
-    return claims_about(results.arrays, results.data.name)
+    return claims_about(results.arrays, f"{results.description} ")

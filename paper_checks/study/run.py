@@ -1,12 +1,10 @@
 """Running a study into a folder: doing the tuning, training and measuring that the folder lacks, and scoring it all."""
 
-import platform
 import shutil
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from importlib.metadata import version
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,34 +14,19 @@ import numpy as np
 from trainability.numerics.arguments import Progress
 from trainability.numerics.diagnostics.table import DIAGNOSTICS
 from trainability.numerics.remedies.rules import REMEDIES
-from trainability.numerics.testbeds.tasks import DataSource, Location
 from trainability.numerics.training.continual import TrainedRun
 
 from .fingerprint import source_digest
 from .format_1 import format_1_reader
 from .results import KEY_COLUMNS, Results, write_results
 from .scores import OUTCOME_COLUMNS, MetricReport, StudyArrays, Trial, better, gain_columns, trials_of
-from .settings import Candidates, MeasuringSettings, Settings, candidates, step_sizes
+from .settings import Candidates, MeasuringSettings, Settings, candidates
 from .setup import Setup
-from .store import (
-    EXPERIMENT,
-    Arrays,
-    Experiment,
-    Folder,
-    OwnRecord,
-    Part,
-    group_of,
-    read_part,
-    remedy_records,
-    run_part,
-    whole_part,
-    write_part,
-)
+from .store import Arrays, Experiment, Folder, Part, group_of, read_part, run_part, whole_part, write_part
 from .tables import failure_note
 from .workers import Job, Runner, Work
 
 Metrics: TypeAlias = Callable[..., Any] | Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]] | None
-_LIBRARIES = ("trainability", "numpy", "scipy", "numba", "torch")
 _ROUNDING, _NOISE = 1e-4, 30
 """Training that is done again may differ by this share, or by this many times as much as it does from itself."""
 
@@ -52,35 +35,12 @@ class MetricWarning(UserWarning):
     """A user's metric failed on some checkpoints."""
 
 
-def open_folders(out: Location, from_dir: Location | None, testbed: str) -> tuple[Folder, Folder | None]:
-    """The results folder, and any other whose checkpoints are measured again. That one is only read."""
-    folder = Folder(Path(out).expanduser().absolute())
-    folder.experiment()  # Refuses a folder in another use, before any work.
-    if from_dir is None:
-        return folder, None
-    source = Folder(root := Path(from_dir).expanduser().absolute())
-    if not (root / EXPERIMENT).is_file() or not (stored := source.experiment()):
-        raise ValueError(f"{root} has no checkpoints to measure: it holds no {EXPERIMENT}")
-    if folder.root.resolve().is_relative_to(root.resolve()):
-        raise ValueError(f"{root} is to stay as it is, so the results need a folder outside it")
-    if stored.settings.testbed != testbed:
-        raise ValueError(f"the checkpoints in {root} are of {stored.settings.testbed}, not {testbed}")
-    return folder, source
-
-
 def remedies_of(settings: Settings, given: Mapping[str, Any], stored: Experiment | None) -> Candidates:
     """Each label's candidates: as they were given, or else as a folder records them, without the user's own."""
     if "remedies" in given or not stored:
         return candidates(settings, given.get("remedies"))
     ours = {label: each for label, each in stored.remedies.items() if label in settings.remedies and not each.code}
     return {label: [REMEDIES[each.name](**tried) for tried in each.candidates] for label, each in ours.items()}
-
-
-def new_experiment(preset: str, setup: Setup, data: DataSource, own: OwnRecord | None = None) -> Experiment:
-    versions = {"python": platform.python_version()} | {library: version(library) for library in _LIBRARIES}
-    tunes_lr = not setup.own or setup.own.lr is not None
-    remedies = remedy_records(setup.remedies, step_sizes(setup.settings, setup.remedies) if tunes_lr else {})
-    return Experiment(preset, setup.settings, data, setup.hessian_method, setup.device, versions, remedies, own, False)
 
 
 @dataclass
@@ -100,7 +60,7 @@ class Study:
     takes_runs: bool = field(init=False)
     """Whether the runs come from another folder, and so need not be what this call would train."""
     fresh_lr: float | None = None
-    """The step size that tuning chose for the fresh networks."""
+    """The step size that tuning chose for the fresh networks. Without one, they take the run's."""
 
     def run(self, source: Folder | None, metrics: Metrics, *, figures: bool) -> Results:
         named = _named_metrics(metrics, self.setup.settings) if metrics else {}
@@ -136,7 +96,8 @@ class Study:
     def _training(self, label: str, choice: int, runs: list[int], tasks: int) -> partial:
         number, lr = self.held.remedies[label].choices[choice]
         # The first remedy's trials also try each step size on fresh networks.
-        fresh_lr = (lr if label == self.held.settings.remedies[0] and not number else None) if tasks else self.fresh_lr
+        tries_fresh = label == self.held.settings.remedies[0] and not number
+        fresh_lr = (lr if tries_fresh else None) if tasks else self.fresh_lr or lr
         return partial(Setup.train, runs=runs, label=label, number=number, lr=lr, fresh_lr=fresh_lr, tasks=tasks)
 
     def _training_jobs(self, label: str, choice: int, files: dict[int, Path], tasks: int = 0) -> dict[int, Job]:
@@ -201,10 +162,10 @@ class Study:
             record = self.held.remedies[label]
             tried = [record.candidates[number] | ({"train_lr": lr} if lr else {}) for number, lr in record.choices]
             parts = [_record(file) for choice in range(len(tried)) for file in trials[label, choice].values()]
-            tuning[label], count = self._judged(tried, parts, "online/"), len(record.lrs)
-            if count > 1 and f"online/fresh_{settings.tune_by}" in parts[0].arrays:
+            tuning[label] = self._judged(tried, parts, "online/")
+            if record.lrs and f"online/fresh_{settings.tune_by}" in parts[0].arrays:
                 tried = [{"train_lr": lr} for lr in record.lrs]
-                of_fresh = self._judged(tried, parts[: count * settings.tuning_runs], "online/fresh_")
+                of_fresh = self._judged(tried, parts[: len(tried) * settings.tuning_runs], "online/fresh_")
         return tuning, of_fresh
 
     def _judged(self, tried: list[dict[str, Any]], parts: list[Part], prefix: str) -> list[Trial]:

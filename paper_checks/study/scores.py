@@ -4,6 +4,7 @@ Pairwise ranking accuracy is the share of the pairs of checkpoints that a diagno
 target is the gain or the outcome, and a rule says which pairs count.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cache, partial
@@ -15,7 +16,7 @@ from pydantic import Field
 
 from trainability.numerics.arguments import one_of
 from trainability.numerics.diagnostics.table import DIAGNOSTICS
-from trainability.numerics.intervals import Interval, jackknife_interval, mean_of_known, t_interval
+from trainability.numerics.intervals import Interval, mean_of_known, t_interval, t_margin
 from trainability.numerics.quantities import Columns, Floats
 from trainability.numerics.training.continual import last_tenth
 
@@ -277,7 +278,8 @@ def _across_runs(values: Floats, targets: Floats) -> Interval:
     groups = np.array_split(range(runs), min(runs, _JACKKNIFE_GROUPS))
     counts = [*map(counts_without, [[], *groups])]
     whole, *left_out = (float(mean_of_known(each.accuracy())) for each in counts)
-    return jackknife_interval(whole, left_out, runs, counts[0].grain()).within(0, 1)
+    margin = t_margin(np.sqrt((len(groups) - 1) * np.var(left_out) + counts[0].grain() ** 2 / 4), len(groups))
+    return Interval(whole, whole - margin, whole + margin, runs).within(0, 1)
 
 
 def ranking_accuracy(values: ArrayLike, targets: ArrayLike, *, ties: Literal["half", "drop"] = "half") -> Interval:
@@ -432,19 +434,13 @@ def performance_of(settings: Settings, online: Columns) -> dict[str, dict[str, A
 
     def score(name: str, index: int) -> dict[str, Any]:
         values = np.where(diverged[:, None, None], np.nan, online[name])
-        levels, early, gaps = (
-            mean_of_known(each[..., tasks], axis=2)
-            for each, tasks in [
-                (values, late),
-                (values, range(len(late))),
-                (values - online.get(f"fresh_{name}", np.nan), gap_tasks),
-            ]
-        )
-        level = _of_every_run(levels[index])
+        levels = mean_of_known(values[..., late], axis=2)
+        level, gaps = _of_every_run(levels[index]), values - online.get(f"fresh_{name}", np.nan)
+        early = mean_of_known(values[index, :, : len(late)], axis=1)
         return vars(level.within(0, 1) if better(name) > 0 and 0 <= level.mean <= 1 else level) | {
-            "gap": _of_every_run(gaps[index]),
+            "gap": _of_every_run(mean_of_known(gaps[index][:, gap_tasks], axis=1)),
             "difference": _of_every_run(levels[index] - levels[0]) if labels[0] == "none" else UNKNOWN,
-            "change": _of_every_run(levels[index] - early[index]) if late[0] else UNKNOWN,
+            "change": _of_every_run(levels[index] - early) if late[0] else UNKNOWN,
             "from_best": _from_best(levels[index] - np.delete(levels, index, axis=0), better(name)),
         }
 
@@ -490,8 +486,8 @@ def _of_every_run(values: Floats) -> Interval:
 
 
 def _unless_alike(interval: Interval) -> Interval:
-    """A few runs that agree exactly do not show that all would, so they give no interval."""
-    return interval if interval.low < interval.high else replace(interval, low=np.nan, high=np.nan)
+    """A few runs that agree, but for rounding, do not show that all would. So they give no interval."""
+    return replace(interval, low=np.nan, high=np.nan) if math.isclose(interval.low, interval.high) else interval
 
 
 def better(score: str) -> int:

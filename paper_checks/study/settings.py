@@ -51,21 +51,17 @@ class MeasuringSettings(FrozenSettings):
 
     measure: tuple[Quantity, ...] = Field(
         ("gain", "ranks", "forecast", "outcome", "probe"),
-        description="What to measure; by default all but smoothness. The gain and readiness are always measured.",
+        description="What to measure; by default all but smoothness, which is slow. Gain and readiness always are.",
     )
-    steps: tuple[PositiveInt, ...] = Field((1, 10, 100), min_length=1, description="Horizons k of the gain.")
+    steps: tuple[PositiveInt, ...] = Field((1, 10, 100), min_length=1, description="Numbers of steps of the gain.")
     lr: Rate = Field(0.001, description="SGD step size of the gain.")
     batch_size: PositiveInt = Field(4, description="SGD mini-batch of the gain and of readiness.")
-    rollouts: int = Field(128, ge=2, description="Rollouts behind each gain.")
+    rollouts: int = Field(128, ge=2, description="How many short runs of SGD each gain is the mean of.")
     sampled_batches: int = Field(128, ge=2, description="Mini-batches behind readiness_sampled.")
-    hessian_examples: PositiveInt = Field(
-        128, le=4096, description="Per-example gradients behind hessian_rank, where the exact Hessian is too large."
-    )
-    subsample_sizes: tuple[PositiveInt, ...] = Field((10, 100, 1000), description="Examples in the ablation.")
-    subsample_batches: int = Field(16, ge=2, description="Batches of one behind the ablation's readiness_sampled.")
-    repeated_tasks: PositiveInt = Field(
-        1, description="Held-out tasks of each run that are learnt again in another order, for the outcome's ceiling."
-    )
+    hessian_examples: PositiveInt = Field(128, le=4096, description="Examples behind hessian_rank, if it is inexact.")
+    subsample_sizes: tuple[PositiveInt, ...] = Field((10, 100, 1000), description="Also diagnose on so few examples.")
+    subsample_batches: int = Field(16, ge=2, description="Batches of one behind readiness_sampled on those few.")
+    repeated_tasks: PositiveInt = Field(1, description="Held-out tasks that are learnt twice, for the noise ceiling.")
 
 
 # The testbeds and the remedies declare their own settings.
@@ -82,10 +78,7 @@ class Settings(MeasuringSettings, TrainingSettings, _OfTestbedsAndRemedies):
 
     testbed: str = Field("scr", description="The testbed.")
     runs: PositiveInt = Field(20, description="Independent runs for each remedy.")
-    held_out_tasks: NonNegativeInt = Field(
-        30,
-        description="Held-out tasks for each run. With 0, no checkpoint is measured, and only remedies are compared.",
-    )
+    held_out_tasks: NonNegativeInt = Field(30, description="Held-out tasks of a run; with 0, nothing is measured.")
     # A label is text, so that a folder opens without its remedies' code. No spreadsheet takes one for a formula.
     remedies: tuple[Annotated[str, Field(pattern=r"^\w")], ...] = Field(
         ("none",),
@@ -148,19 +141,13 @@ def settings_of(testbed: str, preset: str, given: Mapping[str, Any], stored: Set
         raise ValueError("train_examples cannot be None: a testbed's task has no size of its own")
     if settings.train_batch_size > settings.train_examples:
         raise ValueError("train_batch_size exceeds train_examples, so a task would have no step")
-    if settings.train_batch_size > 1 and settings.held_out_tasks and {"outcome", "probe"} & {*settings.measure}:
-        raise ValueError(
-            "the outcome and the probe learn one example at a time: with train_batch_size, leave them out of "
-            "measure, or set held_out_tasks to 0"
-        )
     return settings
 
 
 def changed_settings(defaults: dict[str, Any], given: Mapping[str, Any], stored: Settings | None) -> Settings:
     """The defaults, or else the `stored` settings, with the given changes. Equal experiments get equal settings."""
     # Checkpoints are taken from a folder in order to be measured, even if that folder measured none.
-    values: dict[str, Any]
-    values = stored.model_dump() | {"held_out_tasks": stored.held_out_tasks or 2} if stored else defaults
+    values: Any = stored.model_dump() | {"held_out_tasks": stored.held_out_tasks or 2} if stored else defaults
     settings = _validated(Settings, values | {name: _read(name, value) for name, value in given.items()})
     if settings.testbed != values["testbed"]:
         raise ValueError(f"the settings are for the testbed {settings.testbed!r}, not {values['testbed']!r}")
@@ -219,13 +206,22 @@ def candidates(settings: Settings, choices: Mapping[str, RemedyChoice] | None = 
             raise ValueError(f"{label} has a list of values for {min(grid)}: give tune, to choose among them")
         make = partial(_validated, kind, where=f"in {remedy_name(kind)}, ")
         tried = [make({**point, **fixed}) for point in kind.published[: settings.tune] if not grid]
-        grid = grid or {name: values for name, values in kind.grid.items() if settings.tune and name not in fixed}
+        grid = grid or _own_grid(kind, fixed, settings.tune)
         points = [make(fixed | dict(zip(grid, point, strict=True))) for point in product(*grid.values())]
         points = [each for each in points if dict(each) not in map(dict, tried)]
         # Evenly through the grid, so that no seed decides what is tried.
         count = min(len(points), (settings.tune or 1) - len(tried))
         found[label] = tried + [points[int((number + 0.5) * len(points) / count)] for number in range(count)]
     return found
+
+
+def _own_grid(kind: type[Remedy], fixed: Mapping[str, Any], tune: int) -> dict[str, Sequence[Any]]:
+    """The class's grid. A budget that its first setting would use up goes to the values around that one's default."""
+    grid = {name: values for name, values in kind.grid.items() if tune and name not in fixed}
+    for name, values in [*grid.items()][:1]:
+        if len(values) >= tune and (default := kind.model_fields[name].default) in values:
+            return {name: values[max(min(values.index(default) - tune // 2, len(values) - tune), 0) :][:tune]}
+    return grid
 
 
 def step_sizes(settings: Settings, remedies: Candidates) -> dict[str, list[float]]:

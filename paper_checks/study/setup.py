@@ -3,9 +3,11 @@
 The engine does what it can, and torch the rest. torch is slow to import, so it loads only when it is needed.
 """
 
+import platform
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,12 +21,13 @@ from trainability.numerics.remedies.remedy import Remedy
 from trainability.numerics.remedies.rules import REMEDIES
 from trainability.numerics.remedies.weight_rules import WeightDecay
 from trainability.numerics.seeds import Purpose, derived_seed, generator
+from trainability.numerics.testbeds.tasks import DataSource
 from trainability.numerics.training.continual import Checkpoints, TrainedRun, last_tenth, train_runs
 from trainability.numerics.training.engine_trainer import EngineTrainer
 
 from .scores import OUTCOME_COLUMNS, gain_columns
-from .settings import Candidates, Quantity, Settings
-from .store import Arrays, grouped
+from .settings import Candidates, Quantity, Settings, step_sizes
+from .store import Arrays, Experiment, OwnRecord, grouped, remedy_records
 
 if TYPE_CHECKING:
     from trainability.numerics.training.continual_torch import OwnTrainer, TorchTrainer
@@ -38,6 +41,7 @@ _QUANTITIES: dict[Quantity, Need] = {
     "forecast": Need.LR,
     "ranks": Need.REPRESENTATION | Need.ENTK | Need.HESSIAN | Need.UNITS,
 }
+_LIBRARIES = ("trainability", "numpy", "scipy", "numba", "torch")
 _LEAST_DECAY = 2**-24
 _LEARNT = {f"cells/{name}" for name in (*OUTCOME_COLUMNS, "probe")}
 
@@ -72,10 +76,6 @@ class Setup:
         return "exact" if engine and has_exact_hessian(engine.network, engine.stream.varying_inputs) else "gram"
 
     @property
-    def has_tests(self) -> bool:
-        return bool(self.own.make_test if self.own else self.settings.test_examples)
-
-    @property
     def user_code(self) -> list[Any]:
         remedies = [each for tried in self.remedies.values() for each in tried if type(each) not in REMEDIES.values()]
         return [self.own, *remedies] if self.own else remedies
@@ -87,6 +87,13 @@ class Setup:
     @property
     def trainer(self) -> Any:
         return self.engine if self.is_on_engine else self.in_torch
+
+    def experiment(self, preset: str, data: DataSource, own: OwnRecord | None = None) -> Experiment:
+        """What a folder records of this."""
+        versions = {"python": platform.python_version()} | {library: version(library) for library in _LIBRARIES}
+        tunes_lr = not self.own or self.own.lr is not None
+        remedies = remedy_records(self.remedies, step_sizes(self.settings, self.remedies) if tunes_lr else {})
+        return Experiment(preset, self.settings, data, self.hessian_method, self.device, versions, remedies, own, False)
 
     def train(
         self,
@@ -118,7 +125,7 @@ class Setup:
         learnt += [] if tasks else range(0, count, settings.checkpoint_every)
         fresh = dict.fromkeys(learnt, replace(self.trainer, settings=fresh_settings))
         tests = []
-        if self.has_tests:
+        if settings.test_examples or (self.own and self.own.make_test):
             from .torch_measuring import tests_of_run
 
             tests = [tests_of_run(self.in_torch, run) for run in runs]
@@ -134,7 +141,9 @@ class Setup:
         """
         wanted, found = self.columns(), {}
         if self.is_on_engine:
-            by_engine = wanted if self.device == "cpu" else _LEARNT.intersection(wanted)
+            by_engine = {name for name in wanted if self.device == "cpu" or name in _LEARNT}
+            if self.settings.train_batch_size > 1:  # The engine's probe takes one example at a time.
+                by_engine.discard("cells/probe")
             found = self.measure_on_engine(by_engine, run, task, checkpoints)
         if missing := [name for name in wanted if name not in found]:
             from .torch_measuring import measure_in_torch
@@ -223,7 +232,7 @@ def _of_rollouts(gains: Floats) -> list[Floats]:
     """The values of `gain_columns`, from gains with the axes (checkpoint, rollout), where −∞ means divergence."""
     rollouts = gains.shape[1]
     halves = (half.mean(axis=1) for half in np.hsplit(gains, [rollouts // 2]))
-    diverged = (~np.isfinite(gains)).sum(axis=1, dtype=np.float64)
+    diverged = np.where(np.isnan(gains), np.nan, np.isneginf(gains)).sum(axis=1)
     return [gains.mean(axis=1), gains.std(axis=1, ddof=1) / np.sqrt(rollouts), *halves, diverged]
 
 

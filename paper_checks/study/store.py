@@ -1,6 +1,12 @@
 """A results folder while it is being filled: the experiment that it holds, and its finished parts.
 
-A part is one safetensors file with a checksum, so a job is done exactly if its part is whole.
+experiment.json is the `Experiment`. A part is one safetensors file with a `sha256` in its metadata, so a job is done
+exactly if its part is whole. In the parts' names, LABEL is a remedy's label as `_stem` writes it.
+
+- runs/LABEL-RUN: `tasks/age`, and `model/KEY` for each entry of the state dict, stacked over the checkpoints;
+  `optimizer/KEY` of the last one; `online/NAME`, `cost/seconds` and `tasks/sketches` by training task; `first/moves`.
+- tuning/LABEL-CHOICE-RUN: the same without the weights, for each of a `RemedyRecord`'s `choices`.
+- measurements/LABEL-RUN-TASK and metrics/NAME/LABEL-RUN-TASK: `cells/COLUMN` and `EXAMPLES/COLUMN` by checkpoint.
 """
 
 import hashlib
@@ -21,7 +27,7 @@ from safetensors.numpy import save
 
 from trainability.numerics.files.storage import PARTIAL_SUFFIX, JsonFormat, parse, require_empty, write_file
 from trainability.numerics.remedies.rules import REMEDIES
-from trainability.numerics.testbeds.tasks import DataSource
+from trainability.numerics.testbeds.tasks import DataSource, Location
 from trainability.numerics.training.continual import Checkpoints, TrainedRun
 
 from ..report.pages import checked_destination
@@ -29,6 +35,8 @@ from .fingerprint import sketches_agree, source_digest
 from .settings import OPTIONS, Candidates, Settings, candidates, plain_settings, remedy_name
 
 FORMAT = JsonFormat(version=3, indent=1)
+"""Any release that reads a folder may continue it. One that changes a job's numbers must raise the version and refuse
+older folders; the tests that resume tests/stored will say so."""
 EXPERIMENT, REPORT = "experiment.json", "report.html"
 _LONGEST_NAME = 120
 
@@ -267,6 +275,22 @@ class Folder:
             if record.code and label in held.remedies and not any(self.root.glob(f"*/{_stem(label)}-*"))
         }
         return replace(held, remedies=held.remedies | unused)
+
+
+def open_folders(out: Location, from_dir: Location | None, testbed: str) -> tuple[Folder, Folder | None]:
+    """The results folder, and any other whose checkpoints are measured again. That one is only read."""
+    folder = Folder(Path(out).expanduser().absolute())
+    folder.experiment()  # Refuses a folder in another use, before any work.
+    if from_dir is None:
+        return folder, None
+    source = Folder(root := Path(from_dir).expanduser().absolute())
+    if not (root / EXPERIMENT).is_file() or not (stored := source.experiment()):
+        raise ValueError(f"{root} has no checkpoints to measure: it holds no {EXPERIMENT}")
+    if folder.root.resolve().is_relative_to(root.resolve()):
+        raise ValueError(f"{root} is to stay as it is, so the results need a folder outside it")
+    if stored.settings.testbed != testbed:
+        raise ValueError(f"the checkpoints in {root} are of {stored.settings.testbed}, not {testbed}")
+    return folder, source
 
 
 def _stem(label: str) -> str:

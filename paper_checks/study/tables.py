@@ -198,7 +198,7 @@ def _remedy_tables(summary: Summary, settings: Settings) -> dict[str, Table]:
 def _remedy_notes(performance: dict[str, Performance], runs: int) -> Iterator[str]:
     yield "Each comparison is paired by run, with a 95% interval over runs."
     if tasks := max(each.gap_tasks for each in performance.values()):
-        yield f"A fresh network is compared on the tasks that it learnt, from {tasks[0] + 1:,} to {tasks[-1] + 1:,}."
+        yield f"A fresh network is compared on {len(tasks):,} of the tasks, up to task {tasks[-1] + 1:,}."
     for label, each in performance.items():
         if each.diverged:
             yield f"{label} diverged in {each.diverged} of {runs} runs, so it has no scores."
@@ -211,6 +211,8 @@ def _online_table(name: str, performance: dict[str, Performance], notes: tuple[s
     scores = {label: each.score(name) for label, each in performance.items()}
     known = [key for key in _COMPARISONS if any(abs(getattr(each, key).mean) > 0 for each in scores.values())]
     rows = [[label, f"{of:#.4g}", *(f"{getattr(of, key):+.3g}" for key in known)] for label, of in scores.items()]
+    if "difference" in known:
+        rows[0][2] = ""  # That of none from itself.
     header = ["remedy", name, *(_COMPARISONS[key] for key in known)]
     return Table(f"{score_title(name).capitalize()} over the last tenth of training", header, rows, notes)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial, wraps
 from time import perf_counter
 from typing import Any
@@ -46,7 +46,7 @@ def measure_in_torch(setup: Setup, wanted: list[str], run: int, task: int, check
     """The wanted columns. A checkpoint whose weights or loss are not finite has no values."""
     settings, trainer = setup.settings, setup.in_torch
     data, seed = trainer.held_out(run, task), derived_seed(settings.seed, Purpose.ROLLOUTS, run, task)
-    diverged = {name: [settings.rollouts if name.endswith("_diverged") else np.nan] for name in wanted}
+    diverged = dict.fromkeys(wanted, np.nan)
 
     def measure(model: nn.Module) -> Any:
         weights = dict(model.named_parameters())
@@ -57,7 +57,7 @@ def measure_in_torch(setup: Setup, wanted: list[str], run: int, task: int, check
                 problem = opened.enter_context(open_problem(model, data, trainer.loss))
                 one = _OpenCheckpoint(setup, problem, data, opened, wanted, seed)
                 size = sum(map(torch.numel, weights.values()))
-                return setup.measure_stack(one, len(data), size, wanted, run, task) | one.diverged
+                return setup.measure_stack(one, len(data), size, wanted, run, task)
         except (ValueError, RuntimeError) as error:
             # A loss or a distribution may refuse what exploded weights give it.
             if isinstance(error, NotFinite) or any((each.abs() > _EXPLODED).any() for each in weights.values()):
@@ -83,13 +83,10 @@ class _OpenCheckpoint:
     opened: ExitStack
     wanted: list[str]
     seed: int
-    diverged: dict[str, int] = field(default_factory=dict)
-    """The rollouts that diverged, which the gains do not show if the loss can be negative."""
 
     def gains(self, steps: tuple[int, ...], lr: float, batch_size: int, rollouts: int, seed: int) -> dict[int, Floats]:
         rule = UpdateRule(self.problem.model, None, lr, zero_unused=True)
         gains = measure_gains(self.problem, rule, steps, batch_size, rollouts, seed)
-        self.diverged = self.diverged or {f"cells/gain_{k}_diverged": gains[k].diverged for k in steps}
         return {k: gains[k].values[None] for k in steps}
 
     def forecast(self, steps: tuple[int, ...], lr: float, batch_size: int, seed: int) -> Any:

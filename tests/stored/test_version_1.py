@@ -102,7 +102,7 @@ def test_an_unfinished_folder_resumes_with_the_same_numbers(folder, lacks):
 
 @pytest.mark.parametrize("installed", ["0.3.0", "1.4.2"])
 def test_it_resumes_under_any_release_that_reads_its_format(folder, monkeypatch, installed):
-    monkeypatch.setattr("trainability.paper_checks.study.run.version", lambda name: installed)
+    monkeypatch.setattr("trainability.paper_checks.study.setup.version", lambda name: installed)
     unfinish(folder)
     (folder / "measurements/none-1-0.safetensors").unlink()
     resume(folder)

@@ -1,4 +1,4 @@
-"""The user's code behind the folders in version-2. They resume only while it computes what it did."""
+"""The user's code behind the folders in version-2 and version-3. They resume only while it computes what it did."""
 
 import torch
 from torch import nn
@@ -22,6 +22,8 @@ BENCH = {
     "tune": 2,
     "tuning_runs": 1,
 }
+TUNED = {"tuning_runs": 1, "tuning_lrs": (0.003, 0.03), "tune_by": "test_loss"}
+"""What version-3 adds to both."""
 STUDY = {
     "runs": 2,
     "train_tasks": 2,
@@ -54,6 +56,6 @@ class Halve(tr.remedies.Remedy):
             weight *= self.factor
 
 
-def study(out):
-    options = {"remedies": ["none", Halve()], "workers": 1, "figures": False}
+def study(out, **changes):
+    options = {"remedies": ["none", Halve()], "workers": 1, "figures": False} | changes
     return tr.study(make_model, tasks, tasks, "cross_entropy", out=out, **options, **STUDY)

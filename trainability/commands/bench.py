@@ -3,7 +3,7 @@
 import warnings
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Literal, get_args, get_origin
 
 import typer
 from rich import box
@@ -18,10 +18,13 @@ if TYPE_CHECKING:
     from trainability.paper_checks.study.tables import Table
 
 _ALSO_SHOWN = ("cost", "tuning", "task_means", "paper", "across_remedies", "outcome_across_remedies", "metrics")
+_ONLY_HERE = ("metric", "as_json")
+"""Every other option is an argument of `bench`."""
 _TESTBED_HELP = " or ".join(f"{name} ({testbed.title})" for name, testbed in TESTBEDS.items()) + "."
 
 
 def command(
+    context: typer.Context,
     testbed: Annotated[str, typer.Argument(help=_TESTBED_HELP)],
     *,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The results folder. Work found there is resumed.")],
@@ -55,28 +58,13 @@ def command(
     from trainability.paper_checks.study.run import MetricWarning
     from trainability.paper_checks.study.tables import MAIN_TABLES, failure_note
 
-    changes: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
-    references = list(dict.fromkeys(metric or ()))
+    given = {name: value for name, value in context.params.items() if value is not None and name not in _ONLY_HERE}
+    references = dict.fromkeys(metric or ())
     with working() as progress, warnings.catch_warnings(action="ignore", category=MetricWarning):
         metrics = {reference.rpartition(":")[2]: load_function(reference) for reference in references}
         if len(metrics) < len(references):
             raise ValueError(f"two metrics share a name: {', '.join(references)}")
-        results = bench(
-            testbed,
-            preset,
-            out=out,
-            from_dir=from_dir,
-            config=config,
-            metrics=metrics,
-            data_dir=data_dir,
-            workers=workers,
-            scheduler=scheduler,
-            device=device,
-            figures=figures,
-            progress=progress,
-            announce=console(stderr=True).print,
-            **changes,
-        )
+        results = bench(**given, metrics=metrics, progress=progress, announce=console(stderr=True).print)
     if as_json:
         print_json(results.summary)
     else:

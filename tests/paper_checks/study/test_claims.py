@@ -30,7 +30,7 @@ def test_verdicts_follow_the_planted_truth(tmp_path, plant, verdicts):
 
 def test_noise_alone_decides_nothing():
     flat = [planted_study(curve=np.ones(40), seed=seed) for seed in range(20)]
-    assert [claims_about(study, "planted data")[2].verdict for study in flat] == ["inconclusive"] * 20
+    assert [claims_about(study)[2].verdict for study in flat] == ["inconclusive"] * 20
 
 
 def test_verdicts_come_from_the_measurements_in_the_folder(tmp_path):

@@ -146,7 +146,7 @@ def test_a_diverged_checkpoint_gets_no_numbers(name, fault):
     cells = measured(setup, checkpoints)
     for column, values in cells.items():
         assert np.isfinite(values[[0, 2]]).all()
-        assert column.endswith("diverged") or np.isnan(values[1]), column
+        assert np.isnan(values[1]), column
 
 
 def test_diverged_rollouts_are_counted():

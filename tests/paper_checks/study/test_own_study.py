@@ -305,7 +305,7 @@ def test_a_signed_loss_has_an_outcome_and_no_gain(tmp_path):
     results = small_study(tmp_path, loss=lambda scores, labels: cross_entropy(scores, labels) - 5)
     assert f"{results.accuracy['readiness'][1]}" == "not measured"
     assert results.cells.gain_1.isna().all()
-    assert not results.cells.gain_1_diverged.any()
+    assert results.cells.gain_1_diverged.isna().all()
     assert results.outcome.accuracy["weight_norm"]["outcome_loss"].runs == 2
     assert results.performance["none"].mean < 0
 

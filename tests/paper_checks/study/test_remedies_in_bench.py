@@ -40,13 +40,15 @@ def test_layer_norm_and_crelu_are_trained_and_measured(network, tmp_path):
 
 
 def test_mini_batches_are_the_same_on_the_engine_and_through_torch(tmp_path, monkeypatch):
-    sizes = FEW | {"train_examples": 100, "train_batch_size": 16, "held_out_examples": 10}
-    with pytest.raises(ValueError, match="one example at a time"):
-        tr.bench("pmnist", out=tmp_path, **sizes)
-    on_engine = tr.bench("pmnist", out=tmp_path / "engine", held_out_tasks=0, **sizes).training
+    sizes = FEW | {"train_examples": 100, "train_batch_size": 16, "held_out_examples": 160, "held_out_tasks": 1}
+    sizes |= {"measure": "outcome,probe", "steps": 1, "rollouts": 2, "subsample_sizes": (), "widths": 20}
+    on_engine = tr.bench("pmnist", out=tmp_path / "engine", **sizes)
     monkeypatch.setattr(tr.Settings, "needs_torch", True)
-    in_torch = tr.bench("pmnist", out=tmp_path / "torch", held_out_tasks=0, **sizes).training
-    np.testing.assert_allclose(on_engine[["loss", "accuracy"]], in_torch[["loss", "accuracy"]], rtol=1e-4)
+    in_torch = tr.bench("pmnist", out=tmp_path / "torch", **sizes)
+    learnt = ["outcome_loss", "outcome_late_loss", "truncated_training", "probe"]
+    for frame, columns in ("training", ["loss", "accuracy"]), ("cells", learnt):
+        ours, theirs = (getattr(each, frame)[columns] for each in (on_engine, in_torch))
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, equal_nan=False)
 
 
 def test_the_columns_come_in_one_order_on_any_device(tmp_path):

@@ -107,7 +107,7 @@ def test_every_remedy_gets_as_many_trials_and_its_authors_settings(tmp_path):
         assert (lrs[0], lrs[-1]) == (0.001, 0.1)
         for published in REMEDIES[name].published:
             assert any(published.items() <= dict(tried).items() for tried in remedies[name])
-    assert [each.strength for each in remedies["l2_init"]] == [1e-5, 1e-3, 1e-1]
+    assert [each.strength for each in remedies["l2_init"]] == [1e-4, 1e-3, 1e-2]
 
 
 @pytest.mark.parametrize("own", [False, True])
@@ -130,6 +130,11 @@ def test_the_fresh_network_has_a_step_size_of_its_own(tmp_path):
     assert best.settings not in [trial.settings for trial in results.tuning["none"] if trial.chosen]
     plain = tr.bench("scr", out=tmp_path / "plain", **settings | {"remedies": "none"}, **best.settings)
     np.testing.assert_array_equal(results.arrays.online["fresh_loss"], plain.arrays.online["fresh_loss"][[0, 0]])
+
+
+def test_the_only_step_size_to_try_is_the_fresh_networks_too(tmp_path):
+    tuned = tr.bench("scr", out=tmp_path / "tuned", tune=1, tuning_lrs=0.05, **SHORT, **HERE)
+    assert tuned.training.equals(tr.bench("scr", out=tmp_path / "plain", train_lr=0.05, **SHORT, **HERE).training)
 
 
 @pytest.mark.parametrize(
@@ -163,8 +168,8 @@ def test_the_difference_from_the_best_of_the_others():
 
 
 def test_runs_that_agree_exactly_give_no_interval_of_no_width():
-    found = performance_of(tr.Settings(train_tasks=1), {"loss": np.full((1, 2, 1), 0.236)})["none"]
-    assert (found["mean"], np.isnan(found["low"])) == (0.236, True)
+    found = performance_of(tr.Settings(train_tasks=1), {"loss": np.array([[[0.3], [0.1 + 0.2]]])})["none"]
+    assert (found["mean"], np.isnan(found["low"])) == (pytest.approx(0.3), True)
     score = tr.ranking_accuracy([[1, 3, 2]] * 2, [[1, 2, 3]] * 2)
     assert score.low < 0.4 and score.high > 0.9
 

@@ -47,7 +47,7 @@ def test_our_scores_stand_beside_the_papers(tmp_path):
     ("text", "message"),
     [
         ('{"format_version": 99}', "upgrade trainability"),
-        ('{"format_version": 1}', "damaged at accuracy"),
+        ('{"format_version": 1}', "damaged at preset"),
         ("[]", "not written by"),
         ('{"format_ver', "not valid JSON"),
     ],

@@ -6,7 +6,7 @@ from scipy import stats
 
 import trainability as tr
 from tests.paper_checks.study.planted import planted_study, scored
-from trainability.numerics.intervals import jackknife_interval, t_interval
+from trainability.numerics.intervals import t_interval
 
 
 def naive_accuracy(values, gains):
@@ -44,12 +44,24 @@ def test_a_constant_scores_a_half_but_no_values_score_nothing():
 def test_intervals_match_scipy():
     sample = np.random.default_rng(0).normal(size=7)
     expected = stats.ttest_1samp(sample, 0).confidence_interval()
-    left_out = [np.delete(sample, run).mean() for run in range(7)]
-    for interval in (t_interval([*sample, np.nan]), jackknife_interval(sample.mean(), left_out, 7)):
-        assert (interval.low, interval.high, interval.runs) == pytest.approx((*expected, 7))
+    interval = t_interval([*sample, np.nan])
+    assert (interval.low, interval.high, interval.runs) == pytest.approx((*expected, 7))
     assert t_interval(sample, among=5).low == pytest.approx(stats.ttest_1samp(sample, 0).confidence_interval(0.99).low)
     assert f"{t_interval([0.5])}" == "0.500 [no interval]"
     assert f"{t_interval([np.nan])}" == "not measured"
+
+
+def test_the_interval_across_runs_is_a_jackknife(tmp_path):
+    study = planted_study(runs=7)
+    rank, gain = (study.cells[name][0].mean(axis=1) for name in ("effective_rank", "gain_1"))
+
+    def without(runs):
+        return np.mean([*map(naive_accuracy, np.delete(rank, runs, 0).T, np.delete(gain, runs, 0).T)])
+
+    pseudo_values = [7 * without([]) - 6 * without([run]) for run in range(7)]
+    margin = stats.t.ppf(0.975, 6) * np.hypot(stats.sem(pseudo_values), 0.5 / 21)  # Seven runs make 21 pairs.
+    found = scored(tmp_path, study).across_runs["effective_rank"][1]
+    assert (found.low, found.high, found.runs) == pytest.approx((without([]) - margin, without([]) + margin, 7))
 
 
 def test_each_summary_rule_matches_a_naive_loop(tmp_path):
