@@ -115,6 +115,13 @@ def as_layers(states: Mapping[str, Array], dtype: DTypeLike = np.float32) -> Lay
     return [np.hstack([weight.swapaxes(1, 2), bias[:, None]]).astype(dtype, order="C") for weight, bias in pairs]
 
 
+def as_states(network: Architecture, vectors: Array) -> dict[str, Array]:
+    """Stacked state dicts, as views of rows that are laid out as by `torch.nn.utils.parameters_to_vector`."""
+    states = state_views([np.empty((len(vectors), *shape)) for shape in network.shapes])
+    parts = np.hsplit(vectors, np.cumsum([each[0].size for each in states.values()]))
+    return {name: part.reshape(each.shape) for (name, each), part in zip(states.items(), parts, strict=False)}
+
+
 def example_losses(loss: str, outputs: Array, targets: Array) -> tuple[Floats, Floats]:
     """Each example's loss, and its gradient by the outputs, in float64."""
     outputs = np.ascontiguousarray(outputs, np.float64)

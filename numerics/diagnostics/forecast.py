@@ -99,10 +99,13 @@ def forecast(
     train: bool = False,
     seed: int = 0,
 ) -> Forecast:
-    """What `k_step_gain` would measure for plain SGD, at the price of a few gradients.
+    """Estimate what `k_step_gain` would measure for plain SGD, at the price of a few passes over the data.
 
     It runs a few rollouts, fewer for a large model or a long horizon, and up to 8 times as many where the sign of the
-    gain is in doubt. The result `f` has the gain `f[k]` and its standard error `f.stderr[k]`.
+    gain is in doubt. The result `f` has the gain `f[k]` and its standard error `f.stderr[k]`. The method is ours.
+
+    It usually misses what few rollouts meet, such as a rare divergence, and so does its standard error. Full-batch
+    descent, batch statistics and a loss that is not a mean get no shortcut, and cost several times as much.
 
     Args:
         model: Any torch module. It is left as it was.
@@ -159,14 +162,15 @@ def forecast_problem(
 
     def estimates(descent: Descent, steps: tuple[int, ...]) -> dict[int, Estimate]:
         found = forecast_with_errors(descent, draw, steps, variate_lr, 1 if rollouts else most_rounds)
-        return {k: _widened(each, _rounding_error(problem, each.gain, k)) for k, each in found.items()}
+        # All the rollouts share what rounding may leave in a gain that is not measured again.
+        spacing = EPSILON * (problem.model.dtype == torch.float32)
+        return {k: _widened(each, min(k * spacing, abs(each.gain) * TOLERANCE / 2)) for k, each in found.items()}
 
     reason = given if isinstance(given, str) else refusal(activations)
     if not (isinstance(given, str) or reason):
         from ..engine.jobs import EngineDescent  # numba is slow to import.
 
-        network, layers, table = given
-        on_engine = EngineDescent(network, layers, table, network.with_bias_input(table.inputs, np.float32), lr)
+        on_engine = EngineDescent(*given, lr)
         if on_engine.is_finite.all():  # Otherwise torch names the cause.
             return Forecast(estimates(on_engine, steps), Route("engine"))
 
@@ -191,11 +195,6 @@ def forecast_problem(
 
 def _widened(estimate: Estimate, error: float) -> Estimate:
     return estimate._replace(stderr=math.hypot(estimate.stderr, error))
-
-
-def _rounding_error(problem: Problem, gain: float, steps: int) -> float:
-    """As a standard error, what rounding may leave in a gain that was not measured again. All rollouts share it."""
-    return min(abs(gain) * TOLERANCE / 2, steps * EPSILON) if problem.model.dtype == torch.float32 else 0.0
 
 
 def _sorted_examples(problem: Problem) -> Rows:

@@ -1,13 +1,19 @@
 """The forecast's estimator: the mean fall in loss over a few stratified rollouts, less their first-order noise.
 
-To first order in η, k steps lower the loss by kη⟨g, ḡ⟩, where ḡ is the mean gradient at θ of the examples that they
-drew. Its expectation, kη‖g‖², is known exactly, so the difference is a control variate. A `Design` says which examples
-each rollout steps on and is evaluated on, and a `Descent` runs it. Nothing here sees a model.
+Three things cancel most of the noise. The rollouts together draw evenly from the examples, sorted by label and input.
+Each rollout's loss is taken on its own part of a sample, so that all of them cost one pass. And to first order in η,
+k steps lower the loss by kη⟨g, ḡ⟩, where ḡ is the mean gradient at θ of the examples that they drew. Its expectation,
+kη‖g‖², is known exactly, so the difference is a control variate. Its weight depends on the draws, which leaves a bias.
+
+The claims `forecast-one-step` and `forecast-control-variate` say what is proved. Nothing bounds the error beyond one
+step, across a ReLU's kink, or where the rollouts are evaluated on different parts.
+
+A `Design` says which examples each rollout steps on and is evaluated on, and a `Descent` runs it.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple, Protocol
 
@@ -142,9 +148,8 @@ def forecast_gains(descent: Descent, design: Design, lr: float) -> dict[int, Flo
 
     `lr` is the η of the control variate. Where a batch's gradient does not have mean g, 0 leaves the variate out.
     """
-    found = _Round(descent, design, lr)
-    rate = lr * ratio(*found.squared_gradient_and_loss())
-    return {k: _gain(np.sum(groups, axis=0), k * rate) for k, groups in found.groups.items()}
+    found = _run_round(descent, design, lr, 1)
+    return {k: _gain(np.sum(groups, axis=0), k * found.rate) for k, groups in found.groups.items()}
 
 
 def forecast_with_errors(
@@ -154,92 +159,80 @@ def forecast_with_errors(
 
     `draw` gives the design of a round from its horizons and its `number`.
     """
-    groups, estimates = defaultdict[int, list[Floats]](list), {}
-    for number in range(most_rounds):
-        design = draw(steps, number=number)
-        found = _Round(descent, design, lr, _JACKKNIFE_GROUPS)
-        if number == 0:
-            (squared, loss), variance = found.squared_gradient_and_loss(), found.gradient_variance
-        for trial in design.trials:
-            for k in trial.steps:
-                groups[k] += found.groups[k]
-                pooled, expected = np.array(groups[k]), k * lr * ratio(squared, loss)
-                gain = _gain(pooled.sum(axis=0), expected).item()
-                stderr = _jackknife(pooled, expected) * _missed(pooled, squared, variance)
-                if len(trial.batches) == 1:
+    design, estimates = draw(steps), {}
+    found, evaluated = _run_round(descent, design, lr, _JACKKNIFE_GROUPS), sum(map(len, design.slices))
+    sampling = math.sqrt(1 / evaluated - 1 / (evaluated + len(design.rest)))
+    for rounds in range(1, most_rounds + 1):
+        for own, batches in design.trials:
+            for k in own:
+                groups = np.array(found.groups[k])
+                gain = _gain(groups.sum(axis=0), k * found.rate).item()
+                stderr = _jackknife(groups, k * found.rate) * _missed(groups, found)
+                if len(batches) == 1:
                     # All the rollouts share one sample of examples. Their falls are taken to vary by twice the mean.
-                    stderr = math.hypot(stderr, 2 * gain * math.sqrt(1 / found.evaluated - 1 / found.examples))
-                estimates[k] = Estimate(gain, stderr, (number + 1) * math.prod(trial.batches.shape[:2]))
-        if not (steps := tuple(k for k in steps if abs(estimates[k].gain) < _SURE_SIGN * estimates[k].stderr)):
+                    stderr = math.hypot(stderr, 2 * gain * sampling)
+                estimates[k] = Estimate(gain, stderr, rounds * math.prod(batches.shape[:2]))
+        steps = tuple(k for k in steps if abs(estimates[k].gain) < _SURE_SIGN * estimates[k].stderr)
+        if not steps or rounds == most_rounds:
             break
+        design = draw(steps, number=rounds)._replace(rest=design.rest[:0])  # The first round has found ‖g‖².
+        for k, more in _run_round(descent, design, lr, _JACKKNIFE_GROUPS).groups.items():
+            found.groups[k] += more
     return estimates
 
 
-class _Sums(NamedTuple):
-    """Of the losses and the gradients of some examples, for each checkpoint."""
+class _Round(NamedTuple):
+    groups: dict[int, list[Floats]]
+    """For each horizon, what is kept of each group of rollouts, as (5, checkpoints)."""
+    rate: Floats
+    """η‖g‖²/L, the first-order gain of one step."""
+    squared_gradient: Floats
+    gradient_variance: Floats
+    """E‖g_i − g‖², from how the gradient varies between pieces of the evaluated examples; 0 if there was one."""
 
+
+def _run_round(descent: Descent, design: Design, lr: float, pieces: int) -> _Round:
+    """Rollouts are grouped, and the evaluated examples cut, into at least `pieces` where there are as many.
+
+    Each evaluated example passes through the model once for its gradient, whatever the trials. So a part's sums of
+    losses and of gradients are differences of running totals.
+    """
+    slices, groups, squares = design.slices, defaultdict(list), []
     loss: Any = 0
     gradient: Any = 0
+    before = [(loss, gradient)] * len(design.trials)
 
-    def plus(self, more: "_Sums") -> "_Sums":
-        return _Sums(self.loss + more.loss, self.gradient + more.gradient)
+    def add(rows: Rows) -> Floats:
+        nonlocal loss, gradient
+        mean_loss, mean = descent.gradient(rows)
+        loss, gradient = loss + len(rows) * mean_loss, gradient + len(rows) * mean
+        return len(rows) * _squared(mean)
 
-
-class _Round:
-    """Runs a design. Each evaluated example passes through the model once for its gradient, whatever the trials.
-
-    Rollouts are grouped, and the evaluated examples cut, into at least `pieces` where there are as many.
-    """
-
-    def __init__(self, descent: Descent, design: Design, lr: float, pieces: int = 1) -> None:
-        self._descent, self._rest, self._lr = descent, design.rest, lr
-        self.groups = defaultdict[int, list[Floats]](list)
-        """For each horizon, what is kept of each group of rollouts, as (5, checkpoints)."""
-        slices, self._total, parts, squares = design.slices, _Sums(), [_Sums()] * len(design.trials), []
-        for end, rows in enumerate(slices, start=1):
-            cuts = min(math.ceil(pieces / len(slices)), len(rows)) if lr else 1
-            for piece in (rows[offset::cuts] for offset in range(cuts)):
-                sums = self._sums(piece)
-                self._total, *parts = (each.plus(sums) for each in (self._total, *parts))
-                squares.append(_inner(sums.gradient, sums.gradient) / len(piece))
-            for index, (steps, batches) in enumerate(design.trials):
-                span = len(slices) // len(batches)
-                if end % span == 0:
-                    evaluated, groups = np.concatenate(slices[end - span : end]), math.ceil(pieces / len(batches))
-                    self._run(batches[end // span - 1], steps, evaluated, parts[index], groups)
-                    parts[index] = _Sums()
-        self.evaluated = sum(map(len, slices))
-        self.examples = self.evaluated + len(design.rest)
-        spread = sum(squares) - _inner(self._total.gradient, self._total.gradient) / self.evaluated
-        self.gradient_variance = ratio(spread, len(squares) - 1)
-        """E‖g_i − g‖², from how the gradient varies between the pieces; 0 if there was one."""
-
-    def squared_gradient_and_loss(self) -> tuple[Floats, Floats]:
-        """‖g‖² and L on all the data."""
-        loss, gradient = self._total.plus(self._sums(self._rest)) if len(self._rest) else self._total
-        gradient = gradient / self.examples
-        return _inner(gradient, gradient), loss / self.examples
-
-    def _sums(self, rows: Rows) -> _Sums:
-        return _Sums(*(mean * len(rows) for mean in self._descent.gradient(rows)))
-
-    def _run(self, batches: Rows, steps: tuple[int, ...], rows: Rows, sums: _Sums, groups: int) -> None:
-        """Run the rollouts that are evaluated on these rows, whose `sums` are given, and keep them in groups."""
-        falls = self._descent.falls(batches, steps, rows) * len(rows)
-        for members in np.array_split(np.arange(len(batches)), min(groups, len(batches))):
-            drawn = self._drawn_gradients(batches[members], steps)
-            for k, fall in zip(steps, falls.take(members, axis=1).mean(axis=1).T, strict=True):
-                mean = next(drawn) if self._lr else np.zeros_like(sums.gradient)
-                shared = np.array([sums.loss, fall, k * self._lr * _inner(sums.gradient, mean)])
-                draws = np.full_like(fall, batches[members, :k].size)
-                self.groups[k].append(np.vstack([len(members) / len(batches) * shared, _inner(mean, mean), draws]))
-
-    def _drawn_gradients(self, batches: Rows, steps: Sequence[int]) -> Iterator[Array]:
-        """ḡ at each horizon, with each draw passed through the model once."""
-        total: Any = 0
-        for begin, end in pairwise((0, *steps)):
-            total = total + self._descent.gradient(batches[:, begin:end].ravel())[1] * (end - begin)
-            yield total / end
+    for end, rows in enumerate(slices, start=1):
+        cuts = min(math.ceil(pieces / len(slices)), len(rows)) if lr else 1
+        squares += [add(rows[offset::cuts]) for offset in range(cuts)]
+        for index, (steps, parts) in enumerate(design.trials):
+            if end % (span := len(slices) // len(parts)):
+                continue
+            batches, evaluated = parts[end // span - 1], np.concatenate(slices[end - span : end])
+            own_loss, own_gradient = loss - before[index][0], gradient - before[index][1]
+            falls, before[index] = descent.falls(batches, steps, evaluated) * len(evaluated), (loss, gradient)
+            for members in np.array_split(np.arange(len(batches)), min(math.ceil(pieces / len(parts)), len(batches))):
+                drawn, mean_falls = 0 * gradient, falls.take(members, axis=1).mean(axis=1).T  # `drawn` is kḡ.
+                for (begin, k), fall in zip(pairwise((0, *steps)), mean_falls, strict=True):
+                    if lr:
+                        drawn += descent.gradient(batches[members, begin:k].ravel())[1] * (k - begin)
+                    linear = lr * (own_gradient * drawn).sum(axis=1, dtype=np.float64)
+                    shared = len(members) / len(batches) * np.array([own_loss, fall, linear])
+                    draws = np.full_like(fall, batches[members, :k].size)
+                    groups[k].append(np.vstack([shared, _squared(drawn / k), draws]))
+    count = sum(map(len, slices))
+    variance = ratio(sum(squares) - _squared(gradient) / count, len(squares) - 1)
+    if len(design.rest):
+        add(design.rest)
+    count += len(design.rest)
+    squared = _squared(gradient / count)
+    return _Round(groups, lr * ratio(squared, loss / count), squared, variance)
 
 
 def _gain(totals: Floats, expected: Floats) -> Floats:
@@ -270,16 +263,16 @@ def _jackknife(groups: Floats, expected: Floats) -> float:
     return float(t_margin(np.sqrt(count - 1) * deviations.std(), count) / 1.96 * (1 + 1.5 * skewness / np.sqrt(count)))
 
 
-def _missed(groups: Floats, squared_gradient: Floats, gradient_variance: Floats) -> float:
+def _missed(groups: Floats, found: _Round) -> float:
     """A factor on the standard error, for rollouts that found ‖ḡ‖² smaller than its expectation.
 
     A trained model's large gradients come from a few examples. Rollouts that drew none of those agree with one another
     and are all wrong, about a second-order term that grows as ‖ḡ‖² does. That term is about four of their standard
     errors, so each multiple of it that is missing adds 4/1.96 to the factor.
     """
-    expected = squared_gradient + gradient_variance / groups[:, _DRAWS]
+    expected = found.squared_gradient + found.gradient_variance / groups[:, _DRAWS]
     return 1 + 2 * max(0.0, ratio(expected.mean(), groups[:, _DRAWN_SQUARE].mean()).item() - 1)
 
 
-def _inner(first: Array, second: Array) -> Floats:
-    return (first * second).sum(axis=1, dtype=np.float64)
+def _squared(vectors: Array) -> Floats:
+    return np.square(vectors).sum(axis=1, dtype=np.float64)

@@ -88,7 +88,7 @@ class PerceptronStack:
         budget = usual_budget(network.parameter_count, compiled=True)
         plan, parts = design(sorted_examples(network.loss, *self._task), steps, batch_size, budget, seed), []
         for _, _, stack in in_stacks(folded, layers, self._stack_size(_STACK_ROWS // len(table.inputs))):
-            descent = EngineDescent(folded, stack, table, self._inputs, lr)
+            descent = EngineDescent(folded, stack, table, lr)
             parts.append(np.where(descent.is_finite, list(forecast_gains(descent, plan, lr).values()), np.nan))
         return dict(zip(steps, np.hstack(parts), strict=True))
 
@@ -141,11 +141,10 @@ class _Diagnostics:
         self._widths, self._passed, self._ranks = network.sizes[1:-1], passed, ranks
         pairs = zip(passed.inputs, passed.deltas, strict=True)
         self._squared_examples: Any = sum(_squared_rows(inputs) * _squared_rows(deltas) for inputs, deltas in pairs)
-        self._kernel = self._hessians = None
+        self._kernel, self._hessians = None, _Hessians(passed) if ranks and exact_hessian else None
         if ranks and network.loss == "mse":  # These networks have one output.
             output_deltas = passed.backward(np.ones_like(passed.output_gradients))
             self._kernel = self._gram(output_deltas, np.arange(passed.losses.shape[1]))
-            self._hessians = _Hessians(passed, output_deltas) if exact_hessian else None
 
     def columns(self, shares: Floats, batches: Rows, batch_size: int, gram_rows: Rows) -> Columns:
         """On the first len(shares) rows, from which `batches` and `gram_rows` pick. NaN if the loss is not finite."""
@@ -154,22 +153,16 @@ class _Diagnostics:
         moment = batch_second_moment(
             squared, weighted_sum(self._squared_examples[:, : len(shares)], shares), batch_size
         )
+        # A batch's ‖ĝ‖² is the mean of its block of the gradients' Gram matrix.
+        sampled = np.ascontiguousarray(self._gram(self._passed.deltas, batches)).mean(axis=(1, 2, 3))
         columns = {
             "loss": loss,
             **readiness_factors(loss, squared, moment)._asdict(),
-            "readiness_sampled": readiness_factors(loss, squared, self._sampled_second_moment(batches)).readiness,
+            "readiness_sampled": readiness_factors(loss, squared, sampled).readiness,
         }
         if self._ranks:
             columns |= self._units(shares) | self._curvature(shares, gram_rows)
         return {name: np.where(np.isfinite(loss), values, np.nan) for name, values in columns.items()}
-
-    def _sampled_second_moment(self, batches: Rows) -> Floats:
-        """The mean of ‖ĝ‖² over the batches, each the mean of its block of the gradients' Gram matrix."""
-        rows, deltas = batches.max() + 1, self._passed.deltas
-        if rows**2 > batches.size * batches.shape[1]:
-            return np.ascontiguousarray(self._gram(deltas, batches)).mean(axis=(1, 2, 3))
-        counts = np.array([np.bincount(batch, minlength=rows) for batch in batches]) / batches.shape[1]
-        return (self._gram(deltas, np.arange(rows)) * (counts.T @ counts / len(batches))).sum(axis=(1, 2))
 
     def _units(self, shares: Floats) -> Columns:
         """The ranks of the last hidden layer, and the shares of units. Those that the pass left out are dead."""
@@ -215,52 +208,47 @@ class _Hessians:
     parameters that move the layer's inputs, and each unit of a smooth activation adds its own curvature.
     """
 
-    def __init__(self, passed: Pass, output_deltas: list[Array]) -> None:
-        """`output_deltas` are the derivatives of f by each layer's pre-activations."""
+    def __init__(self, passed: Pass) -> None:
         self._crossings: list[tuple[Array, Array]] = []
         """For each later layer, its deltas and the derivative of its inputs by the parameters beneath it."""
-        self._squares: list[tuple[Array, Array]] = []
+        self._squares: list[tuple[Array, Any]] = []
         """Derivatives J of pre-activations by the parameters, each with the factors c of its term Σ c·JJᵀ."""
         # The derivative of a layer's pre-activations by the parameters up to it: (networks, rows, units, parameters).
-        moved = np.zeros((*output_deltas[0].shape, 0))
+        moved = np.zeros((*passed.deltas[0].shape, 0))
         for depth, z in enumerate(passed.pre_activations):
-            inputs, (width, earlier) = passed.inputs[depth], moved.shape[2:]
-            moved = np.concatenate([moved, np.zeros((*z.shape, inputs.shape[2] * width))], axis=3)
-            for unit in range(width):
-                moved[:, :, unit, earlier + unit :: width] = inputs
             above, deltas = passed.layers[depth + 1][:, :-1].swapaxes(1, 2), passed.deltas[depth + 1]
+            own = np.kron(passed.inputs[depth][:, :, None], np.eye(z.shape[2]))
+            moved = np.concatenate([moved, np.broadcast_to(own, (*z.shape, own.shape[3]))], axis=3)
             if (curvature := activation_derivative(passed.activation, z, 2)).any():
                 self._squares.append((moved, deltas @ above * curvature))
-            self._crossings.append((deltas, moved * activation_derivative(passed.activation, z, 1)[..., None]))
-            moved = above[:, None] @ self._crossings[-1][1]
-        self._squares.insert(0, (np.concatenate([moved, passed.inputs[-1][:, :, None]], axis=3), 2 * output_deltas[-1]))
+            moved = moved * activation_derivative(passed.activation, z, 1)[..., None]
+            self._crossings.append((deltas, moved))
+            moved = above[:, None] @ moved
+        self._squares.append((np.concatenate([moved, passed.inputs[-1][:, :, None]], axis=3), 2))
 
     def __call__(self, shares: Floats) -> Floats:
-        rows, (count, *_, size) = len(shares), self._squares[0][0].shape
-        hessians = np.zeros((count, size, size))
+        count, rows, _, size = self._squares[-1][0].shape
+        hessians, weights = np.zeros((count, size, size)), np.pad(shares, (0, rows - len(shares)))[:, None]
         for moved, factors in self._squares:
-            reach, weights = moved.shape[3], (factors[:, :rows] * shares[:, None]).reshape(count, -1, 1)
-            moved = moved[:, :rows].reshape(count, -1, reach)
-            hessians[:, :reach, :reach] += moved.swapaxes(1, 2) @ (moved * weights)
+            reach = moved.shape[3]
+            weighted = (moved * (factors * weights)[..., None]).reshape(count, -1, reach)
+            hessians[:, :reach, :reach] += moved.reshape(weighted.shape).swapaxes(1, 2) @ weighted
         for deltas, moved in self._crossings:
-            fan_in, earlier = moved.shape[2:]
-            block = (deltas[:, :rows] * shares[:, None]).swapaxes(1, 2) @ moved[:, :rows].reshape(count, rows, -1)
-            block = block.reshape(count, -1, fan_in, earlier).swapaxes(1, 2).reshape(count, -1, earlier)
-            own = slice(earlier, earlier + block.shape[1])
-            hessians[:, own, :earlier] += block
-            hessians[:, :earlier, own] += block.swapaxes(1, 2)
+            reach = moved.shape[3]
+            block = ((deltas * weights).swapaxes(1, 2)[:, None] @ moved.swapaxes(1, 2)).reshape(count, -1, reach)
+            own = slice(reach, reach + block.shape[1])
+            hessians[:, own, :reach] += block
+            hessians[:, :reach, own] += block.swapaxes(1, 2)
         return hessians
 
 
 def _eigenvalues(matrices: Array) -> Floats:
     """Of each symmetric matrix of a stack, in no order. Zero rows are left out of the work; NaN where not finite."""
-    finite, used = np.isfinite(matrices).all(axis=(1, 2)), np.asarray(matrices.any(axis=2))
-    sizes, values = used.sum(axis=1) * finite, np.zeros(used.shape)
-    values[~finite] = np.nan
-    for size in np.unique(sizes[sizes > 0]):
-        members = np.flatnonzero(sizes == size)
-        rows = used[members].nonzero()[1].reshape(-1, size)
-        values[members, :size] = np.linalg.eigvalsh(matrices[members[:, None, None], rows[:, :, None], rows[:, None]])
+    values = np.zeros(matrices.shape[:2])
+    values[~(finite := np.isfinite(matrices).all(axis=(1, 2)))] = np.nan
+    for own, matrix, used in zip(values, matrices, matrices.any(axis=2) & finite[:, None], strict=True):
+        found = np.linalg.eigvalsh(matrix.compress(used, 0).compress(used, 1))
+        own[: len(found)] = found
     return values
 
 

@@ -2,7 +2,7 @@
 
 Plain training on a tenth of a task mostly shows how badly a checkpoint starts. The probe gets further on the same
 examples, with larger batches at a larger step, and then lets the step fall so that where it ends holds little noise.
-Its constants were chosen on the two benchmarks, under Adam.
+Its constants were chosen on the two benchmarks, under Adam; under SGD it can rank worse than that plain training.
 
 The engine follows the same plan without torch, so only the functions that need torch import it.
 """

@@ -1,4 +1,8 @@
-"""How the kernels are compiled, and kept on disk between processes."""
+"""How the kernels are compiled, and kept on disk between processes.
+
+Numba uses the first of `NUMBA_CACHE_DIR`, `__pycache__` and the user's cache folder that it may write to. Its files
+(`*.nbi`, `*.nbc`) are safe to delete, and different machines can share a folder.
+"""
 
 import hashlib
 from collections.abc import Callable

@@ -52,6 +52,12 @@ def log1p(x: Any) -> Any:
 
 
 @inlined
+def binary_floor(x: Any) -> Any:
+    """The largest power of two that is at most |x|, and 0 for 0."""
+    return power_of_two(binary_exponent(absolute(x)))
+
+
+@inlined
 def square(x: Any) -> Any:
     return x * x
 

@@ -99,9 +99,8 @@ def engine_losses(
         return rollout_losses(*folded, plan._replace(batches=batches))[0]
 
     pieces = round_up(math.ceil((8 * batches.size + evaluated) * network.parameter_count / _PIECE_WORK), threads)
-    size = round_up(math.ceil(len(batches) / pieces), folded[0].learners_at_once)
     with ThreadPoolExecutor(threads) as pool:
-        losses = np.concatenate(list(pool.map(run, np.split(batches, range(size, len(batches), size)))))
+        losses = np.concatenate(list(pool.map(run, np.array_split(batches, min(pieces, len(batches))))))
     return float(losses[0, 0]), losses[:, 1:]
 
 

@@ -140,9 +140,9 @@ def _float64_changes(
 class EngineDescent:
     """A stack of networks on one table of examples, as the forecast's `Descent`."""
 
-    def __init__(self, network: Architecture, layers: Layers, table: ExampleTable, inputs: Array, lr: float) -> None:
-        """`inputs` are the table's, with the bias input."""
+    def __init__(self, network: Architecture, layers: Layers, table: ExampleTable, lr: float) -> None:
         self._network, self._layers, self._table, self._lr = network, layers, table, lr
+        inputs = network.with_bias_input(table.inputs, layers[0].dtype)
         self._pass = Pass(network, layers, inputs[None], table.targets, drop_dead=not network.is_narrow)
         self.is_finite = np.isfinite(self._pass.losses).all(axis=1)
 

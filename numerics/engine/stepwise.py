@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ..perceptrons import LANES, Architecture, Array, Layers, round_up, state_views
+from ..perceptrons import LANES, Architecture, Array, Layers, as_states, round_up
 from .compiling import helper, inlined, kernel
 from .formulas import RELU, activate, output_deltas, step_optimizer
 from .learners import GRADIENT, PARTS, WEIGHTS, Learners, OptimizerSettings
@@ -126,20 +126,12 @@ class StepwiseLearners(Learners):
         self.batch_size, self._wanted = batch_size, wanted
         self.lanes, self.recorded_rows = len(layers[0]), batch_size + len(OF_WEIGHTS)
         self._state = aligned_zeros(self.lanes, len(PARTS), round_up(network.parameter_count + _SPAN, LANES))
-        given, sizes = state_views(layers), network.sizes
-        starts = np.cumsum([0, *(math.prod(each.shape[1:]) for each in given.values())])
-        parts = [
-            {
-                name: view.reshape(each.shape)
-                for (name, each), view in zip(given.items(), np.hsplit(part, starts[1:]), strict=False)
-            }
-            for part in self._state.swapaxes(0, 1)
-        ]
+        parts, sizes = [as_states(network, part) for part in self._state.swapaxes(0, 1)], network.sizes
         super().__init__(network, optimizer, layers, parts)
         self.gradients = parts[GRADIENT]
         counts = -(-np.array(sizes) // _SPAN)
-        places = _SPAN * np.cumsum([0, *counts + 1])
-        table = np.column_stack([sizes[:-1], sizes[1:], starts[:-1:2], places[:-2], places[1:-1], counts[:-1]])
+        starts, places = np.cumsum([0, *map(math.prod, network.shapes)]), _SPAN * np.cumsum([0, *counts + 1])
+        table = np.column_stack([sizes[:-1], sizes[1:], starts[:-1], places[:-2], places[1:-1], counts[:-1]])
         scratch = aligned_zeros(self.lanes, 3, batch_size, places[-1])
         self._networks = table, network.codes, self._state, scratch, aligned_zeros(3, sizes[-1], LANES)
         self._values = scratch[:, 0]

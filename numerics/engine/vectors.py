@@ -92,7 +92,6 @@ for _function, _instruction in {
     operator.add: "fadd",
     operator.iadd: "fadd",
     operator.sub: "fsub",
-    operator.isub: "fsub",
     operator.mul: "fmul",
     operator.imul: "fmul",
     operator.truediv: "fdiv",

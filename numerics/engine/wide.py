@@ -21,7 +21,7 @@ import numpy as np
 
 from ..perceptrons import LANES, Architecture, Array, ExampleTable, Layers, round_up
 from .compiling import helper, inlined, kernel
-from .formulas import RELU, activate, output_deltas, step_optimizer
+from .formulas import RELU, activate, add_with_remainder, output_deltas, step_optimizer
 from .learners import (
     BETA1,
     BETA2,
@@ -188,16 +188,22 @@ def backpropagate(
         _pass_back(layer, activation, memory, deltas, lists + layer.below)
 
 
-@helper
-def _add_gradient(layer: Any, memory: Any, work: Any, factor: float) -> None:
-    """Add a multiple of a layer's gradient to the part at `memory`."""
+@inlined
+def add_gradient(layer: Any, memory: Any, work: Any, factor: float, carries: bool) -> None:
+    """Add a multiple of one example's gradient to a layer of the part at `memory`.
+
+    If it `carries`, the next part keeps what rounding leaves out, and that joins the next sum.
+    """
     values, deltas, listed = work
-    below, above = layer.below, lanes(deltas + layer.above)
+    below, above, part = layer.below, lanes(deltas + layer.above), layer.part
     for entry in range(1, listed[below] + 1):
         index = listed[below + entry]
         value, row = factor * values[below + index], row_of(memory, layer, index)
         for i in range(layer.vectors):
-            row[i] += value * above[i]
+            if carries:
+                row[i], row[part + i] = add_with_remainder(row[i], row[part + i] + value * above[i])
+            else:
+                row[i] += value * above[i]
 
 
 @helper
@@ -269,12 +275,12 @@ def _learn(
             outputs[step, i, 0] = work[0][layers[-1].above + i]
         for layer in layers:
             if constrained:
-                _add_gradient(layer, lanes(memory) + GRADIENT * part, work, 1.0)
+                add_gradient(layer, lanes(memory) + GRADIENT * part, work, 1.0, False)
             elif adam:
                 _update_moments(layer, memory, by_row, work)
             else:
                 # SGD's step is taken now and decays with the rest, so it is enlarged to make up for that.
-                _add_gradient(layer, lanes(memory), work, -rates[step, 0] / keep)
+                add_gradient(layer, memory, work, -rates[step, 0] / keep, False)
         if constrained:
             step_optimizer(lanes(memory), part, rule, rates[step])
         if len(postponed):
@@ -320,8 +326,7 @@ class WideLearner(Learners):
         return outputs
 
     def _reorder_first_units(self, order: Array) -> None:
-        first, second = self._layers[0][:PULLS], self._layers[1][:PULLS]
-        for view in first, second.swapaxes(2, 3)[..., :-1], self._layer_rows[1][:, :-1]:
+        for view in self._layers[0], self._layers[1].swapaxes(2, 3)[..., :-1], self._layer_rows[1][:, :-1]:
             view[:] = view.take(order, axis=-1)
 
     def _take_steps(self, *arrays: Array) -> None:

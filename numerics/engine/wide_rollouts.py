@@ -11,33 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from ..perceptrons import (
-    LANES,
-    Architecture,
-    Array,
-    ExampleTable,
-    Layers,
-    are_living,
-    in_stacks,
-    round_up,
-    without_dead_units,
-)
+from ..perceptrons import LANES, Architecture, ExampleTable, Layers, are_living, in_stacks, round_up, without_dead_units
 from ..quantities import Floats
-from .compiling import helper, inlined, kernel
-from .formulas import RELU, activate, add_with_remainder, apply_loss
-from .learners import GRADIENT, RolloutPlan, Singles, for_kernels
-from .simd import (
-    absolute,
-    at_least,
-    binary_exponent,
-    flush_denormals,
-    list_nonzero,
-    nonzero_bits,
-    power_of_two,
-    restore_float_mode,
-)
+from .compiling import helper, kernel
+from .formulas import RELU, activate, apply_loss, binary_floor
+from .learners import RolloutPlan, Singles, for_kernels
+from .simd import at_least, flush_denormals, list_nonzero, nonzero_bits, restore_float_mode
 from .vectors import QUAD, TILE, aligned_zeros, integers, lanes, quads, singles, tiles
-from .wide import WideLayout, backpropagate, row_of, workspace
+from .wide import WideLayout, add_gradient, backpropagate, row_of, workspace
 
 _QUADS = TILE // (QUAD * LANES)
 """In one tile."""
@@ -48,19 +29,6 @@ _LEAST_DENSITY = 0.5
 _ROUNDING_OFFSETS = ((np.arange(1, 1022) * (5**0.5 - 1) / 2 % 1 - 0.5) * 2.0**-23).astype(np.float32)
 """Spread evenly over the numbers that round to 1. Scaled to each weight and added to its change, they make a change
 too small to register round up as often as its size warrants, where it would otherwise always be lost."""
-
-
-@inlined
-def _take_step(layer: Any, memory: Any, work: Any) -> None:
-    """Add one example's changes to a layer. What rounding leaves out is kept for the next step."""
-    values, deltas, listed = work
-    below, above = layer.below, lanes(deltas + layer.above)
-    for entry in range(1, listed[below] + 1):
-        index = listed[below + entry]
-        value, row = values[below + index], row_of(memory, layer, index)
-        remainders = row + GRADIENT * layer.part
-        for i in range(layer.vectors):
-            row[i], remainders[i] = add_with_remainder(row[i], remainders[i] + value * above[i])
 
 
 @kernel
@@ -76,7 +44,7 @@ def _descend(network: Any, memory: Any, examples: Any, batches: Any, steps: Any,
                 first_deltas[unit, draw] = scratch[example, 1, layers[0].above + unit]
         for layer in layers:
             for example in range(size):
-                _take_step(layer, memory, workspace(scratch, example))
+                add_gradient(layer, memory, workspace(scratch, example), 1.0, True)
     restore_float_mode(mode)
 
 
@@ -153,13 +121,11 @@ def _add_losses(group: Any, data: Any, draws: Any, drawn: Any, totals: Any) -> N
             for horizon, count in enumerate(draws):
                 # A pre-activation's changes are summed apart from it, from an offset that makes its rounding unbiased.
                 for unit in range(units):
-                    above[unit] = power_of_two(binary_exponent(absolute(start[unit]))) * tiles(_ROUNDING_OFFSETS)[0]
-                if count <= len(drawn):
-                    _combine(above, units, changes[network, horizon], count, activation != RELU, products, entries)
-                else:
-                    _combine(
-                        above, units, changes[network, horizon], inputs.shape[1], True, tiles(inputs[tile]), entries
-                    )
+                    above[unit] = binary_floor(start[unit]) * tiles(_ROUNDING_OFFSETS)[0]
+                brief = count <= len(drawn)
+                basis, length = (products, count) if brief else (tiles(inputs[tile]), inputs.shape[1])
+                dense = activation != RELU or not brief
+                _combine(above, units, changes[network, horizon], length, dense, basis, entries)
                 for unit in range(units):
                     above[unit] += start[unit]
                 _pass_tile(layers, activation, weights[network, horizon], above, below, entries)
@@ -197,56 +163,46 @@ class _Member:
         for weights, remainders in views[1:]:
             # Beneath a power of two the numbers lie closer, so there an offset alone could change the weight.
             fractions, exponents = np.frexp(weights)
-            remainders[:] = np.ldexp(np.resize(_ROUNDING_OFFSETS, weights.shape), exponents - 1) * (
-                abs(fractions) > 0.5
-            )
+            offsets = np.resize(_ROUNDING_OFFSETS, weights.shape) * (abs(fractions) > 0.5)
+            remainders[:] = np.ldexp(offsets, exponents - 1)
         self._first, self._first_start, self._start = views[0][:, 0], views[0][0, 0].copy(), self._memory.copy()
         self.weights = self._memory[: len(self._memory) // 2]
 
-    def roll_out(
-        self, examples: Any, batches: Array, plan: RolloutPlan, brief: int, changes: Array, weights: Array
-    ) -> None:
-        """Fill this network's `changes` and `weights` at each horizon. The first `brief` draws are kept as deltas."""
+    def roll_out(self, examples: Any, batches: Any, steps: Any, lr: float, brief: int, room: Any) -> None:
+        """Fill this network's `changes` and `weights`, which are its `room`. The first `brief` draws keep their δ."""
         self._memory[:], deltas = self._start, np.empty((self._width, brief), np.float32)
-        for horizon, steps in enumerate(pairwise((0, *plan.steps))):
-            _descend(self.layout.arguments, self._memory, examples, batches, steps, float(plan.lr), deltas)
-            draws, (first, remainders) = batches[: steps[1]].size, self._first
+        for (begin, end), changes, weights in zip(pairwise((0, *steps)), *room, strict=False):
+            _descend(self.layout.arguments, self._memory, examples, batches, (begin, end), lr, deltas)
+            draws, (first, remainders) = batches[:end].size, self._first
             change = deltas[:, :draws] if draws <= brief else (first - self._first_start + remainders).T
-            changes[horizon, : self._width, : change.shape[1]] = change
-            weights[horizon, : len(self.weights)] = self.weights
+            changes[: self._width, : change.shape[1]], weights[: len(self.weights)] = change, self.weights
 
 
-def _group_losses(
-    network: Architecture, layers: Layers, examples: ExampleTable, plan: RolloutPlan, data: Any
-) -> Floats:
+def _group_losses(network: Architecture, layers: Layers, examples: Any, plan: RolloutPlan, data: Any) -> Floats:
     """The losses of networks that go through each rollout together, to share its inner products."""
     (features, width), count, batch_size = network.shapes[0], len(layers[0]), plan.batches.shape[2]
-    draws = np.array(plan.steps, np.int64) * batch_size
+    draws = np.multiply(plan.steps, batch_size)
     # The deltas serve where they take fewer multiplications, with each network's share of the inner products counted.
     brief = draws[draws * (features * examples.density / plan.networks + width) < features * width].max(initial=0)
-    drawn = aligned_zeros(brief, round_up(features, LANES))
-    initial = aligned_zeros(count, len(data[1]), width, TILE)
+    drawn, initial = aligned_zeros(brief, round_up(features, LANES)), aligned_zeros(count, len(data[1]), width, TILE)
     members = [_Member(network, own, data[0], batch_size, initial[i]) for [i], _, own in in_stacks(network, layers, 1)]
     changes = aligned_zeros(count, len(draws), width, drawn.shape[1])
     weights = aligned_zeros(count, len(draws), max(len(member.weights) for member in members))
-    layouts, work = (
-        np.array([member.layout.layers for member in members]),
-        aligned_zeros(4, max(network.sizes) + 1, TILE),
-    )
-    group = layouts, network.codes, initial, changes, weights, work
+    layouts = np.array([member.layout.layers for member in members])
+    group = layouts, network.codes, initial, changes, weights, aligned_zeros(4, max(network.sizes) + 1, TILE)
 
-    # The initial losses come from the same arithmetic as the later ones, so that standing still gains exactly nothing.
-    for member, own in zip(members, weights, strict=True):
-        own[0, : len(member.weights)] = member.weights
-    before, after = np.zeros((count, 1)), np.zeros((len(plan.batches), count, len(draws)))
-    _add_losses(group, data, 0 * draws[:1], drawn[:0], before)
-
-    for batches, totals in zip(for_kernels(plan.batches, np.int64), after, strict=True):
+    def losses(batches: Any, steps: tuple[int, ...]) -> Floats:
         for member, *room in zip(members, changes, weights, strict=True):
-            member.roll_out(examples, batches, plan, brief, *room)
-        drawn[:, :features] = network.with_bias_input(examples.inputs[batches.ravel()[:brief]], np.float32)
-        _add_losses(group, data, draws, drawn, totals)
-    return np.insert(after.swapaxes(0, 1), 0, before, axis=2)
+            member.roll_out(examples, batches, steps, float(plan.lr), brief, room)
+        picks, totals = batches.ravel()[:brief], np.zeros((count, len(steps)))
+        drawn[: len(picks), :features] = network.with_bias_input(examples.inputs[picks], np.float32)
+        _add_losses(group, data, np.array(steps, np.int64) * batch_size, drawn[: len(picks)], totals)
+        return totals
+
+    rollouts = for_kernels(plan.batches, np.int64)
+    # The initial losses come from the same arithmetic as the later ones, so that standing still gains exactly nothing.
+    before = losses(rollouts[0, :0], (0,))
+    return np.stack([np.hstack([before, losses(batches, plan.steps)]) for batches in rollouts], axis=1)
 
 
 def wide_rollouts(network: Architecture, layers: Layers, examples: ExampleTable, plan: RolloutPlan) -> Floats:

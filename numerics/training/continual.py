@@ -200,12 +200,10 @@ def last_tenth(tasks: int) -> range:
 
 def stacked_states(states: Sequence[State]) -> State:
     """Each tensor of several state dicts, along a new first axis."""
-    first = states[0]
-    for state in states:
-        changed = first.keys() ^ state.keys() or [name for name in first if first[name].shape != state[name].shape]
-        if changed:
-            raise ValueError(f"the checkpoints of a run must have the same tensors, but {min(changed)} changes shape")
-    return {name: np.stack([state[name] for state in states]) for name in first}
+    shapes = [{(name, each.shape) for name, each in state.items()} for state in states]
+    if changed := set.union(*shapes) - set.intersection(*shapes):
+        raise ValueError(f"the checkpoints of a run must have the same tensors, but {min(changed)[0]} changes shape")
+    return {name: np.stack([state[name] for state in states]) for name in states[0]}
 
 
 def _sampled(stack: State) -> Floats:

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ from ..remedies.remedy import Remedy
 from ..seeds import Purpose, Rows, derived_seed, generator
 from ..testbeds.tasks import TaskStream, as_labels, held_out_arrays
 from ..torch_compat import one_thread, usable_device
-from .continual import State, TrainingSettings
+from .continual import State, Trainer, TrainingSettings, stacked_states
 from .loop import descend, shuffled_batches
 from .optimizers import OptimizerLike, Stepper, UpdateRule, build_optimizer
 
@@ -52,28 +52,22 @@ class TorchTrainee(NamedTuple):
     end_task: Callable[[], None]
 
     def weights(self) -> State:
-        return {name: array[None] for name, array in model_state(self.model).items()}
+        return stacked_states([model_state(self.model)])
 
     def optimizer_state(self) -> State:
         states = {name: self.optimizer.state.get(weight, {}) for name, weight in self.model.named_parameters()}
         named = {f"{name}.{key}": value for name, state in states.items() for key, value in state.items()}
-        return {name: array[None] for name, array in _as_arrays(named).items()}
+        return stacked_states([_as_arrays(named)])
 
 
 @dataclass(frozen=True)
-class TorchTrainer(ABC):
-    """A `Trainer` that learns each task's `Batches` on a copy of the model, in at least float32."""
+class TorchTrainer(Trainer):
+    """Learns each task's `Batches` on a copy of the model, in at least float32."""
 
     settings: TrainingSettings
     loss: LossLike
     optimizer: OptimizerLike
     runs_per_job = 1
-
-    @abstractmethod
-    def networks(self, runs: Sequence[int]) -> Iterator[nn.Module]: ...
-
-    @abstractmethod
-    def tasks(self, runs: Sequence[int]) -> Iterator[Any]: ...
 
     @abstractmethod
     def held_out(self, run: int, index: int) -> OpenData:
@@ -218,23 +212,18 @@ class OwnTrainer(TorchTrainer):
         return map(partial(self._task if self.train else self._batches, *runs), count())
 
     def task_data(self, run: int, index: int) -> OpenData:
-        return self._opened(self._task(run, index), "tasks", Purpose.TRAINING, run, index)
+        return self._opened(self.make_task, "tasks", Purpose.TRAINING, run, index)
 
     def held_out(self, run: int, index: int) -> OpenData:
         return self.held_out_data(run, index, most=self.settings.held_out_examples)
 
     def test_data(self, run: int) -> Iterator[OpenData]:
-        for index in count():
-            # Seeded as the training task is, so that both can draw the same permutation, say.
-            with self._seeded(Purpose.TRAINING, run, index):
-                given = self.make_test(run, index)
-            yield self._opened(given, "test", Purpose.TRAINING, run, index)
+        # Seeded as the training task is, so that both can draw the same permutation, say.
+        return map(partial(self._opened, self.make_test, "test", Purpose.TRAINING, run), count())
 
     def held_out_data(self, run: int, index: int, most: int | None = None) -> OpenData:
         """At `most` so many of a held-out task's examples, in a random order."""
-        with self._seeded(Purpose.HELD_OUT, run, index):
-            given = self.make_held_out(run, index)
-        data = self._opened(given, "held_out", Purpose.HELD_OUT, run, index)
+        data = self._opened(self.make_held_out, "held_out", Purpose.HELD_OUT, run, index)
         random = generator(self.settings.seed, Purpose.HELD_OUT_ORDER, run, index)
         return data.part(random.permutation(len(data))[:most])
 
@@ -288,7 +277,10 @@ class OwnTrainer(TorchTrainer):
         steps = (settings.train_examples or len(rows)) // min(settings.train_batch_size, len(rows))
         return Batches(data, shuffled_batches(rows, settings.epochs * steps, settings.train_batch_size, random))
 
-    def _opened(self, data: Any, function: str, purpose: Purpose, run: int, index: int) -> OpenData:
+    def _opened(self, make: Any, function: str, purpose: Purpose, run: int, index: int) -> OpenData:
+        """The data that one of the user's functions makes."""
+        with self._seeded(purpose, run, index):
+            data = make(run, index)
         try:
             with self._seeded(purpose, run, index, 0):
                 opened = open_data(data, make_objective(self.loss).needs_labels)

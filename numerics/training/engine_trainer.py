@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from ..engine.learners import OptimizerSettings
-from ..perceptrons import Architecture, Layers, example_losses, random_layers, state_views
+from ..perceptrons import Architecture, Layers, example_losses, random_layers
 from ..quantities import Columns
 from ..remedies.on_engine import RemedySupervisor, learners_for, running
 from ..remedies.remedy import Remedy
@@ -19,7 +19,7 @@ from .continual import State, TrainingSettings
 
 @dataclass(frozen=True)
 class EngineTrainer:
-    """The `Trainer` of a testbed."""
+    """The `Trainer` of a testbed, unless its settings need torch."""
 
     settings: TrainingSettings
     stream: TaskStream
@@ -34,10 +34,6 @@ class EngineTrainer:
     @property
     def optimizer(self) -> OptimizerSettings:
         return OptimizerSettings(self.settings.optimizer, self.settings.train_lr)
-
-    @property
-    def batch_size(self) -> int:
-        return min(self.settings.train_batch_size, self.settings.train_examples or 1)
 
     @property
     def runs_per_job(self) -> int:
@@ -55,8 +51,6 @@ class EngineTrainer:
     def start(
         self, network: Layers, runs: Sequence[int], task: TaskData, remedy: Remedy
     ) -> AbstractContextManager["_Trainee"]:
-        if self.settings.needs_torch:
-            raise ValueError("the engine has neither layer norm nor CReLU")
         return nullcontext(_Trainee(self, network, runs, remedy))
 
     def generators(self, purpose: Purpose, runs: Sequence[int]) -> list[np.random.Generator]:
@@ -67,11 +61,12 @@ class _Trainee:
     """Networks that learn side by side on the engine, under a remedy."""
 
     def __init__(self, trainer: EngineTrainer, layers: Layers, runs: Sequence[int], remedy: Remedy) -> None:
-        self._learners = learners_for(remedy, trainer.network, trainer.optimizer, layers, trainer.batch_size)
+        settings = trainer.settings
+        self._learners = learners_for(remedy, trainer.network, trainer.optimizer, layers, settings.train_batch_size)
         randoms = trainer.generators(Purpose.REMEDY, runs)
         self._running = partial(running, remedy, trainer.generators(Purpose.TRAINING_STEPS, runs)[0])
         with self._running():
-            supervisor = RemedySupervisor(remedy, self._learners, trainer.settings.init, randoms)
+            supervisor = RemedySupervisor(remedy, self._learners, settings.init, randoms)
         self._supervisor = supervisor if supervisor.acts_within_tasks else None
         self.end_task = self._running()(supervisor.end_task)
 
@@ -102,10 +97,3 @@ class _Trainee:
             state[f"{name}.step"] = np.full(len(mean), learners.steps_taken)
             state[f"{name}.exp_avg"], state[f"{name}.exp_avg_sq"] = mean.copy(), squares[name].copy()
         return state
-
-
-def as_states(network: Architecture, vectors: np.ndarray) -> State:
-    """Stacked state dicts, from rows laid out as by `torch.nn.utils.parameters_to_vector`."""
-    states = state_views([np.empty((len(vectors), *shape)) for shape in network.shapes])
-    parts = np.split(vectors, np.cumsum([each[0].size for each in states.values()])[:-1], axis=1)
-    return {name: part.reshape(each.shape) for (name, each), part in zip(states.items(), parts, strict=True)}

@@ -8,9 +8,8 @@ import torch
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from trainability.numerics.activations import activation_module
-from trainability.numerics.perceptrons import Architecture, ExampleTable, as_layers, state_views
+from trainability.numerics.perceptrons import Architecture, ExampleTable, as_layers, as_states, state_views
 from trainability.numerics.problem.losses import NamedLoss
-from trainability.numerics.training.engine_trainer import as_states
 
 
 def split(network, vectors):
