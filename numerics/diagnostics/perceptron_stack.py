@@ -154,7 +154,11 @@ class _Diagnostics:
             squared, weighted_sum(self._squared_examples[:, : len(shares)], shares), batch_size
         )
         # A batch's ‖ĝ‖² is the mean of its block of the gradients' Gram matrix.
-        sampled = np.ascontiguousarray(self._gram(self._passed.deltas, batches)).mean(axis=(1, 2, 3))
+        if len(shares) ** 2 > batches.size * batches.shape[1]:
+            blocks = self._gram(self._passed.deltas, batches)
+        else:
+            blocks = self._gram(self._passed.deltas, np.arange(len(shares)))[:, batches[..., None], batches[:, None]]
+        sampled = np.ascontiguousarray(blocks).mean(axis=(1, 2, 3))
         columns = {
             "loss": loss,
             **readiness_factors(loss, squared, moment)._asdict(),

@@ -127,9 +127,6 @@ class Learners:
         """What `torch.optim.Adam` calls `exp_avg` and `exp_avg_sq`."""
         return self.by_name[1:]
 
-    def settle_moments(self) -> None:
-        """Make the moments in `by_name` the true ones."""
-
     def constrain(self, pulled: bool = True, bounded: bool = True) -> list[Stacks]:
         """The pulls, the bounds and the targets, to fill before the first step.
 
