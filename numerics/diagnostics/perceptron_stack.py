@@ -153,12 +153,7 @@ class _Diagnostics:
         moment = batch_second_moment(
             squared, weighted_sum(self._squared_examples[:, : len(shares)], shares), batch_size
         )
-        # A batch's ‖ĝ‖² is the mean of its block of the gradients' Gram matrix.
-        if len(shares) ** 2 > batches.size * batches.shape[1]:
-            blocks = self._gram(self._passed.deltas, batches)
-        else:
-            blocks = self._gram(self._passed.deltas, np.arange(len(shares)))[:, batches[..., None], batches[:, None]]
-        sampled = np.ascontiguousarray(blocks).mean(axis=(1, 2, 3))
+        sampled = self._sampled_second_moment(batches, len(shares))
         columns = {
             "loss": loss,
             **readiness_factors(loss, squared, moment)._asdict(),
@@ -167,6 +162,13 @@ class _Diagnostics:
         if self._ranks:
             columns |= self._units(shares) | self._curvature(shares, gram_rows)
         return {name: np.where(np.isfinite(loss), values, np.nan) for name, values in columns.items()}
+
+    def _sampled_second_moment(self, batches: Rows, rows: int) -> Floats:
+        """The mean of ‖ĝ‖² over the batches, each the mean of its block of the gradients' Gram matrix."""
+        if rows**2 > batches.size * batches.shape[1]:
+            return np.ascontiguousarray(self._gram(self._passed.deltas, batches)).mean(axis=(1, 2, 3))
+        counts = np.array([np.bincount(batch, minlength=rows) for batch in batches]) / batches.shape[1]
+        return (self._gram(self._passed.deltas, np.arange(rows)) * (counts.T @ counts / len(batches))).sum(axis=(1, 2))
 
     def _units(self, shares: Floats) -> Columns:
         """The ranks of the last hidden layer, and the shares of units. Those that the pass left out are dead."""

@@ -127,7 +127,7 @@ class Learners:
         """What `torch.optim.Adam` calls `exp_avg` and `exp_avg_sq`."""
         return self.by_name[1:]
 
-    def constrain(self, pulled: bool = True, bounded: bool = True) -> list[Stacks]:
+    def constrain(self, pulled: bool, bounded: bool) -> list[Stacks]:
         """The pulls, the bounds and the targets, to fill before the first step.
 
         If `pulled`, a weight's gradient gains pull × (weight − target). If `bounded`, each step ends within ± bound.

@@ -100,8 +100,7 @@ def train(
                         observed[member, taken] = observe(member, taken, reached)
             progress("training", members.start + len(members) * taken / steps, count)
 
-        with using(model, weights if stack_loss else weights | buffers), model.seeded(first.seed) as generators:
-            generators.masks = None if rollouts else np.random.default_rng(first.seed)
+        with using(model, weights if stack_loss else weights | buffers), model.seeded(first.seed):
             stepper = rule.start(weights, keeps_state=first.keeps_state)
             for name, mask in cleared.items():
                 clear_state(stepper.optimizer, weights[name], mask)

@@ -90,7 +90,7 @@ def _loss_inside(problem: Problem, weights: Weights, buffers: Weights, rows: Row
     """A custom loss is mapped with the model, since it may read the weights."""
 
     def loss(outputs: Any, labels: Any) -> Tensor:
-        with problem.model.following_aliases():
+        with problem.model.redirect:
             return problem.objective.value(*problem.objective.checked(outputs, labels))
 
     return _mapped(problem, weights, buffers, rows, loss)[0]

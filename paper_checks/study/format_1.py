@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from trainability.numerics.training.engine_trainer import EngineTrainer, as_states
+from trainability.numerics.perceptrons import as_states
+from trainability.numerics.training.engine_trainer import EngineTrainer
 
 from .results import CsvFiles
 from .settings import Settings
