@@ -1,7 +1,7 @@
 """The three stuck families at every size: their properties, their closed-form ranks, and that descent cannot move them.
 
 Each theorem is proved of any matrices with a family's properties. `explicitly(theorem, family.members)` then states it
-of matrices that are written out in blocks.
+of matrices that are written out in blocks. The members that a `seed` picks are covered by the general theorem.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

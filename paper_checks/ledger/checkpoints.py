@@ -1,7 +1,8 @@
 """The real checkpoints that the theorems on networks are evaluated on, in exact arithmetic.
 
 Each loss, gradient and eNTK in a theorem is compared with that of the network itself, whose derivatives come from
-moving each weight in turn. The ranks are the product's own.
+moving each weight in turn. For `on_inputs` and the deep models, the gradient is the chain rule's alone. The ranks are
+the product's own.
 """
 
 import math

@@ -94,7 +94,10 @@ def _tensor(values: Any) -> Tensor:
 
 
 def deep_model(activation: str, depth: int) -> Example:
-    """The letters of the theorem on deep networks, read off the torch model that `counterexample` builds."""
+    """The letters of the theorem on deep networks, read off the torch model that `counterexample` builds.
+
+    Only for ReLU is it proved that the activation attains the values asked of it. For the others it is tried here.
+    """
     size, outputs = 4, RANGES[activation]
     built = counterexample("balanced", size, depth=depth, activation=activation)
     layers, order = built.model[:-1], built.labels[:, 0].argsort(descending=True, stable=True)

@@ -120,7 +120,7 @@ def _bounds_and_gain() -> Picture:
     families: dict[str, type[problems.Problem]] = {
         "Least squares with Hessian βI": problems.LeastSquares,
         "Logistic regression": problems.LogisticRegression,
-        "Robust regression (not convex)": problems.RobustRegression,
+        "Non-convex regression": problems.RobustRegression,
     }
     recipe = problems.ProblemRecipe(
         8, 4, units=1, condition=1, noise=1, input_scale=1, output_scale=1, warm_up=0, seed=0
@@ -145,7 +145,7 @@ def _bounds_and_gain() -> Picture:
 
 
 def _picture(shown: "Figure", caption: str) -> Picture:
-    shown.axes[-1].legend()
+    shown.legend(*shown.axes[-1].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     shown.savefig(png := io.BytesIO(), format="png", dpi=160)
     return Picture(caption, png.getvalue())
 

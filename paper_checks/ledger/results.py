@@ -72,6 +72,7 @@ class ClaimResult(Result):
     origin: str
     """"paper", "reported" (quoted by readers of the full text), "ours" or "user"."""
     grade: Grade
+    """"proved" at every size, or "tested" if part of it is only measured. Yours may be "refuted" or "unproved"."""
     holds: bool | None
     """None for an empirical claim that the results leave undecided."""
     meaning: str
@@ -82,15 +83,18 @@ class ClaimResult(Result):
     credit: str
     """Which part of the claim is whose."""
     evidence: tuple[Evidence, ...]
+    """Each check, with its `description` and whether it `holds`."""
     theorems: tuple[WrittenStatement, ...] = ()
-    """The claim in formulas: each part with its assumptions, conclusions and steps."""
+    """The claim in formulas. Each has a `title`, `letters`, `definitions`, `assumptions`, `conclusions` and `steps`,
+    and `says` which part of the claim it states. Every formula has a `text` and a `latex`."""
     lemmas: tuple[WrittenStatement, ...] = ()
     """Every other theorem that those proofs apply, each after the ones that it uses."""
     facts: tuple[NamedFact, ...] = ()
+    """The textbook facts that our checker takes without proof."""
     counterexample: dict[str, Any] | None = None
     """To a user's claim: each letter's exact value as text, in nested lists for a vector or a matrix."""
     in_coq: CoqVerdict | None = None
-    """With `verify(coq=...)`, for a claim that our checker has proved. It is also the last piece of evidence."""
+    """With `verify(coq=...)`: whether it `holds` in Coq, its `file`, its `hypotheses` and where it is `narrower`."""
 
     @property
     def coq(self) -> str:

@@ -37,14 +37,19 @@ def verify(
     coq: str | PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> Claims:
-    """Check claims: their proofs, each line of those on real objects, and their measurements.
+    """Check the proof of each claim, evaluate its lines on real examples, and run its measurements.
+
+    It may be called from any thread. No check of our own claims has a time limit, except Coq's ten minutes for a file.
 
     Args:
-        *claims: One by one or as a list; by default all of the ledger's. Each is an id of the ledger, or your own:
-            a `Proposition` or an `Answer` of `tr.proofs`, or "FILE.py:NAME".
-        results: A folder that `bench` wrote. The empirical claims on that testbed then join the ledger.
-        report: The name of an HTML file, in which the claims are written up as one self-contained page.
-        coq: A folder for the proofs as Coq files, which `coqc` then checks. A claim holds only if Coq accepts it.
+        *claims: The claims, one by one or as a list; by default all that we list. Each is one of our ids, or a claim
+            of your own: a `Proposition` or an `Answer` of `tr.proofs`, or "FILE.py:NAME".
+        results: A folder that `bench` wrote. The paper's empirical claims on that testbed are then judged from it. If
+            it measured `smoothness`, so is our claim that readiness ranks better within the bound's range.
+        report: An HTML file to write, also when a claim fails. It replaces an earlier report, but no other file. The
+            page needs no network and no JavaScript. Its formulas are MathML, which we have viewed only in Chromium.
+        coq: A folder in which each proof is written as a Coq file, which `coqc` then checks. A claim holds only if Coq
+            accepts it. Our earlier files are replaced, and no others. Without `coqc` the files are still written.
         progress: Called with a label, the work done and the work in all.
 
     >>> verify("strength-ceiling")
