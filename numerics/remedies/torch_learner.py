@@ -35,6 +35,7 @@ class TorchLearner:
     """Any torch model and optimiser as a `GradientLearner`. What it knows of them is as of its last `look`."""
 
     batch_size: int | None = None
+    weights: dict[str, Any]
 
     def __init__(self, model: nn.Module, optimizer: optim.Optimizer, inputs: Any, fresh: Any, seed: int) -> None:
         self.model, self.optimizer, self._inputs, self._fresh = model, optimizer, inputs, fresh
@@ -138,7 +139,7 @@ class TorchLearner:
 
         def run() -> Any:
             try:
-                with copy.following_aliases():
+                with copy.redirect:
                     outputs = call(copy.module)
             except (RuntimeError, TypeError, IndexError, AssertionError) as error:
                 mode = "train" if copy.module.training else "eval"
@@ -181,8 +182,9 @@ class TorchLearner:
             for each in copy.train().parameters():
                 if not each.any():  # A head or a gain that starts at 0 would hide all that is before it.
                     each.data.normal_(0, 0.1)
-            held, outputs = {name: copy.get_parameter(name) for name in matrices}, flattened(run())
-            margins: Any = Counter()
+            held: dict[str, Tensor] = {name: copy.get_parameter(name) for name in matrices}
+            outputs = flattened(run())
+            margins: Any = Counter()  # How far each matrix's squared slope along itself is below what is allowed.
             for _ in range(_PROBES):
                 radial: Any = Counter()
                 for name, slope in gradient(outputs @ torch.randn_like(outputs), held, retain_graph=True).items():

@@ -25,7 +25,7 @@ from .remedy import LayerStatistics, Statistic
 from .replicas import Replicas
 
 _NEVER_NEGATIVE = "relu", "relu6", "sigmoid", "softplus"
-_OF_VALUES = {"firing": lambda h: h > 0, "mean": lambda h: h, "size": abs}
+_OF_VALUES: dict[str, Any] = {"firing": lambda h: h > 0, "mean": lambda h: h, "size": abs}
 
 
 class _Side:
@@ -44,6 +44,8 @@ class _Side:
 
 class Watcher:
     """Watches one hidden layer. A pass counts once it is backpropagated, so evaluation never does, in any mode."""
+
+    values: list[Tensor]
 
     def __init__(
         self, layer: WiredLayer, unit: Operation, reads: Collection[Statistic], weights: Weights, earlier: Any
@@ -73,7 +75,7 @@ class Watcher:
     def forget_passes(self) -> None:
         self.current = self._blank
         """Of the step under way: the numbers of examples and of their positions, and then each term's sums by unit."""
-        self.values: list[Tensor] = []
+        self.values = []
         """If they are read, the units' values in each pass of this step."""
         self.inputs: dict[str, list[Tensor]] = {}
         """The inputs of the modules that a reset looks at, in the last two passes of this step."""

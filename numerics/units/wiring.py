@@ -236,7 +236,7 @@ class _Finder:
         views = [(self._names.get(viewed(each)), each.shape, each.stride()) for each in arguments]
 
         def run(inputs: Tensor, held: Mapping[str, Tensor]) -> Tensor:
-            given = [held[name].as_strided(*layout) if name else inputs for name, *layout in views]
+            given = [held[name].as_strided(shape, strides) if name else inputs for name, shape, strides in views]
             args, kwargs = with_tensors(blank, given)
             return by_unit(func(*args, **kwargs), axes).flatten(0, -2)
 
