@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn, optim
 
 from ..generators import seeded
+from ..problem.copying import Copier
 from ..problem.model import private_copy
 from ..problem.tensors import flattened, gradient, map_tensors
-from ..torch_compat import Observer, is_batch_norm, part_tables, unwrapped_model, writes_to
+from ..torch_compat import Observer, gradient_hooks, is_batch_norm, part_tables, unwrapped_model, writes_to
 from ..units.resetting import Index, clear_state, reset_units
 from ..units.trace import Graph, head_weights, hidden_layers, trace
 from ..units.wiring import Wiring, find_wiring
@@ -36,6 +37,8 @@ class TorchLearner:
 
     batch_size: int | None = None
     weights: dict[str, Any]
+    _fixed: dict[str, Index]
+    """The entries that never get a gradient: an embedding's padding row, and whatever a hook masks."""
 
     def __init__(self, model: nn.Module, optimizer: optim.Optimizer, inputs: Any, fresh: Any, seed: int) -> None:
         self.model, self.optimizer, self._inputs, self._fresh = model, optimizer, inputs, fresh
@@ -70,6 +73,7 @@ class TorchLearner:
         self.hooks.close()
         self.replicas.install(self.model, self.hooks)
         self._find_weights()
+        self._find_masks()
         self.wiring, earlier, self.watchers = Wiring({}, {}), self.watchers, {}
         if reads and self.weights:
             self._watch_units(reads, earlier)
@@ -90,7 +94,7 @@ class TorchLearner:
     def _find_weights(self) -> None:
         self.places = {each: i for i, group in enumerate(self.optimizer.param_groups) for each in group["params"]}
         """For each of the optimiser's parameters, the number of its group."""
-        self.weights, self.roles, self._padding_rows, modules = {}, {}, {}, dict(self.model.named_modules())
+        self.weights, self.roles, self._fixed, modules = {}, {}, {}, dict(self.model.named_modules())
         for name, weight in self.model.named_parameters():
             if nn.parameter.is_lazy(weight):
                 raise ValueError(f"{name} is not initialised yet: run the model on one batch first")
@@ -98,26 +102,39 @@ class TorchLearner:
                 module = modules[name.rpartition(".")[0]]
                 self.weights[name], self.roles[name] = weight, _role(module, name, weight)
                 if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.padding_idx is not None:
-                    self._padding_rows[name] = module.padding_idx
+                    self._fixed[name] = module.padding_idx
         if self.is_attaching and not self.weights:
             raise ValueError("the optimiser trains none of this model's parameters")
 
+    @seeded(0)
+    def _find_masks(self) -> None:
+        """Pass a gradient of ones through copies of each weight's hooks. The hooks themselves might keep it."""
+        hooks = {name: own for name, each in self.weights.items() if (own := gradient_hooks(each).on_gradient)}
+        for name, own in Copier(everything=True)(hooks).items():
+            passed = torch.ones_like(self.weights[name])
+            if name in self._fixed:
+                passed[self._fixed[name]] = 0
+            for hook in own:
+                passed = passed if (changed := hook(passed)) is None else changed
+            if not passed.all():
+                self._fixed[name] = (passed == 0).nonzero(as_tuple=True)
+
     @torch.no_grad()
     def let_act(self, act: Callable[..., None], *arguments: Any) -> None:
-        """Call a function that may change the weights, and note whether it does. Padding rows stay as they are."""
+        """Call a function that may change the weights, and note whether it does. The fixed entries stay as they are."""
         before = self.has_acted or list(map(writes_to, self.weights.values()))
-        held = {name: self.weights[name][row].clone() for name, row in self._padding_rows.items()}
+        held = {name: self.weights[name][index].clone() for name, index in self._fixed.items()}
         act(*arguments)
         self.has_acted = self.has_acted or before != list(map(writes_to, self.weights.values()))
-        for name, row in self._padding_rows.items():
-            self.weights[name][row] = held[name]
+        for name, index in self._fixed.items():
+            self.weights[name][index] = held[name]
 
     def _watch_units(self, reads: Collection[Statistic], earlier: dict[str, Watcher]) -> None:
         if any(isinstance(module, torch.jit.ScriptModule) for module in self.model.modules()):
             raise TypeError("hooks cannot see the units of TorchScript: attach to the model before it is scripted")
         with self._running("the hidden units") as (copy, run):
             graph = _in_both_modes(copy, run)
-            self.wiring = layers, left_alone = find_wiring(graph, copy, self.weights)
+            self.wiring = layers, left_alone = find_wiring(graph, copy, self.weights.keys() - self._fixed)
         for name, hidden in hidden_layers(graph).items():
             if name not in layers:
                 continue
@@ -206,9 +223,9 @@ class TorchLearner:
         return {name: each.grad.to_dense() for name, each in self.weights.items() if each.grad is not None}
 
     def add_to_gradient(self, name: str, addition: Tensor) -> None:
-        if name in self._padding_rows:
+        if name in self._fixed:
             addition = addition.clone()
-            addition[self._padding_rows[name]] = 0
+            addition[self._fixed[name]] = 0
         if (own := self.weights[name].grad) is not None:
             own += addition.to_sparse(own.sparse_dim()) if own.is_sparse else addition
 

@@ -179,20 +179,24 @@ def test_a_bias_that_the_optimiser_lacks_takes_over_no_mean():
 
 
 @each_of(ALL)
-def test_a_padding_row_stays_fixed(remedy):
+def test_a_padding_row_and_masked_entries_stay_fixed(remedy):
     def build():
         layers = nn.Linear(6, 8), nn.ReLU(), nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 4)
         return nn.Sequential(nn.Embedding(9, 6, padding_idx=2), *layers)
 
     torch.manual_seed(0)
-    model = build()
+    model, seen = build(), []
     model[0].weight.data[2] = 0.5
+    mask = torch.tensor([0, 0, 1, 1])[:, None]  # The classes of an earlier task.
+    model[5].weight.register_hook(lambda gradient: seen.append(1) or gradient * mask)
     before, optimizer = copy.deepcopy(model), optim.Adam(model.parameters(), 0.01)
     attached = remedy.attach(model, optimizer, torch.arange(9), fresh=build)
     for _ in range(12):
         step(model, optimizer, torch.arange(9))
     attached.end_task()
+    assert len(seen) == 12
     assert (model[0].weight == before[0].weight).all(1).nonzero().tolist() == [[2]]
+    assert (model[5].weight == before[5].weight).all(1).tolist() == [True, True, False, False]
 
 
 def test_a_padding_row_that_a_tied_head_trains_goes_on_training():
