@@ -17,7 +17,7 @@ from ..gradients.recorder import pop_gradients
 from ..problem.data import Collated
 from ..problem.inspection import open_problem
 from ..problem.losses import LossLike, require_loss_weight
-from ..problem.problem import ONE_BATCH_BYTES, SIGNED, Problem
+from ..problem.problem import SIGNED, Problem
 from ..problem.tensors import Weights, gradient, squared_norm, tensors, widen
 from ..quantities import SCOPE_OF_READINESS, Floats, batch_second_moment, ratio, readiness_factors
 from ..result import Result, fallback_remarks, frame
@@ -89,21 +89,23 @@ def readiness(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Readiness:
-    """OR for SGD on mini-batches of `batch_size` examples drawn with replacement; None is full-batch descent.
+    """Optimization readiness: how much of its loss a model can remove in its next small steps of SGD.
 
-    The exact method uses E‖ĝ‖² = ‖g‖² + (mean‖g_i‖² − ‖g‖²)/m, or its counterpart for examples that weigh differently,
-    as sentences do. That fails where a batch's loss is not a mean of its examples' losses; then real mini-batches are
-    sampled, and the result says why.
+    It is the strength ‖g‖²/L times the reliability ‖g‖²/E‖ĝ‖², for the loss L, its gradient g, and the gradient ĝ of a
+    mini-batch of m examples drawn with replacement. The exact method uses E‖ĝ‖² = ‖g‖² + (mean‖g_i‖² − ‖g‖²)/m. Where
+    examples weigh differently, as sentences do, it uses a formula of ours; ĝ is then slightly biased, so reliability
+    can exceed 1. Where a batch's loss is no mean of its examples' losses, real mini-batches are sampled, and L and g
+    are those of all the data as one batch, or past 2 GB of activations of the largest batches that fit.
 
     Args:
         model: Any torch module. It is left as it was.
         data: A pair (inputs, labels), a dict with labels, a Dataset or a DataLoader.
         loss: "mse", "logistic", "cross_entropy", "model" for the model's own, or a function of outputs and labels.
-        batch_size: The mini-batch of SGD.
-        method: "sampled" asks for the paper's estimator.
+        batch_size: The size m of SGD's mini-batches. None is full-batch descent.
+        method: "exact", or "sampled" for the paper's estimator, which averages over random mini-batches.
         batches: How many mini-batches to sample: by default 128, or 1,024 in place of the exact method.
         train: Whether to measure in train mode.
-        seed: Of the sampled batches, and of any randomness in the model and the data.
+        seed: Seeds the sampled batches, and torch's randomness in the model and the data.
         progress: Called with a stage, the work done and the work in all.
 
     >>> import torch
@@ -215,11 +217,10 @@ def _example_moments(passes: Passes, *, wide: bool = False) -> Moments | None:
     loss_weights = np.full(n, first) if assumed_even else problem.loss_weights()
     total_weight = require_loss_weight(float(loss_weights.sum()))
     # The first mixture of the examples' gradients is g.
-    mixtures, memory = np.ones((n, 1)), 0
-    if uneven := loss_weights.min() < loss_weights.max():
+    mixtures = np.ones((n, 1))
+    if uneven := np.ptp(loss_weights):
         own, columns = uneven_coefficients(loss_weights, batch_size, 1e-13 if model.dtype == torch.float64 else 1e-6)
-        # Each chunk is added to several sums of the model's size, so few large chunks are faster.
-        mixtures, memory = np.hstack([mixtures, columns]), min(ONE_BATCH_BYTES, 16 * model.nbytes)
+        mixtures = np.hstack([mixtures, columns])
     # Examples of one shape run together if they lie side by side.
     rows = data.shape_of.argsort(kind="stable") if isinstance(data, Collated) else np.arange(n)
     scales = torch.tensor(mixtures[rows].T, dtype=model.dtype, device=model.device)
@@ -227,7 +228,7 @@ def _example_moments(passes: Passes, *, wide: bool = False) -> Moments | None:
     sums: Weights = {}
     loss, mixed, parts = 0.0, 0.0, {}
 
-    for part, recorders in examples.chunks(examples.scalars, rows, list(model.weights), memory=memory):
+    for part, recorders in examples.chunks(examples.scalars, rows, list(model.weights)):
         if problem.indivisible:
             return None
         if assumed_even and objective.uneven:

@@ -63,15 +63,14 @@ class PerExample:
         self._settle()
 
     def chunks(
-        self, scalars: Scalars, rows: Rows, names: Sequence[str], *, memory: int = 0, most: float = math.inf
+        self, scalars: Scalars, rows: Rows, names: Sequence[str], *, most: float = math.inf
     ) -> Iterator[tuple[slice, list[Recorder]]]:
         """Record the scalars' gradients for the weights of these names, a chunk of the rows at a time.
 
-        Each chunk comes with its place among the rows. It has at `most` so many, and may take `memory` bytes if that
-        is more than usual.
+        Each chunk comes with its place among the rows. It has at `most` so many.
         """
         problem, done = self.problem, 0
-        memory = memory_limit(max(memory, 2 * problem.chunk_bytes()))
+        memory = memory_limit(2 * problem.chunk_bytes())
         while left := len(rows) - done:
             # The second share of the activations is for a perceptron's factors, or for the copies that vmap makes.
             example_bytes = 2 * problem.traits.example_bytes + sum(map(sum, self.sizes.values()))

@@ -319,7 +319,10 @@ def _open(data: Any, splitter: Splitter) -> Examples:
 
 
 def _open_loader(loader: DataLoader, splitter: Splitter) -> Examples:
-    """A loader stands for the examples that it draws from: its order and its batches do not matter."""
+    """A loader stands for the examples that it draws from: its order and its batches do not matter.
+
+    A stream is read once, into temporary files. So are ready-made batches, whose rows are taken for the examples.
+    """
     dataset: Any = loader.dataset
     batches, collate, streams = loader.batch_sampler, loader.collate_fn, isinstance(dataset, IterableDataset)
     if batches is None and type(loader.sampler) is BatchSampler:

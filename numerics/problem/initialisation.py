@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from textwrap import shorten
 from typing import Any
@@ -132,44 +132,37 @@ def _plain_weights(modules: list[nn.Module]) -> Iterator[None]:
     An initialiser would write to the computed tensor, which is then lost. So inside this block each is a plain tensor,
     and afterwards its sources are set to give its new value.
     """
-    with ExitStack() as stack:
-        for module in dict.fromkeys(modules):
-            if parametrize.is_parametrized(module):
-                stack.enter_context(_unparametrized(module))
-            for name, value in list(vars(module).items()):
-                if isinstance(value, Tensor) and (hasattr(module, f"{name}_orig") or hasattr(module, f"{name}_g")):
-                    stack.enter_context(_unhooked(module, name))
-        yield
-
-
-@contextmanager
-def _unparametrized(module: Any) -> Iterator[None]:
-    parametrized = type(module)
-    blanks = {name: torch.full_like(getattr(module, name), math.nan) for name in module.parametrizations}
-    module.__class__ = parametrize.type_before_parametrizations(module)
-    vars(module).update(blanks)
+    computed = [(module, name) for module in dict.fromkeys(modules) for name in _computed(module)]
+    for module, name in computed:
+        vars(module)[name] = torch.full_like(getattr(module, name), math.nan)
+    # A parametrization is a property of a class that is made for the one module.
+    kinds = {module: type(module) for module in modules if parametrize.is_parametrized(module)}
+    for module in kinds:
+        module.__class__ = parametrize.type_before_parametrizations(module)
     yield
-    values = {name: vars(module).pop(name) for name in blanks}
-    module.__class__ = parametrized
-    for name, value in values.items():
-        if not value.isnan().any():
-            try:
-                setattr(module, name, value)
-            except RuntimeError:  # As in torch, a parametrization without an inverse takes the weight as its source.
-                module.parametrizations[name].original.copy_(value)
+    for module, kind in kinds.items():
+        module.__class__ = kind
+    for module, name in computed:
+        if not vars(module)[name].isnan().any():
+            _set_sources(module, name, vars(module)[name])
 
 
-@contextmanager
-def _unhooked(module: nn.Module, name: str) -> Iterator[None]:
-    """torch's older utilities, which compute the weight in a hook."""
-    vars(module)[name] = torch.full_like(vars(module)[name], math.nan)
-    yield
-    value = vars(module)[name]
-    if value.isnan().any():
-        return
-    if hasattr(module, f"{name}_orig"):
+def _computed(module: nn.Module) -> list[str]:
+    """The names of its weights that a parametrization computes, or a hook of torch's older utilities."""
+    held = (name for name, value in vars(module).items() if isinstance(value, Tensor))
+    hooked = [name for name in held if hasattr(module, f"{name}_orig") or hasattr(module, f"{name}_g")]
+    return [*getattr(module, "parametrizations", ()), *hooked]
+
+
+def _set_sources(module: Any, name: str, value: Tensor) -> None:
+    if parametrize.is_parametrized(module, name):
+        try:
+            setattr(module, name, value)
+        except RuntimeError:  # As in torch, a parametrization without an inverse takes the weight as its source.
+            module.parametrizations[name].original.copy_(value)
+    elif hasattr(module, f"{name}_orig"):
         getattr(module, f"{name}_orig").copy_(value)
-        return
-    lengths = getattr(module, f"{name}_g")
-    lengths.copy_(value.square().sum_to_size(lengths.shape).sqrt())
-    getattr(module, f"{name}_v").copy_(value)
+    else:
+        lengths = getattr(module, f"{name}_g")
+        lengths.copy_(value.square().sum_to_size(lengths.shape).sqrt())
+        getattr(module, f"{name}_v").copy_(value)

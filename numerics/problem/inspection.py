@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
-from operator import itemgetter, mul
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -22,12 +22,13 @@ from ..generators import seeded
 from ..perceptron_trace import read_perceptron
 from ..torch_compat import is_batch_norm, viewed
 from .data import Batch, Collated, MissingLabels
-from .losses import Custom, LossLike, ModelLoss, Objective, agreeing, make_objective, own_loss, usual_weightings
+from .losses import LossLike, ModelLoss, Objective, agreeing, make_objective, own_loss, usual_weightings
 from .model import ModelCopy, ModelError, private_copy
 from .problem import DRAWS, FAILURES, NOT_A_MEAN, TRIAL_EXAMPLES, Problem, Traits
 from .rewrites import RECURRENT, Rewrites
 from .tensors import (
     agree,
+    concatenated,
     edge,
     first_reached,
     gradient,
@@ -37,7 +38,6 @@ from .tensors import (
     map_tensors,
     nbytes,
     nodes,
-    select_rows,
     squared_norm,
     tensors,
     twice,
@@ -232,8 +232,7 @@ def _measured_loss(problem: Problem, outputs: Any, labels: Any) -> Tensor:
     has_each = has_rows(outputs, TRIAL_EXAMPLES) and has_rows(labels, TRIAL_EXAMPLES)
     if problem.examples.stacked and not (has_each or objective.custom):
         raise ValueError(f"the model gave outputs of shape {tuple(outputs.shape)} for {TRIAL_EXAMPLES} examples")
-    if isinstance(objective, Custom):
-        objective.labelled = problem.labelled
+    objective.labelled = problem.labelled
     # A model's own loss is read through the tensors that it came from, among which its caches do not count.
     own, plain = own_loss(outputs) if objective.custom else None, set(map(id, leaves(outputs)))
     edges = [edge(each) if each.ndim and (own is None or id(each) in plain) else (None, 0) for each in found]
@@ -282,26 +281,23 @@ def _inspect_coupling(problem: Problem, outputs: Any, labels: Any, loss: float) 
 
 def _compare_with_singles(problem: Problem, outputs: Any, labels: Any, loss: float) -> None:
     """The batch's `outputs` are None unless their rows are known to be the examples."""
-    singles, losses, ends = problem.singles(problem.trial_rows), np.zeros(TRIAL_EXAMPLES), {}
-    # A named loss of stacked examples is known to be their mean.
-    tries_loss = problem.objective.custom or outputs is None
+    singles, losses, alone = problem.singles(problem.trial_rows), np.zeros(TRIAL_EXAMPLES), list[Any]()
     # The largest example comes first: it may be as long as the trial has examples, and lie along the first axis.
-    for row in (-1, 0, *range(1, TRIAL_EXAMPLES - 1)) if tries_loss else (-1, 0):
+    for row in reversed(range(TRIAL_EXAMPLES)):
         own = _alone(problem, singles[row])
-        if row < 1:
-            ends[row] = map_tensors(torch.clone, own)  # The loss may overwrite its arguments.
+        alone.insert(0, map_tensors(torch.clone, own))  # The loss may overwrite its arguments.
         if not has_rows((own, singles[row].labels), 1):
             problem.learn(batch_first=False)
-        if tries_loss:
-            losses[row] = _loss_or_nan(problem.loss_of, own, singles[row].labels)
+        losses[row] = _loss_or_nan(problem.loss_of, own, singles[row].labels)
     # Outputs or losses that hardly differ, as under a zero head, say nothing of the layers beneath.
-    alike = np.ptp(losses) <= abs(loss) / 100 if outputs is None else agree(ends[0], ends[-1], 0)
-    if not agree(ends[0], _alone(problem, singles[0]), problem.tolerance):
+    alike = np.ptp(losses) <= abs(loss) / 100 if outputs is None else agree(alone[0], alone[-1], 0)
+    if not agree(alone[0], _alone(problem, singles[0]), problem.tolerance):
         # Draws from Python's or numpy's generator show only in the outputs.
         problem.learn(model_coupling=DRAWS, random=True)
-    elif outputs is not None and not agree([select_rows(outputs, row) for row in ends], ends, problem.tolerance):
+    elif outputs is not None and not agree(outputs, concatenated(alone), problem.tolerance):
         problem.learn(model_coupling="an example's output depends on the rest of its batch")
-    elif tries_loss and not _find_weighting(problem, labels, loss, singles, losses):
+    # A named loss of stacked examples is known to be their mean.
+    elif (problem.objective.custom or outputs is None) and not _find_weighting(problem, labels, loss, singles, losses):
         problem.note_coupling(NOT_A_MEAN + ("" if problem.examples.stacked else ", as when padding is not masked"))
     elif (problem.traits.loss_reads_weights or alike) and not _gradients_average(problem):
         problem.note_coupling(of_model=not problem.traits.loss_reads_weights)
@@ -318,27 +314,25 @@ def _alone(problem: Problem, single: Batch) -> Any:
 def _find_weighting(problem: Problem, labels: Any, loss: float, singles: list[Batch], losses: np.ndarray) -> bool:
     """Whether some loss weights make the loss the mean of the examples' own. A custom loss gets the best fit."""
     objective = problem.objective
-    fits: list[tuple[float, Any, np.ndarray]] = []
-    problem.learn(loss_scale=float(np.abs(np.nan_to_num(losses, posinf=0, neginf=0)).mean()))
-    problem.note_loss(np.nan_to_num(losses).min())
-    for weighting in usual_weightings(labels) if isinstance(objective, Custom) else [objective.loss_weights]:
+    fits: dict[float, tuple[Any, Any]] = {}
+    known = np.nan_to_num(losses, posinf=0, neginf=0)
+    problem.learn(loss_scale=abs(known).mean())
+    problem.note_loss(known.min())
+    for weighting in usual_weightings(labels) if objective.custom else [objective.loss_weights]:
         with suppress(*FAILURES):
-            weights = np.array([float(weighting(each.labels).sum()) for each in singles])
-            total = float(weighting(labels).sum())
-            if total and math.isclose(weights.sum(), total):
-                mean = float(weights[weights > 0] @ losses[weights > 0]) / total
-                gap = max(abs(mean - loss), problem.tolerance * abs(loss) / 500)
-                fits += [(gap, weighting, weights)] if problem.same_loss(mean, loss) else []
-            elif not (total or weights.any() or objective.custom):
+            total, *weights = (float(weighting(each).sum()) for each in (labels, *(each.labels for each in singles)))
+            if not (total or any(weights) or objective.custom):
                 return True  # Every label of the trial is ignored.
-    if not fits:
-        return False
-    _, weighting, weights = min(fits, key=itemgetter(0))
-    if isinstance(objective, Custom):
-        objective.weighting = weighting
-    if weights.min() != weights.max():
-        objective.uneven = objective.uneven or "examples differ in their numbers of labels"
-    return True
+            if total and math.isclose(sum(weights), total):
+                mean = np.where(weights, losses, 0) @ weights / total
+                if problem.same_loss(mean, loss):
+                    fits.setdefault(abs(mean - loss), (weighting, weights))
+                if abs(mean - loss) <= problem.tolerance * abs(loss) / 500:
+                    break  # No later one could be told to fit better.
+    if fits:
+        objective.weighting, weights = fits[min(fits)]
+        objective.note_loss_weights(weights)
+    return bool(fits)
 
 
 def _gradients_average(problem: Problem) -> bool:

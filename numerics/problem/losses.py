@@ -11,6 +11,7 @@ from enum import StrEnum
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -51,7 +52,7 @@ class NamedLoss(StrEnum):
 
     @classmethod
     def _missing_(cls, value: object) -> "NamedLoss":
-        return cls(one_of("loss", value, [each.value for each in cls]))
+        return cls(one_of("loss", value, list(map(str, cls))))
 
     def __call__(self, outputs: Tensor, labels: Tensor) -> Tensor:
         if self is NamedLoss.CROSS_ENTROPY:
@@ -74,6 +75,10 @@ class Objective:
     custom = False
     """Whether only running the loss can tell that it is a mean."""
     needs_labels = True
+    labelled = True
+    """If the data has no labels, a custom loss gets None for them."""
+    weighting: LossWeights
+    """What a custom loss is a mean over, as far as trying it has shown."""
     uneven: str | None = None
     """Why examples differ in their loss weights, once any were seen to."""
     note: str | None = None
@@ -97,6 +102,11 @@ class Objective:
     def loss_weights(self, labels: Any) -> Tensor:
         """The loss weight of each row of these labels, as the data gives them, in float64."""
         return _entries(tensors(labels)[0])
+
+    def note_loss_weights(self, weights: Any) -> None:
+        """Record it if these examples differ in their loss weights."""
+        if np.ptp(weights):
+            self.uneven = self.uneven or "examples differ in their numbers of labels"
 
     def __call__(self, outputs: Any, labels: Any) -> tuple[Tensor, float]:
         loss, weight = self.value(*self.checked(outputs, labels)), float(self.loss_weights(labels).sum())
@@ -257,15 +267,12 @@ class Custom(Objective):
     """A loss that can only be run, not looked into."""
 
     custom = True
-    labelled = True
-    """If not, the function gets None for labels."""
     _reshape: Callable[[Tensor, Tensor], Tensor] | None = None
 
     def __init__(self, function: Callable[[Any, Any], Tensor]) -> None:
         self._function = function
         self.needs_labels = str(getattr(function, "__module__", None)).startswith("torch.")
-        self.weighting: LossWeights = one_for_each_row
-        """What the loss is a mean over, as far as trying it has shown."""
+        self.weighting = one_for_each_row
 
     def loss_weights(self, labels: Any) -> Tensor:
         return self.weighting(labels)
@@ -442,7 +449,7 @@ def usual_weightings(labels: Any) -> list[LossWeights]:
 
 
 def _row_sums(values: Tensor) -> Tensor:
-    return widen(values).flatten(1).sum(1) if values.ndim > 1 else widen(values).reshape(-1)
+    return widen(values).flatten(1).sum(1) if values.ndim > 1 else widen(values).flatten()
 
 
 def _entries(labels: Tensor) -> Tensor:

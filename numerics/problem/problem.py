@@ -292,8 +292,7 @@ class Problem:
         chunks = self.chunks(None if self.examples.stacked else 1)
         each = (self.objective.loss_weights(self._labels(rows)).view(len(rows), -1).sum(1) for rows in chunks)
         weights = torch.cat(list(each)).cpu().numpy()
-        if weights.min() < weights.max():
-            self.objective.uneven = self.objective.uneven or "examples differ in their numbers of labels"
+        self.objective.note_loss_weights(weights)
         return weights
 
     def _labels(self, rows: Rows) -> Any:

@@ -8,11 +8,9 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pack_padded_sequence, pack_sequence, pad_sequence
 from torch.utils.data import DataLoader, IterableDataset
-from torch_geometric.data import Batch, Data
-from torch_geometric.loader import DataLoader as GraphLoader
-from torch_geometric.nn import GCNConv, global_mean_pool
 
 import trainability as tr
+from tests.marks import needs_torchscript
 from tests.numerics.agreement import assert_measured_rightly
 from tests.numerics.zoo import Net
 
@@ -152,16 +150,24 @@ def test_a_collate_fn_that_draws_is_sampled():
 
 class Graphs(nn.Module):
     def __init__(self, pools):
+        from torch_geometric.nn import GCNConv
+
         super().__init__()
         self.pools, self.convolution, self.head = pools, GCNConv(3, 4), nn.Linear(4, 3)
 
     def forward(self, x, edge_index, batch):
+        from torch_geometric.nn import global_mean_pool
+
         nodes = self.convolution(x, edge_index).tanh()
         return self.head(global_mean_pool(nodes, batch) if self.pools else nodes)
 
 
+@needs_torchscript  # torch_geometric cannot be imported without it.
 @pytest.mark.parametrize(("pools", "whole"), [(True, True), (True, False), (False, True)])
 def test_torch_geometric(pools, whole):
+    from torch_geometric.data import Batch, Data
+    from torch_geometric.loader import DataLoader as GraphLoader
+
     torch.manual_seed(0)
     graphs = [
         Data(torch.randn(n, 3).double(), torch.randint(n, (2, 5)), y=torch.randint(3, (1 if pools else n,)))

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
 import trainability as tr
+from tests.marks import needs_torchscript
 from tests.numerics.zoo import ZOO
 
 every_measure = pytest.mark.parametrize(
@@ -134,7 +135,11 @@ def test_a_loaders_generator_is_not_advanced():
     assert torch.equal(generator.get_state(), before)
 
 
-@pytest.mark.parametrize("wrap", [torch.jit.script, nn.DataParallel])
+def scripted(model):
+    return torch.jit.script(model)
+
+
+@pytest.mark.parametrize("wrap", [pytest.param(scripted, marks=needs_torchscript), nn.DataParallel])
 def test_wrapped_models(wrap):
     model, inputs, labels = ZOO["mlp"]()
     expected = tr.readiness(model, (inputs, labels), "cross_entropy").to_dict()
