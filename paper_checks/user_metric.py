@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from trainability.numerics.generators import globally_seeded, seeded
 from trainability.numerics.problem.copying import Copier
-from trainability.numerics.problem.tensors import map_tensors
+from trainability.numerics.problem.tensors import identical, map_tensors
 from trainability.numerics.torch_compat import interruptible
 
 Metric = Callable[..., Any]
@@ -19,7 +19,7 @@ PLACE = ("run", "index")
 """What a study also offers a metric: the arguments that gave its held-out task."""
 
 
-class MetricFailure(Exception):
+class MetricFailure(ValueError):
     """The metric raised, gave no finite number or changed the model. The message names the metric."""
 
 
@@ -55,28 +55,24 @@ def evaluate_metric(
     labels: Any,
     loss: Callable[[Tensor, Tensor], Tensor],
     *,
-    batch_size: int | None,
-    lr: float,
-    steps: int,
-    seed: int,
     private_generators: bool = True,
-    **further: int,
+    **offered: Any,
 ) -> float:
     """The metric's value on copies of its arguments, with seeded random numbers.
 
+    It is given those of the `offered` keywords that it declares. They include `batch_size`, `lr`, `steps` and `seed`.
     Private generators cover only torch's draws. Without them, the global ones of Python, numpy and torch are seeded.
     """
-    offered = {"batch_size": batch_size, "lr": lr, "steps": steps, "seed": seed} | further
-    settings = {name: offered[name] for name in declared_settings(metric, further)}
+    settings = {name: offered[name] for name in declared_settings(metric, offered)}
     name, lent = metric_name(metric), Copier(everything=True)(model)
     try:
-        with (seeded if private_generators else globally_seeded)(seed), torch.enable_grad():
+        with (seeded if private_generators else globally_seeded)(offered["seed"]), torch.enable_grad():
             value = metric(lent, *map_tensors(Tensor.clone, (inputs, labels)), loss, **settings)
     except (Exception, SystemExit) as error:
         raise MetricFailure(f"{name} raised {type(error).__name__}: {error}") from error
-    before, after = model.state_dict(), lent.state_dict()
-    for key in before:
-        if key not in after or (isinstance(before[key], Tensor) and not _same(before[key], after[key])):
+    after = lent.state_dict()
+    for key, before in model.state_dict().items():
+        if not identical(*map_tensors(Tensor.cpu, (before, after.get(key)))):
             raise MetricFailure(f"{name} changed the model ({key})")
     return _one_number(name, value)
 
@@ -90,8 +86,3 @@ def _one_number(name: str, value: Any) -> float:
     if not math.isfinite(number):
         raise MetricFailure(f"{name} returned {'NaN' if math.isnan(number) else number}")
     return number
-
-
-def _same(before: Tensor, after: Tensor) -> bool:
-    alike = before.shape == after.shape and before.dtype == after.dtype
-    return alike and torch.allclose(before, after.to(before.device), rtol=0, atol=0, equal_nan=True)

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from trainability.paper_checks.audit.run import audit as audit
     from trainability.paper_checks.audit.witness import Witness as Witness
     from trainability.paper_checks.audit.witness import load_witness as load_witness
-    from trainability.paper_checks.bound_check.functions import BoundCase as BoundCase
+    from trainability.paper_checks.bound_check.cases import BoundCase as BoundCase
     from trainability.paper_checks.bound_check.run import BoundCheck as BoundCheck
     from trainability.paper_checks.bound_check.run import check_bound as check_bound
     from trainability.paper_checks.ledger.results import ClaimResult as ClaimResult

@@ -4,11 +4,10 @@ With `mse` and N outputs in all, a residual r has strength S = (4/N)·rᵀKr/‖
 when r lies in the null space of the eNTK K, and are strongest when r is its top eigenvector.
 """
 
-import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,43 +18,36 @@ from ..arguments import Progress, shown
 from ..diagnostics.curvature import Operator, lanczos, second_derivative
 from ..diagnostics.passes import Unmeasurable, require_own_gradients
 from ..diagnostics.ranks import entk
+from ..diagnostics.splitting import first_alike
 from ..gradients.per_example import MOST_ROWS
 from ..problem.data import unlabelled
 from ..problem.inspection import open_problem
 from ..problem.losses import NoLoss
 from ..problem.model import ModelError
 from ..problem.problem import Problem
-from ..problem.tensors import flattened, gradient, tensors
+from ..problem.tensors import flattened, gradient
 from ..routes import memory_limit
 from ..seeds import Rows
 from ..torch_compat import interruptible
 
 MOST_OUTPUTS = 2**24
-SMALL_KERNEL = 512
-"""Up to this many rows, forming K is quicker than multiplying by it through the model."""
 NULL = 1e-14
 """An eigenvalue this small, relative to ‖K‖, is zero to float64."""
 KEPT_BYTES = 2**30
 BASIS, RESTARTS = 64, 20
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False)
 class FoundLabels:
     """The labels that `stalling_labels` or `strongest_labels` found."""
 
-    labels: Tensor
-    """Shaped like the model's outputs, and a mean squared error of 1 away from them."""
+    labels: Tensor = field(repr=False)
+    """Shaped like the model's outputs, at a mean squared error of 1. They are float32 unless the model is float64."""
     strength: float
-    """S = ‖g‖²/L under `mse`, measured by a backward pass."""
+    """S = ‖g‖²/L under `mse`, measured by a backward pass before the labels are rounded to float32."""
     exact: bool
     """Whether the gradient is zero, but for rounding."""
     note: str
-
-    def __repr__(self) -> str:
-        return (
-            f"FoundLabels(shape={tuple(self.labels.shape)}, strength={self.strength:.3g}, exact={self.exact}): "
-            f"{self.note}"
-        )
 
 
 @interruptible
@@ -64,12 +56,13 @@ def stalling_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: P
 
     Equal inputs get equal labels. Where the eNTK of the distinct inputs has full rank there are no such labels: the
     result then holds the weakest ones, and `exact` is False. Either the trainable parameters or the outputs on
-    distinct inputs must number at most 16,384.
+    distinct inputs must number at most 16,384. For the smaller number m, it takes time m³ and about 24·m² bytes.
 
     Args:
-        model: Any torch module. It is run in eval mode, and left as it was.
+        model: Any torch module whose output for an example does not depend on the rest of the batch. A copy runs in
+            eval mode, and in float64 unless it casts to float32 itself. Frozen parameters do not count.
         inputs: A tensor, an array, or a tuple or dict of them.
-        seed: Of all that is random.
+        seed: The seed of the random choice among the labels that stall the model.
         progress: Called with a label, the work done and the work in all.
 
     >>> found = stalling_labels(nn.Linear(1, 1), torch.tensor([[0.0], [1.0], [2.0]]))
@@ -79,8 +72,8 @@ def stalling_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: P
     with shown(progress) as progress, _linearised(model, inputs, seed) as jacobian:
         if min(jacobian.rows, jacobian.columns) > MOST_ROWS:
             raise ValueError(
-                f"{jacobian.rows:,} outputs on distinct inputs and {jacobian.columns:,} trainable parameters: one of "
-                f"the two must be at most {MOST_ROWS:,}, so pass fewer inputs or freeze some layers"
+                f"the outputs on distinct inputs, or else the trainable parameters, must number at most {MOST_ROWS:,}: "
+                "pass fewer inputs, or freeze some layers"
             )
         if jacobian.rows > jacobian.columns:
             direction, null_level = _beyond_the_parameters(jacobian, progress), math.inf
@@ -96,19 +89,29 @@ def stalling_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: P
 
 @interruptible
 def strongest_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: Progress | None = None) -> FoundLabels:
-    """Labels a unit mean squared error from the model's outputs, with the greatest strength: S = 4λ_max(K)/N.
+    """Labels a unit mean squared error from the model's outputs, on which its gradient is largest.
+
+    Their strength is 4λ/N, for N outputs and the eNTK's largest eigenvalue λ. Finding it takes some tens of passes over
+    the data. There may be 2²⁴ outputs on distinct inputs, or 16,384 if the model has no second derivative.
 
     Args:
-        model: Any torch module. It is run in eval mode, and left as it was.
+        model: As for `stalling_labels`.
         inputs: A tensor, an array, or a tuple or dict of them.
-        seed: Of all that is random.
+        seed: The seed of the iteration's random start.
         progress: Called with a label, the work done and the work in all.
 
     >>> round(strongest_labels(nn.Linear(1, 1, bias=False), torch.tensor([[1.0], [2.0]])).strength, 9)
     10.0
     """
     with shown(progress) as progress, _linearised(model, inputs, seed) as jacobian:
-        labels, strength, _ = jacobian.labels(_strongest(jacobian, progress))
+        start = jacobian.normal(jacobian.rows)
+        try:
+            direction = top_eigenvector(jacobian.kernel_products(), start)
+        except Unmeasurable as reason:
+            if jacobian.rows > MOST_ROWS:
+                raise ValueError(f"{reason}, which limits it to {MOST_ROWS:,} outputs in all") from None
+            direction = top_eigenvector(jacobian.kernel(progress).mv, start)
+        labels, strength, _ = jacobian.labels(direction)
     return FoundLabels(labels, strength, strength == 0, "the strongest direction of the eNTK")
 
 
@@ -119,22 +122,19 @@ class Jacobian:
     never formed, and all vectors are float64, on the CPU.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, seed: int) -> None:
         require_own_gradients(problem.traits.model_coupling)
-        self.problem = problem
+        self.problem, self._random = problem, np.random.default_rng(seed)
         self._each = self._outputs(problem.trial_rows)[0].numel()
-        numbers: dict[bytes, int] = {}
-        self._copy_of = [numbers.setdefault(key, len(numbers)) for key in _input_hashes(problem)]
-        _, self._distinct, counts = np.unique(self._copy_of, return_index=True, return_counts=True)
+        first = first_alike(problem, np.arange(problem.size))
+        self._distinct, self._copy_of, counts = np.unique(first, return_inverse=True, return_counts=True)
         self._roots = torch.from_numpy(np.sqrt(counts).repeat(self._each))
         self.rows, self.columns = len(self._roots), problem.model.size
         if self.rows > MOST_OUTPUTS:
             raise ValueError(f"{self.rows:,} outputs on distinct inputs; the limit is {MOST_OUTPUTS:,}")
 
     def normal(self, size: int) -> Tensor:
-        """Standard normal numbers, from the problem's own generator."""
-        generator = self.problem.model.generators.on(torch.device("cpu"))
-        return torch.randn(size, dtype=torch.float64, device="cpu", generator=generator)
+        return torch.from_numpy(self._random.standard_normal(size))
 
     def kernel(self, progress: Progress) -> Tensor:
         """AAᵀ."""
@@ -175,7 +175,7 @@ class Jacobian:
             pushed = [times(pulled.to(outputs)).cpu() for outputs, times in kept or map(graph, chunks)]
             image = torch.cat(pushed) * self._roots
             # A layer that can be differentiated only once may drop out of the product without an error.
-            if not math.isclose(z @ image, pulled @ pulled, rel_tol=1e-4, abs_tol=1e-9 * float(image.norm())):
+            if abs(z @ image - pulled @ pulled) > 1e-4 * image.norm():
                 raise Unmeasurable("the model has no second derivative")
             return image
 
@@ -188,19 +188,12 @@ class Jacobian:
             outputs = torch.cat([self._outputs(rows).cpu() for rows in problem.chunks(rows=self._distinct)])
         count, eigenvalue = problem.size * self._each, float(self.pull(direction).square().sum())
         problem.require_finite("an output or its gradient", float(outputs.sum()), eigenvalue)
-        labels = (outputs + (math.sqrt(count) * direction / self._roots).view_as(outputs))[np.array(self._copy_of)]
+        labels = (outputs + (math.sqrt(count) * direction / self._roots).view_as(outputs))[self._copy_of]
         wide = any(each.dtype == torch.float64 for each in problem.model.originals.values())
         return (labels if wide else labels.float()).to(problem.model.device), 4 * eigenvalue / count, eigenvalue
 
     def _outputs(self, rows: Rows) -> Tensor:
         return self.problem.outputs(self.problem.take(rows).inputs)
-
-
-def _input_hashes(problem: Problem) -> Iterator[bytes]:
-    for inputs, _ in problem.batches():
-        # Adding zero turns −0.0 into 0.0.
-        for parts in zip(*((each + 0).numpy(force=True) for each in tensors(inputs)), strict=True):
-            yield hashlib.sha256(b"".join(part.tobytes() for part in parts)).digest()
 
 
 @contextmanager
@@ -214,7 +207,7 @@ def _linearised(model: nn.Module, inputs: Any, seed: int) -> Iterator[Jacobian]:
             problem = stack.enter_context(open_problem(*given, seed=seed, dtype=torch.float64))
         except (ModelError, TypeError):
             problem = stack.enter_context(open_problem(*given, seed=seed))
-        yield Jacobian(problem)
+        yield Jacobian(problem, seed)
 
 
 def _beyond_the_parameters(jacobian: Jacobian, progress: Progress) -> Tensor:
@@ -239,10 +232,8 @@ def _beyond_the_parameters(jacobian: Jacobian, progress: Progress) -> Tensor:
 
 def _weakest(kernel: Tensor, precision: float, vector: Tensor) -> Tensor:
     """A null vector near the random `vector`, or else the bottom eigenvector. It overwrites the kernel."""
-    if not (size := kernel.norm()):
-        return vector
     ridge = 4 * precision
-    kernel.div_(size).diagonal().add_(ridge)
+    kernel.div_(kernel.norm() or 1).diagonal().add_(ridge)
     while (factor := torch.linalg.cholesky_ex(kernel)).info:
         kernel.diagonal().add_(9 * ridge)
         ridge *= 10
@@ -255,18 +246,6 @@ def _weakest(kernel: Tensor, precision: float, vector: Tensor) -> Tensor:
     for _ in range(4):
         vector = nn.functional.normalize(solve(vector), dim=0, eps=0)
     return vector if vector @ kernel @ vector <= 2 * ridge else solve(top_eigenvector(solve, vector))
-
-
-def _strongest(jacobian: Jacobian, progress: Progress) -> Tensor:
-    start = jacobian.normal(jacobian.rows)
-    if jacobian.rows > SMALL_KERNEL:
-        try:
-            return top_eigenvector(jacobian.kernel_products(), start)
-        except Unmeasurable as reason:
-            if jacobian.rows > MOST_ROWS:
-                jacobian.labels(start)  # An output that is not finite is the likelier cause, and is named.
-                raise ValueError(f"{reason}, which limits it to {MOST_ROWS:,} outputs in all") from None
-    return top_eigenvector(jacobian.kernel(progress).mv, start)
 
 
 def top_eigenvector(product: Operator, start: Tensor) -> Tensor:

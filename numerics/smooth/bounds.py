@@ -36,18 +36,20 @@ def preconditioned(
     *, loss: float, gradient: Floats, covariance: Floats, smoothness: float, lr: float, preconditioner: Floats
 ) -> float:
     """Ours: (η·gᵀPg − βη²·E‖Pĝ‖²/2)/L."""
-    direction = preconditioner @ gradient
-    second_moment = direction @ direction + np.sum(preconditioner @ covariance * preconditioner)
-    return float(lr * gradient @ direction - smoothness * lr**2 * second_moment / 2) / loss
+    variance = np.sum(preconditioner @ covariance * preconditioner)
+    return _descent(gradient, smoothness, lr, preconditioner @ gradient, variance) / loss
 
 
 def heavy_ball(
     *, loss: float, gradient: Floats, covariance: Floats, smoothness: float, lr: float, momentum: float, buffer: Floats
 ) -> float:
     """Ours: (η·gᵀ(γv + g) − βη²·E‖γv + ĝ‖²/2)/L."""
-    direction = momentum * buffer + gradient
-    second_moment = direction @ direction + np.trace(covariance)
-    return float(lr * gradient @ direction - smoothness * lr**2 * second_moment / 2) / loss
+    return _descent(gradient, smoothness, lr, momentum * buffer + gradient, covariance.trace()) / loss
+
+
+def _descent(gradient: Floats, smoothness: float, lr: float, mean: Floats, variance: float) -> float:
+    """The least expected fall of the loss, in a step against a random direction of this mean and total variance."""
+    return float(lr * gradient @ mean - smoothness * lr**2 * (mean @ mean + variance) / 2)
 
 
 NAMED_BOUNDS: dict[str, Callable[..., float | None]] = {

@@ -2,11 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
-from numpy.random import Generator
 
 from ..quantities import Floats
 
@@ -138,7 +137,7 @@ class TanhNetwork(Problem):
         bend = lengths + LARGEST_TANH_CURVATURE * largest_head * lengths**2
         slope = math.sqrt(_mean_square_norm(jacobian)) + radius * math.sqrt(np.mean(bend**2))
         misfit = np.abs(residuals) + radius * np.linalg.norm(jacobian, axis=1) + radius**2 * bend / 2
-        return float(2 * slope**2 + 2 * np.mean(misfit * bend))
+        return 2 * slope**2 + 2 * np.mean(misfit * bend)
 
     @property
     def width(self) -> int:
@@ -166,53 +165,42 @@ def _row_products(left: Floats, right: Floats) -> Floats:
 
 def _mean_square_norm(matrix: Floats) -> float:
     """‖M‖²/n, in the spectral norm, for n rows."""
-    return float(np.linalg.svd(matrix, compute_uv=False)[0] ** 2 / len(matrix))
+    return np.linalg.svd(matrix, compute_uv=False)[0] ** 2 / len(matrix)
 
 
-class ProblemRecipe(NamedTuple):
-    """The few settings that a problem is built from, so that shrinking works on those and not on raw numbers."""
+def build(
+    family: type[Problem],
+    rng: np.random.Generator,
+    *,
+    examples: int,
+    dimension: int,
+    units: int,
+    condition: float,
+    noise: float,
+    input_scale: float,
+    output_scale: float,
+    warm_up: int,
+) -> Problem:
+    """A random problem from a few settings, so that shrinking works on those and not on raw numbers.
 
-    examples: int
-    dimension: int
-    units: int
-    """Classes of a softmax, hidden units of a network, and otherwise 1."""
-    condition: float
-    """The ratio of the largest non-zero eigenvalue of XᵀX to the smallest."""
-    noise: float
-    """Standard deviation of what is added to the outputs of the random teacher that gives the labels."""
-    input_scale: float
-    output_scale: float
-    """Typical size of the outputs at θ."""
-    warm_up: int
-    """Full-batch steps taken beforehand. They bring θ near a minimum, where R is small."""
-    seed: int
-
-
-def build(family: type[Problem], recipe: ProblemRecipe) -> Problem:
-    # Seeded by the whole recipe, so that two recipes that differ anywhere share no data.
-    rng = np.random.default_rng(np.array(recipe, dtype=np.float64).view(np.uint32))
-    inputs = _inputs(recipe, rng)
-    teacher, learner = rng.standard_normal((2, recipe.units, recipe.dimension)) / recipe.input_scale
-    noise = recipe.noise * rng.standard_normal((recipe.examples, recipe.units))
-    scores, start = inputs @ teacher.T + noise, recipe.output_scale * learner.ravel()
+    `units` counts the classes of a softmax or the hidden units of a network. The non-zero eigenvalues of XᵀX fall
+    geometrically, by `condition` in all. The labels come from a random teacher, plus `noise`. The outputs at θ are of
+    about `output_scale`, until `warm_up` full-batch steps bring θ near a minimum, where R is small.
+    """
+    left, _, right = np.linalg.svd(rng.standard_normal((examples, dimension)), full_matrices=False)
+    inputs = input_scale * math.sqrt(examples) * left * condition ** np.linspace(0, -0.5, len(right)) @ right
+    teacher, learner = rng.standard_normal((2, units, dimension)) / input_scale
+    outputs, errors = inputs @ teacher.T, rng.normal(0, noise, (examples, units))
+    scores, start = outputs + errors, output_scale * learner.ravel()
     if family is TanhNetwork:
-        teacher_head, head = rng.standard_normal((2, recipe.units))
-        labels = np.tanh(inputs @ teacher.T) @ teacher_head + noise[:, 0]
-        start = np.append(learner, recipe.output_scale * head)
+        teacher_head, head = rng.standard_normal((2, units))
+        labels, start = np.tanh(outputs) @ teacher_head + errors[:, 0], np.append(learner, output_scale * head)
     elif family is SoftmaxRegression:
-        labels = np.eye(recipe.units)[scores.argmax(axis=1)]
+        labels = np.eye(units)[scores.argmax(axis=1)]
     else:
         labels = np.copysign(1, scores[:, 0]) if family is LogisticRegression else scores[:, 0]
     problem = family(inputs, labels, start)
-    for _ in range(recipe.warm_up):
+    for _ in range(warm_up):
         # Short of 1/β, which could land on the minimum, where the bounds say nothing.
-        move = 0.9 * problem.gradients().mean(axis=0) / problem.smoothness(0)
-        problem = replace(problem, parameters=problem.parameters - move)
+        problem.parameters[:] -= 0.9 * problem.gradients().mean(axis=0) / problem.smoothness(0)
     return problem
-
-
-def _inputs(recipe: ProblemRecipe, rng: Generator) -> Floats:
-    """Random singular vectors, and singular values that fall geometrically to meet the condition number."""
-    left, spectrum, right = np.linalg.svd(rng.standard_normal((recipe.examples, recipe.dimension)), full_matrices=False)
-    decay = recipe.condition ** (-0.5 * np.arange(len(spectrum)) / max(len(spectrum) - 1, 1))
-    return recipe.input_scale * math.sqrt(recipe.examples) * (left * decay) @ right

@@ -1,6 +1,7 @@
 """One step or a few on a smooth problem, with the expectation taken over every possible sequence of batches."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import combinations_with_replacement
@@ -86,17 +87,21 @@ class Step(Method):
     problem: Problem
     batch_size: int | None
     lr: float
+    """η."""
     smoothness: float
     """β, certified within `radius` of θ. That ball holds every possible run, and θ − g/β."""
     radius: float
     loss: float
     strength: float
+    """S = ‖g‖²/L, for the loss L and its gradient g."""
     reliability: float
+    """R = ‖g‖²/E‖ĝ‖², for a batch's gradient ĝ."""
     gain: float
-    """G_k at the horizon, exact but for `rounding`."""
+    """G_k, the expected share of the loss that the steps remove. It is exact but for `rounding`."""
     rounding: float
+    """2⁻⁴⁰·(1 + |gain|), times the loss's condition number and the most that later steps can magnify an error."""
     least_readiness: float
-    """Over every iterate of every run from which a step is taken."""
+    """The least S·R at any point from which any run takes a step."""
 
     @property
     def readiness(self) -> float:
@@ -113,15 +118,20 @@ class Step(Method):
 
     @property
     def covariance(self) -> Floats:
-        """Of ĝ."""
-        noise = self.problem.gradients() - self.gradient
-        return noise.T @ noise / (len(noise) * (self.batch_size or math.inf))
+        """The covariance matrix of ĝ."""
+        return np.atleast_2d(np.cov(self.problem.gradients().T, bias=True)) / (self.batch_size or math.inf)
 
     def to_dict(self) -> dict[str, Any]:
         """As plain values, for JSON."""
-        derived = {"readiness": self.readiness, "relative_lr": self.relative_lr}
-        values = {"family": self.problem.family, **vars(self), **derived, **vars(self.problem)}
-        return {name: np.asarray(value).tolist() for name, value in values.items() if name != "problem"}
+        derived = {"family": self.problem.family, "readiness": self.readiness, "relative_lr": self.relative_lr}
+        values = derived | vars(self) | vars(self.problem)
+        del values["problem"]
+        return plain(values)
+
+
+def plain(values: Mapping[str, Any]) -> dict[str, Any]:
+    """With lists in place of arrays."""
+    return {name: np.asarray(value).tolist() for name, value in values.items()}
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -4,7 +4,7 @@ A problem shrinks to its smallest, cleanest case, and a step to one full-batch s
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -14,16 +14,7 @@ from numpy.random import Generator
 
 from ..arguments import non_negative, one_of, whole_number
 from ..quantities import Floats
-from .problems import (
-    LeastSquares,
-    LogisticRegression,
-    Problem,
-    ProblemRecipe,
-    RobustRegression,
-    SoftmaxRegression,
-    TanhNetwork,
-    build,
-)
+from .problems import LeastSquares, LogisticRegression, Problem, RobustRegression, SoftmaxRegression, TanhNetwork, build
 from .searching import SEEDS, choose, drawn_by
 from .steps import Method, Step, count_batches, take_step
 
@@ -57,58 +48,32 @@ class Bounds(TypedDict, total=False):
 
 
 def least_squares_problems(**bounds: Unpack[Bounds]) -> st.SearchStrategy[Problem]:
-    """Linear regression with (θ·x − y)². At condition number 1 and full rank the sharp bound is an equality.
-
-    Args:
-        **bounds: The sizes to draw from, as `tr.strategies` lists them.
-    """
+    """Linear regression with the loss (θ·x − y)², within the `bounds`. For n inputs X, β = 2‖X‖²/n."""
     return _problems(LeastSquares, **bounds)
 
 
 def logistic_problems(**bounds: Unpack[Bounds]) -> st.SearchStrategy[Problem]:
-    """Logistic regression with labels ±1.
-
-    Args:
-        **bounds: The sizes to draw from, as `tr.strategies` lists them.
-    """
+    """Logistic regression with labels ±1, within the `bounds`. For n inputs X, β = ‖X‖²/4n."""
     return _problems(LogisticRegression, **bounds)
 
 
 def softmax_problems(*, max_classes: int = 5, **bounds: Unpack[Bounds]) -> st.SearchStrategy[Problem]:
-    """Softmax regression with one-hot labels.
-
-    Args:
-        max_classes: The most classes.
-        **bounds: The sizes to draw from, as `tr.strategies` lists them.
-    """
+    """Softmax regression with up to `max_classes` classes, within the `bounds`. For n inputs X, β = ‖X‖²/2n."""
     return _problems(SoftmaxRegression, _sizes("classes", 2, max_classes), **bounds)
 
 
 def nonconvex_problems(**bounds: Unpack[Bounds]) -> st.SearchStrategy[Problem]:
-    """Robust linear regression with log(1 + r²).
-
-    Args:
-        **bounds: The sizes to draw from, as `tr.strategies` lists them.
-    """
+    """Robust regression with the loss log(1 + (θ·x − y)²), within the `bounds`. For n inputs X, β = 2‖X‖²/n."""
     return _problems(RobustRegression, **bounds)
 
 
 def network_problems(*, max_width: int = 4, **bounds: Unpack[Bounds]) -> st.SearchStrategy[Problem]:
-    """Regression with one hidden tanh layer. β is certified on a ball that holds every possible step.
-
-    Args:
-        max_width: The most hidden units.
-        **bounds: The sizes to draw from, as `tr.strategies` lists them.
-    """
+    """Regression with a layer of up to `max_width` tanh units, within the `bounds`. Its β holds only on a ball."""
     return _problems(TanhNetwork, _sizes("width", 1, max_width), **bounds)
 
 
 def smooth_problems(**bounds: Unpack[Bounds]) -> st.SearchStrategy[Problem]:
-    """Problems of all five families.
-
-    Args:
-        **bounds: The sizes to draw from, as `tr.strategies` lists them.
-    """
+    """Problems of all five families, within the `bounds` that `tr.strategies` lists."""
     families = (least_squares_problems, logistic_problems, softmax_problems, nonconvex_problems, network_problems)
     strategies = [family(**bounds) for family in families]
     return drawn_by(lambda draw: draw(choose(draw, strategies)))
@@ -137,9 +102,18 @@ def _problems(
         "input_scale": (1.0, 0.1, 10.0, 0.01),
         "output_scale": (1.0, 0.1, 3.0, 0.001),
         "warm_up": (0, 1, 3),
-        "seed": SEEDS,
     }
-    return drawn_by(lambda draw: build(family, ProblemRecipe(**{key: choose(draw, options[key]) for key in options})))
+
+    def draw_problem(draw: st.DrawFn) -> Problem:
+        chosen = {name: choose(draw, each) for name, each in options.items()}
+        return build(family, generator_of(*chosen.values(), choose(draw, SEEDS)), **chosen)
+
+    return drawn_by(draw_problem)
+
+
+def generator_of(*numbers: float) -> Generator:
+    """A generator that these numbers seed, so that two cases which differ in any of them share no random data."""
+    return np.random.default_rng(np.array(numbers, dtype=np.float64).view(np.uint32))
 
 
 def _sizes(name: str, least: int, most: int) -> range:
@@ -161,6 +135,9 @@ def sgd_steps(
 ) -> st.SearchStrategy[Step]:
     """Steps of v ← γv + ĝ and θ ← θ − ηPv, with their S, R, β and exact gain. The first gradient is never zero.
 
+    A problem with more than 100,000 different batches is refused. Over several steps, batches and the default problems
+    are kept small enough for 4,096 sequences, and a case whose `rounding` passes 10⁻⁴·(1 + |gain|) is not drawn.
+
     Args:
         problems: A strategy for the problems; by default all five families.
         max_batch_size: The largest mini-batch. The full batch is drawn too.
@@ -174,8 +151,8 @@ def sgd_steps(
     """
     if problems is not None and not isinstance(problems, st.SearchStrategy):
         raise TypeError(f"problems must be a strategy, such as smooth_problems(), got {problems!r}")
-    horizons = _options("horizon", horizon, lambda name, each: whole_number(name, each, most=MOST_HORIZON))
-    momenta = _options("momentum", momentum, non_negative)
+    horizons = [whole_number("horizon", each, most=MOST_HORIZON) for each in _options("horizon", horizon)]
+    momenta = [non_negative("momentum", each) for each in _options("momentum", momentum)]
     if max(momenta) > 1:
         raise ValueError(f"momentum must be at most 1, got {max(momenta)}")
     matrices = _PRECONDITIONERS[one_of("preconditioner", preconditioner, _PRECONDITIONERS)] if preconditioner else ()
@@ -193,7 +170,7 @@ def sgd_steps(
         matrix = (choose(draw, matrices), choose(draw, _NORMS)) if matrices else None
         problem = draw(sources[steps])
         batch_size = _enumerable(len(problem.inputs), batch_size, max_batch_size, steps)
-        rng = np.random.default_rng(problem.parameters[:4].copy().view(np.uint32))
+        rng = generator_of(*problem.parameters[:4])
         start, scaling = buffer and _buffer(problem, rng, *buffer), matrix and _preconditioner(problem, rng, *matrix)
         method = Method(horizon=steps, momentum=decay, buffer=start, preconditioner=scaling, adaptive=adaptive)
         step = take_step(problem, batch_size, size, over_reliability=over_reliability, method=method)
@@ -209,9 +186,8 @@ def problems_for(horizon: int) -> st.SearchStrategy[Problem]:
     return smooth_problems(max_examples=min(8, int(2 ** (MOST_HORIZON / horizon))))
 
 
-def _options(name: str, given: Any, checked: Callable[[str, Any], Any]) -> list[Any]:
-    options = [checked(name, each) for each in (given if isinstance(given, Iterable) else [given])]
-    if not options:
+def _options(name: str, given: Any) -> list[Any]:
+    if not (options := list(given) if isinstance(given, Iterable) else [given]):
         raise ValueError(f"{name} is empty")
     return options
 
@@ -221,7 +197,7 @@ def _enumerable(examples: int, size: int | None, max_batch_size: int, horizon: i
     if (count_batches(examples, max_batch_size) if horizon == 1 else examples**horizon) > MOST_BATCHES:
         raise ValueError(
             f"{examples} examples give more than {MOST_BATCHES:,} sequences of batches to enumerate: "
-            f"lower max_examples or {'max_batch_size' if horizon == 1 else 'horizon'}"
+            "lower max_examples, max_batch_size or horizon"
         )
     while horizon > 1 and size and size > 1 and count_batches(examples, size) ** horizon > _USUAL_SEQUENCES:
         size -= 1
@@ -232,15 +208,14 @@ def _step_ladders(least: float, most: float) -> list[Sequence[float]]:
     """The round sizes at which bounds turn, and a fine geometric grid of the whole range, nearest to 1 first."""
     if not 0 < least <= most <= 1e6:
         raise ValueError(f"need 0 < min_step ≤ max_step ≤ 1e6, got {least} and {most}")
-    grid = sorted(set(np.geomspace(least, most, 512).clip(least, most).tolist()), key=lambda x: abs(math.log(x)))
-    landmarks = [size for size in _LANDMARK_STEPS if least <= size <= most]
-    return [landmarks, grid] if landmarks else [grid]
+    grid = sorted(np.geomspace(least, most, 512), key=lambda size: abs(math.log(size)))
+    return [[size for size in _LANDMARK_STEPS if least <= size <= most] or grid, grid]
 
 
 def _buffer(problem: Problem, rng: Generator, multiple: float | None, scale: float) -> Floats:
     gradients = problem.gradients()
     if multiple is None:
-        return scale * np.sqrt(np.mean(gradients**2)) * rng.standard_normal(gradients.shape[1])
+        return rng.normal(0, scale * np.sqrt(np.mean(gradients**2)), problem.parameters.size)
     return scale * multiple * gradients.mean(axis=0)
 
 
@@ -248,14 +223,14 @@ def _preconditioner(problem: Problem, rng: Generator, kind: str, norm: float) ->
     if (size := problem.parameters.size) > _MOST_PRECONDITIONED:
         raise ValueError(f"a preconditioner takes problems of at most {_MOST_PRECONDITIONED:,} parameters")
     if kind == "adam":  # The inverse root of each weight's second moment.
-        roots = np.sqrt(np.mean(problem.gradients() ** 2, axis=0))
+        roots = np.linalg.norm(problem.gradients(), axis=0)
         matrix = np.diag(1 / (roots + 1e-8 * (roots.max() or 1)))
-    elif kind == "diagonal":
-        matrix = np.diag(rng.lognormal(0, 1.5, size))
     else:
-        matrix = rng.standard_normal((size, size))
-    if kind == "definite":
-        basis, _ = np.linalg.qr(matrix)
-        matrix = basis * rng.lognormal(0, 1.5, size) @ basis.T
-    matrix = matrix if kind == "any" else matrix + matrix.T
+        matrix = square_matrices(rng.standard_normal((size, size)))[kind]
     return norm * matrix / np.linalg.norm(matrix, 2)
+
+
+def square_matrices(noise: Floats) -> dict[str, Floats]:
+    """A matrix of each kind, from one with standard normal entries."""
+    diagonal = np.diag(np.exp(1.5 * noise[0]))
+    return {"diagonal": diagonal, "definite": noise @ noise.T, "symmetric": noise + noise.T, "any": noise}

@@ -10,19 +10,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby, pairwise, product
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from hypothesis.strategies import DrawFn, SearchStrategy
+from hypothesis.strategies import SearchStrategy
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss, pad
 
 from trainability.constructions.families import DEAD, FAMILIES, RANGES, STUCK_FAMILIES
 from trainability.numerics.activations import activation_derivative
 from trainability.numerics.diagnostics.ranks import entk_matrix
-from trainability.numerics.instances.counterexample import counterexample, network
+from trainability.numerics.instances.counterexample import counterexample
 from trainability.numerics.instances.stalling import stalling_labels
+from trainability.numerics.instances.storing import network
 from trainability.numerics.problem.losses import NamedLoss
 from trainability.numerics.smooth.searching import SEEDS, choose, drawn_by
 
@@ -122,18 +124,13 @@ TARGETS = ("gain", "outcome")
 
 def catalogue(kind: str) -> list[Recipe]:
     """The simplest recipe of every source, activation and loss."""
-    return [_recipe(lambda options: options[0], kind, *origin) for origin in _origins(kind)]
+    return [_recipe(itemgetter(0), kind, *origin) for origin in _origins(kind)]
 
 
 def recipes(kind: str) -> SearchStrategy[Recipe]:
     """Any recipe, as often on an ordinary network as on a construction. It shrinks towards the catalogue."""
     groups = [list(group) for _, group in groupby(_origins(kind), lambda origin: origin[0] in _ORDINARY)]
-
-    def draw_recipe(draw: DrawFn) -> Recipe:
-        pick = partial(choose, draw)
-        return _recipe(pick, kind, *pick(pick(groups)))
-
-    return drawn_by(draw_recipe)
+    return drawn_by(lambda draw: _recipe(partial(choose, draw), kind, *choose(draw, choose(draw, groups))))
 
 
 def _origins(kind: str) -> list[tuple[str, str, str]]:
@@ -205,13 +202,13 @@ class _Start:
         residual = strong @ (strong.T @ self._normal(len(strong), 1))
         return residual / _root_mean_square(residual)
 
-    def _train(self, labels: Tensor, steps: int = 30, lr: float = 0.05) -> None:
+    def _train(self, labels: Tensor) -> None:
         """By hand, since a process's first torch optimiser takes a second to import."""
-        weights = list(self.model.parameters())
-        for _ in range(steps):
-            gradient = torch.autograd.grad(mse_loss(self.model(self.inputs), labels), weights)
-            for weight, slope in zip(weights, gradient, strict=True):
-                weight.detach().sub_(slope, alpha=lr)
+        for _ in range(30):
+            mse_loss(self.model(self.inputs), labels).backward()
+            for weight in self.model.parameters():
+                weight.data -= 0.05 * weight.grad  # type: ignore[operator]
+            self.model.zero_grad()
 
 
 _Tasks = list[tuple[Tensor, Tensor]]

@@ -1,7 +1,7 @@
 """`audit`: for each kind of pair, the catalogue of constructions and then a search."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainability.numerics.arguments import Progress, one_of, shown, whole_number
 from trainability.numerics.files.storage import empty_folder
+from trainability.numerics.instances.storing import FORMAT
 from trainability.numerics.quantities import SCOPE_OF_READINESS
 from trainability.numerics.result import Result, frame
 from trainability.numerics.smooth.searching import search
@@ -17,13 +18,12 @@ from trainability.numerics.torch_compat import interruptible
 
 from ..user_metric import Metric, MetricFailure, metric_name
 from .pairs import SPACES, TARGETS, Pair, Recipe, build_pair, catalogue, recipes
-from .witness import FORMAT, ROLLOUTS, Witness, as_metric, decisive, misjudged, small_work, with_gains, with_scores
+from .witness import ROLLOUTS, Witness, as_metric, decisive, misjudged, small_work, with_gains, with_scores
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 _SCREENING_SEED = 2**31 - 1
-"""A witness is measured again on other batches, since a pair that was picked for a large gap may owe it to chance."""
 _FAILINGS = {
     "labels": "misjudges a change of labels",
     "noise": "misjudges gradient noise",
@@ -64,10 +64,9 @@ class AuditVerdict:
         return plain | {"summary": str(self), "sources": list(self.sources)}
 
     def __repr__(self) -> str:
-        failed = f"; the metric failed on {sum(self.failures.values()):,} pairs" if self.failures else ""
         if self.falsified:
-            return f"falsified, {_FAILINGS[self.kind]} (on {', '.join(self.sources)}){failed}"
-        return (f"no counterexample in {self.cases:,} cases" if self.cases else "untested") + failed
+            return f"falsified, {_FAILINGS[self.kind]}"
+        return f"no counterexample in {self.cases:,} cases" if self.cases else "untested"
 
 
 @dataclass(frozen=True, repr=False)
@@ -128,13 +127,12 @@ class Audit(Result):
         return [f"{self.metric}: {'falsified' if self.falsified else status} (target {self.target}, seed {self.seed})"]
 
     def _remarks(self) -> list[str]:
-        failures = list(self.failures.items())[:3]
-        scope = [SCOPE_OF_READINESS] if self.target == "gain" else []
-        return [*(f"  on {count:,} pairs, {message}" for message, count in failures), *scope]
+        failures = [f"  on {count:,} pairs, {message}" for message, count in self.failures.items()]
+        return failures[:3] + [SCOPE_OF_READINESS] * (self.target == "gain")
 
     def _rows(self) -> list[str]:
-        verdicts = self.verdicts.values()
-        return [f"  {each.kind:<10} {each}" + f"\n{'':13}{each.witness}" * each.falsified for each in verdicts]
+        rows = [f"  {kind:<10} {verdict}" for kind, verdict in self.verdicts.items()]
+        return rows + [f"Witness of {witness.kind}: {witness}" for witness in self.witnesses]
 
 
 @interruptible
@@ -150,9 +148,14 @@ def audit(
 ) -> Audit:
     """Look for two cases that the metric ties or misorders although descent tells them clearly apart.
 
+    Gains must differ by 0.25, and final losses by 0.25 and by half; both also by five standard errors. Scores tie if
+    they differ by less than 10⁻¹¹ of their size, and under "scale" they change if by more than 10⁻⁴. A metric that is
+    random is averaged over up to 32 calls. Every model is a small float64 `nn.Sequential` with one output.
+
     Args:
-        metric: A built-in diagnostic's name, or `metric(model, inputs, labels, loss) -> float`, higher for more
-            trainable. It may also declare keyword-only `batch_size`, `lr`, `steps` and `seed`.
+        metric: `metric(model, inputs, labels, loss) -> float`, higher for more trainable. It is given copies, and may
+            declare keyword-only `batch_size`, `lr`, `steps` and `seed`. Or a built-in diagnostic's name; one that is
+            lower for more trainable is negated. "gain" and "outcome" are the measured targets themselves, as controls.
         target: What the metric should predict. With "gain" the cases are two tasks for one checkpoint, with gains far
             apart. With "outcome" they are two checkpoints on one task, of which one ends at a clearly higher loss.
         examples: How many pairs to search for each kind, after every construction has been tried.
@@ -170,14 +173,8 @@ def audit(
     seed = whole_number("seed", seed, least=0)
     wanted = _chosen_kinds(target, kinds)
     folder = None if out is None else empty_folder(out)
-    verdicts: dict[str, AuditVerdict] = {}
     with small_work(), shown(progress) as report:
-
-        def show(share: float) -> None:
-            report("audit", len(verdicts) + share, len(wanted))
-
-        for kind in wanted:
-            verdicts[kind] = _verdict(metric, kind, seed, examples, show)
+        verdicts = {kind: _verdict(metric, kind, seed, examples, report) for kind in wanted}
     result = Audit(name, seed, verdicts, target)
     if folder:
         result.save(folder)
@@ -187,26 +184,23 @@ def audit(
 def _chosen_kinds(target: str, kinds: str | Iterable[str] | None) -> list[str]:
     one_of("target", target, TARGETS)
     offered = [kind for kind in SPACES if SPACES[kind].target == target]
-    named = list(offered if kinds is None else [kinds] if isinstance(kinds, str) else kinds)
-    for kind in named:
-        if kind not in offered:
-            raise ValueError(f"the kind {kind} needs the target {SPACES[one_of('kind', kind, SPACES)].target}")
-    if not named:
-        raise ValueError(f"kinds is empty: choose from {', '.join(offered)}")
-    return [kind for kind in offered if kind in named]
+    named = offered if kinds is None else [kinds] if isinstance(kinds, str) else kinds
+    if not (chosen := [one_of(f"kind, for the target {target},", kind, offered) for kind in named]):
+        raise ValueError("kinds is empty")
+    return chosen
 
 
-def _verdict(metric: Metric | str, kind: str, seed: int, examples: int, show: Callable[[float], None]) -> AuditVerdict:
+def _verdict(metric: Metric | str, kind: str, seed: int, examples: int, report: Progress) -> AuditVerdict:
     """Try the metric on the catalogue of this kind, and if none of that fools it, on a search."""
     function, listed = as_metric(metric), catalogue(kind)
     failures: Counter[str] = Counter()
-    scored = 0
+    scored, planned = 0, len(listed) + examples
 
     @cache
     def mistake(recipe: Recipe) -> Pair | None:
         """The pair with the metric's scores, if it is decisive and they get it wrong."""
         nonlocal scored
-        show(min(mistake.cache_info().currsize / (len(listed) + examples), 1))
+        report(kind, min(scored, planned), planned)
         if (pair := _decisive_pair(recipe)) is None:
             return None
         try:
@@ -220,21 +214,20 @@ def _verdict(metric: Metric | str, kind: str, seed: int, examples: int, show: Ca
         return pair if misjudged(pair) else None
 
     def confirmed(pair: Pair | None) -> Witness | None:
-        if pair is None:
-            return None
-        measured = with_gains(deepcopy(pair), ROLLOUTS, seed)
-        witness = Witness(**vars(measured), metric=metric, name=metric_name(function), seed=seed)
-        return witness if witness.fooled else None
+        """A pair that was picked for a large gap may owe it to chance, so it is measured again on other batches."""
+        if pair and decisive(pair := with_gains(deepcopy(pair), ROLLOUTS, seed)):
+            return Witness(**vars(pair), metric=metric, name=metric_name(function), seed=seed)
+        return None
 
     def says_less(pair: Pair) -> bool:
-        """Against the outcome, a tie says less than a preference for the wrong checkpoint."""
-        return pair.target == "outcome" and misjudged(replace(pair, cases=pair.cases[::-1]))
+        """A tie says less than a preference for the wrong case."""
+        return misjudged(replace(pair, cases=pair.cases[::-1]))
 
     # The catalogue's recipes are those that a search would shrink to.
-    mistakes = list(filter(None, map(mistake, listed)))
-    witness = next(filter(None, map(confirmed, sorted(mistakes, key=says_less))), None)
+    mistakes = sorted(filter(None, map(mistake, listed)), key=says_less)
+    witness = next(filter(None, map(confirmed, mistakes)), None)
     witness = witness or search(recipes(kind), lambda each: confirmed(mistake(each)), examples=examples, seed=seed)
-    show(1)
+    report(kind, planned, planned)
     sources = dict.fromkeys(pair.source for pair in (witness, *mistakes)) if witness else ()
     return AuditVerdict(kind, scored, witness, tuple(sources), dict(failures))
 

@@ -1,41 +1,27 @@
-"""What descent says about a pair, whether a metric agrees, and the witness that a pair is if the metric does not.
-
-On disk a witness is a JSON record, and one safetensors file with the weights and data of both cases.
-"""
+"""What descent says about a pair, whether a metric agrees, and the witness that a pair is if the metric does not."""
 
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from os import PathLike
-from pathlib import Path
 from statistics import mean, stdev
 from typing import Any, TypeVar
 
-import safetensors.torch
 import torch
 from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt
-from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from trainability.numerics.arguments import one_of, silent, whole_number
 from trainability.numerics.diagnostics.diagnose import diagnose
 from trainability.numerics.diagnostics.k_step_gain import k_step_gain
 from trainability.numerics.diagnostics.table import DIAGNOSTICS
-from trainability.numerics.files.storage import (
-    JsonFormat,
-    empty_folder,
-    file_checksum,
-    parse,
-    verify_files,
-    with_checksums,
-    write_file,
-)
-from trainability.numerics.instances.counterexample import network
+from trainability.numerics.instances.storing import FORMAT, load_folder, save_folder, stored_case
 from trainability.numerics.problem.losses import NamedLoss
+from trainability.numerics.problem.tensors import map_tensors
 from trainability.numerics.torch_compat import one_thread
 
-from ..user_metric import Metric, MetricFailure, declared_settings, evaluate_metric, metric_name
+from ..user_metric import Metric, declared_settings, evaluate_metric, metric_name
 from .pairs import SPACES, TARGETS, Pair, WitnessCase
 
 ROLLOUTS = 256
@@ -46,12 +32,14 @@ _CHANGE = 1e-4
 """A smaller relative change under y → cy is put down to a guard such as L + 1e-8."""
 _CLEAR_STANDARD_ERRORS = 30
 _BUILT_IN = [name for name in (*DIAGNOSTICS, *TARGETS) if name not in ("age", "probe")]
+"""Age needs a training run, and the probe a far larger task."""
 
-FORMAT = JsonFormat(version=2)
 RECORD, TENSORS = "witness.json", "witness.safetensors"
-_SIDES = ("first", "second")
-_MODEL_PREFIXES = {"gain": ("model.", "model."), "outcome": ("first.model.", "second.model.")}
-"""A checkpoint that both cases share is stored once. Format 1 had only those."""
+_PREFIXES = {
+    "gain": [("model.", "first."), ("model.", "second.")],
+    "outcome": [("first.model.", "first."), ("second.model.", "second.")],
+}
+"""Under which each case's weights and data are stored. A checkpoint that both cases share is stored once."""
 
 AnyPair = TypeVar("AnyPair", bound=Pair)
 
@@ -125,8 +113,6 @@ def as_metric(metric: Metric | str) -> Metric:
     if not isinstance(metric, str):
         declared_settings(metric)
         return metric
-    if metric in ("age", "probe"):
-        raise ValueError(f"the audit cannot try {metric}: age needs a training run, and probe a far larger task")
 
     def built_in(model: nn.Module, *task: Any, batch_size: int | None, lr: float, steps: int, seed: int) -> float:
         case = model, task[:2], task[2]
@@ -186,24 +172,25 @@ class Witness(Pair):
             raise ValueError(f"a saved witness holds no code: name the metric ({self.name}) to replay it")
         seed = self.seed if seed is None else whole_number("seed", seed, least=0)
         function = as_metric(metric)
-        try:
-            with small_work():
-                measured = with_scores(with_gains(self, ROLLOUTS, seed), function, seed)
-        except MetricFailure as failure:
-            raise ValueError(str(failure)) from failure
+        with small_work():
+            measured = with_scores(with_gains(self, ROLLOUTS, seed), function, seed)
         return replace(measured, metric=metric, name=metric_name(function), seed=seed)
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write to a new or empty `folder`."""
+        """Write to a new or empty `folder`.
+
+        `witness.json` holds the settings, the gains and the scores, with the `format_version` and the `checksums`.
+        `witness.safetensors` holds `first.inputs`, `first.labels` and the same for `second`, and the state dict under
+        `model.`, or for the outcome under `first.model.` and `second.model.`. Neither holds any code.
+        """
         tensors: dict[str, Tensor] = {}
-        for side, prefix, case in zip(_SIDES, _MODEL_PREFIXES[self.target], self.cases, strict=True):
-            tensors |= case.model.state_dict(prefix=prefix)
-            tensors |= {f"{side}.inputs": case.inputs, f"{side}.labels": case.labels}
+        for (model, data), case in zip(_PREFIXES[self.target], self.cases, strict=True):
+            tensors |= case.model.state_dict(prefix=model) | {
+                f"{data}inputs": case.inputs,
+                f"{data}labels": case.labels,
+            }
         # Copies, because the two cases may share their data, and safetensors refuses shared memory.
-        content = safetensors.torch.save({name: each.clone().contiguous() for name, each in tensors.items()})
-        write_file(path := empty_folder(folder) / TENSORS, content)
-        # The record comes last, so a folder that has one is complete.
-        FORMAT.write(path.with_name(RECORD), with_checksums(self._record(), {TENSORS: file_checksum(path)}))
+        save_folder(folder, RECORD, self._record(), {TENSORS: map_tensors(Tensor.clone, tensors)})
 
     def to_dict(self) -> dict[str, Any]:
         """As plain values, for JSON."""
@@ -221,13 +208,10 @@ class Witness(Pair):
 
     def __repr__(self) -> str:
         first, second = self.cases
-        shown = (f"{round(value, 12):z.3g}" + f" ± {error:.2g}" * (error > 1e-12) for value, error in _targets(self))
-        both, starts = " and ".join(shown), f"from {first.initial_loss:.3g} and {second.initial_loss:.3g}"
-        measured = f"gains {both}" if self.target == "gain" else f"final losses {both} {starts}"
-        batch = f"batch {self.batch_size}" if self.batch_size else "full batch"
+        measured = " and ".join(f"{value:z.3f} ± {error:.3f}" for value, error in _targets(self))
         return (
-            f"{measured}, scored {first.score:.6g} and {second.score:.6g} ({self.source}, {self.activation}, "
-            f"{first.loss}, n = {len(first.inputs)}, {batch}, lr = {self.lr:.3g}, k = {self.steps})"
+            f"{'gains' if self.target == 'gain' else 'final losses'} {measured}, scored {first.score:.6g} and "
+            f"{second.score:.6g} ({self.source}, {self.activation}, {first.loss}, n = {len(first.inputs)})"
         )
 
 
@@ -237,29 +221,11 @@ def load_witness(folder: str | PathLike[str]) -> Witness:
     Args:
         folder: One witness's folder, such as `labels` within an audit's. One that was damaged or edited is refused.
     """
-    path = Path(folder).expanduser() / RECORD
-    if not path.is_file():
-        raise ValueError(f"{path.parent} is not a witness's folder: {RECORD} is missing")
-    document = FORMAT.read(path)
-    record = parse(_Record, document, path)
-    prefixes = _MODEL_PREFIXES[SPACES[one_of("kind", record.kind, SPACES)].target]
-    sides = zip(_SIDES, prefixes, record.gains, record.gain_stderrs, record.scores, strict=True)
-    try:
-        tensors = safetensors.torch.load(path.with_name(TENSORS).read_bytes())
-        models = {prefix: _stored_model(tensors, prefix, record.activation) for prefix in prefixes}
-        cases = tuple(
-            WitnessCase(models[prefix], tensors[f"{side}.inputs"], tensors[f"{side}.labels"], record.loss, *figures)
-            for side, prefix, *figures in sides
-        )
-        _ = [case.initial_loss for case in cases]  # Fails if the weights do not fit the data.
-    except (SafetensorError, FileNotFoundError, KeyError, RuntimeError, ValueError) as error:
-        raise ValueError(f"{TENSORS} in {folder} is missing or damaged, or does not fit {RECORD}: {error!r}") from None
-    verify_files(document, path, TENSORS)
+    record, tensors = load_folder(folder, _Record, RECORD, TENSORS)
+    prefixes = _PREFIXES[SPACES[one_of("kind", record.kind, SPACES)].target]
+    cases = tuple(
+        WitnessCase(*stored_case(tensors, record.activation, *own), record.loss, *figures)
+        for own, *figures in zip(prefixes, record.gains, record.gain_stderrs, record.scores, strict=True)
+    )
     own = record.model_dump(include={each.name for each in fields(Witness)}, exclude={"metric"})
     return Witness(cases, **own, metric=record.metric if record.built_in else None, name=record.metric)
-
-
-def _stored_model(tensors: dict[str, Tensor], prefix: str, activation: str) -> nn.Sequential:
-    layers = max(1, sum(name.startswith(prefix) and not name.endswith(".bias") for name in tensors))
-    weights = [tensors[f"{prefix}{2 * layer}.weight"] for layer in range(layers)]
-    return network(weights, activation, tensors.get(f"{prefix}{2 * layers - 2}.bias"))

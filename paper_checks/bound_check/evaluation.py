@@ -1,7 +1,12 @@
 """The value of a statement's terms on one step, at all batches at once.
 
 A statement speaks of all values of its letters, so any choice of them is a fair test. This file makes the telling ones.
-`theory.evaluation` computes in fractions, one batch at a time, which is too slow for a search.
+`loss` is the problem's loss, and the vector that it is taken at is θ; further such vectors lie near θ. An outcome is a
+batch, and a random vector of θ's size comes from the batch's gradient. The constant of `smooth`, η, γ, v and a square
+matrix of θ's size are the step's own. Any other letter is drawn at random.
+
+`theory.evaluation` computes in fractions, one batch at a time, which is too slow for a search. Here it gives only the
+terms that depend on sizes alone.
 """
 
 import math
@@ -14,12 +19,13 @@ from typing import Any
 import numpy as np
 
 from trainability.numerics.quantities import Floats
-from trainability.numerics.smooth.problems import LinearProblem
 from trainability.numerics.smooth.steps import Step, batches
+from trainability.numerics.smooth.strategies import generator_of, square_matrices
 from trainability.theory.checker import facts
 from trainability.theory.checker.facts import matrix_inverse, matrix_root
 from trainability.theory.checker.symbols import p, root
-from trainability.theory.checker.terms import NO_AXIS, SCALAR, Term
+from trainability.theory.checker.terms import NO_AXIS, SCALAR, Term, walk
+from trainability.theory.evaluation import Evaluator
 
 from . import rounding
 from .rounding import MATRIX, UNIT, Enclosure, exact, minus, rounded, spread, square_root, summed, times
@@ -50,14 +56,13 @@ class Letters:
     """What a statement's letters stand for, read once from its lines."""
 
     def __init__(self, assumptions: Sequence[Term], conclusions: Sequence[Term]) -> None:
-        self.terms = {term for line in (*assumptions, *conclusions) for term in line.subterms}
-        self.plain = sorted((term for term in self.terms if term.is_letter), key=attrgetter("name"))
-        indices = sorted((term for term in self.terms if term.over), key=attrgetter("name"))
-        self.axes = {index: -3 - place for place, index in enumerate(indices)}
+        self.terms = walk([*assumptions, *conclusions])
+        self.plain = [term for term in self.terms if term.is_letter]
+        self.axes = {index: -3 - place for place, index in enumerate(term for term in self.terms if term.over)}
         """Each index has an axis of its own, before the rows and the columns."""
         points = {term.args[2] for term in self.terms if term.data in (facts.loss, facts.loss_gradient, facts.smooth)}
         self.parameter_sizes = {point.shape[0] for point in points} or {p}
-        self.equated = {term.data for line in assumptions if line.op == "=" for term in line.subterms}
+        self.equated = {term.data for term in walk(line for line in assumptions if line.op == "=")}
         """What some assumed equation speaks of, as unbiasedness does of ĝ."""
         self.limits: dict[Term, list[tuple[Term, Term, Term]]] = defaultdict(list)
         """Each assumption with a letter or its square alone on one side, then that side and the other."""
@@ -70,7 +75,7 @@ class Letters:
         vectors = list(filter(self.is_parameter_vector, self.plain))
         self.points = [each for each in vectors if each.name in ("θ", "theta")]
         self.points += [each for each in vectors if each in points]
-        squares = [each for each in self.plain if each.shape in [(size, size) for size in self.parameter_sizes]]
+        squares = [each for each in self.plain if each.shape[0] is each.shape[1] in self.parameter_sizes]
         self.roles = {each: _ROLES[each.name] for each in self.plain if each.shape == SCALAR and each.name in _ROLES}
         """The attribute of a step that a letter stands for."""
         self.roles |= {term.args[4]: "smoothness" for term in self.terms if term.data is facts.smooth}
@@ -89,8 +94,9 @@ class StepValues(dict[Term, Enclosure]):
         self.letters, self.step, self.problem = letters, step, step.problem
         self.examples = len(self.problem.inputs)
         self.shares, self.chances = batches(self.examples, step.batch_size)
-        self.rng = np.random.default_rng(np.array([step.lr, step.loss, step.gain]).view(np.uint32))
-        self.sizes = dict.fromkeys(letters.parameter_sizes, self.problem.parameters.size) | {NO_AXIS: 1}
+        self.rng = generator_of(step.lr, step.loss, step.gain)
+        drawn = {term: self._pick(range(1, 5)) for term in letters.terms if term.op == "size"}
+        self.sizes = Evaluator(drawn | dict.fromkeys(letters.parameter_sizes, self.problem.parameters.size))
         self.estimates: dict[str, str] = {}
         """What each estimate of the gradient is, if not the batch's own."""
         self._choosing: set[Term] = set()
@@ -109,16 +115,12 @@ class StepValues(dict[Term, Enclosure]):
         match kind, *operands:
             case ["number"]:
                 return exact(term.data) if float(term.data) == term.data else rounded(*exact(term.data))
-            case ["size"]:
-                return exact(self._count(term))
-            case "filled", *_:
-                return exact(np.full(self._shape(term), term.data))
-            case "identity", size:
-                return exact(np.eye(self._count(size)))
+            case "size" | "filled" | "identity", *_:
+                return exact(self.sizes.value(term, {}))
             case "defined", *_:
                 return self[term.body]
             case "index", *_ if term.over == "everything":
-                return exact(self.rng.standard_normal(self._shape(term)) * self.rng.lognormal())
+                return exact(self.rng.standard_normal(self.sizes.shape(term)) * self.rng.lognormal())
             case "power", base:
                 return reduce(times, [self[base]] * term.data)
             case "sum", body, index if index.over == "outcomes":
@@ -145,10 +147,8 @@ class StepValues(dict[Term, Enclosure]):
 
     def _certified(self, *ends: Term) -> float:
         """A β that is certain to hold on every segment between these points."""
-        if isinstance(self.problem, LinearProblem):
-            return self.step.smoothness
         if any(each.free_over("everything") for each in ends):
-            return math.inf
+            return self.problem.smoothness(math.inf)
         reach = max(np.linalg.norm(self[each].value[..., 0] - self.problem.parameters, axis=-1).max() for each in ends)
         return self.problem.smoothness(max(reach, self.step.radius))
 
@@ -160,7 +160,7 @@ class StepValues(dict[Term, Enclosure]):
         own: Any = role and attrgetter(role)(self.step)
         # A number sometimes leaves its role, since the statement lets it be any.
         is_drawn = own is None or (letter.shape == SCALAR and self.rng.random() < _OUT_OF_ROLE)
-        value = exact(np.reshape(self._drawn(letter) if is_drawn else own, self._shape(letter)))
+        value = exact(np.reshape(self._drawn(letter) if is_drawn else own, self.sizes.shape(letter)))
         if equations or (limits and is_drawn and self.rng.random() < 0.8):
             line, side, other = self._pick(equations or limits)
             value = self[other] if equations else self._inside(line, side, other, value.value.item())
@@ -177,7 +177,7 @@ class StepValues(dict[Term, Enclosure]):
         return Enclosure(*np.atleast_2d(sign * edge, self[other].error.max()))
 
     def _drawn(self, letter: Term) -> Any:
-        step, noise = self.step, self.rng.standard_normal(self._shape(letter))
+        step, noise = self.step, self.rng.standard_normal(self.sizes.shape(letter))
         if letter in self.letters.points:
             return self.problem.parameters + step.radius * self.rng.random() * noise.ravel() / np.linalg.norm(noise)
         if letter.shape == SCALAR:
@@ -188,7 +188,7 @@ class StepValues(dict[Term, Enclosure]):
         if self.letters.is_parameter_vector(letter):
             return self._pick([step.gradient, noise * abs(step.gradient).max(), noise])
         if letter.shape[0] is letter.shape[1]:
-            return self._pick([noise @ noise.T, noise + noise.T, np.diag(np.exp(noise[0])), noise])
+            return self._pick(list(square_matrices(noise).values()))
         return noise
 
     def _function(self, term: Term) -> Enclosure:
@@ -206,7 +206,7 @@ class StepValues(dict[Term, Enclosure]):
 
     def _random_table(self, term: Term) -> Floats:
         """A matrix for each batch: normal, positive, or of mean zero."""
-        table = self.rng.standard_normal((len(self.chances), *self._shape(term)))
+        table = self.rng.standard_normal((len(self.chances), *self.sizes.shape(term)))
         return self._pick([table, table**2, table - np.tensordot(self.chances, table, 1)])
 
     def _example_weights(self, estimate: Term) -> Floats:
@@ -225,15 +225,7 @@ class StepValues(dict[Term, Enclosure]):
 
     def _unit_vectors(self, index: Term) -> Any:
         """For each value of the index, the column with a single 1 there."""
-        return np.eye(1) if index is NO_AXIS else self._along(index, np.eye(self._count(*index.args))[..., None])
-
-    def _shape(self, term: Term) -> tuple[int, ...]:
-        return tuple(map(self._count, term.shape))
-
-    def _count(self, size: Term) -> int:
-        if size not in self.sizes:
-            self.sizes[size] = int(size.data) if size.op == "number" else self._pick(range(1, 5))
-        return self.sizes[size]
+        return np.eye(1) if index is NO_AXIS else self._along(index, np.eye(self.sizes.count(*index.args))[..., None])
 
     def _pick(self, options: Sequence[Any]) -> Any:
         return options[int(self.rng.random() * len(options))]

@@ -20,13 +20,14 @@ from trainability.theory.search.prove import Answer
 from trainability.theory.vocabulary import Proposition
 
 from ..user_code import load_object, result_of
-from .functions import USUAL_ARGUMENTS, BoundCase, FunctionBound, arguments_of
-from .statements import StatementBound
+from .cases import BoundCase, BoundTest, listed
+from .functions import USUAL_ARGUMENTS, arguments_of, function_test
+from .statements import statement_test
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-Bound = Callable[..., float | None] | Proposition | Answer | Statement | Term | str
+Stated = Proposition | Answer | Statement | Term
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,26 +61,21 @@ class BoundCheck(Result):
 
     def to_frame(self) -> "DataFrame":
         """A row for the tightest case and one for the counterexample, as far as there are any."""
-        columns = ["value", "relation", "bound", "slack", *USUAL_ARGUMENTS, "horizon"]
-        row = attrgetter("problem.family", *columns)
-        rows = {name: row(each) for name, each in vars(self).items() if isinstance(each, BoundCase)}
-        return frame(rows, "case", ["family", *columns])
+        rows = {name: each.to_dict() for name, each in vars(self).items() if isinstance(each, BoundCase)}
+        return frame(rows, "case", ["family", "value", "relation", "bound", "slack", *USUAL_ARGUMENTS, "horizon"])
 
     def _headline(self) -> list[str]:
         found = f"no counterexample in {self.cases:,} cases" if self.holds else f"refuted at case {self.cases:,}"
         return [f"{self.name}: {found} (seed {self.seed})"]
 
     def _rows(self) -> list[str]:
-        if self.counterexample:
-            arrays = [f"  {name} = {array.tolist()}" for name, array in vars(self.counterexample.problem).items()]
-            return [f"shrunken counterexample: {self.counterexample}", *arrays]
-        counts = self.families | {"no claim made": self.skipped}
-        listing = ", ".join(f"{name} {count:,}" for name, count in counts.items() if count)
-        return [f"  {listing}", f"tightest: {self.tightest}"]
+        if found := self.counterexample:
+            return [f"counterexample: {found}", f"  {listed(vars(found.problem))}"]
+        return [f"  {listed(self.families)}; {self.skipped:,} skipped", f"tightest: {self.tightest}"]
 
 
 def check_bound(
-    bound: Bound | None = None,
+    bound: Callable[..., float | None] | Stated | str | None = None,
     examples: int = 1000,
     seed: int = 0,
     *,
@@ -93,14 +89,16 @@ def check_bound(
 ) -> BoundCheck:
     """Search `examples` cases for one whose exact gain breaks the bound by more than rounding, and shrink it.
 
-    A bound that raises, gives NaN or applies to no case raises a ValueError here.
+    A bound that raises, gives NaN or applies to no case raises a ValueError here. The search loads no torch and writes
+    no file, and a seed gives the same cases here and on the command line.
 
     Args:
         bound: One of "sharp" (the default), "paper", "upper", "k-step", "preconditioned" and "momentum", or the id
             of its claim. Or a `proofs.Proposition`. Or a function of any of `strength`, `reliability`, `smoothness`,
             `lr`, `readiness`, `batch_size`, `relative_lr`, `least_readiness`, `loss`, `gradient`, `covariance`,
-            `adaptive`, `horizon`, `momentum`, `buffer` and `preconditioner`, which returns None where it claims
-            nothing. Naming one of the last four makes it vary.
+            `adaptive`, `horizon`, `momentum`, `buffer` and `preconditioner`, which `strategies.Step` describes.
+            `**kwargs` receives the first four, and naming one of the last four makes it vary. The function claims
+            nothing where it returns None or fails a `hypothesis.assume`.
         examples: How many cases to try.
         seed: The seed of the search.
         upper: Whether the function is an upper bound on the gain.
@@ -115,18 +113,18 @@ def check_bound(
     False
     """
     examples, seed = whole_number("examples", examples, most=1_000_000), whole_number("seed", seed, least=0)
-    tested = _tested("sharp" if bound is None else bound, upper)
+    test = _test("sharp" if bound is None else bound, upper)
     asked = {"horizon": horizon, "momentum": momentum, "preconditioner": preconditioner, "adaptive": adaptive or None}
     options: dict[str, Any] = {name: value for name, value in asked.items() if value is not None}
-    if isinstance(tested, StatementBound) and (upper or adaptive or "horizon" in options):
+    if isinstance(bound, Stated) and (upper or adaptive or horizon):
         raise ValueError("a statement gives its own direction and steps, so it takes no upper, horizon or adaptive")
     if steps is None:
-        steps = sgd_steps(**tested.options | options)
+        steps = sgd_steps(**test.options | options)
     elif not isinstance(steps, SearchStrategy):
         raise TypeError(f"steps must be a strategy, such as sgd_steps(), got {steps!r}; the number of steps is horizon")
     elif options:
         raise ValueError(f"with steps, give {' and '.join(options)} to sgd_steps instead")
-    families: Counter[str] = Counter()
+    families, lacking = Counter[str](), Counter[str]()
     tightest: BoundCase | None = None
     cases, refuted = 0, False
 
@@ -135,39 +133,40 @@ def check_bound(
         nonlocal tightest, cases, refuted
         if not isinstance(step, Step):
             raise TypeError(f"steps must draw steps, as sgd_steps(problems=...) does, but drew {type(step).__name__}")
-        case = tested.case(step)
+        report("cases", cases := cases + (not refuted), examples)
+        if isinstance(case := test.case(step), str):
+            lacking[case] += 1
+            return None
         if not refuted:
-            cases += 1
-            report("cases", cases, examples)
-            if case:
-                families[step.problem.family] += 1
-                if not (refuted := case.refutes):
-                    tightest = min(tightest or case, case, key=attrgetter("relative_slack"))
-        return case if case and case.refutes else None
+            families[step.problem.family] += 1
+            if not (refuted := case.refutes):
+                tightest = min(tightest or case, case, key=attrgetter("relative_slack"))
+        return case if case.refutes else None
 
     with shown(progress) as report:
         counterexample = search(steps, refutation, examples=examples, seed=seed)
     if not families:
-        raise ValueError(tested.nothing_checked(cases))
-    return BoundCheck(tested.name, seed, cases, dict(sorted(families.items())), tightest, counterexample)
+        reasons = "; ".join(f"{count:,} lack {what}" for what, count in lacking.most_common(3))
+        raise ValueError(f"{test.name} made no claim in any of {cases:,} cases, so nothing was checked: {reasons}")
+    return BoundCheck(test.name, seed, cases, dict(families), tightest, counterexample)
 
 
-def _tested(bound: Any, upper: bool) -> FunctionBound | StatementBound:
+def _test(bound: Any, upper: bool) -> BoundTest:
     if isinstance(bound, str):
         name = one_of("bound", NAMES_OF_CLAIMS.get(bound, bound), NAMED_BOUNDS)
-        return FunctionBound(NAMED_BOUNDS[name], name, upper or name == "upper", adaptive=name == "k-step")
+        return function_test(NAMED_BOUNDS[name], name, upper or name == "upper", adaptive=name == "k-step")
     if isinstance(bound, Term | Answer):
         bound = Proposition(bound) if isinstance(bound, Term) else bound.proposition
     if isinstance(bound, Proposition | Statement):
-        return StatementBound(bound.assumptions, bound.conclusions, bound.title or "the statement")
+        return statement_test(bound.statement if isinstance(bound, Proposition) else bound)
     if not callable(bound):
-        raise TypeError(f"bound must be a function, a Proposition or one of {', '.join(NAMED_BOUNDS)}, got {bound!r}")
-    return FunctionBound(bound, getattr(bound, "__name__", type(bound).__name__), upper)
+        raise TypeError(f"bound must be a function, a Proposition or the name of a bound, got {bound!r}")
+    return function_test(bound, getattr(bound, "__name__", "the bound"), upper)
 
 
-def load_bound(reference: str) -> Bound:
+def load_bound(reference: str) -> Any:
     """What FILE.py:NAME is. A function that names no quantity may build a statement, as one for `verify` does."""
     if (found := load_object(reference, "NAME")) is None:
         raise ValueError(f"{reference}: that file defines no function or statement of that name")
     built = result_of(found, reference) if callable(found) and not arguments_of(found, reference) else None
-    return built if isinstance(built, Term | Proposition | Answer) else found
+    return built if isinstance(built, Stated) else found

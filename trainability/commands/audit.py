@@ -1,7 +1,7 @@
 """`trainability audit`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -9,60 +9,52 @@ import trainability
 from trainability.commands.output import print_json, print_result, working
 from trainability.paper_checks.user_code import function_or_name
 
+_KIND = "Try only labels, noise, curvature or scale, or for the outcome start, recovery or rank. May be repeated."
+
 
 def command(
-    metric: Annotated[str | None, typer.Argument(help="FILE.py:FUNCTION, or a built-in such as readiness.")] = None,
-    target: Annotated[str | None, typer.Option(help="gain (the default), or outcome: the final loss.")] = None,
-    examples: Annotated[int, typer.Option(help="Pairs to search for each kind, beyond the constructions.")] = 30,
-    seed: Annotated[int | None, typer.Option(help="Seed of the search: 0, or with --replay the saved one.")] = None,
-    kind: Annotated[
-        list[str] | None,
-        typer.Option(help="Only labels, noise, curvature or scale; for outcome, start, recovery or rank. Repeatable."),
-    ] = None,
+    metric: Annotated[str, typer.Argument(help="FILE.py:FUNCTION, or a diagnostic such as readiness.")] = "",
+    target: Annotated[str, typer.Option(help="What it should predict: gain, or outcome (the final loss).")] = "gain",
+    examples: Annotated[int, typer.Option(help="How many random pairs of each kind to try after the fixed ones.")] = 30,
+    seed: Annotated[int | None, typer.Option(help="The seed: 0 by default, or with --replay the saved one.")] = None,
+    kind: Annotated[list[str] | None, typer.Option(help=_KIND)] = None,
     out: Annotated[Path | None, typer.Option(help="A new or empty folder to save the witnesses in.")] = None,
     replay: Annotated[Path | None, typer.Option(help="Measure the witnesses saved in this folder again.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Try to fool a metric of trainability.
 
-    Looks for two cases that the metric ties or misorders although their gains, or their final losses, are far apart.
-    Exit status 1 means that it was fooled.
+    It looks for a witness: two cases that the metric ties or puts in the wrong order, although training does clearly
+    better on one of them. Exit status 1 means that it found one.
     """
-    if replay and out:
-        raise ValueError("--replay saves nothing, so it takes no --out")
+    if replay and (out or kind):
+        raise ValueError("--replay takes no --out, and no --kind: name that kind's own folder")
     if replay:
-        raise typer.Exit(int(_replay(replay.expanduser(), metric, target, kind, seed, as_json)))
-    if metric is None:
-        raise ValueError("name a metric: FILE.py:FUNCTION, or a built-in such as readiness")
+        raise typer.Exit(_replay(replay.expanduser(), metric, seed, as_json))
+    if not metric:
+        raise ValueError("name a metric: FILE.py:FUNCTION, or a diagnostic such as readiness")
     with working() as progress:
-        function, target = function_or_name(metric), target or "gain"
+        function = function_or_name(metric)
         result = trainability.audit(
-            function, target=target, examples=examples, seed=seed or 0, kinds=kind or None, out=out, progress=progress
+            function, target=target, examples=examples, seed=seed or 0, kinds=kind, out=out, progress=progress
         )
     print_result(result, as_json)
-    if result.falsified:
-        if not as_json:
-            typer.echo(f"witnesses saved in {out}" if out else "to save the witnesses for --replay, add --out DIR")
-        raise typer.Exit(1)
-    if not result.survived:
+    if not (result.falsified or result.survived):
         raise ValueError(next(iter(result.failures)))
+    raise typer.Exit(int(result.falsified))
 
 
-def _replay(folder: Path, metric: str | None, target: str | None, kinds: Any, seed: int | None, as_json: bool) -> bool:
-    """Whether any of the chosen witnesses, in this folder or those beneath it, still fools its metric."""
+def _replay(folder: Path, metric: str, seed: int | None, as_json: bool) -> int:
+    """The exit status: 1 if any witness, in this folder or beneath it, still fools its metric."""
+    if not (records := sorted(folder.rglob("witness.json"))):
+        raise ValueError(f"{folder} holds no saved witness")
     with working():
-        function = metric and function_or_name(metric)
-        records = sorted([*folder.glob("witness.json"), *folder.glob("*/witness.json")])
-        saved = [trainability.load_witness(record.parent) for record in records]
-        chosen = [each for each in saved if target in (None, each.target) and (not kinds or each.kind in kinds)]
-        witnesses = [each.replay(function, seed=seed) for each in chosen]
-    if not witnesses:
-        held = ", ".join(f"{each.kind} (target {each.target})" for each in saved)
-        raise ValueError(f"{folder} holds " + (f"witnesses only of {held}" if held else "no saved witness"))
+        function = function_or_name(metric) or None
+        witnesses = [trainability.load_witness(each.parent).replay(function, seed=seed) for each in records]
     fooled = any(witness.fooled for witness in witnesses)
     if as_json:
         print_json({"falsified": fooled, "witnesses": [witness.to_dict() for witness in witnesses]})
     else:
         for witness in witnesses:
             typer.echo(f"{witness.kind}: {witness.name} is {'fooled' if witness.fooled else 'not fooled'}; {witness}")
-    return fooled
+    return int(fooled)

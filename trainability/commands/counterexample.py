@@ -9,16 +9,20 @@ from trainability.constructions.families import DEAD, FAMILIES, RANGES
 
 
 def command(
-    family: Annotated[str, typer.Argument(help="balanced, twins, silent or dead.")],
-    out: Annotated[Path, typer.Option(help="A new or empty folder.")],
-    n: Annotated[int, typer.Option("--n", help="Number of examples.")] = 16,
-    loss: Annotated[str, typer.Option(help="mse or logistic.")] = "mse",
-    width: Annotated[int | None, typer.Option(help="Units in a layer: a multiple of the family's own.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Pick another member of the family.")] = None,
-    depth: Annotated[int, typer.Option(help="Hidden layers, for balanced.")] = 1,
-    activation: Annotated[str, typer.Option(help=f"One of {', '.join(RANGES)}.")] = "relu",
+    family: Annotated[str, typer.Argument(help="balanced, twins or silent, which are stuck at high rank, or dead.")],
+    out: Annotated[Path, typer.Option(help="A new or empty folder to save it in.")],
+    n: Annotated[int, typer.Option("--n", help="The number of examples.")] = 16,
+    loss: Annotated[str, typer.Option(help="The loss: mse, or for balanced and twins also logistic.")] = "mse",
+    width: Annotated[int | None, typer.Option(help="The units in a layer: a multiple of the default.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Shuffle the examples and the units.")] = None,
+    depth: Annotated[int, typer.Option(help="The number of hidden layers, for balanced.")] = 1,
+    activation: Annotated[str, typer.Option(help=f"For balanced: {', '.join(RANGES)}.")] = "relu",
 ) -> None:
-    """Save a checkpoint that scores well on a diagnostic and cannot learn its task."""
+    """Save a network that scores well and cannot learn its task.
+
+    Full-batch descent cannot move balanced, twins or silent at all, although their features have a high rank. The
+    network of dead has a high readiness, although it can only learn a constant.
+    """
     from trainability.numerics.instances.counterexample import counterexample
 
     built = counterexample(family, n, loss, width, seed, depth=depth, activation=activation)
@@ -36,5 +40,4 @@ def command(
             f"energy rank {ranks.energy_rank}, eNTK rank {ranks.entk_rank}; full-batch gain 0."
         )
     else:
-        least = 0.9 * (n - 1)
-        typer.echo(f"By the theorem: effective rank at least {least:g} in every hidden layer; full-batch gain 0.")
+        typer.echo(f"By the theorem: effective rank at least {0.9 * (n - 1):g} in each layer; full-batch gain 0.")

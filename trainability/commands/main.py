@@ -43,7 +43,8 @@ def overview(
 ) -> None:
     """Study why neural networks stop learning.
 
-    Exit status: 0 done, 1 a claim or bound failed, 2 bad input, 3 an unexpected error.
+    Run `trainability COMMAND --help` for a command's options. The exit status is 0 on success, 1 if a claim, a bound or
+    a metric was refuted, 2 for bad input, and 3 for an unexpected error.
     """
     if context.invoked_subcommand is None:
         typer.echo(trainability.__version__ if show_version else context.get_help())

@@ -6,7 +6,7 @@ import torch
 import trainability as tr
 from trainability.constructions.families import FAMILIES, RANGES, STUCK_FAMILIES
 from trainability.numerics.activations import activation_module
-from trainability.numerics.instances.counterexample import first_step_gains, share_interval
+from trainability.numerics.instances.counterexample import first_step_gains
 
 SUPPORTED = [(name, loss) for name, family in STUCK_FAMILIES.items() for loss in family.losses]
 
@@ -119,8 +119,3 @@ def test_bad_input_names_its_cause(arguments, error, message):
 def test_random_signs_gain_what_the_theorem_says():
     gains = first_step_gains(tr.counterexample("balanced", 4, width=8), "signs", lr=8 / 15, starts=2000, seed=0)
     assert abs(gains.mean() - 8 / 15) < 4 * gains.std() / math.sqrt(2000)
-
-
-def test_the_binomial_interval_is_clopper_and_pearson_s():
-    assert share_interval(torch.arange(20) < 5) == pytest.approx((0.0866, 0.4910), abs=1e-4)
-    assert share_interval(torch.arange(10) < 0) == pytest.approx((0, 1 - 0.025**0.1))

@@ -70,14 +70,12 @@ def test_nothing_else_is_overwritten(saved, loss):
     ("change", "message"),
     [
         ({"format_version": 3}, "newer"),
-        ({"n": 6}, "does not match"),
-        ({"n": "many"}, "n: "),
-        ({"depth": 10**12}, "depth: "),
-        ({"activation": "elu"}, "unknown activation"),
-        ({"family": ""}, "unknown family"),
-        ({"family": "stuck_network"}, "dimension: "),
-        ({"family": "dead"}, "does not match"),
-        ({"loss": "hinge"}, "unknown loss"),
+        ({"n": "many"}, "is damaged at"),
+        ({"n": 6}, "was edited"),
+        ({"depth": 10**12}, "was edited"),
+        ({"family": "dead"}, "was edited"),
+        ({"activation": "elu", "checksums": {}}, "unknown activation"),
+        ({"loss": "hinge", "checksums": {}}, "unknown loss"),
     ],
 )
 def test_an_edited_description_is_refused(saved, change, message):

@@ -109,8 +109,8 @@ def test_it_saves_and_loads_and_shares_nothing_with_the_callers_data(tmp_path):
     assert all(map(torch.equal, [*loaded.data, *loaded.model.parameters()], [*c.data, *c.model.parameters()]))
 
 
-def dependent(dtype):
-    rows = normal(40, 50).astype(dtype)
+def dependent():
+    rows = normal(40, 50)
     rows[5] = rows[0] + rows[1]
     return rows
 
@@ -118,28 +118,27 @@ def dependent(dtype):
 @pytest.mark.parametrize(
     ("inputs", "labels", "loss", "message"),
     [
-        (normal(40, 50), SIGNS > 0, "mse", "no label is negative.*at most 20"),
-        (normal(40, 50), -np.ones(40), "mse", "no label is positive"),
-        (normal(40, 50), np.zeros(40), "logistic", "one class"),
-        (normal(40, 50), np.zeros(40), "mse", "already fits"),
+        (normal(40, 50), SIGNS > 0, "mse", "both signs"),
+        (normal(40, 50), -np.ones(40), "mse", "both signs"),
+        (normal(40, 50), np.zeros(40), "logistic", "both classes"),
+        (normal(40, 50), np.zeros(40), "mse", "both signs"),
         (normal(40, 50), np.arange(40), "logistic", "must be ±1"),
         (normal(40, 50), SIGNS, "cross_entropy", "choose from mse, logistic"),
         (normal(40, 50), SIGNS[:-1], "mse", "40 inputs but 39 labels"),
         (normal(40, 50), np.eye(40), "mse", "one output"),
         (normal(40, 50), np.r_[SIGNS[1:], np.nan], "mse", "NaN or infinity, first at example 39"),
-        (normal(40, 50), np.r_[-1e-200, np.ones(39)], "mse", "exists, but rounding"),
-        (normal(40, 50), np.r_[-1e-100, np.ones(39)], "mse", "exists, but rounding"),
+        (normal(40, 50), np.r_[-1e-200, np.ones(39)], "mse", "rounding in float64"),
+        (normal(40, 50), np.r_[-1e-100, np.ones(39)], "mse", "rounding in float64"),
         (normal(40, 30), SIGNS, "mse", "at most 30"),
-        (normal(40, 50)[[*range(39), 3]], SIGNS, "mse", "inputs 3 and 39 are equal"),
+        (normal(40, 50)[[*range(39), 3]], SIGNS, "mse", "input 39 is zero, or a combination"),
         (np.diag(np.arange(40)), SIGNS, "mse", "input 0 is zero"),
-        (dependent(np.float64), SIGNS, "mse", "have rank 39"),
-        (dependent(np.float32), SIGNS, "mse", "have rank 39"),
-        (with_condition(1e12), SIGNS, "mse", r"exists, but rounding.*e\+1[12]"),
-        (normal(40, 50) * np.geomspace(1, 1e18, 40)[:, None], SIGNS, "mse", r"largest input is .*e\+1[78]"),
+        (dependent(), SIGNS, "mse", "input 5 is zero, or a combination"),
+        (with_condition(1e12), SIGNS, "mse", r"rounding in float64.*e\+1[12]"),
+        (normal(40, 50) * np.geomspace(1, 1e18, 40)[:, None], SIGNS, "mse", "extreme in size"),
         (np.broadcast_to(1.0, (6000, 6000)), SIGNS, "mse", "too many"),
         ([[1, 2], [3]], [1, -1], "mse", "one shape"),
         (["a", "b"], [1, -1], "mse", "real numbers"),
-        ([[1]], [1], "mse", "too few"),
+        ([[1]], [1], "mse", "both signs"),
     ],
 )
 def test_data_without_such_a_network_gets_the_reason(inputs, labels, loss, message):

@@ -180,7 +180,7 @@ def test_the_default_device_changes_nothing(target, expected, tmp_path):
     ("metric", "options", "message"),
     [
         ("readyness", {}, "did you mean 'readiness'"),
-        ("age", {}, "training run"),
+        ("age", {}, "unknown metric"),
         (lambda model: 0, {}, "must take"),
         (None, {}, "must be a function"),
         ("loss", {"kinds": ["label"]}, "did you mean 'labels'"),

@@ -86,9 +86,10 @@ def test_a_bound_may_apply_to_some_steps_only(abstain):
 @pytest.mark.parametrize(
     ("bound", "message"),
     [
-        (lambda *, lr: 1 / 0, "raised ZeroDivisionError .* at lr=0.5"),
+        (lambda *, lr: 1 / 0, "failed at lr = 0.5, with ZeroDivisionError"),
         (lambda *, reliability: math.nan if reliability < 1 else None, "returned nan"),
         (lambda: "0", "not a real number"),
+        (lambda *, lr: lr > 0, "returned True, which is not a real number"),
         (lambda: np.zeros(2), "not a real number"),
         (lambda: None, "made no claim in any of 50 cases"),
         (lambda *, eta: 0, "can take only .*eta"),

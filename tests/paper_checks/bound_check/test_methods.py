@@ -25,7 +25,7 @@ def test_a_proved_lower_bound_holds_and_is_attained(name):
 def test_the_upper_bound_holds_and_the_lower_bound_is_not_one():
     assert tr.check_bound("upper", examples=200).holds
     found = tr.check_bound("sharp", upper=True).counterexample
-    assert found.gain > found.bound and found.slack < 0 and "an upper bound" in str(found)
+    assert found.gain > found.bound and found.slack < 0 and "gain ≤ bound" in str(found)
 
 
 def test_the_k_step_bound_needs_readiness_all_along_the_run():

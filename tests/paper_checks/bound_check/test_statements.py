@@ -97,6 +97,8 @@ def two_steps(factor):
 
 _quartic = proofs.define("q", squared_norm(u) ** 2, of=u)
 LENGTH = squared_norm(g_hat)
+m = proofs.sizes("m")
+M, noise = proofs.matrices("M", m), proofs.scalars("z", of=sgd.batch)
 HALF, LESS = Fraction(1, 2), Fraction(49, 100)
 NEIGHBOURS = {
     "inflated": [Proposition(sgd.gain >= SHARP - c, USUAL) for c in (0, Fraction(-1, 10**9))],
@@ -120,6 +122,9 @@ NEIGHBOURS = {
     "chain rule": [Proposition(equal(gradient(_quartic, theta), c * squared_norm(theta) * theta)) for c in (4, 2)],
     "numbers": [Proposition(x * x + y * y >= c * x * y) for c in (2, 3)],
     "trace": [Proposition(equal(proofs.trace(u @ u.T), c * squared_norm(u))) for c in (1, 2)],
+    "own size": [Proposition(proofs.trace(proofs.identity(m)) >= c * m) for c in (1, 2)],
+    "own matrix": [Proposition(proofs.trace(M @ each) >= 0) for each in (M.T, M)],
+    "random number": [Proposition(expectation(noise**2) >= c * expectation(noise) ** 2) for c in (1, 2)],
     "strict": [Proposition(x > 0, assumed) for assumed in (x > 0, x >= 0)],
 }
 
@@ -154,8 +159,8 @@ def test_a_counterexample_gives_its_letters_and_meets_the_assumptions():
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        (Proposition(sgd.gain >= 2, [sgd.unbiased, sgd.reliability > 1]), "none of 30 cases meets.*30 lack R"),
-        (Proposition(sgd.gain >= 0, smooth(0, theta, theta)), "none of 30 cases meets"),
+        (Proposition(sgd.gain >= 2, [sgd.unbiased, sgd.reliability > 1]), "no claim in any of 30 cases.*30 lack R"),
+        (Proposition(sgd.gain >= 0, smooth(0, theta, theta)), "no claim in any of 30 cases"),
         (Proposition(sgd.gain >= 0, for_all(u, loss(u) >= loss(theta))), "cannot confirm"),
         (Proposition(SMOOTH), "assumed but not tested"),
         (many_steps.k_step_bound().statement, "no value for"),
@@ -164,6 +169,13 @@ def test_a_counterexample_gives_its_letters_and_meets_the_assumptions():
 def test_what_cannot_be_tested_is_never_a_pass(statement, message):
     with pytest.raises(ValueError, match=message):
         tr.check_bound(statement, examples=30)
+
+
+def test_a_fixed_number_of_parameters_is_respected():
+    point = proofs.vectors("point", 3)
+    result = tr.check_bound(loss(point) >= 0, examples=60)
+    assert result.skipped and result.tightest.problem.parameters.size == 3
+    assert f"{result.skipped} skipped" in str(result)
 
 
 def test_a_counterexample_says_that_its_estimate_is_biased():

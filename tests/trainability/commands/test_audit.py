@@ -41,7 +41,6 @@ def test_the_outcome_fells_readiness_and_its_witnesses_replay(run):
     assert witness["final_losses"][1] == pytest.approx(1 + 8**2 * (1 - 2 * witness["lr"]) ** (2 * witness["steps"]))
     assert "start: readiness is fooled; final losses" in run("--replay found")[1]
     assert run("outcome --replay found")[0] == 0
-    assert "only of start (target outcome)" in run("--replay found --target gain")[2]
 
 
 def test_surviving_exits_0(run):
@@ -56,7 +55,8 @@ def test_surviving_exits_0(run):
         ("mine.py:absent", "defines no function"),
         ("rank", "unknown metric"),
         ("loss --target outcom", "did you mean 'outcome'"),
-        ("loss --kind start", "needs the target outcome"),
+        ("loss --kind start", "for the target gain, 'start'; choose from labels"),
+        ("loss --replay . --kind labels", "name that kind's own folder"),
         ("", "name a metric"),
         ("loss --out mine.py", "is a file"),
         ("loss --replay .", "no saved witness"),
