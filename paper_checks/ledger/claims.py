@@ -514,5 +514,5 @@ def _forecast_control_variate() -> Support:
 )
 def _forecast_one_step() -> Support:
     # The weight is near 1 at the short step, and 0 at the long one.
-    examples = map(quadratics.one_forecast, (SADDLE, CONVEX, NOISELESS), ("1/10", 5, 1))
-    yield Part(second_order_error(), list(examples))
+    steps = (SADDLE, "1/10"), (CONVEX, 5), (NOISELESS, 1)
+    yield Part(second_order_error(), [quadratics.one_forecast(*step) for step in steps])
