@@ -1,4 +1,4 @@
-"""The classic rates of first-order methods, each with a false neighbour, for `proof_search.py rates` and the tests."""
+"""The classic rates of first-order methods, each with a false neighbour. The tests prove them."""
 
 from collections.abc import Iterable
 

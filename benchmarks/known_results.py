@@ -1,10 +1,11 @@
-"""Twenty published results on first-order methods, for `python benchmarks/proof_search.py known`.
+"""Twenty published results on first-order methods, and how many of them `tr.proofs.prove` settles.
 
 The list was fixed before the search was tried on any of them, and none may be dropped or reworded to suit it. A source
 that starts with "PEPit" is the example of that name, which credits the paper in brackets. The others are standard
 textbook results. The only hint is a potential.
 """
 
+import time
 from collections.abc import Iterator
 from fractions import Fraction
 
@@ -18,6 +19,7 @@ from trainability.proofs import (
     gradient,
     loss,
     outcomes,
+    prove,
     scalars,
     sizes,
     smooth,
@@ -244,3 +246,13 @@ def _from_textbooks() -> Iterator[Proposition]:
 def known_results() -> list[Proposition]:
     """Each has its source as its `idea`."""
     return [*_from_pepit(), *_from_textbooks()]
+
+
+if __name__ == "__main__":
+    proved = 0
+    for proposition in known_results():
+        began = time.process_time()
+        holds = prove(proposition).holds
+        proved += holds is True
+        print(f"{proposition.title} ({proposition.idea}): {holds} in {time.process_time() - began:.1f} s", flush=True)
+    print(f"{proved} of {len(known_results())} are proved")

@@ -23,27 +23,15 @@ from inspect import signature
 from operator import add
 from typing import Any
 
-from .checker import proofs
+from .checker import proofs, terms
 from .checker.expansion import expand
 from .checker.notation import number, zero_like
 from .checker.printing import written
 from .checker.proofs import Algebra, ProofStep, Statement, Theorem, positive_among
 from .checker.symbols import x
-from .checker.terms import (
-    RELATIONS,
-    Operand,
-    Symbol,
-    Term,
-    as_term,
-    make,
-    require,
-    rewrite,
-    rewrite_all,
-    substitute,
-    walk,
-)
+from .checker.terms import Operand, Symbol, Term, as_term, make, require, rewrite, rewrite_all, substitute, walk
 from .search.certificates import QUICK
-from .search.derivation import Derivation, with_signs
+from .search.derivation import Derivation
 from .search.prover import Prover
 from .search.variables import combined
 
@@ -229,7 +217,7 @@ def _by_algebra(line: Term, hints: Iterable[Term]) -> Algebra:
     known, zero = _DRAFT.get().known, zero_like(line)
     if line in known:
         return Algebra(line)
-    hints = [each for each in hints if all(part in known for part in each.subterms if part.op in RELATIONS)]
+    hints = [each for each in hints if all(part in known for part in each.subterms if part.op in terms.RELATIONS)]
     cited, positive = walk(hints), positive_among(known)
     equations = list(_substitutions([line, *hints], [each for each in known if each not in cited]))
 
@@ -237,12 +225,12 @@ def _by_algebra(line: Term, hints: Iterable[Term]) -> Algebra:
         return {part.data for part in rewrite_all(term, equations).subterms if part.op == "symbol"}
 
     def candidates() -> Iterator[Term]:
-        yield from (zero, *hints, with_signs(rewrite_all(line, equations).args[0], set(known)))
+        yield from (zero, *hints, _with_signs(rewrite_all(line, equations).args[0]))
         summands = (each for each in (*hints, *reversed(known), _ONE) if each.shape == line.shape)
         yield from _combinations(line, summands, equations)
         given = [each for each in known if (each in cited + positive if hints else symbols(each) <= symbols(line))]
         for found in filter(None, map(Derivation(given, equations).finder(line).find, QUICK)):
-            yield _renamed(found.certificate)
+            yield found.certificate
 
     derivation = Derivation(known, equations)
     for certificate in candidates():
@@ -252,26 +240,25 @@ def _by_algebra(line: Term, hints: Iterable[Term]) -> Algebra:
     return Algebra(zero)
 
 
-def _substitutions(terms: list[Term], lines: Iterable[Term]) -> Iterator[Term]:
-    """The equations whose left sides stand in the terms, as these are rewritten: each once, the outermost first."""
+def _substitutions(targets: list[Term], lines: Iterable[Term]) -> Iterator[Term]:
+    """The equations whose left sides stand in the targets, as these are rewritten: each once, the outermost first."""
     equations = [each for each in lines if each.op == "=" and each.args[0].args]
-    while present := [each for each in equations if any(each.args[0] in term.subterms for term in terms)]:
+    while present := [each for each in equations if any(each.args[0] in term.subterms for term in targets)]:
         yield (outermost := max(reversed(present), key=lambda each: len(each.args[0].subterms)))
         equations.remove(outermost)
-        terms = [rewrite(term, outermost) for term in terms]
+        targets = [rewrite(term, outermost) for term in targets]
 
 
-def _renamed(certificate: Term) -> Term:
-    """The search sees only some lines, so a table's indices may be namesakes of others. Name each for its size."""
-    if certificate.op != "table":
-        return certificate
-    entry, *axes = certificate.args
-    names = {
-        axis: make("index", *axis.args, data=f"{letter}_{written(axis.args[0]).text}")
-        for axis, letter in zip(axes, "ικ", strict=True)
-        if axis.args
-    }
-    return make("table", substitute(entry, names), *map(names.get, axes, axes))
+def _with_signs(term: Term) -> Term:
+    """The term, with each part t replaced by its line t > 0 or t ≥ 0, which has the same value and a plain sign."""
+    for line in () if term.op in terms.RANGES else (term > 0, term >= 0):
+        if line in _DRAFT.get().known:
+            return line
+    if term.op in ("symbol", "index", "squared norm"):
+        return term
+    if term.op == "defined":
+        return _with_signs(term.body)
+    return make(term.op, *map(_with_signs, term.args), data=term.data)
 
 
 def _combinations(line: Term, summands: Iterable[Term], equations: Sequence[Term]) -> Iterator[Term]:

@@ -81,15 +81,11 @@ def at(term: Term, step: Term | int) -> Term:
     """The `term` or relation at another `step`: if x is x_k, then at(x, k + 1) is the next and at(x, 0) the first."""
     counters = as_term(term).free_over("steps")
     require(len(counters) == 1, 'at() needs a term that depends on one step, as vectors("x", p, of=k) does')
-    return terms.substitute(term, {counters[0]: _checked_step(step)})
-
-
-def _checked_step(step: Term | int) -> Term:
     require(
         terms.is_step(as_term(step)),
         "a step is a sum or product of k and 0, 1, 2 …; k − 1 is none at k = 0, so write k + 1 and k for k and k − 1",
     )
-    return as_term(step)
+    return terms.substitute(term, {counters[0]: as_term(step)})
 
 
 def _checked_size(size: Term | int) -> Term:
@@ -297,7 +293,7 @@ def _checked_relation(line: object) -> Term:
     for term in line.subterms - {line}:
         require(term.op not in RELATIONS, "a relation cannot be used as a number; list several relations instead")
     for term in line.subterms:
-        numbers = () if term.op in ("symbol", "defined") else term.args[:1] if term.op == "sum" else term.args
+        numbers = () if term.is_arbitrary else term.args[:1] if term.op == "sum" else term.parts
         require(not any(map(_is_outcome, numbers)), 'an outcome is no number; write scalars("X", of=B) for one')
     return line
 

@@ -6,6 +6,6 @@
   `certificates` finds each as a weighted sum of `generators`, which are polynomials in `variables`, and `semidefinite`
   finds the weights. Where there are `sequences`, or `losses` that are smooth and convex, `rates` chooses the goals.
 - For an object that meets the assumptions or refutes the conclusion, `objects` says what a line asks of its numbers, as
-  `expressions`, once its `recurrences` are explicit. `counterexamples` looks for those numbers, with z3 in `z3_process`
-  as a last resort. No checker stands behind this half: a counterexample rests on `objects` and the exact evaluator.
+  `expressions`, once its `recurrences` are explicit. `counterexamples` looks for those numbers, with z3 (`smtlib`) as
+  a last resort. No checker stands behind this half: a counterexample rests on `objects` and the exact evaluator.
 """

@@ -5,17 +5,18 @@ An `Attempt` says how large a family of such sums to try. Within it, finding the
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cache, partial, reduce
 from itertools import chain, combinations_with_replacement
 from itertools import product as choices
-from math import comb, gcd, lcm, prod
+from math import comb, prod
 from operator import mul
 from typing import NamedTuple
 
 from ..checker.deadline import in_time
 from ..checker.notation import table, zero_like
+from ..checker.printing import written
 from ..checker.proofs import ASSERTED, Sign
 from ..checker.terms import NO_AXIS, RELATIONS, SCALAR, Term, as_term, make
 from .generators import SQUARE, UNIT, Form, Generator, Generators, new_index
@@ -68,9 +69,8 @@ LINEAR = (
     Attempt(linear=True, factors=2),
     Attempt(linear=True, factors=2, above=1),
 )
-DENSE = (Attempt(factors=2), Attempt(above=1, factors=3))
 THOROUGH = (
-    DENSE[1],
+    Attempt(above=1, factors=3),
     Attempt(above=2, factors=2, multiplier=Sign.POSITIVE),
     Attempt(3, factors=2, multiplier=Sign.POSITIVE),
     Attempt(3, above=1, factors=2, rich=True),
@@ -163,20 +163,10 @@ class _Multiples:
                 for quotient in dict.fromkeys(quotients(polynomial)):
                     if self.add(*diagonal, quotient):
                         seeds += shifted(polynomial, quotient)
-            for (generator, form, weight), basis in self._bases.items() if attempt.squares else ():
-                if len(basis) > _MOST_IN_A_SQUARE:
-                    continue
-                # A square can also meet a monomial by one of its cross terms.
-                for (root, word), other in choices(list(basis), range(len(form.words))):
-                    room = highest + 2 * dividing - len(weight) - degree(*self._weighted(generator, form, other, other))
-                    cross_term = shifted(self._weighted(generator, form, word, other), times(weight, root))
-                    for quotient in filter(variables.is_named, quotients(cross_term)):
-                        if len(basis) < _MOST_IN_A_SQUARE and 2 * degree(quotient) <= room:
-                            basis[quotient, other] = None
-                block = _Block(generator, form, weight, tuple(basis))
-                for row, column in combinations_with_replacement(range(len(basis)), 2):
-                    if form is not SQUARE or row == column:
-                        seeds += self.entry(block, row, column)
+            # A square of a sum brings its cross terms.
+            for block in self.blocks(squares=True) if attempt.squares else ():
+                if block.form is not SQUARE and len(block.basis) <= _MOST_IN_A_SQUARE:
+                    seeds += chain(*(self.entry(block, *place) for place in triangle(len(block.basis))))
 
     def add_linear(self, seeds: list[Powers], generators: Generators, attempt: Attempt) -> None:
         """Take the multiples that the seeds lead to, by parameters at about the exponents that the seeds have."""
@@ -253,10 +243,13 @@ class Finder:
     def __init__(self, line: Term, known: Sequence[Term], variables: Variables) -> None:
         self._line, self._variables = line, variables
         self._is_strict = ASSERTED[line.op] is Sign.POSITIVE
-        self._tried: set[object] = set()
-        # A line about a matrix is one about its entry at new indices.
-        axes = zip("ij", line.shape, strict=True)
-        self._place = [size if size is NO_AXIS else new_index(name, size, [line, *known]) for name, size in axes]
+        # A line about a matrix is one about its entry at new indices. Their names tell their sizes apart.
+        self._place = [
+            size
+            if size is NO_AXIS
+            else new_index(f"{name}_{written(size).text.replace('_', '')}", size, [line, *known])
+            for name, size in zip("ij", line.shape, strict=True)
+        ]
         goal = line if line.shape == SCALAR else make("entry", line.body, *self._place)
         self._generators = cache(partial(Generators, goal, known, variables))
         self._generators(False)  # It finds the variables' signs, which clearing the goal needs.
@@ -286,17 +279,13 @@ class Finder:
             # The negative of any positive term will do for −1.
             multipliers += positive
         elif self._is_strict:
-            cones += [_cone(block, multiples, is_strict=True) for block in positive]
+            cones += [replace(_cone(block, multiples), is_strict=True) for block in positive]
         for position, block in enumerate(multipliers):
             counts = attempt.multiplier is Sign.NOT_NEGATIVE or self._is_positive(block)
             column = combined([(-1, product(multiples.entry(block), self._goal)), (counts, {_SCALE: 1})])
             cones.append(Cone(position, {(0, 0): column}, cost=position > 0))
-        program = Program(cones, multiples.of_zeros, {_SCALE: 1}, self._is_strict).pruned()
-        if program is None or program.outline in self._tried:
-            return None
-        self._tried.add(program.outline)
-        solution = solve(program)
-        return self._found(solution, multipliers, generators) if solution else None
+        solution = solve(Program(cones, multiples.of_zeros, {_SCALE: 1}, self._is_strict))
+        return solution and self._found(solution, multipliers, generators)
 
     def remainder(self) -> Term | None:
         """The shortest part of the line that is left when known lines and squares take up the rest."""
@@ -308,15 +297,13 @@ class Finder:
         for powers, side in choices(filter(variables.is_named, monomials), (1, -1)):
             length = len(variables.written(Fraction(1), powers).subterms)
             cones.append(Cone((powers, side), {(0, 0): {powers: side}}, cost=10 + length**2))
-        program = Program(cones, multiples.of_zeros, self._goal).pruned()
-        solution = self._goal and program and solve(program)
+        solution = self._goal and solve(Program(cones, multiples.of_zeros, self._goal))
         left = [
-            (label[1] * weight * variables.orientation(self._scale), times(label[0], self._scale, -1))
+            self._summand(label[1] * weight * variables.orientation(self._scale), times(label[0], self._scale, -1))
             for label, weight, _ in (solution.squares if solution else ())
             if not isinstance(label, _Block)
         ]
-        left.sort(key=lambda part: part[0] < 0)
-        return spelled_out(_sum([self._summand(*part) for part in left])) if left else None
+        return spelled_out(_sum(left)) if left else None
 
     def _multipliers(self, attempt: Attempt, generators: Generators) -> list[_Block]:
         """What the goal may be multiplied by a sum of. The first is 1."""
@@ -332,11 +319,8 @@ class Finder:
         return list(multiples.blocks())
 
     def _letters(self, generators: Generators) -> list[int]:
-        """The named variables of the goal, and of the lines that are linked to it."""
-        lines = [variables_in(*each.polynomial) for each in generators.signed + generators.zeros]
-        found = variables_in(*self._goal) or set().union(*lines)
-        while more := [each for each in lines if each & found and each - found]:
-            found = found.union(*more)
+        """The named variables of the goal and of the known lines."""
+        found = variables_in(*self._goal, *chain(*(each.polynomial for each in generators.signed + generators.zeros)))
         return [variable for variable in sorted(found) if self._variables.is_named(((variable, 1),))]
 
     def _choose(self, multiples: _Multiples, attempt: Attempt, generators: Generators, seeds: list[Powers]) -> None:
@@ -397,9 +381,7 @@ class Finder:
         weights: dict[tuple[Powers, tuple[Term, ...]], Fraction] = defaultdict(Fraction)
         for (generator, form, sign, basis), weight, vector in squares:
             # What the terms of a combination have in common goes outside its square.
-            shared = common(basis[position][0] for position in vector)
-            above, below = zip(*(each.as_integer_ratio() for each in vector.values()), strict=True)
-            size = Fraction(gcd(*above), lcm(*below))
+            shared, size = common(basis[position][0] for position in vector), Fraction(vector[min(vector)])
             parts = []
             for position, value in vector.items():
                 root, word = basis[position]
@@ -415,10 +397,10 @@ class Finder:
         return -term if number < 0 else term
 
 
-def _cone(block: _Block, multiples: _Multiples, *, is_strict: bool = False) -> Cone:
-    size, cost = len(block.basis), (1 + len(block.generator.factors) / 4) / (1 + is_strict)
+def _cone(block: _Block, multiples: _Multiples) -> Cone:
+    size, cost = len(block.basis), 1 + len(block.generator.factors) / 4
     entries = {place: multiples.entry(block, *place) for place in in_time(triangle(size))}
-    return Cone(block, entries, cost, [{each: 1} for each in range(size)], is_strict)
+    return Cone(block, entries, cost, [{each: 1} for each in range(size)])
 
 
 def _sum(parts: Sequence[Term]) -> Term:

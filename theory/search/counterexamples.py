@@ -1,26 +1,22 @@
-"""Looking for the numbers of an object: among simple ones, by descent, and by z3. Each find is confirmed exactly."""
+"""Looking for the numbers of an object: among simple ones, by minimising, and by z3. Each find is confirmed exactly."""
 
-import json
-import subprocess
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from fractions import Fraction
-from functools import cache, lru_cache, partial
-from itertools import chain, count, islice
+from functools import cache, partial
+from itertools import chain, compress, count, islice
 from math import isqrt, prod
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..checker.deadline import seconds_left
 from ..checker.proofs import Sign
-from ..checker.terms import SCALAR, Symbol, Term, walk
-from .expressions import Expression, Formulas, Unsupported, are_met, filled
-from .objects import Conditions, Family, Lines, families
+from ..checker.terms import SCALAR, Term, walk
+from . import smtlib
+from .expressions import Expression, Formulas, Unsupported, filled
+from .objects import Conditions, Family, Lines, are_met, families
 from .semidefinite import Floats, symmetric_from
-from .smtlib import Script, has_sign, numeral
 
 _POOLS = (
     (0, 1, -1),
@@ -32,8 +28,9 @@ _POOLS = (
 _RATIOS = (*[0, 1] * 12, *range(2, 17), *(1 / each for each in range(2, 17)))
 """What matters of a Huber loss is how many times its threshold the other numbers are."""
 _POINTS, _MOST_VALUES, _MOST_UNKNOWNS, _NEARLY_ZERO = 1024, 5_000_000, 400, 1e-12
-_STARTS, _STEP, _REACH = 8, 1e-6, 1e8
-_DENOMINATORS, _SIMPLE = (1, 2, 3, 5, 8, 12, 30, 100, 10**3, 10**4, 10**5, 10**7), 7
+_REACHES = (2, 4, 4, 18)
+"""Each run of the minimiser keeps the unknowns below the hyperbolic sine of one of these."""
+_DENOMINATORS = (1, 2, 3, 5, 8, 12, 30, 100, 10**3, 10**4, 10**5, 10**7)
 _ROUNDING = 1e-8
 """A point that misses by less may be exactly on the boundary, so it is worth evaluating exactly."""
 _IN_FLOATS: dict[str, Callable[..., Any]] = {
@@ -80,11 +77,9 @@ class _Problem:
 
     def __init__(self, assumptions: Lines, conclusions: Lines, family: Family) -> None:
         self._conditions, self._family = partial(Conditions, assumptions, conclusions, family), family
-        self.positions: dict[str, Any] = {}
+        self._positions: dict[str, Any] = {}
         """For each name, an array of the numbers of its unknowns."""
         self.unknowns = 0
-        self.near_misses: list[tuple[float, int, tuple[Fraction, ...]]] = []
-        """How near a conclusion came to failing, the rank of the largest denominator allowed, and the point."""
         conditions = self._conditions(cache(self._unknown), is_exact=False)
         wanted = [*conditions.assumed, *chain(*conditions.concluded)]
         self._assumed, self._signs = len(conditions.assumed), [needed for _, needed in wanted]
@@ -94,19 +89,15 @@ class _Problem:
 
     def _unknown(self, name: str, shape: tuple[int, ...]) -> Any:
         first, self.unknowns = self.unknowns, self.unknowns + prod(shape)
-        if self.unknowns > _MOST_UNKNOWNS or name in self.positions:
+        if self.unknowns > _MOST_UNKNOWNS or name in self._positions:
             raise Unsupported("it has too many numbers, or a letter of two shapes")
-        self.positions[name] = np.arange(first, self.unknowns).reshape(shape)
+        self._positions[name] = np.arange(first, self.unknowns).reshape(shape)
         return filled((Expression("unknown", number) for number in count(first)), shape)
-
-    def _in_floats(self, points: Floats) -> Floats:
-        """A row for each condition's value."""
-        values = self._formulas.computed(np.float64, _IN_FLOATS | {"unknown": points.__getitem__})
-        return np.array([np.broadcast_to(value, points.shape[1]) for value in values]).reshape(-1, points.shape[1])
 
     def shortfall(self, points: Floats) -> Floats:
         """How far each point is from being what is sought. It is not positive where, up to rounding, the point is."""
-        values, signs = self._in_floats(points), np.array(self._signs)[:, None]
+        rows = self._formulas.computed(np.float64, _IN_FLOATS | {"unknown": points.__getitem__})
+        values, signs = np.array(np.broadcast_arrays(points.sum(axis=0), *rows))[1:], np.array(self._signs)[:, None]
         margins = np.where(signs == Sign.POSITIVE, _NEARLY_ZERO, -_NEARLY_ZERO)
         gaps = np.where(signs == Sign.ZERO, abs(values), -values) + margins
         worst, concluded = gaps[: self._assumed].max(axis=0, initial=-np.inf), gaps[self._assumed :]
@@ -118,7 +109,7 @@ class _Problem:
         pools = [_RATIOS] * 8 if self._family.is_huber else _POOLS
         points = np.hstack([generator.choice(pool, (self.unknowns, size)) for pool in pools])
         # Chance seldom makes a matrix symmetric.
-        for square in self.positions.values():
+        for square in self._positions.values():
             if square.ndim == 2 and len(square) == len(square.T):
                 points[square, ::2] = points[np.minimum(square, square.T), ::2]
         fitting = points[:, self.shortfall(points) <= 0]
@@ -128,69 +119,34 @@ class _Problem:
             for best in np.argsort(awkwardness.sum(axis=0))[:6]
         )
 
-    def descended(self) -> Iterator[Sequence[Fraction]]:
-        """Fractions near the local minima of a conclusion, within the assumptions."""
-        assumed = self._assumed
-        if not 0 < self.unknowns <= 16 or Sign.ZERO in self._signs[:assumed]:
+    def minimised(self) -> Iterator[Sequence[Fraction]]:
+        """Fractions near the points where differential evolution finds the shortfall to be least."""
+        from scipy.optimize import differential_evolution
+
+        if not 0 < self.unknowns <= 16 or Sign.ZERO in self._signs[: self._assumed]:
             return
-        for minimum in self._local_minima():
-            points = [tuple(Fraction(entry).limit_denominator(most) for entry in minimum) for most in _DENOMINATORS]
-            floats = np.array(points, dtype=float).T
-            yield from (point for point, gap in zip(points, self.shortfall(floats), strict=True) if gap <= _ROUNDING)
-            values = self._in_floats(floats)
-            misses = abs(values[assumed:]).min(axis=0, initial=np.inf) - values[:assumed].clip(max=0).sum(axis=0)
-            self.near_misses += zip(misses.round(7), range(_SIMPLE), points, strict=False)
-
-    def _local_minima(self) -> Iterator[Floats]:
-        """From several seeded starts, bring down the least of the conclusions' values, by SLSQP."""
-        from scipy.optimize import minimize
-
-        unknowns, assumed = self.unknowns, self._assumed
-        offsets = _STEP * np.hstack([np.zeros((unknowns, 1)), np.eye(unknowns), -np.eye(unknowns)])
-
-        @lru_cache(maxsize=1)
-        def evaluated(*point: float) -> tuple[Floats, Floats]:
-            """The assumptions' values and then the aim, with slopes. Huge ones are damped, which moves no minimum."""
-            rows = np.arcsinh(self._in_floats(np.array(point)[:, None] + offsets)).clip(-1e3, 1e3)
-            aim = rows[assumed:].min(axis=0) if len(rows) > assumed else 0 * offsets[0]
-            values, ahead, behind = np.split(np.nan_to_num(np.vstack([rows[:assumed], aim])), [1, unknowns + 1], axis=1)
-            return values[:, 0], (ahead - behind) / (2 * _STEP)
-
-        generator = np.random.default_rng(0)
-        for number in range(_STARTS):
-            # A margin keeps the point inside the assumptions when it is rounded.
-            inside = {
-                "type": "ineq",
-                "fun": lambda at, margin=(1e-2, 1e-4, 1e-6)[number % 3]: evaluated(*at)[0][:-1] - margin,
-                "jac": lambda at: evaluated(*at)[1][:-1].copy(),
-            }
-            found = minimize(
-                lambda at: evaluated(*at)[0][-1],
-                generator.normal(size=unknowns) * (1, 4)[number % 2],
-                jac=lambda at: evaluated(*at)[1][-1].copy(),
-                method="SLSQP",
-                constraints=[inside] if assumed else [],
-                options={"maxiter": 120, "ftol": 1e-11},
+        for seed, reach in enumerate(_REACHES):
+            # A shortfall of −1 is margin enough, and any less would only lead to longer numbers.
+            found = differential_evolution(
+                lambda points: np.nan_to_num(self.shortfall(np.sinh(points)), nan=np.inf).clip(-1),
+                [(-reach, reach)] * self.unknowns,
+                maxiter=300,
+                atol=1e-10,
+                recombination=0.95,
+                seed=seed,
+                polish=False,
+                updating="deferred",
+                vectorized=True,
             )
-            if np.isfinite(found.x).all():
-                yield found.x.clip(-_REACH, _REACH)
+            points = [[Fraction(each).limit_denominator(most) for each in np.sinh(found.x)] for most in _DENOMINATORS]
+            yield from compress(points, self.shortfall(np.array(points, dtype=float).T) <= _ROUNDING)
 
-    def question(self) -> tuple[str, list[str]]:
-        """A script for z3, and the names of the unknowns in it."""
-        script = Script()
-        names = [script.unknown() for _ in range(self.unknowns)]
-        operations = {op: partial(script.apply, op) for op in _IN_FLOATS}
-        values = self._formulas.computed(numeral, operations | {"unknown": names.__getitem__})
-        tests = list(map(has_sign, values, self._signs))
-        for test in tests[: self._assumed]:
-            script.add(test)
-        if concluded := tests[self._assumed :]:
-            script.add(f"(not (and {' '.join(concluded)}))")
-        return script.text, names
+    def question(self) -> tuple[str, int]:
+        return smtlib.question(self._formulas, self._signs, self._assumed, self.unknowns)
 
     def confirmed(self, point: Sequence[Any]) -> RealObject | None:
         """Evaluate the statement itself anew, on these exact numbers."""
-        arrays = {name: filled(map(point.__getitem__, each.flat), each.shape) for name, each in self.positions.items()}
+        arrays = {name: filled(map(point.__getitem__, each.flat), each.shape) for name, each in self._positions.items()}
         try:
             # What no condition asked for may be anything.
             conditions = self._conditions(
@@ -222,55 +178,27 @@ class ObjectSearch:
     def among_simple_numbers(self, most: int | None = None) -> RealObject | None:
         """Try so many more families, or all that are left."""
         for family in islice(self._families, most):
-            # A Huber loss whose curvature is given in terms of that loss recurs without end.
-            with suppress(Unsupported, OverflowError, RecursionError):
+            with suppress(Unsupported, OverflowError):
                 self._problems.append(problem := _Problem(*self._lines, family))
                 if found := _first(map(problem.confirmed, problem.sampled())):
                     return found
         return None
 
-    def by_descent(self) -> RealObject | None:
-        return _first(problem.confirmed(point) for problem in self._problems[:2] for point in problem.descended())
-
-    def centres(self) -> Iterator[list[tuple[Term, Fraction]]]:
-        """The scalars' values at the two simple points where descent came nearest to a counterexample."""
-        for problem in self._problems[:1]:
-            letters = [(Symbol(name)(), at) for name, at in problem.positions.items() if not at.shape]
-            for point in list(dict.fromkeys(point for *_, point in sorted(problem.near_misses)))[:2]:
-                yield [(letter, point[at]) for letter, at in letters if point[at]]
+    def by_minimising(self) -> RealObject | None:
+        return _first(problem.confirmed(point) for problem in self._problems[:2] for point in problem.minimised())
 
     def by_z3(self, seconds: float) -> RealObject | None:
         problems = sorted(self._problems, key=lambda problem: problem.unknowns)[:6]
         if not problems or self.none_exists:
             return None
-        answers = _asked([problem.question() for problem in problems], min(seconds, seconds_left() or seconds))
+        answers = smtlib.answers([problem.question() for problem in problems], min(seconds, seconds_left() or seconds))
         self.none_exists = answers == ["unsat"] and all(
             term.shape == SCALAR and term.op not in ("size", "index") and not (term.is_arbitrary and term.arguments)
             for term in walk(chain(*self._lines))
         )
         models = (pair for pair in zip(problems, answers, strict=False) if isinstance(pair[1], list))
-        return _first(problem.confirmed(list(map(_number, model))) for problem, model in models)
+        return _first(problem.confirmed(list(map(smtlib.number, model))) for problem, model in models)
 
 
 def _first(objects: Iterable[RealObject | None]) -> RealObject | None:
     return next(filter(None, objects), None)
-
-
-def _asked(questions: list[tuple[str, list[str]]], seconds: float) -> list[Any]:
-    command = [sys.executable, "-P", str(Path(__file__).with_name("z3_process.py"))]
-    asked = json.dumps([seconds, questions]).encode()
-    try:
-        printed = subprocess.run(command, input=asked, capture_output=True, timeout=seconds).stdout
-    except subprocess.TimeoutExpired as stopped:
-        printed = stopped.stdout or b""
-    return list(map(json.loads, printed.split(b"\n")[:-1]))
-
-
-def _number(value: Any) -> Any:
-    """A fraction, or a root of a polynomial, as `z3_process` writes it."""
-    if isinstance(value, str):
-        return Fraction(value)
-    import sympy
-
-    coefficients, position = value
-    return sympy.Poly(list(map(int, reversed(coefficients))), sympy.Symbol("x")).real_roots()[position - 1]

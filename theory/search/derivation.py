@@ -1,10 +1,9 @@
 """A proof under way: the lines that are known, and the ways to show one more."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
-from fractions import Fraction
 from math import inf
 
 from ..checker import facts, proofs, terms
@@ -13,7 +12,7 @@ from ..checker.notation import equal
 from ..checker.proofs import ASSERTED, ProofStep, Sign, Statement, Theorem, positive_among, sign
 from ..checker.rules import check, expands_to
 from ..checker.symbols import x
-from ..checker.terms import RELATIONS, SCALAR, Rejected, Symbol, Term, as_term, make, substitute, walk
+from ..checker.terms import RELATIONS, SCALAR, Rejected, Term, as_term, make, substitute, walk
 from ..checker.writeup import require_legible
 from .certificates import ABSURD, CHEAP, QUICK, Attempt, Finder, spelled_out
 from .generators import outside_calls, summable
@@ -32,8 +31,6 @@ class Derivation:
         """`fixed` holds the index of an induction whose step this is."""
         self.known, self.equations = list(self.assumptions), list(equations)
         """The equations are substituted, in order, wherever their left sides stand."""
-        self.symmetric: dict[Term, Term] = {}
-        """For a matrix M, the line M = (M + Mᵀ)/2."""
         self.cut_short: set[Attempt] = set()
         """The attempts that ran out of their share of the time, also inside a case."""
         self._steps: list[tuple[ProofStep, Iterable[Term]]] = []
@@ -49,20 +46,21 @@ class Derivation:
                 needed.update(needs)
         return kept[::-1], needed
 
-    def finder(self, line: Term, equations: Iterable[Term] = ()) -> Finder:
-        return Finder(line, self.known, Variables(self.known, [*self.equations, *equations], self.symmetric))
+    def theorem(self, statement: Statement, hints: Iterable[Term] = ()) -> Theorem:
+        """The statement, with the steps to its conclusions and to these other lines."""
+        steps, _ = self.steps_to([*statement.conclusions, *hints])
+        if not steps or steps[-1].lines != statement.conclusions:
+            steps.append(ProofStep(statement.conclusions, proofs.Gathering()))
+        return Theorem(statement, tuple(steps))
 
-    def directly(self, line: Term, attempts: Attempts, centre: Iterable[tuple[Term, Fraction]] = ()) -> bool:
-        """Show the line by one certificate, once it is multiplied by something positive if need be.
+    def finder(self, line: Term) -> Finder:
+        return Finder(line, self.known, Variables(self.known, self.equations))
 
-        A letter of the centre is measured from its value there. Where the line is tight at that point, its certificate
-        then has no constant terms, which no rounding could have cancelled.
-        """
+    def directly(self, line: Term, attempts: Attempts) -> bool:
+        """Show the line by one certificate, once it is multiplied by something positive if need be."""
         if line in self.known:
             return True
-        moved = [(letter, at, Symbol(f"?{letter.name}")()) for letter, at in centre]
-        back = {offset: letter - at if at > 0 else letter + -at for letter, at, offset in moved}
-        finder = self.finder(line, [equal(letter, offset + at) for letter, at, offset in moved])
+        finder = self.finder(line)
         for attempt in attempts:
             try:
                 # No one attempt may use up the time of those after it.
@@ -73,8 +71,8 @@ class Derivation:
                 continue
             if found:
                 for general, values in found.instances:
-                    self.instance(general, {index: substitute(value, back) for index, value in values.items()})
-                if self._divided(line, substitute(found.certificate, back), found.multiplier, attempts):
+                    self.instance(general, values)
+                if self._divided(line, found.certificate, found.multiplier, attempts):
                     return True
         seconds_left()
         return False
@@ -124,15 +122,12 @@ class Derivation:
         steps, needed = step.steps_to([following])
         self._add([line], proofs.Induction(index, tuple(steps)), {first, *needed})
 
-    def have(self, line: Term, certificate: Term, equations: Sequence[Term] | None = None) -> bool:
+    def have(self, line: Term, certificate: Term, equations: Sequence[Term] = ()) -> bool:
         """Add the line if the certificate fits it, citing no equation and no divisor that it can do without."""
         positive = positive_among(self.known)
-        if equations is None:
-            outermost_first = sorted(self.symmetric, key=lambda matrix: -len(matrix.subterms))
-            equations = [*self.equations, *map(self.symmetric.__getitem__, outermost_first)]
         if not sign(certificate, self.known).implies(ASSERTED[line.op]):
             return False
-        used = _fewest(equations, lambda fewer: expands_to(line, certificate, fewer, positive))
+        used = _fewest(equations or self.equations, lambda fewer: expands_to(line, certificate, fewer, positive))
         if used is None:
             return False
         divisors = _fewest(positive[::-1], lambda fewer: expands_to(line, certificate, used, fewer)) or []
@@ -159,7 +154,7 @@ class Derivation:
         def by_sign(case: Derivation, condition: Term) -> bool:
             if condition.op == ">":
                 return case.have(line, certificate / condition)
-            return case.show(line, [each for each in (*CHEAP, *attempts) if each.multiplier is not Sign.NOT_NEGATIVE])
+            return case.show(line, [each for each in (*CHEAP, *attempts) if not each.multiplier])
 
         return value.free <= self.fixed and self.by_cases(line, value, by_sign)
 
@@ -203,16 +198,6 @@ class Derivation:
         return self.by_cases(line, divisor, by_sign)
 
 
-def with_signs(term: Term, known: Container[Term]) -> Term:
-    """The term, with each part t replaced by its line t > 0 or t ≥ 0, which has the same value and a plain sign."""
-    lines = [] if term.op in terms.RANGES else [line for line in (term > 0, term >= 0) if line in known]
-    if lines or term.op in ("symbol", "index", "squared norm"):
-        return [*lines, term][0]
-    if term.op == "defined":
-        return with_signs(term.body, known)
-    return make(term.op, *(with_signs(part, known) for part in term.args), data=term.data)
-
-
 def _fewest(lines: Sequence[Term], suffice: Callable[[list[Term]], bool]) -> list[Term] | None:
     """Some of the lines that suffice, none of which can be left out. None if all of them do not."""
     if suffice([]):
@@ -225,12 +210,9 @@ def _fewest(lines: Sequence[Term], suffice: Callable[[list[Term]], bool]) -> lis
     return kept
 
 
-def checked_theorem(derivation: Derivation, statement: Statement, lines: Sequence[Term]) -> Theorem:
-    """The steps to these lines, under any distribution if the checker accepts that, else for finitely many outcomes."""
-    steps, _ = derivation.steps_to(lines)
-    if not steps or steps[-1].lines != statement.conclusions:
-        steps.append(ProofStep(statement.conclusions, proofs.Gathering()))
-    finite = Theorem(statement, tuple(steps))
+def checked(finite: Theorem) -> Theorem:
+    """The theorem under any distribution if the checker accepts that, and otherwise for finitely many outcomes."""
+    statement = finite.statement
     require_legible(finite)
     if random := tuple(term for term in walk(statement.lines) if term.is_arbitrary and summable(term)):
         with suppress(Rejected):

@@ -11,12 +11,7 @@ import numpy as np
 
 from ..checker.deadline import in_time, seconds_left
 from ..checker.proofs import Sign
-from .variables import Laurent, combined, degree, product
-
-Supply = Callable[[str, tuple[int, ...]], Any]
-"""An array of numbers for this name and shape, the same each time."""
-Condition = tuple[Any, Sign]
-"""A number, and the sign that it must have."""
+from .variables import Laurent, Powers, combined, degree, product, times, variables_in
 
 _LARGEST_MATRIX = 7
 _serials = count()
@@ -90,7 +85,26 @@ class Formulas:
         return list(map(of, self._values))
 
 
-def as_quadratic(value: Any, root: Callable[[Any], Any]) -> Laurent:
+def everywhere(value: Any, needed: Sign, root: Callable[[Any], Any]) -> Iterator[tuple[Any, Sign]]:
+    """Numbers, and signs for them that give the value its sign whatever stands for every number in it.
+
+    A quadratic polynomial is nowhere negative just if the matrix of its coefficients is semidefinite.
+    """
+    coefficients = _as_quadratic(value, root)
+    if needed is Sign.ZERO:
+        yield from ((each, needed) for each in coefficients.values())
+        return
+    if needed is Sign.POSITIVE:
+        # It is enough that the polynomial stays above half its value at 0.
+        coefficients[()] = coefficients.get((), 0) * Fraction(1, 2)
+        yield coefficients[()], needed
+    basis: list[Powers] = [((variable, 1),) for variable in sorted(variables_in(*coefficients))]
+    basis += [()] * any(degree(each) < 2 for each in coefficients)
+    gram = (coefficients.get(times(a, b), 0) * (1 + (a == b)) for a in basis for b in basis)
+    yield from ((each, Sign.NOT_NEGATIVE) for each, _ in invariants(filled(gram, (len(basis),) * 2)))
+
+
+def _as_quadratic(value: Any, root: Callable[[Any], Any]) -> Laurent:
     """The value as a polynomial of degree at most 2 in what stands for every number, and in its inverses and roots."""
 
     def of_constant(function: Callable[[Any], Any], polynomial: Laurent) -> Laurent:
@@ -136,14 +150,6 @@ def _reciprocal(number: Any) -> Any:
     return Fraction(1) / number if isinstance(number, Expression) or sign_of(number) else 0
 
 
-def power_of(base: Any, exponent: Any) -> Any:
-    if isinstance(exponent, Expression):
-        return anything()
-    if exponent % 1 or exponent < 0:
-        raise Unsupported("an exponent is not whole")
-    return base ** int(exponent)
-
-
 def root_of(square: Any) -> Any:
     if isinstance(square, Expression):
         return Expression("root", square)
@@ -162,11 +168,6 @@ def sign_of(number: Any) -> int:
         return bool(number > 0) - bool(number < 0)
     except TypeError:
         raise Unsupported("the sign of an irrational number is unknown") from None
-
-
-def are_met(conditions: Iterable[Condition]) -> bool:
-    signs = {-1: Sign.UNKNOWN, 0: Sign.ZERO, 1: Sign.POSITIVE}
-    return all(signs[sign_of(value)].implies(needed) for value, needed in conditions)
 
 
 def filled(entries: Iterable[Any], shape: tuple[int, ...]) -> Any:

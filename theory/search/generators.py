@@ -20,7 +20,7 @@ from ..checker.proofs import ASSERTED, Sign, sign
 from ..checker.symbols import Gradient
 from ..checker.terms import NO_AXIS, RELATIONS, SCALAR, Term, as_term, make, substitute, walk
 from ..vocabulary import primed
-from .variables import ONE, Laurent, Powers, Variables, combined, product, times, variables_in
+from .variables import ONE, Laurent, Powers, Variables, combined, product, times
 
 _ONE = as_term(1)
 _MOST_WORDS, _MOST_IN_A_TERM = 12, 64
@@ -97,7 +97,7 @@ class Generators:
             random = [line for line in self._inequalities if line.shape == SCALAR and self._summed_over(line)]
             terms += [*(self._closed(a * b) for a, b in combinations(random, 2)), *self._cauchy_schwarz()]
         # A size is at least 1, since the matrix of ones has n² − n entries off its diagonal.
-        sizes = [term for term in outside_calls(self._terms) if term.op == "size" and self._is_used(term)]
+        sizes = [term for term in outside_calls(self._terms) if term.op == "size"]
         terms += [squared_norm(ones(size) @ ones(size).T - identity(size)) / size for size in sizes]
         return [each for each in self._distinct(terms) if not self._goes_without_saying(each)]
 
@@ -129,9 +129,6 @@ class Generators:
         for line in self._general:
             if all(index.shape == shape for index in universal(line)) and self._summed_over(line) in ((), over):
                 yield partial(self._instance, line)
-        for line in self._inequalities:
-            if self._rich and over and line.shape == SCALAR and self._summed_over(line) == over:
-                yield lambda term, line=line: line * _square(term)  # type: ignore[misc]
 
     def _instance(self, line: Term, vector: Term) -> Term:
         values = dict.fromkeys(universal(line), vector)
@@ -143,10 +140,9 @@ class Generators:
         normed = [term.args[0] for term in outside_calls(self._terms[:1]) if term.op == "squared norm"]
         written = [(u, v) for u, v in combinations(normed[:4], 2) if u.shape == v.shape and u.shape[1] is NO_AXIS]
         for u, v in dict.fromkeys([*self._pairs(), *written]):
-            if self._is_used(u.T @ v) or (self._is_used(_square(u)) and self._is_used(_square(v))):
-                lines = [*self._known, self._goal]
-                copies = {index: new_index(index.name, index.args[0], lines) for index in self._summed_over(u + v)}
-                yield self._closed(squared_norm(u @ substitute(v, copies).T - v @ substitute(u, copies).T))
+            lines = [*self._known, self._goal]
+            copies = {index: new_index(index.name, index.args[0], lines) for index in self._summed_over(u + v)}
+            yield self._closed(squared_norm(u @ substitute(v, copies).T - v @ substitute(u, copies).T))
 
     def _pairs(self) -> list[tuple[Term, Term]]:
         vectors = [word for word in self._short if word.shape[1] is NO_AXIS][:_MOST_WORDS]
@@ -176,13 +172,9 @@ class Generators:
                 yield self._closed(whole if whole.shape == SCALAR else whole[row, column])
         if height is width:
             yield self._closed(trace(line))
-        for word in _matrices(pool, height) if is_equation else ():
-            if word.shape == line.shape:
+        for word in _matrices(pool, height):
+            if is_equation and word.shape == line.shape:
                 yield self._closed(trace(word.T @ line))
-            if width is NO_AXIS and not _length(word):
-                # The equation as it appears inside a longer word: E[Pĝ] = Pg, say.
-                for each in columns(self._short, word.shape[1]):
-                    yield self._closed(each.T @ (_transposed(word) @ line))
 
     def _sides(self, size: Term, pool: Sequence[Term]) -> list[tuple[Term, Term]]:
         """Vectors of this size: each a word, and the index of the goal that picks its column."""
@@ -218,15 +210,6 @@ class Generators:
         variables = self._variables
         has_sign = not more and variables.is_named(powers) and variables.orientation(powers) * coefficient > 0
         return has_sign and variables.is_strict(powers) >= generator.is_strict
-
-    def _is_used(self, term: Term) -> bool:
-        """Whether the goal or a line holds a variable of the term, once that is summed."""
-        return not self._used.isdisjoint(variables_in(*self._variables.polynomial(self._closed(term))))
-
-    @cached_property
-    def _used(self) -> set[int]:
-        scalars = [each for each in (self._goal, *self._lines) if each.shape == SCALAR]
-        return variables_in(*(powers for each in scalars for powers in self._variables.polynomial(each)))
 
     def _distinct(self, terms: Iterable[Term]) -> list[Generator]:
         """The terms as generators, but for those that are multiples of others."""

@@ -2,14 +2,14 @@
 
 from functools import cache
 
-from ..checker import facts, proofs
+from ..checker import facts
 from ..checker.facts import a, b, beta, moved, theta
 from ..checker.notation import equal, every, identity, matrix, ones, scalars, squared_norm, table, zero_like
 from ..checker.proofs import Statement, Theorem
 from ..checker.symbols import k, p, x
 from ..checker.terms import SCALAR, Term, as_term, make, substitute
 from ..vocabulary import above_tangent, at, gradient, loss, norm, smooth
-from .certificates import BY_PRODUCTS, QUICK
+from .certificates import BY_PRODUCTS, CHEAP, QUICK
 from .derivation import Derivation
 
 (mu,) = scalars("μ")
@@ -18,9 +18,7 @@ SMOOTH, CONVEX, LEAST = smooth(beta, U, V), above_tangent(mu, U, V), loss(U) >= 
 
 
 def _lemma(title: str, proof: Derivation, *conclusions: Term) -> Theorem:
-    steps, _ = proof.steps_to(conclusions)
-    statement = Statement(title, proof.assumptions, conclusions)
-    return Theorem(statement, (*steps, proofs.ProofStep(conclusions, proofs.Gathering())))
+    return proof.theorem(Statement(title, proof.assumptions, conclusions))
 
 
 @cache
@@ -61,22 +59,14 @@ def cauchy_schwarz(size: Term) -> tuple[Theorem, Term, Term]:
 def _discriminant() -> Theorem:
     parabola, line = a - _T * b + x * _T**2 * b / 2 >= 0, 2 * x * a >= b
     proof = Derivation([parabola, x >= 0])
+    for point in as_term(0), 1 / x, (a + 1) / b:
+        proof.instance(parabola, {_T: point})
 
-    def value(case: Derivation, point: Term) -> Term:
-        return case.instance(parabola, {_T: point})
+    def shown(case: Derivation, condition: Term) -> bool:
+        """Where x is 0, the point that is needed depends on the sign of b."""
+        return case.by_cases(line, b, shown) if condition is (x <= 0) else case.directly(line, CHEAP)
 
-    def if_flat(case: Derivation, condition: Term) -> bool:
-        rest = 2 * (x >= 0) * value(case, as_term(0))
-        if condition.op == "≤":
-            return case.have(line, rest + condition)
-        return case.have(line, rest + condition * value(case, (a + 1) / b) + (x <= 0) * (a + 1) ** 2 / 2)
-
-    def by_curvature(case: Derivation, condition: Term) -> bool:
-        if condition.op == "≤":
-            return case.by_cases(line, b, if_flat)
-        return case.have(line, 2 * condition * value(case, 1 / x))
-
-    proof.by_cases(line, x, by_curvature)
+    proof.by_cases(line, x, shown)
     return _lemma("A parabola that is nowhere negative", proof, line)
 
 

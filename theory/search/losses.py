@@ -1,20 +1,18 @@
 """The assumptions that speak of the loss at all points, however they are written, and a loss that meets them."""
 
-from collections.abc import Callable, Sequence
-from fractions import Fraction
+from collections.abc import Sequence
 from itertools import permutations
 from itertools import product as choices
-from typing import Any
-
-import numpy as np
 
 from ..checker import facts
 from ..checker.expansion import expand
+from ..checker.notation import equal, table, total
 from ..checker.printing import asserted
 from ..checker.proofs import ASSERTED, Sign
-from ..checker.terms import RANGES, SCALAR, Symbol, Term, as_term, walk
-from ..vocabulary import above_tangent
-from .expressions import Condition, Supply, filled, root_of
+from ..checker.terms import RANGES, SCALAR, Symbol, Term, as_term, make, rewrite, walk
+from ..vocabulary import above_tangent, norm
+
+_LEAST, _THRESHOLD, _LOW, _HIGH = (Symbol(name)() for name in ("L(0)", "Huber δ", "Huber μ", "Huber β"))
 
 
 def arguments(line: Term, function: Symbol) -> tuple[Term, ...]:
@@ -41,43 +39,35 @@ def convexity(line: Term) -> tuple[Term, ...]:
     return ()
 
 
-class Huber:
-    """L(u) = L(0) + Σᵢ μuᵢ²/2 + (β − μ)h(uᵢ), where h(t) is t²/2 up to |t| = δ and goes on in straight lines.
+def on_huber(conclusions: Sequence[Term], assumptions: Sequence[Term]) -> list[Term]:
+    """The conclusions for a Huber loss, and then lines about its constants that imply the assumptions.
 
-    Its curvature is β near 0 and μ beyond δ. These are the constants of the statement's smoothness and convexity.
+    L(u) = L(0) + Σᵢ μuᵢ²/2 + (β − μ)h(uᵢ), where h(t) is t²/2 up to |t| = δ and goes on in straight lines. So its
+    curvature is β near 0 and μ beyond δ, and it is least at 0.
     """
+    lines = [*conclusions, *map(_implied_by, assumptions), _THRESHOLD >= 0, _LOW >= 0, _HIGH >= _LOW]
+    for call in reversed(walk(lines)):  # The outermost come first.
+        if call.data in (facts.loss, facts.loss_gradient):
+            lines = [rewrite(line, equal(call, _written_out(call))) for line in lines]
+    return lines
 
-    def __init__(self, assumptions: Sequence[Term], supply: Supply, value: Callable[[Term], Any]) -> None:
-        smooths = [each[2] for line in assumptions if (each := arguments(line, facts.smooth)) and not each[2].free]
-        self._high = smooths[0] if smooths else as_term(1)
-        self._low = next((each[2] for each in map(convexity, assumptions) if each), as_term(0))
-        self._least, self._threshold, self._of = supply("L(0)", ())[()], supply("Huber δ", ())[()], value
 
-    def curvatures(self) -> dict[str, Any]:
-        return {"Huber μ": self._of(self._low), "Huber β": self._of(self._high)}
+def _implied_by(line: Term) -> Term:
+    """For smoothness, convexity or a lower bound on the loss everywhere, a line that implies it. Else the line."""
+    if (found := arguments(line, facts.smooth)) and not found[2].free:
+        return equal(_HIGH, found[2])
+    if found := convexity(line):
+        return equal(_LOW, found[2])
+    greater, lesser = line.sides
+    is_bound = greater.data == facts.loss and greater.free and not lesser.free
+    return lesser <= _LEAST if is_bound and ASSERTED[line.op] is Sign.NOT_NEGATIVE else line
 
-    def conditions(self) -> list[Condition]:
-        low, high = self.curvatures().values()
-        return [(each, Sign.NOT_NEGATIVE) for each in (self._threshold, low, high - low)]
 
-    def _clipped(self, at: Any) -> Any:
-        sides = ([root_of((entry + side * self._threshold) ** 2) for entry in at.flat] for side in (1, -1))
-        return np.subtract(*(filled(each, at.shape) for each in sides)) * Fraction(1, 2)
-
-    def gradient(self, at: Any) -> Any:
-        low, high = self.curvatures().values()
-        return at * low + self._clipped(at) * (high - low)
-
-    def value(self, at: Any) -> Any:
-        (low, high), clipped = self.curvatures().values(), self._clipped(at)
-        return self._least + (at * at * low + clipped * (2 * at - clipped) * (high - low)).sum() * Fraction(1, 2)
-
-    def enough_for(self, line: Term) -> list[Any]:
-        """For smoothness, convexity or a lower bound, a number that is not negative if the line holds everywhere."""
-        if (found := arguments(line, facts.smooth)) and not found[2].free:
-            return [self._of(found[2] - self._high)]
-        if found := convexity(line):
-            return [self._of(self._low - found[2])]
-        greater, lesser = line.sides
-        is_bound = greater.data == facts.loss and greater.free and not lesser.free
-        return [self._least - self._of(lesser)] if is_bound and ASSERTED[line.op] is Sign.NOT_NEGATIVE else []
+def _written_out(call: Term) -> Term:
+    (point,) = call.arguments
+    place = make("index", point.shape[0], data="?i")
+    entry = point[place]
+    clipped = (norm(entry + _THRESHOLD) - norm(entry - _THRESHOLD)) / 2
+    if call.data == facts.loss_gradient:
+        return table(_LOW * entry + (_HIGH - _LOW) * clipped, place)
+    return _LEAST + total(_LOW * entry**2 + (_HIGH - _LOW) * clipped * (2 * entry - clipped), place) / 2

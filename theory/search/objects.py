@@ -24,33 +24,20 @@ from ..checker.proofs import ASSERTED, Sign
 from ..checker.symbols import power, root
 from ..checker.terms import NO_AXIS, Symbol, Term, as_term, is_step, is_whole, make, rewrite, substitute, walk
 from ..evaluation import Evaluator, Place, Rule, Values, definitions
-from .expressions import (
-    Condition,
-    Expression,
-    Supply,
-    Unsupported,
-    anything,
-    are_met,
-    as_quadratic,
-    filled,
-    invariants,
-    inverse_of,
-    power_of,
-    root_of,
-    sign_of,
-)
-from .losses import Huber
+from .expressions import Expression, Unsupported, anything, everywhere, invariants, inverse_of, root_of, sign_of
+from .losses import on_huber
 from .semidefinite import symmetric_from
 from .sequences import is_of_numbers, tidied, values_in
-from .variables import Powers, degree, times, variables_in
 
+Supply = Callable[[str, tuple[int, ...]], Any]
+"""An array of numbers for this name and shape, the same each time."""
+Condition = tuple[Any, Sign]
+"""A number, and the sign that it must have."""
 Lines = Sequence[Term]
 Counts = dict[Term, int]
 """Each size's number, how many outcomes each outcome index has, and the step at which the conclusions are taken."""
 
 _MOST_COUNTS, _LONGEST_AXIS = 14, 12
-
-
 _STEPS = (0, 1, 2, 4, 12)
 
 
@@ -79,9 +66,9 @@ def counts_to_try(assumptions: Lines, conclusions: Lines) -> list[Counts]:
     def meets(counts: Counts) -> bool:
         return not any(Evaluator(counts).counterexample(line) for line in about_sizes if line in assumptions)
 
-    ranked = islice(choices(*(enumerate(numbers(letter), start=1) for letter in letters)), 4096)
-    smallest_first = sorted(ranked, key=lambda chosen: sum(rank**2 for rank, _ in chosen))
-    everyone = (dict(zip(letters, [number for _, number in chosen], strict=True)) for chosen in smallest_first)
+    combined = islice(choices(*map(numbers, letters)), 4096)
+    smallest_first = sorted(combined, key=lambda chosen: sum(min(number, 5) ** 2 for number in chosen))
+    everyone = (dict(zip(letters, chosen, strict=True)) for chosen in smallest_first)
     return list(islice(filter(meets, everyone), _MOST_COUNTS))
 
 
@@ -137,6 +124,8 @@ class Conditions:
         # A conclusion about all vectors or steps fails if it fails at one, which becomes part of the object.
         steps = {each: as_term(number) for each, number in self._counts.items() if each.over == "steps"}
         lines = [*(substitute(line, _as_letters(line, "") | steps) for line in conclusions), *map(tidied, assumptions)]
+        if family.is_huber:
+            lines = on_huber(lines[: len(conclusions)], lines[len(conclusions) :])
         # Each root of a matrix becomes a letter, which is assumed to be the one semidefinite root.
         while roots := [term for term in walk(lines) if term.data == matrix_root]:
             if roots[0].free:
@@ -148,12 +137,8 @@ class Conditions:
         self._rules = definitions(line for line in assumed if is_of_numbers(line) or not family.is_at_rest)
         recurrences = [rule.line for rule in self._rules if rule.counter is not None]
         self._values = self._meanings(assumed + self._opened)
-        self._huber = Huber(assumed, supply, lambda term: self._evaluator.value(term, {})) if family.is_huber else None
-        if self._huber:
-            self._values |= {loss: self._huber.value, loss_gradient: self._huber.gradient}
         self._evaluator = _Exactly(self._values, self._rules)
         self.assumed = [each for line in assumed if line not in recurrences for each in self._for_all(line)]
-        self.assumed += self._huber.conditions() if self._huber else ()
         self.concluded = [list(self._of(line, self._evaluator)) for line in self._opened]
 
     def failure(self) -> str | None:
@@ -166,7 +151,7 @@ class Conditions:
 
     def derived(self) -> dict[str, Any]:
         """The numbers that follow from those supplied. A sequence is given as far as the conclusions take it."""
-        evaluator, found = self._evaluator, self._huber.curvatures() if self._huber else {}
+        evaluator, found = self._evaluator, {}
         last = max((evaluator.value(step, {}) for step in values_in(self._opened).values()), default=0)
         for rule in self._rules:
             left = rule.line.args[0]
@@ -192,7 +177,7 @@ class Conditions:
         def quadratic(at: Any) -> Any:
             return supply("L(0)", ())[()] + (supply("∇L(0)", (len(at),)) + gradient(at)) @ at.ravel() * Fraction(1, 2)
 
-        values: dict[Any, Any] = {root: self._root, power: power_of, matrix_inverse: inverse_of}
+        values: dict[Any, Any] = {root: self._root, power: _power, matrix_inverse: inverse_of}
         values |= {loss: quadratic, loss_gradient: gradient}
         calls: dict[Symbol, list[Term]] = {}
         for term in walk(lines):
@@ -205,9 +190,7 @@ class Conditions:
             values[symbol] = function if symbol.arity or is_given else function()
         return values | self._counts
 
-    def _affine(
-        self, symbol: Symbol, shape: tuple[int, ...], by_position: Iterable[tuple[Term, ...]]
-    ) -> Callable[..., Any]:
+    def _affine(self, symbol: Symbol, shape: tuple[int, ...], by_position: Iterable[Lines]) -> Callable[..., Any]:
         """A function that at each outcome is affine in the arguments that are not the same at every call.
 
         A sequence that has a recurrence has any values at the steps before that begins.
@@ -236,27 +219,13 @@ class Conditions:
         return function
 
     def _for_all(self, line: Term) -> Iterator[Condition]:
-        """A quadratic polynomial is nowhere negative just if the matrix of its coefficients is semidefinite."""
-        if self._huber and (enough := self._huber.enough_for(line)):
-            yield from ((each, Sign.NOT_NEGATIVE) for each in enough)
-            return
+        """Conditions under which an assumption holds at all the steps and values that it speaks of."""
         if not (letters := _as_letters(line, "?")) and not line.free_over("steps"):
             yield from self._of(line, self._evaluator)
             return
         values = self._values | {letter: anything(self._evaluator.shape(letter)) for letter in letters.values()}
         for value, needed in self._of(substitute(line, letters), _Exactly(values, self._rules)):
-            coefficients = as_quadratic(value, self._root)
-            if needed is Sign.ZERO:
-                yield from ((each, needed) for each in coefficients.values())
-                continue
-            if needed is Sign.POSITIVE:
-                # It is enough that the polynomial stays above half its value at 0.
-                coefficients[()] = coefficients.get((), 0) * Fraction(1, 2)
-                yield coefficients[()], needed
-            basis: list[Powers] = [((variable, 1),) for variable in sorted(variables_in(*coefficients))]
-            basis += [()] * any(degree(each) < 2 for each in coefficients)
-            gram = (coefficients.get(times(a, b), 0) * (1 + (a == b)) for a, b in choices(basis, repeat=2))
-            yield from ((each, Sign.NOT_NEGATIVE) for each, _ in invariants(filled(gram, (len(basis),) * 2)))
+            yield from everywhere(value, needed, self._root)
 
     def _of(self, line: Term, evaluator: Evaluator) -> Iterator[Condition]:
         if line.free_over("size", "horizon"):
@@ -266,7 +235,7 @@ class Conditions:
             if not is_property(left):
                 entries = np.asarray(evaluator.value(line.body, place), dtype=object).flat
                 yield from ((entry, ASSERTED[line.op]) for entry in entries)
-            elif left.data == smooth and not self._huber:
+            elif left.data == smooth and not self._family.is_huber:
                 # A quadratic loss has one Hessian, so the ends of a segment speak for all of it.
                 start, end, beta = left.arguments
                 first, last = (make("symbol", *each.shape, each, data=loss_gradient) for each in (start, end))
@@ -280,6 +249,19 @@ class Conditions:
                 yield from ((each, Sign.NOT_NEGATIVE if lower else Sign.POSITIVE) for each, _ in invariants(gap))
             else:
                 raise Unsupported(f"{left.name} has no value on these objects")
+
+
+def are_met(conditions: Iterable[Condition]) -> bool:
+    signs = {-1: Sign.UNKNOWN, 0: Sign.ZERO, 1: Sign.POSITIVE}
+    return all(signs[sign_of(value)].implies(needed) for value, needed in conditions)
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if isinstance(exponent, Expression):
+        return anything()
+    if exponent % 1 or exponent < 0:
+        raise Unsupported("an exponent is not whole")
+    return base ** int(exponent)
 
 
 def _as_letters(line: Term, mark: str) -> dict[Term, Term]:

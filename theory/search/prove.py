@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Real
 from operator import attrgetter
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,9 @@ from ..checker.symbols import power
 from ..checker.terms import SCALAR, Rejected, Term, walk
 from ..checker.writeup import latex_of, require_legible, write_up
 from ..vocabulary import Proposition, Relations
-from .certificates import ABSURD, DENSE, QUICK, THOROUGH, spelled_out
+from .certificates import ABSURD, QUICK, THOROUGH, spelled_out
 from .counterexamples import Assignment, ObjectSearch, RealObject
-from .derivation import Attempts, checked_theorem
+from .derivation import Attempts, checked
 from .losses import convexity, smoothness
 from .prover import Prover
 from .rates import RateProver
@@ -89,6 +90,9 @@ def prove(
 ) -> Answer:
     """Search for a proof and for a counterexample. It may be called from any thread.
 
+    The search is seeded, so it gives the same answer each time unless time runs out. It refuses a degree or a fixed
+    size above 1,000, a fixed step above 20 and a number of over 100 digits. It gives up on a line of 50,000 symbols.
+
     Args:
         conclusion: A relation, several relations, or a whole `Proposition`.
         assuming: The assumptions.
@@ -125,9 +129,8 @@ def _require_modest(lines: list[Term]) -> None:
             raise ValueError(f"a number has more than {_LONGEST_NUMBER} digits; use a letter in its place")
         if any(axis.op == "number" and axis.data > _LARGEST_SIZE for axis in term.shape):
             raise ValueError(f"a size is above {_LARGEST_SIZE}; use sizes(), which covers every size")
-        if (step := term.arguments[1] if term.data == power else step_of(term)) is not None and offset(
-            step
-        ) > _LATEST_STEP:
+        step = term.arguments[1] if term.data == power else step_of(term)
+        if step is not None and offset(step) > _LATEST_STEP:
             raise ValueError(f"a step is above {_LATEST_STEP}; state it for every k, with induction=k")
 
 
@@ -140,8 +143,7 @@ def _is_writable(*terms: Term) -> bool:
 
 
 def _abridged(text: object) -> str:
-    whole, half = str(text), _LONGEST_TEXT // 2
-    return whole if len(whole) <= _LONGEST_TEXT else f"{whole[:half]} … {whole[-half:]}"
+    return shorten(str(text), _LONGEST_TEXT, placeholder=" …")
 
 
 class _Inquiry:
@@ -166,10 +168,8 @@ class _Inquiry:
 
     def answer(self) -> Answer:
         if not _is_writable(*self._assumptions, *self._wanted):
-            reason = (
-                f"Undecided: written out, a line has over {_MOST_SYMBOLS:,} symbols. State its steps as a sequence."
-            )
-            return Answer(self._proposition, None, reason)
+            reason = f"written out, a line has over {_MOST_SYMBOLS:,} symbols. State its steps as a sequence."
+            return Answer(self._proposition, None, f"Undecided: {reason}")
         try:
             # The search passes over points at which floats overflow.
             with within(self._seconds), np.errstate(all="ignore"):
@@ -187,7 +187,7 @@ class _Inquiry:
         yield self._refuted(briefly(against.among_simple_numbers, 14 if isinstance(self._prover, Prover) else 3))
         if not (example := briefly(meeting.among_simple_numbers)):
             yield briefly(self._contradiction, QUICK)
-            example = briefly(meeting.by_descent) or meeting.by_z3(self._seconds / 4)
+            example = briefly(meeting.by_minimising) or meeting.by_z3(self._seconds / 4)
         if example:
             self._example = example.values
         elif meeting.none_exists:
@@ -196,8 +196,7 @@ class _Inquiry:
             yield briefly(self._contradiction, tuple(each for each in THOROUGH if not each.multiplier))
         yield briefly(self._proved, QUICK, share=1 / 2)
         yield self._refuted(briefly(against.among_simple_numbers))
-        yield self._refuted(briefly(against.by_descent))
-        yield briefly(self._proved_around_near_misses, against, share=1 / 2)
+        yield self._refuted(briefly(against.by_minimising))
         yield briefly(self._note_remainder)
         yield self._refuted(against.by_z3(min(self._seconds / 8, 1.5)))
         if against.none_exists:
@@ -216,9 +215,9 @@ class _Inquiry:
         self._notes.append(_MORE_TIME)
         return None
 
-    def _checked(self, prover: Prover | RateProver, statement: Statement, lines: Sequence[Term]) -> Theorem | None:
+    def _checked(self, prover: Prover | RateProver, statement: Statement, *hints: Term) -> Theorem | None:
         try:
-            return checked_theorem(prover.derivation, statement, lines)
+            return checked(prover.derivation.theorem(statement, hints))
         except Rejected as error:
             self._notes.append(f"The checker rejected the proof that was found ({error}).")
             return None
@@ -226,7 +225,7 @@ class _Inquiry:
     def _contradiction(self, attempts: Attempts) -> Answer | None:
         prover = self._prover_of([ABSURD])
         statement = Statement("A contradiction", self._assumptions, (ABSURD,))
-        if prover.show(ABSURD, attempts) and self._checked(prover, statement, [ABSURD]):
+        if prover.show(ABSURD, attempts) and self._checked(prover, statement):
             return self._contradictory("The checker accepted a proof of −1 ≥ 0 from them")
         return None
 
@@ -235,25 +234,16 @@ class _Inquiry:
             self._stuck = line
             if not any(self._prover.show(line, attempts) for attempts in efforts):
                 return None
-        if not (theorem := self._checked(self._prover, self._proposition.statement, self._wanted)):
+        if not (theorem := self._checked(self._prover, self._proposition.statement, *self._proposition.via)):
             return None
         if self._example is None:
-            reason = (
-                "Undecided: the checker accepted a proof, but no object was found that meets the assumptions, so they "
-                "may contradict one another."
-            )
-            return Answer(self._proposition, None, reason, theorem=theorem)
+            reason = "Undecided: the checker accepted a proof, but no object was found that meets the assumptions"
+            return Answer(self._proposition, None, f"{reason}, so they may contradict one another.", theorem=theorem)
         statement, count = theorem.statement, len(theorem.steps)
         reason = f"Proved: the checker accepted {'its one step' if count == 1 else f'all {count} steps'}."
         if not statement.square_integrable and any(term.op == "outcomes" for term in walk(statement.lines)):
             reason += " It covers distributions with finitely many outcomes."
         return Answer(self._proposition, True, reason, example=self._example, theorem=theorem)
-
-    def _proved_around_near_misses(self, against: ObjectSearch) -> Answer | None:
-        for centre in filter(None, against.centres()):
-            if self._prover.derivation.directly(self._stuck, DENSE, centre):
-                return self._proved(QUICK)
-        return None
 
     def _note_remainder(self) -> None:
         if (line := self._stuck).shape == SCALAR and line not in self._remainders:

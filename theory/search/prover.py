@@ -5,16 +5,17 @@ from contextlib import suppress
 from itertools import islice, product
 
 from ..checker import facts
-from ..checker.notation import equal, ones, squared_norm, zero_like
-from ..checker.proofs import Sign, Statement
+from ..checker.notation import ones, squared_norm, zero_like
+from ..checker.proofs import Statement
 from ..checker.symbols import n, p, root, x
 from ..checker.terms import NO_AXIS, SCALAR, Rejected, Symbol, Term, as_term, make, substitute, walk
 from . import lemmas
-from .certificates import ABSURD, CHEAP, QUICK, THOROUGH, Attempt
-from .derivation import Attempts, Derivation, Values, with_signs
+from .certificates import ABSURD, CHEAP, QUICK, THOROUGH
+from .derivation import Attempts, Derivation, Values
 from .generators import columns, is_quadratic_form, new_index, outside_calls, universal, words_in
 from .losses import arguments
 
+Lines = Sequence[Term]
 _MOST_INSTANCES = 64
 
 
@@ -24,19 +25,12 @@ class Prover:
     It substitutes the assumptions "letter = …", and those that are `solved`. `fixed` is as for a `Derivation`.
     """
 
-    def __init__(
-        self,
-        assumptions: Sequence[Term],
-        wanted: Sequence[Term],
-        solved: Iterable[Term] = (),
-        fixed: Iterable[Term] = (),
-    ) -> None:
+    def __init__(self, assumptions: Lines, wanted: Lines, solved: Lines = (), fixed: Iterable[Term] = ()) -> None:
         letters = [line for line in assumptions if line.op == "=" and line.args[0].is_letter and not line.free]
         self.derivation = Derivation(assumptions, _in_order([*letters, *solved]), fixed)
         self._assumptions, self._lines = assumptions, [*assumptions, *wanted]
         self._stated = list(assumptions)
         """The assumptions and the lines that were asked for. The last is the one to show."""
-        self._symmetries: list[Term] = []
         self._normed: list[Term] = []
         self._done: set[object] = set()
 
@@ -45,7 +39,6 @@ class Prover:
             self._stated.append(line)
             self._instantiate(is_thorough := THOROUGH[0] in attempts)
             self._unfold()
-            self._bound_norms()
             if line is ABSURD:
                 self._forms_at_ones()
             for term in walk([*self.derivation.known, line]):
@@ -88,11 +81,10 @@ class Prover:
         """Find a divisor's sign, or what a root or an inverse needs in order to be one."""
         derivation = self.derivation
         if term.op == "inverse":
-            for each in [*_factors(*term.args), *term.args]:
-                is_open = each.op != "number" and not derivation.is_signed(each)
-                if is_open and self._is_new(each, attempts, len(self._stated)):
-                    is_plain = derivation.have(each > 0, with_signs(each, derivation.known), [])
-                    _ = is_plain or derivation.show(each > 0, attempts) or derivation.directly(each < 0, CHEAP)
+            (divisor,) = term.args
+            is_open = divisor.op != "number" and not derivation.is_signed(divisor)
+            if is_open and self._is_new(divisor, attempts, len(self._stated)):
+                _ = derivation.show(divisor > 0, attempts) or derivation.directly(divisor < 0, CHEAP)
         elif term.data == root and self._is_new(term, attempts):
             values = {x: term.arguments[0]}
             derivation.apply(facts.ROOT_SIGN, values)
@@ -112,30 +104,12 @@ class Prover:
                 self.derivation.apply(lemma, {first: u, second: v})
             self._normed.append(v)
 
-    def _bound_norms(self) -> None:
-        """Where M ⪯ cI and a norm holds M, try ‖Mu‖² ≤ c²‖u‖². It follows if M is semidefinite."""
-        derivation = self.derivation
-        in_norms = walk(term for term in outside_calls(self._stated + derivation.known) if term.op == "squared norm")
-        for line in self._assumptions:
-            match arguments(line, facts.below):
-                case matrix, upper if matrix in in_norms and not universal(line) and self._is_new(line, "norms"):
-                    limit, unit = upper.args if upper.op == "times" else (as_term(1), upper)
-                    if unit.op == "identity":
-                        # From μI ⪯ M ⪯ cI, c ≥ μ follows at any one vector. No later step needs that vector.
-                        instances, u = self._forms_at_ones(), self._any_vector(matrix)
-                        derivation.directly(limit > 0, [Attempt(3, squares=False, dividing=True)])
-                        derivation.known = [each for each in derivation.known if each not in instances]
-                        bound = squared_norm(matrix @ u) <= limit**2 * squared_norm(u)
-                        derivation.directly(bound, [Attempt(3), Attempt(3, multiplier=Sign.POSITIVE)])
-
-    def _forms_at_ones(self) -> list[Term]:
+    def _forms_at_ones(self) -> None:
         """Take each line about all vectors at the vector of ones."""
-        forms = [(line, *universal(line)) for line in self.derivation.known if len(universal(line)) == 1]
-        of_vectors = [(line, index) for line, index in forms if index.shape[1] is NO_AXIS is not index.shape[0]]
-        return [self.derivation.instance(line, {index: ones(index.shape[0])}) for line, index in of_vectors]
-
-    def _any_vector(self, matrix: Term) -> Term:
-        return new_index("u", make("everything", matrix.shape[0], NO_AXIS), self._lines)
+        for line in list(self.derivation.known):
+            match list(universal(line)):
+                case [index] if index.shape[1] is NO_AXIS is not index.shape[0]:
+                    self.derivation.instance(line, {index: ones(index.shape[0])})
 
     def _unfold(self) -> None:
         """Turn each property into the formulas that it stands for."""
@@ -156,21 +130,8 @@ class Prover:
                     derivation.directly(squared_norm(vector) > 0, CHEAP[:1])
                     derivation.apply(facts.STRICT_FORM, values | {facts.v: vector})
             elif matrices := arguments(line, facts.below):
-                derivation.apply(facts.FORMS, _matrices(*matrices) | {facts.v: self._any_vector(matrices[0])})
-            elif line.op == "=" and line.shape != SCALAR and not line.free:
-                self._note_symmetry(line)
-
-    def _note_symmetry(self, line: Term) -> None:
-        """If the line says that a combination of matrices is symmetric, each may be so once the others are."""
-        left, right = line.args
-        if left is right.T or right is left.T:
-            self._symmetries.append(line)
-            for matrix in outside_calls(self._symmetries):
-                if matrix.op == "symbol" and matrix.shape == line.shape and matrix not in self.derivation.symmetric:
-                    symmetric = equal(matrix, (matrix + matrix.T) / 2)
-                    found = Derivation(self._symmetries).finder(symmetric).find(CHEAP[1])
-                    if found and self.derivation.have(symmetric, found.certificate, []):
-                        self.derivation.symmetric[matrix] = symmetric
+                vector = new_index("u", make("everything", matrices[0].shape[0], NO_AXIS), self._lines)
+                derivation.apply(facts.FORMS, _matrices(*matrices) | {facts.v: vector})
 
     def _instantiate(self, is_thorough: bool) -> None:
         """Take each assumption about all values at the points where the statement calls the functions that it does."""
@@ -182,10 +143,8 @@ class Prover:
             if (bound := line.free_over("everything")) and not is_quadratic_form(line):
                 candidates = [self._candidates(line, index, further) for index in bound]
                 for chosen in islice(product(*candidates), _MOST_INSTANCES):
-                    # A segment from a point to itself says nothing.
-                    if len(set(chosen)) > 1 or len(chosen) == 1 or not arguments(line, facts.smooth):
-                        with suppress(Rejected):
-                            self.derivation.instance(line, dict(zip(bound, chosen, strict=True)))
+                    with suppress(Rejected):
+                        self.derivation.instance(line, dict(zip(bound, chosen, strict=True)))
 
     def _candidates(self, line: Term, index: Term, further: list[Term]) -> Iterable[Term]:
         called = {term.data for term in line.subterms if term.op == "symbol" and index in term.args}
@@ -209,14 +168,7 @@ def _matrices(*matrices: Term) -> Values:
     return {n: matrices[0].shape[0], **dict(zip((facts.A, facts.B), matrices, strict=False))}
 
 
-def _factors(term: Term) -> list[Term]:
-    """The factors of a scalar that is written as a product, a power or a quotient."""
-    inner = term.body if term.op == "defined" else term
-    is_product = inner.op in ("times", "power", "inverse")
-    return [factor for part in inner.args for factor in _factors(part)] if is_product else [term]
-
-
-def _in_order(solved: Sequence[Term]) -> list[Term]:
+def _in_order(solved: Lines) -> list[Term]:
     """The equations, each before those whose left sides it brings in."""
     waiting = {line.args[0]: line for line in solved}
     found = []

@@ -44,8 +44,6 @@ class RateProver:
         self._views: list[dict[Term, Term]] = [{}]
         """Each puts an interpolation inequality in the place of the lines that it follows from."""
         self._prover, self._prepare = cache(Prover), cache(self._add_lemmas)
-        self._decreases: set[Term] = set()
-        """The lines that say that a potential decreases."""
         self._failures: list[tuple[Prover, Term]] = []
 
     def show(self, line: Term, attempts: Attempts) -> bool:
@@ -61,7 +59,6 @@ class RateProver:
             self._shown_so_far.add(line)
             for bound in islice(self._bounds(line), 1):
                 self._lines += [bound] * self._by_induction(bound, _QUICK)
-                self._decreases.add(line)
         return is_shown
 
     def remainder(self, _: Term) -> Term | None:
@@ -150,7 +147,7 @@ class RateProver:
     def _shown(self, line: Term, effort: Effort, *supposed: Term) -> Derivation | None:
         """A derivation that reaches the line from those known here, and from an induction's supposition."""
         goal, *given = map(tidied, (line, *supposed))
-        known, fixed = self._instances([goal, *given], looking_back=effort is _THOROUGH), goal.free & {self._counter}
+        known, fixed = self._instances([goal, *given]), goal.free & {self._counter}
         ways: list[tuple[list[Term], Attempts]] = [([*filter(is_of_numbers, known)], QUICK)] * is_of_numbers(goal)
         ways += [([each for each in known if not universal(each)], LINEAR[:1])] * bool(effort)
         ways += [([*dict.fromkeys(map(view.get, known, known))], each) for each in effort for view in self._views]
@@ -167,16 +164,13 @@ class RateProver:
         self._failures += [(prover, goal)] if ways and goal.shape == SCALAR else []
         return None
 
-    def _instances(self, goals: list[Term], *, looking_back: bool) -> list[Term]:
-        """The known lines, with each about all steps taken where it tells of a value that the goals lead to.
-
-        Without `looking_back`, a recurrence or a decrease is left out where it leads back past the goals' vectors.
-        """
+    def _instances(self, goals: list[Term]) -> list[Term]:
+        """The known lines, with each about all steps taken where it tells of a value that the goals lead to."""
         stepwise = [line for line in self._lines if len(line.free_over("steps")) == 1]
         lines = [*goals, *(line for line in self._lines if line not in stepwise)]
         for line in (each for each in stepwise if not (values_in([each]) and values_in(goals))):
             lines += [line, self._instance(line, as_term(0))]
-        stated, met = _steps_of_vectors(goals), set[Term]()
+        met = set[Term]()
         for term in (each for line in lines for each in walk([line]) if each not in met):  # The lines grow meanwhile.
             met.add(term)
             if term.data == power:
@@ -185,10 +179,7 @@ class RateProver:
                 # The start of an induction has been dealt with, but for what its values stand for.
                 base = step_for(line, term)
                 if base is not None and (base.free or _is_solved(line) or not goals[0].free & line.free):
-                    instance = self._instance(line, base)
-                    is_link = _is_solved(line) or line in self._decreases
-                    if looking_back or not (stated and is_link) or _steps_of_vectors([instance]) <= stated:
-                        lines += [self._solved_for_root(instance)] * (instance not in lines)
+                    lines += {self._solved_for_root(self._instance(line, base))} - {*lines}
         return list(dict.fromkeys(lines[len(goals) :]))
 
     def _instance(self, line: Term, step: Term) -> Term:
@@ -233,10 +224,6 @@ class RateProver:
 
 def _at(term: Term, counter: Term, step: Term | int) -> Term:
     return substitute(term, {counter: as_term(step)})
-
-
-def _steps_of_vectors(lines: Sequence[Term]) -> set[Term]:
-    return {step for value, step in values_in(lines).items() if step.free and value.shape != SCALAR}
 
 
 def _is_solved(line: Term) -> bool:

@@ -7,10 +7,10 @@ from ..checker.expansion import expand
 from ..checker.notation import equal
 from ..checker.proofs import Statement
 from ..checker.symbols import root
-from ..checker.terms import Rejected, Term, as_term, rewrite
+from ..checker.terms import Rejected, Term, rewrite
 from ..evaluation import definitions
 from ..vocabulary import at
-from .derivation import checked_theorem
+from .derivation import checked
 from .rates import RateProver
 from .sequences import is_of_numbers, offset, tidied, values_in
 
@@ -25,15 +25,12 @@ def made_explicit(assumptions: Sequence[Term]) -> Sequence[Term]:
     rules = [rule.line for rule in definitions([*stepwise, *(each for line in stepwise for each in _solved(line))])]
     if not rules or not (implied := [line for line in stepwise if line not in rules]):
         return assumptions
-    given = (
-        *rules,
-        *(line for line in numbers if not line.free),
-        *(at(line, 0) for line in implied if line.op != "="),
-    )
+    starts = [at(line, 0) for line in implied if line.op != "="]
+    given = (*rules, *(line for line in numbers if not line.free), *starts)
     prover = RateProver(given, implied, *implied[0].free)
     if all(prover.show(line, ()) for line in implied):
         with suppress(Rejected):
-            checked_theorem(prover.derivation, Statement("A recurrence", given, tuple(implied)), implied)
+            checked(prover.derivation.theorem(Statement("A recurrence", given, tuple(implied))))
             return [*(line for line in assumptions if line not in numbers), *given]
     return assumptions
 
@@ -45,11 +42,5 @@ def _solved(line: Term) -> list[Term]:
         return []
     latest = max(values, key=lambda each: offset(values[each]))
     below, c, above = (rewrite(line.body, equal(latest, each)) for each in (-1, 0, 1))
-    a, b = map(_as_number, (above + below - 2 * c, (above - below) / 2))
+    a, b = above + below - 2 * c, (above - below) / 2
     return [equal(latest, root((b / a) ** 2 - 2 * c / a) - b / a if expand(a) else -c / b)]
-
-
-def _as_number(term: Term) -> Term:
-    """The number that the term expands to, if it does."""
-    coefficients = dict(expand(term))
-    return as_term(coefficients[()]) if coefficients.keys() == {()} else term

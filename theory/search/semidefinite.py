@@ -4,7 +4,6 @@ Clarabel's interior-point method finds the weights in floating point. Central we
 Where the goal is tight they lie on a face, which is guessed in fractions, and the program is solved again within it.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -60,11 +59,8 @@ class Cone:
         return replace(self, entries=entries, basis=list(map(self.in_first_basis, vectors)))
 
     def keeping(self, kept: Sequence[int] | NDArray[np.intp]) -> "Cone":
-        """`within` for some of the unit vectors, without any arithmetic."""
-        if len(kept) == self.size:
-            return self
-        entries = {(row, column): self.entries[kept[row], kept[column]] for row, column in triangle(len(kept))}
-        return replace(self, entries=entries, basis=[self.basis[position] for position in kept])
+        """The face that holds only these rows and columns."""
+        return self if len(kept) == self.size else self.within([{position: 1} for position in kept])
 
     def in_first_basis(self, vector: Vector) -> Vector:
         return combined((weight, self.basis[position]) for position, weight in vector.items())
@@ -97,11 +93,6 @@ class Program:
         entries = (each for cone in self.cones for each in cone.entries.items())
         doubled = (entry if i == j else {key: 2 * value for key, value in entry.items()} for (i, j), entry in entries)
         return [*doubled, *self.free.values()]
-
-    @property
-    def outline(self) -> object:
-        """The same for two programs that differ only in their order."""
-        return frozenset(Counter(chain(*self.columns)).items()), *sorted(self.sizes)
 
     def pruned(self) -> "Program | None":
         """The program without the squares that nothing could cancel. None if the target is then out of reach."""
@@ -176,9 +167,9 @@ def triangle(size: int) -> list[tuple[int, int]]:
     return [(row, column) for column in range(size) for row in range(column + 1)]
 
 
-def solve(program: Program) -> Solution | None:
-    """An exact solution of a pruned program, if one is found. It uses few columns where it can."""
-    if (cheapest := _weights(program, cheapest=True)) is None:
+def solve(whole: Program) -> Solution | None:
+    """An exact solution, if one is found. It uses few columns where it can."""
+    if not (program := whole.pruned()) or (cheapest := _weights(program, cheapest=True)) is None:
         return None
     # The cheapest weights tell which columns are needed, and only then does their rank matter.
     return _on_faces(program, cheapest, depth=2) or _central(program, depth=3)
@@ -290,7 +281,7 @@ def _polished(program: Program, factors: list[Floats], free: Floats) -> list[Flo
         residual = program.equations @ np.concatenate([*triangles, free, [1]])
         if abs(residual).max() < 1e-14:
             break
-        slopes = program.equations[:, :-1] @ sparse.block_diag([*map(_slopes, factors), np.eye(len(free))])
+        slopes = program.equations[:, :-1] @ sparse.block_diag([*map(_slopes, factors), sparse.eye_array(len(free))])
         *moves, free_move = np.split(np.linalg.lstsq(slopes.toarray(), -residual, rcond=1e-10)[0], ends)
         factors = [each + move.reshape(each.shape) for each, move in zip(factors, moves, strict=True)]
         free = free + free_move

@@ -13,7 +13,7 @@ from operator import mul
 from typing import Any, TypeAlias
 
 from ..checker.deadline import in_time
-from ..checker.expansion import Atom, Polynomial, Rational, atom, atoms, expand, opened, single, summed
+from ..checker.expansion import Atom, Polynomial, Rational, atoms, expand
 from ..checker.proofs import Sign, positive_among
 from ..checker.terms import Term, as_term, rewrite_all
 
@@ -77,12 +77,11 @@ def variables_in(*monomials: Powers) -> set[int]:
 class Variables:
     """Numbers the factors of terms, and knows how each is written and what is known of its sign.
 
-    It cancels the divisors that the checker would cancel, and takes a symmetric matrix for its transpose.
+    It cancels the divisors that the checker would cancel.
     """
 
-    def __init__(self, known: Sequence[Term], equations: Sequence[Term], symmetric: Iterable[Term]) -> None:
+    def __init__(self, known: Sequence[Term], equations: Sequence[Term]) -> None:
         self._equations = equations
-        self._symmetric = {(entry.label, entry.args[2:]) for entry in atoms(*map(expand, symmetric))}
         signed = choices(positive_among(known), (1, -1))
         self._divisors = {expand(side * self.rewritten(line)): (line, side) for line, side in signed}
         self._not_zero = set(atoms(*(each for each in self._divisors if len(each) == 1)))
@@ -160,10 +159,8 @@ class Variables:
                 # A product of sums would be a new divisor to the checker, so each factor divides by itself.
                 below += [term] * -power
         above += factors
-        if number.numerator != 1 or not above:
-            above.insert(0, as_term(number.numerator))
-        if number.denominator != 1:
-            below.insert(0, as_term(number.denominator))
+        if number != 1 or not above:
+            above.insert(0, as_term(number))
         return reduce(Term.__truediv__, below, reduce(mul, above))
 
     def _standing_for(self, line: Term) -> int:
@@ -187,23 +184,12 @@ class Variables:
             if factor.kind == "inverse" and factor.args[0] in self._divisors:
                 self._converted(*factor.args)  # So that an outer divisor has the higher number.
                 self._to_clear[len(self._numbers)] = factor.args[0]
-            self._numbers |= dict.fromkeys(self._mirrors(factor), len(self._numbers))
+            self._numbers[factor] = len(self._numbers)
         if factor.kind == "size" or factor in self._not_zero:
             self.invertible.add(self._numbers[factor])
         if not factor.height:
             self.parameters.add(self._numbers[factor])
         return ((self._numbers[factor], 1),)
-
-    def _mirrors(self, factor: Atom) -> set[Atom]:
-        """The factor, with any of the symmetric matrices in it transposed."""
-        if (factor.label, factor.args[2:]) in self._symmetric:
-            row, column, *arguments = factor.args
-            return {factor, atom("symbol", factor.label, column, row, *arguments)}
-        if factor.kind != "sum" or not self._symmetric:
-            return {factor}
-        bound, body = opened(factor)
-        mirrored = choices(*map(self._mirrors, atoms(body)))
-        return {factor, *atoms(*(summed(bound, single(*chosen)) for chosen in mirrored))}
 
 
 @cache

@@ -12,28 +12,17 @@ from typing import Any
 import z3
 
 
-def _model(script: str, unknowns: list[str], seconds: float) -> Any:
+def _model(script: str, unknowns: int, seconds: float) -> Any:
     solver = z3.SolverFor("QF_NRA")
     solver.set(timeout=max(1, int(1000 * seconds)))
     solver.from_string(script)
     if (answer := solver.check()) != z3.sat:
         return str(answer)
-    model, letters = solver.model(), list(map(z3.Real, unknowns))
-    # Fractions read better than roots, so each irrational value moves to a fraction near it if it can.
-    solver.set(timeout=max(1, int(100 * seconds)))
-    for letter in letters:
-        if z3.is_algebraic_value(value := model.eval(letter, model_completion=True)):
-            solver.push()
-            solver.add(letter == value.approx(3))
-            if solver.check() == z3.sat:
-                model = solver.model()
-            else:
-                solver.pop()
-    values = [model.eval(letter, model_completion=True) for letter in letters]
+    values = (solver.model().eval(z3.Real(f"x{number}"), model_completion=True) for number in range(unknowns))
     return [
-        [[str(coefficient) for coefficient in value.poly()], value.index()]
+        [[each.as_long() for each in value.poly()], value.index()]
         if z3.is_algebraic_value(value)
-        else str(value.as_fraction())
+        else value.as_string()
         for value in values
     ]
 
@@ -42,8 +31,8 @@ def _main() -> None:
     seconds, questions = json.load(sys.stdin)
     faulthandler.dump_traceback_later(seconds + 1, exit=True)  # In case nobody is left to stop it.
     end = time.monotonic() + seconds
-    for position, (script, unknowns) in enumerate(questions):
-        answer = _model(script, unknowns, (end - time.monotonic()) / min(3, len(questions) - position))
+    for position, question in enumerate(questions):
+        answer = _model(*question, (end - time.monotonic()) / min(3, len(questions) - position))
         print(json.dumps(answer), flush=True)  # noqa: T201
         if isinstance(answer, list):
             return

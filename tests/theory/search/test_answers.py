@@ -274,6 +274,7 @@ def test_a_counterexample_meets_the_order_and_inverts_its_matrix():
 def test_an_assumption_about_all_values_is_met_at_all_of_them():
     found = prove(y * y <= 3, [for_all(x, x * x + y * x + 1 >= 0)]).counterexample[y]
     assert 3 < found**2 <= 4
+    assert 1 < prove(y * y <= 1, [for_all(x, x * x + y * x + 1 > 0)]).counterexample[y] ** 2 < 4
 
 
 def test_an_attempt_that_ran_out_of_time_is_mentioned(monkeypatch):
