@@ -53,8 +53,8 @@ def choose_route(
         no_perceptron = FORCED
     elif not (traits.perceptron and traits.perceptron.activation):
         no_perceptron = "the model is not a plain perceptron"
-    elif labels is None or not _is_plain(objective) or (objective.name is NamedLoss.CROSS_ENTROPY and labels.ndim > 1):
-        no_perceptron = "the loss is not a named one with a plain label in memory for each example"
+    elif labels is None:
+        no_perceptron = "the loss is not a named one with its labels in memory"
     else:
         return Route("perceptron"), partial(
             _perceptron, problem, activation_module(traits.perceptron.activation).forward
@@ -110,15 +110,10 @@ def _loss_outside(problem: Problem, rollouts: bool, weights: Weights, buffers: W
 def batch_losses(problem: Any, outputs: Tensor, rows: Rows) -> Tensor:
     """The loss of one batch, or of each in a stack. The labels were checked before, so nothing waits for the device."""
     objective, labels = problem.objective, problem.named_labels[rows.ravel()]
-    if _is_plain(objective):
+    if not objective.uneven and getattr(objective, "axis", 1) == 1:  # All the terms weigh alike.
         return objective.name.elementwise(outputs, labels).reshape(*rows.shape[:-1], -1).mean(-1)
     value = torch.vmap(objective.value) if rows.ndim > 1 else objective.value
     return value(outputs.movedim(objective.axis, 1).unflatten(0, rows.shape), labels.unflatten(0, rows.shape))
-
-
-def _is_plain(objective: Objective) -> bool:
-    """Whether it is a named loss whose terms all weigh alike, with any classes on the second axis."""
-    return bool(objective.name) and not objective.uneven and getattr(objective, "axis", 1) == 1
 
 
 def _mapped(problem: Problem, weights: Weights, buffers: Weights, rows: Rows, finish: Any = None) -> tuple[Any, Any]:
@@ -139,6 +134,6 @@ def _perceptron(
     for depth, (weight, bias) in enumerate(problem.traits.perceptron.layers):
         values = torch.bmm(weights[weight], activation(values) if depth else values)
         values = values.add_(weights[bias].unsqueeze(2)) if bias else values
-    labels = problem.named_labels[rows.ravel()].reshape(*rows.shape, -1).mT
+    outputs = values.mT.flatten(0, 1)
     is_classes = problem.objective.name is NamedLoss.CROSS_ENTROPY
-    return problem.objective.name.elementwise(values, labels[:, 0] if is_classes else labels).flatten(1).mean(1)
+    return batch_losses(problem, outputs if is_classes else outputs.reshape(-1, *problem.named_labels.shape[1:]), rows)
