@@ -150,13 +150,11 @@ class _Diagnostics:
         """On the first len(shares) rows, from which `batches` and `gram_rows` pick. NaN if the loss is not finite."""
         loss, gradient = self._passed.mean(slice(len(shares)), shares)
         squared = np.square(gradient, dtype=np.float64).sum(axis=1)
-        moment = batch_second_moment(
-            squared, weighted_sum(self._squared_examples[:, : len(shares)], shares), batch_size
-        )
+        mean_square = weighted_sum(self._squared_examples[:, : len(shares)], shares)
         sampled = self._sampled_second_moment(batches, len(shares))
         columns = {
             "loss": loss,
-            **readiness_factors(loss, squared, moment)._asdict(),
+            **readiness_factors(loss, squared, batch_second_moment(squared, mean_square, batch_size))._asdict(),
             "readiness_sampled": readiness_factors(loss, squared, sampled).readiness,
         }
         if self._ranks:
@@ -190,13 +188,11 @@ class _Diagnostics:
         }
 
     def _curvature(self, shares: Floats, gram_rows: Rows) -> Columns:
-        rows, matrices = len(shares), {}
+        hessians = self._hessians(shares) if self._hessians else self._gram(self._passed.deltas, gram_rows)
+        rows, matrices = len(shares), {"hessian_rank": hessians}
         if self._kernel is not None:
             # Weighting a row has the effect on the spectrum that repeating it has.
             matrices["entk_rank"] = self._kernel[:, :rows, :rows] * np.sqrt(np.outer(shares, shares))
-        matrices["hessian_rank"] = (
-            self._hessians(shares) if self._hessians else self._gram(self._passed.deltas, gram_rows)
-        )
         return {name: energy_rank_of_spectrum(_eigenvalues(matrix)) for name, matrix in matrices.items()}
 
     def _gram(self, deltas: Iterable[Array], rows: Rows) -> Any:

@@ -85,7 +85,10 @@ def engine_losses(
         return given
     network, _, examples = given
     plan, threads = RolloutPlan(batches, steps, lr, np.full(problem.size, 1 / problem.size)), torch.get_num_threads()
-    if reason := refusal(threads * _engine_bytes(network, plan)):
+    # Each thread holds the activations of all the examples and of a batch, and the weights at each horizon.
+    values = 4 * (problem.size + batches.shape[2]) * sum(network.sizes)
+    values += len(steps) * (2 * network.parameter_count + network.sizes[0] ** 2)
+    if reason := refusal(4 * values * threads):
         return reason
     evaluated = problem.size * len(batches) * len(steps)
     if not (forced().route or _pays(network, batches, evaluated, examples.density, threads)):
@@ -102,12 +105,6 @@ def engine_losses(
     with ThreadPoolExecutor(threads) as pool:
         losses = np.concatenate(list(pool.map(run, np.array_split(batches, min(pieces, len(batches))))))
     return float(losses[0, 0]), losses[:, 1:]
-
-
-def _engine_bytes(network: Architecture, plan: RolloutPlan) -> int:
-    """About what each thread takes: for the examples, a batch's activations, and the weights at each horizon."""
-    activations = 4 * (len(plan.shares) + plan.batches.shape[2]) * sum(network.sizes)
-    return 4 * (activations + len(plan.steps) * (2 * network.parameter_count + network.sizes[0] ** 2))
 
 
 def _pays(network: Architecture, batches: Rows, evaluated: int, density: float, threads: int) -> bool:

@@ -147,19 +147,14 @@ class EngineDescent:
         self.is_finite = np.isfinite(self._pass.losses).all(axis=1)
 
     def gradient(self, rows: Array) -> tuple[Floats, Array]:
-        return self._pass.mean(*_shares(rows))
+        distinct, counts = np.unique(rows, return_counts=True)
+        return self._pass.mean(distinct, counts / len(rows))
 
     def falls(self, batches: Array, steps: Sequence[int], rows: Array) -> Floats:
-        evaluated, shares = _shares(rows)
+        evaluated, counts = np.unique(rows, return_counts=True)
         used = np.append(evaluated, np.setdiff1d(batches, evaluated))
         positions = np.empty(len(self._table.inputs), np.int64)
         positions[used] = np.arange(len(used))
-        plan = RolloutPlan(positions[batches], tuple(steps), self._lr, shares)
+        plan = RolloutPlan(positions[batches], tuple(steps), self._lr, counts / len(rows))
         losses = rollout_losses(self._network, self._layers, self._table.take(used), plan)
         return losses[:, :, :1] - losses[:, :, 1:]
-
-
-def _shares(rows: Array) -> tuple[Array, Floats]:
-    """The distinct rows, and the share of each."""
-    counts = np.bincount(rows)
-    return np.flatnonzero(counts), counts[counts > 0] / len(rows)

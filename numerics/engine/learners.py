@@ -63,9 +63,8 @@ def schedule(optimizer: OptimizerSettings, steps_taken: int, steps: int) -> Floa
     rates = np.full(steps, optimizer.lr, np.float64) * optimizer.pace
     t = np.arange(steps_taken + 1, steps_taken + steps + 1)
     first, second = -np.expm1(np.log([[optimizer.beta1], [BETA2]]) * t)
-    return np.column_stack(
-        [rates / first if optimizer.adam else rates, second**-0.5, np.full(steps, 1 - optimizer.beta1)]
-    )
+    sizes = rates / first if optimizer.adam else rates
+    return np.column_stack([sizes, second**-0.5, np.full(steps, 1 - optimizer.beta1)])
 
 
 class RolloutPlan(NamedTuple):

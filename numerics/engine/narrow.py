@@ -16,18 +16,7 @@ from ..perceptrons import LANES, Architecture, Array, ExampleTable, Layers, flat
 from ..quantities import Floats
 from .compiling import helper, inlined, kernel
 from .formulas import RELU, activate, add_with_remainder, apply_loss, step_optimizer
-from .learners import (
-    CONTRIBUTION,
-    PARTS,
-    VALUE,
-    WEIGHTS,
-    Learners,
-    OptimizerSettings,
-    RolloutPlan,
-    by_part,
-    for_kernels,
-    schedule,
-)
+from .learners import CONTRIBUTION, PARTS, VALUE, Learners, OptimizerSettings, RolloutPlan, by_part, for_kernels
 from .simd import absolute, at_least, flush_denormals, if_positive, nonzero_bits, restore_float_mode, sum_examples
 from .vectors import QUAD, aligned_zeros, lanes, quads, singles
 
@@ -198,14 +187,14 @@ class NarrowLearners(Learners):
 def narrow_rollouts(network: Architecture, layers: Layers, examples: ExampleTable, plan: RolloutPlan) -> Floats:
     """See `rollout_losses`. Each group holds eight rollouts of one network."""
     table, (rollouts, steps, batch_size) = list(map(for_kernels, examples)), plan.batches.shape
-    rates = schedule(OptimizerSettings("sgd", plan.lr), 0, steps)
+    rates = np.full((steps, 1), plan.lr, np.float64)
     everything = np.arange(len(plan.shares), dtype=np.int64)[:, None]
     unwanted = aligned_zeros(0, 0, LANES), aligned_zeros(0, 0, 0, LANES)
     losses = np.empty((len(layers[0]), rollouts, 1 + len(plan.steps)))
     together = 1 + _CACHED_PARAMETERS // network.parameter_count
     for members, shape, start in in_stacks(network, layers, together, examples):
         state, initial = aligned_zeros(len(members), 2, shape.parameter_count, LANES), np.zeros((len(members), LANES))
-        state[:, WEIGHTS] = flatten(start)[:, :, None]
+        state[:, 0] = flatten(start)[:, :, None]  # The weights come first.
         groups, first_state = _groups(shape, state), state.copy()
         add_losses(groups, *table, everything, plan.shares, initial)
         losses[members, :, 0] = initial[:, :1]

@@ -1,7 +1,7 @@
 """Continual training of the benchmarks' perceptrons on the engine."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -48,9 +48,7 @@ class EngineTrainer:
         while True:
             yield random_layers(self.network, self.settings.init, fresh)
 
-    def start(
-        self, network: Layers, runs: Sequence[int], task: TaskData, remedy: Remedy
-    ) -> AbstractContextManager["_Trainee"]:
+    def start(self, network: Layers, runs: Sequence[int], task: TaskData, remedy: Remedy) -> "nullcontext[_Trainee]":
         return nullcontext(_Trainee(self, network, runs, remedy))
 
     def generators(self, purpose: Purpose, runs: Sequence[int]) -> list[np.random.Generator]:

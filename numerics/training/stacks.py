@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from ..activations import activation_module
 from ..generators import seeded
 from ..problem.losses import NamedLoss, Objective
 from ..problem.problem import Problem, mapped_outputs
@@ -53,12 +53,10 @@ def choose_route(
         no_perceptron = FORCED
     elif not (traits.perceptron and traits.perceptron.activation):
         no_perceptron = "the model is not a plain perceptron"
-    elif labels is None:
-        no_perceptron = "the loss is not a named one with its labels in memory"
+    elif labels is None or not _is_plain(objective) or (objective.name is NamedLoss.CROSS_ENTROPY and labels.ndim > 1):
+        no_perceptron = "the loss is not a named one with a plain label in memory for each example"
     else:
-        return Route("perceptron"), partial(
-            _perceptron, problem, activation_module(traits.perceptron.activation).forward
-        )
+        return Route("perceptron"), partial(_perceptron, problem)
 
     ways: list[StackLoss] = [partial(_loss_inside, problem)] if objective.custom else []
     if traits.batch_first and not traits.loss_reads_weights:
@@ -110,10 +108,15 @@ def _loss_outside(problem: Problem, rollouts: bool, weights: Weights, buffers: W
 def batch_losses(problem: Any, outputs: Tensor, rows: Rows) -> Tensor:
     """The loss of one batch, or of each in a stack. The labels were checked before, so nothing waits for the device."""
     objective, labels = problem.objective, problem.named_labels[rows.ravel()]
-    if not objective.uneven and getattr(objective, "axis", 1) == 1:  # All the terms weigh alike.
+    if _is_plain(objective):
         return objective.name.elementwise(outputs, labels).reshape(*rows.shape[:-1], -1).mean(-1)
     value = torch.vmap(objective.value) if rows.ndim > 1 else objective.value
     return value(outputs.movedim(objective.axis, 1).unflatten(0, rows.shape), labels.unflatten(0, rows.shape))
+
+
+def _is_plain(objective: Objective) -> bool:
+    """Whether it is a named loss whose terms all weigh alike, with any classes on the second axis."""
+    return bool(objective.name) and not objective.uneven and getattr(objective, "axis", 1) == 1
 
 
 def _mapped(problem: Problem, weights: Weights, buffers: Weights, rows: Rows, finish: Any = None) -> tuple[Any, Any]:
@@ -126,14 +129,13 @@ def _mapped(problem: Problem, weights: Weights, buffers: Weights, rows: Rows, fi
     return outputs, batch.labels
 
 
-def _perceptron(
-    problem: Any, activation: Callable[[Tensor], Tensor], weights: Weights, _: Weights, rows: Rows
-) -> Tensor:
+def _perceptron(problem: Any, weights: Weights, _: Weights, rows: Rows) -> Tensor:
     """A perceptron in batched matrix products, without vmap's cost. Activations are (copies, units, examples)."""
+    layers, activation = problem.traits.perceptron
     values = problem.take(rows.ravel()).inputs.reshape(*rows.shape, -1).mT
-    for depth, (weight, bias) in enumerate(problem.traits.perceptron.layers):
-        values = torch.bmm(weights[weight], activation(values) if depth else values)
+    for depth, (weight, bias) in enumerate(layers):
+        values = torch.bmm(weights[weight], getattr(functional, activation)(values) if depth else values)
         values = values.add_(weights[bias].unsqueeze(2)) if bias else values
-    outputs = values.mT.flatten(0, 1)
+    labels = problem.named_labels[rows.ravel()].reshape(*rows.shape, -1).mT
     is_classes = problem.objective.name is NamedLoss.CROSS_ENTROPY
-    return batch_losses(problem, outputs if is_classes else outputs.reshape(-1, *problem.named_labels.shape[1:]), rows)
+    return problem.objective.name.elementwise(values, labels[:, 0] if is_classes else labels).flatten(1).mean(1)
