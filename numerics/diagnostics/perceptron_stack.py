@@ -246,8 +246,8 @@ class _Hessians:
 
 def _eigenvalues(matrices: Array) -> Floats:
     """Of each symmetric matrix of a stack, in no order. Zero rows are left out of the work; NaN where not finite."""
-    values = np.zeros(matrices.shape[:2])
-    values[~(finite := np.isfinite(matrices).all(axis=(1, 2)))] = np.nan
+    values, finite = np.zeros(matrices.shape[:2]), np.asarray(np.isfinite(matrices).all(axis=(1, 2)))
+    values[~finite] = np.nan
     for own, matrix, used in zip(values, matrices, matrices.any(axis=2) & finite[:, None], strict=True):
         found = np.linalg.eigvalsh(matrix.compress(used, 0).compress(used, 1))
         own[: len(found)] = found
