@@ -98,8 +98,10 @@ def plasticity(
         progress: Called with a stage, the work done and the work in all. By default a terminal or a notebook shows a
             line once the work has taken two seconds.
     """
-    training = optimizer, lr, batch_size, steps, reference, eval_data, repeats, seed, random_targets
-    with shown(progress) as report, Procedure(data, loss, *training).open(model) as experiment:
+    procedure = Procedure(
+        data, loss, optimizer, lr, batch_size, steps, reference, eval_data, repeats, seed, random_targets
+    )
+    with shown(progress) as report, procedure.open(model) as experiment:
         return experiment.plasticity(experiment.unchanged, report)
 
 

@@ -1,7 +1,6 @@
 """A task that needs no labels: each network fits its own outputs plus noise, on a few inputs."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -127,9 +126,6 @@ class RandomTargets(Problem):
         if self.by_example:
             return map_tensors(lambda each: each[rows], self._batches)
         return map_tensors(torch.clone, self._batches[rows.item()])
-
-    def chunks(self, size: int | None = None, rows: Rows | None = None) -> Iterator[Rows]:
-        return super().chunks(size if self.by_example else 1, rows)
 
     def _squared_error(self, outputs: Any, targets: list[Tensor]) -> Tensor:
         return all_outputs([head - own for head, own in zip(self.read_outputs(outputs), targets, strict=True)], None)

@@ -99,10 +99,12 @@ def repairs(
         random_targets: Whether to fit random targets in place of the loss.
         progress: Called with a stage, the work done and the work in all.
     """
-    training = optimizer, lr, batch_size, steps, reference, eval_data, repeats, seed, random_targets
-    with shown(progress) as report, Procedure(data, loss, *training).open(model) as experiment:
+    procedure = Procedure(
+        data, loss, optimizer, lr, batch_size, steps, reference, eval_data, repeats, seed, random_targets
+    )
+    with shown(progress) as report, procedure.open(model) as experiment:
         if keep is not None:
-            if experiment.procedure.loss is None:
+            if procedure.loss is None:
                 raise ValueError("the cost on `keep` is a rise of the loss, so it needs a loss and labelled data")
             experiment.keep = on_other_data(experiment.problem, keep, "keep")
         return frame(try_repairs(experiment, report), "repair")

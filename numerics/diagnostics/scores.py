@@ -179,11 +179,11 @@ def paired_gap(scores: Score, others: Score, *, drawn: bool = False) -> Interval
     return _interval(gaps, float(luck), _block_margin(scores.block_errors - others.block_errors))
 
 
+@np.errstate(invalid="ignore")
 def share_closed(before: Score, after: Score, goal: Score) -> Interval:
     """(before − after)/(before − goal), by the delta method, which needs a denominator that is clearly not zero."""
     gap = float(np.mean(before.loss - goal.loss))
-    if not math.isfinite(share := float(np.mean(before.loss - after.loss)) / gap):
-        return Interval(share, math.nan, math.nan, len(after.loss))
+    share = float(np.mean(before.loss - after.loss)) / gap
     error = paired_gap(Score(*(start + share * (end - start) for start, end in zip(before, goal, strict=True))), after)
     return Interval(share, share + error.low / gap, share + error.high / gap, error.runs)
 
