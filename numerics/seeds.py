@@ -26,7 +26,6 @@ class Purpose(IntEnum):
     TRAINING_STEPS = 20
     TRAINING_ORDER = 21
     HELD_OUT_ORDER = 22
-    TUNING = 23
 
 
 def generator(seed: int, purpose: Purpose, *indices: int) -> np.random.Generator:

@@ -159,5 +159,5 @@ def _evidence(margins: Margins) -> str:
     if not margins:
         return "The folder holds no measurements that bear on this."
     weakest = sorted(margins, key=lambda label: (not margins[label].high < 0, margins[label].low))
-    shown = "; ".join(f"{label} {margins[label]:+.3g}" for label in weakest[:_MARGINS_SHOWN])
-    return f"Of {len(margins)} paired 95% intervals, the weakest are: {shown}."
+    shown = "; ".join(f"{label}: {margins[label]:+.3g}" for label in weakest[:_MARGINS_SHOWN])
+    return f"Of {len(margins)} paired 95% intervals, the weakest are {shown}."

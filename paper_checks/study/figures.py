@@ -5,7 +5,7 @@ A figure is a set of panels under their titles. A panel has a dot for each of it
 
 import io
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import cycle, product
 from typing import Any
@@ -24,7 +24,7 @@ from .scores import OUTCOMES, StudyArrays, Summary, diagnostic_columns, long_tab
 from .store import Experiment
 from .tables import score_title, title_of
 
-Dots = dict[str, Interval]
+Dots = Mapping[str, Interval]
 Curves = dict[str, dict[float, Interval]]
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -56,7 +56,7 @@ def figure_files(experiment: Experiment, study: StudyArrays, summary: Summary) -
     return files
 
 
-def _accuracies(summary: Summary, k: int) -> dict[str, Dots]:
+def _accuracies(summary: Summary, k: int) -> dict[str, Any]:
     """Against the gain at the horizon k and against each outcome, with the best diagnostic at the top."""
     panels = {}
     for pairs, across in ("within runs", False), ("across remedies", True):
@@ -69,7 +69,8 @@ def _accuracies(summary: Summary, k: int) -> dict[str, Dots]:
 
 def _performance(summary: Summary) -> dict[str, Dots]:
     """Each remedy's online scores, and their paired differences from no remedy."""
-    panels, performance = {}, summary.performance
+    panels: dict[str, Dots] = {}
+    performance = summary.performance
     for name in online_scores(performance) if len(performance) > 1 else ():
         scores = {label + " (diverged)" * bool(each.diverged): each.score(name) for label, each in performance.items()}
         panels[score_title(name)] = scores
@@ -127,7 +128,7 @@ def _plot_curves(axes: Axes, curves: Curves) -> None:
         axes.plot([*curve], means, style, color=colour, label=literal(label), marker="." * (len(curve) < 12))
         # The means set the scale, since the interval of two runs can be wide enough to flatten them.
         limits = axes.dataLim.frozen()
-        axes.fill_between([*curve], low, high, color=colour, alpha=0.15, linewidth=0)
+        axes.fill_between([*curve], low, high, color=colour, alpha=0.3 / (len(curves) + 1), linewidth=0)
         axes.dataLim.set(limits)
 
 
@@ -139,7 +140,7 @@ def _plot_dots(axes: Axes, dots: Dots) -> None:
     axes.set_ylim(len(dots), -1)
 
 
-def _columns(intervals: dict[Any, Interval]) -> Floats:
+def _columns(intervals: Mapping[Any, Interval]) -> Floats:
     return np.reshape([(each.mean, each.low, each.high) for each in intervals.values()], (-1, 3)).T
 
 
@@ -149,7 +150,7 @@ def _figure(title: str, panels: dict[str, Any], plot: Callable[..., None], of_ax
     height = 2 + 0.13 * max(map(len, panels.values()))
     across = min(len(panels), int(14 // width) or 1)
     down = math.ceil(len(panels) / across)
-    figure = new_figure(max(9, width * across), height * down + 1)
+    figure: Any = new_figure(max(9, width * across), height * down + 1)
     for index, (name, panel) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(down, across, index, ymargin=0.15)
         axes.locator_params(nbins=4)
@@ -157,6 +158,7 @@ def _figure(title: str, panels: dict[str, Any], plot: Callable[..., None], of_ax
         axes.grid(alpha=0.3)
         plot(axes, panel)
         axes.set(**of_axes)
+        axes.minorticks_off()
     figure.suptitle(f"{title} (means and 95% intervals over runs)", fontsize=10, parse_math=False)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=across, frameon=False)
     # Left on, the layout would be worked out again for each file.

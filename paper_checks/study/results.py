@@ -10,6 +10,7 @@ checksums of itself and the CSV files. cost.json has the times, which are the on
 import csv
 import hashlib
 import io
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -62,7 +63,7 @@ CONVENTIONS = {
     "effective_rank": EFFECTIVE_RANK_CONVENTION,
     "energy_rank": ENERGY_RANK_CONVENTION,
 }
-_ADDED_LATER = {"noise_ceiling_across_remedies": {}, "noise_ceiling_by_remedy": {}, "tuning": {}, "fresh_tuning": []}
+_NEWER: Any = {"noise_ceiling_across_remedies": {}, "noise_ceiling_by_remedy": {}, "tuning": {}, "fresh_tuning": []}
 CAPTIONS = {
     "performance.png": "What each remedy achieves over the last tenth of training, and its difference from no remedy.",
     "accuracy.png": "How well each diagnostic ranks the gain and the outcome.",
@@ -247,7 +248,7 @@ class Results(Result, Summary):
         ]
 
     def _main_tables(self) -> list[Table]:
-        return [table for name, table in self.tables().items() if name in MAIN_TABLES]
+        return [table for name, table in self.tables().items() if re.fullmatch(MAIN_TABLES, name)]
 
 
 def load_results(folder: str | PathLike[str]) -> Results:
@@ -274,8 +275,9 @@ def load_results(folder: str | PathLike[str]) -> Results:
         costs = parse(dict[str, Document], FORMAT.read(folder / COST).get("remedies"), folder / COST)
         achieved = {label: each | costs.get(label, {}) for label, each in achieved.items()}
     found = {"folder": folder, "experiment": experiment, "summary": document, "performance": achieved}
+    # Earlier releases lacked the outcome and the `_NEWER` keys.
     outcome = outcome_not_measured(document.get("accuracy", ()))
-    return parse(Results, _ADDED_LATER | {"outcome": outcome} | document | found, path)
+    return parse(Results, _NEWER | {"outcome": outcome} | document | found, path)
 
 
 def write_results(folder: Path, experiment: Experiment, study: StudyArrays, found: Document, figures: bool) -> Results:

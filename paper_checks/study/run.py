@@ -322,11 +322,8 @@ def _named_metrics(given: Any, settings: Settings) -> dict[str, Callable[..., An
 
     if not settings.held_out_tasks:
         raise ValueError("a metric is measured on held-out tasks, and this study has none")
-    if isinstance(given, Mapping):
-        named = list(given.items())
-    else:
-        functions = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        named = [(metric_name(function).strip("<>"), function) for function in functions]
+    given = [given] if callable(given) else given
+    named = [*given.items()] if isinstance(given, Mapping) else [(metric_name(of).strip("<>"), of) for of in given]
     taken = {*DIAGNOSTICS, *KEY_COLUMNS, *OUTCOME_COLUMNS, *gain_columns(settings.steps), "plain_rollouts", "gain"}
     for name, function in named:
         declared_settings(function, PLACE)

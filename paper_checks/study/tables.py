@@ -21,13 +21,12 @@ from .scores import (
 from .settings import Settings, as_text
 from .store import Experiment
 
-_SCORES = ("", "_accuracy", "_test_loss", "_test_accuracy")
-MAIN_TABLES = ("ranking", "outcome", *(f"performance{score}" for score in _SCORES))
-"""Those that a printed result shows."""
+MAIN_TABLES = "ranking|outcome|performance.*"
+"""The pattern of the names of those that a printed result shows."""
 _COMPARISONS = {
     "difference": "less none's",
-    "from_best": "less the best other's",
     "gap": "less a fresh network's",
+    "from_best": "less the best other's",
     "change": "less the first tenth's",
 }
 
@@ -183,8 +182,7 @@ def _remedy_tables(summary: Summary, settings: Settings) -> dict[str, Table]:
         "performance" if name == "loss" else f"performance_{name}": _online_table(name, performance, notes)
         for name in online_scores(performance)
     }
-    timed = {label: each for label, each in performance.items() if each.seconds.runs}
-    costs = [[label, f"{each.seconds:.3g}", f"{each.relative_cost:.2f}"] for label, each in timed.items()]
+    costs = [[label, f"{each.seconds:.3g}", f"{each.relative_cost:.2f}"] for label, each in performance.items()]
     note = "Times are of one core, and vary with the machine and its load."
     tables["cost"] = Table("The cost of training", ["remedy", "seconds a task", "times that of none"], costs, (note,))
     note = (
@@ -210,7 +208,7 @@ def _online_table(name: str, performance: dict[str, Performance], notes: tuple[s
     """It has a column for each comparison that shows something."""
     scores = {label: each.score(name) for label, each in performance.items()}
     known = [key for key in _COMPARISONS if any(abs(getattr(each, key).mean) > 0 for each in scores.values())]
-    rows = [[label, f"{of:#.4g}", *(f"{getattr(of, key):+.3g}" for key in known)] for label, of in scores.items()]
+    rows = [[label, f"{of:#.4g}", *(f"{getattr(of, key):+z.3g}" for key in known)] for label, of in scores.items()]
     if "difference" in known:
         rows[0][2] = ""  # That of none from itself.
     header = ["remedy", name, *(_COMPARISONS[key] for key in known)]

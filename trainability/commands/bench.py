@@ -1,5 +1,6 @@
 """`trainability bench`."""
 
+import re
 import warnings
 from inspect import Parameter, Signature, signature
 from pathlib import Path
@@ -17,7 +18,7 @@ from trainability.paper_checks.user_code import load_function
 if TYPE_CHECKING:
     from trainability.paper_checks.study.tables import Table
 
-_ALSO_SHOWN = ("cost", "tuning", "task_means", "paper", "across_remedies", "outcome_across_remedies", "metrics")
+_ALSO_SHOWN = "|cost|tuning|task_means|paper|(outcome_)?across_remedies|metrics"
 _ONLY_HERE = ("metric", "as_json")
 """Every other option is an argument of `bench`."""
 _TESTBED_HELP = " or ".join(f"{name} ({testbed.title})" for name, testbed in TESTBEDS.items()) + "."
@@ -69,8 +70,9 @@ def command(
         print_json(results.summary)
     else:
         console().print(results.description)
-        for table in (table for name, table in results.tables().items() if name in MAIN_TABLES + _ALSO_SHOWN):
-            _print_table(table)
+        for name, table in results.tables().items():
+            if re.fullmatch(MAIN_TABLES + _ALSO_SHOWN, name):
+                _print_table(table)
         console().print(f"\nEvery table is in {out / TABLES}.")
     for name in metrics:
         if results.metrics[name].failures == results.metrics[name].calls:
