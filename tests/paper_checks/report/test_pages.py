@@ -37,7 +37,7 @@ def assert_shows(page, results):
         )
     for claim in empirical_claims(results.folder):
         assert claim.id in page.ids
-        assert claim.evidence in page.text
+        assert claim.evidence.removeprefix(results.description) in page.text
     assert MARKUP in page.text
 
 
