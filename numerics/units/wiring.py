@@ -197,10 +197,12 @@ class _Finder:
             return [self._product_source(step)]
         if step.function in _NORMS:
             return self._norm_sources(step, steps)
-        if not step.is_pointwise or step.function == "glu":
+        if not step.is_pointwise:
             earlier = [(each, source) for each in step.operands if each.depth for source in self._sources(each, steps)]
             return [(_moved(step, {each: labels}), parts) for each, (labels, parts) in earlier]
         found = [source for each in step.carriers for source in self._sources(each, steps)]
+        if step.function == "glu":
+            return [(half, parts) for labels, parts in found for half in labels.chunk(2, (step.unit_axes or [-1])[0])]
         # A bias or a scale may be applied in a step of its own.
         for tensor, names in step.fixed:
             if names and step.function in _NEUTRAL and tensor.numel() == step.units > 1:
@@ -249,7 +251,12 @@ class _Finder:
             if not (given := {each: labels[each] for each in step.operands if each in labels}):
                 continue
             steps.add(step)
-            if step.has_weights:
+            if step.kind == "recurrent":
+                weights = [each for each, names in step.fixed if "weight_ih" in "".join(names)]
+                if not weights or list(given) != step.operands[:1]:
+                    raise _Shared("they are the state of a recurrent layer")
+                yield from (self._entries(each, 1).owned_by(_along(given, -1)) for each in weights)
+            elif step.has_weights:
                 axis, rows, columns, bias = self._product(step)
                 owners = _along(given, axis)
                 # In a grouped convolution, each group of rows reads its own share of the channels.

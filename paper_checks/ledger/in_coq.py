@@ -4,12 +4,11 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from joblib import cpu_count
 
@@ -63,27 +62,25 @@ def ask_coq(files: Mapping[Path, CoqFile], progress: Progress) -> dict[Path, Coq
             "coq` or `conda install -c conda-forge coq`"
         )
 
-    # The longest go first, so that no core is left alone with one at the end.
+    def ask(path: Path) -> CoqVerdict:
+        command = (sys.executable, "-I", Path(__file__).with_name("coq_process.py"), coqc, path, str(SECONDS))
+        done = subprocess.run(command, stdin=lifeline, capture_output=True, encoding="utf-8", errors="replace")
+        return _verdict(path, files[path], done)
+
     lengths = {path: len(file.text) for path, file in files.items()}
-    paths, verdicts = sorted(files, key=lengths.__getitem__, reverse=True), {}
     progress("Coq", 0, 1)
-    with ThreadPoolExecutor(cpu_count()) as pool:
-        for path, done in zip(paths, pool.map(partial(_compiled, coqc), paths), strict=True):
-            verdicts[path] = _verdict(path, files[path], done)
-            progress("Coq", sum(lengths[each] for each in verdicts), sum(lengths.values()))
-    return verdicts
-
-
-def _compiled(coqc: str, path: Path) -> subprocess.CompletedProcess[str]:
-    """Run coqc on a copy of the file, so that its by-products go when it ends."""
-    with TemporaryDirectory() as scratch:
-        shutil.copy(path, scratch)
-        try:
-            return subprocess.run(
-                [coqc, path.name], cwd=scratch, timeout=SECONDS, capture_output=True, encoding="utf-8", errors="replace"
-            )
-        except subprocess.TimeoutExpired:
-            return subprocess.CompletedProcess(coqc, 1, "", f"It was stopped after {SECONDS} s.")
+    lifeline, held = os.pipe()
+    pool = ThreadPoolExecutor(cpu_count())
+    try:
+        # The longest go first, so that no core is left alone with one at the end.
+        running = {path: pool.submit(ask, path) for path in sorted(files, key=lengths.__getitem__, reverse=True)}
+        for _ in as_completed(running.values()):
+            progress("Coq", sum(lengths[path] for path in files if running[path].done()), sum(lengths.values()))
+        return {path: each.result() for path, each in running.items()}
+    finally:
+        os.close(held)
+        pool.shutdown(cancel_futures=True)
+        os.close(lifeline)
 
 
 def _verdict(path: Path, file: CoqFile, done: subprocess.CompletedProcess[str]) -> CoqVerdict:

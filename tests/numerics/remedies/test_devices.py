@@ -45,7 +45,7 @@ def test_the_default_device_does_not_matter(remedy):
     assert_same(run("meta"), run("cpu"))
 
 
-@pytest.mark.parametrize("name", ["flattened", "layer_norm", "batch_norm_after", "grouped", "raw"])
+@pytest.mark.parametrize("name", ["flattened", "layer_norm", "batch_norm_after", "grouped", "raw", "recurrent_reader"])
 def test_any_wiring_is_found_under_a_default_device_and_no_tensor_moves_as_it_widens(name):
     model, shape, killers, _ = CASES[name]()
     optimizer, inputs = optim.SGD(model.parameters(), 0.01), torch.randn(4, *shape)

@@ -78,6 +78,14 @@ def test_resetting_dead_units_keeps_the_function_and_brings_them_back(name):
         assert model.get_parameter(killer).grad[DEAD].abs().min() > 0
 
 
+def test_a_gated_linear_unit_is_reset_with_its_gate():
+    model = nn.Sequential(nn.Linear(4, 12), nn.GLU(), nn.Linear(6, 2))
+    before = model[0].weight.clone()
+    Manual().attach(model, optim.SGD(model.parameters(), 0), torch.randn(8, 4)).end_task()
+    assert (model[0].weight != before).any(1).nonzero().flatten().tolist() == [*DEAD, *(unit + 6 for unit in DEAD)]
+    assert not model[2].weight[:, DEAD].any()
+
+
 def test_a_batch_norm_in_eval_mode_after_the_units():
     torch.manual_seed(0)
     model, inputs = CASES["batch_norm_after"]().model, torch.randn(8, 2, 6, 6)

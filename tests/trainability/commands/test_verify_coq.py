@@ -133,22 +133,21 @@ def test_a_copy_of_a_result_has_the_same_file_and_an_unproved_claim_has_none():
         _ = replace(claim, theorems=()).coq
 
 
-def test_no_process_or_scratch_folder_outlives_a_ctrl_c(coqc, tmp_path):
+@pytest.mark.parametrize("how", ["SIGINT", "SIGTERM", "SIGKILL"])
+def test_no_process_or_scratch_folder_outlives_the_command(coqc, tmp_path, how):
     started, scratch = tmp_path / "started", tmp_path / "scratch"
     scratch.mkdir()
     coqc(f"touch '{started}'; exec sleep 600")
-    command = [sys.executable, "-m", "trainability", "verify", CLAIM, "--coq", tmp_path]
+    command = [sys.executable, "-m", "trainability", "verify", CLAIM, "readiness-bound", "--coq", tmp_path]
     # A shell's background job ignores Ctrl-C, and so would the command.
     options = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(
-        command, start_new_session=True, env=os.environ | {"TMPDIR": str(scratch)}, **options
-    ) as running:
+    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(scratch)}, **options) as running:
         while not started.exists():
             assert running.poll() is None
             time.sleep(0.05)
         children = psutil.Process(running.pid).children(recursive=True)
-        os.killpg(running.pid, signal.SIGINT)
-    assert children and running.returncode == 130
+        running.send_signal(getattr(signal, how))
+    assert len(children) >= 2
     _, alive = psutil.wait_procs(children, timeout=30)
     assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
     assert list(scratch.iterdir()) == []
