@@ -104,7 +104,7 @@ class FeatureCollector:
     def add(self, traced: Traced) -> None:
         block = {name: self._by_example(name, part, traced) for name, part in self._parts(traced).items()}
         if all(each is not None for each in block.values()):
-            rows = zip(*block.values(), strict=True)  # type: ignore[misc]
+            rows = zip(*block.values(), strict=True)
             self._examples += [dict(zip(block, own, strict=True)) for own in rows]
         elif self._runs_alone:
             self._examples += map(self._alone, traced.rows)

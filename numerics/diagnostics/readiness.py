@@ -5,6 +5,7 @@ L is the loss, g its gradient, and ĝ the gradient of a mini-batch of m examples
 
 import math
 from dataclasses import dataclass, field
+from operator import mul
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from ..gradients.recorder import pop_gradients
 from ..problem.data import Collated
 from ..problem.inspection import open_problem
 from ..problem.losses import LossLike, require_loss_weight
-from ..problem.problem import SIGNED, Problem
+from ..problem.problem import NOT_A_MEAN, SIGNED, Problem
 from ..problem.tensors import Weights, gradient, squared_norm, tensors, widen
 from ..quantities import SCOPE_OF_READINESS, Floats, batch_second_moment, ratio, readiness_factors
 from ..result import Result, fallback_remarks, frame
@@ -189,8 +190,7 @@ def summed_loss(problem: Problem) -> Scalars:
                 loss = problem.objective.value(*problem.objective.checked(outputs, labels))
             return (loss * problem.objective.loss_weights(labels).sum())[None]
         problem.check_mean(outputs, labels)
-        loss, weight = problem.loss_of(outputs, labels)
-        return (loss * weight)[None]
+        return mul(*problem.loss_of(outputs, labels))[None]
 
     return scalars
 
@@ -250,7 +250,7 @@ def _example_moments(passes: Passes, *, wide: bool = False) -> Moments | None:
     if not is_safe(squares.sum(), scales.dtype):
         return _example_moments(passes, wide=True)
     if surveyed is not None and not problem.same_loss(surveyed, loss):
-        problem.note_coupling()
+        problem.learn(loss_coupling=NOT_A_MEAN)
         return None
     if uneven:
         return Moments(loss, parts, own[rows] @ squares.cpu().numpy() + mixed)

@@ -129,7 +129,7 @@ class PerExample:
                 # This route is autograd itself, so the model or the loss is at fault. If they raise, that is the error.
                 self.trial()
                 if not problem.indivisible:
-                    problem.note_coupling("a batch's gradient is not the sum of its examples' gradients", of_model=True)
+                    problem.learn(model_coupling="a batch's gradient is not the sum of its examples' gradients")
                 return
             self._fall_to(self._level + 1, reason)
 

@@ -298,9 +298,9 @@ def _compare_with_singles(problem: Problem, outputs: Any, labels: Any, loss: flo
         problem.learn(model_coupling="an example's output depends on the rest of its batch")
     # A named loss of stacked examples is known to be their mean.
     elif (problem.objective.custom or outputs is None) and not _find_weighting(problem, labels, loss, singles, losses):
-        problem.note_coupling(NOT_A_MEAN + ("" if problem.examples.stacked else ", as when padding is not masked"))
+        problem.learn(loss_coupling=NOT_A_MEAN + ("" if problem.examples.stacked else ", as with unmasked padding"))
     elif (problem.traits.loss_reads_weights or alike) and not _gradients_average(problem):
-        problem.note_coupling(of_model=not problem.traits.loss_reads_weights)
+        problem.learn(**{"loss_coupling" if problem.traits.loss_reads_weights else "model_coupling": NOT_A_MEAN})
 
 
 @torch.no_grad()
@@ -324,7 +324,7 @@ def _find_weighting(problem: Problem, labels: Any, loss: float, singles: list[Ba
             if not (total or any(weights) or objective.custom):
                 return True  # Every label of the trial is ignored.
             if total and math.isclose(sum(weights), total):
-                mean = np.where(weights, losses, 0) @ weights / total
+                mean = float(np.where(weights, losses, 0) @ weights) / total
                 if problem.same_loss(mean, loss):
                     fits.setdefault(abs(mean - loss), (weighting, weights))
                 if abs(mean - loss) <= problem.tolerance * abs(loss) / 500:

@@ -51,8 +51,8 @@ def private_copy(
 ) -> Iterator["ModelCopy"]:
     """A copy of the model, in eval mode unless `train`, with gradients on, full precision and private generators.
 
-    The model is only read, so nothing has to be undone, and another thread may go on using it. It may have trained
-    since an `earlier` copy was made, whose weights and buffers are then taken.
+    The model is only read, so another thread may go on using it. It may have trained since an `earlier` copy was made,
+    whose weights and buffers are then taken.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
@@ -223,9 +223,6 @@ class ModelCopy:
         self._intercepts |= generators.intercepted > before
         intercept(self._intercepts)
 
-    def following_aliases(self) -> AbstractContextManager[Any]:
-        return self.redirect
-
     def caller(self, inputs: Any, dtype: torch.dtype) -> Callable[[nn.Module], Any]:
         """A function that calls a model of this kind, whose weights have this dtype, on the inputs."""
         return lambda module: self._call(module, map_tensors(partial(_copied, dtype), inputs))
@@ -250,8 +247,6 @@ def _copied(dtype: torch.dtype, tensor: Tensor) -> Tensor:
 
 
 def _require_measurable(parameters: Weights) -> None:
-    if not parameters:
-        raise ValueError("the model has no parameters")
     for name, parameter in parameters.items():
         if parameter.is_meta:
             raise ValueError("the model is on the meta device, so it has no weights to measure")
@@ -260,7 +255,7 @@ def _require_measurable(parameters: Weights) -> None:
         if parameter.is_complex():
             raise TypeError(f"{name} is complex; only real parameters can be measured")
     if not any(parameter.requires_grad for parameter in parameters.values()):
-        raise ValueError("the model has no trainable parameters: all have requires_grad=False")
+        raise ValueError("the model has no trainable parameters: it has no parameters, or all are frozen")
 
 
 def _fits(module: nn.Module, positional: Any, named: dict[str, Any]) -> bool:

@@ -106,7 +106,7 @@ class Traits:
 class Problem:
     """Made by `inspection.open_problem`, which also finds its traits.
 
-    The rest of the data can show two things that the trial did not: that examples are coupled, which `note_coupling`
+    The rest of the data can show two things that the trial did not: that examples are coupled, which `learn`
     records, and that the loss can be negative, which `settle_sign` and `note_loss` record. Neither is ever undone.
     """
 
@@ -353,17 +353,13 @@ class Problem:
         first, second = (select_rows(gradient(value, variables), slice(1)) for value in (whole, parts))
         same_value = self.same_loss(whole.item() / weight, parts.item() / weight)
         if not (same_value and agree(first, second, self.tolerance / 10)):
-            self.note_coupling()
+            self.learn(loss_coupling=NOT_A_MEAN)
 
     def same_loss(self, first: float, second: float) -> bool:
         """Whether two mean losses differ only by rounding."""
         # An error in the outputs moves a small loss by more than its share: a squared error, by its root.
         size = max(abs(first), math.sqrt(abs(first)) / 5, self.traits.loss_scale)
         return abs(first - second) <= self.tolerance / 10 * size
-
-    def note_coupling(self, reason: str = NOT_A_MEAN, *, of_model: bool = False) -> None:
-        """Record why the loss, or the model, does not treat each example by itself."""
-        self.learn(**{"model_coupling" if of_model else "loss_coupling": reason})
 
     def note_loss(self, loss: float, initial: float = 0) -> None:
         """Record that the loss is signed if this one, reached from `initial`, is negative by more than rounding."""
@@ -386,7 +382,7 @@ class Problem:
         has a step of its own, as in Rprop, which grows until it leads uphill, and then turns and shrinks.
         """
         weights = {name: each for name, each in self.model.weights.items() if each.ndim < 2} or self.model.weights
-        moves = dict.fromkeys(weights, scale / 5)
+        moves: dict[str, Any] = dict.fromkeys(weights, scale / 5)
         with suppress(*FAILURES):
             for _ in range(steps):
                 if self.signed:

@@ -193,7 +193,7 @@ def _layers(step: Step, inputs: Tensor, initial: State, weights: Sequence[Tensor
         raise NotImplementedError("packed sequences and projected states cannot be mapped")
     # Both have an entry for each direction of each layer.
     states, groups = zip(*initial, strict=True), zip(*[iter(weights)] * each, strict=True)
-    sequence, finals = inputs.transpose(0, int(batch_first)), []
+    sequence, finals = inputs.transpose(0, int(batch_first)), list[State]()
     for layer in range(layers):
         sequence = functional.dropout(sequence, dropout, training and layer > 0)
         scans = (_scan(step, sequence, next(states), next(groups), way) for way in range(1 + bidirectional))
