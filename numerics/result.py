@@ -59,7 +59,7 @@ def _table(frame: "DataFrame") -> str:
     return frame.to_html(escape=True, border=0, na_rep="not measured", float_format="{:.4g}".format)
 
 
-def figure(width: float, height: float, *, own_margins: bool = False) -> "Figure":
+def figure(width: float, height: float) -> "Figure":
     """A figure of this size in inches, which a notebook shows and pyplot's global state does not know."""
     from io import BytesIO
 
@@ -70,7 +70,7 @@ def figure(width: float, height: float, *, own_margins: bool = False) -> "Figure
             self.savefig(image := BytesIO(), format="png")
             return image.getvalue()
 
-    return Shown(figsize=(width, height), layout=None if own_margins else "constrained")
+    return Shown(figsize=(width, height), layout="constrained")
 
 
 def literal(text: str) -> str:
