@@ -227,7 +227,7 @@ def _count_pairs_in_rows(values: Floats, targets: Floats, counts: Floats) -> Non
                 pairs += better | worse
                 right += (better & higher) | (worse & lower)
                 wrong += (better & lower) | (worse & higher)
-        counts[:, row] = pairs, right, wrong
+        counts[0, row], counts[1, row], counts[2, row] = pairs, right, wrong
 
 
 @cache
