@@ -143,9 +143,11 @@ def _skip_checkpointing(undo: Undo) -> None:
     def steps(*args: Any, **kwargs: Any) -> Iterator[None]:
         yield from [None] if no_checkpointing.is_on_here() else torchs_steps(*args, **kwargs)
 
+    name = "_checkpoint_without_reentrant_generator"
+    name += "_impl" if hasattr(checkpoint, f"{name}_impl") else ""  # Newer versions of torch call that one.
     with suppress(ImportError):
-        torchs_steps = _private("_checkpoint_without_reentrant_generator", checkpoint)
-        _set(checkpoint, "_checkpoint_without_reentrant_generator", steps, undo)
+        torchs_steps = _private(name, checkpoint)
+        _set(checkpoint, name, steps, undo)
     _set(checkpoint, "CheckpointFunction", _Reentrant, undo)
 
 
