@@ -1,4 +1,8 @@
-"""Every textbook fact that a proof may use without proving it. The checker refuses any that `FACTS` does not list."""
+"""Every textbook fact that a proof may use without proving it. The checker refuses any that `FACTS` does not list.
+
+A new fact needs a `Lemma` with its constant's name in a `.v` file of `theory/coq/`, stated as `Translator` prints it.
+Until then Coq takes it as a hypothesis, and a test fails. A new fixed symbol also needs an entry in `meanings.py`.
+"""
 
 from . import notation, symbols
 from .notation import equal, expectation, identity, indices, matrix, number, ones, scalars, squared_norm, total, trace
