@@ -285,7 +285,7 @@ class Finder:
             column = combined([(-1, product(multiples.entry(block), self._goal)), (counts, {_SCALE: 1})])
             cones.append(Cone(position, {(0, 0): column}, cost=position > 0))
         solution = solve(Program(cones, multiples.of_zeros, {_SCALE: 1}, self._is_strict))
-        return solution and self._found(solution, multipliers, generators)
+        return self._found(solution, multipliers, generators) if solution else None
 
     def remainder(self) -> Term | None:
         """The shortest part of the line that is left when known lines and squares take up the rest."""

@@ -43,7 +43,7 @@ def question(formulas: Formulas, signs: Sequence[Sign], assumed: int, unknowns: 
 
 def answers(questions: list[tuple[str, int]], seconds: float) -> list[Any]:
     """For each question up to the first that has a model: "unsat", "unknown", or a list of what `number` reads."""
-    command = [sys.executable, "-P", Path(__file__).with_name("z3_process.py")]
+    command: list[str | Path] = [sys.executable, "-P", Path(__file__).with_name("z3_process.py")]
     asked = json.dumps([seconds, questions]).encode()
     try:
         printed = subprocess.run(command, input=asked, capture_output=True, timeout=seconds).stdout

@@ -31,8 +31,8 @@ def _main() -> None:
     seconds, questions = json.load(sys.stdin)
     faulthandler.dump_traceback_later(seconds + 1, exit=True)  # In case nobody is left to stop it.
     end = time.monotonic() + seconds
-    for position, question in enumerate(questions):
-        answer = _model(*question, (end - time.monotonic()) / min(3, len(questions) - position))
+    for position, (script, unknowns) in enumerate(questions):
+        answer = _model(script, unknowns, (end - time.monotonic()) / min(3, len(questions) - position))
         print(json.dumps(answer), flush=True)  # noqa: T201
         if isinstance(answer, list):
             return
