@@ -68,6 +68,8 @@ class Splitter:
     def collated(self, batch: Any, count: int) -> Batch:
         """For whatever a collate_fn made of `count` examples. Its tensors are copied, and nothing else is changed."""
         inputs, labels = self._split(batch)
+        if isinstance(labels, list | tuple) and all(isinstance(each, int | float | np.number) for each in labels):
+            labels = np.asarray(labels)
         parts = _as_tensors((inputs, labels if self.labelled else _no_labels(count)))
         return Batch(*map_tensors(lambda each: each.detach().clone(), parts))
 

@@ -181,7 +181,7 @@ class Classification(Objective):
 
     def __init__(self, module: nn.CrossEntropyLoss | nn.NLLLoss | None) -> None:
         """`module` is None for the loss that was asked for by name."""
-        self.by_name, module = module is None, module or nn.CrossEntropyLoss()
+        self.by_name, self._binary, module = module is None, _BinaryCoding(), module or nn.CrossEntropyLoss()
         self.ignored, smoothing = module.ignore_index, getattr(module, "label_smoothing", 0.0)
         self._function: Callable[..., Tensor] = partial(functional.cross_entropy, label_smoothing=smoothing)
         if isinstance(module, nn.NLLLoss):
@@ -258,7 +258,10 @@ class Classification(Objective):
         if labels.is_floating_point() and labels.frac().any():
             raise ValueError("class labels must be whole numbers; for regression, use loss='mse'")
         numbers = labels.reshape(count, *positions).long()
-        if len(wrong := numbers[(numbers != self.ignored) & ((numbers < 0) | (numbers >= classes))]):
+        counted = numbers != self.ignored
+        if classes == 2:
+            numbers = numbers.masked_scatter(counted, self._binary.positive(numbers[counted]).long())
+        if len(wrong := numbers[counted & ((numbers < 0) | (numbers >= classes))]):
             raise ValueError(f"label {wrong[0].item()} is out of range: the model has classes 0 to {classes - 1}")
         return numbers
 
@@ -287,7 +290,12 @@ class Custom(Objective):
             main = _prediction(outputs)
         if main is None or not isinstance(labels, Tensor) or not self.labelled:
             return outputs, labels
-        if main.is_floating_point() and labels.is_floating_point():
+        # Whole numbers, one for each output, are a regression's targets and not classes.
+        are_targets = main is outputs and main.ndim and labels.numel() == main.numel() and labels.dtype != torch.bool
+        are_indices = (
+            isinstance(self._function, nn.MultiLabelMarginLoss) or self._function is functional.multilabel_margin_loss
+        )
+        if main.is_floating_point() and (labels.is_floating_point() or (are_targets and not are_indices)):
             labels = labels.to(main.dtype)
         self._reshape = self._reshape or self._reshape_that_fits(outputs, main, labels)
         return outputs, self._reshape(main, labels)

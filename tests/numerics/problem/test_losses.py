@@ -56,7 +56,9 @@ def test_binary_labels_in_any_coding(loss, coding):
     assert_exact(model, inputs, coding(positive), loss, expected)
 
 
-@pytest.mark.parametrize("coding", [torch.Tensor.int, torch.Tensor.float, lambda y: y[:, None], F.one_hot])
+@pytest.mark.parametrize(
+    "coding", [torch.Tensor.int, torch.Tensor.float, lambda y: y[:, None], F.one_hot, lambda y: 2 * y - 1]
+)
 def test_class_labels_in_any_coding(coding):
     model, inputs = network(2)
     labels = torch.arange(20) % 2
@@ -126,6 +128,21 @@ def test_gradients_too_small_to_square_in_float32():
     found = tr.diagnose(model, (inputs, torch.ones(3)), "logistic", 1, hessian="gram")
     assert found["reliability"] == pytest.approx(expected["reliability"], rel=1e-5)
     assert found["hessian_rank"] == 1
+
+
+def test_whole_numbers_are_a_regressions_targets_for_ones_own_loss():
+    (model, inputs), targets = network(1), torch.arange(20)[:, None] % 2
+    found, expected = (
+        tr.readiness(model, (inputs, y), lambda f, y: F.soft_margin_loss(f, y)) for y in (targets, targets.double())
+    )
+    assert found == expected
+
+
+def test_a_collate_fn_may_give_its_labels_as_a_list():
+    (model, inputs), labels = network(3), torch.arange(20) % 3
+    loader = torch.utils.data.DataLoader(range(20), collate_fn=lambda rows: (inputs[rows], labels[rows].tolist()))
+    expected = tr.readiness(model, (inputs, labels), "cross_entropy").to_dict()
+    assert tr.readiness(model, loader, "cross_entropy").to_dict() == pytest.approx(expected)
 
 
 def test_a_loss_that_overflows_is_not_taken_for_a_sum():
@@ -218,7 +235,7 @@ def test_the_papers_estimator_agrees_with_the_exact_value():
     [
         (3, torch.where(torch.arange(20) == 17, 3, CLASSES), "cross_entropy", "label 3 is out of range"),
         (3, CLASSES - 1, F.cross_entropy, "label -1 is out of range"),
-        (2, CLASSES % 2 * 2 - 1, "cross_entropy", "label -1 is out of range"),
+        (2, CLASSES - 1, "cross_entropy", r"these include \[-1, 0\]"),
         (3, CLASSES / 2, "cross_entropy", "whole numbers"),
         (3, torch.full((20,), -100), "cross_entropy", "every label is ignored"),
         (1, CLASSES % 2, "cross_entropy", "logistic"),
