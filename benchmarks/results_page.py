@@ -15,7 +15,6 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 import trainability as tr
-from trainability.numerics.intervals import t_interval
 from trainability.paper_checks.study.claims import READINESS, TABLE_2, accuracy_between
 from trainability.paper_checks.study.scores import accuracy_interval
 
@@ -30,9 +29,9 @@ def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [names, ["---"] * len(names), *rows])
 
 
-def with_margin(interval: tr.Interval, digits: int = 2) -> str:
+def with_margin(interval: tr.Interval) -> str:
     margin = max(interval.high - interval.mean, interval.mean - interval.low)
-    return "" if math.isnan(interval.mean) else f"{interval.mean:.{digits}f} ± {margin:.{digits}f}"
+    return "" if math.isnan(interval.mean) else f"{interval.mean:.2f} ± {margin:.2f}"
 
 
 def against_the_gain(testbeds: list[tr.Results]) -> str:
@@ -72,28 +71,12 @@ def draw_steps(by_step: dict[float, tr.Results]) -> None:
     figure.savefig(DOCS / "figures" / "rollout-step.png", dpi=110)
 
 
-def accuracy_under_remedies(results: tr.Results) -> str:
-    """The peak is that of the mean over runs, so that no run picks its own luckiest task."""
-    rows = []
-    for (label, found), curves in zip(results.performance.items(), results.arrays.online["accuracy"], strict=True):
-        assert found.accuracy
-        peak = t_interval(curves[:, curves.mean(axis=0).argmax()])
-        figures = (peak, found.accuracy, found.accuracy.change)
-        in_percent = (tr.Interval(100 * each.mean, 100 * each.low, 100 * each.high, each.runs) for each in figures)
-        rows.append([f"`{label}`", *(with_margin(each, 1) for each in in_percent)])
-    return table(["online accuracy, %", "peak", "last tenth", "last tenth less first"], rows)
-
-
 def main(root: Path) -> None:
     testbeds = [tr.load_results(root / name) for name in ("scr-paper", "pmnist")]
     steps = (tr.load_results(summary.parent) for summary in root.glob("step-*/summary.json"))
     draw_steps({each.settings.lr: each for each in sorted(steps, key=lambda each: each.settings.lr)})
     shutil.copyfile(root / "pmnist" / "training.png", DOCS / "figures" / "pmnist-training.png")
-    blocks = {
-        "gain": against_the_gain(testbeds),
-        "outcome": against_the_outcome(testbeds),
-        "dohare": accuracy_under_remedies(tr.load_results(root / "dohare")),
-    }
+    blocks = {"gain": against_the_gain(testbeds), "outcome": against_the_outcome(testbeds)}
     page = DOCS / "results.md"
     text = re.sub(
         r"<!-- (\w+) -->\n.*?<!-- end -->",
