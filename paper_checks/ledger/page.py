@@ -122,12 +122,11 @@ def _bounds_and_gain() -> Picture:
         "Logistic regression": problems.LogisticRegression,
         "Non-convex regression": problems.RobustRegression,
     }
-    recipe = problems.ProblemRecipe(
-        8, 4, units=1, condition=1, noise=1, input_scale=1, output_scale=1, warm_up=0, seed=0
-    )
+    settings: Any = dict.fromkeys(("units", "condition", "noise", "input_scale", "output_scale"), 1)
     shown, alphas = figure(9, 3.2), np.linspace(0.02, 2.18, 28)
     for axes, (title, family) in zip(shown.subplots(1, 3), families.items(), strict=True):
-        steps = [take_step(problems.build(family, recipe), 4, alpha) for alpha in alphas]
+        problem = problems.build(family, np.random.default_rng(0), examples=8, dimension=4, warm_up=0, **settings)
+        steps = [take_step(problem, 4, alpha) for alpha in alphas]
         axes.plot(alphas, [step.gain for step in steps], ".", label="exact gain")
         for bound, label in (sharp, "sharp bound"), (paper, "reported bound"):
             values = [

@@ -82,6 +82,11 @@ def test_a_claim_comes_with_its_proof_facts_and_evidence_and_a_failure_shows(tmp
     }
 
 
+def test_a_bounds_report_draws_it_against_the_gain(tmp_path):
+    tr.verify("readiness-bound", report=tmp_path / "a.html")
+    assert len(Page(tmp_path / "a.html").pictures) == 1
+
+
 @pytest.mark.parametrize(("loss", "start"), [("mse", 1), ("logistic", np.log(2))])
 def test_the_drawn_checkpoint_stays_and_the_random_start_learns(loss, start):
     (features, stays), (_, falls) = stuck_and_random(loss, 8, 20).values()
