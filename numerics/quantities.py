@@ -75,7 +75,9 @@ _TIE = 1e-12
 
 
 def effective_rank(matrix: Any) -> float:
-    """exp of the entropy of σ/Σσ, for the singular values σ of `matrix`, which is not centred; 0 if it is zero.
+    """The exponential of the entropy of the singular values of `matrix`, scaled to sum to 1.
+
+    The matrix is not centred first. A zero matrix has rank 0.
 
     >>> round(effective_rank(np.eye(5)), 12)
     5.0
@@ -84,7 +86,7 @@ def effective_rank(matrix: Any) -> float:
 
 
 def energy_rank(matrix: Any, energy: float = ENERGY) -> int:
-    """The least r whose r largest σ² hold the share `energy` of Σσ², for `matrix`; 0 if it is zero.
+    """How many of the largest singular values of `matrix` hold the share `energy` of the sum of all their squares.
 
     >>> energy_rank(np.diag(1 / np.arange(1, 101)))
     38

@@ -15,7 +15,7 @@ class Route(NamedTuple):
     """How a result was computed. The routes give the same numbers, to rounding, at very different speeds."""
 
     name: str
-    """`engine` for the compiled kernels, `perceptron` for backpropagation written out by hand, `vmap` for many examples
+    """`engine` for the compiled kernels, `perceptron` for batched matrix products, `vmap` for many examples
     or copies at once, and `loop` for one at a time, by plain autograd."""
     reason: str = ""
     """Why the next faster route was not taken. It is empty if the work has no faster route."""

@@ -136,7 +136,7 @@ def diagnose(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Diagnosis:
-    """Measure the model on the data, and leave it as it was.
+    """Measure the model's readiness, ranks and hidden units on the data, and leave the model as it was.
 
     Args:
         model: Any torch module.
@@ -144,18 +144,18 @@ def diagnose(
         loss: The name of a loss, such as "cross_entropy", or a function of the outputs and the labels. Without one,
             only the shares of units, the weight norm, and the ranks of the representation and the eNTK are measured.
         batch_size: The SGD mini-batch that readiness is for. None is full-batch descent.
-        lr: Your step size. It adds the smoothness β, the step R/β, `lr` relative to that, and the forecast.
-        steps: The horizon of the forecast.
+        lr: Your step size. It adds the diagnostics `smoothness`, `best_lr`, `relative_lr` and `forecast`.
+        steps: The number of steps whose gain is forecast.
         optimizer: What `probe` learns with: a live optimiser, a class, or a function that makes one. By default Adam.
         diagnostics: The names to measure, in place of all but `readiness_sampled` and `probe`.
         layer: The module, or its name, to measure: its outputs' ranks, and the hidden units that it makes.
-            "name#2" is its second call. By default the ranks are of the heads' inputs.
+            "name#2" is its second call. By default the ranks are of the last layers' inputs.
         reference: A model, or a function that makes one, whose hidden layers are shown beside this model's.
         rank_examples: How many random examples the representation's ranks use; by default up to 2,048.
         kernel_examples: How many the eNTK and Hessian ranks use; by default up to 128, or more if they are cheap.
-        hessian: "exact", "gram" for the estimate from per-example gradients, or "auto": exact up to 1,000
-            parameters, if that takes only seconds.
-        dormant_threshold: A unit is dormant if its mean |h| is at most this share of its layer's.
+        hessian: "exact", for at most 10,000 parameters; "gram" for the estimate from per-example gradients; or
+            "auto", which is exact up to 1,000 parameters if the activations are small.
+        dormant_threshold: A unit is dormant if its mean absolute value is at most this share of its layer's mean.
         train: Measure in train mode, not eval mode.
         seed: The seed of the samples and of the model's own random numbers.
         progress: Called with a label, the work done and the work in all.

@@ -101,7 +101,7 @@ def forecast(
 ) -> Forecast:
     """Estimate what `k_step_gain` would measure for plain SGD, at the price of a few passes over the data.
 
-    It runs a few rollouts, fewer for a large model or a long horizon, and up to 8 times as many where the sign of the
+    It runs a few rollouts, fewer for a large model or for many steps, and up to 8 times as many where the sign of the
     gain is in doubt. The result `f` has the gain `f[k]` and its standard error `f.stderr[k]`. The method is ours.
 
     It usually misses what few rollouts meet, such as a rare divergence, and so does its standard error. Full-batch
@@ -111,10 +111,10 @@ def forecast(
         model: Any torch module. It is left as it was.
         data: A pair (inputs, labels), a dict with labels, a Dataset or a DataLoader.
         loss: The name of a loss, or a function of outputs and labels, as for `readiness`.
-        steps: The horizons k.
+        steps: The numbers of steps k.
         lr: SGD's step size.
         batch_size: SGD's mini-batch, drawn with replacement; None for full-batch descent.
-        rollouts: Run exactly this many for each horizon. More give a smaller standard error.
+        rollouts: Run exactly this many for each k. More give a smaller standard error.
         train: Whether to run the model in train mode.
         seed: Of the batches, and of any randomness in the model and the data.
 

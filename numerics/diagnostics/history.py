@@ -76,7 +76,7 @@ def history(
         make_model: Builds a new model, into which a checkpoint is loaded. For PEFT adapters it may build their base.
         data: The new task.
         loss: Its loss.
-        optimizer: As for `plasticity`, like the next seven, but not a live one. It starts with no state.
+        optimizer: As for `plasticity`, but not an instance. It starts with no state. The next seven are as there too.
         lr: The step size.
         batch_size: The mini-batch of each step.
         steps: How many steps each copy takes.
@@ -86,7 +86,7 @@ def history(
         seed: Of all that is random.
         diagnostics: What `diagnose` measures beside the layers. Without labels, those that need a loss are left out.
         diagnose_options: Further arguments of `diagnose`, such as `kernel_examples` or the probe's `optimizer`.
-        prefix: The keys of one model, in files that hold several.
+        prefix: What the keys of your model's weights begin with, in files that hold several models.
         progress: Called with a stage, the work done and the work in all.
     """
     if isinstance(optimizer, optim.Optimizer):

@@ -42,7 +42,7 @@ Found = TypeVar("Found")
 
 @dataclass(frozen=True, repr=False)
 class Gain:
-    """One horizon's gain. If any rollout diverged, `mean` is −inf and `stderr` is NaN.
+    """The gain after one number of steps. If any rollout diverged, `mean` is −inf and `stderr` is NaN.
 
     Both are NaN if the loss has no meaningful zero. `fall` is still given.
     """
@@ -54,7 +54,7 @@ class Gain:
     values: NDArray[np.float64] = field(repr=False, compare=False)
     """Each rollout's gain; −inf where its loss is not finite."""
     fall: float = math.nan
-    """L(θ) − E L(θ_k), in the units of the loss."""
+    """How far the loss falls on average, in its own units."""
 
     def _shown(self) -> str:
         if self.diverged:
@@ -73,7 +73,7 @@ class Gains(Result, Mapping[int, Gain]):
 
     by_steps: dict[int, Gain]
     loss: float
-    """L at the checkpoint."""
+    """The loss before any step."""
     examples: int
     notes: tuple[str, ...] = ()
     route: Route = field(default=Route("loop"), compare=False)
@@ -132,16 +132,16 @@ def k_step_gain(
     train: bool = False,
     progress: Progress | None = None,
 ) -> Gains:
-    """The relative fall of the loss on `data` after each number of `steps`, over rollouts from the model's weights.
+    """Measure the gain: the share of the loss on `data` that some steps of SGD remove, on average over rollouts.
 
-    A rollout is plain SGD of step `lr` (default 0.001) on mini-batches drawn with replacement; `batch_size=None` is
-    full-batch descent. Batches depend on the seed alone, not on the model.
+    A rollout trains a copy of the model by plain SGD of step `lr` (default 0.001), on mini-batches drawn with
+    replacement. `batch_size=None` is full-batch descent. Batches depend on the seed alone, not on the model.
 
     Args:
         model: Any torch module. It is left as it was.
         data: A pair (inputs, labels), a dict with labels, a Dataset or a DataLoader.
         loss: "mse", "logistic", "cross_entropy", "model" for the model's own, or a function of outputs and labels.
-        steps: The horizons, which all come from the same rollouts.
+        steps: The numbers of steps after which the gain is measured, all on the same rollouts.
         lr: The step size. With an `optimizer`, the default is that optimiser's own.
         batch_size: The mini-batch of each step.
         rollouts: How many independent runs the mean is over.

@@ -53,7 +53,8 @@ class Diagnostic:
     examples: int
     """How many examples it was measured on."""
     method: str = "exact"
-    """`exact` on those examples, `sampled`, `gram`, `sketch` or `estimate`."""
+    """`exact` on those examples, `sampled` from mini-batches, `gram` from the examples' gradients in place of the
+    Hessian, `sketch` from random projections of the outputs, or another `estimate`."""
     cap: int | None = None
     """The highest that a rank could be on so few examples, if the model itself would allow more."""
     notes: tuple[str, ...] = ()

@@ -86,8 +86,8 @@ def plasticity(
         steps: How many steps each copy takes. By default 300, or 2,000 on random targets.
         reference: A model, such as the pretrained base, or a function that builds one. By default it is the model
             with its trainable weights initialised afresh: as it or its library states, or else in three ways that must
-            agree, which are torch's, Kaiming's and N(0, 0.02²). A bare parameter keeps its value and is named, and if
-            those are over a quarter of the weights, the verdict is never `kept`.
+            agree, which are torch's, Kaiming's and N(0, 0.02²). A parameter that no such rule covers, such as
+            `log_std`, keeps its value and is named. If over a quarter of the weights do, the verdict is never `kept`.
         eval_data: The examples to score on. By default a fifth of the distinct inputs, at most 2,000, is held out,
             with all their copies. To test memorising, give the training data here too.
         repeats: How many times both train, each time on other batches and from another fresh initialisation. By

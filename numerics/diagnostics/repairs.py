@@ -87,7 +87,7 @@ def repairs(
         data: The new task.
         loss: Its loss.
         keep: Data on which the model should stay good, under the same loss. At most 2,000 examples of it are used.
-        optimizer: As for `plasticity`, like all that follow. Pass the live one to try resetting its state.
+        optimizer: As for `plasticity`, like all that follow. Pass the one you train with to try resetting its state.
         lr: The step size.
         batch_size: The mini-batch of each step.
         steps: How many steps each copy takes.

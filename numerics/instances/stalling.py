@@ -52,11 +52,11 @@ class FoundLabels:
 
 @interruptible
 def stalling_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: Progress | None = None) -> FoundLabels:
-    """Labels a unit mean squared error from the model's outputs, on which it has no gradient.
+    """Find regression labels on which the model has a mean squared error of 1, and yet no gradient.
 
     Equal inputs get equal labels. Where the eNTK of the distinct inputs has full rank there are no such labels: the
     result then holds the weakest ones, and `exact` is False. Either the trainable parameters or the outputs on
-    distinct inputs must number at most 16,384. For the smaller number m, it takes time m³ and about 24·m² bytes.
+    distinct inputs must number at most 16,384. For the smaller number m, it takes time m³ and a few m × m matrices.
 
     Args:
         model: Any torch module whose output for an example does not depend on the rest of the batch. A copy runs in
@@ -89,7 +89,7 @@ def stalling_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: P
 
 @interruptible
 def strongest_labels(model: nn.Module, inputs: Any, seed: int = 0, *, progress: Progress | None = None) -> FoundLabels:
-    """Labels a unit mean squared error from the model's outputs, on which its gradient is largest.
+    """Find the regression labels, at a mean squared error of 1, on which the model's gradient is largest.
 
     Their strength is 4λ/N, for N outputs and the eNTK's largest eigenvalue λ. Finding it takes some tens of passes over
     the data. There may be 2²⁴ outputs on distinct inputs, or 16,384 if the model has no second derivative.

@@ -234,4 +234,4 @@ UNFUSED_ATTENTION: Table = {
 }
 """The fused kernels of attention have no second derivative, and on a GPU their dropout takes no generator."""
 WITHOUT_GRADIENTS: Table = {functional.max_pool2d: _max_pool}
-"""For the passes over all the data that only give a loss, in which pooling would take half of the time."""
+"""For the passes over all the data that only give a loss, in which pooling would take much of the time."""

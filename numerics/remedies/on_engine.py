@@ -38,7 +38,7 @@ def running(remedy: Remedy, seeds: np.random.Generator) -> Iterator[None]:
     from ..generators import globally_seeded
     from ..torch_compat import one_thread
 
-    # Inference mode saves a tenth of the time of small operations, but a penalty may need autograd.
+    # Inference mode speeds up small operations, but a penalty may need autograd.
     mode = torch.no_grad if remedy.overrides("before_step") else torch.inference_mode
     with one_thread(), globally_seeded(int(seeds.integers(2**62))), mode():
         yield

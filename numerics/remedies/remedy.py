@@ -122,7 +122,7 @@ class Learner(Protocol):
 
 
 class GradientLearner(Learner, Protocol):
-    """What `before_step` is offered besides. Its methods take the `name` of one weight."""
+    """The learner that `before_step` gets, which has gradients too. Its methods take the `name` of one weight."""
 
     @property
     def gradients(self) -> Arrays:
@@ -139,7 +139,7 @@ class GradientLearner(Learner, Protocol):
 
 
 class Remedy(FrozenSettings):
-    """Changes nothing. A subclass declares its settings as annotated fields, and overrides the methods that it needs.
+    """The base class, which changes nothing. A subclass declares settings as annotated fields, and overrides methods.
 
     A remedy is only its settings, so one can serve many models. All that changes belongs in the `state`.
     Its methods reach the network through the `learner`.
@@ -228,7 +228,7 @@ class Remedy(FrozenSettings):
         return {}
 
     def step_rule(self, learner: Learner, state: RemedyState) -> StepRule:
-        """Asked once, and again when the model changes or a saved state is loaded."""
+        """The `StepRule` for every step. It is asked for again when the model changes or a saved state is loaded."""
         return StepRule()
 
     def before_step(self, learner: GradientLearner, state: RemedyState) -> None:

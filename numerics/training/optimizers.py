@@ -56,7 +56,7 @@ def build_optimizer(optimizer: OptimizerLike, parameters: Iterable[Tensor], lr: 
 
 
 class SGD:
-    """θ ← θ − lr·g. A process's first torch optimiser imports torch's compiler, which takes over a second."""
+    """θ ← θ − lr·g. A process's first torch optimiser imports torch's compiler, which is slow."""
 
     def __init__(self, weights: Weights) -> None:
         self.param_groups: list[dict[str, Any]] = [{"params": list(weights.values()), "lr": DEFAULT_LR}]
@@ -222,7 +222,7 @@ class Stepper:
             generators: Any = generators_in_use()
             draws = generators.draws
             with intercepting(self._backward_draws):
-                # Giving `backward` a gradient in place of the sum would make torch import sympy, which takes 35 MB.
+                # Giving `backward` a gradient in place of the sum would make torch import sympy, which is large.
                 loss.sum().backward(inputs=list(self.weights.values()))
             self._backward_draws = generators.draws > draws
         for name, weight in self.weights.items():

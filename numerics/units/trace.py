@@ -2,7 +2,8 @@
 
 Functions are watched, not modules, so it does not matter how the model calls them. A hidden unit is what a
 nonlinearity makes of a layer of weights, if that goes on into other weights. Where several steps act entry by entry,
-as in z·sigmoid(z) or a gated product, the unit is the last of them.
+as in z·sigmoid(z) or a gated product, the unit is the last of them. A maxout's unit is its maximum, and a recurrent
+layer's is an entry of its state h.
 """
 
 from collections import Counter, defaultdict

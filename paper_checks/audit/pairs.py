@@ -203,7 +203,7 @@ class _Start:
         return residual / _root_mean_square(residual)
 
     def _train(self, labels: Tensor) -> None:
-        """By hand, since a process's first torch optimiser takes a second to import."""
+        """By hand, since a process's first torch optimiser is slow to import."""
         for _ in range(30):
             mse_loss(self.model(self.inputs), labels).backward()
             for weight in self.model.parameters():

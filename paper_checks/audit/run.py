@@ -146,11 +146,12 @@ def audit(
     out: str | PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> Audit:
-    """Look for two cases that the metric ties or misorders although descent tells them clearly apart.
+    """Look for two cases that the metric ties or misorders, although training does clearly better on one.
 
-    Gains must differ by 0.25, and final losses by 0.25 and by half; both also by five standard errors. Scores tie if
-    they differ by less than 10⁻¹¹ of their size, and under "scale" they change if by more than 10⁻⁴. A metric that is
-    random is averaged over up to 32 calls. Every model is a small float64 `nn.Sequential` with one output.
+    Gains must differ by 0.25, and final losses by 0.25 and by half. Either must also differ by five standard errors.
+    Scores tie if they differ by less than 10⁻¹¹ of their size. Under "scale", a metric fails if it changes by more
+    than 10⁻⁴ of its size. A metric that is random is averaged over up to 32 calls. Every model is a small float64
+    `nn.Sequential` with one output.
 
     Args:
         metric: `metric(model, inputs, labels, loss) -> float`, higher for more trainable. It is given copies, and may
@@ -158,7 +159,7 @@ def audit(
             lower for more trainable is negated. "gain" and "outcome" are the measured targets themselves, as controls.
         target: What the metric should predict. With "gain" the cases are two tasks for one checkpoint, with gains far
             apart. With "outcome" they are two checkpoints on one task, of which one ends at a clearly higher loss.
-        examples: How many pairs to search for each kind, after every construction has been tried.
+        examples: How many pairs to search for each kind, after the fixed ones have been tried.
         seed: The seed of the search and of the metric's random numbers.
         kinds: What the two cases of a pair differ in; by default all of the target's kinds. The gain has "labels",
             "noise", "curvature" and "scale", and the outcome has "start", "recovery" and "rank".

@@ -82,7 +82,7 @@ class Performance(OnlineScore):
     gap_tasks: tuple[int, ...]
     """The training tasks behind `gap`: those of the last tenth that a fresh network learnt, or else the latest."""
     seconds: Interval = field(default=UNKNOWN, compare=False)
-    """Of one core, for one training task after the first. Its interval is over ten stretches of the training."""
+    """One core's time for a training task after the first. Its interval is over ten stretches of the training."""
     relative_cost: Interval = field(default=UNKNOWN, compare=False)
     """`seconds` over those without a remedy."""
 
@@ -127,13 +127,15 @@ class Rankings:
     """The scores that the gain and the outcome share. Unless it says otherwise, each is of the first remedy."""
 
     accuracy: Scores
-    """Pairs of checkpoints within one run and one held-out task."""
+    """The share of pairs of checkpoints, within one run and one held-out task, that are put in the right order.
+    It is taken without a remedy, or if `none` was not run, under the first of `settings.remedies`."""
     accuracy_of_task_means: Scores
     """Both the diagnostic and the target are averaged over tasks first."""
     accuracy_without_ties: Scores
     """The pairs that the diagnostic ties are left out."""
     noise_ceiling: ByTarget
-    """How well one half of the rollouts ranks the other's gains, or another order of the examples the outcome."""
+    """How well the gains from half of the rollouts rank those from the other half. For the outcome, the task is learnt
+    again in another order. Each side is noisy, so a diagnostic can score higher than this."""
     subsampling: dict[int, Scores]
     """`accuracy` by the number of examples that the diagnostics saw."""
     accuracy_by_remedy: dict[str, Scores]

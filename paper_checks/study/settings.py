@@ -53,14 +53,14 @@ class MeasuringSettings(FrozenSettings):
         ("gain", "ranks", "forecast", "outcome", "probe"),
         description="What to measure; by default all but smoothness, which is slow. Gain and readiness always are.",
     )
-    steps: tuple[PositiveInt, ...] = Field((1, 10, 100), min_length=1, description="Numbers of steps of the gain.")
-    lr: Rate = Field(0.001, description="SGD step size of the gain.")
-    batch_size: PositiveInt = Field(4, description="SGD mini-batch of the gain and of readiness.")
+    steps: tuple[PositiveInt, ...] = Field((1, 10, 100), min_length=1, description="The k of each k-step gain.")
+    lr: Rate = Field(0.001, description="Step size of the SGD whose gain is measured.")
+    batch_size: PositiveInt = Field(4, description="Mini-batch size for the gain and for readiness.")
     rollouts: int = Field(128, ge=2, description="How many short runs of SGD each gain is the mean of.")
-    sampled_batches: int = Field(128, ge=2, description="Mini-batches behind readiness_sampled.")
-    hessian_examples: PositiveInt = Field(128, le=4096, description="Examples behind hessian_rank, if it is inexact.")
-    subsample_sizes: tuple[PositiveInt, ...] = Field((10, 100, 1000), description="Also diagnose on so few examples.")
-    subsample_batches: int = Field(16, ge=2, description="Batches of one behind readiness_sampled on those few.")
+    sampled_batches: int = Field(128, ge=2, description="How many mini-batches readiness_sampled draws.")
+    hessian_examples: PositiveInt = Field(128, le=4096, description="Sample size for an estimated hessian_rank.")
+    subsample_sizes: tuple[PositiveInt, ...] = Field((10, 100, 1000), description="Smaller samples to diagnose too.")
+    subsample_batches: int = Field(16, ge=2, description="Batches of one for readiness_sampled on those samples.")
     repeated_tasks: PositiveInt = Field(1, description="Held-out tasks that are learnt twice, for the noise ceiling.")
 
 
@@ -74,7 +74,10 @@ _OfTestbedsAndRemedies: Any = create_model("_OfTestbedsAndRemedies", __base__=Ta
 
 
 class Settings(MeasuringSettings, TrainingSettings, _OfTestbedsAndRemedies):
-    """The settings of the tasks, the training, the remedies and the measuring, and how much of each to do."""
+    """The settings of the tasks, the training, the remedies and the measuring, and how much of each to do.
+
+    The defaults here are those of "scr" with the preset "paper". Other presets, and `study`, replace some of them.
+    """
 
     testbed: str = Field("scr", description="The testbed.")
     runs: PositiveInt = Field(20, description="Independent runs for each remedy.")
@@ -86,7 +89,7 @@ class Settings(MeasuringSettings, TrainingSettings, _OfTestbedsAndRemedies):
         description=f"Remedies to train under: {', '.join(REMEDIES)}, or your own FILE.py:CLASS. "
         "Each may have its settings, as in redo(threshold=0.025).",
     )
-    tune: NonNegativeInt = Field(0, description="Settings that each remedy tries, on other seeds, before its runs.")
+    tune: NonNegativeInt = Field(0, description="How many settings each remedy first tries, on other seeds.")
     tuning_lrs: tuple[Annotated[Rate, Field(gt=0)], ...] = Field(
         (), description="Step sizes that each of those is tried with; by default five, from train_lr/10 to 10 train_lr."
     )

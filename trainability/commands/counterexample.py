@@ -20,8 +20,8 @@ def command(
 ) -> None:
     """Save a network that scores well and cannot learn its task.
 
-    Full-batch descent cannot move balanced, twins or silent at all, although their features have a high rank. The
-    network of dead has a high readiness, although it can only learn a constant.
+    Full-batch descent cannot move balanced, twins or silent at all, although their features have a high rank. The dead
+    family has a high readiness, although it can only learn a constant.
     """
     from trainability.numerics.instances.counterexample import counterexample
 

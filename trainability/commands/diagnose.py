@@ -45,24 +45,25 @@ def command(
     steps: Annotated[int | None, typer.Option(help="Training steps: by default 300, and 10 for the forecast.")] = None,
     repeats: Annotated[int | None, typer.Option(help="How many times each checkpoint trains; usually 4.")] = None,
     eval_data: Annotated[Path | None, typer.Option(help="Examples to judge on, in place of a fifth of --data.")] = None,
-    diagnostic: Annotated[list[str] | None, typer.Option(help="Measure and rank by this; may be repeated.")] = None,
+    diagnostic: Annotated[list[str] | None, typer.Option(help="A diagnostic to rank by; may be repeated.")] = None,
     rank_by: Annotated[str | None, typer.Option(help="Rank by plasticity or by this diagnostic.")] = None,
     layer: Annotated[str | None, typer.Option(help="The module whose outputs' ranks are taken.")] = None,
-    rank_examples: Annotated[int | None, typer.Option(help="Examples behind the representation's ranks.")] = None,
-    kernel_examples: Annotated[int | None, typer.Option(help="Examples behind the eNTK and Hessian ranks.")] = None,
+    rank_examples: Annotated[int | None, typer.Option(help="Sample size for the representation's ranks.")] = None,
+    kernel_examples: Annotated[int | None, typer.Option(help="Sample size for the eNTK and Hessian ranks.")] = None,
     hessian: Annotated[str, typer.Option(help="How the Hessian is found: auto, exact or gram.")] = "auto",
     label_column: Annotated[list[str] | None, typer.Option(help="A CSV's label column; may be repeated.")] = None,
-    prefix: Annotated[str | None, typer.Option(help="The keys of one model in a file of several.")] = None,
+    prefix: Annotated[str | None, typer.Option(help="Your model's key prefix, if a file has several.")] = None,
     train: Annotated[bool, typer.Option("--train", help="Take the diagnostics in train mode, not eval mode.")] = False,
     device: Annotated[str, typer.Option(help="The torch device to run on.")] = "cpu",
     seed: Annotated[int, typer.Option(help="The seed of all that is random.")] = 0,
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write the run's history as a page.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Say when a run lost its plasticity, in which layers, and which repair helps; or rank some checkpoints.
+    """Find when and where a run lost its plasticity.
 
-    Each checkpoint trains on the data, beside fresh models from the factory. Checkpoints that you name one by one are
-    ranked by their held-out loss after that, or by their training loss if fresh models learn nothing that holds.
+    Each checkpoint in the run's folder trains on the data, and is compared with new models from --model. Repairs are
+    tried on the last. Checkpoints that you name one by one are ranked instead, by their held-out loss after training,
+    or by their training loss if new models learn nothing that carries over to held-out examples.
 
     In the JSON, each of `checkpoints` has `checkpoint`, its `age` or its `rank`, a key for each diagnostic, their
     `details`, its `layers`, and after training `plasticity`. What is not measured or not finite is null. A run also has
