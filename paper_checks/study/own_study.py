@@ -277,7 +277,10 @@ def _check_tasks(own: OwnTrainer, runner: Runner, folder: Folder, held: Experime
     def compare(own: OwnTrainer, progress: Progress) -> None:
         for run, sketches in stored.items():
             for index, (before, task) in enumerate(zip(sketches, own.tasks([run]), strict=False)):
-                if not sketches_agree(before, _sketch_of_task(task)):
+                if not sketches_agree(before, made := _sketch_of_task(task)):
+                    again = next(islice(own.tasks([run]), index, None))
+                    if own.train and not sketches_agree(made, _sketch_of_task(again)):
+                        return  # Tasks for `train` need not repeat, and are then known by their code alone.
                     raise folder.refusal(f"tasks({run}, {index}) gives other data than it was trained on")
 
     if stored:

@@ -1,6 +1,7 @@
 import runpy
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -154,6 +155,18 @@ def test_an_edit_of_data_that_only_a_later_task_reads_is_found(tmp_path, place):
     scales[2] = 1.1
     with pytest.raises(ValueError, match="test gives other" if place == "test" else r"tasks\(0, 2\) gives other"):
         small_study(tmp_path, **given, **UNMEASURED)
+
+
+def test_tasks_for_train_that_never_repeat_still_resume(tmp_path):
+    def unseeded(run, index):
+        return np.random.default_rng().normal(size=5)
+
+    given = {"training": unseeded, "train": lambda *_: 1, **UNMEASURED}
+    small_study(tmp_path, **given)
+    max((tmp_path / "runs").iterdir()).unlink()
+    before = stamps(tmp_path, "runs")
+    small_study(tmp_path, **given)
+    assert before and before.items() < stamps(tmp_path, "runs").items()
 
 
 def stepping(config, calls):
