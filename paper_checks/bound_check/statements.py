@@ -43,13 +43,11 @@ def statement_test(statement: Statement) -> BoundTest:
         for line in assumptions:
             if not ((found := _compared(line, values)) and found.is_met):
                 return texts[line]
-        compared: dict[str, Any] = {texts[line]: _compared(line, values) for line in conclusions}
-        if None in compared.values():
-            return "a conclusion that rounding leaves clear"
+        clear = [(texts[line], found) for line in conclusions if (found := _compared(line, values))]
         chosen = {each.name: values[each].value.squeeze().tolist() for each in letters.plain} | values.estimates
-        cases = (
-            BoundCase(**vars(step) | each.worst, conclusion=text, letters=chosen) for text, each in compared.items()
-        )
+        cases = [BoundCase(**vars(step) | each.worst, conclusion=text, letters=chosen) for text, each in clear]
+        if len(cases) < len(conclusions) and not any(each.refutes for each in cases):
+            return "a conclusion that rounding leaves clear"
         return min(cases, key=lambda each: (not each.refutes, each.relation == "=", each.relative_slack))
 
     return BoundTest(statement.title, options, case)

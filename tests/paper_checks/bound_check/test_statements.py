@@ -171,6 +171,13 @@ def test_what_cannot_be_tested_is_never_a_pass(statement, message):
         tr.check_bound(statement, examples=30)
 
 
+def test_a_conclusion_that_rounding_blurs_does_not_hide_a_false_one():
+    blurred = equal((x + 10**30) - 10**30, x)
+    assert tr.check_bound(Proposition([blurred, x * x < 0]), examples=30).counterexample.relation == "<"
+    with pytest.raises(ValueError, match="30 lack a conclusion that rounding leaves clear"):
+        tr.check_bound(Proposition([blurred, x * x >= 0]), examples=30)
+
+
 def test_a_fixed_number_of_parameters_is_respected():
     point = proofs.vectors("point", 3)
     result = tr.check_bound(loss(point) >= 0, examples=60)
