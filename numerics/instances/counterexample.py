@@ -164,7 +164,10 @@ def counterexample(
 def load_counterexample(folder: str | PathLike[str]) -> Counterexample:
     """The instance that `Counterexample.save` wrote to `folder`, with the stored weights and data."""
     recipe, tensors = load_folder(folder, DataRecipe | CounterexampleRecipe, DESCRIPTION, WEIGHTS, DATA)
-    return Counterexample(*stored_case(tensors, recipe.activation), NamedLoss(recipe.loss), recipe)
+    model, inputs, labels = stored_case(tensors, recipe.activation)
+    if (len(labels), model[-1].in_features, len(model) // 2) != (recipe.n, recipe.width, recipe.depth):
+        raise ValueError(f"the tensors in {folder} do not match the n, width and depth in {DESCRIPTION}")
+    return Counterexample(model, inputs, labels, NamedLoss(recipe.loss), recipe)
 
 
 def _first_layer(outputs: ExactFeatures, activation: str) -> Tensor:

@@ -57,11 +57,12 @@ def stored_case(
     """The network, the inputs and the labels that are stored under these prefixes."""
     layers = sum(name.startswith(model) and name.endswith("weight") for name in tensors)
     try:
-        weights = [tensors[f"{model}{2 * layer}.weight"] for layer in range(layers)]
+        weights = [tensors[f"{model}{2 * layer}.weight"] for layer in range(layers or 1)]
         built = network(weights, activation, tensors.get(f"{model}{2 * layers - 2}.bias"))
-        return built, tensors[f"{data}inputs"], tensors[f"{data}labels"]
-    except KeyError as error:
-        raise ValueError(f"the stored tensors are damaged: {error} is missing") from None
+        built((inputs := tensors[f"{data}inputs"])[:1])  # Without checksums, only this shows a file from elsewhere.
+        return built, inputs, tensors[f"{data}labels"]
+    except (KeyError, RuntimeError) as error:
+        raise ValueError(f"the stored tensors are incomplete, or do not fit each other: {error!r}") from None
 
 
 def network(weights: Sequence[Tensor], activation: str, output_bias: Tensor | None = None) -> nn.Sequential:

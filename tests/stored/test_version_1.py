@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 import trainability as tr
 
@@ -39,6 +39,25 @@ def test_a_witness():
     witness = tr.load_witness(STORED / "witness")
     assert [(case.gain, case.score) for case in witness.cases] == [(0.9999, 2.828427124746191), (0, 2.828427124746191)]
     assert [case.gain for case in witness.replay().cases] == pytest.approx([0.9999, 0])
+
+
+@pytest.mark.parametrize("size", ["n", "width", "depth"])
+def test_a_counterexample_of_other_sizes_than_its_record_is_refused(tmp_path, size):
+    record = shutil.copytree(STORED / "counterexample", tmp_path / "copy") / "counterexample.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {size: 8}))
+    with pytest.raises(ValueError, match="do not match the n, width and depth"):
+        tr.load_counterexample(record.parent)
+
+
+@pytest.mark.parametrize(
+    ("load", "name", "key"),
+    [(tr.load_counterexample, "counterexample/data", "inputs"), (tr.load_witness, "witness/witness", "first.inputs")],
+)
+def test_data_that_does_not_fit_the_weights_is_refused(tmp_path, load, name, key):
+    file = shutil.copytree(STORED, tmp_path / "copy") / f"{name}.safetensors"
+    save_file(load_file(STORED / f"{name}.safetensors") | {key: torch.eye(11).double()}, file)
+    with pytest.raises(ValueError, match="do not fit each other"):
+        load(file.parent)
 
 
 def test_a_results_folder():
