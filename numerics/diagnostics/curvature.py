@@ -142,8 +142,8 @@ def hessian_products(problem: Problem, rows: Rows) -> tuple[Operator, float]:
 def second_derivative(value: Tensor, weights: Weights, variables: Weights) -> Operator:
     """v ↦ the gradient by `variables` of ⟨v, the value's gradient by `weights`⟩, on flat vectors."""
     slope = flattened(gradient(value, weights, create_graph=True))
-    # `once_differentiable` cuts the graph, and leaves this node where it did.
-    if any(node.name().endswith("::Error") for node in nodes(slope)):
+    # `once_differentiable` cuts the graph, and leaves this node where it did. A model's own checkpointing cuts it too.
+    if any(node.name().endswith(("::Error", "CheckpointFunctionBackward")) for node in nodes(slope)):
         raise Unmeasurable("the model has no second derivative")
 
     def times(direction: Tensor) -> Tensor:

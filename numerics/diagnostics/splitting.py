@@ -35,8 +35,8 @@ def first_alike(problem: Problem, rows: Rows) -> Rows:
 def _hashes(problem: Problem, rows: Rows) -> Iterator[int]:
     for chunk in problem.chunks(256 if problem.examples.stacked else 1, rows):
         inputs = problem.examples.take(chunk).inputs
-        # Adding zero turns −0.0 into 0.0.
-        flat = [each.to_dense().cpu().reshape(len(chunk), -1) + 0 for each in tensors(inputs) if each.numel()]
+        flat = [each.to_dense().cpu().reshape(len(chunk), -1) for each in tensors(inputs) if each.numel()]
+        flat = [each + 0 if each.is_floating_point() else each for each in flat]  # This turns −0.0 into 0.0.
         parts = [each.contiguous().view(torch.uint8).numpy() for each in flat]
         others = [each for each in leaves(inputs) if isinstance(each, str | int | float)]
         yield from (hash((*(part[row].tobytes() for part in parts), *others)) for row in range(len(chunk)))

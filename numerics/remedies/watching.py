@@ -135,7 +135,8 @@ class Watcher:
         # Without a gradient, the earlier passes were discarded by zero_grad(), or were not for the weights.
         if earlier != self._backward_pass and self._weight.grad is None:
             self.forget_passes()
-        self.current, self.values = self.current + row, self.values + values
+        # The blank stays behind if the model is moved to another device.
+        self.current, self.values = row if self.current is self._blank else self.current + row, self.values + values
 
     def _see_input(self, name: str, _: nn.Module, inputs: Sequence[Tensor], output: Tensor) -> None:
         if self.keeps_inputs and inputs and _may_train(output):
@@ -181,7 +182,7 @@ def pool(watchers: Collection[Watcher], replicas: Replicas) -> None:
 
 def gather_statistics(watchers: Mapping[str, Watcher], replicas: Replicas) -> dict[str, LayerStatistics]:
     """The statistics of the layers that have any."""
-    sums = {name: torch.cat(each.steps) for name, each in watchers.items() if each.steps}
+    sums = {name: _joined(each.steps) for name, each in watchers.items() if each.steps}
     fetched = zip(sums, _at_once(Tensor.cpu, [*sums.values()]) if sums else (), strict=True)
     return {name: found for name, own in fetched if (found := watchers[name].statistics(own.numpy(), replicas))}
 

@@ -303,7 +303,7 @@ def _moved_axes(made: Operation, before: Tensor, axes: tuple[int, ...]) -> Axes:
         )
     if name == "stack" or (name in _REDUCTIONS and result.shape != before.shape):
         # In a trial on small tensors, the axes of units are those of a length that no other axis can have.
-        length = len(made.data) + len(made.fixed) + 2
+        length = 4 if len(made.data) + len(made.fixed) == 3 else 3
         shape = [length if axis in axes else 2 for axis in range(-before.ndim, 0)]
         tried = tensors(made.rerun(lambda each: each.new_ones(shape)))[0]
         return tuple(axis for axis in range(-tried.ndim, 0) if tried.size(axis) == length) or None

@@ -150,6 +150,39 @@ def test_a_model_with_no_second_derivative():
     assert found["smoothness"].notes == ("the model has no second derivative",)
 
 
+class CheckpointFunction(torch.autograd.Function):
+    """As diffusion models write it for themselves. Its backward pass records no graph."""
+
+    @staticmethod
+    def forward(ctx, x):
+        ctx.input = x
+        return x.tanh()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return torch.autograd.grad(
+            torch.enable_grad()(torch.tanh)(x := ctx.input.detach().requires_grad_()), x, gradient
+        )
+
+
+def test_a_models_own_checkpointing_has_a_gradient_but_no_second_derivative():
+    found, expected = (
+        tr.diagnose(net(lambda s, x, f=f: s.b(f(s.a(x)))), (X, CLASSES), "cross_entropy", lr=0.1, steps=1).details
+        for f in (CheckpointFunction.apply, torch.tanh)
+    )
+    assert found["readiness"].value == pytest.approx(expected["readiness"].value, rel=1e-5)
+    assert (found["hessian_rank"].method, expected["hessian_rank"].method) == ("gram", "exact")
+    assert found["smoothness"].notes == ("the model has no second derivative",)
+
+
+def test_inputs_that_torch_cannot_add_are_split_as_others_are():
+    model, inputs = net(lambda s, x: plain(s, x.to(X.dtype))), (9 * X.abs()).long()
+    found, expected = (
+        tr.plasticity(model, (each, CLASSES), "cross_entropy", steps=2) for each in (inputs.to(torch.uint16), inputs)
+    )
+    assert found.loss == expected.loss
+
+
 @pytest.mark.parametrize("cast", [torch.Tensor.bfloat16, lambda x: x.to(torch.bfloat16)])
 def test_a_model_that_casts_to_its_own_precision(cast):
     found = tr.readiness(net(lambda s, x: plain(s, cast(x))).bfloat16(), (X, CLASSES), "cross_entropy")

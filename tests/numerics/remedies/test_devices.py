@@ -78,3 +78,14 @@ def test_how_often_a_step_without_a_reset_waits_for_the_device(remedy, waits):
         learn(model, optimizer, batches)
     assert sum(name in WAITS for name, _ in calls.made) == 3 * waits
     assert waits or all(name != "numpy" for name, _ in calls.made)
+
+
+@each_of(ON_UNITS)
+def test_units_are_summed_where_the_model_has_moved_since_it_was_attached(remedy):
+    model, (inputs, _) = perceptron(), batch(0)
+    attached = remedy.attach(model, optim.SGD(model.parameters(), 0.01), inputs)
+    watchers = attached._treatment.learner.watchers.values()
+    for watcher in watchers:
+        watcher.watching = True
+    model.to("meta")(inputs.to("meta")).sum().backward()
+    assert {watcher.current.device.type for watcher in watchers} == {"meta"}
