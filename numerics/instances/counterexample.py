@@ -109,10 +109,10 @@ def counterexample(
     depth: int = 1,
     activation: str = "relu",
 ) -> Counterexample:
-    """A checkpoint that misleads a diagnostic, with its task.
+    """Build a network that misleads a diagnostic, with its task.
 
-    The network's head is zero, so the gradient is zero as long as the last hidden layer's outputs Φ are orthogonal to
-    the labels. Each family is such a Φ, on the inputs e_1 … e_n. The inputs and weights may hold 2²⁸ numbers in all.
+    Its last layer is zero, so the gradient is zero as long as the last hidden layer's outputs Φ are orthogonal to
+    the labels. Each family is such a Φ, on n one-hot inputs. The inputs and weights may hold 2²⁸ numbers in all.
 
     Args:
         family: "balanced", "twins" or "silent", which have high rank although full-batch descent cannot move them, or

@@ -88,15 +88,15 @@ def study(
 
     Args:
         make_model: Builds the model. It takes no argument, or the run's number.
-        tasks: From the run's number and the task's, a training task: any data that `readiness` takes, or whatever
-            your `train` does. None with `checkpoints`.
-        held_out: Likewise, the data of a task on which checkpoints are measured. None only compares the remedies.
+        tasks: `tasks(run, index)` gives a training task: any data that `readiness` takes, or whatever your `train`
+            takes. Pass None with `checkpoints`.
+        held_out: `held_out(run, index)` gives data on which checkpoints are measured. None only compares the remedies.
         loss: The name of a loss, such as "cross_entropy", or a function of the outputs and the labels.
         out: The results folder: new, empty, or one to resume.
         train: Your own `train(model, optimizer, task)`, which learns one task. It may return its online loss, or a
             dict of scores, and may take keyword-only `run`, `index` and `state`, a dict that lasts for the run.
-        test: From the run's number and the task's, the data on which the model is scored after that training task,
-            as `test_loss` and `test_accuracy`. It is seeded as `tasks` is.
+        test: `test(run, index)` gives the data on which the model is scored after that training task,
+            as `test_loss` and `test_accuracy`. It is seeded as `tasks` is, so both can draw the same permutation.
         checkpoints: Saved state dicts to measure in place of training: for one run a folder, a glob pattern, a list
             of files or a dict of files by age, and for several runs a list of these. Ages are read from the names.
         from_dir: Another results folder of this model and these tasks, whose checkpoints are measured again.
