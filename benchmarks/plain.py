@@ -41,7 +41,7 @@ class PlainLoop:
 
 
 class PullBack(Remedy):
-    """A user's own remedy, which acts after every step."""
+    """The manual's own remedy, which acts after every step."""
 
     rate: float = 0.01
 
@@ -50,4 +50,4 @@ class PullBack(Remedy):
 
     def after_step(self, learner: Learner, state: dict[str, Tensor]) -> None:
         for name, weight in learner.weights.items():
-            weight += self.rate * (state[name] - weight)
+            weight.lerp_(state[name], self.rate)

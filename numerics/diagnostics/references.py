@@ -71,7 +71,7 @@ class References:
     @property
     def description(self) -> str:
         if self._given is not None:
-            return "models fresh from the factory" if self.is_drawn else "the given model"
+            return "new models from your function" if self.is_drawn else "the given model"
         how = "in up to three usual ways" if self._unstated else "as it or its library states"
         return f"the model, initialised afresh {how}"
 

@@ -9,12 +9,17 @@ if TYPE_CHECKING:
 
 
 class Need(Flag):
-    """What a diagnostic is computed from. Diagnostics with the same need share the work."""
+    """What a diagnostic is computed from. Diagnostics with the same need share the work.
+
+    `WEIGHTS`, `REPRESENTATION`, `ENTK` and `UNITS` can be met without a loss. The others require one.
+    """
 
     WEIGHTS = auto()
     GRADIENT = auto()
+    """The loss on all the data, and its gradient."""
     EXAMPLE_GRADIENTS = auto()
     REPRESENTATION = auto()
+    """A forward pass, for the last layer's inputs or the model's outputs."""
     ENTK = auto()
     HESSIAN = auto()
     UNITS = auto()

@@ -169,7 +169,8 @@ class Watcher:
         found["size"] = found.get(self._size, 0)
         found["contribution"] = found["size"] * found.get("outgoing", 0)
         if "values" in self._reads:
-            own = [each.cpu().to(self._blank.dtype).numpy() for each in self.values]
+            none = self._blank.new_empty(0, self._layer.units)  # Between tasks, no pass is under way.
+            own = [each.cpu().to(none.dtype).numpy() for each in self.values or [none]]
             found["values"] = np.concatenate(replicas.joined(own))[None]
         return {name: found[name] for name in (*self._reads, "examples")}
 

@@ -312,7 +312,7 @@ class FIRE(Remedy):
         scales, initial = {}, learner.initial_weights(_of_kind(learner, "matrix"))
         has_queries = _queries_and_keys(initial)
         for name, weight in initial.items():
-            if not has_queries and weight.ndim == 2 and re.search("attn|attention", name.lower()):
+            if not has_queries and weight.ndim == 2 and re.search(r"(attn|attention)\w*\.[a-z]\w*\.", name.lower()):
                 raise ValueError(f"FIRE finds no trained queries and keys, such as q_proj and k_proj, beside {name}")
             fan_in, area = learner.roles[name].fan_in, math.prod(weight.shape[2:])
             spread = float(weight.float().square().mean() * 3 * fan_in) ** 0.5

@@ -10,7 +10,7 @@ from trainability.numerics.problem.inspection import open_problem
 
 
 def test_every_row_has_a_function_and_every_function_a_row():
-    assert tuple(FUNCTIONS) == OF_A_CHECKPOINT
+    assert set(FUNCTIONS) == set(OF_A_CHECKPOINT)
 
 
 def test_a_row_of_ones_own_is_measured_with_the_others_on_an_open_problem():

@@ -105,10 +105,13 @@ def test_a_remedy_that_draws_no_weights_goes_on_as_version_0_2_0_did(remedy):
     torch.testing.assert_close(dict(model.state_dict()), saved["later"], rtol=0, atol=1e-12)
 
 
-@pytest.mark.parametrize("name", list(REMEDIES)[1:])
+STATES_OF_0_3_0 = Path(__file__).with_name("states_of_0.3.0.pt")
+
+
+@pytest.mark.parametrize("name", torch.load(STATES_OF_0_3_0, weights_only=True))
 def test_a_state_that_version_0_3_0_saved_opens_whole_and_goes_on(name):
     """The file has the remedy and the weights after 34 steps of SGD, and the weights after 76."""
-    saved = torch.load(Path(__file__).with_name("states_of_0.3.0.pt"), weights_only=True)[name]
+    saved = torch.load(STATES_OF_0_3_0, weights_only=True)[name]
     model, optimizer, attached = started(REMEDIES[name](**saved["remedy"]["settings"]), optimizer=optim.SGD)
     nn.utils.vector_to_parameters(saved["model"], model.parameters())
     attached.load_state_dict(saved["remedy"])
@@ -339,6 +342,22 @@ def test_ones_own_remedy():
     train(model, optimizer, attached, [2])
     assert (~model[2].weight.any(0)).nonzero().tolist() == [[busiest]]
     assert through_a_file(attached.state_dict())["state"] == {"chosen": busiest}
+
+
+def test_between_tasks_no_values_are_under_way():
+    class Reader(remedies.Remedy):
+        reads, lookback = ("values", "size"), 2
+
+        def steps_until_due(self, learner, state):
+            return 4
+
+        def between_tasks(self, learner, state):
+            seen.extend(learner.statistics().values())
+
+    seen, (model, optimizer, attached) = [], started(Reader())
+    train(model, optimizer, attached, range(3))
+    attached.end_task()
+    assert seen and all(each["values"].shape[1] == 0 and each["size"].any() for each in seen)
 
 
 def test_it_says_so_if_it_sees_no_units():

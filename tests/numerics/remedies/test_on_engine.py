@@ -138,7 +138,7 @@ from trainability.paper_checks.study.settings import Settings
 for batch_size in 1, 4:
     settings = Settings(train_tasks=2, train_examples=120, checkpoint_every=2, train_batch_size=batch_size)
     for name, kind in REMEDIES.items():
-        if name not in ("normalize_project", "spectral", "upgd", "fire", "selective_reinit"):
+        if kind.on_engine or name == "none":
             train_runs(setup_of(settings).engine, settings, [0], kind())
 assert "torch" not in sys.modules
 """

@@ -243,6 +243,12 @@ def test_fire_refuses_attention_whose_queries_and_keys_it_cannot_find():
         remedies.FIRE().attach(model, optim.SGD(model.parameters()))
 
 
+def test_fire_takes_a_layer_that_is_only_called_attention():
+    model = nn.ModuleDict({"attention": nn.Linear(8, 4)})
+    remedies.FIRE(iterations=30).attach(model, optim.SGD(model.parameters())).end_task()
+    torch.testing.assert_close(torch.linalg.svdvals(model["attention"].weight), torch.full((4,), 0.5**0.5))
+
+
 def test_selective_reinit_spares_the_tokens_and_the_heads_that_a_batch_did_not_use():
     torch.manual_seed(0)
     parts = {"words": nn.Embedding(9, 4), "a": nn.Linear(4, 6), "used": nn.Linear(6, 2), "idle": nn.Linear(6, 2)}
