@@ -191,5 +191,6 @@ def gradient(value: Tensor, weights: Weights, **options: Any) -> Weights:
     parts: Any = [None] * len(weights)
     if value.requires_grad and weights:
         parts = torch.autograd.grad(value, list(weights.values()), allow_unused=True, **options)
-    pairs = zip(weights, parts, strict=True)
-    return {name: torch.zeros_like(weights[name]) if part is None else part.to_dense() for name, part in pairs}
+    found = (torch.zeros_like(weights[name]) if g is None else g for name, g in zip(weights, parts, strict=True))
+    # Under torch 2.16's vmap, `to_dense` fails even on a dense tensor.
+    return {name: g if g.layout == torch.strided else g.to_dense() for name, g in zip(weights, found, strict=True)}
