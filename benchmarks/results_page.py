@@ -7,7 +7,6 @@ Each block of the page between `<!-- NAME -->` and `<!-- end -->` is replaced.
 
 import math
 import re
-import shutil
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -75,7 +74,6 @@ def main(root: Path) -> None:
     testbeds = [tr.load_results(root / name) for name in ("scr-paper", "pmnist")]
     steps = (tr.load_results(summary.parent) for summary in root.glob("step-*/summary.json"))
     draw_steps({each.settings.lr: each for each in sorted(steps, key=lambda each: each.settings.lr)})
-    shutil.copyfile(root / "pmnist" / "training.png", DOCS / "figures" / "pmnist-training.png")
     blocks = {"gain": against_the_gain(testbeds), "outcome": against_the_outcome(testbeds)}
     page = DOCS / "results.md"
     text = re.sub(
