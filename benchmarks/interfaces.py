@@ -56,7 +56,7 @@ CASES = {
         "one claim, and all",
         command("verify readiness-bound-sharp --coq coq1", "verify --coq coq2"),
     ),
-    "`tr.proofs.prove`, a rate": ("2 and 8 steps", python(PROVE.format("rate(2)"), PROVE.format("rate(8)"))),
+    "`tr.proofs.prove`, a rate": ("2 and 6 steps", python(PROVE.format("rate(2)"), PROVE.format("rate(6)"))),
     "`counterexample`": (
         "n = 10 and 3,000",
         command("counterexample twins --n 10 --out c", "counterexample twins --n 3000 --out d"),

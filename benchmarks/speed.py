@@ -71,15 +71,15 @@ def measurements(workload: Workload, steps: int) -> list[str]:
     model, *data = workload
     task, batches = (model, data, "cross_entropy"), torch.randint(len(data[1]), (max(HORIZONS), 4))
     one_gradient, trained = seconds(partial(gradient, *workload), 3), seconds(training(workload, steps), 2)
-    rollout = seconds(partial(PlainLoop(*data).rollout, model, batches.to(data[1].device), HORIZONS, 1e-3))
+    rollout = seconds(partial(PlainLoop(*data).rollout, model, batches.to(data[1].device), HORIZONS, 1e-3), 2)
     is_recurrent = any(isinstance(each, nn.RNNBase) for each in model.modules())  # No vmap rule, and no resets.
     chunks = () if is_recurrent else (16, 256) if data[1].is_cuda else (8, 32)
     by_func = min((seconds(partial(example_gradients, *workload, chunk)) for chunk in chunks), default=None)
     ratios = [
         seconds(partial(tr.readiness, *task), 3) / one_gradient,
         by_func and by_func / one_gradient,
-        seconds(partial(tr.diagnose, *task)) / one_gradient,
-        seconds(partial(tr.k_step_gain, *task, HORIZONS, rollouts=ROLLOUTS)) / (ROLLOUTS * rollout),
+        seconds(partial(tr.diagnose, *task), 2) / one_gradient,
+        seconds(partial(tr.k_step_gain, *task, HORIZONS, rollouts=ROLLOUTS), 2) / (ROLLOUTS * rollout),
         seconds(partial(tr.plasticity, *task, steps=steps, reference=partial(fresh, model))) / (8 * trained),
         None if is_recurrent else seconds(training(workload, steps, tr.remedies.ContinualBackprop()), 2) / trained,
     ]
