@@ -4,6 +4,7 @@ Each goes to the family of kernels that suits the network's shape. No network's 
 run with.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,6 +32,7 @@ _LEAST_CHANGE = 2e-5
 """Of one example's loss, relatively: about a hundred times float32's rounding error in it."""
 _LEAST_SHARE = 0.04
 _STACK_VALUES = 2**18
+_BLOCK_VALUES = 2**15
 
 
 def start_learners(
@@ -111,12 +113,18 @@ def _float64_changes(
     """The changes of loss that are `wanted`, as (networks, rollouts, horizons). Rollouts are run in stacks."""
     count, batch_size = len(plan.shares), plan.batches.shape[2]
     size = max(1, _STACK_VALUES // (max(count, batch_size) * max(network.sizes[1:]) + network.parameter_count))
-    evaluated = inputs[None, :count]
+    evaluated, rows = inputs[None, :count], math.ceil(_BLOCK_VALUES / max(network.sizes[1:]))
     first = None if network.is_narrow else evaluated @ start[0]
 
-    def losses(weights: Layers, first: Array | None) -> Floats:
-        # In a stack, which units are dropped would make one rollout's last digits depend on the others.
-        return weighted_sum(Pass(network, weights, evaluated, targets[:count], size == 1, first).losses, plan.shares)
+    def losses(weights: Layers, first: Array | None, moved: tuple[Array, ...] = ()) -> Floats:
+        """In blocks that stay in the cache. `moved` has the factors of the first layer's change since `first`."""
+        parts = []
+        for block in (slice(row, min(row + rows, count)) for row in range(0, count, rows)):
+            own = evaluated[:, block]
+            known = None if first is None else first[:, block] - (own @ moved[0] @ moved[1] if moved else 0)
+            # In a stack, which units are dropped would make one rollout's last digits depend on the others.
+            parts.append(Pass(network, weights, own, targets[block], size == 1, known).losses)
+        return weighted_sum(np.hstack(parts), plan.shares)
 
     initial = np.concatenate([losses(weights, first) for _, _, weights in in_stacks(network, start, size)])
     changes, lengths = np.zeros(wanted.shape), (wanted * plan.steps).max(axis=2)
@@ -132,8 +140,8 @@ def _float64_changes(
                 if step in plan.steps:
                     # One small batch's change to a wide first layer is far cheaper to apply than the layer is.
                     is_brief = first is not None and step == 1 and 2 * batch_size < min(network.shapes[0])
-                    moved = first - evaluated @ inputs[batch].swapaxes(1, 2) @ deltas[0] if is_brief else None
-                    changes[networks, rollouts, plan.steps.index(step)] = losses(weights, moved) - initial[networks]
+                    found = losses(weights, first if is_brief else None, (inputs[batch].swapaxes(1, 2), deltas[0]))
+                    changes[networks, rollouts, plan.steps.index(step)] = found - initial[networks]
     return changes
 
 

@@ -211,6 +211,7 @@ def test_changes_too_small_for_float32_are_found_in_float64(width, activation, l
 def test_float64_follows_torch_in_stacks_and_whichever_horizons_need_it(monkeypatch, activation, stack_values):
     """The first horizon is brief enough for the first layer's change to be applied as factors."""
     monkeypatch.setattr(jobs, "_STACK_VALUES", stack_values)
+    monkeypatch.setattr(jobs, "_BLOCK_VALUES", 70 * 11)  # Several blocks of examples, and a short last one.
     network, parameters, examples = problem = random_problem((90, 70, 9, 3), activation, "cross_entropy", networks=2)
     plan = random_plan(rollouts=4, lr=1e-6)
     expected = torch_losses(*problem, plan)
