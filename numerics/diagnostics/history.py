@@ -179,13 +179,14 @@ class History(Result):
 
     @property
     def best_repair(self) -> str | None:
-        """The row of `repairs` with the lowest loss, short of a fresh start, or None if none clearly helps."""
+        """The row of `repairs` with the lowest loss, short of a fresh start, or None if none clearly helps it learn."""
         helpful = [
             (row["loss"], name)
             for name, row in self._repairs.items()
             if name != "fresh" and (row.get("loss_change_high", 0) < 0 or row.get("loss_change") == -math.inf)
         ]
-        return min(helpful)[1] if helpful else None
+        # On a task that the reference cannot learn, a lower loss only means outputs that are nearer to a constant.
+        return min(helpful)[1] if helpful and self._last.plasticity.reference_learned else None
 
     def to_frame(self) -> "DataFrame":
         """A row for each age: the file, the verdict, the speed, the loss after training, and the diagnostics."""
@@ -203,7 +204,7 @@ class History(Result):
         speed.fill_between(table.index, table.speed_low, table.speed_high, color="0.9")
         for verdict, rows in table.groupby("verdict"):
             speed.plot(rows.speed, "o", color=_COLOURS[verdict], label=verdict)
-        speed.set(title="Speed, with the reference's as 1", ylim=0)
+        speed.set(title="Speed, with the reference's as 1" if table.speed.count() else "Speed: not measured", ylim=0)
         speed.legend(frameon=False)
         readiness.plot(table.filter(["readiness"]), marker=".")
         readiness.set(title="Readiness" if "readiness" in table else "Readiness: not measured")
@@ -260,7 +261,7 @@ class History(Result):
 
     def _on_repairs(self) -> str:
         if not (best := self.best_repair):
-            return "No repair clearly helps the last checkpoint." if self._repairs else "No repair is needed."
+            return "No repair clearly helps the last checkpoint learn." if self._repairs else "No repair is needed."
         row, before = self._repairs[best], self._last.plasticity.loss.mean
         speed = Interval(row["speed"], row["speed_low"], row["speed_high"], 0)
         return (

@@ -79,6 +79,16 @@ def test_a_run_that_recovers_has_no_onset(tmp_path):
     assert (history.onset, history.findings) == (None, {}) and str(history).startswith("No onset")
 
 
+def test_no_repair_is_named_on_a_task_that_nothing_learns(tmp_path):
+    model = write_run(tmp_path, {1: 0})[1]
+    save_file({name: 4 * each for name, each in model.state_dict().items()}, tmp_path / "step_1.safetensors")
+    noise = INPUTS, torch.randint(3, (600,), generator=torch.Generator().manual_seed(1))
+    history = tr.history(tmp_path, make_model, noise, "cross_entropy", **QUICK)
+    assert (history.repairs.loss_change_high.drop("fresh") < 0).any()
+    assert history.best_repair is None and "No repair clearly helps" in str(history)
+    assert history.plot().axes[0].get_title() == "Speed: not measured"
+
+
 def test_a_long_run_fits_one_screen_and_its_models_are_let_go(tmp_path):
     write_run(tmp_path, {age: age >= 17 for age in range(30)})
     alive, counts = weakref.WeakSet(), []
