@@ -64,6 +64,8 @@ def main() -> None:
     except BaseException as error:
         status = _status_after(error)
         _drop_what_cannot_be_written()
+    # Python takes a Ctrl-C that once passed through `exec` for unhandled, and ignores our status until the next `exec`.
+    exec("")
     sys.exit(status)
 
 

@@ -44,6 +44,12 @@ def test_a_signal_to_verify_ends_its_worker_too(ending, status):
     wait_until(lambda: not any(map(is_alive, children)))
 
 
+def test_ctrl_c_has_its_status_in_generated_code_too(tmp_path):
+    """Defining a dataclass or a named tuple runs such code, so any import may."""
+    (tmp_path / "mine.py").write_text("exec('raise KeyboardInterrupt')")
+    assert subprocess.call([*COMMAND, "verify", "mine.py:answer"], cwd=tmp_path) == 130
+
+
 @pytest.mark.parametrize(
     "arguments", [["--help"], ["verify", "zero-head-entk"], ["verify", "zero-head-entk", "--json"]]
 )
