@@ -116,7 +116,7 @@ def _float64_changes(
     evaluated, rows = inputs[None, :count], math.ceil(_BLOCK_VALUES / max(network.sizes[1:]))
     first = None if network.is_narrow else evaluated @ start[0]
 
-    def losses(weights: Layers, first: Array | None, moved: tuple[Array, ...] = ()) -> Floats:
+    def losses(weights: Layers, first: Array | None = None, *moved: Array) -> Floats:
         """In blocks that stay in the cache. `moved` has the factors of the first layer's change since `first`."""
         parts = []
         for block in (slice(row, min(row + rows, count)) for row in range(0, count, rows)):
@@ -140,7 +140,8 @@ def _float64_changes(
                 if step in plan.steps:
                     # One small batch's change to a wide first layer is far cheaper to apply than the layer is.
                     is_brief = first is not None and step == 1 and 2 * batch_size < min(network.shapes[0])
-                    found = losses(weights, first if is_brief else None, (inputs[batch].swapaxes(1, 2), deltas[0]))
+                    factors = inputs[batch].swapaxes(1, 2), deltas[0]
+                    found = losses(weights, first, *factors) if is_brief else losses(weights)
                     changes[networks, rollouts, plan.steps.index(step)] = found - initial[networks]
     return changes
 
