@@ -57,7 +57,7 @@ def draw_steps(by_step: dict[float, tr.Results]) -> None:
     left, right = figure.subplots(1, 2, sharey=True)
     cells = by_step[PAPERS_STEP].arrays.cells
     for k in HORIZONS:
-        by_alpha = [t_interval(accuracy_between(cells, k, *ends)[0]) for ends in ALPHA_RANGES.values()]
+        by_alpha = [t_interval(accuracy_between(cells, k, *ends)[0]).within(0, 1) for ends in ALPHA_RANGES.values()]
         by_lr = [each.accuracy[READINESS][k] for each in by_step.values()]
         for axes, places, found in (left, list(by_step), by_lr), (right, list(ALPHA_RANGES), by_alpha):
             axes.plot(places, [each.mean for each in found], "o-", label=f"k = {k}")

@@ -1,11 +1,10 @@
-"""The stopwatches of the benchmarks: for a call, for rivals within one run, and for a whole process."""
+"""The stopwatches of the benchmarks: for a call, and for a whole process."""
 
 import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from statistics import median
 from typing import NamedTuple
 
 Work = Callable[[], object]
@@ -33,12 +32,6 @@ def _timed(work: Work, clock: Callable[[], float]) -> float:
     started = clock()
     work()
     return clock() - started
-
-
-def race(rivals: dict[str, Work], rounds: int) -> dict[str, float]:
-    """The median seconds of each rival. They take turns, so that a busy moment slows them all alike."""
-    _warm_up, *timed = ({name: cpu_seconds(rival) for name, rival in rivals.items()} for _ in range(rounds + 1))
-    return {name: median(each[name] for each in timed) for name in rivals}
 
 
 def run_python(*arguments: str, cwd: str | None = None, may_fall: bool = False, **environment: str) -> Usage:
